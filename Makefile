@@ -1,0 +1,53 @@
+# Needs only Python 3.11+ and make. uv is used when it is on PATH.
+PYTHON ?= python3
+UV := $(shell command -v uv 2>/dev/null)
+VENV := .venv
+BIN := $(VENV)/bin
+BENCH := .venv-bench
+
+# $(call install,VENV,LOCK): the locked packages, then perdure itself, editable.
+define install
+@echo "Installing $(2) into $(1)" >&2
+@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("perdure needs Python 3.11 or newer: make PYTHON=python3.11")'
+@test -x $(1)/bin/python || $(if $(UV),$(UV) venv -q --seed --python $(PYTHON),$(PYTHON) -m venv) $(1)
+@$(if $(UV),$(UV) pip install -q --compile-bytecode --python $(1)/bin/python,$(1)/bin/python -m pip install -qq) -r $(2) -e .
+@$(1)/bin/python -m compileall -q src
+@touch $@
+endef
+
+.PHONY: run test lint bench lock clean
+
+run: $(VENV)/.run
+	@$(BIN)/perdure run examples/release
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n auto
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports --no-cache
+
+bench: $(BENCH)/.bench
+	$(BENCH)/bin/python benchmarks/actions.py
+	$(BENCH)/bin/python benchmarks/startup.py
+	$(BENCH)/bin/python benchmarks/kills.py
+
+# Needs uv.
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements/run.lock
+	for group in dev bench; do uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group $$group -c requirements/run.lock -o requirements/$$group.lock || exit 1; done
+
+clean:
+	rm -rf $(VENV) $(BENCH) dist examples/release/out examples/release/.perdure
+
+$(VENV)/.run: requirements/run.lock pyproject.toml
+	$(call install,$(VENV),$<)
+
+$(VENV)/.dev: requirements/dev.lock pyproject.toml
+	$(call install,$(VENV),$<)
+
+$(BENCH)/.bench: requirements/bench.lock pyproject.toml
+	$(call install,$(BENCH),$<)
