@@ -1,0 +1,69 @@
+"""The caller of an operation: which agent, in which scope and workspace, with whose authority."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from perdure.errors import Forbidden, NotFound
+from perdure.store import agents
+from perdure.store.agents import AgentRow
+from perdure.store.sqlite import Store
+
+ROLES = ("operator", "agent")
+
+
+class Context:
+    def __init__(self, store: Store, agent: AgentRow, workspace: Path, role: str, scope: str | None = None) -> None:
+        self.store = store
+        self.agent = agent
+        self.workspace = workspace
+        self.role = role
+        self.scope = scope
+        self.space = agents.space_of(agent, scope)
+        # The spaces that this caller reads: its own first.
+        self.spaces = (self.space,) if scope is None else (self.space, agents.space_of(agent, None))
+        self.stored_workspace = self.stored_path(workspace)
+
+    def require_operator(self, call: str) -> None:
+        if self.role != "operator":
+            raise Forbidden(f"`{call}` is for the operator, and this call has an agent's authority")
+
+    def scoped(self, scope: str | None) -> Context:
+        return Context(self.store, self.agent, self.workspace, self.role, scope)
+
+    def owning(self, space: int) -> Context:
+        """The context that a record was written in, for upkeep on its behalf."""
+        if space == self.space:
+            return self
+        if space in self.spaces:
+            return self.scoped(None)
+        owner = agents.owner_of(self.store, space)
+        if owner is None:
+            raise NotFound("the scope of that record was forgotten")
+        return Context(self.store, owner[0], self.workspace, self.role, owner[1])
+
+    def stored_path(self, path: Path) -> str:
+        """A path as it is stored: relative when it is beside the store, so that a project can be moved."""
+        home = self.store.folder.parent
+        return str(path.relative_to(home) if path.is_relative_to(home) else path)
+
+    def real_path(self, stored: str) -> Path:
+        if stored == self.stored_workspace:
+            return self.workspace
+        return Path(os.path.normpath(self.store.folder.parent / stored))
+
+    def journal(self, kind: str, subject: str | None, /, **payload: Any) -> None:
+        """Put a change on record. Call it inside the transaction that makes the change."""
+        # Not at the top: opening an agent would then wait for json and dataclasses.
+        from perdure.store import journal
+
+        if self.scope is not None:
+            agents.add_space(self.store, self.agent, self.scope)
+        facts = {name: value for name, value in payload.items() if value is not None}
+        journal.append(self.store, self.agent, self.space, kind, subject, facts)
+
+    def child_environment(self) -> dict[str, str | None]:
+        """What lets a `perdure` command inside a child reach this same agent."""
+        return {"PERDURE_STORE": str(self.store.folder), "PERDURE_AGENT": self.agent.name, "PERDURE_SCOPE": self.scope}

@@ -1,0 +1,44 @@
+"""From an agent's name and a store's place to the context that calls are made in."""
+
+from __future__ import annotations
+
+import os
+
+from perdure.authority.context import ROLES, Context
+from perdure.errors import BadInput
+from perdure.store import agents
+from perdure.store.sqlite import Store
+from perdure.system import limits, settings
+from perdure.system.text import choice, required
+
+Folder = str | os.PathLike[str]
+
+
+def valid_name(name: object, what: str) -> str:
+    if not (text := required(name, what, limits.NAME_CHARS)).isprintable():
+        raise BadInput(f"{what} holds a line break or another control character")
+    return text
+
+
+def _create(store: Store, name: str) -> agents.AgentRow:
+    with store.transaction():
+        if (agent := agents.find(store, name)) is None:
+            agent = agents.create(store, name)
+            Context(store, agent, store.folder.parent, "operator").journal(agents.CREATED, agent.id, name=name)
+        return agent
+
+
+def open_context(name: str, store: Folder | None, workspace: Folder | None, role: str) -> Context:
+    """Creates the store and the agent if they are new."""
+    valid_name(name, "the agent's name")
+    choice(role, "role", ROLES)
+    folder = settings.find_store(store)
+    home = folder.parent if workspace is None else settings.folder_path(workspace, "the workspace")
+    if workspace is not None and not home.is_dir() and not folder.is_relative_to(home):
+        raise BadInput(f"the workspace {home} does not exist")
+    opened = Store(folder)
+    try:
+        return Context(opened, agents.find(opened, name) or _create(opened, name), home, role)
+    except BaseException:
+        opened.close()
+        raise

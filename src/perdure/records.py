@@ -1,0 +1,186 @@
+"""What perdure hands back: frozen views of what is in the store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from perdure.errors import Error
+
+Outcome = Literal["held", "failed", "unreadable"]
+ActionStatus = Literal["running", "verified", "refuted", "unknown", "unchecked", "blocked"]
+MemoryStatus = Literal["verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten"]
+GoalStatus = Literal["active", "done", "suspended", "abandoned"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """One run of a check. `seen` is a bounded, masked excerpt; `digest` covers all that was read."""
+
+    check: str
+    outcome: Outcome
+    expected: str
+    seen: str
+    digest: str | None
+    at: datetime
+
+    def __str__(self) -> str:
+        seen = self.seen or "nothing (empty)"
+        if self.outcome == "unreadable":
+            return f"{self.check}: expected {self.expected}, could not read: {seen}"
+        return f"{self.check}: expected {self.expected}, saw {seen}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    """An intent, its attempt and its verdict. True only when verified."""
+
+    id: str
+    intent: str
+    status: ActionStatus
+    reason: str | None
+    message: str
+    changed: bool
+    replayed: bool
+    result: Any
+    error: str | None
+    evidence: list[Evidence]
+    baseline: list[Evidence]
+    memories: list[str]
+    key: str | None
+    scope: str | None
+    command: str | None
+    checks: list[dict[str, Any]]
+    because: list[str]
+    attempts: int
+    undone: bool
+    undoes: str | None
+    approved_until: datetime | None
+    deadline: datetime | None
+    created_at: datetime
+    updated_at: datetime
+
+    def __bool__(self) -> bool:
+        return self.status == "verified"
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """A self-contained record. `verified` covers `proof`, not the sentence in `text`."""
+
+    id: str
+    text: str
+    kind: str
+    status: MemoryStatus
+    source: str
+    scope: str | None
+    key: str | None
+    value: Any
+    changed_from: str | None
+    proof: str | None
+    doubt: str | None
+    evidence: list[Evidence]
+    check: dict[str, Any] | None
+    because: list[str]
+    action: str | None
+    confidence: float | None
+    occurred: datetime | None
+    thread: str | None
+    speaker: str | None
+    meta: dict[str, Any] | None
+    fresh_for: float | None
+    created_at: datetime
+    checked_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goal:
+    """An aim, with the last evidence of its `done` and `premise` checks."""
+
+    id: str
+    text: str
+    status: GoalStatus
+    reason: str | None
+    scope: str | None
+    evidence: list[Evidence]
+    because: list[str]
+    created_at: datetime
+    updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One entry of an agent's journal. `payload` is None once it is erased."""
+
+    seq: int
+    at: datetime
+    kind: str
+    subject: str | None
+    payload: dict[str, Any] | None
+    hash: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Briefing:
+    """What an agent reads on waking. `omitted` counts, by section, the lines that did not fit."""
+
+    text: str
+    sections: dict[str, list[str]]
+    tokens: int
+    omitted: dict[str, int]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trail:
+    """Why a record stands as it does: a tree from the record down to its evidence."""
+
+    label: str
+    id: str | None = None
+    children: tuple[Trail, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [self.label]
+        for child in self.children:
+            first, rest = ("└─ ", "   ") if child is self.children[-1] else ("├─ ", "│  ")
+            head, *tail = str(child).split("\n")
+            lines += [first + head, *(rest + line for line in tail)]
+        return "\n".join(lines)
+
+
+class ActionFailed(Error):
+    """A function wrapped by `Agent.tool` did not end verified or unchecked. `action` has the verdict."""
+
+    code = "action_failed"
+    exit_code = 1
+
+    def __init__(self, action: Action) -> None:
+        super().__init__(action)
+        self.action = action
+
+
+class Refuted(ActionFailed):
+    """A check failed."""
+
+    code = "refuted"
+
+
+class Unknown(ActionFailed):
+    """Nobody can tell whether the action happened."""
+
+    code = "unknown"
+    exit_code = 3
+
+
+class Blocked(ActionFailed):
+    """The action was not attempted."""
+
+    code = "blocked"
+    exit_code = 4

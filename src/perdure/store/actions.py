@@ -1,0 +1,93 @@
+"""Stored actions, and the counters that `changes_by` actions take turns on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.records import ActionStatus
+from perdure.store.sqlite import Store
+from perdure.store.table import Row, Table, marks
+
+# Repeats the condition of the partial index, so that the planner may use it.
+_OPEN = "status NOT IN ('verified', 'unchecked')"
+
+
+@dataclass(kw_only=True, slots=True)
+class ActionRow(Row):
+    key: str | None
+    intent: str
+    status: ActionStatus
+    reason: str | None = None
+    detail: str | None = None  # what the reason refers to: the pin that broke, the premise that fell
+    changed: bool = False
+    attempts: int = 0
+    free: bool = False  # the last attempt is known to have left no effect, so the key may run again
+    undone: bool = False
+    checks: list[dict[str, Any]]
+    terms: dict[str, Any]  # what else a recovery needs: workspace, author, command, flags
+    pins: dict[str, dict[str, str]] | None = None
+    baseline: list[dict[str, Any] | None] | None = None
+    counters: dict[str, str] | None = None  # each counter's total when the baseline was read
+    evidence: list[dict[str, Any]] | None = None
+    ending: str | None = None  # how the tool ended: returned, failed, declined; None while it runs, or if it died
+    result: Any = None
+    error: str | None = None
+    memories: list[str] | None = None
+    hold: dict[str, Any] | None = None  # an approval asked for or given, and the verdict that stood before a block
+    deadline: float | None = None  # set when someone else makes the attempt
+    created_at: float
+    updated_at: float
+
+
+TABLE = Table(
+    "actions",
+    "action",
+    ActionRow,
+    as_json=("checks", "terms", "pins", "baseline", "counters", "evidence", "result", "memories", "hold"),
+)
+
+
+def _with_status(spaces: Sequence[int], statuses: Sequence[str] | None) -> tuple[str, list[Any]]:
+    condition = f"space IN ({marks(spaces)})"
+    if statuses is not None:
+        condition += f" AND status IN ({marks(statuses)})"
+        if not {"verified", "unchecked"} & set(statuses):
+            condition += f" AND {_OPEN}"
+    return condition, [*spaces, *(statuses or ())]
+
+
+def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None = None) -> Iterator[ActionRow]:
+    return TABLE.stream(store, *_with_status(spaces, statuses))
+
+
+def newest(
+    store: Store, spaces: Sequence[int], statuses: Sequence[str] | None, *, limit: int, since: float = 0
+) -> list[ActionRow]:
+    rows = []
+    # One walk down an index for each space, where one query for all would sort every row.
+    for space in spaces:
+        condition, parameters = _with_status([space], statuses)
+        condition += " AND updated_at >= ? ORDER BY updated_at DESC LIMIT ?"
+        rows += TABLE.where(store, condition, [*parameters, since, limit])
+    return sorted(rows, key=lambda row: row.updated_at, reverse=True)[:limit]
+
+
+def tally(store: Store, spaces: Sequence[int], since: float) -> dict[str, int]:
+    sql = f"SELECT status, count(*) FROM actions WHERE space IN ({marks(spaces)}) AND updated_at >= ? GROUP BY status"
+    return dict(store.query(sql, (*spaces, since)))
+
+
+def counter(store: Store, probe: str) -> tuple[str | None, str]:
+    """The last action to attempt a change to this probe, and the sum of all verified changes to it."""
+    rows = store.query("SELECT holder, total FROM counters WHERE probe = ?", (probe,))
+    return rows[0] if rows else (None, "0")
+
+
+def set_counter(store: Store, probe: str, holder: str, total: str) -> None:
+    store.query(
+        "INSERT INTO counters (probe, holder, total) VALUES (?, ?, ?)"
+        " ON CONFLICT (probe) DO UPDATE SET holder = excluded.holder, total = excluded.total",
+        (probe, holder, total),
+    )

@@ -1,0 +1,57 @@
+"""Agents, and the spaces that hold their records."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+from perdure.store.sqlite import Store
+from perdure.system import clock, ids
+
+GENESIS = bytes(32)
+CREATED = "agent.created"
+
+
+class AgentRow(NamedTuple):
+    n: int
+    id: str
+    name: str
+
+
+def find(store: Store, name: str) -> AgentRow | None:
+    rows = store.query("SELECT n, id, name FROM agents WHERE name = ?", (name,))
+    return AgentRow(*rows[0]) if rows else None
+
+
+def every(store: Store) -> list[AgentRow]:
+    return [AgentRow(*row) for row in store.query("SELECT n, id, name FROM agents ORDER BY name")]
+
+
+def create(store: Store, name: str) -> AgentRow:
+    agent_id = ids.random("i")
+    n = store.insert(
+        "INSERT INTO agents (id, name, created_at, head_seq, head_hash) VALUES (?, ?, ?, 0, ?)",
+        (agent_id, name, clock.now(), GENESIS),
+    )
+    agent = AgentRow(n, agent_id, name)
+    add_space(store, agent, None)
+    return agent
+
+
+def space_of(agent: AgentRow, scope: str | None) -> int:
+    """Derived rather than allotted, so that reading a scope needs no lookup and no write."""
+    return int.from_bytes(blake2b(ascii((agent.id, scope)).encode(), digest_size=8).digest()) >> 1
+
+
+def add_space(store: Store, agent: AgentRow, scope: str | None) -> None:
+    store.query(
+        "INSERT INTO spaces (n, agent, scope) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        (space_of(agent, scope), agent.n, scope),
+    )
+
+
+def owner_of(store: Store, space: int) -> tuple[AgentRow, str | None] | None:
+    rows = store.query(
+        "SELECT a.n, a.id, a.name, s.scope FROM spaces s JOIN agents a ON a.n = s.agent WHERE s.n = ?", (space,)
+    )
+    return (AgentRow(*rows[0][:3]), rows[0][3]) if rows else None

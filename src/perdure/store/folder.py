@@ -1,0 +1,81 @@
+"""The files of a store: private to their owner, ignored by git, and never half made."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from perdure.errors import StoreDamaged, StoreError
+from perdure.system.locks import NativeLock
+
+DATABASE = "store.db"
+PAGE_SIZE = 2048
+# Written after the database exists, so a database that is missing later was lost, not yet to be made.
+_MARKER = "README.txt"
+_MARKER_TEXT = "This folder is a perdure store. Move or delete it only as a whole.\n"
+
+
+def is_store(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (DATABASE, DATABASE + "-wal")) or _is_marked(folder)
+
+
+def _is_marked(folder: Path) -> bool:
+    try:
+        with open(folder / _MARKER, "rb") as marker:
+            return marker.read(30) == _MARKER_TEXT.encode()[:30]
+    except OSError:
+        return False
+
+
+def damaged(folder: Path, why: object) -> StoreDamaged:
+    return StoreDamaged(
+        f"the store {folder / DATABASE} is damaged ({why}). It is kept as it is; "
+        f"`perdure doctor --store '{folder}'` salvages what it can into a new one"
+    )
+
+
+def prepare(folder: Path, build: Callable[[Path], None]) -> None:
+    """Make the store unless it exists. The database is built aside and renamed, so it appears whole or not at all."""
+    if not is_store(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "locks").mkdir(mode=0o700, exist_ok=True)
+        lock = NativeLock.take(str(folder / "locks"), "create", wait=60)
+        if lock is None:
+            raise StoreError(f"another process has been creating the store {folder} for over a minute")
+        with lock:
+            if not is_store(folder):
+                _create(folder, build)
+    if not os.path.exists(folder / DATABASE):
+        raise damaged(folder, "the file is missing")
+    if not os.path.getsize(folder / DATABASE):
+        raise damaged(folder, "the file is empty")
+
+
+def _create(folder: Path, build: Callable[[Path], None]) -> None:
+    draft = folder / "draft.db"
+    for leftover in folder.glob("draft.db*"):
+        leftover.unlink()
+    if set(os.listdir(folder)) <= {"locks", ".gitignore"}:  # a folder that holds other things is not ours to close
+        folder.chmod(0o700)
+    _write_new(folder / ".gitignore", "*\n")
+    _write_new(draft, "")  # SQLite gives its own files the mode of this one
+    build(draft)
+    draft.rename(folder / DATABASE)
+    _sync(folder)
+    _sync(folder.parent)
+    _write_new(folder / _MARKER, _MARKER_TEXT)
+
+
+def _write_new(path: Path, text: str) -> None:
+    if not path.exists() or not path.stat().st_size:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            file.write(text)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,56 @@
+"""Stored goals, and the runs of tasks that pursue them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.records import GoalStatus
+from perdure.store.sqlite import Store
+from perdure.store.table import Row, Table, marks
+
+
+@dataclass(kw_only=True, slots=True)
+class GoalRow(Row):
+    text: str
+    status: GoalStatus
+    reason: str | None = None
+    terms: dict[str, Any]  # done, premise, because, workspace, author
+    pins: dict[str, dict[str, str]] | None = None
+    evidence: list[dict[str, Any]] | None = None
+    created_at: float
+    updated_at: float
+
+
+@dataclass(kw_only=True, slots=True)
+class RunRow(Row):
+    task: str
+    goal: str
+    variables: dict[str, str]
+    steps: list[list[str]]  # each step's action id and intent
+    position: int = 0  # the first step that this pass has not got past
+    phase: str = "attempt"  # what is owed for that step: attempt, undo or ask
+    created_at: float
+    ended_at: float | None = None
+
+
+TABLE = Table("goals", "goal", GoalRow, as_json=("terms", "pins", "evidence"))
+RUNS = Table("runs", "run", RunRow, as_json=("variables", "steps"))
+
+
+def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> list[GoalRow]:
+    condition = f"space IN ({marks(spaces)}) AND status IN ({marks(statuses)}) ORDER BY n"
+    return TABLE.where(store, condition, (*spaces, *statuses))
+
+
+def last_done(store: Store, space: int) -> GoalRow | None:
+    return TABLE.first(store, "space = ? AND status = 'done' ORDER BY n DESC", (space,))
+
+
+def unfinished_run(store: Store, space: int, task: str) -> RunRow | None:
+    return RUNS.first(store, "space = ? AND task = ? AND ended_at IS NULL", (space, task))
+
+
+def unfinished_runs(store: Store, spaces: Sequence[int]) -> list[RunRow]:
+    return RUNS.where(store, f"space IN ({marks(spaces)}) AND ended_at IS NULL ORDER BY n", spaces)

@@ -1,0 +1,54 @@
+"""Whether a store is whole: its pages, its rows, its journals and its files' modes. Only reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from perdure.errors import StoreDamaged
+from perdure.store import actions, agents, folder, goals, journal, memories
+from perdure.store.sqlite import Store
+from perdure.store.table import Table
+from perdure.system.text import count
+
+TABLES: tuple[Table[Any], ...] = (actions.TABLE, memories.TABLE, goals.TABLE, goals.RUNS)
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+def database(store: Store) -> Finding:
+    try:
+        faults = [fault for (fault,) in store.query("PRAGMA integrity_check(3)") if fault != "ok"]
+        if faults:
+            return Finding("database", False, str(folder.damaged(store.folder, faults[0].splitlines()[-1])))
+        sizes = [f"{sum(1 for _ in table.stream(store, '1 = 1')):,} {table.name}" for table in TABLES]
+    except StoreDamaged as error:
+        return Finding("database", False, str(error))
+    return Finding("database", True, f"format {store.scalar('PRAGMA user_version')}; {', '.join(sizes)}")
+
+
+def records(store: Store) -> list[Finding]:
+    findings = []
+    for agent in agents.every(store):
+        with store.transaction(write=False):
+            broken = [found.why for found in islice(journal.breaks(store, agent), 3)]
+            entries = store.scalar("SELECT head_seq FROM agents WHERE n = ?", (agent.n,))
+        whole = f"{count(entries, 'entry', 'entries')}, and the chain verifies"
+        findings.append(Finding("journal", not broken, f"{agent.name}: {'; '.join(broken) or whole}"))
+    bare = memories.verified_without_evidence(store)
+    detail = f"verified without evidence: {', '.join(bare[:5])}" if bare else "every verified memory has its evidence"
+    return [*findings, Finding("evidence", not bare, detail)]
+
+
+def privacy(store: Store) -> Finding:
+    shared = store.folder.stat().st_mode & 0o077 and (store.folder / folder.DATABASE).stat().st_mode & 0o077
+    detail = (
+        f"others can read the store; mend that with chmod -R go= '{store.folder}'" if shared else "its owner's alone"
+    )
+    return Finding("privacy", not shared, detail)

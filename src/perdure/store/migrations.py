@@ -1,0 +1,161 @@
+"""The schema, as the steps that build it. A released step never changes; a change is a new step.
+
+A *space* is one agent's records in one scope. Times are seconds since the epoch.
+"""
+
+APPLICATION_ID = 0x50524452  # "PRDR"
+
+_FORMAT_1 = """
+CREATE TABLE agents (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL UNIQUE,
+    created_at REAL NOT NULL,
+    head_seq INTEGER NOT NULL,
+    head_hash BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE spaces (
+    n INTEGER PRIMARY KEY,
+    agent INTEGER NOT NULL,
+    scope TEXT,
+    indexed INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE journal (
+    n INTEGER PRIMARY KEY,
+    space INTEGER NOT NULL,
+    at REAL NOT NULL,
+    kind TEXT NOT NULL,
+    subject TEXT,
+    digest BLOB NOT NULL,
+    hash BLOB NOT NULL,
+    salt BLOB,
+    payload TEXT
+) STRICT;
+
+CREATE TABLE actions (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    key TEXT,
+    intent TEXT NOT NULL,
+    status TEXT NOT NULL,
+    reason TEXT,
+    detail TEXT,
+    changed INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    free INTEGER NOT NULL,
+    undone INTEGER NOT NULL,
+    checks TEXT NOT NULL,
+    terms TEXT NOT NULL,
+    pins TEXT,
+    baseline TEXT,
+    counters TEXT,
+    evidence TEXT,
+    ending TEXT,
+    result TEXT,
+    error TEXT,
+    memories TEXT,
+    hold TEXT,
+    deadline REAL,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL
+) STRICT;
+CREATE INDEX actions_recent ON actions (space, updated_at);
+CREATE INDEX actions_open ON actions (space, status, updated_at) WHERE status NOT IN ('verified', 'unchecked');
+
+CREATE TABLE counters (
+    n INTEGER PRIMARY KEY,
+    probe TEXT NOT NULL UNIQUE,
+    holder TEXT NOT NULL,
+    total TEXT NOT NULL
+) STRICT;
+
+CREATE TABLE memories (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    status TEXT NOT NULL,
+    source TEXT NOT NULL,
+    live INTEGER NOT NULL,
+    key TEXT,
+    doubt TEXT,
+    text TEXT NOT NULL,
+    value TEXT,
+    value_digest TEXT,
+    content TEXT,
+    proof TEXT,
+    evidence TEXT,
+    action TEXT,
+    previous TEXT,
+    changed_from TEXT,
+    conflict TEXT,
+    because TEXT,
+    confidence REAL,
+    occurred REAL,
+    thread TEXT,
+    position INTEGER,
+    speaker TEXT,
+    meta TEXT,
+    terms TEXT,
+    fresh_for REAL,
+    created_at REAL NOT NULL,
+    checked_at REAL,
+    tried_at REAL,
+    ended_at REAL
+) STRICT;
+CREATE INDEX memories_newest ON memories (space, live, kind);
+CREATE UNIQUE INDEX memories_live_key ON memories (space, key) WHERE live = 1 AND key IS NOT NULL;
+CREATE INDEX memories_key ON memories (space, key, created_at) WHERE key IS NOT NULL;
+CREATE INDEX memories_stalest ON memories (space, tried_at) WHERE live = 1 AND tried_at IS NOT NULL;
+CREATE INDEX memories_doubted ON memories (space) WHERE live = 1 AND doubt IS NOT NULL;
+
+CREATE VIRTUAL TABLE memory_terms USING fts5(tokens, content = '', detail = none, columnsize = 0, tokenize = 'ascii');
+INSERT INTO memory_terms (memory_terms, rank) VALUES ('secure-delete', 1);
+CREATE TABLE search_state (indexed_to INTEGER NOT NULL) STRICT;
+INSERT INTO search_state VALUES (0);
+
+CREATE TABLE edges (
+    n INTEGER PRIMARY KEY,
+    dependent TEXT NOT NULL,
+    premise TEXT NOT NULL,
+    anchor TEXT NOT NULL,
+    space INTEGER NOT NULL,
+    UNIQUE (dependent, premise)
+) STRICT;
+CREATE INDEX edges_anchor ON edges (anchor);
+
+CREATE TABLE goals (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    text TEXT NOT NULL,
+    status TEXT NOT NULL,
+    reason TEXT,
+    terms TEXT NOT NULL,
+    pins TEXT,
+    evidence TEXT,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL
+) STRICT;
+CREATE INDEX goals_status ON goals (space, status);
+
+CREATE TABLE runs (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    task TEXT NOT NULL,
+    goal TEXT NOT NULL,
+    variables TEXT NOT NULL,
+    steps TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    phase TEXT NOT NULL,
+    created_at REAL NOT NULL,
+    ended_at REAL
+) STRICT;
+CREATE UNIQUE INDEX runs_unfinished ON runs (space, task) WHERE ended_at IS NULL;
+"""
+
+STEPS: tuple[str, ...] = (_FORMAT_1,)

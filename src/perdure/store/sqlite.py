@@ -1,0 +1,211 @@
+"""One SQLite store: its connection, its transactions and its locks."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from perdure.errors import StoreError, StoreFull, StoreTooNew
+from perdure.store import folder as files
+from perdure.store import migrations
+from perdure.system import crash, locks
+
+_BUSY_SECONDS = 60
+
+
+class Store:
+    """Safe across threads, which take turns on one connection, and across a fork, before which it is closed."""
+
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        self.folder = folder
+        self.read_only = read_only
+        self._locks = os.path.join(folder, "locks")
+        self._mutex = threading.RLock()
+        self._connection: apsw.Connection | None = None
+        self._closed = False
+        with _registry_mutex:
+            _open_stores.add(self)
+        try:
+            files.prepare(folder, _build)
+            with self._mutex:
+                self._connect()
+        except (apsw.Error, OSError) as error:
+            raise self.fault(error) from error
+
+    def _connect(self) -> apsw.Connection:
+        if self._closed:
+            raise StoreError(f"the store {self.folder} was closed; open the agent again")
+        log = self.folder / (files.DATABASE + "-wal")
+        had_log = os.path.exists(log) and os.path.getsize(self.folder / files.DATABASE) and _size(log)
+        connection = apsw.Connection(str(self.folder / files.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)
+        try:
+            # Closing folds the log into the database, which must not happen to a store that we refuse or only read.
+            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(bool(had_log)))
+            connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+            if connection.pragma("application_id") != migrations.APPLICATION_ID:
+                raise files.damaged(self.folder, "it is not a perdure database")
+            connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
+            _migrate(connection, self.folder)
+            if self.read_only:
+                connection.pragma("query_only", 1)
+            else:
+                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run one statement and return all its rows."""
+        with self._mutex:
+            try:
+                return (self._connection or self._connect()).execute(sql, parameters).fetchall()
+            except (apsw.Error, OSError, UnicodeDecodeError) as error:
+                raise self.fault(error) from error
+
+    def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        rows = self.query(sql, parameters)
+        return rows[0][0] if rows else None
+
+    def insert(self, sql: str, parameters: Sequence[Any]) -> int:
+        """Insert one row and return its `n`."""
+        with self._mutex:
+            self.query(sql, parameters)
+            return self._connection.last_insert_rowid() if self._connection else 0
+
+    @contextmanager
+    def transaction(self, *, write: bool = True, crash_point: str | None = None) -> Iterator[None]:
+        """One snapshot; with `write`, one durable commit. An inner transaction joins the outer one."""
+        with self._mutex:
+            if self._connection is not None and self._connection.in_transaction:
+                yield
+                return
+            try:
+                self.query("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield
+                if crash_point:
+                    crash.point(crash_point)
+                self.query("COMMIT")
+            except BaseException:
+                # SQLite rolls back by itself after some errors, a full disk among them.
+                if self._connection is not None and self._connection.in_transaction:
+                    self.query("ROLLBACK")
+                raise
+
+    def lease(self, name: str, wait: float = 0) -> locks.Lock | None:
+        """Own `name` until the lease is released or this process dies. None if another still owns it after `wait`."""
+        try:
+            try:
+                return locks.NativeLock.take(self._locks, name, wait)
+            except FileNotFoundError:  # copies and archives often leave an empty folder out
+                (self.folder / "locks").mkdir(mode=0o700, exist_ok=True)
+                return locks.NativeLock.take(self._locks, name, wait)
+        except OSError as error:
+            raise self.fault(error) from error
+
+    def is_leased(self, name: str) -> bool:
+        return locks.NativeLock(self._locks, name).is_held()
+
+    def fault(self, error: Exception) -> StoreError:
+        """The perdure error for one from SQLite, from the disk, or from decoding a row."""
+        if isinstance(error, apsw.CorruptError | apsw.NotADBError | ValueError):
+            if self._connection is not None:
+                self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+            return files.damaged(self.folder, error)
+        if isinstance(error, apsw.SQLError) and any(words in str(error) for words in ("no such", "file format")):
+            return files.damaged(self.folder, error)
+        cause = error.errno if isinstance(error, OSError) else None
+        if isinstance(error, apsw.FullError) or cause in (errno.ENOSPC, errno.EDQUOT) or self._is_out_of_space(error):
+            return StoreFull(
+                f"the disk of the store {self.folder} is full. Nothing acknowledged was lost; free some space"
+            )
+        if isinstance(error, apsw.BusyError):
+            return StoreError(f"the store {self.folder} was locked by another process for over {_BUSY_SECONDS} seconds")
+        return StoreError(f"cannot use the store {self.folder}: {error}")
+
+    def _is_out_of_space(self, error: Exception) -> bool:
+        try:
+            return isinstance(error, apsw.IOError) and os.statvfs(self.folder).f_bavail < 16
+        except OSError:
+            return False
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close(force=True)
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+            self._disconnect()
+
+
+def _size(path: Path) -> int:
+    try:
+        return os.path.getsize(path)
+    except FileNotFoundError:  # the last other connection just closed
+        return 0
+
+
+def _build(path: Path) -> None:
+    connection = apsw.Connection(str(path))
+    try:
+        # A commit changes a few bytes on each of a dozen pages, so small pages halve what it writes.
+        connection.pragma("page_size", files.PAGE_SIZE)
+        connection.pragma("application_id", migrations.APPLICATION_ID)
+        _migrate(connection, path.parent)
+        connection.pragma("journal_mode", "wal")
+    finally:
+        connection.close()
+
+
+def _migrate(connection: apsw.Connection, folder: Path) -> None:
+    newest = len(migrations.STEPS)
+
+    def found() -> int:
+        version: int = connection.pragma("user_version")
+        if version > newest:
+            raise StoreTooNew(
+                f"the store {folder} has format {version}, and this perdure reads formats up to {newest}. "
+                "It was not changed; upgrade perdure to open it"
+            )
+        return version
+
+    if found() < newest:
+        connection.execute("BEGIN IMMEDIATE")
+        # Read again under the write lock: another process may have migrated meanwhile.
+        for step in migrations.STEPS[found() :]:
+            connection.execute(step).fetchall()
+        connection.execute(f"PRAGMA user_version = {newest}; COMMIT").fetchall()
+
+
+# SQLite's locks do not survive a fork, but its belief that it holds them does. So no connection crosses one.
+_open_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+_registry_mutex = threading.RLock()
+_paused: list[Store] = []
+
+
+def _before_fork() -> None:
+    _registry_mutex.acquire()
+    for store in list(_open_stores):
+        store._mutex.acquire()
+        _paused.append(store)
+        store._disconnect()
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop()._mutex.release()
+    _registry_mutex.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

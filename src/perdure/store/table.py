@@ -1,0 +1,115 @@
+"""Rows as dataclasses: the SQL that every table of records shares."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
+
+from perdure.errors import BadInput, NotFound
+from perdure.store.sqlite import Store
+from perdure.system import values
+from perdure.system.text import one_line
+
+PAGE = 500
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class Row:
+    n: int = 0  # the order of insertion; 0 until the row is stored
+    id: str
+    space: int
+
+
+R = TypeVar("R", bound=Row)
+
+
+def marks(items: Sequence[object]) -> str:
+    return ", ".join("?" * len(items))
+
+
+class Table(Generic[R]):
+    def __init__(self, name: str, noun: str, row: type[R], *, as_json: Sequence[str]) -> None:
+        self.name = name
+        self._noun = noun
+        self._row = row
+        self._columns = [field.name for field in dataclasses.fields(row)]
+        self._json = frozenset(as_json)
+        self._json_places = [place for place, column in enumerate(self._columns) if column in self._json]
+        self._cells = attrgetter(*self._columns)
+        self._select = f"SELECT {', '.join(self._columns)} FROM {name} WHERE "
+        written = self._columns[1:]
+        self._insert = f"INSERT INTO {name} ({', '.join(written)}) VALUES ({marks(written)})"
+        self._changeable = tuple(self._columns[3:])
+        self._updates: dict[tuple[str, ...], str] = {}
+
+    def save(self, store: Store, row: R, *columns: str) -> None:
+        """Insert a new row. Of a stored one, write the named columns, or all."""
+        if not row.n:
+            cells = list(self._cells(row))
+            for place in self._json_places:
+                if cells[place] is not None:
+                    cells[place] = values.dumps(cells[place])
+            row.n = store.insert(self._insert, cells[1:])
+            return
+        columns = columns or self._changeable
+        if (sql := self._updates.get(columns)) is None:
+            sql = self._updates[columns] = f"UPDATE {self.name} SET {' = ?, '.join(columns)} = ? WHERE id = ?"
+        cells = []
+        for column in columns:
+            cell = getattr(row, column)
+            cells.append(values.dumps(cell) if cell is not None and column in self._json else cell)
+        store.query(sql, [*cells, row.id])
+
+    def where(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> list[R]:
+        try:
+            return [self.load(cells) for cells in store.query(self._select + condition, parameters)]
+        except ValueError as error:
+            raise store.fault(error) from error
+
+    def load(self, cells: Sequence[Any]) -> R:
+        loaded = list(cells)
+        for place in self._json_places:
+            if loaded[place] is not None:
+                loaded[place] = json.loads(loaded[place])
+        return self._row(**dict(zip(self._columns, loaded, strict=True)))
+
+    def first(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> R | None:
+        rows = self.where(store, condition + " LIMIT 1", parameters)
+        return rows[0] if rows else None
+
+    def stream(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> Iterator[R]:
+        """Every matching row, oldest first, a page at a time so that no read holds the store for long."""
+        numbers = [n for (n,) in store.query(f"SELECT n FROM {self.name} WHERE {condition} ORDER BY n", parameters)]
+        for start in range(0, len(numbers), PAGE):
+            page = numbers[start : start + PAGE]
+            yield from self.where(store, f"n IN ({marks(page)}) ORDER BY n", page)
+
+    def count(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> int:
+        return int(store.scalar(f"SELECT count(*) FROM {self.name} WHERE {condition}", parameters))
+
+    def get(self, store: Store, record_id: str) -> R | None:
+        return self.first(store, "id = ?", (record_id,))
+
+    def matching(self, store: Store, prefix: object, spaces: Sequence[int] | None) -> list[R]:
+        """A few of the rows whose id starts with `prefix`, in these spaces or in any."""
+        if not isinstance(prefix, str) or not prefix:
+            raise BadInput(f"an id must be text, not {prefix!r:.80}")
+        if not (prefix.isascii() and prefix.isalnum()):
+            return []
+        # `+ 0` keeps the planner on the index of ids.
+        visible = "" if spaces is None else f"AND space + 0 IN ({marks(spaces)})"
+        return self.where(store, f"id >= ? AND id < ? {visible} LIMIT 4", (prefix, prefix + "z", *(spaces or ())))
+
+    def find(self, store: Store, prefix: object, spaces: Sequence[int]) -> R:
+        """The one row in these spaces whose id starts with `prefix`."""
+        rows = self.matching(store, prefix, spaces)
+        if not rows:
+            raise NotFound(f"no {self._noun} has the id {one_line(str(prefix), 40)}")
+        if len(rows) > 1:
+            raise BadInput(
+                f"{prefix} starts several ids, among them {', '.join(row.id for row in rows)}; give more of it"
+            )
+        return rows[0]

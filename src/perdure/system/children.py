@@ -1,0 +1,251 @@
+"""Child processes: each under a watchdog, in a group of its own, with a time limit and no standard input."""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import selectors
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from perdure.errors import BadInput
+from perdure.system import ids, limits, watchdog
+from perdure.system.locks import polls
+from perdure.system.text import decode
+
+CommandLine = str | Sequence[str]
+Sink = Callable[[bytes], None]
+
+# Descendants inherit this, which finds them even when their watchdog was killed too.
+_LINEAGE = "PERDURE_LINEAGE"
+_ENDING_SECONDS = 10.0
+
+
+def command_line(value: object, name: str) -> str | list[str]:
+    """`value` as a command: a string for `sh`, or a list of arguments to run directly."""
+    if isinstance(value, list | tuple) and all(isinstance(part, str | os.PathLike) for part in value):
+        value = [os.fspath(part) for part in value]
+    elif not isinstance(value, str):
+        raise BadInput(f"{name} must be a string (run by sh) or a list of strings (run directly)")
+    parts = [value] if isinstance(value, str) else value
+    if not parts or not parts[0].strip():
+        raise BadInput(f"{name} is empty")
+    if any("\0" in part for part in parts):
+        raise BadInput(f"{name} holds a NUL character")
+    return value
+
+
+def shown(command: CommandLine) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def exit_text(code: int) -> str:
+    if code >= 0:
+        return f"exit {code}"
+    return f"killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+class NotStarted(OSError):
+    """The program could not be run at all."""
+
+
+class Child:
+    """A started command. Leaving the `with` block ends its whole tree, unless it was released."""
+
+    def __init__(
+        self,
+        command: CommandLine,
+        *,
+        cwd: Path,
+        env: Mapping[str, str | None],
+        mark: str | None = None,
+        fence: int = -1,
+    ) -> None:
+        """Start `command`. A None in `env` removes that variable. `fence` stays locked while the tree lives."""
+        self._mark = mark or ids.random("c")
+        self._group: int | None = None
+        self._open = True
+        self.left_processes = True
+        merged = {**os.environ, "PWD": str(cwd), **env, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
+        merged[_LINEAGE] = f"{os.environ.get(_LINEAGE, '')} {self._mark}".strip()
+        environment = {name: value for name, value in merged.items() if value is not None}
+        request = marshal.dumps((["/bin/sh", "-c", command] if isinstance(command, str) else [*command], environment))
+
+        self._control, theirs = socket.socketpair()
+        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        self._outputs = (out, err)
+        inherited = (theirs.fileno(), fence, out, err)
+        try:
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", watchdog.__file__, *map(str, inherited)],
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=out_end,
+                stderr=err_end,
+                pass_fds=[descriptor for descriptor in inherited if descriptor >= 0],
+                start_new_session=True,
+            )
+        except BaseException:
+            self._close()
+            raise
+        finally:
+            theirs.close()
+            os.close(out_end)
+            os.close(err_end)
+        with contextlib.suppress(OSError):  # `wait` reports a watchdog that died
+            self._control.sendall(len(request).to_bytes(4) + request)
+
+    def wait(self, timeout: float, stdout: Sink, stderr: Sink, stop: Callable[[], bool] = bool) -> int:
+        """Feed the sinks until the command exits, and return its status (negative for a signal).
+
+        Raises NotStarted, TimeoutError past `timeout`, or InterruptedError once `stop` is true.
+        """
+        deadline = time.monotonic() + timeout
+        heard = b""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._control, selectors.EVENT_READ)
+            for descriptor, sink in zip(self._outputs, (stdout, stderr), strict=True):
+                selector.register(descriptor, selectors.EVENT_READ, sink)
+            while True:
+                if stop():
+                    raise InterruptedError
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                if not self._pump(selector, min(left, 0.1)):
+                    continue
+                try:
+                    message = self._control.recv(256)
+                except ConnectionError:
+                    message = b""
+                heard += message
+                if (code := self._status(heard) if message else -signal.SIGKILL) is not None:
+                    selector.unregister(self._control)
+                    # What the command printed before it exited is in the pipes already. A survivor may never stop.
+                    for _ in range(32):
+                        self._pump(selector, 0)
+                    return code
+
+    def _pump(self, selector: selectors.BaseSelector, seconds: float) -> bool:
+        """Move ready output to its sink. True if the watchdog has something to say."""
+        spoke = False
+        for key, _ in selector.select(seconds):
+            if key.data is None:
+                spoke = True
+            elif data := os.read(key.fd, 65536):
+                key.data(data)
+            else:
+                selector.unregister(key.fd)
+        return spoke
+
+    def _status(self, heard: bytes) -> int | None:
+        for word, number, *rest in (line.split() for line in heard.split(b"\n")[:-1]):
+            if word == b"pid":
+                self._group = int(number)
+            elif word == b"error":
+                self.left_processes = False
+                raise NotStarted(int(number), os.strerror(int(number)))
+            else:
+                self.left_processes = rest == [b"1"]
+                return int(number)
+        return None
+
+    def end(self) -> None:
+        """End the command and all its descendants, and wait until they are gone."""
+        if not self._open:
+            return
+        self._close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._watchdog.wait(_ENDING_SECONDS) == 0:
+                return
+        if self._group is not None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._group, signal.SIGKILL)
+        self._watchdog.kill()
+        self._watchdog.wait()
+        end_marked(self._mark)
+
+    def release(self) -> None:
+        """Let what the command left running live on, as a server that it started should."""
+        if not self.left_processes:
+            self.end()
+        elif self._open:
+            with contextlib.suppress(OSError):
+                self._control.sendall(watchdog.RELEASE)
+            self._close()
+            threading.Thread(target=self._watchdog.wait, daemon=True).start()
+
+    def _close(self) -> None:
+        self._open = False
+        # A shutdown reaches the watchdog even if a forked copy of this process holds the socket too.
+        with contextlib.suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
+        self._control.close()
+        for descriptor in self._outputs:
+            os.close(descriptor)
+
+    def __enter__(self) -> Child:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+
+def end_marked(mark: str) -> bool:
+    """Kill every process that descends from the command with this mark. True once none is left. Linux only."""
+    for _ in polls(_ENDING_SECONDS):
+        if not (pids := _marked(mark)):
+            return True
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+    return False
+
+
+def _marked(mark: str) -> list[int]:
+    found = []
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        if name.isdigit() and int(name) != os.getpid():
+            with contextlib.suppress(OSError), open(f"/proc/{name}/environ", "rb") as environ:
+                lineage = (b"\0" + environ.read()).partition(f"\0{_LINEAGE}=".encode())[2].partition(b"\0")[0]
+                if mark.encode() in lineage.split():
+                    found.append(int(name))
+    return found
+
+
+@dataclass(frozen=True)
+class Captured:
+    code: int
+    stdout: bytes
+    stderr: bytes
+    overflowed: bool
+
+    def last_words(self) -> str:
+        """The last line that the command printed, which usually says why it failed."""
+        printed = (decode(self.stderr) or "").strip() or (decode(self.stdout[-4096:]) or "").strip()
+        return printed.rpartition("\n")[2].strip()
+
+
+def capture(command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], timeout: float) -> Captured:
+    """Run a command that only reads, and end its tree. Keeps the start of its output and the end of its errors."""
+    stdout, stderr = bytearray(), bytearray()
+
+    def keep_start(data: bytes) -> None:
+        stdout.extend(data[: limits.READ_BYTES + 1 - len(stdout)])
+
+    def keep_end(data: bytes) -> None:
+        stderr.extend(data)
+        del stderr[: -limits.RESULT_OUTPUT_BYTES]
+
+    with Child(command, cwd=cwd, env=env) as child:
+        code = child.wait(timeout, keep_start, keep_end)
+    return Captured(code, bytes(stdout), bytes(stderr), len(stdout) > limits.READ_BYTES)

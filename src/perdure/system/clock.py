@@ -1,0 +1,73 @@
+"""Time: stored as seconds since the epoch, handed out as aware datetimes."""
+
+from __future__ import annotations
+
+import time
+from datetime import UTC, date, datetime, timedelta
+
+from perdure.errors import BadInput
+from perdure.system import limits
+
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+
+Duration = float | str | timedelta
+Moment = datetime | date | str
+
+
+def now() -> float:
+    # Whole microseconds survive the round trip through a datetime, which `as_of` relies on.
+    return round(time.time(), 6)
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def maybe_moment(at: float | None) -> datetime | None:
+    return None if at is None else moment(at)
+
+
+def stamp(at: float) -> str:
+    return moment(at).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def instant(value: Moment, name: str) -> float:
+    """Seconds since the epoch for a datetime, a date or ISO 8601 text. A time with no zone is UTC."""
+    try:
+        when = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+        if not isinstance(when, datetime):
+            when = datetime(when.year, when.month, when.day)
+        at = round((when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp(), 6)
+        moment(at)
+    except (ValueError, AttributeError, OverflowError):
+        raise BadInput(f"`{name}` must be a datetime or ISO 8601 text like 2025-05-31, not {value!r:.80}") from None
+    return at
+
+
+def seconds(value: object, name: str) -> float:
+    """Seconds for a number, a timedelta or text such as `90`, `15m`, `24h` or `7d`."""
+    amount = -1.0
+    try:
+        if isinstance(value, timedelta):
+            amount = value.total_seconds()
+        elif isinstance(value, str):
+            text = value.strip()
+            amount = float(text[:-1]) * _UNITS[text[-1]] if text[-1:] in _UNITS else float(text)
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            amount = float(value)
+    except (ValueError, OverflowError):
+        pass
+    if not 0 <= amount <= limits.SECONDS:
+        raise BadInput(f"`{name}` must be a duration from 0 to ten years, like 30, 15m, 24h or 7d, not {value!r:.80}")
+    return amount
+
+
+def span(length: float) -> str:
+    """A length of time in its largest whole unit: `42s`, `3h`, `12d`."""
+    unit = next((unit for unit in "dhm" if length >= _UNITS[unit]), "s")
+    return f"{max(0, int(length // _UNITS[unit]))}{unit}"
+
+
+def age(at: float) -> str:
+    elapsed = now() - at
+    return "just now" if elapsed < 60 else f"{span(elapsed)} ago"

@@ -1,0 +1,32 @@
+"""Every stated limit. docs/limits.md lists them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+NAME_CHARS = 512  # agent names, scopes, keys, threads, speakers
+INTENT_CHARS = 4_000
+TEXT_CHARS = 32_000  # a memory or a goal
+VALUE_CHARS = 64 * KIB  # a check, a memory's value or its meta, as JSON
+RESULT_CHARS = MIB
+NESTING = 64
+NODES = 2_000_000  # values in one checked document, with YAML aliases expanded
+LIST_ITEMS = 100  # checks on one action or goal; ids in one `because`
+SECONDS = 10 * 366 * 86_400
+
+TASK_BYTES = MIB
+TASK_STEPS = 1_000
+
+READ_BYTES = 16 * MIB
+YAML_BYTES = 512 * KIB  # the parser is pure Python
+SQL_ROWS = 10_000
+WALKED_FILES = 200_000  # one tree, or one check's pins
+EXCERPT_CHARS = 200
+FACT_CHARS = 4_000
+
+READ_SECONDS = 10.0
+CHECK_COMMAND_SECONDS = 300.0
+COMMAND_SECONDS = 3_600.0
+APPROVAL_SECONDS = 86_400.0
+
+OUTPUT_BYTES = MIB  # an attempt's log
+RESULT_OUTPUT_BYTES = 16 * KIB  # the end of each stream, kept in the result

@@ -1,0 +1,107 @@
+"""JSON values: strict for what a caller asks to store, forgiving for what a tool returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Mapping
+from datetime import date, time
+from enum import Enum
+from hashlib import sha256
+from typing import Any
+
+from perdure.errors import BadInput, TooLarge
+from perdure.system import limits
+from perdure.system.text import storable
+
+dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_spaced = json.JSONEncoder(ensure_ascii=False).encode
+_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+
+
+def digest(value: Any) -> str:
+    return sha256(_canonical(value).encode()).hexdigest()
+
+
+def plain(value: Any, name: str, *, strict: bool = False) -> Any:
+    """`value` as JSON types. Unless `strict`, an object with no JSON form becomes its text."""
+    if value is None or (type(value) is int and value.bit_length() < 64):
+        return value
+    nodes_left = limits.NODES
+
+    def convert(item: Any, depth: int) -> Any:
+        nonlocal nodes_left
+        nodes_left -= 1
+        if depth > limits.NESTING:
+            raise TooLarge(f"{name} is nested more than {limits.NESTING} deep")
+        if nodes_left < 0:
+            raise TooLarge(f"{name} holds more than {limits.NODES:,} values")
+        if item is None or item is True or item is False:
+            return item
+        if isinstance(item, Enum):
+            return convert(item.value, depth + 1)
+        if isinstance(item, str):
+            return storable(item)
+        if isinstance(item, int):
+            if item.bit_length() > 10_000:
+                raise TooLarge(f"{name} holds a number of more than 3,000 digits")
+            return item
+        if isinstance(item, float) and math.isfinite(item):
+            return item
+        if isinstance(item, Mapping):
+            return {storable(str(key)): convert(inner, depth + 1) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [convert(inner, depth + 1) for inner in item]
+        if isinstance(item, date | time):
+            return item.isoformat()
+        if isinstance(item, os.PathLike):
+            return storable(os.fsdecode(item))
+        if hasattr(item, "as_integer_ratio") and not isinstance(item, float):  # a Decimal, kept exact as text
+            return str(item)
+        if strict:
+            raise BadInput(f"{name} must be JSON data; {item!r:.60} is not")
+        return convert(_stand_in(item), depth + 1)
+
+    return convert(value, 0)
+
+
+def _stand_in(item: Any) -> Any:
+    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    if isinstance(item, set | frozenset):
+        return sorted(item, key=repr)
+    if isinstance(item, bytes | bytearray):
+        return item.decode("utf-8", "backslashreplace")
+    if callable(getattr(type(item), "model_dump", None)):
+        return item.model_dump()
+    return str(item)
+
+
+def bounded(value: Any, name: str) -> Any:
+    """`value` as JSON types, if it has an exact JSON form of a size that may be stored."""
+    converted = plain(value, name, strict=True)
+    if (size := len(as_text(converted))) > limits.VALUE_CHARS:
+        raise TooLarge(f"{name} takes {size:,} characters as JSON; the limit is {limits.VALUE_CHARS:,}")
+    return converted
+
+
+def as_text(value: Any) -> str:
+    return str(value) if isinstance(value, str) or type(value) is int else _spaced(value)
+
+
+def flag(value: object, name: str) -> bool:
+    if isinstance(value, str):
+        value = {"true": True, "false": False}.get(value.strip().lower(), value)
+    if not isinstance(value, bool):
+        raise BadInput(f"`{name}` must be true or false, not {value!r:.80}")
+    return value
+
+
+def whole(value: object, name: str, low: int, high: int) -> int:
+    if isinstance(value, str) and value.strip().isdecimal() and len(value) < 20:
+        value = int(value)
+    if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
+        raise BadInput(f"`{name}` must be a whole number from {low:,} to {high:,}, not {value!r:.80}")
+    return value

@@ -1,0 +1,158 @@
+"""The parent of every command that perdure starts. It ends the command's whole process tree if perdure dies.
+
+Run as a script with no site packages, so it imports nothing from perdure. It talks over one socket:
+
+    perdure  -> a length-prefixed, marshalled (argv, env); later RELEASE to let survivors live
+    watchdog -> b"pid N\\n", then b"exit N\\n"; or b"error ERRNO\\n"
+
+Any other end of the socket, perdure's death included, ends the tree. The watchdog holds the attempt's fence, a lock
+that it inherited, until the tree is gone, so whoever takes that lock next knows that nothing of the attempt runs.
+"""
+
+import contextlib
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+
+RELEASE = b"r"
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(control: int, fence: int, outputs: list[int]) -> None:
+    for descriptor in (control, fence, *outputs):
+        if descriptor >= 0:
+            os.set_inheritable(descriptor, False)
+    _adopt_orphans()
+    wakeups = _signals_as_bytes()
+    argv, env = marshal.loads(_read(control, int.from_bytes(_read(control, 4))))
+    try:
+        child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
+    except OSError as error:
+        _tell(control, f"error {error.errno}")
+        return
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    released = False
+    try:
+        _tell(control, f"pid {child}")
+        released = _watch(control, wakeups, child)
+    finally:
+        if not released:
+            _end_tree(child)
+    if released:
+        if fence >= 0:
+            os.close(fence)
+        os.close(control)
+        _drain(outputs, wakeups)
+
+
+def _adopt_orphans() -> None:
+    """On Linux, descendants whose parent dies become our children, even after `setsid`."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _signals_as_bytes() -> int:
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def _read(descriptor: int, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        data += os.read(descriptor, size - len(data)) or sys.exit()
+    return data
+
+
+def _tell(control: int, line: str) -> None:
+    os.write(control, line.encode() + b"\n")
+
+
+def _ready(descriptors: list[int]) -> list[int]:
+    # Inherited descriptors can be numbered past what `select` takes.
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll()]
+
+
+def _told_to_stop(wakeups: int) -> bool:
+    return any(number != signal.SIGCHLD for number in os.read(wakeups, 4096))
+
+
+def _reap() -> tuple[dict[int, int], bool]:
+    """The exit statuses of the children that ended, and whether any child is left."""
+    ended: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return ended, False
+        if pid == 0:
+            return ended, True
+        ended[pid] = os.waitstatus_to_exitcode(status)
+
+
+def _watch(control: int, wakeups: int, child: int) -> bool:
+    """Report the child's exit, and wait for perdure's word. True if survivors are to live."""
+    while True:
+        if control in _ready([control, wakeups]):
+            return os.read(control, 1) == RELEASE
+        if _told_to_stop(wakeups):
+            return False
+        ended, any_left = _reap()
+        if child in ended:
+            _tell(control, f"exit {ended[child]} {int(any_left or sys.platform != 'linux')}")
+
+
+def _end_tree(child: int) -> None:
+    if sys.platform != "linux" or _reap()[1]:
+        with contextlib.suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+    # Each death hands us the next generation, so this ends when the tree is empty.
+    while _reap()[1]:
+        for pid in _descendants():
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.002)
+
+
+def _descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+        if name.isdigit():
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+                children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def _drain(outputs: list[int], wakeups: int) -> None:
+    """Discard what released processes print: with no reader, their next write would kill them."""
+    os.chdir("/")
+    while outputs:
+        for descriptor in _ready([*outputs, wakeups]):
+            if descriptor == wakeups:
+                if _told_to_stop(wakeups):
+                    return
+                _reap()
+            elif not os.read(descriptor, 65536):
+                outputs.remove(descriptor)
+
+
+if __name__ == "__main__":
+    numbers = [int(argument) for argument in sys.argv[1:]]
+    main(numbers[0], numbers[1], numbers[2:])
