@@ -1,0 +1,238 @@
+"""What every kind of check shares: its options, their validation, and its identity."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, TypedDict
+
+from perdure.checks import matchers, references
+from perdure.checks.reading import Place, Reading
+from perdure.errors import BadInput
+from perdure.system import clock, limits, secrets, values
+from perdure.system.text import required, suggest
+
+Validator = Callable[[Any, str], Any]
+PathLike = str | os.PathLike[str]
+KINDS: dict[str, type[Check]] = {}
+
+
+class Options(TypedDict, total=False):
+    at: str
+    equals: Any
+    contains: Any
+    matches: str
+    sha256: str
+    at_least: float | str
+    at_most: float | str
+    exists: bool
+    changes_by: float | str
+    within: clock.Duration
+    timeout: clock.Duration
+    fact: str
+    recheck: bool
+
+
+def text(value: Any, name: str) -> str:
+    return required(os.fspath(value) if isinstance(value, os.PathLike) else value, f"`{name}`", limits.VALUE_CHARS)
+
+
+def _number(value: Any, name: str) -> Any:
+    value = values.plain(value, f"`{name}`")
+    if matchers.number(value) is None:
+        raise BadInput(f"`{name}` must be a number, not {value!r:.80}")
+    return value
+
+
+def _pattern(value: Any, name: str) -> str:
+    pattern = text(value, name)
+    matchers.compile_pattern(pattern)
+    return pattern
+
+
+def _sha256(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[0-9a-f]{64}", value.strip().lower()):
+        raise BadInput(f"`{name}` must be 64 hexadecimal digits")
+    return value.strip().lower()
+
+
+def _timeout(value: Any, name: str) -> float:
+    if not (seconds := clock.seconds(value, name)):
+        raise BadInput(f"`{name}` must be more than 0")
+    return seconds
+
+
+def _path_inside(value: Any, name: str) -> str:
+    return required(str(value) if type(value) is int else value, f"`{name}`", limits.NAME_CHARS)
+
+
+def data(value: Any, name: str) -> Any:
+    return values.bounded(value, f"`{name}`")
+
+
+_COMMON: dict[str, Validator] = {
+    "at": _path_inside,
+    "equals": data,
+    "contains": data,
+    "matches": _pattern,
+    "sha256": _sha256,
+    "at_least": _number,
+    "at_most": _number,
+    "exists": values.flag,
+    "changes_by": _number,
+    "within": clock.seconds,
+    "timeout": _timeout,
+    "fact": lambda value, name: required(value, f"`{name}`", limits.NAME_CHARS),
+    "recheck": values.flag,
+}
+# A stored check may also carry `reads_as`, which replaces its matchers with "the same as this earlier reading".
+_NOT_OF_THE_PROBE = {*_COMMON, "reads_as"} - {"at"}
+
+
+class Check:
+    """A check is data: `spec` is its JSON form. A kind adds a `read` method and its own options."""
+
+    kind: ClassVar[str]
+    own_options: ClassVar[Mapping[str, Validator]] = {}
+    judging_options: ClassVar[tuple[str, ...]] = ()  # own options that say what to expect, not what to read
+    env_options: ClassVar[tuple[str, ...]] = ()  # where an Env may stand
+    result_options: ClassVar[tuple[str, ...]] = ()  # where {result.…} may stand
+    runs_code: ClassVar[bool] = False  # so it is not run again unasked
+    default_timeout: ClassVar[float] = limits.READ_SECONDS
+
+    spec: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        KINDS.setdefault(cls.kind, cls)
+
+    def __init__(self, target: Any, /, **options: Any) -> None:
+        self.spec = {self.kind: self.valid_target(target)}
+        for name, value in options.items():
+            validator = self.validator(name)
+            if value is not None or name == "equals":
+                self.spec[name] = validator(value, name)
+        for name, value in self.spec.items():
+            if name not in self.result_options and "{result." in str(value):
+                raise BadInput(
+                    f"`{{result.…}}` cannot be used in `{name}`: it locates what to read, in the target of an http "
+                    "or file check or in `params`, and never says what to expect"
+                )
+            if isinstance(value, references.Env) and name not in self.env_options:
+                raise BadInput(f"`{name}` cannot be an Env")
+        if self.spec.get("exists") is False and self.matchers != ["exists"]:
+            raise BadInput("`exists = false` cannot hold together with another matcher; drop one")
+        self.validate()
+        mend = 'name an environment variable in its place: { env = "NAME" }, or checks.Env("NAME")'
+        secrets.refuse(self.spec, f"this {self.kind} check", mend=mend)
+        if "at" in self.spec and "equals" in self.spec:
+            secrets.refuse(self.spec["equals"], f"this {self.kind} check", name=self.spec["at"], mend=mend)
+
+    @classmethod
+    def validator(cls, name: str) -> Validator:
+        if validator := cls.own_options.get(name) or _COMMON.get(name):
+            return validator
+        if name in KINDS:
+            raise BadInput(f"a check has one kind, and this has both `{cls.kind}` and `{name}`; write two checks")
+        raise BadInput(f"a {cls.kind} check has no option `{name:.80}`; {suggest(name, [*_COMMON, *cls.own_options])}")
+
+    @classmethod
+    def stored(cls, spec: dict[str, Any]) -> Check:
+        """A check from the store, which was validated when it went in."""
+        check = object.__new__(KINDS[next(name for name in spec if name in KINDS)])
+        check.spec = spec
+        return check
+
+    def valid_target(self, target: Any) -> Any:
+        return text(target, self.kind)
+
+    def validate(self) -> None:
+        """Refuse options that are each valid but wrong together."""
+
+    def read(self, place: Place) -> Reading:
+        """Read the world once, within `timeout`. Raises Unreadable, TimeoutError or OSError if it cannot."""
+        raise NotImplementedError
+
+    def locate(self, result: Any, place: Place) -> Self:
+        """This check with `{result.…}` filled in."""
+        return self
+
+    def own_expectations(self) -> list[str]:
+        return []
+
+    def describe_target(self) -> str:
+        return "$" + self.target["env"] if references.is_env(self.target) else str(self.target)
+
+    def with_options(self, **changes: Any) -> Self:
+        changed = object.__new__(type(self))
+        changed.spec = self.spec | changes
+        return changed
+
+    def with_env(self, replacement: Callable[[dict[str, str]], str]) -> Self:
+        """This check with `replacement` in the place of each Env."""
+        changes = {
+            name: references.replace_env(self.spec[name], replacement) for name in self.env_options if name in self.spec
+        }
+        for name in ("equals", "contains"):
+            # Here a table may be plain data, like {"env": "staging"}, so only a name in capitals is a reference.
+            if references.is_env(value := self.spec.get(name)) and value["env"].isupper():  # type: ignore[index]
+                changes[name] = replacement(self.spec[name])
+        return self.with_options(**changes) if changes else self
+
+    @property
+    def env_names(self) -> list[str]:
+        names: list[str] = []
+
+        def note(reference: dict[str, str]) -> str:
+            names.append(reference["env"])
+            return ""
+
+        self.with_env(note)
+        return names
+
+    @property
+    def target(self) -> Any:
+        return self.spec[self.kind]
+
+    @property
+    def matchers(self) -> list[str]:
+        return [name for name in self.spec if name in matchers.NAMES]
+
+    @property
+    def timeout(self) -> float:
+        return float(self.spec.get("timeout", self.default_timeout))
+
+    @property
+    def within(self) -> float:
+        return float(self.spec.get("within", 0))
+
+    @property
+    def fact(self) -> str | None:
+        return self.spec.get("fact")
+
+    @property
+    def needs_result(self) -> bool:
+        return any(references.RESULT.search(str(self.spec.get(name))) for name in self.result_options)
+
+    def probe(self, workspace: str) -> str:
+        """The same for two checks that read the same thing, whatever they expect of it."""
+        ignored = _NOT_OF_THE_PROBE.union(self.judging_options)
+        reads = {name: value for name, value in self.spec.items() if name not in ignored}
+        return values.digest(reads | self.probe_identity(workspace))[:32]
+
+    def probe_identity(self, workspace: str) -> dict[str, Any]:
+        """What the spec alone leaves open about which thing is read. Most targets are paths."""
+        return {self.kind: os.path.normpath(os.path.join(workspace, self.describe_target()))}
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.describe_target()}" + (f" at {self.spec['at']}" if "at" in self.spec else "")
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.spec.items() if name != self.kind)
+        return f"{type(self).__name__}({self.target!r}{options})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Check) and values.digest(self.spec) == values.digest(other.spec)
+
+    def __hash__(self) -> int:
+        return hash(values.digest(self.spec))

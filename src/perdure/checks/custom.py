@@ -1,0 +1,95 @@
+"""`custom`: what a registered Python function returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, Unpack, overload
+
+from perdure.checks import base
+from perdure.checks.base import Check, Options
+from perdure.checks.reading import Place, Reading, Unreadable
+from perdure.errors import BadInput
+from perdure.system import threads, values
+
+Probe = TypeVar("Probe", bound=Callable[..., Any])
+ENTRY_POINTS = "perdure.checks"
+
+_probes: dict[str, Callable[..., Any]] = {}
+
+
+@overload
+def register(name: str) -> Callable[[Probe], Probe]: ...
+@overload
+def register(name: str, function: Probe) -> Probe: ...
+def register(name: str, function: Any = None) -> Any:
+    """Give `function` a name that a `Custom` check can use. Works as a decorator.
+
+    The function should only read. None and False mean "not there"; an exception means "could not read".
+    """
+    base.text(name, "name")
+    if function is None:
+        return lambda decorated: register(name, decorated)
+    if not callable(function):
+        raise BadInput(f"the custom check `{name}` must be a function")
+    _probes[name] = function
+    return function
+
+
+def registered(name: str) -> Callable[..., Any] | None:
+    if name not in _probes:
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group=ENTRY_POINTS, name=name):
+            _probes[name] = entry.load()
+    return _probes.get(name)
+
+
+def arguments(value: Any, name: str) -> Any:
+    """A list or a table. One value stands for a list of it."""
+    given = base.data(value, name)
+    return given if isinstance(given, list | dict) else [given]
+
+
+class Custom(Check):
+    """What the function registered as `name` returns for `args`: a list of arguments, or a table of named ones."""
+
+    kind = "custom"
+    own_options = {"args": arguments}
+    env_options = ("args",)
+    runs_code = True
+
+    def __init__(
+        self, name: str, /, *, args: Sequence[Any] | Mapping[str, Any] | None = None, **options: Unpack[Options]
+    ) -> None:
+        super().__init__(name, args=args, **options)
+
+    def describe_target(self) -> str:
+        return f"{self.target} {values.as_text(self.spec['args'])}" if "args" in self.spec else str(self.target)
+
+    def probe_identity(self, workspace: str) -> dict[str, Any]:
+        return {}
+
+    def unregistered(self) -> str | None:
+        if registered(self.target):
+            return None
+        return (
+            f"no custom check is registered as `{self.target}` in this process; "
+            f"use checks.register, or an entry point in the group {ENTRY_POINTS}"
+        )
+
+    def read(self, place: Place) -> Reading:
+        if why := self.unregistered():
+            raise Unreadable(why)
+        args = self.spec.get("args", [])
+
+        def call() -> Any:
+            function = _probes[self.target]
+            returned = function(**args) if isinstance(args, dict) else function(*args)
+            if hasattr(returned, "__await__"):
+                import asyncio
+
+                returned = asyncio.run(asyncio.wait_for(returned, self.timeout))
+            return values.plain(returned, "what it returned")
+
+        value = threads.within(self.timeout, call)
+        return Reading(value=value, absent=value is None or value is False, state=False if value is False else None)

@@ -1,0 +1,89 @@
+"""How a value that was seen is compared with what a check expects."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from perdure.errors import BadInput
+from perdure.system import values
+from perdure.system.text import comparable, unix_lines
+
+NAMES = ("equals", "contains", "matches", "sha256", "at_least", "at_most", "exists", "changes_by")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
+
+
+def number(value: Any) -> Decimal | None:
+    """The number that `value` is or spells. A boolean is none."""
+    if isinstance(value, bool):
+        return None
+    if isinstance(value, int | float):
+        return Decimal(str(value))
+    if isinstance(value, str) and len(value) < 1000 and _NUMBER.fullmatch(text := comparable(value).strip()):
+        try:
+            return Decimal(text)
+        except InvalidOperation:
+            return None
+    return None
+
+
+def same(left: Any, right: Any) -> bool:
+    """Text against text is exact; text against anything else is parsed first; `true` is never `1`."""
+    if isinstance(left, str) and isinstance(right, str):
+        return comparable(left) == comparable(right)
+    if isinstance(right, str):
+        left, right = right, left
+    if isinstance(right, bool) or right is None:
+        return comparable(left).strip().lower() == json.dumps(right) if isinstance(left, str) else left is right
+    if isinstance(right, int | float):
+        return number(left) == number(right)
+    if isinstance(left, str):
+        try:
+            left = values.plain(json.loads(comparable(left)), "the text")
+        except (ValueError, RecursionError):
+            return False
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
+    return False
+
+
+def contains(seen: Any, wanted: Any) -> bool:
+    """A part of text, an item of a list, or a key or some entries of a table."""
+    if isinstance(seen, list):
+        # A query of one column gives rows of one cell each.
+        return any(same(item, wanted) or same(item, [wanted]) for item in seen)
+    if isinstance(seen, dict):
+        if isinstance(wanted, dict):
+            return all(key in seen and same(seen[key], item) for key, item in wanted.items())
+        return values.as_text(wanted) in seen
+    return seen is not None and unix_lines(values.as_text(wanted)) in unix_lines(values.as_text(seen)) + "\n"
+
+
+def compile_pattern(pattern: str) -> Any:
+    # `regex` rather than `re`, which cannot be stopped once a pattern starts to backtrack without end.
+    import regex
+
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError) as error:
+        raise BadInput(f"`matches` is not a valid regular expression: {error}") from None
+
+
+def search(seen: Any, pattern: str, timeout: float) -> int | None:
+    """Where the pattern is first found, or None."""
+    found = compile_pattern(pattern).search(unix_lines(values.as_text(seen)), timeout=timeout)
+    return None if found is None else int(found.start())
+
+
+def moved_by(before: Decimal, after: Decimal, wanted: Decimal) -> bool:
+    if before + wanted == after:
+        return True
+    # A fraction that a program added in binary floating point is off in its last digits.
+    whole = all(amount == amount.to_integral_value() for amount in (before, after, wanted))
+    error = abs(float(before + wanted - after))
+    return not whole and error <= 8 * math.ulp(float(max(abs(before), abs(after), abs(wanted)))) < math.inf

@@ -1,0 +1,108 @@
+"""What a probe is given, and what it gives back."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from perdure.system import limits, values
+from perdure.system.text import comparable, decode
+
+
+class Unreadable(Exception):
+    """The world could not be read, so the check neither held nor failed."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a check runs. `pins` holds the hashes that its pinned files must still have."""
+
+    workspace: Path
+    store: Path | None = None
+    pins: dict[str, dict[str, str]] | None = None
+    env: dict[str, str | None] = field(default_factory=dict)
+
+    def path(self, target: str) -> str:
+        return os.path.join(self.workspace, target)
+
+
+@dataclass(kw_only=True, slots=True)
+class Reading:
+    value: Any = None
+    absent: bool = False  # the target is not there
+    flawed: bool = False  # it is there, and fails an option of the check's own kind
+    shown: str | None = None  # what to say was seen, where the value does not say it
+    state: object = None  # what was read beside the value: an exit status, a dirty work tree
+    sha256: str | None = None  # of the raw bytes, where there are any
+    binary: bool = False  # the value is only a summary, and no text equals it
+    oversize: bool = False  # the value is only a summary, because the target is past the size limit
+
+    def digest(self) -> str:
+        """Equal for two readings exactly when the world read the same."""
+        if self.absent or self.state is not None:
+            return values.digest(["absent", self.state] if self.absent else ["state", self.state, self.value])
+        return value_digest(self.value)
+
+
+def value_digest(value: Any) -> str:
+    if isinstance(value, str):
+        return hashlib.sha256(value.encode(errors="backslashreplace")).hexdigest()
+    return values.digest(["typed", value])
+
+
+def missing(why: str, value: Any = None) -> Reading:
+    return Reading(absent=True, shown=why, value=value)
+
+
+def of_bytes(data: bytes, encoding: str | None = None) -> Reading:
+    sha256 = hashlib.sha256(data).hexdigest()
+    text = decode(data, encoding)
+    if text is None:
+        return Reading(value=f"{len(data):,} bytes, sha256 {sha256}", sha256=sha256, binary=True)
+    return Reading(value=comparable(text), sha256=sha256)
+
+
+def too_large(what: str, limit: int = limits.READ_BYTES) -> str:
+    size = f"{limit // limits.MIB} MiB" if limit >= limits.MIB else f"{limit // limits.KIB} KiB"
+    return f"{what} is over the limit of {size}"
+
+
+@contextmanager
+def regular_file(path: str) -> Iterator[tuple[int, os.stat_result]]:
+    """An open descriptor. A pipe or a device is refused, since reading one may never end."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    try:
+        status = os.fstat(descriptor)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(21, "Is a directory", path)
+        if not stat.S_ISREG(status.st_mode):
+            raise Unreadable("it is a pipe or a device, not a regular file")
+        yield descriptor, status
+    finally:
+        os.close(descriptor)
+
+
+def read_up_to(descriptor: int, size: int) -> bytes:
+    chunks, step = [], 4096  # most files are small, and a large buffer costs more than reading them
+    while size > 0 and (chunk := os.read(descriptor, min(size, step))):
+        chunks.append(chunk)
+        size -= len(chunk)
+        step = limits.MIB if len(chunk) == step else step
+    return b"".join(chunks)
+
+
+def file_sha256(path: str, deadline: float) -> str:
+    digest = hashlib.sha256()
+    with regular_file(path) as (descriptor, _):
+        while chunk := os.read(descriptor, 256 * limits.KIB):
+            if monotonic() > deadline:
+                raise TimeoutError
+            digest.update(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,133 @@
+"""`sql`: the result of a read-only query."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack
+
+import apsw
+
+from perdure.checks import base, custom, references
+from perdure.checks.base import Check, Options, PathLike
+from perdure.checks.reading import Place, Reading, Unreadable, missing
+from perdure.errors import BadInput
+from perdure.system import children, limits, values
+
+_WRITES = r"\s*(insert|update|delete|replace|create|drop|alter|attach|vacuum|begin)\b"
+
+
+class Sql(Check):
+    """The result of `query` on the SQLite file `database`: one cell as a scalar, else a list of rows."""
+
+    kind = "sql"
+    own_options = {"query": base.text, "params": custom.arguments}
+    env_options = ("sql", "params")
+    result_options = ("params",)
+
+    def __init__(
+        self,
+        database: PathLike | references.Env,
+        /,
+        *,
+        query: str | None = None,
+        params: Sequence[Any] | Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(database, query=query, params=params, **options)
+
+    def valid_target(self, target: Any) -> Any:
+        if references.is_env(target):
+            return dict(target)
+        if "://" in (path := base.text(target, self.kind)):
+            raise BadInput(f"`sql` takes the path of a SQLite file, and cannot read a {path.partition(':')[0]:.20} URL")
+        return path
+
+    def validate(self) -> None:
+        if "query" not in self.spec:
+            raise BadInput('a sql check needs a `query`, like query = "SELECT count(*) FROM orders"')
+        if writing := re.match(_WRITES, self.spec["query"], re.IGNORECASE):
+            raise BadInput(f"a sql check only reads, and its `query` starts with {writing[1].upper()}")
+
+    def __str__(self) -> str:
+        params = f" with {values.as_text(self.spec['params'])}" if "params" in self.spec else ""
+        at = f" at {self.spec['at']}" if "at" in self.spec else ""
+        return f"sql {self.describe_target()} ({' '.join(self.spec['query'].split())}{params}){at}"
+
+    def own_expectations(self) -> list[str]:
+        return [] if self.matchers else ["a row"]
+
+    def locate(self, result: Any, place: Place) -> Self:
+        def fill(param: Any) -> Any:
+            if not isinstance(param, str):
+                return param
+            whole = references.RESULT.fullmatch(param)
+            return references.result_part(result, whole) if whole else references.fill_result(param, result)
+
+        params = self.spec["params"]
+        filled = (
+            {name: fill(item) for name, item in params.items()} if isinstance(params, dict) else [*map(fill, params)]
+        )
+        return self.with_options(params=filled)
+
+    def read(self, place: Place) -> Reading:
+        if "://" in self.target:
+            raise Unreadable("only a SQLite file can be read")
+        try:
+            answer = self._ask(os.path.realpath(place.path(self.target), strict=True), place)
+        except (FileNotFoundError, NotADirectoryError):
+            return missing("no such database")
+        if error := answer.get("error"):
+            if error.startswith("no such table"):
+                return missing(error)
+            if error == "interrupted":
+                raise TimeoutError
+            raise Unreadable("the query does more than read" if "authoriz" in error else error)
+        rows, columns = answer["rows"], answer["columns"]
+        if not rows:
+            return missing("no rows", value=[])
+        if (
+            "at" in self.spec
+        ):  # a cell goes by its column's name or number, with the row's number first if there are many
+            named = [dict(zip(columns, row, strict=True)) for row in rows]
+            head, *rest = self.spec["at"].split(".")
+            if head in columns and len(rows) == 1:
+                return Reading(value=named[0])
+            if rest and rest[0] in columns:
+                return Reading(value=named)
+            if head.lstrip("-").isdecimal() and (len(rows) > 1 or not isinstance(rows[0][0], str) or len(columns) > 1):
+                return Reading(value=rows)
+        return Reading(value=rows[0][0] if len(rows) == len(columns) == 1 else rows)
+
+    def _ask(self, path: str, place: Place) -> Any:
+        from perdure.checks import sql_reader
+
+        request = (
+            path,
+            self.spec["query"],
+            self.spec.get("params", []),
+            self.timeout,
+            limits.SQL_ROWS,
+            limits.READ_BYTES,
+        )
+        if not _open_in_apsw(path):
+            return sql_reader.query(*request)
+        # Two copies of SQLite in one process cancel each other's locks on a file, which can corrupt it.
+        command = [sys.executable, "-I", "-S", sql_reader.__file__]
+        env = {"PERDURE_QUERY": json.dumps(request)}
+        done = children.capture(command, cwd=place.workspace, env=env, timeout=self.timeout + 5)
+        if done.code or done.overflowed:
+            raise Unreadable(done.last_words()[:200])
+        return json.loads(done.stdout)
+
+
+def _open_in_apsw(path: str) -> bool:
+    for connection in apsw.connections():
+        with contextlib.suppress(apsw.Error):
+            if connection.filename == path:
+                return True
+    return False
