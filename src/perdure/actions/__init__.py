@@ -1,0 +1,1 @@
+"""The life cycle of an action: intent, attempt, observation, verification, commit."""

@@ -1,0 +1,152 @@
+"""What is said about an action after the call that made it: settle, undo, and the operator's word."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from perdure.actions import commit, counters, lifecycle, recovery, views
+from perdure.actions.request import Request, id_for_key
+from perdure.actions.tools import Outcome, Tool
+from perdure.actions.verdict import Verdict
+from perdure.authority import approvals
+from perdure.authority.context import Context
+from perdure.checks import authors, pins
+from perdure.checks.base import Check
+from perdure.errors import BadInput, Busy, WrongState
+from perdure.memory import facts
+from perdure.records import Action
+from perdure.store import actions, memories
+from perdure.store.actions import ActionRow
+from perdure.system import clock, ids, limits
+from perdure.system.text import choices
+
+STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
+_WAIT_SECONDS = 10.0
+
+
+def listed(ctx: Context, status: str | Sequence[str] | None) -> list[Action]:
+    statuses = choices(status, "status", STATUSES)
+    recovery.settle_orphans(ctx)
+    return [views.public(ctx, row) for row in actions.listed(ctx.store, ctx.spaces, statuses)]
+
+
+@contextmanager
+def _owned(ctx: Context, action: str | Action) -> Iterator[ActionRow]:
+    """The caller's own action, under its lease, and settled first if its owner died."""
+    action_id = actions.TABLE.find(ctx.store, action.id if isinstance(action, Action) else action, [ctx.space]).id
+    lease = ctx.store.lease(action_id, _WAIT_SECONDS)
+    if lease is None:
+        raise Busy(f"the action {ids.short(action_id)} is being attempted right now; wait for its verdict")
+    with lease:
+        row = actions.TABLE.find(ctx.store, action_id, [ctx.space])
+        if row.status == "running" and row.deadline is None:
+            recovery.recover(ctx, row)
+        yield row
+
+
+def _wrong_state(row: ActionRow, rule: str) -> WrongState:
+    return WrongState(f"the action {ids.short(row.id)} is {'undone' if row.undone else row.status}; {rule}")
+
+
+def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -> Action:
+    with _owned(ctx, action) as row:
+        if row.status in commit.CLOSED:
+            return views.public(ctx, row, replayed=True)
+        if row.deadline is None or row.status == "blocked":
+            raise _wrong_state(row, "only one that `intend` started can be settled")
+        outcome = Outcome("returned" if error is None else "failed", result, error and str(error))
+        if row.status == "running":
+            lifecycle.record_outcome(ctx, row, outcome)
+            findings = commit.observe(ctx, row)
+            commit.commit(ctx, row, commit.judge(ctx, row, findings, row.ending), findings)
+        elif not row.free:
+            if result is not None:
+                commit.note_outcome(row, outcome)
+            recovery.look_again(ctx, row)
+        return views.public(ctx, actions.TABLE.find(ctx.store, row.id, [ctx.space]))
+
+
+def resolve(ctx: Context, action: str | Action, happened: bool) -> Action:
+    ctx.require_operator("resolve")
+    if not isinstance(happened, bool):
+        raise BadInput(f"`happened` must be True or False, not {happened!r:.40}")
+    with _owned(ctx, action) as row:
+        if row.status not in ("unknown", "refuted", "running") or row.undone:
+            raise _wrong_state(row, "only an unknown, a refuted or an intended one can be resolved")
+        decided = (
+            Verdict("verified", "resolved", changed=True) if happened else Verdict("refuted", "resolved", free=True)
+        )
+        # The operator's word closes the action, but a fact still comes only from a check that holds.
+        commit.commit(ctx, row, decided, commit.observe(ctx, row, patiently=False))
+        return views.public(ctx, row)
+
+
+def decide(ctx: Context, action: str | Action, *, approve_for: clock.Duration | None) -> Action:
+    """Approve a blocked action for a time, or with None deny it."""
+    ctx.require_operator("deny" if approve_for is None else "approve")
+    seconds = None if approve_for is None else clock.seconds(approve_for, "expires_in")
+    with _owned(ctx, action) as row:
+        if row.status != "blocked" or not approvals.is_asked(row):
+            raise _wrong_state(row, "it is not waiting for approval")
+        if seconds is None:
+            approvals.refuse(row)
+        else:
+            approvals.grant(row, seconds)
+        row.reason, row.detail, row.updated_at = "denied" if seconds is None else "approval", None, clock.now()
+        with ctx.store.transaction():
+            actions.TABLE.save(ctx.store, row, "hold", "reason", "detail", "updated_at")
+            kind = "action.denied" if seconds is None else "action.approved"
+            ctx.journal(kind, row.id, text=row.intent, command=row.terms.get("command"), seconds=seconds)
+        return views.public(ctx, row)
+
+
+def repin(ctx: Context, action: str | Action) -> Action:
+    ctx.require_operator("repin")
+    with _owned(ctx, action) as row:
+        if not row.pins:
+            raise BadInput(f"the action {ids.short(row.id)} pins no files")
+        row.pins = pins.take(map(Check.stored, row.checks), authors.place_of(ctx, row.terms["workspace"]))
+        with ctx.store.transaction():
+            actions.TABLE.save(ctx.store, row, "pins")
+            ctx.journal("action.repinned", row.id, text=row.intent)
+        return views.public(ctx, row)
+
+
+def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
+    """Run `tool` as an action of its own, which expects the world to read as it did before `action`."""
+    if tool is None:
+        raise BadInput("an undo needs a function or a command to run")
+    with _owned(ctx, action) as row:
+        if row.status in ("running", "blocked"):
+            raise _wrong_state(row, "only an action that has its verdict can be undone")
+        checks = _back_to_baseline(ctx, row)
+        request = Request(
+            intent=f"Undo: {row.intent}"[: limits.INTENT_CHARS],
+            tool=tool,
+            checks=checks,
+            key=lifecycle.undo_key(row),
+            ensure=bool(checks),
+            pins=row.pins,
+            undoes=(row.id, row.attempts),
+        )
+        home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms["workspace"]), ctx.role, ctx.scope)
+        return lifecycle.act(home, request)
+
+
+def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
+    if earlier := actions.TABLE.get(ctx.store, id_for_key(ctx, lifecycle.undo_key(row))):
+        return [Check.stored(spec) for spec in earlier.checks]
+    checks = []
+    # An action that was never attempted has no baseline, and the world that it found is the one to be in.
+    for spec, before in zip(row.checks, counters.baseline_now(ctx.store, row) or row.evidence or (), strict=False):
+        if before and before["digest"]:
+            wanted = {name: before[name] for name in ("digest", "seen", "number") if name in before}
+            check = Check.stored(spec).with_options(reads_as=wanted)
+            # An undo puts an existing fact right. It has no reason to start one.
+            live = memories.live_for_key(ctx.store, row.space, check.fact) if check.fact else None
+            if facts.bound_probe(live) != check.probe(row.terms["workspace"]):
+                check.spec.pop("fact", None)
+            checks.append(check)
+    return checks

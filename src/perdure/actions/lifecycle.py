@@ -1,0 +1,238 @@
+"""One call of `act` or `intend`, from claiming its key to its verdict.
+
+The caller holds the action's lease throughout. So an action that it finds `running` has lost its owner.
+"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from time import monotonic
+
+from perdure.actions import commit, counters, recovery, verdict, views
+from perdure.actions.request import Request, id_for_key
+from perdure.actions.tools import Outcome, Tool
+from perdure.authority import approvals
+from perdure.authority.context import Context
+from perdure.checks import authors, pins, running
+from perdure.checks.base import Check
+from perdure.checks.running import Finding
+from perdure.errors import KeyConflict
+from perdure.memory import doubt, facts
+from perdure.records import Action
+from perdure.store import actions
+from perdure.store.actions import ActionRow
+from perdure.system import clock, crash, ids, secrets
+from perdure.system.locks import polls
+
+
+def undo_key(row: ActionRow) -> str:
+    return f"undo:{row.id}:{row.attempts}"
+
+
+def act(ctx: Context, request: Request) -> Action:
+    action_id = _identify(ctx, request)
+    deadline = monotonic() + request.wait
+    row = None
+    for _ in polls(request.wait):
+        with ExitStack() as held:
+            lease = ctx.store.lease(action_id)
+            if lease:
+                held.enter_context(lease)
+            if row := actions.TABLE.get(ctx.store, action_id):
+                request.require_same(row)
+            if lease and (row is None or _settle_leftovers(ctx, row)):
+                crash.point("key.locked")
+                return _proceed(ctx, request, row or _new_row(ctx, request, action_id), held, deadline)
+        if request.stop() or (row and recovery.is_awaited(row) and request.deadline is not None):
+            break
+    # Without a row, the owner is still reading its baseline.
+    return views.public(ctx, row or _new_row(ctx, request, action_id), replayed=True)
+
+
+def _identify(ctx: Context, request: Request) -> str:
+    if request.key is not None:
+        return id_for_key(ctx, request.key)
+    if request.approve:  # with no key, the same request is what finds its approval again
+        binding = request.binding(ctx)
+        for row in actions.listed(ctx.store, [ctx.space], ["blocked"]):
+            if row.key is None and (row.hold or {}).get("binding") == binding:
+                return row.id
+    return ids.random("a")
+
+
+def _new_row(ctx: Context, request: Request, action_id: str) -> ActionRow:
+    now = clock.now()
+    return ActionRow(
+        id=action_id,
+        space=ctx.space,
+        key=request.key and secrets.mask(request.key),
+        intent=secrets.mask(request.intent),
+        status="running",
+        checks=[check.spec for check in request.checks],
+        terms=request.terms(ctx, {}),
+        created_at=now,
+        updated_at=now,
+    )
+
+
+def _settle_leftovers(ctx: Context, row: ActionRow) -> bool:
+    """Finish what a dead owner left of this action or of its undo. False while someone is still at work on either."""
+    if recovery.is_awaited(row) or not recovery.settle_if_orphaned(ctx, id_for_key(ctx, undo_key(row))):
+        return False
+    if row.status == "running":
+        recovery.recover(ctx, row)
+    elif fresh := actions.TABLE.get(ctx.store, row.id):
+        row.free, row.undone = fresh.free, fresh.undone
+    return True
+
+
+def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Action:
+    if row.status in commit.CLOSED and not row.free:
+        return views.public(ctx, row, replayed=True)
+    _prepare(ctx, request, row)
+    if not _take_turns(ctx, request, row, held, deadline):
+        return _block(ctx, row, "busy")
+
+    baseline: list[Finding | None] | None = None
+    if row.attempts and not row.free and (not request.repeatable or "at_most_once" in row.terms):
+        if row.status == "blocked" and row.hold:  # the verdict on the last attempt is what a look starts from
+            row.status, row.reason = row.hold["before"]
+        if (unchanged := recovery.look_again(ctx, row)) is None:
+            if row.hold and row.hold.pop("before", None):
+                with ctx.store.transaction():
+                    actions.TABLE.save(ctx.store, row, "status", "reason", "hold")
+            return views.public(ctx, row, replayed=True)
+        baseline = [*unchanged]
+
+    if reason := doubt.about(ctx.store, row.terms.get("because")):
+        return _block(ctx, row, "premise", f"It {reason}")
+    if request.ensure and not request.only_watches:
+        baseline = baseline or _read_baseline(ctx, request, row)
+        if all(found and found.held for found in baseline):
+            return _conclude_unattempted(ctx, request, row, [found for found in baseline if found])
+    if request.approve or approvals.is_asked(row):
+        binding = request.binding(ctx)
+        if reason := approvals.obstacle(row, binding):
+            approvals.ask(row, binding)
+            return _block(ctx, row, reason)
+        approvals.use(row)
+    if request.only_watches:
+        row.baseline = None
+        return _conclude_unattempted(ctx, request, row, commit.observe(ctx, row))
+
+    _commit_intent(ctx, request, row, baseline or _read_baseline(ctx, request, row))
+    return _attempt(ctx, request, request.tool, row) if request.tool else views.public(ctx, row)
+
+
+def _prepare(ctx: Context, request: Request, row: ActionRow) -> None:
+    if not request.rebind:
+        for check in request.checks:
+            if check.fact:
+                facts.require_binding(ctx, check.fact, check)
+    if not row.n:
+        if any("pins" in spec for spec in row.checks):
+            row.pins = pins.take(request.checks, authors.place_of(ctx, ctx.stored_workspace), request.pins)
+        return
+    if row.terms["workspace"] != ctx.stored_workspace and "lost" not in row.terms:
+        raise KeyConflict(
+            f"the action {ids.short(row.id)} has this key, and belongs to the workspace "
+            f"{ctx.real_path(row.terms['workspace'])}. Call it from there, or use a new key"
+        )
+    row.intent, row.terms = secrets.mask(request.intent), request.terms(ctx, row.terms)
+    row.checks = [check.spec for check in request.checks]
+
+
+def _take_turns(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> bool:
+    """Wait until no other action is changing a value that this one measures."""
+    for probe in counters.probes(row):
+        if not (lease := ctx.store.lease(probe, deadline - monotonic())):
+            return False
+        held.enter_context(lease)
+        holder, _ = actions.counter(ctx.store, probe)
+        for _ in polls(deadline - monotonic()):
+            if holder in (None, row.id) or recovery.settle_if_orphaned(ctx, str(holder)):
+                break
+            if request.stop():
+                return False
+        else:
+            return False
+    return True
+
+
+def _block(ctx: Context, row: ActionRow, reason: str, detail: str | None = None) -> Action:
+    if row.attempts and row.status != "blocked":
+        row.hold = (row.hold or {}) | {"before": [row.status, row.reason]}
+    row.status, row.reason, row.detail = "blocked", reason, detail
+    with ctx.store.transaction():
+        stored = actions.TABLE.get(ctx.store, row.id)
+        if stored is None or (stored.status, stored.reason, stored.hold) != (row.status, row.reason, row.hold):
+            row.updated_at = clock.now()
+            actions.TABLE.save(ctx.store, row)
+            doubt.rest(ctx, row.id, row.terms.get("because", ()))
+            ctx.journal("action.blocked", row.id, text=views.message(row), command=row.terms.get("command"))
+    return views.public(ctx, row)
+
+
+def _read_baseline(ctx: Context, request: Request, row: ActionRow) -> list[Finding | None]:
+    place = authors.place_of(ctx, ctx.stored_workspace, row.pins)
+    return [None if check.needs_result else running.run(check, place) for check in request.checks]
+
+
+def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findings: list[Finding]) -> Action:
+    """The verdict of a watch, or of an `ensure` that has nothing to do."""
+    evidence = [found.evidence for found in findings]
+    decided = verdict.judge(evidence, evidence, ending="returned", at_most_once=False, must_change=False)
+    row.baseline = row.counters = row.ending = row.result = row.error = None
+    row.undone = False
+    with ctx.store.transaction():
+        doubt.rest(ctx, row.id, row.terms.get("because", ()))
+        commit.commit(ctx, row, decided._replace(free=decided.status != "verified"), findings, whole=True)
+    return views.public(ctx, row)
+
+
+def _commit_intent(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> None:
+    crash.point("baseline.read")
+    row.status, row.attempts, row.updated_at = "running", row.attempts + 1, clock.now()
+    row.baseline = [found.evidence if found else None for found in baseline]
+    row.deadline = None if request.deadline is None else row.updated_at + request.deadline
+    row.reason = row.detail = row.evidence = row.ending = row.result = row.error = None
+    row.changed = row.free = row.undone = False
+    if row.hold:
+        row.hold.pop("before", None)
+    with ctx.store.transaction(crash_point="intent.writing"):
+        counters.claim(ctx.store, row)
+        actions.TABLE.save(ctx.store, row)
+        doubt.rest(ctx, row.id, row.terms.get("because", ()))
+        ctx.journal("action.started", row.id, text=row.intent, attempt=row.attempts, command=row.terms.get("command"))
+    crash.point("intent.committed")
+
+
+def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Action:
+    """An interruption in here leaves the action running with no owner, to be recovered exactly as after a crash."""
+    try:
+        tool.outcome = (
+            Outcome("declined", error="cancelled") if request.stop() else tool.attempt(ctx, row, request.stop)
+        )
+        crash.point("attempt.returned")
+        unmasked = record_outcome(ctx, row, tool.outcome)
+        findings = commit.observe(ctx, row, patiently=row.ending != "declined")
+        decided = commit.judge(ctx, row, findings, row.ending)
+        # Released before the commit: a crash in between ends them, where the other order would leave a false verdict.
+        if tool.finish(keep_processes=decided.status in commit.CLOSED):
+            findings = commit.observe(ctx, row, patiently=False)
+            decided = commit.judge(ctx, row, findings, row.ending)
+    finally:
+        tool.finish(keep_processes=False)
+    commit.commit(ctx, row, decided, findings)
+    return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)
+
+
+def record_outcome(ctx: Context, row: ActionRow, outcome: Outcome) -> bool:
+    """Note how the tool ended. That gets a commit of its own if the checks need it, or if they may take a while."""
+    unmasked = commit.note_outcome(row, outcome)
+    checks = map(Check.stored, row.checks)
+    if row.result is not None and any(check.needs_result or check.within or check.runs_code for check in checks):
+        with ctx.store.transaction():
+            actions.TABLE.save(ctx.store, row, "ending", "result", "error")
+        crash.point("result.committed")
+    return unmasked

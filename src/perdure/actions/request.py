@@ -1,0 +1,131 @@
+"""What a caller asks for, validated before anything runs or is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.actions.tools import Tool
+from perdure.authority.context import Context
+from perdure.checks import authors, matchers, spelling
+from perdure.checks.base import Check
+from perdure.checks.pins import Pins
+from perdure.errors import BadInput, KeyConflict
+from perdure.memory import doubt
+from perdure.store.actions import ActionRow
+from perdure.system import clock, ids, limits, secrets, values
+from perdure.system.text import one_line, required, storable
+
+Expect = spelling.CheckLike | Sequence[spelling.CheckLike] | None
+
+
+@dataclass(kw_only=True)
+class Request:
+    intent: str
+    tool: Tool | None  # None to watch, or when someone else makes the attempt
+    checks: list[Check]
+    key: str | None = None
+    because: Sequence[str] = ()
+    repeatable: bool = False
+    at_most_once: bool = False
+    ensure: bool = False
+    must_change: bool = False
+    approve: bool = False
+    rebind: bool = False
+    wait: float = 60
+    deadline: float | None = None  # seconds that someone else has for the attempt
+    quiet: bool = False  # finding nothing new earns no event
+    pins: Pins | None = None  # hashes to use in place of new ones
+    undoes: tuple[str, int] | None = None  # an action's id, and which of its attempts
+    stop: Callable[[], bool] = bool  # true once the caller has given up
+
+    def __post_init__(self) -> None:
+        required(self.intent, "the intent", limits.INTENT_CHARS)
+        if self.key is not None:
+            required(self.key, "the key", limits.NAME_CHARS)
+        if self.repeatable and self.at_most_once:
+            raise BadInput("an action cannot be both `repeatable` and `at_most_once`; drop one")
+        if self.ensure and self.must_change:
+            raise BadInput("`ensure` accepts a world that is already right, and `must_change` refuses it; drop one")
+        if not self.checks and (self.ensure or self.must_change or self.only_watches):
+            needing = (
+                "`ensure`" if self.ensure else "`must_change`" if self.must_change else "an action that runs nothing"
+            )
+            raise BadInput(f"{needing} needs at least one check in `expect`")
+        if self.only_watches and any("changes_by" in check.spec or check.needs_result for check in self.checks):
+            raise BadInput("`changes_by` and `{result.…}` need an attempt, and this action runs nothing")
+        named = [check.fact for check in self.checks if check.fact]
+        if len(named) != len(set(named)):
+            raise BadInput(f"two checks name the fact `{max(named, key=named.count)}`; a key holds one value")
+
+    @property
+    def only_watches(self) -> bool:
+        return self.tool is None and self.deadline is None
+
+    def binding(self, ctx: Context) -> str:
+        """What an approval is for: exactly this intent, command, arguments and checks, in this workspace."""
+        specs = [check.spec for check in self.checks]
+        return values.digest([self.intent, self.tool and self.tool.identity(), specs, ctx.stored_workspace])
+
+    def terms(self, ctx: Context, earlier: dict[str, Any]) -> dict[str, Any]:
+        """What must be on disk for another process to finish the action."""
+        command = self.tool and self.tool.describe(for_approval=self.approve)
+        optional = {
+            "command": command and secrets.mask(storable(command))[: limits.VALUE_CHARS],
+            "processes": self.tool and self.tool.is_command,
+            "because": list(dict.fromkeys([*earlier.get("because", ()), *self.because])),
+            "at_most_once": self.at_most_once or earlier.get("at_most_once"),
+            "must_change": self.must_change,
+            "rebind": self.rebind,
+            "quiet": self.quiet,
+            "undoes": self.undoes,
+        }
+        present = {name: value for name, value in optional.items() if value}
+        return {"workspace": ctx.stored_workspace, "author": earlier.get("author", ctx.role), **present}
+
+    def require_same(self, row: ActionRow) -> None:
+        """Refuse other checks under the same key. How long a check may take is not part of what it checks."""
+        if "lost" not in row.terms and not matchers.same(
+            _essence([check.spec for check in self.checks]), _essence(row.checks)
+        ):
+            stored = "; ".join(repr(Check.stored(spec)) for spec in row.checks) or "none"
+            raise KeyConflict(
+                f"the key `{one_line(row.key or row.id)}` already names the action {ids.short(row.id)}, which has "
+                f"other checks ({one_line(stored, 300)}). Use those checks, or a new key"
+            )
+
+
+def _essence(specs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{name: value for name, value in spec.items() if name not in ("within", "timeout")} for spec in specs]
+
+
+def build(
+    ctx: Context,
+    intent: str,
+    tool: Tool | None,
+    expect: Expect,
+    *,
+    because: doubt.Premises = (),
+    wait: clock.Duration = 60,
+    deadline: clock.Duration | None = None,
+    **options: Any,
+) -> Request:
+    checks = spelling.parse_all(expect, "expect")
+    authors.admit(ctx, checks, for_action=True)
+    if options.get("rebind"):
+        ctx.require_operator("rebind")
+    return Request(
+        intent=intent,
+        tool=tool,
+        checks=checks,
+        because=doubt.premises(ctx, because),
+        wait=clock.seconds(wait, "wait"),
+        deadline=None if deadline is None else clock.seconds(deadline, "deadline"),
+        **options,
+    )
+
+
+def id_for_key(ctx: Context, key: str) -> str:
+    """A key's action id. Being derived, it can be locked before the action exists, and it outlasts the key's text."""
+    return ids.derived("a", ctx.space, key)

@@ -1,0 +1,90 @@
+"""Actions as callers and readers see them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from perdure.authority import approvals
+from perdure.authority.context import Context
+from perdure.checks import running
+from perdure.records import Action
+from perdure.store.actions import ActionRow
+from perdure.system import clock
+from perdure.system.text import one_line
+
+_MEANINGS = {
+    ("verified", "already_held"): "it already held",
+    ("verified", "recovered"): "found done after an interruption",
+    ("verified", "late"): "found done at a later look",
+    ("verified", "resolved"): "the operator says that it happened",
+    ("refuted", "unchanged"): "not done, nothing changed",
+    ("refuted", "diverged"): "not done, something else changed",
+    ("refuted", "criterion_changed"): "not done, what checks it was changed",
+    ("refuted", "resolved"): "not done, says the operator",
+    ("unknown", "unreadable"): "the world could not be read",
+    ("unknown", "cannot_tell"): "nothing shows whether it happened",
+    ("unchecked", None): "it returned, and has no check",
+    ("blocked", "approval"): "it waits for approval",
+    ("blocked", "denied"): "the operator denied it",
+    ("blocked", "expired"): "its approval expired",
+    ("blocked", "premise"): "what it rests on is in doubt",
+    ("blocked", "busy"): "another action is changing the same value",
+}
+_EVIDENCE_IN_A_MESSAGE = 5
+
+
+def meaning(status: str, reason: str | None) -> str | None:
+    return _MEANINGS.get((status, reason))
+
+
+def reason_of(row: ActionRow) -> str | None:
+    """An approval runs out without anybody writing that down."""
+    until = approvals.good_until(row)
+    return "expired" if row.reason == "approval" and until is not None and until < clock.now() else row.reason
+
+
+def message(row: ActionRow) -> str:
+    """The verdict in one line, with the evidence that went against it."""
+    reason = reason_of(row)
+    approved = reason == "approval" and approvals.good_until(row)
+    why = "approved, and runs when it is next called" if approved else meaning(row.status, reason)
+    parts = [f"{row.status.capitalize()}: {one_line(row.intent)}" + (f" ({why})" if why else "")]
+    if row.status in ("refuted", "unknown"):
+        against = [str(running.public(one)) for one in row.evidence or () if one["outcome"] != "held"]
+        parts += against[:_EVIDENCE_IN_A_MESSAGE]
+        if len(against) > _EVIDENCE_IN_A_MESSAGE:
+            parts.append(f"{len(against) - _EVIDENCE_IN_A_MESSAGE} more checks did not hold")
+        if row.error:
+            parts.append(f"The tool: {one_line(row.error, 300)}")
+    if row.detail:
+        parts.append(row.detail)
+    return ". ".join(parts)
+
+
+def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: Any) -> Action:
+    fields: dict[str, Any] = {"result": row.result, "key": row.key} | instead
+    return Action(
+        id=row.id,
+        intent=row.intent,
+        status=row.status,
+        reason=reason_of(row),
+        message=message(row),
+        changed=bool(row.changed),
+        replayed=replayed,
+        error=row.error,
+        evidence=[running.public(one) for one in row.evidence or ()],
+        baseline=[running.public(one) for one in row.baseline or () if one],
+        memories=list(row.memories or ()),
+        scope=ctx.scope if row.space == ctx.space else None,
+        command=row.terms.get("command"),
+        checks=row.checks,
+        because=row.terms.get("because", []),
+        attempts=row.attempts,
+        undone=bool(row.undone),
+        undoes=row.terms["undoes"][0] if "undoes" in row.terms else None,
+        approved_until=clock.maybe_moment(approvals.good_until(row)),
+        deadline=clock.maybe_moment(row.deadline if row.status == "running" else None),
+        created_at=clock.moment(row.created_at),
+        updated_at=clock.moment(row.updated_at),
+        **fields,
+    )

@@ -1,0 +1,290 @@
+"""The one facade. It delegates, and holds no logic."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from perdure.authority import opening
+from perdure.system import limits
+from perdure.system.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Sequence
+    from pathlib import Path
+
+    from perdure import aio
+    from perdure.actions import calls, decisions, tools
+    from perdure.actions.request import Expect
+    from perdure.actions.tools import Runnable
+    from perdure.authority.context import Context
+    from perdure.continuity import briefing, goals, trail
+    from perdure.memory import reads
+    from perdure.memory.doubt import Premises
+    from perdure.records import Action, Briefing, Event, Goal, Memory, Trail
+    from perdure.system.clock import Duration, Moment
+else:  # opening an agent loads none of these
+    aio = LazyModule("perdure.aio")
+    calls = LazyModule("perdure.actions.calls")
+    decisions = LazyModule("perdure.actions.decisions")
+    tools = LazyModule("perdure.actions.tools")
+    briefing = LazyModule("perdure.continuity.briefing")
+    goals = LazyModule("perdure.continuity.goals")
+    trail = LazyModule("perdure.continuity.trail")
+    reads = LazyModule("perdure.memory.reads")
+
+F = TypeVar("F", bound="Callable[..., Any]")
+
+
+def open(
+    name: str,
+    *,
+    store: opening.Folder | None = None,
+    workspace: opening.Folder | None = None,
+    embedder: Any = "auto",
+    role: str = "operator",
+) -> Agent:
+    """Open an agent, creating it and its store on first use. Safe across threads and processes.
+
+    `store` defaults to `PERDURE_STORE`, else the nearest `.perdure` upward, else a new one here. `workspace`, which
+    relative paths start from, defaults to the store's parent. With `role="agent"` the operator's calls are refused.
+    """
+    return Agent(opening.open_context(name, store, workspace, role))
+
+
+def current_action() -> Action | None:
+    """Inside a tool, the action that it is attempting. Its `key` suits a service that takes an idempotency key."""
+    return calls.current()
+
+
+class Agent:
+    """A stable identity, with its actions, memories and goals. Wherever an id is taken, a unique prefix will do."""
+
+    def __init__(self, context: Context) -> None:
+        self._ctx = context
+
+    @property
+    def name(self) -> str:
+        return self._ctx.agent.name
+
+    @property
+    def id(self) -> str:
+        return self._ctx.agent.id
+
+    @property
+    def scope(self) -> str | None:
+        return self._ctx.scope
+
+    @property
+    def store(self) -> Path:
+        return self._ctx.store.folder
+
+    @property
+    def workspace(self) -> Path:
+        return self._ctx.workspace
+
+    @property
+    def aio(self) -> aio.AsyncAgent:
+        """The same calls, awaitable."""
+        return aio.AsyncAgent(self, self._ctx)
+
+    def scoped(self, scope: str) -> Agent:
+        """This agent within a scope: it reads its own and unscoped records, and all that it writes is its own."""
+        return Agent(self._ctx.scoped(opening.valid_name(scope, "the scope")))
+
+    # Actions
+
+    def act(
+        self,
+        intent: str,
+        run: Runnable | None,
+        *,
+        expect: Expect,
+        key: str | None = None,
+        because: Premises = (),
+        repeatable: bool = False,
+        at_most_once: bool = False,
+        ensure: bool = False,
+        must_change: bool = False,
+        approve: bool = False,
+        wait: Duration = 60,
+        timeout: Duration | None = None,
+        undo: Runnable | None = None,
+        rebind: bool = False,
+    ) -> Action:
+        """Attempt `run`, a function or a command, and let the checks in `expect` give the verdict.
+
+        The intent is on disk before the attempt starts. With a `key`, a later call repeats the attempt only if the
+        checks show that it left no effect. `undo` runs if it is refuted. A failed check or tool is a result, not an
+        exception. With `run=None` the action only watches.
+        """
+        return calls.act(
+            self._ctx,
+            intent,
+            run,
+            expect=expect,
+            key=key,
+            because=because,
+            repeatable=repeatable,
+            at_most_once=at_most_once,
+            ensure=ensure,
+            must_change=must_change,
+            approve=approve,
+            wait=wait,
+            timeout=timeout,
+            undo=undo,
+            rebind=rebind,
+        )
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+    @overload
+    def tool(
+        self,
+        function: None = None,
+        /,
+        *,
+        expect: Callable[..., Expect] | Expect = (),
+        key: Callable[..., str | None] | str | None = None,
+        intent: Callable[..., str] | str | None = None,
+        **options: Any,
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self, function: Any = None, /, *, expect: Any = (), key: Any = None, intent: Any = None, **options: Any
+    ) -> Any:
+        """Decorate a function, plain or async, so that each call is an action. `options` are those of `act`.
+
+        `expect`, `key` and `intent` get the call's arguments. The caller gets the function's own return value (on a
+        replay, the stored one), or `Refuted`, `Unknown` or `Blocked`.
+        """
+
+        def decorate(function: Any) -> Any:
+            return aio.wrap(self._ctx, function, expect=expect, key=key, intent=intent, **options)
+
+        return decorate if function is None else decorate(function)
+
+    def intend(
+        self,
+        intent: str,
+        *,
+        expect: Expect,
+        key: str | None = None,
+        deadline: Duration = 3600,
+        because: Premises = (),
+        repeatable: bool = False,
+        at_most_once: bool = False,
+        ensure: bool = False,
+        must_change: bool = False,
+        approve: bool = False,
+        wait: Duration = 60,
+        rebind: bool = False,
+    ) -> Action:
+        """Record an intent and its baseline for an attempt that someone else makes, then `settle` it.
+
+        Make the attempt only if the action comes back `running` and not `replayed`.
+        """
+        return calls.intend(
+            self._ctx,
+            intent,
+            expect=expect,
+            key=key,
+            deadline=deadline,
+            because=because,
+            repeatable=repeatable,
+            at_most_once=at_most_once,
+            ensure=ensure,
+            must_change=must_change,
+            approve=approve,
+            wait=wait,
+            rebind=rebind,
+        )
+
+    def settle(self, id: str | Action, result: Any = None, *, error: str | None = None) -> Action:
+        """Run an intended action's checks and commit its verdict. Give `error` if the attempt reported a failure."""
+        return decisions.settle(self._ctx, id, result, error)
+
+    def undo(self, id: str | Action, run: Runnable) -> Action:
+        """Attempt `run` as an action that expects the baseline of `id`. Once it is verified, that key can run again."""
+        return decisions.undo(self._ctx, id, tools.tool_for(run))
+
+    def actions(self, status: str | Sequence[str] | None = None) -> list[Action]:
+        """Actions, oldest first, after settling those whose owner died."""
+        return decisions.listed(self._ctx, status)
+
+    def resolve(self, id: str | Action, happened: bool) -> Action:
+        """The operator's word on whether an action happened. If it did not, its key can run again."""
+        return decisions.resolve(self._ctx, id, happened)
+
+    def approve(self, id: str | Action, *, expires_in: Duration = limits.APPROVAL_SECONDS) -> Action:
+        """Allow one attempt of exactly what a blocked action asked for. It runs when it is next called."""
+        return decisions.decide(self._ctx, id, approve_for=expires_in)
+
+    def deny(self, id: str | Action) -> Action:
+        """Refuse a blocked action. It stays blocked unless it is approved later."""
+        return decisions.decide(self._ctx, id, approve_for=None)
+
+    def repin(self, id: str | Action) -> Action:
+        """Accept an action's pinned files as they are now."""
+        return decisions.repin(self._ctx, id)
+
+    # Memory
+
+    def get(self, key: str, *, as_of: Moment | None = None) -> Memory | None:
+        """The live memory for a key, or the one that was live at `as_of`."""
+        return reads.get(self._ctx, key, as_of)
+
+    def memory(self, id: str) -> Memory:
+        """Any memory by its id, whatever its status."""
+        return reads.by_id(self._ctx, id)
+
+    def recall(
+        self,
+        query: str,
+        *,
+        limit: int = 10,
+        kind: str | Sequence[str] | None = None,
+        status: str | Sequence[str] | None = None,
+        as_of: Moment | None = None,
+    ) -> list[Memory]:
+        """Memories that answer a query, best first. With no `status`, only live ones."""
+        return reads.search(self._ctx, query, limit, kind, status, as_of)
+
+    def memories(
+        self,
+        *,
+        kind: str | Sequence[str] | None = None,
+        status: str | Sequence[str] | None = None,
+        as_of: Moment | None = None,
+    ) -> Iterator[Memory]:
+        """Every memory that passes the filters, oldest first."""
+        return reads.every(self._ctx, kind, status, as_of)
+
+    # Continuity
+
+    def wake(self, *, budget: int = 2000, about: str | None = None, recheck_for: Duration = 1.0) -> Briefing:
+        """Settle interrupted actions, recheck facts for `recheck_for` seconds, and brief within `budget` tokens."""
+        return briefing.wake(self._ctx, budget=budget, about=about, recheck_for=recheck_for)
+
+    def goals(self) -> list[Goal]:
+        """Goals, oldest first."""
+        return goals.listed(self._ctx)
+
+    def why(self, id: str) -> Trail:
+        """The trail from a memory, an action or a goal down to its evidence."""
+        return trail.why(self._ctx, id)
+
+    def log(self, *, limit: int = 50, since: Moment | None = None) -> list[Event]:
+        """The journal's newest entries, oldest first."""
+        return trail.log(self._ctx, limit, since)
+
+    def close(self) -> None:
+        """Close the store, for this agent and every scoped view of it."""
+        self._ctx.store.close()
+
+    def __enter__(self) -> Agent:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<perdure.Agent {self.name!r}{f' in scope {self.scope!r}' if self.scope else ''}>"

@@ -1,0 +1,188 @@
+"""The same calls, awaitable. Each runs in a thread of its own, while an async tool runs on the caller's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from typing import Any, TypeVar
+
+from perdure.actions import calls, tools
+from perdure.authority.context import Context
+from perdure.records import Action
+from perdure.system import limits
+
+T = TypeVar("T")
+
+_CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
+_GRACE_SECONDS = 1.0
+_gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+
+
+class Cancelled(Exception):
+    """The task that awaited the action was cancelled."""
+
+
+async def _in_thread(call: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
+    loop = asyncio.get_running_loop()
+    done: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def work() -> None:
+        try:
+            done.set_result(call())
+        except BaseException as error:
+            done.set_exception(error)
+
+    # A call from inside a tool skips the gate, or tools that all wait for one would hold every place.
+    gate = (
+        contextlib.nullcontext()
+        if tools.attempting.get()
+        else _gates.setdefault(loop, asyncio.Semaphore(_CALLS_AT_ONCE))
+    )
+    async with gate:
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), name="perdure-aio").start()
+        finished = asyncio.wrap_future(done)
+        finished.add_done_callback(lambda future: future.cancelled() or future.exception())
+        try:
+            return await asyncio.shield(finished)
+        except asyncio.CancelledError:
+            on_cancel()
+            # Long enough for a verdict. A thread that needs longer keeps the action, and commits by itself.
+            await asyncio.wait([finished], timeout=_GRACE_SECONDS)
+            raise
+
+
+class _OnLoop(tools.Function):
+    """A function whose awaitable result is awaited on the caller's loop."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        super().__init__(function)
+        self._loop = asyncio.get_running_loop()
+        self._task: asyncio.Future[Any] | None = None
+        self._cancelled = False
+
+    def call(self) -> Any:
+        value = self.function()
+        if not inspect.isawaitable(value):
+            return value
+        ended = threading.Event()
+
+        def start() -> None:
+            self._task = asyncio.ensure_future(value)
+            self._task.add_done_callback(lambda _: ended.set())
+            if self._cancelled:
+                self._task.cancel()
+
+        self._loop.call_soon_threadsafe(start)
+        # The verdict waits for the task to end, not just to be cancelled: its clean-up may still have an effect.
+        while not ended.wait(0.2):
+            if self._loop.is_closed() or (not threading.main_thread().is_alive() and not self._loop.is_running()):
+                raise Cancelled("its event loop ended")
+        assert self._task is not None
+        if self._task.cancelled():
+            raise Cancelled("the caller gave up")
+        return self._task.result()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._task is not None:
+            self._task.cancel()
+
+
+def _on_loop(run: Any) -> Any:
+    return _OnLoop(run) if callable(run) else run
+
+
+async def act(ctx: Context, intent: str, run: Any, **options: Any) -> Action:
+    tool = run if options.get("timeout") is not None else _on_loop(run)
+    options["undo"] = _on_loop(options.get("undo"))
+    cancelled = threading.Event()
+
+    def cancel() -> None:
+        cancelled.set()
+        if isinstance(tool, _OnLoop):
+            tool.cancel()
+
+    return await _in_thread(lambda: calls.act(ctx, intent, tool, stop=cancelled.is_set, **options), cancel)
+
+
+def wrap(ctx: Context, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`function`, with each call an action. `intent`, `expect` and `key` may be functions of the same arguments."""
+
+    def plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, functools.partial[Any], dict[str, Any]]:
+        inspect.signature(function).bind(*args, **kwargs)  # a wrong call is the caller's TypeError, not an attempt
+        call = functools.partial(function, *args, **kwargs)
+        given = {name: value(*args, **kwargs) if callable(value) else value for name, value in options.items()}
+        return given.pop("intent") or tools.call_text(call)[: limits.EXCERPT_CHARS], call, given
+
+    @functools.wraps(function)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        intent, call, given = plan(args, kwargs)
+        tool = tools.Function(call)
+        return calls.value_or_raise(calls.act(ctx, intent, tool, **given), tool)
+
+    @functools.wraps(function)
+    async def awaitable(*args: Any, **kwargs: Any) -> Any:
+        intent, call, given = plan(args, kwargs)
+        tool = _OnLoop(call)
+        return calls.value_or_raise(await act(ctx, intent, tool, **given), tool)
+
+    return awaitable if inspect.iscoroutinefunction(function) else blocking
+
+
+class _Listing(list[T]):
+    """An iterator's items, fetched off the loop. It serves `async for` as well."""
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        for item in self:
+            yield item
+
+
+class AsyncAgent:
+    """`agent.aio`: every method of the agent, as a coroutine function."""
+
+    _IMMEDIATE = frozenset({"name", "id", "scope", "store", "workspace", "tool"})
+
+    def __init__(self, agent: Any, ctx: Context) -> None:
+        self._agent = agent
+        self._ctx = ctx
+
+    def scoped(self, scope: str) -> AsyncAgent:
+        scoped: AsyncAgent = self._agent.scoped(scope).aio
+        return scoped
+
+    async def act(self, intent: str, run: Any, *, expect: Any, **options: Any) -> Action:
+        """As `Agent.act`. Cancelling it cancels an async tool or ends a command; the checks still give the verdict."""
+        inspect.signature(self._agent.act).bind(intent, run, expect=expect, **options)
+        return await act(self._ctx, intent, run, expect=expect, **options)
+
+    async def undo(self, id: str | Action, run: Any) -> Any:
+        tool = _on_loop(run)
+        return await _in_thread(lambda: self._agent.undo(id, tool))
+
+    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        method = getattr(self._agent, name)
+        if name in self._IMMEDIATE or name.startswith("_"):
+            return method  # type: ignore[no-any-return]
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            returned = method(*args, **kwargs)
+            return _Listing(returned) if isinstance(returned, Iterator) else returned
+
+        @functools.wraps(method)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await _in_thread(lambda: call(*args, **kwargs))
+
+        return awaited
+
+    async def __aenter__(self) -> AsyncAgent:
+        return self
+
+    def __aexit__(self, *_: object) -> Awaitable[None]:
+        return _in_thread(self._agent.close)

@@ -1,0 +1,71 @@
+"""An agent at a glance, for its operator. Only reads: it settles nothing and runs no check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from perdure.actions import recovery
+from perdure.actions import views as action_views
+from perdure.authority import approvals
+from perdure.authority.context import Context
+from perdure.continuity import goals as goal_rules
+from perdure.memory import views as memory_views
+from perdure.records import Action, Goal, Memory
+from perdure.store import actions, goals, memories
+
+_MOST = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overview:
+    """Each list has the newest few; `counts` has how many there are of each."""
+
+    agent: str
+    scope: str | None = None
+    needs_you: list[Action] = field(default_factory=list)
+    running: list[Action] = field(default_factory=list)
+    interrupted: list[Action] = field(default_factory=list)
+    goals: list[Goal] = field(default_factory=list)
+    did: list[Action] = field(default_factory=list)
+    believes: list[Memory] = field(default_factory=list)
+    unsure: list[Memory] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+def overview(ctx: Context, since: float) -> Overview:
+    store, spaces = ctx.store, ctx.spaces
+    with store.transaction(write=False):
+        open_rows = list(actions.listed(store, spaces, ["unknown", "blocked", "running"]))[::-1]
+        needs = [row for row in open_rows if _needs_the_operator(row)]
+        running = [row for row in open_rows if row.status == "running"]
+        orphans = [row for row in running if not recovery.is_awaited(row) and not store.is_leased(row.id)]
+        did = actions.newest(store, spaces, None, limit=_MOST, since=since)
+        kinds = [kind for kind in memories.KINDS if kind != "event"]
+        believed = memories.newest(store, spaces, kinds, _MOST, believed=True)
+        unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
+        last_done = goals.last_done(store, ctx.space)
+        believed_count, unsure_count = memories.live_counts(store, spaces, kinds)
+        return Overview(
+            agent=ctx.agent.name,
+            scope=ctx.scope,
+            needs_you=[action_views.public(ctx, row) for row in needs[:_MOST]],
+            running=[action_views.public(ctx, row) for row in running if row not in orphans][:_MOST],
+            interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
+            goals=goal_rules.listed(ctx, goal_rules.OPEN) or ([goal_rules.public(ctx, last_done)] if last_done else []),
+            did=[action_views.public(ctx, row) for row in did if row.status not in ("running", "blocked")],
+            believes=[memory_views.public(ctx, row) for row in believed],
+            unsure=[memory_views.public(ctx, row) for row in unsure],
+            counts={
+                **actions.tally(store, spaces, since),
+                "needs_you": len(needs),
+                "believes": believed_count,
+                "unsure": unsure_count,
+            },
+        )
+
+
+def _needs_the_operator(row: actions.ActionRow) -> bool:
+    if row.status == "blocked":
+        reason = action_views.reason_of(row)
+        return reason == "expired" or (reason == "approval" and approvals.good_until(row) is None)
+    return row.status == "unknown" and not row.free

@@ -1,0 +1,144 @@
+"""Looking back: the journal, and the tree from a belief, an action or a goal down to its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from perdure.actions import views as action_views
+from perdure.authority.context import Context
+from perdure.checks import running, wording
+from perdure.checks.base import Check
+from perdure.errors import BadInput, NotFound
+from perdure.memory import doubt
+from perdure.records import Event, Trail
+from perdure.store import actions, edges, goals, journal, memories, outputs
+from perdure.store.actions import ActionRow
+from perdure.store.goals import GoalRow
+from perdure.store.memories import MemoryRow
+from perdure.store.table import Row, Table
+from perdure.system import clock, ids, values
+from perdure.system.text import one_line
+
+TABLES: tuple[Table[Any], ...] = (memories.TABLE, actions.TABLE, goals.TABLE)
+_DEPTH = 6
+_BRANCHES = 20
+
+
+def why(ctx: Context, record_id: str) -> Trail:
+    with ctx.store.transaction(write=False):
+        rows = [row for table in TABLES for row in table.matching(ctx.store, record_id, ctx.spaces)]
+        if not rows:
+            raise NotFound(f"no action, memory or goal has the id {one_line(record_id, 40)}")
+        if len(rows) > 1:
+            raise BadInput(f"{record_id} starts several ids, among them {', '.join(row.id for row in rows)}")
+        return _Walk(ctx).branch("", rows[0].id, _DEPTH)
+
+
+def log(ctx: Context, limit: int, since: clock.Moment | None) -> list[Event]:
+    start = 0.0 if since is None else clock.instant(since, "since")
+    return journal.newest(ctx.store, ctx.agent, ctx.spaces, since=start, limit=values.whole(limit, "limit", 0, 2**62))
+
+
+def _headline(row: Row) -> str:
+    if isinstance(row, ActionRow):
+        why = action_views.meaning(row.status, action_views.reason_of(row))
+        standing = row.status + (f": {why}" if why else "") + (", undone" if row.undone else "")
+        return f"action {ids.short(row.id)} [{standing}] {one_line(row.intent, 300)}"
+    assert isinstance(row, MemoryRow | GoalRow)
+    noun, source = (row.kind, f", from {row.source}") if isinstance(row, MemoryRow) else ("goal", "")
+    return f"{noun} {ids.short(row.id)} [{row.status}{source}] {one_line(row.text, 300)}"
+
+
+def _evidence(label: str, evidence: Iterable[running.Stored | None] | None) -> list[Trail]:
+    return [
+        Trail(label=f"{label}: {running.public(one)} ({one['outcome']}, {clock.stamp(one['at'])})")
+        for one in evidence or ()
+        if one
+    ]
+
+
+def _notes(**notes: object) -> list[Trail]:
+    return [
+        Trail(label=f"{name.replace('_', ' ')}: {one_line(str(note), 600)}") for name, note in notes.items() if note
+    ]
+
+
+class _Walk:
+    """Opens each record once, and only those that the caller may read."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._opened: set[str] = set()
+
+    def branch(self, relation: str, record_id: str, depth: int) -> Trail:
+        found = (table.get(self._ctx.store, record_id) for table in TABLES)
+        row = next((row for row in found if row and row.space in self._ctx.spaces), None)
+        if row is None:
+            return Trail(label=f"{relation}{ids.short(record_id)}, which is no longer kept", id=record_id)
+        children: list[Trail] = []
+        if depth and record_id not in self._opened:
+            self._opened.add(record_id)
+            below = (
+                self._memory
+                if isinstance(row, MemoryRow)
+                else self._action
+                if isinstance(row, ActionRow)
+                else self._goal
+            )
+            children = below(row, depth - 1)
+        return Trail(label=relation + _headline(row), id=record_id, children=tuple(children))
+
+    def _branches(self, relation: str, record_ids: Iterable[str | None], depth: int) -> list[Trail]:
+        listed = [record_id for record_id in record_ids if record_id]
+        more = [Trail(label=f"{relation} {len(listed) - _BRANCHES:,} more")] if len(listed) > _BRANCHES else []
+        return [self.branch(relation + " ", record_id, depth) for record_id in listed[-_BRANCHES:]] + more
+
+    def _memory(self, row: MemoryRow, depth: int) -> list[Trail]:
+        store = self._ctx.store
+        successor = memories.successor(store, row) if row.status == "superseded" and row.key else None
+        users = [
+            dependent
+            for dependent, premise, space in edges.hanging_on(store, doubt.anchor(row))
+            if premise == row.id and space in self._ctx.spaces and dependent not in self._opened
+        ]
+        return [
+            *_notes(doubt=row.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
+            *_evidence("evidence", row.evidence),
+            *self._branches("earned by", [row.action], depth),
+            *self._branches("rests on", row.because or (), depth),
+            *self._branches("replaces", [row.previous], 0),
+            *self._branches("replaced by", [successor.id] if successor else [], 0),
+            *self._branches("disputed by", [row.conflict], 0),
+            *self._branches("used by", users, 0),
+        ]
+
+    def _action(self, row: ActionRow, depth: int) -> list[Trail]:
+        store = self._ctx.store
+        unread = [] if row.evidence or row.baseline else [Check.stored(spec) for spec in row.checks]
+        printed = outputs.tail(store, row.id).strip().splitlines()[-5:]
+        # Finding its entries reads the whole journal, so only the action that was asked about gets them.
+        events = journal.about(store, self._ctx.agent, row.id) if depth == _DEPTH - 1 else []
+        history = " → ".join(event.kind.partition(".")[2] for event in events[-12:])
+        returned = row.ending == "returned" and ("exit 0" if "processes" in row.terms else wording.excerpt(row.result))
+        return [
+            *_notes(key=row.key, command=row.terms.get("command"), note=row.detail),
+            *(Trail(label=f"will check: {wording.excerpt(str(one))}: {wording.expected(one)}") for one in unread),
+            *_evidence("before", row.baseline),
+            *_notes(the_tool_returned=returned, error=row.error),
+            *(Trail(label=f"printed: {one_line(line, 200)}") for line in printed),
+            *_evidence("after", row.evidence),
+            *_notes(history=history),
+            *self._branches("rests on", row.terms.get("because", ()), depth),
+            *self._branches("undoes", row.terms.get("undoes", ())[:1], 0),
+            *self._branches("earned", [one for one in row.memories or () if one not in self._opened], 0),
+        ]
+
+    def _goal(self, row: GoalRow, depth: int) -> list[Trail]:
+        unread = [] if row.evidence else [Check.stored(spec) for spec in row.terms["done"]]
+        return [
+            *_notes(reason=row.reason),
+            *(Trail(label=f"done when: {wording.excerpt(str(one))}: {wording.expected(one)}") for one in unread),
+            *_evidence("evidence", row.evidence),
+            *self._branches("rests on", row.terms.get("because", ()), depth),
+        ]

@@ -1,0 +1,1 @@
+"""Memories: how they are admitted, kept true and found."""

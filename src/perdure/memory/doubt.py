@@ -1,0 +1,108 @@
+"""Doubt: what happens to all that rests on a memory when it falls, and when it stands again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from perdure.authority.context import Context
+from perdure.checks import matchers
+from perdure.errors import BadInput, TooLarge
+from perdure.records import Memory
+from perdure.store import edges, memories
+from perdure.store.memories import MemoryRow
+from perdure.store.sqlite import Store
+from perdure.system import ids, limits, secrets
+
+Premises = Sequence[str | Memory] | str | Memory
+_RESTS = "rests on "
+
+
+def premises(ctx: Context, because: Premises) -> list[str]:
+    """The whole ids of the memories that `because` names."""
+    listed = [because] if isinstance(because, str | Memory) else because or ()
+    if not isinstance(listed, list | tuple | set):
+        raise BadInput("`because` must be a list of memory ids")
+    if len(listed) > limits.LIST_ITEMS:
+        raise TooLarge(f"`because` has {len(listed):,} ids; the limit is {limits.LIST_ITEMS}")
+    named = (item.id if isinstance(item, Memory) else item for item in listed)
+    return list(dict.fromkeys(memories.TABLE.find(ctx.store, name, ctx.spaces).id for name in named))
+
+
+def anchor(row: MemoryRow) -> str:
+    return row.id if row.key is None else ids.derived("k", row.space, row.key)
+
+
+def rest(ctx: Context, dependent: str, premise_ids: Sequence[str]) -> None:
+    for premise_id in premise_ids:
+        if premise := memories.TABLE.get(ctx.store, premise_id):
+            edges.add(ctx.store, ctx.space, dependent, premise_id, anchor(premise))
+
+
+def same_value(left: MemoryRow, right: MemoryRow) -> bool:
+    if left.value_digest == right.value_digest:
+        return True
+    # Two readings have exact digests, and an excerpt or a mask says nothing about the rest of a value.
+    if (left.status == right.status == "verified") or left.value is None or right.value is None:
+        return False
+    return secrets.MASK not in str(left.value) and matchers.same(left.value, right.value)
+
+
+def standing_for(store: Store, row: MemoryRow) -> MemoryRow | None:
+    """The live memory that says what `row` said: itself, or a successor with the same value. None if it has fallen."""
+    if row.live:
+        return row
+    if row.status == "superseded" and row.key is not None:
+        live = memories.live_for_key(store, row.space, row.key)
+        if live and same_value(row, live):
+            return live
+    return None
+
+
+def about(store: Store, premise_ids: Sequence[str] | None) -> str | None:
+    """Why something that rests on these memories is in doubt, if it is. It quotes none: they may be erased."""
+    for premise_id in premise_ids or ():
+        premise = memories.TABLE.get(store, premise_id)
+        standing = premise and standing_for(store, premise)
+        if standing is None:
+            status = premise.status if premise else "forgotten"
+            return f"{_RESTS}{ids.short(premise_id)}, which {'is' if status == 'pending' else 'was'} {status}"
+        if standing.doubt:
+            return f"{_RESTS}{ids.short(premise_id)}, which is in doubt"
+    return None
+
+
+def mark(ctx: Context, row: MemoryRow, reason: str | None) -> list[MemoryRow]:
+    """Cast doubt on a memory, or with None lift it. Returns every memory whose doubt changed."""
+    return [row, *spread(ctx, row)] if _set(ctx, row, reason) else []
+
+
+def _set(ctx: Context, row: MemoryRow, reason: str | None) -> bool:
+    turned = (row.doubt is None) != (reason is None)
+    if row.doubt != reason:
+        row.doubt = reason
+        memories.TABLE.save(ctx.store, row, "doubt")
+    if turned:
+        ctx.owning(row.space).journal("memory.doubted" if reason else "memory.trusted", row.id, reason=reason)
+    return turned
+
+
+def spread(ctx: Context, changed: MemoryRow) -> list[MemoryRow]:
+    """Bring the doubt of all that rests on `changed` in line with how it now stands. Returns those that turned."""
+    turned: list[MemoryRow] = []
+    pending = [changed]
+    while pending:
+        for dependent_id, premise_id, _ in edges.hanging_on(ctx.store, anchor(pending.pop())):
+            dependent = memories.TABLE.get(ctx.store, dependent_id)
+            if dependent is None or not dependent.live:
+                continue
+            if dependent.doubt is None:
+                # Only this premise counts: the dependent's own check may have answered for another.
+                reason = about(ctx.store, [premise_id])
+            elif dependent.doubt.startswith(_RESTS):
+                reason = about(ctx.store, dependent.because)
+            else:
+                continue
+            if _set(ctx, dependent, reason):
+                turned.append(dependent)
+                pending.append(dependent)
+    return turned

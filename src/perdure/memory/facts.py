@@ -1,0 +1,101 @@
+"""Keyed facts: the value that a probe read, kept with the check that read it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.checks import authors, wording
+from perdure.checks.base import Check
+from perdure.checks.pins import Pins
+from perdure.checks.running import Finding, Stored
+from perdure.errors import KeyConflict
+from perdure.memory import doubt, ledger
+from perdure.store import memories
+from perdure.store.memories import MemoryRow
+from perdure.system import clock, ids
+from perdure.system.text import one_line
+
+Proof = dict[str, Any]
+
+
+def proof(written: Check, located: Check, workspace: str, author: str, pins: Pins | None) -> Proof:
+    """All that is needed to run a check again. A key is bound to the check as `written`, before a result filled it."""
+    spec = {name: value for name, value in located.spec.items() if name != "reads_as"}
+    kept = {"check": spec, "probe": written.probe(workspace), "workspace": workspace, "author": author}
+    return kept | {"pins": pins} if pins and "pins" in spec else kept
+
+
+def bound_probe(row: MemoryRow | None) -> str | None:
+    return row.proof["probe"] if row and row.proof else None
+
+
+def require_binding(ctx: Context, key: str, check: Check) -> None:
+    live = memories.live_for_key(ctx.store, ctx.space, key)
+    if live and live.proof and bound_probe(live) != check.probe(ctx.stored_workspace):
+        raise KeyConflict(
+            f"the fact `{one_line(key)}` is bound to the probe `{Check.stored(live.proof['check'])}`, not `{check}`. "
+            "Use another key, or as the operator rebind it (rebind=True, --rebind)"
+        )
+
+
+def observed(finding: Finding) -> Stored:
+    """Evidence for the value that was read, whatever the check's matchers had expected."""
+    return finding.evidence if finding.held else finding.evidence | {"outcome": "held", "expected": "a readable value"}
+
+
+def attach(row: MemoryRow, kept: Proof, evidence: Stored) -> None:
+    row.proof, row.evidence = kept, [evidence]
+    row.checked_at = evidence["at"] if evidence["outcome"] == "held" else row.checked_at
+    row.tried_at = evidence["at"] if authors.may_rerun_unasked(Check.stored(kept["check"]), kept["author"]) else None
+
+
+def refresh(ctx: Context, row: MemoryRow, kept: Proof, evidence: Stored) -> list[MemoryRow]:
+    """Note that a memory's check held again, which also lifts doubt. Returns the memories whose doubt lifted."""
+    attach(row, kept, evidence)
+    row.conflict = None
+    memories.TABLE.save(ctx.store, row, "proof", "evidence", "checked_at", "tried_at", "conflict")
+    return doubt.mark(ctx, row, None)
+
+
+def keep(
+    ctx: Context, key: str, finding: Finding, kept: Proof, *, action: str | None = None, rebind: bool = False
+) -> tuple[MemoryRow | None, bool]:
+    """Make what a probe read the live fact for `key`. Returns that fact, if it may be, and whether it is news."""
+    live = memories.live_for_key(ctx.store, ctx.space, key)
+    evidence = observed(finding)
+    if live is not None:
+        if bound_probe(live) not in (None, kept["probe"]) and not rebind:
+            return None, False
+        if live.status == "stated" and kept["author"] != "operator":
+            return None, False
+        if live.status == "verified":
+            if live.value_digest == evidence["digest"] and bound_probe(live) == kept["probe"]:
+                refresh(ctx, live, kept, evidence)
+                return live, False
+            if evidence["at"] < (live.checked_at or 0) <= clock.now():  # another process has read the world since
+                return None, False
+    shown = evidence["seen"] if finding.value is None else wording.excerpt(finding.value)
+    row = MemoryRow(
+        id=ids.random("m"),
+        space=ctx.space,
+        kind="fact",
+        status="verified",
+        source="check",
+        key=key,
+        text=f"{key}: {shown}" if finding.value is None else f"{key} is {shown}",
+        value=finding.value,
+        value_digest=evidence["digest"],
+        action=action,
+        fresh_for=live.fresh_for if live else None,
+        created_at=clock.now(),
+    )
+    attach(row, kept, evidence)
+    return ledger.add(ctx, row, replacing=live), True
+
+
+def question(ctx: Context, key: str, finding: Finding, probe: str) -> None:
+    """Cast doubt on a fact whose probe just read something else, where that reading earns no fact of its own."""
+    live = memories.live_for_key(ctx.store, ctx.space, key)
+    if live and finding.readable and bound_probe(live) == probe and live.value_digest != finding.evidence["digest"]:
+        doubt.mark(ctx, live, "its probe has since read another value")

@@ -1,0 +1,91 @@
+"""The terms that text is found by, in any script: folded, stemmed, and in pairs where there are no spaces."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from functools import cache, lru_cache
+from typing import Any
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: written without spaces, or with endings joined to the word.
+_UNSPACED = (
+    "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff"
+    "\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003134f"
+)
+_INDIC = "\u0900-\u0963\u0966-\u0df4"  # `\w` leaves out their vowel signs
+# Accents, and the optional vowel marks of Hebrew and Arabic.
+_MARKS = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u200c\u200d]"
+_LETTERS = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"})
+_ASCII_WORDS = re.compile(r"[a-z0-9]+")
+_LONGEST = 64
+_LANGUAGES = (
+    (0x250, "english"),
+    (0x400, "greek"),
+    (0x530, "russian"),
+    (0x600, None),
+    (0x700, "arabic"),
+    (0x900, None),
+    (0x980, "hindi"),
+)
+_STOP_WORDS = frozenset(
+    """a about after again all also am an and any are as at be because been before being between both but by can could
+    d did didn do does doesn doing don during each few for from had has have having he her here hers him his how i if
+    in into is isn it its just ll m me more most my no nor not of off on once only or other our out over own re s same
+    she should so some such t than that the their them then there these they this those through to too under until up
+    us ve very was wasn we were what when where which while who whom whose why will with would you your""".split()  # noqa: SIM905
+)
+
+
+@cache
+def _any_words() -> re.Pattern[str]:
+    return re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+
+
+@cache
+def _stemmer(language: str) -> Any:
+    import Stemmer
+
+    return Stemmer.Stemmer(language, 0)
+
+
+@lru_cache(maxsize=1 << 15)
+def _stem(word: str) -> str:
+    """A word's script chooses its stemmer, since nothing tells its language."""
+    language = next((name for end, name in _LANGUAGES if ord(word[0]) < end), None)
+    return str(_stemmer(language).stemWord(word) or word) if language and word.isalpha() else word
+
+
+def fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    bare = re.sub(_MARKS, "", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_LETTERS)
+
+
+def _pieces(text: str) -> list[tuple[str, str]]:
+    """Each piece is a run of unspaced script or a word, with the other of the two empty."""
+    folded = fold(text)
+    return [("", word) for word in _ASCII_WORDS.findall(folded)] if folded.isascii() else _any_words().findall(folded)
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[start : start + 2] for start in range(len(run) - 1)]
+
+
+def of_text(text: str) -> list[str]:
+    terms: list[str] = []
+    for run, word in _pieces(text):
+        if word:
+            terms.append(_stem(word[:_LONGEST]))
+        else:
+            terms += [*run, *_pairs(run)]
+    return terms
+
+
+def of_query(query: str) -> list[str]:
+    """The distinct terms to search for. Stop words count only when there is nothing else."""
+    pieces = _pieces(query)
+    terms: list[str] = []
+    for run, word in [piece for piece in pieces if piece[1] not in _STOP_WORDS] or pieces:
+        terms += [_stem(word[:_LONGEST])] if word else _pairs(run) or [run]
+    return list(dict.fromkeys(terms))

@@ -1,0 +1,92 @@
+"""Rechecks: run the probes of live facts again, and follow what the world now shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from time import monotonic
+
+from perdure.authority.context import Context
+from perdure.checks import authors, running
+from perdure.checks.base import Check
+from perdure.checks.running import Finding
+from perdure.memory import doubt, facts, ledger
+from perdure.store import memories
+from perdure.store.memories import MemoryRow
+from perdure.system import clock
+
+_BATCH = 50
+_SHORTEST_READ_SECONDS = 0.25
+
+
+def look(ctx: Context, row: MemoryRow, *, timeout: float | None = None) -> Finding:
+    assert row.proof is not None
+    check = Check.stored(row.proof["check"])
+    if timeout is not None and timeout < check.timeout:
+        check = check.with_options(timeout=timeout)
+    place = authors.place_of(ctx.owning(row.space), row.proof["workspace"], row.proof.get("pins"))
+    return running.run(check, place)
+
+
+def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
+    """Apply one recheck. Returns what changed: a successor, a memory that fell, or those whose doubt turned."""
+    row = memories.TABLE.get(ctx.store, memory_id)
+    if row is None or not row.live or row.proof is None:
+        return []
+    if finding.evidence["at"] < (row.checked_at or 0) <= clock.now():  # another process has a newer reading
+        return []
+    ctx = ctx.owning(row.space)
+    if not finding.readable:
+        return _unreadable(ctx, row, finding)
+    if row.key is not None and row.value_digest == finding.evidence["digest"]:
+        return facts.refresh(ctx, row, row.proof, facts.observed(finding))
+    if row.key is not None:
+        successor, _ = facts.keep(ctx, row.key, finding, row.proof)
+        return [successor] if successor else []
+    if finding.held:
+        return facts.refresh(ctx, row, row.proof, finding.evidence)
+    row.evidence = [finding.evidence]
+    memories.TABLE.save(ctx.store, row, "evidence")
+    return [row, *ledger.retire(ctx, row, "refuted", "its check no longer holds")]
+
+
+def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRow]:
+    if row.tried_at is not None:
+        row.tried_at = finding.evidence["at"]
+        memories.TABLE.save(ctx.store, row, "tried_at")
+    if "pin" in finding.evidence:
+        return doubt.mark(ctx, row, f"its check cannot be trusted: {finding.evidence['seen']}")
+    if row.fresh_for is not None and row.checked_at and clock.now() - row.checked_at > row.fresh_for:
+        return doubt.mark(ctx, row, f"it is past its freshness, and could not be rechecked: {finding.evidence['seen']}")
+    return []
+
+
+def recheck(ctx: Context, rows: Iterable[MemoryRow], *, seconds: float | None = None) -> list[MemoryRow]:
+    """Recheck these memories, for at most about `seconds`. Returns what changed."""
+    deadline = None if seconds is None else monotonic() + seconds
+    changed: list[MemoryRow] = []
+    batch: list[tuple[str, Finding]] = []
+
+    def commit() -> None:
+        with ctx.store.transaction():
+            changed.extend(row for memory_id, finding in batch for row in follow(ctx, memory_id, finding))
+        batch.clear()
+
+    for row in rows:
+        left = None if deadline is None else deadline - monotonic()
+        if left is not None and left <= 0:
+            break
+        batch.append((row.id, look(ctx, row, timeout=left and max(round(left, 2), _SHORTEST_READ_SECONDS))))
+        if len(batch) == _BATCH:
+            commit()
+    if batch:
+        commit()
+    return changed
+
+
+def stalest_first(ctx: Context) -> Iterator[MemoryRow]:
+    """The live memories whose checks may run unasked, each once."""
+    started = clock.now()
+    given: set[str] = set()
+    while rows := [row for row in memories.stalest(ctx.store, ctx.spaces, started, 2 * _BATCH) if row.id not in given]:
+        given.update(row.id for row in rows)
+        yield from rows
