@@ -1,0 +1,175 @@
+"""Commands that make an action, or decide about one."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perdure.actions import calls, decisions, tools
+from perdure.agent import Agent
+from perdure.authority.context import Context
+from perdure.checks import spelling
+from perdure.checks.base import Check
+from perdure.cli import output, render
+from perdure.cli.invocation import Commands, Invocation
+from perdure.errors import BadInput, NotFound
+from perdure.records import Action
+from perdure.system import settings
+
+commands = Commands()
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="An id, or a unique start of one.")]
+
+
+def flag(name: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, help=text)
+    return option
+
+
+def parse_checks(lines: list[str], option: str) -> list[Check]:
+    checks = []
+    for position, line in enumerate(lines, 1):
+        try:
+            checks.append(spelling.parse(line))
+        except BadInput as error:
+            raise type(error)(f"{option} check {position}: {error}") from None
+    return checks
+
+
+def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> Context:
+    ctx = call.existing(owner_of=record_id, read_only=read_only)
+    if ctx is None:
+        raise NotFound(f"nothing in the store {call.folder()} has the id {record_id:.40}")
+    return ctx
+
+
+def _command(call: Invocation, words: list[str] | str, timeout: str | None = None) -> tools.Command:
+    def echo(stream: str, text: str) -> None:
+        output.write(sys.stderr if call.json or stream == "stderr" else sys.stdout, text)
+
+    # One word that has spaces and names no program is a line for the shell.
+    if len(words) == 1 and " " in words[0] and not shutil.which(words[0]):
+        words = words[0]
+    return tools.Command(words, timeout=timeout, echo=echo)
+
+
+def _report(call: Invocation, ctx: Context, action: Action) -> int:
+    def shown() -> None:
+        render.action(action, all_evidence=True)
+        for advice in render.next_move(call, ctx, action):
+            output.line(advice)
+
+    call.show(action, shown)
+    return render.exit_code(action.status)
+
+
+@commands
+def do(
+    call: Invocation,
+    intent: Annotated[str, typer.Argument(metavar="INTENT", help="What the command is for.")],
+    more_checks: Annotated[
+        list[str] | None, typer.Argument(metavar="[--expect CHECK...] -- COMMAND...", hidden=True)
+    ] = None,
+    expect: Annotated[list[str] | None, typer.Option(metavar="CHECK", help="What must hold afterwards.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="KEY", help="Names this action, so it is not done twice.")] = None,
+    repeatable: Annotated[bool, flag("--repeatable", "Another attempt is harmless.")] = False,
+    at_most_once: Annotated[bool, flag("--at-most-once", "Only `resolve` allows another attempt.")] = False,
+    ensure: Annotated[bool, flag("--ensure", "Skip the command if the checks already hold.")] = False,
+    must_change: Annotated[bool, flag("--must-change", "An unchanged world is refuted.")] = False,
+    approve: Annotated[bool, flag("--approve", "Wait for `perdure approve` before the attempt.")] = False,
+    rebind: Annotated[bool, flag("--rebind", "Let a fact's key move to another probe.")] = False,
+    because: Annotated[list[str] | None, typer.Option(metavar="ID", help="A memory that this rests on.")] = None,
+    undo: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run by sh if the action is refuted.")] = None,
+    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For the command. Default: 1h.")] = None,
+    wait: Annotated[str, typer.Option(metavar="TIME", help="For another process that has the key.")] = "60s",
+    workspace: Annotated[str | None, typer.Option(metavar="FOLDER", help="Default: the store's parent.")] = None,
+) -> int:
+    """Run a command as an action, and let checks give the verdict.
+
+    Example: perdure do "Publish 42" --key publish-42 --expect 'file site/VERSION equals=42' -- ./publish.sh 42
+    """
+    if (more_checks and not expect) or not (call.command or expect):
+        raise BadInput("write the command after --, as in: perdure do INTENT --expect CHECK -- COMMAND...")
+    checks = parse_checks([*(expect or ()), *(more_checks or ())], "--expect")
+    command = _command(call, call.command, timeout) if call.command else None
+    ctx = call.context(workspace=None if workspace is None else settings.folder_path(workspace, "--workspace"))
+    if workspace is None and Path(os.path.realpath(ctx.workspace)) != Path.cwd():
+        output.note(f"Working in the workspace {ctx.workspace}; --workspace . works here.")
+    action = calls.act(
+        ctx,
+        intent,
+        command,
+        expect=checks,
+        key=key,
+        because=because or (),
+        repeatable=repeatable,
+        at_most_once=at_most_once,
+        ensure=ensure,
+        must_change=must_change,
+        approve=approve,
+        rebind=rebind,
+        wait=wait,
+        undo=None if undo is None else _command(call, undo, timeout),
+    )
+    return _report(call, ctx, action)
+
+
+@commands
+def undo(call: Invocation, id: Id) -> int:
+    """Run a command that puts back what an action changed.
+
+    Example: perdure undo a41f09c2 -- ./publish.sh 41
+    """
+    if not call.command:
+        raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")
+    ctx = holder_of(call, id)
+    return _report(call, ctx, decisions.undo(ctx, id, _command(call, call.command)))
+
+
+def _operator(call: Invocation, verb: str, record_id: str) -> Agent:
+    call.require_operator(verb)
+    return Agent(holder_of(call, record_id))
+
+
+def _decided(call: Invocation, action: Action) -> None:
+    call.show(action, lambda: render.action(action))
+
+
+@commands
+def approve(
+    call: Invocation,
+    id: Id,
+    expires_in: Annotated[str, typer.Option(metavar="TIME", help="How long the approval is good for.")] = "24h",
+) -> None:
+    """Allow one attempt of a blocked action."""
+    _decided(call, _operator(call, "approve", id).approve(id, expires_in=expires_in))
+
+
+@commands
+def deny(call: Invocation, id: Id) -> None:
+    """Refuse a blocked action."""
+    _decided(call, _operator(call, "deny", id).deny(id))
+
+
+@commands
+def resolve(
+    call: Invocation,
+    id: Id,
+    happened: Annotated[bool, flag("--happened", "It took effect; do not run it again.")] = False,
+    did_not_happen: Annotated[bool, flag("--did-not-happen", "It had no effect; it may run again.")] = False,
+) -> None:
+    """Say whether an unknown or refuted action happened."""
+    call.require_operator("resolve")
+    if happened == did_not_happen:
+        raise BadInput("give one of --happened and --did-not-happen")
+    _decided(call, _operator(call, "resolve", id).resolve(id, happened))
+
+
+@commands
+def repin(call: Invocation, id: Id) -> None:
+    """Accept an action's pinned files as they are now."""
+    action = _operator(call, "repin", id).repin(id)
+    call.show(action, lambda: output.line(f"Pinned anew for: {action.intent}"))

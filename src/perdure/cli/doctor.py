@@ -1,0 +1,67 @@
+"""`perdure doctor`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perdure.cli import output
+from perdure.cli.invocation import Commands, Invocation
+from perdure.errors import StoreDamaged, StoreError
+from perdure.store import folder, health
+from perdure.store import salvage as salvaging
+from perdure.store.health import Finding
+from perdure.store.sqlite import Store
+from perdure.system.text import count
+
+commands = Commands()
+
+
+def _examine(home: Path) -> list[Finding]:
+    if not folder.is_store(home):
+        return [Finding("database", True, "there is no store here yet")]
+    try:
+        store = Store(home, read_only=True)
+        try:
+            database = health.database(store)
+            return [database, *health.records(store), health.privacy(store)] if database.ok else [database]
+        finally:
+            store.close()
+    except StoreDamaged as error:
+        return [Finding("database", False, str(error))]
+
+
+@commands
+def doctor(
+    call: Invocation,
+    salvage: Annotated[bool, typer.Option("--salvage", help="Salvage even if the database itself is whole.")] = False,
+) -> int:
+    """Verify the database and each journal's chain. A damaged store is kept, and salvaged into a new one."""
+    call.require_operator("doctor")
+    home = call.folder()
+    findings = _examine(home)
+    ok = all(finding.ok for finding in findings if finding.name != "privacy")
+    saved = salvaging.salvage(home) if not findings[0].ok or (salvage and folder.is_store(home)) else None
+    call.show({"store": home, "ok": ok, "findings": findings, "salvage": saved}, lambda: _show(home, findings, saved))
+    return 0 if ok else StoreError.exit_code
+
+
+def _show(home: Path, findings: list[Finding], saved: salvaging.Salvage | None) -> None:
+    output.line((str(home), "bold"))
+    for finding in findings:
+        output.line(
+            output.badge("ok" if finding.ok else "failed"),
+            f"{finding.name}: {finding.detail.partition('. It is kept')[0]}",
+        )
+    if saved is None:
+        return
+    kept = ", ".join(f"{saved.kept.get(name, 0):,} {name}" for name in ("actions", "memories", "goals"))
+    lost = f"{count(saved.lost_entries, 'journal entry', 'journal entries')} and {count(saved.lost_actions, 'action')}"
+    output.line()
+    output.line(f"Salvaged {kept} into {saved.store}. The store that they came from is unchanged.")
+    output.line(f"Known to be lost: {lost}. An action that left no trace at all could run again.")
+    output.line("To use the new store, stop whatever uses the old one, then:")
+    output.line(
+        f"  {shlex.join(['mv', str(home), f'{home}-damaged'])} && {shlex.join(['mv', str(saved.store), str(home)])}"
+    )

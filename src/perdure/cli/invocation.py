@@ -1,0 +1,175 @@
+"""The options that every command takes, and how they lead to an agent."""
+
+import inspect
+import os
+import shlex
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from perdure.agent import Agent
+from perdure.authority import opening
+from perdure.authority.context import Context
+from perdure.cli import output
+from perdure.continuity import trail
+from perdure.errors import Forbidden
+from perdure.store import agents, folder
+from perdure.store.sqlite import Store
+from perdure.system import ids, settings
+
+DEFAULT_AGENT = "default"
+Handler = Callable[..., int | None]
+
+_COMMON = {
+    "agent": (str | None, "--agent", "NAME", "The agent. Default: PERDURE_AGENT, else `default`."),
+    "store": (str | None, "--store", "FOLDER", "The store. Default: PERDURE_STORE, else the nearest .perdure upward."),
+    "scope": (str | None, "--scope", "SCOPE", "Work within this scope."),
+    "as_json": (bool, "--json", None, "Print one JSON document."),
+}
+_TAKE_A_COMMAND = ("do", "undo")
+
+
+def arrange(words: list[str]) -> tuple[list[str], list[str]]:
+    """The words for typer, with common options moved behind the command's name; and a command that follows `--`."""
+    start = 0
+    while start < len(words) and words[start].partition("=")[0] in [flag for _, flag, *_ in _COMMON.values()]:
+        start += 1 if words[start] == "--json" or "=" in words[start] else 2
+    end = words.index("--", start) if "--" in words[start:] else len(words)
+    arranged = words[start:end] + words[:start]
+    return (
+        (arranged, words[end + 1 :])
+        if arranged[:1] and arranged[0] in _TAKE_A_COMMAND
+        else (arranged + words[end:], [])
+    )
+
+
+class Invocation:
+    """One use of a command."""
+
+    def __init__(
+        self, command: list[str], agent: str | None, store: str | None, scope: str | None, as_json: bool
+    ) -> None:
+        self.command = command
+        self.json = as_json
+        self.role = "agent" if os.environ.get("PERDURE_ROLE") == "agent" else "operator"
+        self.closing = ExitStack()
+        self._named_agent = agent
+        self._store = store
+        self.scope = self._own("PERDURE_SCOPE", scope, "scope")
+        self.agent_name = self._own("PERDURE_AGENT", agent, "agent")
+
+    def _own(self, variable: str, given: str | None, what: str) -> str | None:
+        inherited = os.environ.get(variable) or None
+        if self.role == "agent" and inherited and given not in (None, inherited):
+            raise Forbidden(f"this command has the authority of an agent, which cannot reach another {what}")
+        return inherited if given is None else opening.valid_name(given, f"--{what}")
+
+    def folder(self, start: Path | None = None) -> Path:
+        return settings.find_store(self._store, start=start)
+
+    def require_operator(self, command: str) -> None:
+        if self.role != "operator":
+            raise Forbidden(
+                f"`{command}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)"
+            )
+
+    def context(
+        self, *, workspace: Path | None = None, task_agent: str | None = None, start: Path | None = None
+    ) -> Context:
+        """The agent, created with its store if it is new."""
+        name = self._named_agent or task_agent or self.agent_name or DEFAULT_AGENT
+        ctx = opening.open_context(name, self.folder(start), workspace, self.role)
+        self.closing.callback(ctx.store.close)
+        return ctx.scoped(self.scope)
+
+    def agent(self) -> Agent:
+        return Agent(self.context())
+
+    def existing(
+        self, *, read_only: bool = False, owner_of: str | None = None, or_only: bool = False
+    ) -> Context | None:
+        """The agent if it exists; nothing is created.
+
+        Where the operator named none, `owner_of` finds the one that has a record, and `or_only` the only one there is.
+        """
+        if not folder.is_store(home := self.folder()):
+            return None
+        store = Store(home, read_only=read_only)
+        self.closing.callback(store.close)
+        found = agents.find(store, self.agent_name or DEFAULT_AGENT)
+        others = [agent for agent in agents.every(store) if agent != found] if self.role == "operator" else []
+        if self.agent_name is None and others:
+            owners = _owners(store, owner_of) if owner_of else others if or_only and not found else []
+            found = owners[0] if len(owners) == 1 else found
+        if found is None and others:
+            output.note(
+                f"This store's agents: {', '.join(agent.name for agent in others[:10])}. Choose one with --agent."
+            )
+        return found and Context(store, found, home.parent, self.role, self.scope)
+
+    def spell(self, ctx: Context, *words: str) -> str:
+        """A command that reaches this same agent from the current folder, for a person to copy."""
+        more = (
+            [] if ctx.agent.name == (os.environ.get("PERDURE_AGENT") or DEFAULT_AGENT) else ["--agent", ctx.agent.name]
+        )
+        if ctx.store.folder != settings.find_store():
+            more += ["--store", min(os.path.relpath(ctx.store.folder), str(ctx.store.folder), key=len)]
+        return shlex.join(["perdure", *words, *more, *(["--scope", ctx.scope] if ctx.scope else [])])
+
+    def about(self, ctx: Context, verb: str, record_id: str, *words: str) -> str:
+        return self.spell(ctx, verb, ids.short(record_id), *words)
+
+    def show(self, document: object, render: Callable[[], object]) -> None:
+        if self.json:
+            output.document(document)
+        else:
+            render()
+
+
+def _owners(store: Store, prefix: str) -> list[agents.AgentRow]:
+    spaces = {row.space for table in trail.TABLES for row in table.matching(store, prefix, None)}
+    return list({owner[0] for space in spaces if (owner := agents.owner_of(store, space))})
+
+
+class Commands:
+    """A group of commands. Each is a function whose first parameter is its Invocation; it may return an exit code."""
+
+    def __init__(self) -> None:
+        self._handlers: list[Handler] = []
+
+    def __call__(self, handler: Handler) -> Handler:
+        self._handlers.append(handler)
+        return handler
+
+    def add_to(self, app: typer.Typer) -> None:
+        for handler in self._handlers:
+            summary = (handler.__doc__ or "").partition("\n")[0]
+            app.command(handler.__name__.rstrip("_").replace("_", "-"), short_help=summary)(
+                _with_common_options(handler)
+            )
+
+
+def _with_common_options(handler: Handler) -> Callable[..., None]:
+    def command(context: typer.Context, **given: Any) -> None:
+        call = Invocation(context.obj, **{name: given.pop(name) for name in _COMMON})
+        with call.closing:
+            raise typer.Exit(handler(call, **given) or 0)
+
+    def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+    parameters = [parameter("context", typer.Context, inspect.Parameter.empty)]
+    parameters += [
+        parameter(own.name, own.annotation, own.default)
+        for own in [*inspect.signature(handler).parameters.values()][1:]
+    ]
+    for name, (kind, flag, metavar, text) in _COMMON.items():
+        option = typer.Option(flag, metavar=metavar, help=text)
+        parameters.append(parameter(name, Annotated[kind, option], False if kind is bool else None))
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    command.__doc__ = handler.__doc__
+    return command

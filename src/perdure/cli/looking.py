@@ -1,0 +1,105 @@
+"""Commands that show what an agent did and knows."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from perdure.agent import Agent
+from perdure.cli import output, render, screen
+from perdure.cli.actions import Id, holder_of
+from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
+from perdure.continuity import overview
+from perdure.records import Action, Event
+from perdure.system import clock, ids, values
+
+commands = Commands()
+
+
+def moment_of(since: str) -> float:
+    """A duration counts back from now; a date stands for itself."""
+    is_date = since[:4].isdecimal() and since[4:5] == "-"
+    return clock.instant(since, "--since") if is_date else clock.now() - clock.seconds(since, "--since")
+
+
+@commands
+def status(
+    call: Invocation, since: Annotated[str, typer.Option(metavar="TIME", help="How far back `did` goes.")] = "24h"
+) -> None:
+    """One screen: what needs you, and what the agent did, believes and is unsure of."""
+    start = moment_of(since)
+    ctx = call.existing(read_only=True, or_only=True)
+    seen = overview.overview(ctx, start) if ctx else overview.Overview(agent=call.agent_name or DEFAULT_AGENT)
+    if ctx is None:
+        call.show(
+            seen, lambda: output.line(f"{seen.agent} has done nothing yet. Start with `perdure run` or `perdure do`.")
+        )
+    else:
+        call.show(seen, lambda: screen.show(call, ctx, seen, since))
+
+
+@commands
+def actions(
+    call: Invocation,
+    status: Annotated[list[str] | None, typer.Option(metavar="STATUS", help="Only those with this status.")] = None,
+) -> None:
+    """List actions, after settling any whose owner died."""
+    ctx = call.existing()
+    listed = Agent(ctx).actions(status or None) if ctx else []
+    call.show(listed, lambda: _actions(listed))
+
+
+def _actions(listed: list[Action]) -> None:
+    for action in listed:
+        output.line(
+            (f"{ids.short(action.id)}  {clock.age(action.updated_at.timestamp()):>8}  ", "dim"),
+            *render.headline(action),
+        )
+    if not listed:
+        output.line("No actions.")
+
+
+@commands
+def log(
+    call: Invocation,
+    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", help="How many of the newest entries.")] = 50,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only entries since then.")] = None,
+) -> None:
+    """Show the journal."""
+    start = None if since is None else clock.moment(moment_of(since))
+    ctx = call.existing(read_only=True)
+    events = Agent(ctx).log(limit=limit, since=start) if ctx else []
+    call.show(events, lambda: _events(events))
+
+
+def _events(events: list[Event]) -> None:
+    for event in events:
+        payload = event.payload
+        told = (
+            "(erased)" if payload is None else payload.get("text") or ", ".join(map(values.as_text, payload.values()))
+        )
+        when = event.at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        output.line(
+            (f"{event.seq:>5}  {when}  {ids.short(event.subject or ''):<9}  ", "dim"), f"{event.kind:<17} {told}"
+        )
+    if not events:
+        output.line("No entries.")
+
+
+@commands
+def why(call: Invocation, id: Id) -> None:
+    """Show the trail from a memory, an action or a goal down to its evidence."""
+    trail = Agent(holder_of(call, id, read_only=True)).why(id)
+    call.show(trail, lambda: output.write(sys.stdout, f"{trail}\n"))
+
+
+@commands
+def wake(
+    call: Invocation,
+    budget: Annotated[int, typer.Option(metavar="N", help="The most tokens that the briefing may take.")] = 2000,
+    about: Annotated[str | None, typer.Option(metavar="TEXT", help="Choose memories that bear on this.")] = None,
+    recheck_for: Annotated[str, typer.Option(metavar="TIME", help="How long to spend rechecking facts.")] = "1s",
+) -> None:
+    """Settle what was interrupted, recheck facts, and print the agent's briefing."""
+    briefing = Agent(call.existing() or call.context()).wake(budget=budget, about=about, recheck_for=recheck_for)
+    call.show(briefing, lambda: output.write(sys.stdout, briefing.text + "\n"))

@@ -1,0 +1,76 @@
+"""Actions and memories as a person reads them."""
+
+from perdure.actions.views import meaning
+from perdure.authority.context import Context
+from perdure.cli import output
+from perdure.cli.invocation import Invocation
+from perdure.cli.output import Piece
+from perdure.records import Action, Memory
+from perdure.system import clock, ids
+
+_EXIT_CODES = {"refuted": 1, "not_met": 1, "unknown": 3, "running": 3, "blocked": 4}
+_UNDER = " " * output.BADGE_WIDTH
+
+
+def exit_code(status: str) -> int:
+    return _EXIT_CODES.get(status, 0)
+
+
+def remark(action: Action) -> str:
+    why = "approved; it runs when it is next called" if action.reason == "approval" and action.approved_until else None
+    notes = [why or meaning(action.status, action.reason), "undone" if action.undone else None]
+    if action.replayed and action.status != "running" and action.reason not in ("recovered", "late"):
+        notes.append("from before, not run again")
+    return "; ".join(filter(None, notes))
+
+
+def headline(action: Action, number: str = "") -> list[Piece]:
+    return [output.badge(action.status), number + action.intent, (f"  {remark(action)}".rstrip(), "dim")]
+
+
+def action(one: Action, number: str = "", *, all_evidence: bool = False) -> None:
+    """The verdict, and under it the evidence that went against it."""
+    output.line(*headline(one, number))
+    under = _UNDER + " " * len(number)
+    for evidence in one.evidence if one.status != "blocked" else ():
+        if all_evidence or evidence.outcome != "held":
+            output.line(under, (str(evidence), "dim" if evidence.outcome == "held" else ""))
+    if one.error:
+        output.line(under, f"the tool: {one.error}")
+    elif one.status == "refuted" and isinstance(one.result, dict) and one.result.get("exit") == 0:
+        output.line(under, ("the command itself exited 0", "dim"))
+    if one.status == "blocked" and one.command:
+        output.line(under, f"would run: {one.command}")
+
+
+def next_move(call: Invocation, ctx: Context, one: Action) -> list[str]:
+    """What the operator can do about an action that is not done."""
+    if one.status == "unknown":
+        return [f"Look, then say which:  {call.about(ctx, 'resolve', one.id)} --happened | --did-not-happen"]
+    if one.status == "blocked" and one.reason in ("approval", "expired", "denied"):
+        return [f"To allow it once:  {call.about(ctx, 'approve', one.id)}"]
+    if one.status == "refuted" and one.reason == "diverged" and not one.undone:
+        return [
+            "It will not run again until the world reads as it did before, or you allow it:",
+            f"  {call.about(ctx, 'resolve', one.id, '--did-not-happen')}",
+        ]
+    return [f"The evidence:  {call.about(ctx, 'why', one.id)}"] if exit_code(one.status) else []
+
+
+def memory_age(one: Memory) -> str:
+    return clock.age((one.checked_at or one.created_at).timestamp())
+
+
+def memory_pieces(one: Memory) -> list[Piece]:
+    changed = f" (was {one.changed_from})" if one.changed_from is not None else ""
+    return [
+        output.badge("doubt" if one.doubt else one.status),
+        one.text + changed,
+        (f"  {one.doubt or ''}".rstrip(), "dim"),
+    ]
+
+
+def memory(one: Memory) -> None:
+    output.line(*memory_pieces(one), (f"  {memory_age(one)}  {ids.short(one.id)}", "dim"))
+    if one.proof and one.kind != "event":
+        output.line(_UNDER, (one.proof, "dim"))

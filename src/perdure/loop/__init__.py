@@ -1,0 +1,1 @@
+"""Tasks: their files, and the runs that carry them out."""

@@ -1,0 +1,191 @@
+"""A task file, validated as far as it can be before its variables have values."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from perdure.authority.opening import valid_name
+from perdure.checks import references, spelling
+from perdure.errors import BadInput, TooLarge
+from perdure.loop import variables
+from perdure.loop.source import Source
+from perdure.system import children, clock, limits, values
+from perdure.system.text import choice, required, suggest
+
+_FLAGS = ("repeatable", "at_most_once", "ensure", "must_change", "approve")
+_TASK_KEYS = ("agent", "goal", "done", "vars", "step")
+_STEP_KEYS = ("intent", "run", "expect", "undo", "on_refuted", "key", "retries", "timeout", *_FLAGS)
+_ALSO_CALLED = {
+    "command": "run",
+    "cmd": "run",
+    "name": "intent",
+    "checks": "expect",
+    "check": "expect",
+    "variables": "vars",
+}
+_ON_REFUTED = ("stop", "undo", "ask", "continue")
+
+CheckTable = Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    number: int
+    intent: str
+    run: str | list[str] | None
+    expect: list[CheckTable]
+    undo: str | list[str] | None
+    on_refuted: str
+    key: str | None
+    retries: int
+    timeout: float | None
+    flags: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    source: Source
+    agent: str | None
+    goal: str
+    done: list[CheckTable]
+    variables: dict[str, Any]
+    credentials: dict[str, Any]
+    overrides: dict[str, str]
+    steps: list[Step]
+
+    @property
+    def workspace(self) -> Path:
+        return self.source.path.parent
+
+
+def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = None) -> Task:
+    source = Source(path)
+    table = source.parse()
+    with source.place(""):
+        _require_known_keys(table, _TASK_KEYS, "a task")
+        agent = valid_name(table["agent"], "`agent`") if "agent" in table else None
+        steps, defined = table.get("step", []), table.get("vars", {})
+        if not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
+            raise BadInput("`step` must be a list of steps; write [[step]], with two brackets, before each")
+        if len(steps) > limits.TASK_STEPS:
+            raise TooLarge(f"the task has {len(steps):,} steps; the limit is {limits.TASK_STEPS:,}")
+        if not isinstance(defined, dict):
+            raise BadInput("`vars` must be a table; write [vars] before the variables")
+        if not steps and not table.get("done"):
+            raise BadInput("the task has nothing to do or to check; give it a [[step]], or `done` checks")
+    for name, definition in defined.items():
+        with source.place("[vars]", "vars"):
+            if name in ("done", "goal") and name not in table:
+                raise BadInput(f"`{name}` is below [vars], which makes it a variable; move it above")
+            variables.validate(name, definition)
+    defined = defined | _overrides(overrides or {}, [*defined, *variables.names_in(table)], source)
+    credentials = {name: value for name, value in defined.items() if references.is_env(value)}
+    reader = _Reader(source, defined.keys() - credentials, credentials)
+    with source.place("", "goal"):
+        goal = reader.text(table.get("goal", f"Every step of {source.path.name} is done"), "`goal`", limits.TEXT_CHARS)
+    return Task(
+        source=source,
+        agent=agent,
+        goal=goal,
+        done=reader.checks(table, "done"),
+        variables={name: value for name, value in defined.items() if name not in credentials},
+        credentials=credentials,
+        overrides=dict(overrides or {}),
+        steps=[reader.step(number, step) for number, step in enumerate(steps, 1)],
+    )
+
+
+def _overrides(given: Mapping[str, str], known: list[str], source: Source) -> dict[str, str]:
+    for name, value in given.items():
+        if name not in known:
+            mend = suggest(name, dict.fromkeys(known)) if known else "declare it under [vars]"
+            raise BadInput(f"{source.shown}: --var {name:.80} names no variable of this task; {mend}")
+        variables.validate(name, value)
+    return dict(given)
+
+
+def _require_known_keys(table: Mapping[str, Any], known: Collection[str], owner: str) -> None:
+    for key in table:
+        if key in known:
+            continue
+        if _ALSO_CALLED.get(key) in known:
+            mend = f"did you mean `{_ALSO_CALLED[key]}`?"
+        elif key in _TASK_KEYS:
+            mend = "move it to the top of the file, above [vars] and the first [[step]]"
+        elif key in _STEP_KEYS:
+            mend = "put [[step]] above it"
+        else:
+            mend = suggest(key, known)
+        raise BadInput(f"{owner} has no setting `{key:.80}`; {mend}")
+
+
+def check_place(key: str, position: int, step: int | None) -> str:
+    return f"{f'step {step}, ' if step else ''}{key} check {position}"
+
+
+@dataclass
+class _Reader:
+    source: Source
+    names: Collection[str]
+    credentials: Collection[str]
+
+    def text(self, value: Any, name: str, limit: int) -> str:
+        variables.require_known(value, self.names, self.credentials)
+        return required(value, name, limit)
+
+    def command(self, step: Mapping[str, Any], key: str) -> str | list[str] | None:
+        if key not in step:
+            return None
+        variables.require_no_use(step[key], [*self.names, *self.credentials])
+        return children.command_line(step[key], f"`{key}`")
+
+    def checks(self, owner: Mapping[str, Any], key: str, step: int | None = None) -> list[CheckTable]:
+        given = owner.get(key, [])
+        listed = given if isinstance(given, list) else [given]
+        tables = []
+        for position, item in enumerate(listed, 1):
+            with self.source.place(check_place(key, position, step), key, step=step):
+                if position > limits.LIST_ITEMS:
+                    raise TooLarge(f"the limit is {limits.LIST_ITEMS} checks")
+                tables.append(self._check(spelling.as_table(item)))
+        return tables
+
+    def _check(self, table: CheckTable) -> CheckTable:
+        kind = spelling.kind_of(table)
+        variables.require_no_use(table.get("command"), [*self.names, *self.credentials])
+        filled = {name: value for name, value in table.items() if name != "command"}
+        variables.require_known(filled, self.names, self.credentials)
+        if not variables.names_in(filled):
+            spelling.parse(table)
+        for name, value in table.items():
+            validator = kind.validator(name) if name != kind.kind else None
+            if validator and not variables.names_in(value):
+                validator(value, name)
+        return table
+
+    def step(self, number: int, table: Mapping[str, Any]) -> Step:
+        with self.source.place(f"step {number}", step=number):
+            _require_known_keys(table, _STEP_KEYS, "a step")
+            if "intent" not in table:
+                raise BadInput('a step needs an `intent` that says what it is for, like intent = "Publish the site"')
+            step = Step(
+                number=number,
+                intent=self.text(table["intent"], "`intent`", limits.INTENT_CHARS),
+                run=self.command(table, "run"),
+                expect=self.checks(table, "expect", number),
+                undo=self.command(table, "undo"),
+                on_refuted=choice(table.get("on_refuted", "stop"), "on_refuted", _ON_REFUTED),
+                key=self.text(table["key"], "`key`", limits.NAME_CHARS) if "key" in table else None,
+                retries=values.whole(table.get("retries", 0), "retries", 0, 100),
+                timeout=clock.seconds(table["timeout"], "timeout") if "timeout" in table else None,
+                flags={name: values.flag(table[name], name) for name in _FLAGS if name in table},
+            )
+            if step.run is None and not step.expect:
+                raise BadInput("a step needs `run`, `expect` or both")
+            if step.on_refuted == "undo" and not (step.undo and step.run):
+                raise BadInput('`on_refuted` is "undo", so the step needs both `run` and an `undo` command')
+            return step
