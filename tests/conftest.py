@@ -1,0 +1,82 @@
+import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import perdure
+
+from support import PERDURE, run
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"in CI a skip fails: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("PERDURE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # hundreds of processes would each compile anew
+    monkeypatch.setenv("PERDURE_DEBUG", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A workspace, with a name as people give them."""
+    folder = tmp_path / "mon café"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def agent(home):
+    with perdure.open("default", store=home / ".perdure", embedder=None) as opened:
+        yield opened
+
+
+@pytest.fixture
+def cli(home):
+    return lambda *words, cwd=home, env=None, stdin=None: run([*PERDURE, *words], cwd, env, stdin)
+
+
+@pytest.fixture
+def site():
+    """A real HTTP server. `pages` maps a path to (status, body[, headers]), or to a function of the handler."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append((self.path, dict(self.headers)))
+            page = server.pages.get(self.path, (404, "not here"))
+            if callable(page):
+                page(self)
+                return
+            status, body, headers = (*page, {})[:3]
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body if isinstance(body, bytes) else body.encode())
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.handle_error = lambda *_: None  # clients hang up on purpose
+    server.pages, server.requests = {}, []
+    server.url = f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()

@@ -1,0 +1,110 @@
+import asyncio
+import threading
+
+import pytest
+
+import perdure
+from perdure.checks import File
+
+from support import Appender, eventually, is_running
+
+SENT = [File("outbox", equals="sent")]
+
+
+async def cancel(coroutine, once):
+    task = asyncio.ensure_future(coroutine)
+    while not once():
+        await asyncio.sleep(0.005)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+def settled(agent):
+    eventually(lambda: not agent.actions("running"))
+    return [action.status for action in agent.actions()]
+
+
+def test_an_async_tool_runs_on_the_callers_loop_and_one_key_has_one_effect(home, agent):
+    send = Appender(home / "outbox")
+
+    async def main():
+        loop = asyncio.get_running_loop()
+
+        async def tool():
+            await asyncio.sleep(0.01)
+            assert asyncio.get_running_loop() is loop
+            send()
+            return perdure.current_action().key
+
+        actions = await asyncio.gather(*(agent.aio.act("Send", tool, expect=SENT, key="k") for _ in range(20)))
+        assert {(action.status, action.result) for action in actions} == {("verified", "k")}
+        assert "Send" in (await agent.aio.wake()).text
+        assert [memory.kind async for memory in await agent.aio.memories()] == ["event"]
+
+    asyncio.run(main())
+    assert send.calls == 1
+
+
+def test_many_tools_that_call_back_into_the_agent_all_finish(agent):
+    @agent.tool(key=str)
+    async def work(number):
+        await agent.aio.get("anything")
+        return number
+
+    async def main():
+        return await asyncio.wait_for(asyncio.gather(*map(work, range(300))), 100)
+
+    assert asyncio.run(main()) == list(range(300))
+
+
+@pytest.mark.parametrize(("when", "status"), [("before", "verified"), ("cleanup", "verified"), ("never", "refuted")])
+def test_a_cancelled_tool_gets_the_verdict_that_the_world_shows(home, agent, when, status):
+    send, started = Appender(home / "outbox"), threading.Event()
+
+    async def tool():
+        if when == "before":
+            send()
+        started.set()
+        try:
+            await asyncio.sleep(60)
+        finally:
+            if when == "cleanup":
+                await asyncio.sleep(0.05)
+                send()
+
+    asyncio.run(cancel(agent.aio.act("Send", tool, expect=SENT, key="k"), started.is_set))
+    assert settled(agent) == [status]
+    assert agent.act("Send", send, expect=SENT, key="k") and send.calls == 1
+
+
+def test_a_blocking_tool_keeps_its_key_after_its_caller_is_cancelled(home, agent):
+    send, started, go_on = Appender(home / "outbox"), threading.Event(), threading.Event()
+
+    def tool():
+        started.set()
+        go_on.wait(30)
+        send()
+
+    asyncio.run(cancel(agent.aio.act("Send", tool, expect=SENT, key="k"), started.is_set))
+    assert agent.act("Send", send, expect=SENT, key="k", wait=0).status == "running"
+    go_on.set()
+    assert settled(agent) == ["verified"] and send.calls == 1
+
+
+def test_cancelling_ends_a_command(home, agent):
+    pid = home / "pid"
+    call = agent.aio.act("Wait", "echo $$ > pid; sleep 60", expect=SENT)
+    asyncio.run(cancel(call, lambda: pid.exists() and pid.read_text()))
+    assert settled(agent) == ["refuted"] and not is_running(int(pid.read_text()))
+
+
+def test_a_blocking_call_runs_an_async_tool_unless_that_would_block_a_loop(home, agent):
+    async def tool():
+        Appender(home / "outbox")()
+
+    async def main():
+        return agent.act("Send", tool, expect=SENT)
+
+    assert "agent.aio.act" in asyncio.run(main()).error
+    assert agent.act("Send", tool, expect=SENT)
