@@ -33,12 +33,14 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/actions.py
 	$(BENCH)/bin/python benchmarks/startup.py
 	$(BENCH)/bin/python benchmarks/kills.py
+	$(BENCH)/bin/python benchmarks/memory.py
+	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 
 # Needs uv.
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements/run.lock
 	for group in dev bench; do uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --group $$group -c requirements/run.lock -o requirements/$$group.lock || exit 1; done
+		pyproject.toml --extra semantic --group $$group -c requirements/run.lock -o requirements/$$group.lock || exit 1; done
 
 clean:
 	rm -rf $(VENV) $(BENCH) dist examples/release/out examples/release/.perdure

@@ -29,6 +29,7 @@ def _own_environment(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # hundreds of processes would each compile anew
     monkeypatch.setenv("PERDURE_DEBUG", "1")
+    monkeypatch.setenv("PERDURE_EMBEDDER", "none")  # the tests of the real model turn it on
     monkeypatch.setenv("COLUMNS", "80")
 
 

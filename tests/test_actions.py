@@ -1,4 +1,5 @@
 import functools
+import hashlib
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -210,7 +211,7 @@ def test_undo_expects_the_baseline_and_frees_the_key(home, agent):
 
 def test_undo_is_skipped_at_the_baseline_and_never_follows_unknown(home, agent):
     undo = Appender(home / "undone")
-    assert agent.act("Send", lambda: None, expect=SENT, undo=undo).undone
+    assert not agent.act("Send", lambda: None, expect=SENT, undo=undo).undone
     assert (
         agent.act("Send", writes(home / "outbox", "x"), expect=SENT, undo=undo, at_most_once=True).status == "unknown"
     )
@@ -442,3 +443,108 @@ def test_an_agents_authority_stops_at_the_operators_calls(agent, send):
             with pytest.raises(perdure.Forbidden):
                 call()
         assert limited.act("Send", send, expect=SENT)
+
+
+def test_a_wrapped_tools_undo_runs_only_after_a_refutation(home, agent):
+    @agent.tool(expect=lambda name, _: [File(name, equals="good")], undo=lambda name, _: (home / name).unlink())
+    def create(name, text):
+        (home / name).write_text(text)
+
+    create("a", "good")
+    with pytest.raises(perdure.Refuted):
+        create("b", "bad")
+    assert [(home / name).exists() for name in "ab"] == [True, False]
+
+
+def test_what_cannot_be_a_tool_is_refused_where_it_is_decorated(agent):
+    def generator():
+        yield
+
+    with pytest.raises(perdure.BadInput, match="generator"):
+        agent.tool(generator)
+    with pytest.raises(perdure.BadInput, match="did you mean `expect`"):
+        agent.tool(expct=[])(fail)
+
+
+def test_a_skipped_undo_does_not_free_a_key_whose_effect_may_yet_land(agent, send):
+    agent.act("Send", lambda: None, expect=SENT, key="k", undo=fail)
+    pay = agent.act("Pay", lambda: None, expect=[File("paid")], key="p", at_most_once=True)
+    agent.undo(pay.id, fail)
+    send()
+    assert verdict(agent.act("Send", send, expect=SENT, key="k")) == ("verified", "late") and send.calls == 1
+    assert agent.act("Pay", fail, expect=[File("paid")], key="p").attempts == 1
+
+
+def test_undo_runs_for_a_counter_for_raw_bytes_and_for_what_only_the_result_locates(home, agent):
+    counted = agent.act("Add", adds(home / "n", 1), expect=[File("n", changes_by=1)])
+    assert agent.undo(counted.id, "rm n").attempts == 1
+    (home / "f").write_bytes(b"a\r\n")
+    converted = agent.act("Convert", "echo a > f", expect=[File("f", sha256=hashlib.sha256(b"a\n").hexdigest())])
+    assert agent.undo(converted.id, r"printf 'a\r\n' > f").attempts == 1
+    ordered = agent.act("Order", "touch 7; echo 7", expect=[File("f"), File("{result.stdout}")])
+    assert agent.undo(ordered.id, "rm 7").attempts == 1
+
+
+def test_a_change_by_a_refuted_action_is_neither_stolen_nor_repeated(home, agent):
+    def add(key, run):
+        return agent.act("Add", run, expect=[File("n", changes_by=1), File(key)], key=key)
+
+    (home / "idle").touch()
+    add("idle", lambda: None)
+    first, _ = add("a", adds(home / "n", 1)), add("b", adds(home / "n", 1))
+    agent.resolve(first.id, True)
+    assert add("b", adds(home / "n", 1)).replayed
+    assert add("idle", adds(home / "n", 1)).attempts == 2 and (home / "n").read_text() == "3.0"
+    assert agent.act("Remove", "rm n", expect=[File("n", changes_by=-3)])
+
+
+def test_a_tool_gets_its_key_as_given_and_an_approval_sees_inside_objects(agent):
+    key = "reset-password:user41"
+    assert agent.act("Reset", lambda: perdure.current_action().key == key, expect=[], key=key).result
+
+    class Order:
+        def __init__(self, amount):
+            self.amount = amount
+
+    pay = agent.tool(approve=True, intent="Pay")(lambda order: order.amount)
+    with pytest.raises(perdure.Blocked) as asked:
+        pay(Order(5))
+    assert '"amount":5' in agent.approve(asked.value.action).command
+    with pytest.raises(perdure.Blocked):
+        pay(Order(5000))
+    assert pay(Order(5)) == 5
+
+
+def test_a_key_does_not_replay_in_another_workspace(home, agent, send):
+    agent.act("Send", send, expect=SENT, key="k")
+    (home / "other").mkdir()
+    with (
+        perdure.open(agent.name, store=agent.store, workspace=home / "other") as other,
+        pytest.raises(perdure.KeyConflict),
+    ):
+        other.act("Send", send, expect=SENT, key="k")
+
+
+def test_nothing_is_attempted_under_a_pin_that_is_already_broken(home, agent, send):
+    (home / "test.sh").write_text("test -e outbox")
+
+    def call():
+        return agent.act("Send", send, expect=[Command("sh test.sh", pins="test.sh")], key="k", approve=True)
+
+    agent.approve(call().id)
+    (home / "test.sh").write_text("test -s outbox")
+    assert verdict(call()) == ("refuted", "criterion_changed") and send.calls == 0
+    agent.repin(call().id)
+    assert call() and send.calls == 1
+
+
+def test_a_report_after_the_deadline_is_kept(agent):
+    action = agent.intend("Mail", expect=[], deadline=0)
+    assert agent.actions()[0].status == "unknown"
+    assert (agent.settle(action.id, {"id": 7}).status, agent.actions()[0].result) == ("unchecked", {"id": 7})
+
+
+def test_a_credential_that_a_check_names_is_masked_in_the_tools_output(agent, monkeypatch):
+    monkeypatch.setenv("PAY", "open-sesame")
+    agent.act("Pay", "echo $PAY", expect=[Command("true", variables={"K": {"env": "PAY"}})])
+    assert b"open-sesame" not in store_bytes(agent.store)

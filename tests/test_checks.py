@@ -85,6 +85,7 @@ DOCUMENTS = {
     "c.ini": "; note\n[db]\nname = Zoë\n",
     "c.conf": "[db]\nname = Zoë\n",
     ".env": '# note\nexport db.name="Zoë" # why\n',
+    "c.cfg": '[db]\nname = "Zoë" # why\n',
     ".env.local": "db.name=Zoë\n",
 }
 
@@ -169,6 +170,9 @@ def test_tree_names_what_differs_and_leaves_the_store_out(home, look):
     (home / "b" / "sub" / "x").write_text("2")
     evidence = look(Tree("a", same_as="b"))
     assert (evidence.outcome, evidence.seen) == ("failed", "sub/x changed")
+    before = evidence.digest
+    (home / "b" / "junk").touch()
+    assert look(Tree("a", same_as="b")).digest != before
     assert look(Tree("absent")).outcome == "failed"
 
 
@@ -396,6 +400,9 @@ def test_the_three_spellings_agree(check, line):
         ("http example.com", "must be a URL"),
         ("http http://{result.host}/", "fixed host"),
         ("http http://h headers.Authorization='Bearer abc123def456ghi'", "credential"),
+        ("command deploy --password hunter2xyz", "credential"),
+        ("file f contains=", "any text would pass"),
+        ("file f matches=(a{60000}){100}", "the limit"),
         ("sql d", "needs a `query`"),
         ("sql d 'query=DELETE FROM t'", "only reads"),
         ("port 99999", "host:port"),

@@ -29,6 +29,7 @@ class Record:
     free: bool = False
     approved: bool = False
     blocked: bool = False
+    resolved: bool = False
 
     def judge(self, key, world, ending):
         if ending == "declines":
@@ -132,6 +133,7 @@ class LifeCycle(RuleBasedStateMachine):
             record.approved = happened
         elif self.id and record.status == "unknown":
             self.agent.resolve(self.id, happened)
+            record.resolved = True
             record.status, record.free = ("verified", False) if happened else ("refuted", True)
 
     @rule()
@@ -139,9 +141,11 @@ class LifeCycle(RuleBasedStateMachine):
         record = self.record
         undoable = record.status in ("verified", "refuted") and not (record.blocked or record.free)
         if self.id and undoable and self.key != "ensure" and "unreadable" not in (record.baseline, self.world):
-            assert self.agent.undo(self.id, lambda: self.move(record.baseline))
-            assert self.world == record.baseline
-            record.free = True
+            moved = self.world != record.baseline
+            undo = self.agent.undo(self.id, lambda: self.move(record.baseline))
+            assert undo and (undo.replayed or self.world == record.baseline)
+            seen_to_change = record.status == "verified" and record.baseline != "right" and not record.resolved
+            record.free = not undo.replayed and (moved or seen_to_change)
 
     @invariant()
     def the_tool_ran_exactly_as_often_as_the_model_allows(self):

@@ -100,6 +100,16 @@ def test_a_variable_stays_text_in_a_command_a_query_a_pattern_and_a_url(home, ta
     assert f"Write {value} and ${{literal}}" in ran.out and not (home / "pwned").exists()
 
 
+def test_a_version_keeps_its_spelling_and_an_unrelated_variable_does_not_unsettle_a_key(home, task):
+    variables = '[vars]\ntag = 1.10\nnow = { command = "date +%N" }'
+    publish = """[[step]]
+        intent = "Publish"
+        key = "publish-${tag}"
+        run = 'echo "$tag" >> out'
+        expect = [{ command = "test -s out" }]"""
+    assert [task(variables, publish).code, task().code, (home / "out").read_text()] == [0, 0, "1.10\n"]
+
+
 def test_a_credential_reaches_commands_and_is_never_stored(home, task):
     ran = task(
         '[vars]\npay = { env = "PAY" }', step("a", 'echo "$pay"; test "$pay" && echo x > a'), env={"PAY": "open-sesame"}
@@ -113,7 +123,7 @@ def test_a_run_keeps_its_goal_and_its_pins(home, task):
     assert task('done = [{ command = "sh test.sh", pins = ["test.sh"] }]').code == 1
     (home / "test.sh").write_text("exit 0")
     cheated = task('done = [{ command = "true" }]')
-    assert cheated.code == 1 and "test.sh changed" in cheated.out
+    assert cheated.code == 1 and "test.sh changed" in cheated.out and "keeps its goal" in cheated.out
     assert task(words=["--fresh"]).code == 0
 
 

@@ -9,7 +9,7 @@ from perdure.system import limits
 from perdure.system.lazy import LazyModule
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from pathlib import Path
 
     from perdure import aio
@@ -17,10 +17,15 @@ if TYPE_CHECKING:
     from perdure.actions.request import Expect
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
-    from perdure.continuity import briefing, goals, trail
-    from perdure.memory import reads
+    from perdure.checks.spelling import CheckLike
+    from perdure.continuity import briefing, goals, inbox, papers, reviews, state, trail
+    from perdure.continuity.goals import Checks
+    from perdure.continuity.reviews import Waiting
+    from perdure.continuity.state import State
+    from perdure.errors import Error
+    from perdure.memory import chat, erasure, reads, semantic, writes
     from perdure.memory.doubt import Premises
-    from perdure.records import Action, Briefing, Event, Goal, Memory, Trail
+    from perdure.records import Action, Briefing, Document, Event, Goal, Memory, Message, Receipt, Trail
     from perdure.system.clock import Duration, Moment
 else:  # opening an agent loads none of these
     aio = LazyModule("perdure.aio")
@@ -29,7 +34,15 @@ else:  # opening an agent loads none of these
     tools = LazyModule("perdure.actions.tools")
     briefing = LazyModule("perdure.continuity.briefing")
     goals = LazyModule("perdure.continuity.goals")
+    inbox = LazyModule("perdure.continuity.inbox")
+    papers = LazyModule("perdure.continuity.papers")
+    reviews = LazyModule("perdure.continuity.reviews")
+    state = LazyModule("perdure.continuity.state")
     trail = LazyModule("perdure.continuity.trail")
+    chat = LazyModule("perdure.memory.chat")
+    erasure = LazyModule("perdure.memory.erasure")
+    semantic = LazyModule("perdure.memory.semantic")
+    writes = LazyModule("perdure.memory.writes")
     reads = LazyModule("perdure.memory.reads")
 
 F = TypeVar("F", bound="Callable[..., Any]")
@@ -47,8 +60,9 @@ def open(
 
     `store` defaults to `PERDURE_STORE`, else the nearest `.perdure` upward, else a new one here. `workspace`, which
     relative paths start from, defaults to the store's parent. With `role="agent"` the operator's calls are refused.
+    `embedder` is a function from texts to vectors, None, or "auto": the `semantic` extra's model if that is installed.
     """
-    return Agent(opening.open_context(name, store, workspace, role))
+    return Agent(opening.open_context(name, store, workspace, role, embedder))
 
 
 def current_action() -> Action | None:
@@ -153,8 +167,8 @@ class Agent:
     ) -> Any:
         """Decorate a function, plain or async, so that each call is an action. `options` are those of `act`.
 
-        `expect`, `key` and `intent` get the call's arguments. The caller gets the function's own return value (on a
-        replay, the stored one), or `Refuted`, `Unknown` or `Blocked`.
+        `expect`, `key`, `intent` and `undo` get the call's arguments. The caller gets the function's own return value
+        (on a replay, the stored one), or `Refuted`, `Unknown` or `Blocked`.
         """
 
         def decorate(function: Any) -> Any:
@@ -204,7 +218,7 @@ class Agent:
 
     def undo(self, id: str | Action, run: Runnable) -> Action:
         """Attempt `run` as an action that expects the baseline of `id`. Once it is verified, that key can run again."""
-        return decisions.undo(self._ctx, id, tools.tool_for(run))
+        return decisions.undo_by_operator(self._ctx, id, tools.tool_for(run))
 
     def actions(self, status: str | Sequence[str] | None = None) -> list[Action]:
         """Actions, oldest first, after settling those whose owner died."""
@@ -214,19 +228,105 @@ class Agent:
         """The operator's word on whether an action happened. If it did not, its key can run again."""
         return decisions.resolve(self._ctx, id, happened)
 
-    def approve(self, id: str | Action, *, expires_in: Duration = limits.APPROVAL_SECONDS) -> Action:
-        """Allow one attempt of exactly what a blocked action asked for. It runs when it is next called."""
-        return decisions.decide(self._ctx, id, approve_for=expires_in)
+    def approve(self, id: str | Waiting, *, expires_in: Duration = limits.APPROVAL_SECONDS) -> Waiting:
+        """Allow one attempt of a blocked action when it is next called; or admit a pending memory or identity."""
+        return reviews.decide(self._ctx, id, approve_for=expires_in)
 
-    def deny(self, id: str | Action) -> Action:
-        """Refuse a blocked action. It stays blocked unless it is approved later."""
-        return decisions.decide(self._ctx, id, approve_for=None)
+    def deny(self, id: str | Waiting) -> Waiting:
+        """Refuse a blocked action, or a pending memory or identity."""
+        return reviews.decide(self._ctx, id, approve_for=None)
 
     def repin(self, id: str | Action) -> Action:
         """Accept an action's pinned files as they are now."""
         return decisions.repin(self._ctx, id)
 
     # Memory
+
+    def remember(
+        self,
+        text: str,
+        *,
+        kind: str = "fact",
+        key: str | None = None,
+        value: Any = None,
+        check: CheckLike | None = None,
+        because: Premises = (),
+        source: str | None = None,
+        confidence: float | None = None,
+        occurred: Moment | None = None,
+        thread: str | None = None,
+        speaker: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+        fresh_for: Duration | None = None,
+        rebind: bool = False,
+    ) -> Memory:
+        """Store the agent's own claim: `verified` if its check holds, `refuted` if it fails, else `unverified`.
+
+        The same thing again adds no record, and returns the one that there is. `source` can only be lowered.
+        """
+        return writes.remember(
+            self._ctx,
+            text,
+            kind=kind,
+            key=key,
+            value=value,
+            check=check,
+            because=because,
+            source=source,
+            confidence=confidence,
+            occurred=occurred,
+            thread=thread,
+            speaker=speaker,
+            meta=meta,
+            fresh_for=fresh_for,
+            rebind=rebind,
+        )
+
+    def remember_many(self, items: Iterable[Mapping[str, Any]]) -> list[Memory | Error]:
+        """For each table of `remember`'s arguments, in order, its memory or the error that refused it."""
+        return writes.remember_many(self._ctx, items)
+
+    def tell(self, text: str, *, key: str | None = None, **options: Any) -> Memory:
+        """Store the operator's word, as `stated`. `options` are those of `remember`."""
+        return writes.tell(self._ctx, text, key=key, **options)
+
+    def made(self, path: opening.Folder, text: str | None = None, **options: Any) -> Memory:
+        """Record a file that the agent made, by its path and hash. A later change to it casts doubt on the record."""
+        return writes.made(self._ctx, path, text, **options)
+
+    def add_messages(
+        self, messages: Sequence[Mapping[str, Any]], *, thread: str = "chat", start: int | None = None
+    ) -> list[Memory]:
+        """Store a chat's turns. A resent chat adds nothing. `start` is the first message's position in the thread."""
+        return chat.add_messages(self._ctx, messages, thread, start)
+
+    def recheck(self, id: str | Memory | None = None, *, commands: bool = False) -> list[Memory]:
+        """Run live facts' probes again, and return what changed. `commands`, or an id, asks for those that run code."""
+        return writes.recheck(self._ctx, id, commands=commands)
+
+    def retract(self, id: str | Memory) -> list[Memory]:
+        """Make a memory `refuted`. Returns the memories that are in doubt because of it."""
+        return writes.retract(self._ctx, id)
+
+    def forget(self, id: str | Memory | None = None, *, scope: str | None = None) -> Receipt:
+        """Erase a memory, or all of a scope, from every file of the store."""
+        return erasure.forget(self._ctx, id, scope)
+
+    def prune(self, older_than: Duration, *, all_scopes: bool = False) -> dict[str, int]:
+        """Delete old events and journal payloads. The chain, every key and every live proof stay whole."""
+        return erasure.prune(self._ctx, older_than, all_scopes=all_scopes)
+
+    def grant(self, reader: str) -> None:
+        """Let another agent read this agent's memories in this scope."""
+        writes.grant(self._ctx, reader, granted=True)
+
+    def revoke(self, reader: str) -> None:
+        """Take a grant back."""
+        writes.grant(self._ctx, reader, granted=False)
+
+    def reindex(self) -> dict[str, int]:
+        """Give every memory a vector from the current embedder."""
+        return semantic.reindex(self._ctx)
 
     def get(self, key: str, *, as_of: Moment | None = None) -> Memory | None:
         """The live memory for a key, or the one that was live at `as_of`."""
@@ -264,9 +364,38 @@ class Agent:
         """Settle interrupted actions, recheck facts for `recheck_for` seconds, and brief within `budget` tokens."""
         return briefing.wake(self._ctx, budget=budget, about=about, recheck_for=recheck_for)
 
+    def sleep(self, note: str, *, next: Sequence[str] | str = ()) -> Document:
+        """Leave the handover for the next wake."""
+        return papers.sleep(self._ctx, note, next)
+
+    def identity(self, *, version: int | None = None) -> Document | None:
+        """The Markdown document that says who the agent is."""
+        return papers.identity(self._ctx, version)
+
+    def set_identity(self, text: str, *, propose: bool = False) -> Document:
+        """Write the identity's next version. With `propose`, or an agent's authority, it waits for `approve`."""
+        return papers.set_identity(self._ctx, text, propose=propose)
+
+    @property
+    def state(self) -> State:
+        """Named, versioned JSON values, with an atomic `update`."""
+        return state.State(self._ctx)
+
+    def send(self, text: str, *, to: str | None = None) -> Message:
+        """Put the operator's message in this agent's inbox; or, with `to`, this agent's in another's, as `external`."""
+        return inbox.send(self._ctx, text, to)
+
+    def inbox(self, *, history: bool = False) -> list[Message]:
+        """Take the messages that no wake has delivered. With `history`, list all and deliver none."""
+        return inbox.read(self._ctx, history=history)
+
+    def goal(self, text: str, *, done: Checks, premise: Checks = (), because: Premises = ()) -> Goal:
+        """Set a goal. It is suspended while a premise fails, or while what it rests on is in doubt."""
+        return goals.create(self._ctx, text, done, premise, because)
+
     def goals(self) -> list[Goal]:
-        """Goals, oldest first."""
-        return goals.listed(self._ctx)
+        """Goals, oldest first, after running the checks of the open ones."""
+        return goals.reviewed(self._ctx)
 
     def why(self, id: str) -> Trail:
         """The trail from a memory, an action or a goal down to its evidence."""

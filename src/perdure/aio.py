@@ -15,12 +15,18 @@ from typing import Any, TypeVar
 
 from perdure.actions import calls, tools
 from perdure.authority.context import Context
+from perdure.errors import BadInput
 from perdure.records import Action
 from perdure.system import limits
+from perdure.system.text import suggest
 
 T = TypeVar("T")
 
 _CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
+_TOOL_OPTIONS = (
+    *("expect", "key", "intent", "undo", "because", "wait", "rebind"),
+    *("repeatable", "at_most_once", "ensure", "must_change", "approve"),
+)
 _GRACE_SECONDS = 1.0
 _gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
 
@@ -115,10 +121,16 @@ async def act(ctx: Context, intent: str, run: Any, **options: Any) -> Action:
 def wrap(ctx: Context, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`function`, with each call an action. `intent`, `expect` and `key` may be functions of the same arguments."""
 
+    if unknown := [name for name in options if name not in _TOOL_OPTIONS]:
+        raise BadInput(f"`tool` has no option `{unknown[0]}`; {suggest(unknown[0], _TOOL_OPTIONS)}")
+    tools.require_no_generator(function)
+
     def plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, functools.partial[Any], dict[str, Any]]:
         inspect.signature(function).bind(*args, **kwargs)  # a wrong call is the caller's TypeError, not an attempt
-        call = functools.partial(function, *args, **kwargs)
-        given = {name: value(*args, **kwargs) if callable(value) else value for name, value in options.items()}
+        call, given = functools.partial(function, *args, **kwargs), dict(options)
+        for name in (name for name in given if callable(given[name])):
+            bound = functools.partial(given[name], *args, **kwargs)
+            given[name] = bound if name == "undo" else bound()
         return given.pop("intent") or tools.call_text(call)[: limits.EXCERPT_CHARS], call, given
 
     @functools.wraps(function)
@@ -161,6 +173,10 @@ class AsyncAgent:
         """As `Agent.act`. Cancelling it cancels an async tool or ends a command; the checks still give the verdict."""
         inspect.signature(self._agent.act).bind(intent, run, expect=expect, **options)
         return await act(self._ctx, intent, run, expect=expect, **options)
+
+    @property
+    def state(self) -> AsyncAgent:
+        return AsyncAgent(self._agent.state, self._ctx)
 
     async def undo(self, id: str | Action, run: Any) -> Any:
         tool = _on_loop(run)

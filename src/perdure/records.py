@@ -77,19 +77,23 @@ class Memory:
     kind: str
     status: MemoryStatus
     source: str
+    agent: str
     scope: str | None
     key: str | None
     value: Any
     changed_from: str | None
     proof: str | None
     doubt: str | None
+    conflict: str | None
     evidence: list[Evidence]
     check: dict[str, Any] | None
+    check_author: str | None
     because: list[str]
     action: str | None
     confidence: float | None
     occurred: datetime | None
     thread: str | None
+    position: int | None
     speaker: str | None
     meta: dict[str, Any] | None
     fresh_for: float | None
@@ -111,6 +115,44 @@ class Goal:
     because: list[str]
     created_at: datetime
     updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """One version of the identity, of a state document or of the handover. A proposal has no version yet."""
+
+    id: str
+    kind: str
+    name: str
+    version: int | None
+    status: Literal["current", "earlier", "pending", "denied"]
+    author: str
+    value: Any
+    scope: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Message:
+    """A message in an agent's inbox. `sender` is another agent's name, or None for the operator."""
+
+    id: str
+    text: str
+    source: str
+    sender: str | None
+    created_at: datetime
+    delivered_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """What an erasure took, what is in doubt because of it, and where copies may be that perdure cannot reach."""
+
+    memories: list[str]
+    actions: list[str]
+    in_doubt: list[str]
+    still_quoted_in: list[str]
+    cannot_reach: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

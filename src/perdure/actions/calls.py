@@ -25,14 +25,15 @@ def act(
     undoing = tools.tool_for(undo)
     action = lifecycle.act(ctx, request.build(ctx, intent, tools.tool_for(run, timeout), expect, **options))
     if undoing and action.status == "refuted":
-        return replace(action, undone=decisions.undo(ctx, action, undoing).status in ("verified", "unchecked"))
+        decisions.undo(ctx, action, undoing)
+        return replace(action, undone=decisions.is_undone(ctx, action))
     return action
 
 
 def current() -> Action | None:
     if attempt := tools.attempting.get():
-        ctx, row = attempt
-        return views.public(ctx, row, key=row.key or row.id)
+        ctx, row, key = attempt
+        return views.public(ctx, row, key=key)
     return None
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from perdure.actions import counters, verdict, views
-from perdure.actions.tools import Outcome
+from perdure.actions.tools import Outcome, credentials
 from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks import authors, references, running
 from perdure.checks.base import Check
 from perdure.checks.running import Finding
-from perdure.memory import facts, ledger
+from perdure.memory import doubt, facts, ledger, upkeep
 from perdure.store import actions, memories
 from perdure.store.actions import ActionRow
 from perdure.store.memories import MemoryRow
@@ -20,13 +20,28 @@ from perdure.system import clock, crash, ids, limits, secrets, values
 from perdure.system.text import storable
 
 CLOSED = ("verified", "unchecked")
-_SETTLED = ("status", "reason", "detail", "changed", "free", "evidence", "ending", "result", "error", "memories")
+_SETTLED = (
+    "status",
+    "reason",
+    "detail",
+    "changed",
+    "free",
+    "evidence",
+    "ending",
+    "result",
+    "error",
+    "memories",
+    "counters",
+)
 
 
 def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
     """Put how the tool ended on the row, masked and bounded. True if the result had nothing to mask."""
     row.ending = outcome.ending
-    row.error = outcome.error and secrets.mask(storable(outcome.error[: limits.VALUE_CHARS]))[: limits.INTENT_CHARS]
+    known = credentials(row) if outcome.error or outcome.value is not None else []
+    row.error = (
+        outcome.error and secrets.mask(storable(outcome.error[: limits.VALUE_CHARS]), known)[: limits.INTENT_CHARS]
+    )
     try:
         value = values.plain(outcome.value, "the result")
         text = values.dumps(value)
@@ -37,7 +52,7 @@ def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
         # The short fields are the ones that `{result.id}` and a replay are likely to want.
         short = {name: item for name, item in value.items() if len(str(item)) < 1000} if isinstance(value, dict) else {}
         value = dict([*short.items()][:200], not_stored=f"the whole result has {len(text):,} characters")
-    row.result = secrets.mask_value(value)
+    row.result = secrets.mask_value(value, known)
     return bool(row.result == value)
 
 
@@ -66,6 +81,7 @@ def commit(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Fi
     """`whole` writes the entire row, for an action that reaches its verdict without having been stored as running."""
     crash.point("evidence.read")
     with ctx.store.transaction(crash_point="verdict.writing"):
+        attempt_just_ended = row.status == "running"
         row.status, row.reason, row.changed, row.free = decided
         row.evidence = [found.evidence for found in findings]
         row.detail, row.updated_at = None, clock.now()
@@ -78,12 +94,15 @@ def commit(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Fi
             row.memories = earned
         else:
             row.memories = [_event(ctx, row, text), *earned]
-        if row.status == "verified":
-            counters.credit(ctx.store, row)
+        counters.credit(ctx.store, row, attempt_just_ended=attempt_just_ended)
         if row.status in CLOSED and "undoes" in row.terms:
             _free_the_undone(ctx, row)
+        if whole:
+            doubt.rest(ctx, row.id, row.terms.get("because", ()))
         actions.TABLE.save(ctx.store, row, *(() if whole else (*_SETTLED, "hold", "updated_at")))
     crash.point("verdict.committed")
+    if any("fact" in spec for spec in row.checks):
+        upkeep.reconfirm(ctx)
 
 
 def _brief(row: ActionRow) -> str | None:
@@ -130,7 +149,10 @@ def _event(ctx: Context, row: ActionRow, text: str) -> str:
 def _free_the_undone(ctx: Context, undo: ActionRow) -> None:
     action_id, attempt = undo.terms["undoes"]
     original = actions.TABLE.get(ctx.store, action_id)
-    if original is not None and original.attempts == attempt and not original.undone:
+    if original is None or original.attempts != attempt or original.undone:
+        return
+    # An undo that was skipped took nothing back. It frees a key only if a change that was seen is seen to be gone.
+    if undo.attempts or (original.status == "verified" and original.changed and original.reason != "resolved"):
         original.undone = original.free = True
         actions.TABLE.save(ctx.store, original, "undone", "free")
         ctx.journal("action.undone", original.id, text=f"Undone: {original.intent}", by=undo.id)

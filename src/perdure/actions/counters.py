@@ -1,7 +1,8 @@
 """`changes_by` measures one action's change, so actions that use it on one probe take turns.
 
-Each probe also has a running total of verified changes. It lets a later look at an old attempt set aside what other
-actions have changed since, instead of taking their effect for its own.
+Each probe also has a running total of the changes that were measured across attempts. It lets a later look at an old
+attempt set aside what other actions have changed since, instead of taking their effect for its own. An attempt that
+could not be measured starts a new *era*, and no baseline from an earlier one can be used.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from perdure.checks import matchers
 from perdure.checks.base import Check
 from perdure.checks.running import Stored
 from perdure.store import actions
@@ -31,31 +31,39 @@ def probes(row: ActionRow) -> list[str]:
 
 def claim(store: Store, row: ActionRow) -> None:
     """Record, with the intent, whose turn it is."""
-    totals = {probe: actions.counter(store, probe)[1] for probe in probes(row)}
-    for probe, total in totals.items():
-        actions.set_counter(store, probe, row.id, total)
-    row.counters = totals or None
+    row.counters = {}
+    for probe in probes(row):
+        counter = actions.counter(store, probe)._replace(holder=row.id)
+        actions.set_counter(store, probe, counter)
+        row.counters[probe] = {"era": counter.era, "total": counter.total, "own": "0"}
+    row.counters = row.counters or None
 
 
-def credit(store: Store, row: ActionRow) -> None:
-    """Add a verified action's change to the totals. An undo's change is measured, since it expects a value."""
-    changes: dict[str, Decimal | None] = {}
-    for place, probe, spec in _counted(row) if row.baseline and row.evidence else ():
-        before, after = ((side or [])[place] or {} for side in (row.baseline, row.evidence))
-        if "reads_as" not in spec:
-            changes[probe] = matchers.number(spec["changes_by"])
-        elif "number" in before and "number" in after:
-            changes[probe] = Decimal(after["number"]) - Decimal(before["number"])
-    for probe, change in changes.items():
-        holder, total = actions.counter(store, probe)
-        actions.set_counter(store, probe, holder or row.id, str(Decimal(total) + (change or 0)))
+def credit(store: Store, row: ActionRow, *, attempt_just_ended: bool) -> None:
+    """Add to each total what this action is now known to have changed: all that moved in its turn, or a late effect."""
+    baseline = baseline_now(store, row)
+    for place, probe, _ in _counted(row) if row.counters and baseline and row.evidence else ():
+        before, after = baseline[place] or {}, (row.evidence or [])[place]
+        counter, mine = actions.counter(store, probe), (row.counters or {})[probe]
+        if "number" in before and "number" in after:
+            if attempt_just_ended or (row.status == "verified" and after["outcome"] == "held"):
+                own = Decimal(after["number"]) - Decimal(before["number"])
+                counter = counter._replace(total=str(Decimal(counter.total) + own - Decimal(mine["own"])))
+                mine["own"] = str(own)
+        elif attempt_just_ended:
+            counter = counter._replace(era=counter.era + 1)
+            mine["era"] = counter.era
+        actions.set_counter(store, probe, counter)
 
 
 def baseline_now(store: Store, row: ActionRow) -> list[Stored | None]:
-    """The action's baseline, with each counter moved by what other actions have verifiably changed since."""
+    """The action's baseline, with each counter moved by what other actions have changed since."""
     baseline = list(row.baseline or ())
     for place, probe, _ in _counted(row) if row.counters and baseline else ():
         if (before := baseline[place]) and "number" in before:
-            since = Decimal(actions.counter(store, probe)[1]) - Decimal((row.counters or {})[probe])
-            baseline[place] = before | {"number": str(Decimal(before["number"]) + since)}
+            counter, mine = actions.counter(store, probe), (row.counters or {})[probe]
+            others = Decimal(counter.total) - Decimal(mine["total"]) - Decimal(mine["own"])
+            baseline[place] = before | {"number": str(Decimal(before["number"]) + others)}
+            if counter.era != mine["era"]:
+                baseline[place] = {name: before[name] for name in before if name != "number"} | {"digest": None}
     return baseline

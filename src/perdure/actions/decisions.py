@@ -62,9 +62,14 @@ def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -
             findings = commit.observe(ctx, row)
             commit.commit(ctx, row, commit.judge(ctx, row, findings, row.ending), findings)
         elif not row.free:
-            if result is not None:
+            if row.ending is None or result is not None:  # the report came after the deadline
                 commit.note_outcome(row, outcome)
-            recovery.look_again(ctx, row)
+                with ctx.store.transaction():
+                    actions.TABLE.save(ctx.store, row, "ending", "result", "error")
+            if row.checks:
+                recovery.look_again(ctx, row)
+            elif error is None:
+                commit.commit(ctx, row, Verdict("unchecked"), [])
         return views.public(ctx, actions.TABLE.find(ctx.store, row.id, [ctx.space]))
 
 
@@ -114,6 +119,16 @@ def repin(ctx: Context, action: str | Action) -> Action:
         return views.public(ctx, row)
 
 
+def undo_by_operator(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
+    ctx.require_operator("undo")
+    return undo(ctx, action, tool)
+
+
+def is_undone(ctx: Context, action: Action) -> bool:
+    row = actions.TABLE.get(ctx.store, action.id)
+    return bool(row and row.undone)
+
+
 def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
     """Run `tool` as an action of its own, which expects the world to read as it did before `action`."""
     if tool is None:
@@ -127,7 +142,7 @@ def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
             tool=tool,
             checks=checks,
             key=lifecycle.undo_key(row),
-            ensure=bool(checks),
+            ensure=bool(checks) and len(checks) == len(row.checks),  # or what no check sees would be left undone
             pins=row.pins,
             undoes=(row.id, row.attempts),
         )
@@ -142,7 +157,7 @@ def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
     # An action that was never attempted has no baseline, and the world that it found is the one to be in.
     for spec, before in zip(row.checks, counters.baseline_now(ctx.store, row) or row.evidence or (), strict=False):
         if before and before["digest"]:
-            wanted = {name: before[name] for name in ("digest", "seen", "number") if name in before}
+            wanted = {name: before[name] for name in ("digest", "seen", "number", "raw") if name in before}
             check = Check.stored(spec).with_options(reads_as=wanted)
             # An undo puts an existing fact right. It has no reason to start one.
             live = memories.live_for_key(ctx.store, row.space, check.fact) if check.fact else None

@@ -16,7 +16,6 @@ from perdure.authority.context import Context
 from perdure.checks import authors, pins, running
 from perdure.checks.base import Check
 from perdure.checks.running import Finding
-from perdure.errors import KeyConflict
 from perdure.memory import doubt, facts
 from perdure.records import Action
 from perdure.store import actions
@@ -39,7 +38,7 @@ def act(ctx: Context, request: Request) -> Action:
             if lease:
                 held.enter_context(lease)
             if row := actions.TABLE.get(ctx.store, action_id):
-                request.require_same(row)
+                request.require_same(ctx, row)
             if lease and (row is None or _settle_leftovers(ctx, row)):
                 crash.point("key.locked")
                 return _proceed(ctx, request, row or _new_row(ctx, request, action_id), held, deadline)
@@ -106,6 +105,10 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
 
     if reason := doubt.about(ctx.store, row.terms.get("because")):
         return _block(ctx, row, "premise", f"It {reason}")
+    place = authors.place_of(ctx, ctx.stored_workspace, row.pins) if row.pins and not request.repeatable else None
+    if place and any(pins.is_broken(check, place) for check in request.checks):
+        # No attempt could be verified, so none is made.
+        return _conclude_unattempted(ctx, request, row, [running.run(check, place) for check in request.checks])
     if request.ensure and not request.only_watches:
         baseline = baseline or _read_baseline(ctx, request, row)
         if all(found and found.held for found in baseline):
@@ -133,11 +136,6 @@ def _prepare(ctx: Context, request: Request, row: ActionRow) -> None:
         if any("pins" in spec for spec in row.checks):
             row.pins = pins.take(request.checks, authors.place_of(ctx, ctx.stored_workspace), request.pins)
         return
-    if row.terms["workspace"] != ctx.stored_workspace and "lost" not in row.terms:
-        raise KeyConflict(
-            f"the action {ids.short(row.id)} has this key, and belongs to the workspace "
-            f"{ctx.real_path(row.terms['workspace'])}. Call it from there, or use a new key"
-        )
     row.intent, row.terms = secrets.mask(request.intent), request.terms(ctx, row.terms)
     row.checks = [check.spec for check in request.checks]
 
@@ -148,9 +146,9 @@ def _take_turns(ctx: Context, request: Request, row: ActionRow, held: ExitStack,
         if not (lease := ctx.store.lease(probe, deadline - monotonic())):
             return False
         held.enter_context(lease)
-        holder, _ = actions.counter(ctx.store, probe)
+        holder = actions.counter(ctx.store, probe).holder
         for _ in polls(deadline - monotonic()):
-            if holder in (None, row.id) or recovery.settle_if_orphaned(ctx, str(holder)):
+            if holder == row.id or recovery.settle_if_orphaned(ctx, holder):
                 break
             if request.stop():
                 return False
@@ -184,9 +182,7 @@ def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findin
     decided = verdict.judge(evidence, evidence, ending="returned", at_most_once=False, must_change=False)
     row.baseline = row.counters = row.ending = row.result = row.error = None
     row.undone = False
-    with ctx.store.transaction():
-        doubt.rest(ctx, row.id, row.terms.get("because", ()))
-        commit.commit(ctx, row, decided._replace(free=decided.status != "verified"), findings, whole=True)
+    commit.commit(ctx, row, decided._replace(free=decided.status != "verified"), findings, whole=True)
     return views.public(ctx, row)
 
 
@@ -209,6 +205,7 @@ def _commit_intent(ctx: Context, request: Request, row: ActionRow, baseline: lis
 
 def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Action:
     """An interruption in here leaves the action running with no owner, to be recovered exactly as after a crash."""
+    tool.key = request.key or row.id  # as given: the stored key is masked, and two keys could be masked alike
     try:
         tool.outcome = (
             Outcome("declined", error="cancelled") if request.stop() else tool.attempt(ctx, row, request.stop)

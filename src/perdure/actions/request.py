@@ -84,8 +84,8 @@ class Request:
         present = {name: value for name, value in optional.items() if value}
         return {"workspace": ctx.stored_workspace, "author": earlier.get("author", ctx.role), **present}
 
-    def require_same(self, row: ActionRow) -> None:
-        """Refuse other checks under the same key. How long a check may take is not part of what it checks."""
+    def require_same(self, ctx: Context, row: ActionRow) -> None:
+        """Refuse other checks under the same key. A check's time limits and variables may differ."""
         if "lost" not in row.terms and not matchers.same(
             _essence([check.spec for check in self.checks]), _essence(row.checks)
         ):
@@ -94,10 +94,21 @@ class Request:
                 f"the key `{one_line(row.key or row.id)}` already names the action {ids.short(row.id)}, which has "
                 f"other checks ({one_line(stored, 300)}). Use those checks, or a new key"
             )
+        home = ctx.stored_workspace if "lost" in row.terms else row.terms["workspace"]
+        if home != ctx.stored_workspace and any(
+            one.probe(home) != one.probe(ctx.stored_workspace) for one in self.checks
+        ):
+            raise KeyConflict(
+                f"the key `{one_line(row.key or row.id)}` already names the action {ids.short(row.id)}, whose "
+                f"checks read the workspace {ctx.real_path(home)}. Call it from there, or use a new key"
+            )
 
 
 def _essence(specs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [{name: value for name, value in spec.items() if name not in ("within", "timeout")} for spec in specs]
+    return [
+        {name: value for name, value in spec.items() if name not in ("within", "timeout", "variables")}
+        for spec in specs
+    ]
 
 
 def build(

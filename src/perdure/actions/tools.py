@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any
 
 from perdure.authority.context import Context
+from perdure.checks.base import Check
 from perdure.errors import BadInput, NotAttempted
 from perdure.store.actions import ActionRow
 from perdure.store.outputs import OutputLog
@@ -23,7 +24,7 @@ from perdure.system.text import storable
 
 Runnable = Callable[[], Any] | children.CommandLine
 
-attempting: ContextVar[tuple[Context, ActionRow] | None] = ContextVar("perdure_attempting", default=None)
+attempting: ContextVar[tuple[Context, ActionRow, str] | None] = ContextVar("perdure_attempting", default=None)
 
 
 @dataclass
@@ -37,6 +38,7 @@ class Outcome:
 class Tool:
     outcome: Outcome | None = None  # of the attempt, unmasked, for the caller alone
     is_command = False
+    key = ""  # for services that take an idempotency key
 
     def describe(self, *, for_approval: bool = False) -> str:
         """What the operator is shown of it."""
@@ -68,10 +70,31 @@ def tool_for(run: Runnable | Tool | None, timeout: clock.Duration | None = None)
     return Command(run, timeout=timeout)
 
 
+def require_no_generator(function: object) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise BadInput("a tool cannot be a generator: calling one does none of its work")
+
+
+def _opened(value: Any, depth: int = 4) -> Any:
+    """A value with the attributes of its objects laid open, since their own text may show none of them."""
+    if isinstance(value, Mapping):
+        return {key: _opened(item, depth - 1) for key, item in value.items()} if depth else "…"
+    if isinstance(value, list | tuple):
+        return [_opened(item, depth - 1) for item in value] if depth else "…"
+    if (
+        callable(value)
+        or inspect.ismodule(value)
+        or inspect.getattr_static(type(value), "__repr__") is not object.__repr__
+    ):
+        return value
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    return {type(value).__name__: _opened({name: getattr(value, name, None) for name in names}, depth)}
+
+
 def _stable(value: Any) -> str:
     """Text for a value that is the same in every process: without addresses."""
     try:
-        text = values.dumps(values.plain(value, "it"))
+        text = values.dumps(values.plain(_opened(value), "it"))
     except Exception:
         text = type(value).__name__
     return re.sub(r" at 0x[0-9a-f]+", "", text)
@@ -132,6 +155,7 @@ def _captured(function: Any) -> dict[str, Any]:
 
 class Function(Tool):
     def __init__(self, function: Callable[[], Any]) -> None:
+        require_no_generator(function)
         self.function = function
 
     def describe(self, *, for_approval: bool = False) -> str:
@@ -143,11 +167,13 @@ class Function(Tool):
         return _function_identity(self.function)
 
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
-        token = attempting.set((ctx, row))
+        token = attempting.set((ctx, row, self.key))
         try:
             return Outcome("returned", self.call())
         except Exception as error:
-            text = f"{type(error).__name__}: {error}".removesuffix(": ")
+            text = type(error).__name__
+            with contextlib.suppress(Exception):  # its own `__str__` may raise
+                text = f"{text}: {error}".removesuffix(": ")
             return Outcome("declined" if isinstance(error, NotAttempted) else "failed", None, text, error)
         finally:
             attempting.reset(token)
@@ -164,6 +190,12 @@ class Function(Tool):
             return asyncio.run(value)
         value.close()
         raise NotAttempted("an async tool cannot run inside a blocking call; use `await agent.aio.act(...)`")
+
+
+def credentials(row: ActionRow) -> list[str]:
+    """The values of the environment variables that the action's checks name, which its tool may well print."""
+    names = [name for spec in row.checks for name in Check.stored(spec).env_names]
+    return [os.environ[name] for name in names if os.environ.get(name)]
 
 
 def process_mark(row: ActionRow) -> str:
@@ -187,6 +219,8 @@ class Command(Tool):
     ) -> None:
         self.command = children.command_line(command, "the command")
         self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.seconds(timeout, "timeout")
+        if not self._timeout:
+            raise BadInput("`timeout` must be more than 0")
         self._variables = dict(variables or {})
         self._hidden = dict(hidden or {})
         self._echo = echo
@@ -206,7 +240,8 @@ class Command(Tool):
 
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         log = OutputLog(ctx.store, row.id)
-        out, err = (_Stream(name, log, list(self._hidden.values()), self._echo) for name in ("stdout", "stderr"))
+        known = [*self._hidden.values(), *credentials(row)]
+        out, err = (_Stream(name, log, known, self._echo) for name in ("stdout", "stderr"))
         code, error = None, None
         try:
             child = self._start(ctx, row)
@@ -235,7 +270,7 @@ class Command(Tool):
         if fence is None:
             raise OSError("an earlier attempt still runs")
         self._cleanup.enter_context(fence)
-        identity = {"PERDURE_ACTION_ID": row.id, "PERDURE_ACTION_KEY": row.key or row.id}
+        identity = {"PERDURE_ACTION_ID": row.id, "PERDURE_ACTION_KEY": self.key}
         env = {**self._variables, **self._hidden, **ctx.child_environment(), **identity}
         self._child = children.Child(
             self.command, cwd=ctx.workspace, env=env, mark=process_mark(row), fence=fence.descriptor

@@ -31,7 +31,7 @@ def _readable(evidence: Baseline) -> bool:
 def _reads_alike(before: Stored, after: Stored) -> bool:
     if "number" in before and "number" in after:  # a counter, whose baseline moves with other actions' changes
         return matchers.moved_by(Decimal(before["number"]), Decimal(after["number"]), Decimal(0))
-    return bool(before["digest"] == after["digest"])
+    return (before["digest"], before.get("raw")) == (after["digest"], after.get("raw"))
 
 
 def moved(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
@@ -79,4 +79,5 @@ def landed(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
 
 def left_no_trace(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
     """Whether a later look shows that the effect is not there, so that another attempt cannot double it."""
-    return _readable(baseline) and _readable(evidence) and not all_held(baseline) and not moved(baseline, evidence)
+    failing = not all_held(baseline) and not all_held(evidence)
+    return _readable(baseline) and _readable(evidence) and failing and not moved(baseline, evidence)

@@ -14,8 +14,25 @@ from perdure.store.sqlite import Store
 ROLES = ("operator", "agent")
 
 
+class Meaning:
+    """The embedder that an agent was opened with, and what recall builds from it. Every scoped view shares one."""
+
+    def __init__(self, embedder: Any = None) -> None:
+        self.embedder = embedder
+        self.search: Any = None
+
+
 class Context:
-    def __init__(self, store: Store, agent: AgentRow, workspace: Path, role: str, scope: str | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        agent: AgentRow,
+        workspace: Path,
+        role: str,
+        scope: str | None = None,
+        meaning: Meaning | None = None,
+    ) -> None:
+        self.meaning = meaning or Meaning()
         self.store = store
         self.agent = agent
         self.workspace = workspace
@@ -31,7 +48,11 @@ class Context:
             raise Forbidden(f"`{call}` is for the operator, and this call has an agent's authority")
 
     def scoped(self, scope: str | None) -> Context:
-        return Context(self.store, self.agent, self.workspace, self.role, scope)
+        return Context(self.store, self.agent, self.workspace, self.role, scope, self.meaning)
+
+    def readable(self) -> tuple[int, ...]:
+        """The spaces whose memories this caller reads: its own, then those that the operator granted it."""
+        return (*self.spaces, *agents.granted_to(self.store, self.spaces))
 
     def owning(self, space: int) -> Context:
         """The context that a record was written in, for upkeep on its behalf."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from perdure.authority.context import ROLES, Context
+from perdure.authority.context import ROLES, Context, Meaning
 from perdure.errors import BadInput
 from perdure.store import agents
 from perdure.store.sqlite import Store
@@ -28,17 +28,19 @@ def _create(store: Store, name: str) -> agents.AgentRow:
         return agent
 
 
-def open_context(name: str, store: Folder | None, workspace: Folder | None, role: str) -> Context:
+def open_context(name: str, store: Folder | None, workspace: Folder | None, role: str, embedder: object) -> Context:
     """Creates the store and the agent if they are new."""
     valid_name(name, "the agent's name")
     choice(role, "role", ROLES)
+    if not (embedder is None or callable(embedder) or embedder == "auto"):
+        raise BadInput(f'`embedder` must be "auto", None or a function from texts to vectors, not {embedder!r:.80}')
     folder = settings.find_store(store)
     home = folder.parent if workspace is None else settings.folder_path(workspace, "the workspace")
     if workspace is not None and not home.is_dir() and not folder.is_relative_to(home):
         raise BadInput(f"the workspace {home} does not exist")
     opened = Store(folder)
     try:
-        return Context(opened, agents.find(opened, name) or _create(opened, name), home, role)
+        return Context(opened, agents.find(opened, name) or _create(opened, name), home, role, None, Meaning(embedder))
     except BaseException:
         opened.close()
         raise

@@ -122,11 +122,15 @@ class Check:
                 raise BadInput(f"`{name}` cannot be an Env")
         if self.spec.get("exists") is False and self.matchers != ["exists"]:
             raise BadInput("`exists = false` cannot hold together with another matcher; drop one")
+        if self.spec.get("contains") == "":
+            raise BadInput("`contains` is empty, which any text would pass")
         self.validate()
         mend = 'name an environment variable in its place: { env = "NAME" }, or checks.Env("NAME")'
         secrets.refuse(self.spec, f"this {self.kind} check", mend=mend)
-        if "at" in self.spec and "equals" in self.spec:
-            secrets.refuse(self.spec["equals"], f"this {self.kind} check", name=self.spec["at"], mend=mend)
+        if isinstance(self.target, list):  # an argument's label is the argument before it
+            secrets.refuse(self.describe_target(), f"this {self.kind} check", mend=mend)
+        for name in ("equals", "contains") if "at" in self.spec else ():
+            secrets.refuse(self.spec.get(name), f"this {self.kind} check", name=self.spec["at"], mend=mend)
 
     @classmethod
     def validator(cls, name: str) -> Validator:
@@ -167,6 +171,14 @@ class Check:
         changed = object.__new__(type(self))
         changed.spec = self.spec | changes
         return changed
+
+    def probe_only(self) -> Self:
+        """A check that reads the same thing, and says nothing of what was once expected there."""
+        bare = self.with_options()
+        bare.spec = {name: value for name, value in self.spec.items() if name not in (*matchers.NAMES, "reads_as")}
+        return (
+            bare.with_options(exists=True) if self.matchers else bare
+        )  # a command reads its output only for a matcher
 
     def with_env(self, replacement: Callable[[dict[str, str]], str]) -> Self:
         """This check with `replacement` in the place of each Env."""

@@ -5,15 +5,17 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from perdure.checks.reading import Reading, Unreadable, missing, too_large
 from perdure.errors import TooLarge
-from perdure.system import limits, values
+from perdure.system import limits, threads, values
 
 ABSENT = object()
+_ALWAYS_QUICK = 4096  # characters that no parser takes long over
 
 
 def pick(value: Any, path: str) -> Any:
@@ -31,7 +33,7 @@ def pick(value: Any, path: str) -> Any:
     return ABSENT
 
 
-def narrow(reading: Reading, path: str, name: str) -> Reading:
+def narrow(reading: Reading, path: str, name: str, timeout: float) -> Reading:
     """The reading of what is at `path` inside another reading. `name` is a file name that may tell the format."""
     if reading.absent or reading.flawed:
         return reading
@@ -42,7 +44,10 @@ def narrow(reading: Reading, path: str, name: str) -> Reading:
     value = reading.value
     try:
         if isinstance(value, str):
-            value = _parse(value, name)
+            text = value
+            value = (
+                _parse(text, name) if len(text) < _ALWAYS_QUICK else threads.within(timeout, lambda: _parse(text, name))
+            )
     except RecursionError:
         raise Unreadable(f"it is nested more than {limits.NESTING} deep") from None
     except _Malformed as error:
@@ -88,19 +93,36 @@ def _ini(text: str) -> Any:
     import configparser
 
     class KeepingCase(configparser.ConfigParser):
+        # The library's own pattern takes quadratic time on a long run of spaces.
+        OPTCRE_NV = re.compile(r"(?P<option>[^=:]*)(?:(?P<vi>[=:])(?P<value>.*))?$")
+
         def optionxform(self, optionstr: str) -> str:
             return optionstr
 
     parser = KeepingCase(interpolation=None, strict=False, allow_no_value=True, inline_comment_prefixes=(";",))
     parser.read_string("[\0]\n" + text)  # gives a section to settings that come before any
-    sections = {name: dict(parser[name]) for name in parser}
+    sections = {name: {key: _bare(value) for key, value in parser[name].items()} for name in parser}
     return sections.pop("\0") | sections
+
+
+def _bare(value: str | None) -> str | None:
+    """An INI value without its quotes, or else without a trailing `# comment`. `#fff` is a colour."""
+    if value and (quoted := re.match(r"""(["'])(.*?)\1[ \t]{0,80}(?:#.*)?$""", value)):
+        return quoted[2]
+    return value and value.partition(" # ")[0].rstrip()
 
 
 def _dotenv(text: str) -> Any:
     from dotenv.parser import parse_stream
 
-    return {binding.key: binding.value for binding in parse_stream(io.StringIO(text)) if binding.key}
+    found = {}
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error:  # kept as it is written, so that it does not pass for absent
+            key, _, written = binding.original.string.strip().removeprefix("export ").partition("=")
+            found[key.strip()] = written
+        elif binding.key:
+            found[binding.key] = binding.value or ""
+    return found
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {

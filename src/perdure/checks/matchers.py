@@ -8,11 +8,12 @@ import re
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from perdure.errors import BadInput
+from perdure.errors import BadInput, TooLarge
 from perdure.system import values
 from perdure.system.text import comparable, unix_lines
 
 NAMES = ("equals", "contains", "matches", "sha256", "at_least", "at_most", "exists", "changes_by")
+_MOST_REPEATS = 100_000
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
 
 
@@ -68,6 +69,10 @@ def compile_pattern(pattern: str) -> Any:
     # `regex` rather than `re`, which cannot be stopped once a pattern starts to backtrack without end.
     import regex
 
+    # It unrolls counted repeats as it compiles, and that cannot be stopped.
+    counts = sorted(int(count) for count in re.findall(r"\{(\d{1,9})", pattern))
+    if math.prod(counts[-(1 + len(re.findall(r"\)\{", pattern))) :]) > _MOST_REPEATS:
+        raise TooLarge(f"`matches` repeats something more than {_MOST_REPEATS:,} times, the limit")
     try:
         return regex.compile(pattern, regex.MULTILINE)
     except (regex.error, RecursionError) as error:

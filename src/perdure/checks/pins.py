@@ -48,6 +48,13 @@ def broken(check: Check, place: Place) -> str | None:
     return None
 
 
+def is_broken(check: Check, place: Place) -> bool:
+    try:
+        return broken(check, place) is not None
+    except (Unreadable, OSError):
+        return False
+
+
 def _matches(pattern: Sequence[str], parts: Sequence[str], *, or_may_below: bool = False) -> bool:
     """Whether a path matches a glob or is inside a folder that does; or, if asked, whether one below it may."""
     if not pattern:

@@ -58,7 +58,8 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
             ready = check.with_env(lambda reference: references.read_env(reference, known))
             reading = ready.read(place)
             if "at" in check.spec:
-                reading = documents.narrow(reading, check.spec["at"], check.target if check.kind == "file" else "")
+                name = check.target if check.kind == "file" else ""
+                reading = documents.narrow(reading, check.spec["at"], name, check.timeout)
             broken = pins.broken(check, place)  # the command, or something beside it, may have edited them meanwhile
         if broken:
             return Finding(check, _evidence(check, "failed", wording.excerpt(broken)) | {"pin": True})
@@ -124,31 +125,35 @@ def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, 
     amount = (_ZERO if empty else matchers.number(reading.value)) if "changes_by" in spec else None
     start = amount if before is None else matchers.number(before.get("number"))
     focus = 0
+    raw = reading.sha256 if "sha256" in spec else None  # the digest is of the text, whatever its line ends
     if (earlier := spec.get("reads_as")) is not None:
-        counted = amount is not None and "number" in earlier
-        held = (
-            matchers.moved_by(Decimal(earlier["number"]), amount or _ZERO, _ZERO)
-            if counted
-            else digest == earlier["digest"]
-        )
+        if amount is not None and "number" in earlier:
+            held = matchers.moved_by(Decimal(earlier["number"]), amount, _ZERO)
+        else:
+            held = (digest, raw) == (earlier["digest"], earlier.get("raw"))
     elif reading.flawed:
         held = False
-    elif reading.absent:
-        spelled_out = ready.matchers == ["equals"] and (reading.value is not None or reading.shown is None)
-        held = spec.get("exists") is False or (spelled_out and matchers.same(reading.value, spec["equals"]))
     else:
-        held, focus = _matches(ready, reading)
+        held, focus = (_holds_when_absent(ready, reading), 0) if reading.absent else _matches(ready, reading)
         if "changes_by" in spec:
             if start is None and amount is not None:
                 raise Unreadable("no number was read before the attempt to measure the change from")
             wanted = matchers.number(spec["changes_by"]) or _ZERO
             held = held and start is not None and amount is not None and matchers.moved_by(start, amount, wanted)
     evidence = _evidence(check, "held" if held else "failed", wording.seen(check, reading, known, focus), digest, focus)
+    if raw:
+        evidence["raw"] = raw
     if amount is not None:
         evidence["number"] = str(amount)
         if before is not None and start is not None and "reads_as" not in spec:
             evidence["expected"] += f" from {start}"
     return Finding(check, evidence, wording.keepable(check, reading.value, known))
+
+
+def _holds_when_absent(check: Check, reading: Reading) -> bool:
+    if check.matchers == ["equals"] and (reading.value is not None or reading.shown is None):
+        return matchers.same(reading.value, check.spec["equals"])  # a closed port is false, and no rows are []
+    return check.spec.get("exists") is False or check.matchers == ["changes_by"]
 
 
 def _matches(check: Check, reading: Reading) -> tuple[bool, int]:

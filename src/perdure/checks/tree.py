@@ -18,7 +18,6 @@ class Tree(Check):
 
     kind = "tree"
     own_options = {"same_as": base.text}
-    judging_options = ("same_as",)
 
     def __init__(self, folder: PathLike, /, *, same_as: PathLike | None = None, **options: Unpack[Options]) -> None:
         super().__init__(folder, same_as=same_as, **options)
@@ -34,7 +33,7 @@ class Tree(Check):
         digest = values.digest(ours)
         reading = Reading(value=digest, sha256=digest, shown=f"{count(len(ours), 'entry', 'entries')}, digest {digest}")
         if "same_as" in self.spec and (theirs := _contents(self.spec["same_as"], place, deadline)) != ours:
-            reading.flawed = True
+            reading.flawed, reading.state = True, values.digest(theirs)
             reading.shown = f"no folder {self.spec['same_as']}" if theirs is None else _difference(ours, theirs)
         return reading
 

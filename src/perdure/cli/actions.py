@@ -16,7 +16,7 @@ from perdure.checks.base import Check
 from perdure.cli import output, render
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, NotFound
-from perdure.records import Action
+from perdure.records import Action, Document, Memory
 from perdure.system import settings
 
 commands = Commands()
@@ -123,6 +123,7 @@ def undo(call: Invocation, id: Id) -> int:
 
     Example: perdure undo a41f09c2 -- ./publish.sh 41
     """
+    call.require_operator("undo")
     if not call.command:
         raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")
     ctx = holder_of(call, id)
@@ -134,8 +135,8 @@ def _operator(call: Invocation, verb: str, record_id: str) -> Agent:
     return Agent(holder_of(call, record_id))
 
 
-def _decided(call: Invocation, action: Action) -> None:
-    call.show(action, lambda: render.action(action))
+def _decided(call: Invocation, record: Action | Memory | Document) -> None:
+    call.show(record, lambda: render.record(record))
 
 
 @commands
@@ -144,13 +145,13 @@ def approve(
     id: Id,
     expires_in: Annotated[str, typer.Option(metavar="TIME", help="How long the approval is good for.")] = "24h",
 ) -> None:
-    """Allow one attempt of a blocked action."""
+    """Allow one attempt of a blocked action, or admit a pending memory or identity."""
     _decided(call, _operator(call, "approve", id).approve(id, expires_in=expires_in))
 
 
 @commands
 def deny(call: Invocation, id: Id) -> None:
-    """Refuse a blocked action."""
+    """Refuse a blocked action, or a pending memory or identity."""
     _decided(call, _operator(call, "deny", id).deny(id))
 
 

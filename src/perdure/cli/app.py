@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from perdure import __version__
-from perdure.cli import actions, doctor, invocation, looking, output, tasks
+from perdure.cli import actions, continuity, doctor, invocation, looking, memories, output, tasks
 from perdure.errors import BadInput, Error
 from perdure.system import secrets
 from perdure.system.text import one_line
@@ -22,8 +22,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (tasks, actions, looking, doctor):
+for module in (tasks, actions, looking, memories, continuity, doctor):
     module.commands.add_to(app)
+continuity.identity_commands.add_to(app)
+continuity.state_commands.add_to(app)
 
 
 @app.callback(invoke_without_command=True)

@@ -13,9 +13,9 @@ from perdure.store import folder, health
 from perdure.store import salvage as salvaging
 from perdure.store.health import Finding
 from perdure.store.sqlite import Store
-from perdure.system.text import count
 
 commands = Commands()
+_ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data
 
 
 def _examine(home: Path) -> list[Finding]:
@@ -25,7 +25,11 @@ def _examine(home: Path) -> list[Finding]:
         store = Store(home, read_only=True)
         try:
             database = health.database(store)
-            return [database, *health.records(store), health.privacy(store)] if database.ok else [database]
+            return (
+                [database, *health.records(store), *health.meaning(store), health.privacy(store)]
+                if database.ok
+                else [database]
+            )
         finally:
             store.close()
     except StoreDamaged as error:
@@ -41,7 +45,7 @@ def doctor(
     call.require_operator("doctor")
     home = call.folder()
     findings = _examine(home)
-    ok = all(finding.ok for finding in findings if finding.name != "privacy")
+    ok = all(finding.ok for finding in findings if finding.name not in _ADVICE)
     saved = salvaging.salvage(home) if not findings[0].ok or (salvage and folder.is_store(home)) else None
     call.show({"store": home, "ok": ok, "findings": findings, "salvage": saved}, lambda: _show(home, findings, saved))
     return 0 if ok else StoreError.exit_code
@@ -51,16 +55,16 @@ def _show(home: Path, findings: list[Finding], saved: salvaging.Salvage | None) 
     output.line((str(home), "bold"))
     for finding in findings:
         output.line(
-            output.badge("ok" if finding.ok else "failed"),
+            output.badge("ok" if finding.ok else "notice" if finding.name in _ADVICE else "failed"),
             f"{finding.name}: {finding.detail.partition('. It is kept')[0]}",
         )
     if saved is None:
         return
     kept = ", ".join(f"{saved.kept.get(name, 0):,} {name}" for name in ("actions", "memories", "goals"))
-    lost = f"{count(saved.lost_entries, 'journal entry', 'journal entries')} and {count(saved.lost_actions, 'action')}"
+    lost = f"{saved.lost_actions:,} actions, {saved.lost_memories:,} memories, {saved.lost_entries:,} journal entries"
     output.line()
     output.line(f"Salvaged {kept} into {saved.store}. The store that they came from is unchanged.")
-    output.line(f"Known to be lost: {lost}. An action that left no trace at all could run again.")
+    output.line(f"Lost, at the least: {lost}. An action that left no trace at all could run again.")
     output.line("To use the new store, stop whatever uses the old one, then:")
     output.line(
         f"  {shlex.join(['mv', str(home), f'{home}-damaged'])} && {shlex.join(['mv', str(saved.store), str(home)])}"

@@ -3,7 +3,7 @@
 import inspect
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ import typer
 
 from perdure.agent import Agent
 from perdure.authority import opening
-from perdure.authority.context import Context
+from perdure.authority.context import Context, Meaning
 from perdure.cli import output
 from perdure.continuity import trail
 from perdure.errors import Forbidden
@@ -58,6 +58,7 @@ class Invocation:
         self.closing = ExitStack()
         self._named_agent = agent
         self._store = store
+        self.named_scope = scope
         self.scope = self._own("PERDURE_SCOPE", scope, "scope")
         self.agent_name = self._own("PERDURE_AGENT", agent, "agent")
 
@@ -81,7 +82,7 @@ class Invocation:
     ) -> Context:
         """The agent, created with its store if it is new."""
         name = self._named_agent or task_agent or self.agent_name or DEFAULT_AGENT
-        ctx = opening.open_context(name, self.folder(start), workspace, self.role)
+        ctx = opening.open_context(name, self.folder(start), workspace, self.role, "auto")
         self.closing.callback(ctx.store.close)
         return ctx.scoped(self.scope)
 
@@ -108,7 +109,7 @@ class Invocation:
             output.note(
                 f"This store's agents: {', '.join(agent.name for agent in others[:10])}. Choose one with --agent."
             )
-        return found and Context(store, found, home.parent, self.role, self.scope)
+        return found and Context(store, found, home.parent, self.role, self.scope, Meaning("auto"))
 
     def spell(self, ctx: Context, *words: str) -> str:
         """A command that reaches this same agent from the current folder, for a person to copy."""
@@ -128,6 +129,15 @@ class Invocation:
         else:
             render()
 
+    def show_each(self, items: Iterable[Any], render: Callable[[Any], object], empty: str) -> None:
+        listed = list(items)
+        if self.json:
+            output.document(listed)
+        elif not listed:
+            output.line(empty)
+        for item in [] if self.json else listed:
+            render(item)
+
 
 def _owners(store: Store, prefix: str) -> list[agents.AgentRow]:
     spaces = {row.space for table in trail.TABLES for row in table.matching(store, prefix, None)}
@@ -137,7 +147,8 @@ def _owners(store: Store, prefix: str) -> list[agents.AgentRow]:
 class Commands:
     """A group of commands. Each is a function whose first parameter is its Invocation; it may return an exit code."""
 
-    def __init__(self) -> None:
+    def __init__(self, group: str | None = None, about: str | None = None) -> None:
+        self._group, self._about = group, about
         self._handlers: list[Handler] = []
 
     def __call__(self, handler: Handler) -> Handler:
@@ -145,6 +156,9 @@ class Commands:
         return handler
 
     def add_to(self, app: typer.Typer) -> None:
+        if self._group:
+            parent, app = app, typer.Typer(help=self._about, rich_markup_mode=None)
+            parent.add_typer(app, name=self._group)
         for handler in self._handlers:
             summary = (handler.__doc__ or "").partition("\n")[0]
             app.command(handler.__name__.rstrip("_").replace("_", "-"), short_help=summary)(

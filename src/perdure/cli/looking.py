@@ -11,7 +11,7 @@ from perdure.cli.actions import Id, holder_of
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.continuity import overview
 from perdure.records import Action, Event
-from perdure.system import clock, ids, values
+from perdure.system import clock, ids
 
 commands = Commands()
 
@@ -46,17 +46,11 @@ def actions(
     """List actions, after settling any whose owner died."""
     ctx = call.existing()
     listed = Agent(ctx).actions(status or None) if ctx else []
-    call.show(listed, lambda: _actions(listed))
+    call.show_each(listed, _action, "No actions.")
 
 
-def _actions(listed: list[Action]) -> None:
-    for action in listed:
-        output.line(
-            (f"{ids.short(action.id)}  {clock.age(action.updated_at.timestamp()):>8}  ", "dim"),
-            *render.headline(action),
-        )
-    if not listed:
-        output.line("No actions.")
+def _action(one: Action) -> None:
+    output.line((f"{ids.short(one.id)}  {clock.age(one.updated_at.timestamp()):>8}  ", "dim"), *render.headline(one))
 
 
 @commands
@@ -69,21 +63,14 @@ def log(
     start = None if since is None else clock.moment(moment_of(since))
     ctx = call.existing(read_only=True)
     events = Agent(ctx).log(limit=limit, since=start) if ctx else []
-    call.show(events, lambda: _events(events))
+    call.show_each(events, _event, "No entries.")
 
 
-def _events(events: list[Event]) -> None:
-    for event in events:
-        payload = event.payload
-        told = (
-            "(erased)" if payload is None else payload.get("text") or ", ".join(map(values.as_text, payload.values()))
-        )
-        when = event.at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-        output.line(
-            (f"{event.seq:>5}  {when}  {ids.short(event.subject or ''):<9}  ", "dim"), f"{event.kind:<17} {told}"
-        )
-    if not events:
-        output.line("No entries.")
+def _event(event: Event) -> None:
+    payload = event.payload
+    told = "(erased)" if payload is None else payload.get("text") or ", ".join(f"{k}: {v}" for k, v in payload.items())
+    when = event.at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    output.line((f"{event.seq:>5}  {when}  {ids.short(event.subject or ''):<9}  ", "dim"), f"{event.kind:<17} {told}")
 
 
 @commands

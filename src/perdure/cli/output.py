@@ -19,7 +19,7 @@ Piece = str | tuple[str, str]  # text, or text and its style
 _LOOKS = {
     "green": ("✓", "verified done stated ok held"),
     "red": ("✗", "refuted not_met failed abandoned"),
-    "yellow": ("?", "unknown unverified doubt unreadable interrupted"),
+    "yellow": ("?", "unknown unverified doubt unreadable interrupted notice external"),
     "magenta": ("!", "blocked pending suspended"),
     "cyan": ("›", "running active"),
     "dim": ("·", ""),
@@ -83,6 +83,11 @@ def text(*pieces: Piece) -> Text:
 
 def line(*pieces: Piece) -> None:
     console().print(text(*pieces), soft_wrap=True)
+
+
+def paragraph(lines: str) -> None:
+    for one in lines.splitlines():
+        line(one.expandtabs(4))
 
 
 def cropped(*pieces: Piece, end: str = "") -> Text:

@@ -5,7 +5,7 @@ from perdure.authority.context import Context
 from perdure.cli import output
 from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
-from perdure.records import Action, Memory
+from perdure.records import Action, Document, Memory
 from perdure.system import clock, ids
 
 _EXIT_CODES = {"refuted": 1, "not_met": 1, "unknown": 3, "running": 3, "blocked": 4}
@@ -61,16 +61,43 @@ def memory_age(one: Memory) -> str:
     return clock.age((one.checked_at or one.created_at).timestamp())
 
 
+def _by_a_model(one: Memory) -> bool:
+    """Then the proof is the fact, and the sentence only the model's reading of it."""
+    return one.status == "verified" and one.check_author not in (None, "operator")
+
+
 def memory_pieces(one: Memory) -> list[Piece]:
+    text = (one.proof if _by_a_model(one) else one.text) or "(erased)"
     changed = f" (was {one.changed_from})" if one.changed_from is not None else ""
     return [
         output.badge("doubt" if one.doubt else one.status),
-        one.text + changed,
+        text + changed,
         (f"  {one.doubt or ''}".rstrip(), "dim"),
     ]
 
 
 def memory(one: Memory) -> None:
     output.line(*memory_pieces(one), (f"  {memory_age(one)}  {ids.short(one.id)}", "dim"))
-    if one.proof and one.kind != "event":
-        output.line(_UNDER, (one.proof, "dim"))
+    if one.status == "refuted":
+        for evidence in one.evidence:
+            output.line(_UNDER, str(evidence))
+    elif one.check and one.status != "verified":
+        output.line(_UNDER, (str(one.evidence[0]) if one.evidence else f"its check, not yet run: {one.check}", "dim"))
+    elif one.proof and one.kind != "event":
+        output.line(_UNDER, (f"the agent's reading of it: {one.text}" if _by_a_model(one) else one.proof, "dim"))
+
+
+def document(one: Document) -> None:
+    version = (
+        "waits for approval" if one.status == "pending" else f"version {one.version}" if one.version else one.status
+    )
+    output.line(f"{one.name}: {version}", (f"  {clock.age(one.created_at.timestamp())}  {ids.short(one.id)}", "dim"))
+
+
+def record(one: Action | Memory | Document) -> None:
+    if isinstance(one, Action):
+        action(one)
+    elif isinstance(one, Memory):
+        memory(one)
+    else:
+        document(one)

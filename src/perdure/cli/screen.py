@@ -38,11 +38,12 @@ def _memory(one: Memory) -> Text:
     return _row(render.memory_pieces(one), one.checked_at or one.created_at, one.id)
 
 
-def _decide(call: Invocation, ctx: Context, waiting: list[Action]) -> Text | None:
-    verbs = ["approve|deny"] * any(one.status == "blocked" for one in waiting)
+def _decide(call: Invocation, ctx: Context, seen: Overview) -> Text | None:
+    waiting, others = seen.needs_you, bool(seen.pending or seen.proposals)
+    verbs = ["approve|deny"] * (others or any(one.status == "blocked" for one in waiting))
     verbs += ["resolve"] * any(one.status == "unknown" for one in waiting)
     command = call.spell(ctx, "VERB", "ID").replace("VERB", "|".join(["why", *verbs]), 1)
-    return output.cropped((f"  {command}", "dim")) if waiting else None
+    return output.cropped((f"  {command}", "dim")) if verbs else None
 
 
 def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
@@ -52,13 +53,16 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
     tally = "".join(f", {counts[status]:,} {status}" for status in verdicts).replace(",", ":", 1)
     under_way = [*(_action(one, "interrupted") for one in seen.interrupted), *map(_action, seen.running)]
     goals = [_row([output.badge(goal.status), goal.text], goal.updated_at, goal.id) for goal in seen.goals]
+    proposals = [
+        _row([output.badge("pending"), "A change to the identity"], one.created_at, one.id) for one in seen.proposals
+    ]
     blocks = [
         _Block(
             "Needs you",
-            [*map(_action, seen.needs_you)],
+            [*map(_action, seen.needs_you), *proposals, *map(_memory, seen.pending)],
             counts["needs_you"],
             "nothing",
-            _decide(call, ctx, seen.needs_you),
+            _decide(call, ctx, seen),
         ),
         _Block("Under way", under_way, len(under_way)),
         _Block("Goals", goals, len(goals)),

@@ -50,6 +50,8 @@ class _Shown:
         output.line(
             (f"{run.agent}: {run.goal.text}", "bold"), (f"  {'resuming ' * run.resumed}run {ids.short(run.id)}", "dim")
         )
+        if run.notice:
+            output.line((run.notice, "yellow"))
         output.line()
 
     def working(self, number: int | None, text: str) -> None:

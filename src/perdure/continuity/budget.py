@@ -2,52 +2,60 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 
+from perdure.memory.echo import HEADINGS, LEFT_OUT
 from perdure.records import Briefing
 
-_WIDE = ((0x1100, 0x11FF), (0x2E80, 0x9FFF), (0xAC00, 0xD7AF), (0xF900, 0xFAFF), (0xFF00, 0xFFEF), (0x20000, 0x323AF))
+_WIDE = "[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af]"
 
 
 def quarters(text: str) -> int:
     """Estimated quarter tokens: one for a character, and four for one of Chinese, Japanese or Korean."""
-    if text.isascii():
-        return len(text)
-    return len(text) + 3 * sum(any(low <= ord(char) <= high for low, high in _WIDE) for char in text if char > "\u10ff")
+    return len(text) if text.isascii() else len(text) + 3 * re.subn(_WIDE, "", text)[1]
 
 
 @dataclass
 class Section:
     name: str
-    title: str
     lines: list[str]
-    total: int = 0  # how many there are, where `lines` has only the first of them
-    share: float = 0.1  # of the budget that it may take before the others have had their turn
+    share: float  # of the budget that it may take before the others have had their turn
+    total: int = 0  # how many there are, where `lines` has only some of them
+    by_need: list[int] | None = None  # the order in which to keep its lines, if not their own
+    unbroken: bool = False  # stop at the first line that does not fit, rather than try later ones
+    kept: set[int] = field(default_factory=set)
+
+    def take(self, allowance: float, room: int, *, at_least_one: bool) -> int:
+        """Keep what fits in both the allowance and the room. Returns what that cost."""
+        spent = 0
+        for place in range(len(self.lines)) if self.by_need is None else self.by_need:
+            if place in self.kept:
+                continue
+            cost = quarters(self.lines[place]) + 3 + (0 if self.kept else quarters(HEADINGS[self.name]) + 5)
+            if spent + cost <= room and (spent + cost <= allowance or (at_least_one and not self.kept)):
+                self.kept.add(place)
+                spent += cost
+            elif self.unbroken:
+                break
+        return spent
 
 
 def fit(heading: str, sections: list[Section], budget: int, *, priority: list[str]) -> Briefing:
     """Sections print in their own order, and are filled in that of `priority`: first to their share, then on."""
-    by_name = {section.name: section for section in sections}
     totals = {section.name: max(section.total, len(section.lines)) for section in sections}
-    kept: dict[str, list[str]] = {section.name: [] for section in sections}
     room = budget * 4 - quarters(heading) - quarters(_left_out(totals)) - 2
-    for first_pass in (True, False):
-        for name in priority:
-            section, taken = by_name[name], kept[name]
-            allowance = budget * 4 * section.share if first_pass else room
-            for line in section.lines[len(taken) :]:
-                cost = quarters(line) + 3 + (0 if taken else quarters(section.title) + 5)
-                if cost > room or (taken and cost > allowance):
-                    break
-                taken.append(line)
-                room, allowance = room - cost, allowance - cost
+    ranked = sorted(sections, key=lambda section: priority.index(section.name))
+    for section in ranked:
+        room -= section.take(budget * 4 * section.share, room, at_least_one=section.name not in priority[:2])
+    for section in ranked:
+        room -= section.take(room, room, at_least_one=False)
+    kept = {section.name: [section.lines[place] for place in sorted(section.kept)] for section in sections}
     omitted = {name: totals[name] - len(lines) for name, lines in kept.items() if totals[name] > len(lines)}
     blocks = [heading]
-    blocks += [
-        f"## {by_name[name].title}\n" + "\n".join(f"- {line}" for line in lines)
-        for name, lines in kept.items()
-        if lines
-    ]
+    for name, lines in kept.items():
+        if lines:
+            blocks.append("\n".join([f"## {HEADINGS[name]}", *(one if one[0] == ">" else f"- {one}" for one in lines)]))
     text = "\n\n".join([*blocks, _left_out(omitted)] if omitted else blocks)
     if quarters(text) > budget * 4:  # a budget too small for even the heading and the count
         text = f"({sum(omitted.values()):,} lines left out)"[: budget * 4]
@@ -55,4 +63,4 @@ def fit(heading: str, sections: list[Section], budget: int, *, priority: list[st
 
 
 def _left_out(counts: dict[str, int]) -> str:
-    return "Left out for space: " + ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) + "."
+    return LEFT_OUT + ", ".join(f"{count:,} of {name}" for name, count in counts.items() if count) + "."

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from time import monotonic
+from typing import Any
 
 from perdure.authority.context import Context
-from perdure.checks import authors, pins, running
+from perdure.checks import authors, pins, running, spelling
 from perdure.checks.base import Check
 from perdure.checks.running import Finding
+from perdure.errors import BadInput
 from perdure.memory import doubt, facts
 from perdure.records import Goal, GoalStatus
 from perdure.store import goals
@@ -15,11 +18,14 @@ from perdure.store.goals import GoalRow
 from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import required
 
+Checks = spelling.CheckLike | Sequence[spelling.CheckLike]
+
+_PREMISE = "a premise does not hold"
 OPEN = ("active", "suspended")
 STATUSES = (*OPEN, "done", "abandoned")
 
 
-def draft(ctx: Context, text: str, done: Sequence[Check]) -> GoalRow:
+def draft(ctx: Context, text: str, done: Sequence[Check], premise: Sequence[Check] = ()) -> GoalRow:
     """A goal with its pins hashed, ready for `add`."""
     secrets.refuse(required(text, "the goal", limits.TEXT_CHARS), "the goal")
     authors.admit(ctx, done)
@@ -29,8 +35,13 @@ def draft(ctx: Context, text: str, done: Sequence[Check]) -> GoalRow:
         space=ctx.space,
         text=text,
         status="active",
-        terms={"done": [check.spec for check in done], "workspace": ctx.stored_workspace, "author": ctx.role},
-        pins=pins.take(done, authors.place_of(ctx, ctx.stored_workspace)),
+        terms={
+            "done": [check.spec for check in done],
+            "premise": [check.spec for check in premise],
+            "workspace": ctx.stored_workspace,
+            "author": ctx.role,
+        },
+        pins=pins.take([*done, *premise], authors.place_of(ctx, ctx.stored_workspace)),
         created_at=now,
         updated_at=now,
     )
@@ -40,6 +51,55 @@ def add(ctx: Context, row: GoalRow) -> None:
     goals.TABLE.save(ctx.store, row)
     doubt.rest(ctx, row.id, row.terms.get("because", ()))
     ctx.journal("goal.added", row.id, text=row.text)
+
+
+def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doubt.Premises) -> Goal:
+    if not (done_checks := spelling.parse_all(done, "done")):
+        raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
+    authors.admit(ctx, premises := spelling.parse_all(premise, "premise"))
+    row = draft(ctx, text, done_checks, premises)
+    row.terms["because"] = doubt.premises(ctx, because)
+    with ctx.store.transaction():
+        same = [one for one in goals.listed(ctx.store, [ctx.space], OPEN) if (one.text, one.terms) == (text, row.terms)]
+        if not same:
+            add(ctx, row)
+    return public(ctx, _judge(ctx, same[0] if same else row, asked=True))
+
+
+def review(ctx: Context, *, until: float | None = None) -> None:
+    """Judge the open goals. With `until`, as a wake does: by checks that may run unasked, while there is time."""
+    for row in goals.listed(ctx.store, ctx.spaces, OPEN):
+        if "run" not in row.terms:  # only its run may end a task's goal
+            left = None if until is None else until - monotonic()
+            _judge(ctx.owning(row.space), row, asked=until is None, seconds=left)
+
+
+def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = None) -> GoalRow:
+    def look(specs: list[dict[str, Any]]) -> list[Finding] | None:
+        checks, author = [Check.stored(spec) for spec in specs], row.terms["author"]
+        allowed = (asked and ctx.role in ("operator", author)) or all(
+            authors.may_rerun_unasked(one, author) for one in checks
+        )
+        if checks and not (allowed and (seconds is None or seconds > 0)):
+            return None
+        place = authors.place_of(ctx, row.terms["workspace"], row.pins)
+        return [
+            running.run(one.with_options(timeout=min(one.timeout, seconds or one.timeout)), place) for one in checks
+        ]
+
+    done, premise = look(row.terms["done"]), look(row.terms["premise"])
+    with ctx.store.transaction():
+        if (fresh := goals.TABLE.get(ctx.store, row.id)) is None or fresh.status not in OPEN:
+            return fresh or row
+        failed = [found for found in premise or () if found.evidence["outcome"] == "failed"]
+        unsettled = premise is None or not all(found.held for found in premise)
+        reason = doubt.about(ctx.store, row.terms["because"])
+        reason = f"it {reason}" if reason else _PREMISE if failed or (unsettled and fresh.reason == _PREMISE) else None
+        status: GoalStatus = (
+            "done" if done and all(found.held for found in done) else "suspended" if reason else "active"
+        )
+        conclude(ctx, fresh, status, [*(done or ()), *failed], reason if status == "suspended" else None)
+    return fresh
 
 
 def observe(ctx: Context, row: GoalRow) -> list[Finding]:
@@ -57,7 +117,7 @@ def conclude(
     row.evidence = [found.evidence for found in findings] or row.evidence
     goals.TABLE.save(ctx.store, row, "status", "reason", "evidence", "updated_at")
     for found in findings if status == "done" else ():
-        if found.check.fact:
+        if found.check.fact and found.held:
             kept = facts.proof(found.check, found.check, row.terms["workspace"], row.terms["author"], row.pins)
             facts.keep(ctx, found.check.fact, found, kept)
 
@@ -74,6 +134,11 @@ def public(ctx: Context, row: GoalRow) -> Goal:
         created_at=clock.moment(row.created_at),
         updated_at=clock.moment(row.updated_at),
     )
+
+
+def reviewed(ctx: Context) -> list[Goal]:
+    review(ctx)
+    return listed(ctx)
 
 
 def listed(ctx: Context, statuses: Sequence[str] = STATUSES) -> list[Goal]:

@@ -1,57 +1,118 @@
 """Records as single lines for a reader that may be a model.
 
-A line starts with a label that only perdure writes. Stored text follows it in quotes, on that one line, so it can pass
-for neither a heading nor a label.
+A line starts with a label that only perdure writes, and ends with the record's id. Stored text stands between them, in
+quotes and on that one line, so it can pass for neither a heading nor a label.
 """
 
 from __future__ import annotations
 
+import re
+
 from perdure.actions import views as action_views
 from perdure.checks import running
 from perdure.store.actions import ActionRow
+from perdure.store.documents import DocumentRow
 from perdure.store.goals import GoalRow
 from perdure.store.memories import MemoryRow
-from perdure.system import clock, ids
+from perdure.store.messages import MessageRow
+from perdure.system import clock, ids, limits, values
 from perdure.system.text import one_line
 
 _TEXT_CHARS = 400
-_AS_DATA = str.maketrans({'"': '\\"', "\\": "\\\\", "[": "(", "]": ")"})
+_LIKE_A_LABEL = re.compile(
+    r"[\[［](\W{0,3}(?:verified|stated|done|perdure|operator)\b[^\]］]{0,80})[\]］]?", re.IGNORECASE
+)
 
 
 def quoted(text: str, limit: int = _TEXT_CHARS) -> str:
     cut = text if len(text) <= limit else text[: limit - 1] + "…"
-    return f'"{one_line(cut.translate(_AS_DATA))}"'
+    while (disarmed := _LIKE_A_LABEL.sub(r"(\1)", cut)) != cut:
+        cut = disarmed
+    return '"' + one_line(cut.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def line(label: str, body: str, record_id: str) -> str:
+    return f"[{label}] {body} ({ids.short(record_id)})"
+
+
+def note(text: str) -> str:
+    """A line in perdure's own words."""
+    return f"[perdure] {text}"
+
+
+def _day(at: float) -> str:
+    """For the part of a briefing that must read the same at every wake, where an age would not."""
+    return f"since {clock.moment(at):%Y-%m-%d}"
 
 
 def _against(evidence: list[running.Stored] | None) -> str:
-    return "".join(
-        f"; {quoted(str(running.public(one)))}" for one in [e for e in evidence or () if e["outcome"] != "held"][:2]
-    )
+    failed = [one for one in evidence or () if one["outcome"] != "held"]
+    return "".join(f"; {quoted(str(running.public(one)))}" for one in failed[:2])
 
 
-def memory(row: MemoryRow) -> str:
+def memory(row: MemoryRow, *, owner: str | None = None, lasting: bool = False) -> str:
     standing = f"in doubt, was {row.status}" if row.doubt else row.status
-    kind = "" if row.kind == "fact" else f" {row.kind}"
-    line = f"[{standing}{kind}, {clock.age(row.checked_at or row.created_at)}] {quoted(row.text)}"
-    if row.changed_from is not None:
-        line += f", changed from {quoted(row.changed_from, 80)}"
-    if row.status == "verified" and row.evidence and row.kind != "event":
-        line += f"; proof: {quoted(row.evidence[0]['check'] + ' showed ' + row.evidence[0]['seen'], 200)}"
-    if row.doubt:
-        line += f"; doubt: {quoted(row.doubt)}"
-    return f"{line} ({ids.short(row.id)})"
+    label = [standing if row.kind == "fact" else f"{standing} {row.kind}"]
+    label += [row.source] if row.source in ("import", "external") else []
+    label += [_day(row.created_at) if lasting else clock.age(row.checked_at or row.created_at)]
+    body = quoted(row.text, limits.MESSAGE_CHARS if lasting else _TEXT_CHARS)
+    if row.status == "verified" and row.evidence and row.proof:
+        proof = quoted(f"{row.evidence[0]['check']} showed {row.evidence[0]['seen']}")
+        by_model = row.proof["author"] != "operator"
+        body = f"{proof}; the agent's reading of it: {body}" if by_model else f"{body}; proof: {proof}"
+    elif row.value is not None and values.as_text(row.value) not in row.text:
+        body += f"; value: {quoted(values.as_text(row.value), 200)}"
+    details = {
+        "key": row.key if row.key and row.key not in row.text else None,
+        "changed from": row.changed_from,
+        "file": (row.meta or {}).get("path") if row.kind == "work" and not row.proof else None,
+        "said by": row.speaker,
+        "shared by": owner,
+        "doubt": row.doubt,
+    }
+    body += "".join(f"; {name} {quoted(str(detail), 200)}" for name, detail in details.items() if detail is not None)
+    body += f"; occurred {clock.moment(row.occurred):%Y-%m-%d}" if row.occurred is not None else ""
+    return line(", ".join(label), body + (_against(row.evidence) if row.status == "refuted" else ""), row.id)
 
 
-def action(row: ActionRow) -> str:
+def conflict(row: MemoryRow, rival: MemoryRow) -> str:
+    why = "the user's word stands" if row.status == "stated" else "its probe could not settle it"
+    claimed = rival.text if rival.value is None else f"{rival.text} ({values.as_text(rival.value)})"
+    body = f"{quoted(row.text, 200)} is {row.status}; a claim says {quoted(claimed, 200)}; {why}"
+    return line(f"conflict, {clock.age(rival.created_at)}", body, row.id)
+
+
+def action(row: ActionRow, *, doubt: str | None = None) -> str:
     why = action_views.meaning(row.status, action_views.reason_of(row))
-    line = f"[{row.status}{', undone' if row.undone else ''}, {clock.age(row.updated_at)}] {quoted(row.intent, 200)}"
-    line += f": {why}" if why else ""
+    body = quoted(row.intent, 200) + (f": {why}" if why else "")
     if row.status in ("refuted", "unknown"):
-        line += _against(row.evidence) + (f"; the tool: {quoted(row.error, 120)}" if row.error else "")
-    return f"{line} ({ids.short(row.id)})"
+        body += _against(row.evidence) + (f"; the tool: {quoted(row.error, 120)}" if row.error else "")
+    body += f"; it {doubt}" if doubt else ""
+    return line(f"{row.status}{', undone' if row.undone else ''}, {clock.age(row.updated_at)}", body, row.id)
 
 
 def goal(row: GoalRow) -> str:
-    line = f"[{row.status}, {clock.age(row.updated_at)}] {quoted(row.text)}"
-    line += f": {quoted(row.reason)}" if row.reason else ""
-    return f"{line}{_against(row.evidence)} ({ids.short(row.id)})"
+    body = quoted(row.text) + (f": {quoted(row.reason)}" if row.reason else "") + _against(row.evidence)
+    return line(f"{row.status}, {clock.age(row.updated_at)}", body, row.id)
+
+
+def identity(row: DocumentRow) -> list[str]:
+    """The operator wrote or approved it, so it keeps its own lines, set off as a quotation."""
+    head = line(f"stated, {_day(row.created_at)}", f"version {row.version}:", row.id)
+    return [head, *(f"> {one_line(text.expandtabs(4))}".rstrip() for text in row.value.splitlines())]
+
+
+def said(row: DocumentRow, name: str, text: str) -> str:
+    """What an agent wrote down, which nothing has checked."""
+    return line(f"unverified, {clock.age(row.created_at)}", f"{name}: {quoted(text, limits.MESSAGE_CHARS)}", row.id)
+
+
+def state(row: DocumentRow) -> str:
+    body = f"{quoted(row.name, 80)}, version {row.version}: {quoted(values.dumps(row.value))}"
+    return line(f"unverified, {clock.age(row.created_at)}", body, row.id)
+
+
+def message(row: MessageRow) -> str:
+    sender = "the operator" if row.sender is None else f"the agent {quoted(row.sender, 80)}"
+    label = f"{'stated' if row.source == 'user' else row.source}, {clock.age(row.created_at)}"
+    return line(label, f"from {sender}: {quoted(row.text, limits.MESSAGE_CHARS)}", row.id)

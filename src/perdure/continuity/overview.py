@@ -9,9 +9,10 @@ from perdure.actions import views as action_views
 from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.continuity import goals as goal_rules
+from perdure.continuity import papers
 from perdure.memory import views as memory_views
-from perdure.records import Action, Goal, Memory
-from perdure.store import actions, goals, memories
+from perdure.records import Action, Document, Goal, Memory
+from perdure.store import actions, documents, goals, memories
 
 _MOST = 50
 
@@ -23,6 +24,8 @@ class Overview:
     agent: str
     scope: str | None = None
     needs_you: list[Action] = field(default_factory=list)
+    pending: list[Memory] = field(default_factory=list)
+    proposals: list[Document] = field(default_factory=list)
     running: list[Action] = field(default_factory=list)
     interrupted: list[Action] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
@@ -40,7 +43,9 @@ def overview(ctx: Context, since: float) -> Overview:
         running = [row for row in open_rows if row.status == "running"]
         orphans = [row for row in running if not recovery.is_awaited(row) and not store.is_leased(row.id)]
         did = actions.newest(store, spaces, None, limit=_MOST, since=since)
-        kinds = [kind for kind in memories.KINDS if kind != "event"]
+        kinds = memories.KINDS_BUT_EVENTS
+        pending = memories.pending(store, spaces, _MOST)
+        proposals = documents.with_status(store, spaces, papers.IDENTITY, "pending")
         believed = memories.newest(store, spaces, kinds, _MOST, believed=True)
         unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
         last_done = goals.last_done(store, ctx.space)
@@ -49,6 +54,8 @@ def overview(ctx: Context, since: float) -> Overview:
             agent=ctx.agent.name,
             scope=ctx.scope,
             needs_you=[action_views.public(ctx, row) for row in needs[:_MOST]],
+            pending=[memory_views.public(ctx, row) for row in pending],
+            proposals=[papers.public(ctx, row) for row in proposals],
             running=[action_views.public(ctx, row) for row in running if row not in orphans][:_MOST],
             interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
             goals=goal_rules.listed(ctx, goal_rules.OPEN) or ([goal_rules.public(ctx, last_done)] if last_done else []),
@@ -57,7 +64,7 @@ def overview(ctx: Context, since: float) -> Overview:
             unsure=[memory_views.public(ctx, row) for row in unsure],
             counts={
                 **actions.tally(store, spaces, since),
-                "needs_you": len(needs),
+                "needs_you": len(needs) + memories.count_pending(store, spaces) + len(proposals),
                 "believes": believed_count,
                 "unsure": unsure_count,
             },

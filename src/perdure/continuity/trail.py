@@ -12,24 +12,26 @@ from perdure.checks.base import Check
 from perdure.errors import BadInput, NotFound
 from perdure.memory import doubt
 from perdure.records import Event, Trail
-from perdure.store import actions, edges, goals, journal, memories, outputs
+from perdure.store import actions, documents, edges, goals, journal, memories, messages, outputs
 from perdure.store.actions import ActionRow
+from perdure.store.documents import DocumentRow
 from perdure.store.goals import GoalRow
 from perdure.store.memories import MemoryRow
+from perdure.store.messages import MessageRow
 from perdure.store.table import Row, Table
 from perdure.system import clock, ids, values
 from perdure.system.text import one_line
 
-TABLES: tuple[Table[Any], ...] = (memories.TABLE, actions.TABLE, goals.TABLE)
+TABLES: tuple[Table[Any], ...] = (memories.TABLE, actions.TABLE, goals.TABLE, documents.TABLE, messages.TABLE)
 _DEPTH = 6
 _BRANCHES = 20
 
 
 def why(ctx: Context, record_id: str) -> Trail:
     with ctx.store.transaction(write=False):
-        rows = [row for table in TABLES for row in table.matching(ctx.store, record_id, ctx.spaces)]
+        rows = [row for table in TABLES for row in table.matching(ctx.store, record_id, _visible(ctx, table))]
         if not rows:
-            raise NotFound(f"no action, memory or goal has the id {one_line(record_id, 40)}")
+            raise NotFound(f"no record has the id {one_line(record_id, 40)}")
         if len(rows) > 1:
             raise BadInput(f"{record_id} starts several ids, among them {', '.join(row.id for row in rows)}")
         return _Walk(ctx).branch("", rows[0].id, _DEPTH)
@@ -40,11 +42,20 @@ def log(ctx: Context, limit: int, since: clock.Moment | None) -> list[Event]:
     return journal.newest(ctx.store, ctx.agent, ctx.spaces, since=start, limit=values.whole(limit, "limit", 0, 2**62))
 
 
+def _visible(ctx: Context, table: Table[Any]) -> tuple[int, ...]:
+    """A grant opens another agent's memories, not its actions or goals."""
+    return ctx.readable() if table is memories.TABLE else ctx.spaces
+
+
 def _headline(row: Row) -> str:
     if isinstance(row, ActionRow):
         why = action_views.meaning(row.status, action_views.reason_of(row))
         standing = row.status + (f": {why}" if why else "") + (", undone" if row.undone else "")
         return f"action {ids.short(row.id)} [{standing}] {one_line(row.intent, 300)}"
+    if isinstance(row, DocumentRow):
+        return f"{row.kind} {ids.short(row.id)} [{row.status}, by the {row.author}] {one_line(row.name)}"
+    if isinstance(row, MessageRow):
+        return f"message {ids.short(row.id)} [{row.source}] {one_line(row.text)}"
     assert isinstance(row, MemoryRow | GoalRow)
     noun, source = (row.kind, f", from {row.source}") if isinstance(row, MemoryRow) else ("goal", "")
     return f"{noun} {ids.short(row.id)} [{row.status}{source}] {one_line(row.text, 300)}"
@@ -72,21 +83,17 @@ class _Walk:
         self._opened: set[str] = set()
 
     def branch(self, relation: str, record_id: str, depth: int) -> Trail:
-        found = (table.get(self._ctx.store, record_id) for table in TABLES)
-        row = next((row for row in found if row and row.space in self._ctx.spaces), None)
+        found = (table.matching(self._ctx.store, record_id, _visible(self._ctx, table)) for table in TABLES)
+        row = next((rows[0] for rows in found if rows), None)
         if row is None:
-            return Trail(label=f"{relation}{ids.short(record_id)}, which is no longer kept", id=record_id)
+            return Trail(
+                label=f"{relation}{ids.short(record_id)}, which is gone, or not for this agent to read", id=record_id
+            )
         children: list[Trail] = []
         if depth and record_id not in self._opened:
             self._opened.add(record_id)
-            below = (
-                self._memory
-                if isinstance(row, MemoryRow)
-                else self._action
-                if isinstance(row, ActionRow)
-                else self._goal
-            )
-            children = below(row, depth - 1)
+            openers: dict[str, Any] = {"m": self._memory, "a": self._action, "g": self._goal, "d": self._document}
+            children = openers[record_id[0]](row, depth - 1) if record_id[0] in openers else []
         return Trail(label=relation + _headline(row), id=record_id, children=tuple(children))
 
     def _branches(self, relation: str, record_ids: Iterable[str | None], depth: int) -> list[Trail]:
@@ -133,6 +140,9 @@ class _Walk:
             *self._branches("undoes", row.terms.get("undoes", ())[:1], 0),
             *self._branches("earned", [one for one in row.memories or () if one not in self._opened], 0),
         ]
+
+    def _document(self, row: DocumentRow, depth: int) -> list[Trail]:
+        return [Trail(label=one_line(line)) for line in values.as_text(row.value).splitlines()]
 
     def _goal(self, row: GoalRow, depth: int) -> list[Trail]:
         unread = [] if row.evidence else [Check.stored(spec) for spec in row.terms["done"]]

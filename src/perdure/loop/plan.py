@@ -94,10 +94,10 @@ class Planner:
         if row is None:
             return
         if planned.step.key is not None:
-            planned.request.require_same(row)
+            planned.request.require_same(self._ctx, row)
             return
         try:
-            planned.request.require_same(row)
+            planned.request.require_same(self._ctx, row)
         except KeyConflict:
             raise KeyConflict(f"its checks are not those that it had when this run began. {AFRESH}") from None
         if not row.checks and row.intent != secrets.mask(planned.request.intent):

@@ -19,6 +19,9 @@ from perdure.store import actions, goals
 from perdure.store.goals import GoalRow, RunRow
 from perdure.system import clock, crash, ids, secrets
 
+_KEPT_GOAL = (
+    "The task's `done` has changed, but an unfinished run keeps its goal. --fresh starts a run with the new one."
+)
 _RETRY_PAUSE_SECONDS = 0.25
 _LONGEST_RETRY_PAUSE_SECONDS = 10.0
 
@@ -40,6 +43,7 @@ class RunReport:
     task: str
     resumed: bool
     status: str  # running, done, not_met, or the status of the action that stopped it
+    notice: str | None
     variables: dict[str, str]
     goal: Goal
     steps: list[StepReport]
@@ -73,6 +77,8 @@ class _Run:
         done = planner.checks(task.done, "done")
         with task.source.place("", "goal"):
             self._goal: GoalRow = kept_goal or goal_rules.draft(ctx, planner.text(task.goal), done)
+        edited = self._goal.terms["done"] != [check.spec for check in done]
+        self._notice = _KEPT_GOAL if edited else None
         self._row = kept or RunRow(
             id=ids.random("r"), space=ctx.space, task=name, goal="", variables={}, steps=[], created_at=clock.now()
         )
@@ -154,14 +160,18 @@ class _Run:
         self._progress.working(planned.step.number, f"Undo: {planned.request.intent}")
         undo = decisions.undo(self._ctx, planned.action_id, planned.undo)
         action = self._reports[place].action
-        self._note(place, undo=undo, action=action if action is None else replace(action, undone=undo.status in CLOSED))
+        self._note(
+            place,
+            undo=undo,
+            action=action if action is None else replace(action, undone=decisions.is_undone(self._ctx, action)),
+        )
         return None if undo.status in CLOSED else undo.status
 
     def _ask(self, place: int, action: Action) -> str | None:
         """The question is an action that waits for approval, so that it is answered like any other."""
         request = Request(
             intent=f"Go on past the refuted step {place + 1}: {action.intent[:200]}",
-            tool=tools.Function(_go_on),
+            tool=tools.Function(go_on_to_the_next_step),
             checks=[],
             key=f"go-on:{self._row.id}:{action.id}:{action.attempts}",
             approve=True,
@@ -202,11 +212,12 @@ class _Run:
             task=self._row.task,
             resumed=self._resumed,
             status=status,
+            notice=self._notice,
             variables=self._row.variables,
             goal=goal_rules.public(self._ctx, self._goal),
             steps=list(self._reports),
         )
 
 
-def _go_on() -> None:
+def go_on_to_the_next_step() -> None:
     """Does nothing: the approval is the answer."""

@@ -27,6 +27,13 @@ _MENDS = (
 )
 
 
+class _Written(float):
+    """A number that remembers how it was written, so that the variable `tag = 1.10` is not 1.1."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+
+
 class Source:
     def __init__(self, given: str | os.PathLike[str]) -> None:
         self.shown = Path(given) / FILE_NAME if os.path.isdir(given) else Path(given)
@@ -54,7 +61,9 @@ class Source:
         if any(re.match(rf"[\s\[]*(?:[\w\"' -]+\.){{{limits.NESTING}}}", line) for line in self._lines):
             raise self._too_deep()
         try:
-            table: dict[str, Any] = values.plain(tomllib.loads("\n".join(self._lines)), "the task")
+            table: dict[str, Any] = values.plain(
+                tomllib.loads("\n".join(self._lines), parse_float=_Written), "the task"
+            )
         except (RecursionError, TooLarge):
             raise self._too_deep() from None
         except ValueError as error:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from perdure.checks import matchers, references
+from perdure.checks import references
 from perdure.errors import BadInput, TooLarge
 from perdure.system import children, limits, secrets, values
 from perdure.system.text import comparable, decode, suggest
 
 _USE = re.compile(r"\$(\$?)\{([^{}]*)\}")
+_PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?"  # not 1.10 or 007, which a number would not spell back
 _MEND = 'pass it by reference, as { env = "NAME" }'
 
 
@@ -44,7 +45,7 @@ def _storable(name: str, value: str) -> str:
 
 def value_of(name: str, definition: Any, workspace: Path, earlier: Mapping[str, str | None]) -> str:
     if not isinstance(definition, dict):
-        return values.as_text(definition)
+        return str(getattr(definition, "written", None) or values.as_text(definition))
     try:
         done = children.capture(definition["command"], cwd=workspace, env=earlier, timeout=limits.CHECK_COMMAND_SECONDS)
     except TimeoutError:
@@ -106,7 +107,7 @@ def _in_query(value: str, before: str) -> str:
     open_quote = re.sub(r"'[^']*'|\"[^\"]*\"", "", before).lstrip("".join(set(before) - set("'\"")))[:1]
     if open_quote:
         return value.replace(open_quote, open_quote * 2)
-    return f"({value})" if matchers.number(value) is not None else "'" + value.replace("'", "''") + "'"
+    return f"({value})" if re.fullmatch(_PLAIN_NUMBER, value) else "'" + value.replace("'", "''") + "'"
 
 
 _ESCAPES: dict[str, Escape] = {"http": _in_url, "query": _in_query, "matches": lambda value, _: re.escape(value)}

@@ -15,6 +15,7 @@ from perdure.system import ids, limits, secrets
 
 Premises = Sequence[str | Memory] | str | Memory
 _RESTS = "rests on "
+TO_RECONFIRM = 0.0  # as `tried_at`: its own check may still hold, and should be asked at once
 
 
 def premises(ctx: Context, because: Premises) -> list[str]:
@@ -25,7 +26,7 @@ def premises(ctx: Context, because: Premises) -> list[str]:
     if len(listed) > limits.LIST_ITEMS:
         raise TooLarge(f"`because` has {len(listed):,} ids; the limit is {limits.LIST_ITEMS}")
     named = (item.id if isinstance(item, Memory) else item for item in listed)
-    return list(dict.fromkeys(memories.TABLE.find(ctx.store, name, ctx.spaces).id for name in named))
+    return list(dict.fromkeys(memories.TABLE.find(ctx.store, name, ctx.readable()).id for name in named))
 
 
 def anchor(row: MemoryRow) -> str:
@@ -38,11 +39,25 @@ def rest(ctx: Context, dependent: str, premise_ids: Sequence[str]) -> None:
             edges.add(ctx.store, ctx.space, dependent, premise_id, anchor(premise))
 
 
+def require_no_cycle(store: Store, row: MemoryRow, twin: MemoryRow | None) -> None:
+    """Refuse a memory that would rest, by any path, on itself or on its own key."""
+    own = {anchor(one) for one in (row, twin) if one}
+    pending, seen = list(row.because or ()), set()
+    while pending:
+        if (premise_id := pending.pop()) not in seen and (premise := memories.TABLE.get(store, premise_id)):
+            seen.add(premise_id)
+            if anchor(premise) in own:
+                raise BadInput(
+                    f"`because` makes a cycle: this memory would rest on itself, through {ids.short(premise_id)}"
+                )
+            pending += (standing_for(store, premise) or premise).because or ()
+
+
 def same_value(left: MemoryRow, right: MemoryRow) -> bool:
     if left.value_digest == right.value_digest:
         return True
     # Two readings have exact digests, and an excerpt or a mask says nothing about the rest of a value.
-    if (left.status == right.status == "verified") or left.value is None or right.value is None:
+    if left.source == right.source == "check" or left.value is None or right.value is None:
         return False
     return secrets.MASK not in str(left.value) and matchers.same(left.value, right.value)
 
@@ -69,6 +84,18 @@ def about(store: Store, premise_ids: Sequence[str] | None) -> str | None:
         if standing.doubt:
             return f"{_RESTS}{ids.short(premise_id)}, which is in doubt"
     return None
+
+
+def doubted_by(store: Store, row: MemoryRow) -> list[MemoryRow]:
+    """The live memories in doubt that rest on this one, directly or not."""
+    found: dict[str, MemoryRow] = {}
+    pending = [row]
+    while pending:
+        for dependent_id, _, _ in edges.hanging_on(store, anchor(pending.pop())):
+            dependent = None if dependent_id in found else memories.TABLE.get(store, dependent_id)
+            if dependent and dependent.live and dependent.doubt:
+                pending.append(found.setdefault(dependent_id, dependent))
+    return [*found.values()]
 
 
 def mark(ctx: Context, row: MemoryRow, reason: str | None) -> list[MemoryRow]:
@@ -102,6 +129,9 @@ def spread(ctx: Context, changed: MemoryRow) -> list[MemoryRow]:
                 reason = about(ctx.store, dependent.because)
             else:
                 continue
+            if reason and dependent.doubt is None and dependent.tried_at is not None:
+                dependent.tried_at = TO_RECONFIRM
+                memories.TABLE.save(ctx.store, dependent, "tried_at")
             if _set(ctx, dependent, reason):
                 turned.append(dependent)
                 pending.append(dependent)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.checks import authors, wording
+from perdure.checks import authors, matchers, wording
 from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.checks.running import Finding, Stored
@@ -47,12 +47,47 @@ def observed(finding: Finding) -> Stored:
 def attach(row: MemoryRow, kept: Proof, evidence: Stored) -> None:
     row.proof, row.evidence = kept, [evidence]
     row.checked_at = evidence["at"] if evidence["outcome"] == "held" else row.checked_at
-    row.tried_at = evidence["at"] if authors.may_rerun_unasked(Check.stored(kept["check"]), kept["author"]) else None
+    row.tried_at = evidence["at"] if may_rerun(kept) else None
+
+
+def may_rerun(kept: Proof) -> bool:
+    return "unapproved" not in kept and authors.may_rerun_unasked(Check.stored(kept["check"]), kept["author"])
+
+
+def without_expectation(kept: Proof) -> Proof:
+    return kept | {"check": Check.stored(kept["check"]).probe_only().spec}
+
+
+def bears_out(row: MemoryRow, finding: Finding) -> bool:
+    """Whether a claim's check held, and did not read a value other than the one claimed."""
+    if not finding.held or row.value is None or matchers.same(row.value, finding.value):
+        return finding.held
+    check = finding.check
+    reads_the_value = "equals" in check.spec or ("at" in check.spec and not check.matchers)
+    both_numbers = None not in (matchers.number(row.value), matchers.number(finding.value)) and check.kind != "command"
+    return not (reads_the_value or both_numbers) or finding.evidence["digest"] == row.value_digest
+
+
+def apply(row: MemoryRow, kept: Proof, finding: Finding) -> None:
+    """Give a claim the standing that its own check earns it. Unreadable leaves it as it is."""
+    evidence = finding.evidence
+    if bears_out(row, finding):
+        row.status, row.source, row.doubt = "verified", "check", None
+        if row.key is not None or row.value is not None:
+            row.value, row.value_digest = finding.value, evidence["digest"]
+    elif evidence["outcome"] != "unreadable":
+        row.status = "refuted"
+        evidence = (
+            evidence | {"outcome": "failed", "expected": wording.excerpt(row.value)} if finding.held else evidence
+        )
+    attach(row, kept, evidence)
 
 
 def refresh(ctx: Context, row: MemoryRow, kept: Proof, evidence: Stored) -> list[MemoryRow]:
     """Note that a memory's check held again, which also lifts doubt. Returns the memories whose doubt lifted."""
     attach(row, kept, evidence)
+    if row.conflict and (rival := memories.TABLE.get(ctx.store, row.conflict)) and rival.status == "unverified":
+        ledger.retire(ctx, rival, "refuted", "the probe of the fact that it disputed could be read again")
     row.conflict = None
     memories.TABLE.save(ctx.store, row, "proof", "evidence", "checked_at", "tried_at", "conflict")
     return doubt.mark(ctx, row, None)
@@ -64,6 +99,7 @@ def keep(
     """Make what a probe read the live fact for `key`. Returns that fact, if it may be, and whether it is news."""
     live = memories.live_for_key(ctx.store, ctx.space, key)
     evidence = observed(finding)
+    kept = kept if finding.held and "reads_as" not in finding.check.spec else without_expectation(kept)
     if live is not None:
         if bound_probe(live) not in (None, kept["probe"]) and not rebind:
             return None, False
@@ -87,6 +123,7 @@ def keep(
         value=finding.value,
         value_digest=evidence["digest"],
         action=action,
+        drifted_at=clock.now() if live and live.status == "verified" and action is None else None,
         fresh_for=live.fresh_for if live else None,
         created_at=clock.now(),
     )

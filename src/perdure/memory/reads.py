@@ -17,7 +17,7 @@ Names = str | Sequence[str] | None
 
 def _filter(ctx: Context, kind: Names, status: Names, as_of: clock.Moment | None) -> Filter:
     return Filter(
-        spaces=ctx.spaces,
+        spaces=ctx.readable(),
         kinds=choices(kind, "kind", memories.KINDS),
         statuses=choices(status, "status", memories.STATUSES),
         as_of=None if as_of is None else clock.instant(as_of, "as_of"),
@@ -27,7 +27,7 @@ def _filter(ctx: Context, kind: Names, status: Names, as_of: clock.Moment | None
 def get(ctx: Context, key: str, as_of: clock.Moment | None) -> Memory | None:
     """A scope's own memory for a key comes before an unscoped one."""
     required(key, "the key", limits.NAME_CHARS)
-    for space in ctx.spaces:
+    for space in ctx.readable():
         if as_of is None:
             row = memories.live_for_key(ctx.store, space, key)
         else:
@@ -38,7 +38,7 @@ def get(ctx: Context, key: str, as_of: clock.Moment | None) -> Memory | None:
 
 
 def by_id(ctx: Context, memory_id: str) -> Memory:
-    return views.public(ctx, memories.TABLE.find(ctx.store, memory_id, ctx.spaces))
+    return views.public(ctx, memories.TABLE.find(ctx.store, memory_id, ctx.readable()))
 
 
 def search(

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from datetime import date
 from functools import cache, lru_cache
 from typing import Any
+
+from perdure.memory import dates
+from perdure.store.memories import MemoryRow
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: written without spaces, or with endings joined to the word.
 _UNSPACED = (
@@ -52,7 +56,7 @@ def _stemmer(language: str) -> Any:
 def _stem(word: str) -> str:
     """A word's script chooses its stemmer, since nothing tells its language."""
     language = next((name for end, name in _LANGUAGES if ord(word[0]) < end), None)
-    return str(_stemmer(language).stemWord(word) or word) if language and word.isalpha() else word
+    return str(_stemmer(language).stemWord(word) or word) if language and not any(map(str.isdigit, word)) else word
 
 
 def fold(text: str) -> str:
@@ -80,6 +84,22 @@ def of_text(text: str) -> list[str]:
         else:
             terms += [*run, *_pairs(run)]
     return terms
+
+
+def of_speaker(name: str) -> list[str]:
+    """Marked, so that they tell who spoke from who was spoken of."""
+    return ["^" + term for term in of_text(name)]
+
+
+def of_memory(row: MemoryRow, day: date | None = None) -> str:
+    """Its text; what its key, value and speaker add to that; and the day on which it occurred."""
+    terms = of_text(row.text)
+    beside = [part for part in (row.key, row.value, row.speaker) if isinstance(part, str | int | float)]
+    if beside:
+        known = set(terms)
+        terms += [term for term in of_text(" ".join(map(str, beside))) if term not in known]
+    terms += of_speaker(row.speaker) if row.speaker else []
+    return " ".join(terms + dates.of_day(day) if day else terms)
 
 
 def of_query(query: str) -> list[str]:

@@ -18,13 +18,11 @@ _BATCH = 50
 _SHORTEST_READ_SECONDS = 0.25
 
 
-def look(ctx: Context, row: MemoryRow, *, timeout: float | None = None) -> Finding:
-    assert row.proof is not None
-    check = Check.stored(row.proof["check"])
+def look(ctx: Context, kept: facts.Proof, *, timeout: float | None = None) -> Finding:
+    check = Check.stored(kept["check"])
     if timeout is not None and timeout < check.timeout:
         check = check.with_options(timeout=timeout)
-    place = authors.place_of(ctx.owning(row.space), row.proof["workspace"], row.proof.get("pins"))
-    return running.run(check, place)
+    return running.run(check, authors.place_of(ctx, kept["workspace"], kept.get("pins")))
 
 
 def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
@@ -37,22 +35,42 @@ def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
     ctx = ctx.owning(row.space)
     if not finding.readable:
         return _unreadable(ctx, row, finding)
+    if row.status != "verified":
+        return _first_reading(ctx, row, row.proof, finding)
     if row.key is not None and row.value_digest == finding.evidence["digest"]:
         return facts.refresh(ctx, row, row.proof, facts.observed(finding))
     if row.key is not None:
         successor, _ = facts.keep(ctx, row.key, finding, row.proof)
-        return [successor] if successor else []
+        return [successor, *doubt.doubted_by(ctx.store, row)] if successor else []
     if finding.held:
         return facts.refresh(ctx, row, row.proof, finding.evidence)
-    row.evidence = [finding.evidence]
-    memories.TABLE.save(ctx.store, row, "evidence")
+    if row.kind == "work":  # it was still made
+        _note_try(ctx, row, finding)
+        return doubt.mark(ctx, row, "the file has changed since, or is gone")
+    row.evidence, row.drifted_at = [finding.evidence], clock.now()
+    memories.TABLE.save(ctx.store, row, "evidence", "drifted_at")
     return [row, *ledger.retire(ctx, row, "refuted", "its check no longer holds")]
 
 
-def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRow]:
+def _first_reading(ctx: Context, row: MemoryRow, kept: facts.Proof, finding: Finding) -> list[MemoryRow]:
+    """A claim whose check could not be read until now."""
+    facts.apply(row, kept, finding)
+    if row.status == "verified":
+        return [row, *ledger.promote(ctx, row)]
+    memories.TABLE.save(ctx.store, row, "evidence")
+    fallen = ledger.retire(ctx, row, "refuted", "its check failed")
+    correction = facts.keep(ctx, row.key, finding, kept)[0] if row.key is not None else None
+    return [row, *fallen, *filter(None, [correction])]
+
+
+def _note_try(ctx: Context, row: MemoryRow, finding: Finding) -> None:
     if row.tried_at is not None:
         row.tried_at = finding.evidence["at"]
         memories.TABLE.save(ctx.store, row, "tried_at")
+
+
+def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRow]:
+    _note_try(ctx, row, finding)
     if "pin" in finding.evidence:
         return doubt.mark(ctx, row, f"its check cannot be trusted: {finding.evidence['seen']}")
     if row.fresh_for is not None and row.checked_at and clock.now() - row.checked_at > row.fresh_for:
@@ -75,12 +93,31 @@ def recheck(ctx: Context, rows: Iterable[MemoryRow], *, seconds: float | None = 
         left = None if deadline is None else deadline - monotonic()
         if left is not None and left <= 0:
             break
-        batch.append((row.id, look(ctx, row, timeout=left and max(round(left, 2), _SHORTEST_READ_SECONDS))))
+        if row.proof and "unapproved" not in row.proof:
+            timeout = left and max(round(left, 2), _SHORTEST_READ_SECONDS)
+            batch.append((row.id, look(ctx.owning(row.space), row.proof, timeout=timeout)))
         if len(batch) == _BATCH:
             commit()
     if batch:
         commit()
     return changed
+
+
+def reconfirm(ctx: Context) -> None:
+    """Ask the own check of each memory that was just put in doubt: one that holds needs no premise."""
+    asked: set[str] = set()
+    while rows := [
+        row for row in memories.stalest(ctx.store, ctx.spaces, doubt.TO_RECONFIRM + 1, _BATCH) if row.id not in asked
+    ]:
+        asked.update(row.id for row in rows)
+        recheck(ctx, rows)
+
+
+def still_in_doubt(ctx: Context, fallen: Iterable[MemoryRow]) -> list[MemoryRow]:
+    """Of the memories just put in doubt, those that the caller may see and that their own checks do not save."""
+    reconfirm(ctx)
+    rows = (memories.TABLE.get(ctx.store, one) for one in dict.fromkeys(row.id for row in fallen))
+    return [row for row in rows if row and row.doubt and row.space in ctx.spaces]
 
 
 def stalest_first(ctx: Context) -> Iterator[MemoryRow]:

@@ -19,25 +19,30 @@ def proof_of(row: MemoryRow) -> str | None:
 
 
 def public(ctx: Context, row: MemoryRow) -> Memory:
+    owner = ctx.owning(row.space)
     return Memory(
         id=row.id,
         text=row.text,
         kind=row.kind,
         status=row.status,
         source=row.source,
-        scope=ctx.scope if row.space == ctx.space else ctx.owning(row.space).scope,
+        agent=owner.agent.name,
+        scope=owner.scope,
         key=row.key,
         value=row.value,
         changed_from=row.changed_from,
         proof=proof_of(row),
         doubt=row.doubt,
+        conflict=row.conflict,
         evidence=[running.public(evidence) for evidence in row.evidence or ()],
         check=row.proof and row.proof["check"],
+        check_author=row.proof["author"] if row.proof else None,
         because=row.because or [],
         action=row.action,
         confidence=row.confidence,
         occurred=clock.maybe_moment(row.occurred),
         thread=row.thread,
+        position=row.position,
         speaker=row.speaker,
         meta=row.meta,
         fresh_for=row.fresh_for,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.records import ActionStatus
 from perdure.store.sqlite import Store
@@ -29,7 +29,7 @@ class ActionRow(Row):
     terms: dict[str, Any]  # what else a recovery needs: workspace, author, command, flags
     pins: dict[str, dict[str, str]] | None = None
     baseline: list[dict[str, Any] | None] | None = None
-    counters: dict[str, str] | None = None  # each counter's total when the baseline was read
+    counters: dict[str, dict[str, Any]] | None = None  # each counter at the baseline, and this action's part since
     evidence: list[dict[str, Any]] | None = None
     ending: str | None = None  # how the tool ended: returned, failed, declined; None while it runs, or if it died
     result: Any = None
@@ -50,7 +50,7 @@ TABLE = Table(
 
 
 def _with_status(spaces: Sequence[int], statuses: Sequence[str] | None) -> tuple[str, list[Any]]:
-    condition = f"space IN ({marks(spaces)})"
+    condition = f"space IN ({marks(spaces)}) AND intent != ''"  # an erased action only keeps its key claimed
     if statuses is not None:
         condition += f" AND status IN ({marks(statuses)})"
         if not {"verified", "unchecked"} & set(statuses):
@@ -74,20 +74,29 @@ def newest(
     return sorted(rows, key=lambda row: row.updated_at, reverse=True)[:limit]
 
 
+def count_open(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> int:
+    return TABLE.count(store, *_with_status(spaces, statuses))
+
+
 def tally(store: Store, spaces: Sequence[int], since: float) -> dict[str, int]:
     sql = f"SELECT status, count(*) FROM actions WHERE space IN ({marks(spaces)}) AND updated_at >= ? GROUP BY status"
     return dict(store.query(sql, (*spaces, since)))
 
 
-def counter(store: Store, probe: str) -> tuple[str | None, str]:
-    """The last action to attempt a change to this probe, and the sum of all verified changes to it."""
-    rows = store.query("SELECT holder, total FROM counters WHERE probe = ?", (probe,))
-    return rows[0] if rows else (None, "0")
+class Counter(NamedTuple):
+    holder: str  # the last action to attempt a change to the probe
+    era: int
+    total: str
 
 
-def set_counter(store: Store, probe: str, holder: str, total: str) -> None:
+def counter(store: Store, probe: str) -> Counter:
+    rows = store.query("SELECT holder, era, total FROM counters WHERE probe = ?", (probe,))
+    return Counter(*rows[0]) if rows else Counter("", 0, "0")
+
+
+def set_counter(store: Store, probe: str, value: Counter) -> None:
     store.query(
-        "INSERT INTO counters (probe, holder, total) VALUES (?, ?, ?)"
-        " ON CONFLICT (probe) DO UPDATE SET holder = excluded.holder, total = excluded.total",
-        (probe, holder, total),
+        "INSERT INTO counters (probe, holder, era, total) VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (probe) DO UPDATE SET holder = excluded.holder, era = excluded.era, total = excluded.total",
+        (probe, *value),
     )

@@ -45,7 +45,8 @@ def space_of(agent: AgentRow, scope: str | None) -> int:
 
 def add_space(store: Store, agent: AgentRow, scope: str | None) -> None:
     store.query(
-        "INSERT INTO spaces (n, agent, scope) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+        "INSERT INTO spaces (n, agent, scope) VALUES (?, ?, ?)"
+        " ON CONFLICT (n) DO UPDATE SET scope = excluded.scope WHERE spaces.scope IS NULL",
         (space_of(agent, scope), agent.n, scope),
     )
 
@@ -54,4 +55,20 @@ def owner_of(store: Store, space: int) -> tuple[AgentRow, str | None] | None:
     rows = store.query(
         "SELECT a.n, a.id, a.name, s.scope FROM spaces s JOIN agents a ON a.n = s.agent WHERE s.n = ?", (space,)
     )
-    return (AgentRow(*rows[0][:3]), rows[0][3]) if rows else None
+    owner = (AgentRow(*rows[0][:3]), rows[0][3]) if rows else None
+    return owner if owner and space_of(*owner) == space else None  # a forgotten scope has no name
+
+
+def spaces_of(store: Store, agent: AgentRow) -> list[int]:
+    return [n for (n,) in store.query("SELECT n FROM spaces WHERE agent = ?", (agent.n,))]
+
+
+def set_grant(store: Store, reader: int, space: int, *, granted: bool) -> None:
+    store.query("DELETE FROM grants WHERE reader = ? AND space = ?", (reader, space))
+    if granted:
+        store.query("INSERT INTO grants (reader, space) VALUES (?, ?)", (reader, space))
+
+
+def granted_to(store: Store, readers: tuple[int, ...]) -> list[int]:
+    sql = "SELECT space FROM grants WHERE reader IN (?, ?) ORDER BY n"
+    return [space for (space,) in store.query(sql, (readers[0], readers[-1]))]

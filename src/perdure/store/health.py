@@ -7,12 +7,19 @@ from itertools import islice
 from typing import Any
 
 from perdure.errors import StoreDamaged
-from perdure.store import actions, agents, folder, goals, journal, memories
+from perdure.store import actions, agents, documents, folder, goals, journal, memories, messages, vectors
 from perdure.store.sqlite import Store
 from perdure.store.table import Table
 from perdure.system.text import count
 
-TABLES: tuple[Table[Any], ...] = (actions.TABLE, memories.TABLE, goals.TABLE, goals.RUNS)
+TABLES: tuple[Table[Any], ...] = (
+    actions.TABLE,
+    memories.TABLE,
+    goals.TABLE,
+    goals.RUNS,
+    documents.TABLE,
+    messages.TABLE,
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,15 @@ def records(store: Store) -> list[Finding]:
     bare = memories.verified_without_evidence(store)
     detail = f"verified without evidence: {', '.join(bare[:5])}" if bare else "every verified memory has its evidence"
     return [*findings, Finding("evidence", not bare, detail)]
+
+
+def meaning(store: Store) -> list[Finding]:
+    """Missing vectors lose nothing, since keyword search still finds their memories."""
+    if (model := vectors.last_used_model(store)) is None:
+        return []
+    missing = vectors.count_missing(store, model.n)
+    detail = f"{count(missing, 'memory', 'memories')} with no vector from {model.name}; {vectors.REBUILD}"
+    return [Finding("vectors", not missing, detail if missing else f"every live memory has one from {model.name}")]
 
 
 def privacy(store: Store) -> Finding:

@@ -9,9 +9,11 @@ from typing import Any
 from perdure.records import MemoryStatus
 from perdure.store.sqlite import Store
 from perdure.store.table import Row, Table, marks
+from perdure.system import values
 
 KINDS = ("fact", "observation", "event", "decision", "lesson", "preference", "work")
 _UNSURE = "status = 'unverified' OR doubt IS NOT NULL"
+_TROUBLED = "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
 STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten")
 
 
@@ -37,6 +39,7 @@ class MemoryRow(Row):
     confidence: float | None = None
     occurred: float | None = None
     thread: str | None = None
+    strand: int | None = None  # a hash of its space and thread, which outlasts the thread's name
     position: int | None = None
     speaker: str | None = None
     meta: dict[str, Any] | None = None
@@ -45,9 +48,11 @@ class MemoryRow(Row):
     created_at: float
     checked_at: float | None = None  # when its check last held
     tried_at: float | None = None  # when a wake last turned to it; None if wakes leave it alone
+    drifted_at: float | None = None  # when a recheck found that the world had moved
     ended_at: float | None = None
 
 
+KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
 TABLE = Table("memories", "memory", MemoryRow, as_json=("value", "proof", "evidence", "because", "meta"))
 
 
@@ -85,6 +90,19 @@ def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
 def for_key_as_of(store: Store, space: int, key: str, at: float) -> MemoryRow | None:
     condition, parameters = Filter(spaces=[space], as_of=at).sql()
     return TABLE.first(store, f"key = ? AND {condition} ORDER BY created_at DESC", (key, *parameters))
+
+
+def same_value(store: Store, row: MemoryRow) -> list[MemoryRow]:
+    condition = "space = ? AND key = ? AND (value_digest = ? OR value = ?)"
+    return TABLE.where(store, condition, (row.space, row.key, row.value_digest, values.dumps(row.value)))
+
+
+def events_of(store: Store, space: int, action_id: str) -> list[MemoryRow]:
+    return TABLE.where(store, "space = ? AND live IN (0, 1) AND kind = 'event' AND action = ?", (space, action_id))
+
+
+def with_content(store: Store, content: str | None) -> list[MemoryRow]:
+    return TABLE.where(store, "content = ?", (content,))
 
 
 def successor(store: Store, row: MemoryRow) -> MemoryRow | None:
@@ -134,9 +152,79 @@ def with_checks(store: Store, spaces: Sequence[int]) -> list[MemoryRow]:
     return TABLE.where(store, f"space IN ({marks(spaces)}) AND live = 1 AND proof IS NOT NULL ORDER BY n", spaces)
 
 
-def doubted(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
-    condition = "space = ? AND live = 1 AND doubt IS NOT NULL ORDER BY n DESC LIMIT ?"
-    return [row for space in spaces for row in TABLE.where(store, condition, (space, limit))][:limit]
+def _newest_where(store: Store, spaces: Sequence[int], condition: str, limit: int) -> list[MemoryRow]:
+    """`condition` repeats that of a partial index, so the cost does not grow with the other memories."""
+    sql = f"space = ? AND {condition} ORDER BY n DESC LIMIT ?"
+    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, limit))]
+    return sorted(rows, key=lambda row: row.n, reverse=True)[:limit]
+
+
+def troubled(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
+    """Live memories that are in doubt or disputed."""
+    return _newest_where(store, spaces, _TROUBLED, limit)
+
+
+def told(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
+    """What the operator has stated, but for the turns of chats."""
+    return _newest_where(store, spaces, "status = 'stated' AND kind NOT IN ('observation', 'event')", limit)
+
+
+def pending(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
+    return _newest_where(store, spaces, "status = 'pending'", limit)
+
+
+def count_pending(store: Store, spaces: Sequence[int]) -> int:
+    return TABLE.count(store, f"space IN ({marks(spaces)}) AND status = 'pending'", spaces)
+
+
+def count_troubled(store: Store, spaces: Sequence[int]) -> int:
+    return sum(TABLE.count(store, f"space = ? AND {_TROUBLED}", (space,)) for space in spaces)
+
+
+def drifted(store: Store, spaces: Sequence[int], since: float, limit: int) -> list[MemoryRow]:
+    condition = "space = ? AND drifted_at >= ? AND status IN ('verified', 'refuted') ORDER BY drifted_at DESC LIMIT ?"
+    return [row for space in spaces for row in TABLE.where(store, condition, (space, since, limit))]
+
+
+def saying(store: Store, content: str, condition: str = "1 = 1", parameters: Sequence[Any] = ()) -> list[MemoryRow]:
+    """Memories with the same text, in any case and spacing: the live ones first, then the newest."""
+    return TABLE.where(
+        store, f"content = ? AND {condition} ORDER BY live DESC, n DESC LIMIT 50", (content, *parameters)
+    )
+
+
+def like(store: Store, row: MemoryRow) -> list[MemoryRow]:
+    """Other memories with this one's text, in its thread, from its speaker and of its time."""
+    same = "id != ?" + "".join(f" AND {column} IS NOT DISTINCT FROM ?" for column in ("strand", "speaker", "occurred"))
+    return saying(store, row.content or "", same, (row.id, row.strand, row.speaker, row.occurred))
+
+
+def withdrawn(store: Store, content: str) -> MemoryRow | None:
+    return next(iter(saying(store, content, "status IN ('refuted', 'forgotten')")), None)
+
+
+def turns(store: Store, strand: int) -> list[tuple[int, str, int]]:
+    """The position, content hash and number of each memory in a thread, oldest first."""
+    return store.query("SELECT position, content, n FROM memories WHERE strand = ? ORDER BY n", (strand,))
+
+
+def next_position(store: Store, strand: int) -> int:
+    return int(store.scalar("SELECT coalesce(max(position) + 1, 0) FROM memories WHERE strand = ?", (strand,)))
+
+
+def count_live(store: Store, spaces: Sequence[int]) -> int:
+    """How many memories are live, events aside. Kept as a running count, since every wake asks."""
+    return int(store.scalar(f"SELECT sum(live) FROM spaces WHERE n IN ({marks(spaces)})", spaces) or 0)
+
+
+def note_live(store: Store, row: MemoryRow, change: int) -> None:
+    if row.kind != "event":
+        store.query("UPDATE spaces SET live = live + ? WHERE n = ?", (change, row.space))
+
+
+def recount_live(store: Store) -> None:
+    live = "SELECT count(*) FROM memories WHERE space = spaces.n AND live = 1 AND kind != 'event'"
+    store.query(f"UPDATE spaces SET live = ({live})")
 
 
 def verified_without_evidence(store: Store) -> list[str]:

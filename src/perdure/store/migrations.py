@@ -19,7 +19,16 @@ CREATE TABLE spaces (
     n INTEGER PRIMARY KEY,
     agent INTEGER NOT NULL,
     scope TEXT,
-    indexed INTEGER NOT NULL DEFAULT 0
+    indexed INTEGER NOT NULL DEFAULT 0,
+    live INTEGER NOT NULL DEFAULT 0,
+    erasures INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE grants (
+    n INTEGER PRIMARY KEY,
+    reader INTEGER NOT NULL,
+    space INTEGER NOT NULL,
+    UNIQUE (reader, space)
 ) STRICT;
 
 CREATE TABLE journal (
@@ -69,6 +78,7 @@ CREATE TABLE counters (
     n INTEGER PRIMARY KEY,
     probe TEXT NOT NULL UNIQUE,
     holder TEXT NOT NULL,
+    era INTEGER NOT NULL,
     total TEXT NOT NULL
 ) STRICT;
 
@@ -96,6 +106,7 @@ CREATE TABLE memories (
     confidence REAL,
     occurred REAL,
     thread TEXT,
+    strand INTEGER,
     position INTEGER,
     speaker TEXT,
     meta TEXT,
@@ -104,18 +115,68 @@ CREATE TABLE memories (
     created_at REAL NOT NULL,
     checked_at REAL,
     tried_at REAL,
+    drifted_at REAL,
     ended_at REAL
 ) STRICT;
 CREATE INDEX memories_newest ON memories (space, live, kind);
 CREATE UNIQUE INDEX memories_live_key ON memories (space, key) WHERE live = 1 AND key IS NOT NULL;
 CREATE INDEX memories_key ON memories (space, key, created_at) WHERE key IS NOT NULL;
 CREATE INDEX memories_stalest ON memories (space, tried_at) WHERE live = 1 AND tried_at IS NOT NULL;
-CREATE INDEX memories_doubted ON memories (space) WHERE live = 1 AND doubt IS NOT NULL;
+CREATE INDEX memories_troubled ON memories (space) WHERE live = 1 AND coalesce(doubt, conflict) IS NOT NULL;
+CREATE INDEX memories_pending ON memories (space) WHERE status = 'pending';
+CREATE INDEX memories_told ON memories (space) WHERE status = 'stated' AND kind NOT IN ('observation', 'event');
+CREATE INDEX memories_drifted ON memories (space, drifted_at) WHERE drifted_at IS NOT NULL;
+CREATE INDEX memories_content ON memories (content) WHERE content IS NOT NULL;
+CREATE INDEX memories_strand ON memories (strand, position) WHERE strand IS NOT NULL;
 
 CREATE VIRTUAL TABLE memory_terms USING fts5(tokens, content = '', detail = none, columnsize = 0, tokenize = 'ascii');
 INSERT INTO memory_terms (memory_terms, rank) VALUES ('secure-delete', 1);
 CREATE TABLE search_state (indexed_to INTEGER NOT NULL) STRICT;
 INSERT INTO search_state VALUES (0);
+
+CREATE TABLE models (
+    n INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    dimensions INTEGER NOT NULL,
+    fingerprint BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE vectors (
+    n INTEGER PRIMARY KEY,
+    memory INTEGER NOT NULL,
+    model INTEGER NOT NULL,
+    space INTEGER NOT NULL,
+    data BLOB,
+    UNIQUE (memory, model)
+) STRICT;
+CREATE INDEX vectors_space ON vectors (space, model);
+
+CREATE TABLE documents (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    version INTEGER,
+    status TEXT NOT NULL,
+    author TEXT NOT NULL,
+    value TEXT,
+    created_at REAL NOT NULL,
+    UNIQUE (space, kind, name, version)
+) STRICT;
+CREATE INDEX documents_status ON documents (space, kind, status);
+
+CREATE TABLE messages (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    sender TEXT,
+    source TEXT NOT NULL,
+    text TEXT NOT NULL,
+    created_at REAL NOT NULL,
+    delivered_at REAL
+) STRICT;
+CREATE INDEX messages_waiting ON messages (space, delivered_at);
 
 CREATE TABLE edges (
     n INTEGER PRIMARY KEY,

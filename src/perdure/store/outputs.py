@@ -24,7 +24,8 @@ def tail(store: Store, action_id: str, size: int = 4096) -> str:
 
 
 def erase(store: Store, action_id: str) -> None:
-    path_of(store, action_id).unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        path_of(store, action_id).unlink()
 
 
 class OutputLog:
@@ -36,7 +37,8 @@ class OutputLog:
         self._path = path_of(store, action_id)
         self._size = 0
         self._end = bytearray()
-        erase(store, action_id)
+        with contextlib.suppress(OSError):
+            erase(store, action_id)
 
     def write(self, masked: str) -> None:
         data = masked.encode()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from perdure.store import actions, agents, folder, health, journal, pages, search
+from perdure.store import actions, agents, folder, health, journal, memories, pages, search
 from perdure.store.agents import AgentRow
 from perdure.store.sqlite import Store
 from perdure.system import ids
@@ -17,6 +17,11 @@ from perdure.system import ids
 Shape = list[tuple[str, bool]]  # each column's type, and whether it must have a value
 
 _TYPES: dict[str, tuple[type, ...]] = {"INTEGER": (int,), "REAL": (int, float), "TEXT": (str,), "BLOB": (bytes,)}
+_NAMED_BUT_GONE = """
+    SELECT count(*) FROM (
+        SELECT value FROM actions, json_each(actions.memories)
+        UNION SELECT subject FROM journal WHERE kind = 'memory.added' AND payload IS NOT NULL
+        EXCEPT SELECT id FROM memories)"""
 _CHECKED = {table.name: table for table in health.TABLES}
 
 
@@ -25,6 +30,7 @@ class Salvage:
     store: Path
     kept: dict[str, int]
     lost_entries: int  # of the journals, as far as their numbering shows
+    lost_memories: int  # as far as other records name them
     lost_actions: int  # known from the journal alone, and now `unknown` unless it says that they were verified
 
 
@@ -62,8 +68,10 @@ def salvage(damaged: Path) -> Salvage:
             kept = _copy_rows(damaged / folder.DATABASE, store)
             lost_entries = _mend_journals(store)
             lost_actions = _mark_lost_actions(store)
+            lost_memories = store.scalar(_NAMED_BUT_GONE)
             store.query("UPDATE spaces SET indexed = 0")
             search.catch_up(store)
+            memories.recount_live(store)
         store.close()
         if (damaged / "output").is_dir():
             shutil.copytree(damaged / "output", draft / "output")
@@ -71,7 +79,7 @@ def salvage(damaged: Path) -> Salvage:
     finally:
         store.close()
         shutil.rmtree(draft, ignore_errors=True)
-    return Salvage(target, dict(kept), lost_entries, lost_actions)
+    return Salvage(target, dict(kept), lost_entries, lost_memories, lost_actions)
 
 
 def _copy_rows(database: Path, store: Store) -> Counter[str]:
@@ -116,7 +124,11 @@ def _mend_journals(store: Store) -> int:
 
 
 def _record_salvage(store: Store, agent: AgentRow, missing: int) -> None:
-    payload = {"breaks": [found.seq for found in journal.breaks(store, agent)], "lost_entries": missing}
+    payload = {
+        "text": f"{missing:,} entries were lost",
+        "breaks": [found.seq for found in journal.breaks(store, agent)],
+        "lost_entries": missing,
+    }
     journal.append(store, agent, agents.space_of(agent, None), journal.SALVAGED, None, payload)
 
 

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 
 from perdure.store.memories import Filter, MemoryRow
 from perdure.store.sqlite import Store
@@ -29,6 +30,10 @@ def _token(space: int, term: str) -> str:
 
 def _tokens(space: int, terms: str | None) -> str:
     return " ".join([_token(space, term) for term in {*(terms or "").split()}])
+
+
+def _match(spaces: Sequence[int], term: str) -> str:
+    return " OR ".join(f'"{_token(space, term)}"' for space in spaces)
 
 
 def _indexed_to(store: Store) -> int:
@@ -62,6 +67,11 @@ def remove(store: Store, row: MemoryRow) -> None:
         store.query("UPDATE spaces SET indexed = indexed - 1 WHERE n = ?", (row.space,))
 
 
+def after_deleting(store: Store) -> None:
+    """SQLite gives the number of a deleted last row to the next one, which must not pass for indexed."""
+    store.query("UPDATE search_state SET indexed_to = min(indexed_to, (SELECT coalesce(max(n), 0) FROM memories))")
+
+
 def postings(store: Store, spaces: Sequence[int], terms: Sequence[str]) -> tuple[int, dict[str, list[int]]]:
     """How many memories these spaces have, and the numbers of those with each term, whatever their status."""
     waiting = store.query(
@@ -70,7 +80,7 @@ def postings(store: Store, spaces: Sequence[int], terms: Sequence[str]) -> tuple
     )
     found = {}
     for term in terms:
-        match = " OR ".join(f'"{_token(space, term)}"' for space in spaces)
+        match = _match(spaces, term)
         # One JSON array crosses into Python several times faster than a row for each.
         indexed = store.scalar("SELECT json_group_array(rowid) FROM memory_terms WHERE memory_terms MATCH ?", (match,))
         spaced = f" {term} "
@@ -79,11 +89,45 @@ def postings(store: Store, spaces: Sequence[int], terms: Sequence[str]) -> tuple
     return size + len(waiting), found
 
 
-def passing(store: Store, numbers: Sequence[int], allowed: Filter) -> list[tuple[int, str]]:
-    """The number and terms of each of these memories that the filter lets through."""
+def has_term(store: Store, spaces: Sequence[int], term: str) -> bool:
+    waiting = f"SELECT 1 FROM memories WHERE n > ? AND space + 0 IN ({marks(spaces)}) AND instr(' ' || terms || ' ', ?)"
+    return bool(
+        store.scalar("SELECT 1 FROM memory_terms WHERE memory_terms MATCH ? LIMIT 1", (_match(spaces, term),))
+        or store.scalar(f"{waiting} LIMIT 1", (_indexed_to(store), *spaces, f" {term} "))
+    )
+
+
+class Candidate(NamedTuple):
+    """What ranking needs of a memory."""
+
+    n: int
+    terms: str
+    status: str
+    doubted: bool
+    speaker: str | None
+    strand: int | None
+    position: int
+    vector: bytes | None
+
+
+def _candidates(store: Store, source: str, picks: object, allowed: Filter, model: int | None) -> list[Candidate]:
     condition, parameters = allowed.sql(by_row=True)
-    sql = f"SELECT n, terms FROM memories WHERE n IN (SELECT value FROM json_each(?)) AND {condition}"
-    return store.query(sql, (json.dumps(numbers), *parameters))
+    vector = "NULL" if model is None else f"(SELECT data FROM vectors WHERE memory = m.n AND model = {model:d})"
+    columns = f"m.n, terms, status, doubt IS NOT NULL, speaker, strand, position, {vector}"
+    # CROSS JOIN fixes the order, so that the few picks lead.
+    tables = f"json_each(?) pick CROSS JOIN memories m ON {source}"
+    sql = f"SELECT {columns} FROM {tables} WHERE terms NOT NULL AND {condition}"
+    return list(map(Candidate._make, store.query(sql, (json.dumps(picks), *parameters))))
+
+
+def passing(store: Store, numbers: Sequence[int], allowed: Filter, model: int | None) -> list[Candidate]:
+    """Those of these memories that the filter lets through, with their vectors from `model`."""
+    return _candidates(store, "m.n = pick.value", numbers, allowed, model)
+
+
+def at_places(store: Store, places: Sequence[tuple[int, int]], allowed: Filter, model: int | None) -> list[Candidate]:
+    """The same, for the memories at these positions of these threads."""
+    return _candidates(store, "strand = pick.value ->> 0 AND position = pick.value ->> 1", places, allowed, model)
 
 
 def containing(store: Store, text: str, allowed: Filter, limit: int) -> list[int]:

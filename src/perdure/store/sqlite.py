@@ -53,6 +53,7 @@ class Store:
             if connection.pragma("application_id") != migrations.APPLICATION_ID:
                 raise files.damaged(self.folder, "it is not a perdure database")
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
+            connection.pragma("cache_size", -32 * 1024)  # KiB, taken only as it is needed
             _migrate(connection, self.folder)
             if self.read_only:
                 connection.pragma("query_only", 1)
@@ -101,6 +102,18 @@ class Store:
                     self.query("ROLLBACK")
                 raise
 
+    def purge(self) -> None:
+        """Leave no byte of deleted data in the files. It rewrites the database, so its time grows with the store."""
+        with self._mutex:
+            # `secure_delete` is not enough: moving rows between pages leaves copies in their unused parts.
+            self.query("VACUUM")
+            for _ in locks.polls(_BUSY_SECONDS):
+                if not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)"):
+                    return
+        raise StoreError(
+            f"a long read by another process keeps erased data in the log of {self.folder}; erase it again"
+        )
+
     def lease(self, name: str, wait: float = 0) -> locks.Lock | None:
         """Own `name` until the lease is released or this process dies. None if another still owns it after `wait`."""
         try:
@@ -133,10 +146,14 @@ class Store:
         return StoreError(f"cannot use the store {self.folder}: {error}")
 
     def _is_out_of_space(self, error: Exception) -> bool:
+        return isinstance(error, apsw.IOError) and self.is_nearly_full(64 * 1024)
+
+    def is_nearly_full(self, free_bytes: int = 50 * 1024 * 1024) -> bool:
         try:
-            return isinstance(error, apsw.IOError) and os.statvfs(self.folder).f_bavail < 16
+            disk = os.statvfs(self.folder)
         except OSError:
             return False
+        return disk.f_bavail * disk.f_frsize < free_bytes
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

@@ -113,3 +113,12 @@ class Table(Generic[R]):
                 f"{prefix} starts several ids, among them {', '.join(row.id for row in rows)}; give more of it"
             )
         return rows[0]
+
+    def mentioning(self, store: Store, space: int, column: str, text: str) -> list[R]:
+        return self.where(store, f"space = ? AND instr({column}, ?) > 0", (space, text))
+
+    def in_space(self, store: Store, space: int) -> Iterator[R]:
+        return self.stream(store, "space = ?", (space,))
+
+    def delete(self, store: Store, row: R) -> None:
+        store.query(f"DELETE FROM {self.name} WHERE id = ?", (row.id,))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import marshal
 import os
+import re
 import selectors
 import shlex
 import signal
@@ -39,9 +40,17 @@ def command_line(value: object, name: str) -> str | list[str]:
     parts = [value] if isinstance(value, str) else value
     if not parts or not parts[0].strip():
         raise BadInput(f"{name} is empty")
-    if any("\0" in part for part in parts):
-        raise BadInput(f"{name} holds a NUL character")
+    if any(re.search("[\0\ud800-\udc7f\udd00-\udfff]", part) for part in parts):
+        raise BadInput(f"{name} holds a NUL character, or another that no program can be given")
     return value
+
+
+def _encoded(text: str) -> bytes:
+    """In the locale's encoding, or in UTF-8 where that cannot spell it."""
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape")
 
 
 def shown(command: CommandLine) -> str:
@@ -77,8 +86,9 @@ class Child:
         self.left_processes = True
         merged = {**os.environ, "PWD": str(cwd), **env, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
         merged[_LINEAGE] = f"{os.environ.get(_LINEAGE, '')} {self._mark}".strip()
-        environment = {name: value for name, value in merged.items() if value is not None}
-        request = marshal.dumps((["/bin/sh", "-c", command] if isinstance(command, str) else [*command], environment))
+        environment = {_encoded(name): _encoded(value) for name, value in merged.items() if value is not None}
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        request = marshal.dumps(([*map(_encoded, argv)], environment))
 
         self._control, theirs = socket.socketpair()
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()

@@ -11,6 +11,9 @@ RESULT_CHARS = MIB
 NESTING = 64
 NODES = 2_000_000  # values in one checked document, with YAML aliases expanded
 LIST_ITEMS = 100  # checks on one action or goal; ids in one `because`
+IDENTITY_CHARS = 8_000
+MESSAGE_CHARS = 2_000  # a message or a handover's note, which a briefing shows whole
+VERSIONS_KEPT = 100  # of a state document or a handover
 SECONDS = 10 * 366 * 86_400
 
 TASK_BYTES = MIB

@@ -1,0 +1,273 @@
+"""Commands that write, find and erase memories."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from perdure.agent import Agent
+from perdure.checks import reading
+from perdure.cli import output, render
+from perdure.cli.actions import Id, flag, holder_of, parse_checks
+from perdure.cli.invocation import Commands, Invocation
+from perdure.errors import BadInput, NotFound, TooLarge
+from perdure.records import Memory, Receipt
+from perdure.system import ids, limits
+from perdure.system.text import count, decode
+
+commands = Commands()
+
+
+def option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
+    made: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=text)
+    return made
+
+
+Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]
+Key = Annotated[str | None, option("KEY", "What it is about; a key has one live memory.")]
+Value = Annotated[str | None, option("VALUE", "Its value, as text.")]
+Kind = Annotated[str, option("KIND", "fact, observation, event, decision, lesson, preference or work.")]
+CheckLine = Annotated[str | None, option("CHECK", "What proves it, like 'file VERSION equals=42'.")]
+Because = Annotated[list[str] | None, option("ID", "A memory that it rests on.")]
+Rebind = Annotated[bool, flag("--rebind", "Replace the key's memory, whatever probe it is bound to.")]
+Kinds = Annotated[list[str] | None, option("KIND", "Only this kind.")]
+Statuses = Annotated[list[str] | None, option("STATUS", "Only this status. Default: the live ones.")]
+AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time.")]
+
+
+def read_text(source: str) -> str:
+    """The text in a file, or for `-` on standard input, however it was saved."""
+    try:
+        with open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file:
+            data = file.read(limits.MIB + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {source}: {error.strerror}") from None
+    name = "standard input" if source == "-" else source
+    if len(data) > limits.MIB:
+        raise TooLarge(reading.too_large(name, limits.MIB))
+    if (text := decode(data)) is None:
+        raise BadInput(f"{name} holds binary data, not text")
+    return text.strip()
+
+
+def given(text: str) -> str:
+    return read_text(text) if text == "-" else text
+
+
+def parse_json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{name} must be JSON (text goes in double quotes): {error}") from None
+
+
+def _listing(call: Invocation, found: Iterable[Memory], empty: str) -> None:
+    call.show_each(found, render.memory, empty)
+
+
+def _written(call: Invocation, agent: Agent, memory: Memory) -> int:
+    def shown() -> None:
+        render.memory(memory)
+        if memory.key is not None and (live := agent.get(memory.key)) and live.id != memory.id:
+            output.line("The key has instead:")
+            render.memory(live)
+
+    call.show(memory, shown)
+    return 1 if memory.status == "refuted" else 0
+
+
+@commands
+def remember(
+    call: Invocation,
+    text: Text,
+    key: Key = None,
+    value: Value = None,
+    check: CheckLine = None,
+    kind: Kind = "fact",
+    because: Because = None,
+    source: Annotated[str | None, option("SOURCE", "Lower its source to import or external.")] = None,
+    occurred: Annotated[str | None, option("TIME", "When it happened, in ISO 8601.")] = None,
+    thread: Annotated[str | None, option("NAME", "The conversation that it belongs to.")] = None,
+    speaker: Annotated[str | None, option("NAME", "Who said it.")] = None,
+    fresh_for: Annotated[str | None, option("TIME", "Doubt it if it cannot be rechecked for this long.")] = None,
+    rebind: Rebind = False,
+) -> int:
+    """Store the agent's own claim: verified if its check holds, else unverified or refuted.
+
+    Example: perdure remember "The site runs 42" --key site.version --check 'file site/VERSION equals=42'
+    """
+    proof = parse_checks([check], "--check")[0] if check else None
+    text, agent = given(text), call.agent()
+    details: dict[str, Any] = {"occurred": occurred, "thread": thread, "speaker": speaker, "fresh_for": fresh_for}
+    memory = agent.remember(
+        text,
+        key=key,
+        value=value,
+        check=proof,
+        kind=kind,
+        because=because or (),
+        source=source,
+        rebind=rebind,
+        **details,
+    )
+    return _written(call, agent, memory)
+
+
+@commands
+def tell(
+    call: Invocation,
+    text: Text,
+    key: Key = None,
+    value: Value = None,
+    kind: Kind = "fact",
+    because: Because = None,
+    rebind: Rebind = False,
+) -> int:
+    """Give the agent the operator's word, which every briefing then carries.
+
+    Example: perdure tell "Never deploy on a Friday"
+    """
+    call.require_operator("tell")
+    text, agent = given(text), call.agent()
+    return _written(
+        call, agent, agent.tell(text, key=key, value=value, kind=kind, because=because or (), rebind=rebind)
+    )
+
+
+@commands
+def made(
+    call: Invocation,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="The file, from the workspace.")],
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="What it is.")] = None,
+) -> int:
+    """Record a file that the agent made, by its path and hash."""
+    agent = call.agent()
+    return _written(call, agent, agent.made(path, text))
+
+
+@commands
+def recall(
+    call: Invocation,
+    query: Annotated[str, typer.Argument(metavar="QUERY")],
+    limit: Annotated[int, option("N", "How many.", "--limit", "-n")] = 10,
+    kind: Kinds = None,
+    status: Statuses = None,
+    as_of: AsOf = None,
+) -> None:
+    """Search memories, best first."""
+    ctx = call.existing()
+    found = Agent(ctx).recall(query, limit=limit, kind=kind or None, status=status or None, as_of=as_of) if ctx else []
+    _listing(call, found, "Nothing found.")
+
+
+@commands
+def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_of: AsOf = None) -> None:
+    """List memories, oldest first. `--status pending` lists those to review."""
+    ctx = call.existing(read_only=True)
+    _listing(
+        call, Agent(ctx).memories(kind=kind or None, status=status or None, as_of=as_of) if ctx else [], "No memories."
+    )
+
+
+@commands
+def get(call: Invocation, key: Annotated[str, typer.Argument(metavar="KEY")], as_of: AsOf = None) -> int:
+    """Show the live memory for a key. Exits with 1 if there is none."""
+    ctx = call.existing(read_only=True)
+    memory = Agent(ctx).get(key, as_of=as_of) if ctx else None
+    call.show(memory, lambda: render.memory(memory) if memory else output.line(f"Nothing is known for {key}."))
+    return 0 if memory else 1
+
+
+@commands
+def recheck(
+    call: Invocation,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this memory, whatever its check.")] = None,
+    with_commands: Annotated[bool, flag("--commands", "Also run command and custom checks.")] = False,
+) -> None:
+    """Run the probes of live facts again, and show what changed."""
+    ctx = holder_of(call, id) if id else call.existing()
+    _listing(call, Agent(ctx).recheck(id, commands=with_commands) if ctx else [], "Nothing changed.")
+
+
+@commands
+def retract(call: Invocation, id: Id) -> None:
+    """Mark a memory as refuted, and show what is in doubt because of it."""
+    fallen = Agent(holder_of(call, id)).retract(id)
+    if not call.json:
+        output.line(f"Retracted {id}." + (" Now in doubt:" if fallen else ""))
+    _listing(call, fallen, "Nothing rested on it.")
+
+
+@commands
+def forget(
+    call: Invocation,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory, message or document.")] = None,
+) -> None:
+    """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
+    call.require_operator("forget")
+    if id is None and call.named_scope is None:
+        raise BadInput("give the id of a memory, or --scope SCOPE to erase all of a scope")
+    ctx = holder_of(call, id) if id else call.existing()
+    if ctx is None:
+        raise NotFound(f"the store {call.folder()} has no such agent")
+    receipt = Agent(ctx).forget(id) if id else Agent(ctx).forget(scope=call.named_scope)
+    call.show(receipt, lambda: _receipt(receipt))
+
+
+def _receipt(receipt: Receipt) -> None:
+    erased = [
+        count(len(receipt.memories), "memory", "memories"),
+        f"the details of {count(len(receipt.actions), 'action')}",
+    ]
+    output.line(f"Erased {' and '.join(erased if receipt.actions else erased[:1])}.")
+    for label, listed in (("Now in doubt", receipt.in_doubt), ("Its text is still quoted in", receipt.still_quoted_in)):
+        if listed:
+            output.line(f"{label}: {', '.join(map(ids.short, listed))}")
+    output.line("Out of reach:")
+    for place in receipt.cannot_reach:
+        output.line(f"  - {place}")
+
+
+@commands
+def prune(
+    call: Invocation,
+    older_than: Annotated[str, option("TIME", "Such as 90d.")],
+    all_scopes: Annotated[bool, flag("--all-scopes", "In every scope of the agent.")] = False,
+) -> None:
+    """Delete old events and journal payloads that no live memory needs."""
+    call.require_operator("prune")
+    counts = Agent(call.existing() or call.context()).prune(older_than, all_scopes=all_scopes)
+    pruned = f"Pruned {count(counts['events'], 'event')} and {count(counts['journal_payloads'], 'journal payload')}."
+    call.show(counts, lambda: output.line(pruned))
+
+
+@commands
+def reindex(call: Invocation) -> int:
+    """Give every memory a vector from the current embedder."""
+    call.require_operator("reindex")
+    counts = Agent(call.existing() or call.context()).reindex()
+    call.show(counts, lambda: output.line(f"Embedded {counts['embedded']:,}; failed on {counts['failed']:,}."))
+    return 1 if counts["failed"] else 0
+
+
+@commands
+def grant(
+    call: Invocation,
+    reader: Annotated[str, typer.Argument(metavar="READER", help="The other agent.")],
+    revoke: Annotated[bool, flag("--revoke", "Take the grant back.")] = False,
+) -> None:
+    """Let another agent read this agent's memories in this scope.
+
+    Example: perdure grant billing --agent support --scope alice
+    """
+    call.require_operator("grant")
+    if (ctx := call.existing()) is None:
+        raise NotFound(f"the store {call.folder()} has no such agent")
+    agent = Agent(ctx)
+    (agent.revoke if revoke else agent.grant)(reader)
+    what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"
+    document = {"agent": agent.name, "scope": agent.scope, "reader": reader, "granted": not revoke}
+    call.show(document, lambda: output.line(f"{reader} {'no longer reads' if revoke else 'now reads'} {what}."))

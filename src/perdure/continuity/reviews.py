@@ -1,0 +1,23 @@
+"""`approve` and `deny`, for whichever kind of record waits: an action, a memory or a change of identity."""
+
+from __future__ import annotations
+
+from perdure.actions import decisions
+from perdure.authority.context import Context
+from perdure.continuity import papers
+from perdure.memory import writes
+from perdure.records import Action, Document, Memory
+from perdure.system import clock
+
+Waiting = Action | Memory | Document
+
+
+def decide(ctx: Context, record: str | Waiting, *, approve_for: clock.Duration | None) -> Waiting:
+    """Approve, or with None deny. An id's first letter is its kind."""
+    record_id = record.id if isinstance(record, Waiting) else record
+    letter = record_id[:1] if isinstance(record_id, str) else ""
+    if letter == "m":
+        return writes.deny(ctx, record_id) if approve_for is None else writes.approve(ctx, record_id)
+    if letter == "d":
+        return papers.decide(ctx, record_id, approved=approve_for is not None)
+    return decisions.decide(ctx, record_id, approve_for=approve_for)

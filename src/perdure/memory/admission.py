@@ -1,0 +1,234 @@
+"""The rules by which a claim becomes a memory: what it repeats, what it displaces, and what the world says of it.
+
+`decide` runs inside a transaction, and checks must not. When it needs a reading that it does not have, it raises
+NeedsReading before it has written anything; the caller runs that check and asks again.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from perdure.authority.context import Context
+from perdure.checks import matchers, wording
+from perdure.checks.running import Finding
+from perdure.memory import doubt, facts, ledger, upkeep
+from perdure.memory.claims import Claim
+from perdure.records import MemoryStatus
+from perdure.store import memories
+from perdure.store.memories import MemoryRow
+from perdure.system import clock, values
+
+_RANK = {"unverified": 0, "stated": 1, "verified": 2}
+
+
+class NeedsReading(Exception):
+    def __init__(self, name: str, kept: facts.Proof, *, patiently: bool) -> None:
+        self.name, self.kept, self.patiently = name, kept, patiently
+
+
+def decide(ctx: Context, claim: Claim) -> MemoryRow:
+    """The memory that stands for the claim: a new one, or one that already said it."""
+    return claim.settled or _Admission(ctx, claim).decide()
+
+
+class _Admission:
+    def __init__(self, ctx: Context, claim: Claim) -> None:
+        self.ctx, self.claim = ctx, claim
+        self.row = replace(claim.row, created_at=clock.now())  # a copy, since the claim may be decided again
+        self.twins = [other for other in memories.like(ctx.store, self.row) if self._says_the_same(other)]
+        self.twin = next((other for other in self.twins if other.live), None)
+
+    def _says_the_same(self, other: MemoryRow) -> bool:
+        row = self.row
+        if ledger.wording_of(other.text) != ledger.wording_of(row.text):
+            return False
+        if row.key is None and row.value is None and row.proof is None and row.kind == "fact" and row.source != "user":
+            return True  # only the sentence, as when a recalled memory is written back
+        if row.kind == "work" and row.meta != other.meta:
+            return False
+        same_value = row.value is None or matchers.same(row.value, other.value)
+        return (row.key, row.kind) == (other.key, other.kind) and same_value
+
+    def _reading(self, kept: facts.Proof, *, patiently: bool = False) -> Finding:
+        name = values.digest(kept)
+        if name not in self.claim.findings:
+            raise NeedsReading(name, kept, patiently=patiently)
+        return self.claim.findings[name]
+
+    def decide(self) -> MemoryRow:
+        row, store = self.row, self.ctx.store
+        waiting = next((other for other in self.twins if other.status == "pending"), None)
+        if row.source in ("import", "external") and not self.claim.approved:
+            # What was retracted or forgotten does not come back from outside, nor does what has been replaced.
+            if known := self.twin or memories.withdrawn(store, row.content or "") or next(iter(self.twins), None):
+                return known
+        elif waiting and row.source == "agent" and not self.twin:
+            return waiting  # repeating a page's words is no way round its review
+        doubt.require_no_cycle(store, row, self.twin)
+        row.doubt = doubt.about(store, row.because)
+        if row.status == "pending":
+            return self._set_aside("pending")
+        admitted = self._unkeyed() if row.key is None else self._keyed(row.key)
+        if waiting and admitted.live:
+            ledger.retire(self.ctx, waiting, "superseded", "the same was admitted another way")
+        return admitted
+
+    def _check_itself(self) -> Finding | None:
+        if self.row.proof is None or "unapproved" in self.row.proof:
+            return None
+        finding = self._reading(self.row.proof, patiently=True)
+        facts.apply(self.row, self.row.proof, finding)
+        return finding
+
+    def _unkeyed(self) -> MemoryRow:
+        row, twin = self.row, self.twin
+        disproved = [other for other in self.twins if other.evidence and other.evidence[0]["outcome"] == "failed"]
+        if row.proof is None and twin is None and disproved and row.source == "agent":
+            # Leaving the check off does not make a refuted claim new.
+            earlier = disproved[0]
+            if earlier.proof is None or not facts.may_rerun(earlier.proof):
+                return earlier
+            row.proof = earlier.proof
+        self._check_itself()
+        if row.status != "refuted":
+            return self._merge(twin) if twin else ledger.add(self.ctx, row)
+        if twin and (twin.status == "unverified" or (twin.proof and twin.proof == row.proof)):
+            return self._refute(twin)
+        return self._set_aside("refuted")
+
+    def _keyed(self, key: str) -> MemoryRow:
+        row, by_user = self.row, self.row.source == "user"
+        live = memories.live_for_key(self.ctx.store, row.space, key)
+        finding = self._check_itself()
+        if live and not self.claim.rebind:
+            own_probe = finding is not None and facts.bound_probe(row) == facts.bound_probe(live)
+            if (
+                live.proof
+                and not (own_probe and finding and finding.readable)
+                and (live.status == "verified" or (finding and not own_probe))
+            ):
+                return self._set_aside("refuted") if row.status == "refuted" else self._dispute(live, live.proof)
+            if live.status == "stated" and not by_user:
+                return self._against_the_user(live)
+            if row.source == "import" and live.source != "import":
+                return self._set_aside("superseded")
+        if finding and row.status == "refuted" and row.proof:
+            unproven = self.twin is not None and self.twin.status == "unverified"
+            lost = self._refute(self.twin) if self.twin and unproven else self._set_aside("refuted")
+            if finding.readable:
+                facts.keep(self.ctx, key, finding, row.proof, rebind=self.claim.rebind)
+            return lost
+        return self._succeed(live)
+
+    def _succeed(self, live: MemoryRow | None) -> MemoryRow:
+        row = self.row
+        if live and facts.bound_probe(live) in (None, facts.bound_probe(row)):
+            rechecked = live.status == row.status == "verified" and live.value_digest == row.value_digest
+            if rechecked or (
+                self.twin
+                and (
+                    (live.status != "verified" and doubt.same_value(live, row))
+                    or (live.value is None and live.proof is None)
+                )
+            ):
+                return self._merge(live)
+        if live and live.proof and row.proof is None and row.source == "agent" and not self.claim.rebind:
+            if self.twin:
+                return self._merge(live)
+            if row.value is not None:  # the key stays bound to a probe that could not yet be read
+                bare = facts.without_expectation(live.proof)
+                row.proof, row.tried_at = bare | {"check": bare["check"] | {"equals": row.value}}, live.tried_at
+        return ledger.add(self.ctx, row, replacing=live)
+
+    def _dispute(self, live: MemoryRow, kept: facts.Proof) -> MemoryRow:
+        """A claim about a key whose own probe must decide."""
+        row = self.row
+        if live.status == "verified" and (self.twin or self._claims(live.value, live.value_digest)):
+            return live
+        finding = self._reading(kept) if facts.may_rerun(kept) else None
+        if finding is None or not finding.readable:
+            row.proof = row.evidence = None
+            return self._conflict(live, "unverified")
+        if self._claims(finding.value, finding.evidence["digest"]):
+            row.status, row.source, row.doubt = "verified", "check", None
+            row.value, row.value_digest = finding.value, finding.evidence["digest"]
+            facts.attach(row, facts.without_expectation(kept), facts.observed(finding))
+            return ledger.add(self.ctx, row, replacing=live)
+        upkeep.follow(self.ctx, live.id, finding)
+        expected = wording.excerpt(row.text if row.value is None else row.value)
+        row.proof, row.evidence = None, [finding.evidence | {"outcome": "failed", "expected": expected}]
+        return self._set_aside("refuted")
+
+    def _claims(self, value: object, digest: str | None) -> bool:
+        """Whether the claim is for this value: by its own value, or lacking one, by having it in its sentence."""
+        if self.row.value is not None:
+            return digest == self.row.value_digest or matchers.same(self.row.value, value)
+        spelled = "" if value is None else values.as_text(value)
+        return bool(spelled and re.search(rf"(?<![\w.]){re.escape(spelled)}(?!\.?\w)", self.row.text))
+
+    def _against_the_user(self, live: MemoryRow) -> MemoryRow:
+        if self.row.status != "refuted" and (self.twin or doubt.same_value(live, self.row)):
+            return live
+        # Evidence against what the user said is for the operator to weigh.
+        return self._conflict(live, "pending" if self.row.status == "verified" else "refuted")
+
+    def _conflict(self, live: MemoryRow, status: MemoryStatus) -> MemoryRow:
+        self.row.source = self.claim.row.source
+        rival = self._set_aside(status)
+        live.conflict = rival.id
+        memories.TABLE.save(self.ctx.store, live, "conflict")
+        return rival
+
+    def _set_aside(self, status: MemoryStatus) -> MemoryRow:
+        """Store the claim as one that was never live, unless the same is stored so already."""
+        row = self.row
+        if earlier := next((other for other in self.twins if other.status == status and not other.live), None):
+            return earlier
+        row.status, row.live, row.tried_at, row.doubt = status, False, None, None
+        row.ended_at = None if status == "pending" else row.created_at
+        return ledger.add(self.ctx, row)
+
+    def _refute(self, twin: MemoryRow) -> MemoryRow:
+        twin.proof, twin.evidence = self.row.proof, self.row.evidence
+        memories.TABLE.save(self.ctx.store, twin, "proof", "evidence")
+        ledger.retire(self.ctx, twin, "refuted", "its check failed")
+        return twin
+
+    def _merge(self, twin: MemoryRow) -> MemoryRow:
+        """Add to a live memory what a repeat of it brings: a proof, the user's word, or more that it rests on."""
+        row, ctx = self.row, self.ctx
+        if twin.status == "stated" and self.claim.row.source != "user":
+            return twin  # an agent may not make the user's words depend on anything
+        if _RANK[row.status] >= _RANK[twin.status]:
+            self._absorb_details(twin)
+        if _RANK[row.status] > _RANK[twin.status] or (row.proof and not twin.proof):
+            for name in ("status", "source", "proof", "evidence", "checked_at", "tried_at"):
+                setattr(twin, name, getattr(row, name))
+            twin.doubt = None if row.status == "verified" else twin.doubt
+            if row.status == "verified" and row.key is not None:
+                twin.value, twin.value_digest = row.value, row.value_digest
+            ledger.promote(ctx, twin)
+        elif (
+            row.status == "verified"
+            and row.proof
+            and row.evidence
+            and facts.bound_probe(row) == facts.bound_probe(twin)
+        ):
+            facts.refresh(ctx, twin, twin.proof or row.proof, row.evidence[0])
+        elif row.status == "stated" and twin.conflict:
+            twin.conflict = None
+            memories.TABLE.save(ctx.store, twin, "conflict")
+        return twin
+
+    def _absorb_details(self, twin: MemoryRow) -> None:
+        row = self.row
+        given = {name: getattr(row, name) for name in ("confidence", "meta", "fresh_for")}
+        given["because"] = list(dict.fromkeys([*(twin.because or ()), *(row.because or ())])) or None
+        if changed := [name for name, value in given.items() if value not in (None, getattr(twin, name))]:
+            for name in changed:
+                setattr(twin, name, given[name])
+            memories.TABLE.save(self.ctx.store, twin, *changed)
+            doubt.rest(self.ctx, twin.id, row.because or ())
+            if row.doubt and twin.status != "verified":
+                doubt.mark(self.ctx, twin, row.doubt)

@@ -1,0 +1,94 @@
+"""The turns of a chat as memories, each with the source that its role earns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.errors import BadInput
+from perdure.memory import claims, ledger, semantic, views
+from perdure.records import Memory
+from perdure.store import memories
+from perdure.store.memories import MemoryRow
+from perdure.system import limits, secrets, values
+from perdure.system.text import choice, required
+
+# A system prompt is the host's wording, not something that the user said.
+_SOURCES = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "system", "developer"), "agent"),
+    **dict.fromkeys(("tool", "function"), "external"),
+}
+_RESULT_PARTS = ("tool_result", "function_call_output", "document")
+
+
+def _text_of(content: Any) -> tuple[str, bool]:
+    """The text of a message, and whether any of it is a tool's result or a document."""
+    if content is None or isinstance(content, str):
+        return content or "", False
+    if isinstance(content, Mapping):
+        inner, external = _text_of(content.get("text", content.get("content")))
+        return inner, external or (bool(inner) and content.get("type") in _RESULT_PARTS)
+    if not isinstance(content, list):
+        raise BadInput(f"`content` must be text or a list of parts, not {type(content).__name__}")
+    parts = [_text_of(part) for part in content]
+    return "\n".join(text for text, _ in parts if text), any(external for _, external in parts)
+
+
+def _turn(ctx: Context, message: Any, thread: str) -> MemoryRow | None:
+    if not isinstance(message, Mapping) or "role" not in message:
+        raise BadInput('a message is a table, like {"role": "user", "content": "..."}')
+    role = choice(message["role"], "role", _SOURCES)
+    text, external = _text_of(values.plain(message.get("content"), "`content`"))
+    if not text.strip():
+        return None
+    # Some providers put a tool's result in a message whose role is `user`.
+    options = {"kind": "observation", "thread": thread, "source": "external" if external else _SOURCES[role]}
+    options |= {"speaker": message.get("name") or role, "occurred": message.get("occurred")}  # type: ignore[dict-item]
+    masked = secrets.mask(required(text, "the text", limits.TEXT_CHARS))[: limits.TEXT_CHARS]
+    claim = claims.build(ctx, "user" if ctx.role == "operator" else "agent", masked, options)
+    return None if claim.settled else claim.row
+
+
+def _start_of(turns: Mapping[int, MemoryRow], stored: Mapping[int, tuple[str, int]]) -> int:
+    """Where in the thread these turns begin: where they agree with it, else at its start if edited, else at its end."""
+    first = min(turns)
+    fitting = [position - first for position, (content, _) in sorted(stored.items()) if content == turns[first].content]
+    for start in (start for start in fitting if start >= 0):
+        if all(stored.get(start + place, (row.content,))[0] == row.content for place, row in turns.items()):
+            return start
+    return 0 if 0 in fitting else max(stored, default=-1) + 1
+
+
+def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int | None) -> list[Memory]:
+    if not isinstance(messages, list | tuple):
+        raise BadInput('`messages` must be a list, like [{"role": "user", "content": "..."}]')
+    strand = claims.strand_of(ctx, required(thread, "`thread`", limits.NAME_CHARS))
+    start = None if start is None else values.whole(start, "start", 0, 2**40)
+    turns: dict[int, MemoryRow] = {}
+    for place, message in enumerate(messages):
+        try:
+            if row := _turn(ctx, message, thread):
+                turns[place] = row
+        except BadInput as error:
+            raise type(error)(f"message {place + 1}: {error}") from None
+    if not turns:
+        return []
+    with ctx.store.transaction():
+        stored = {position: (content, n) for position, content, n in memories.turns(ctx.store, strand)}
+        start = _start_of(turns, stored) if start is None else start
+        rows = [_place(ctx, row, start + place, stored.get(start + place)) for place, row in turns.items()]
+    if meaning := semantic.of(ctx):
+        meaning.fill([row for row, given in zip(rows, turns.values(), strict=True) if row is given])
+    return [views.public(ctx, row) for row in rows]
+
+
+def _place(ctx: Context, row: MemoryRow, position: int, there: tuple[str, int] | None) -> MemoryRow:
+    earlier = memories.numbered(ctx.store, [there[1]])[0] if there else None
+    if earlier and earlier.content == row.content:
+        return earlier
+    if earlier and earlier.status == "stated":
+        ctx.require_operator("replacing a turn of the user's")
+    row.position, row.live = position, row.status != "pending"
+    return ledger.add(ctx, row, replacing=earlier if earlier and earlier.live else None)

@@ -1,0 +1,143 @@
+"""What a caller asks to have remembered, validated and given the source that its way of arriving earns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from time import monotonic
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.checks import authors, pins, reading, spelling
+from perdure.checks.base import Check
+from perdure.checks.file import File
+from perdure.checks.running import Finding
+from perdure.errors import BadInput
+from perdure.memory import doubt, echo, facts, ledger, terms
+from perdure.records import MemoryStatus
+from perdure.store import memories
+from perdure.store.memories import MemoryRow
+from perdure.system import clock, ids, limits, secrets, values
+from perdure.system.text import choice, required, suggest
+
+# From most trusted to least. A caller can only move down this list.
+STATUS_OF: dict[str, MemoryStatus] = {
+    "user": "stated",
+    "agent": "unverified",
+    "import": "unverified",
+    "external": "pending",
+}
+OPTIONS = (
+    *("kind", "key", "value", "check", "because", "source", "confidence"),
+    *("occurred", "thread", "speaker", "meta", "fresh_for", "rebind"),
+)
+
+
+@dataclass
+class Claim:
+    row: MemoryRow
+    rebind: bool = False
+    approved: bool = False  # by the operator, after it waited for that
+    settled: MemoryRow | None = None  # the answer, where it is known without admission
+    findings: dict[str, Finding] = field(default_factory=dict)
+    vector: bytes | None = None
+
+
+def strand_of(ctx: Context, thread: str) -> int:
+    return int(ids.derived("", ctx.space, thread)[:15], 16)
+
+
+def _name(options: dict[str, Any], name: str) -> str | None:
+    if (value := options.get(name)) is None:
+        return None
+    value = required(str(value) if type(value) is int else value, f"`{name}`", limits.NAME_CHARS)
+    secrets.refuse(value, f"`{name}`")
+    return str(value)
+
+
+def _data(options: dict[str, Any], name: str, label: str | None = None) -> Any:
+    value = values.bounded(options.get(name), f"`{name}`")
+    secrets.refuse(value, f"`{name}`", name=label)
+    return value
+
+
+def build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) -> Claim:
+    if unknown := [name for name in options if name not in OPTIONS]:
+        raise BadInput(f"a memory has no field `{unknown[0]!s:.80}`; {suggest(unknown[0], ('text', *OPTIONS))}")
+    written = required(text, "the text", limits.TEXT_CHARS)
+    secrets.refuse(written, "the text")
+    asked = choice(options.get("source") or arrived_as, "source", (*STATUS_OF, "check"))
+    source = max(arrived_as, arrived_as if asked == "check" else asked, key=list(STATUS_OF).index)
+    check = None if options.get("check") is None else spelling.parse(options["check"])
+    key = _name(options, "key") or (check.fact if check else None)
+    thread, own_words = _name(options, "thread"), echo.strip(ctx, written)
+    row = MemoryRow(
+        id=ids.random("m"),
+        space=ctx.space,
+        kind=choice(options.get("kind") or "fact", "kind", memories.KINDS),
+        status=STATUS_OF[source],
+        source=source,
+        key=key,
+        text=own_words or written,
+        value=_data(options, "value", key),
+        because=doubt.premises(ctx, options.get("because") or ()) or None,
+        confidence=_confidence(options.get("confidence")),
+        occurred=None if options.get("occurred") is None else clock.instant(options["occurred"], "occurred"),
+        thread=thread,
+        strand=None if thread is None else strand_of(ctx, thread),
+        speaker=_name(options, "speaker"),
+        meta=_data(options, "meta"),
+        fresh_for=None if options.get("fresh_for") is None else clock.seconds(options["fresh_for"], "fresh_for"),
+        created_at=clock.now(),
+    )
+    if not isinstance(row.meta, dict | None):
+        raise BadInput(f"`meta` must be a table of JSON data, not {type(row.meta).__name__}")
+    row.content = ledger.content_hash(ctx, row.text)
+    row.terms = terms.of_memory(row, _day(options.get("occurred")))
+    if key is not None:
+        row.value_digest = reading.value_digest(ledger.wording_of(row.text) if row.value is None else row.value)
+    claim = Claim(row, rebind=values.flag(options.get("rebind") or False, "rebind"))
+    if claim.rebind:
+        ctx.require_operator("rebind")
+    if own_words is None:
+        claim.settled = echo.original(ctx, written, row)
+    elif check is not None:
+        row.proof = _proof(ctx, row, check, claim.rebind)
+    return claim
+
+
+def _proof(ctx: Context, row: MemoryRow, check: Check, rebind: bool) -> facts.Proof:
+    authors.admit(ctx, [check])
+    live = memories.live_for_key(ctx.store, ctx.space, row.key) if row.key and not rebind else None
+    inherited = live.proof.get("pins") if live and live.proof else None
+    hashes = pins.take([check], authors.place_of(ctx, ctx.stored_workspace), inherited)
+    kept = facts.proof(check, check, ctx.stored_workspace, ctx.role, hashes)
+    # A check that arrived with text from elsewhere is code from elsewhere.
+    return kept | {"unapproved": True} if row.source in ("import", "external") else kept
+
+
+def _confidence(value: object) -> float | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1):
+        raise BadInput(f"`confidence` must be a number from 0 to 1, not {value!r:.40}")
+    return None if value is None else float(value)
+
+
+def _day(occurred: clock.Moment | None) -> date | None:
+    """The day as the writer's own calendar had it."""
+    return datetime.fromisoformat(occurred.strip()) if isinstance(occurred, str) else occurred
+
+
+def of_work(ctx: Context, path: str | os.PathLike[str], text: str | None, options: dict[str, Any]) -> Claim:
+    """A claim to have made a file, which its hash proves."""
+    target = File(path).target
+    place = authors.place_of(ctx, ctx.stored_workspace)
+    if os.path.realpath(place.path(target)).startswith(os.path.realpath(ctx.store.folder) + os.sep):
+        raise BadInput(f"{target} is part of the store")
+    try:
+        sha256 = reading.file_sha256(place.path(target), monotonic() + limits.CHECK_COMMAND_SECONDS)
+    except (OSError, reading.Unreadable) as error:
+        raise BadInput(f"cannot read {target}: {getattr(error, 'strerror', None) or error}") from None
+    meta = {**(options.get("meta") or {}), "path": target, "sha256": sha256}
+    fixed = {"kind": "work", "check": File(target, sha256=sha256), "meta": meta}
+    return build(ctx, "agent", text or f"Made {target}", options | fixed)

@@ -1,0 +1,65 @@
+"""Knowing a briefing when it comes back as input, so that memory never feeds on its own output."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.store import actions, documents, goals, memories, messages
+from perdure.store.memories import MemoryRow
+from perdure.store.table import Table
+
+TITLE = "# Briefing for "
+LEFT_OUT = "Left out for space: "
+HEADINGS = {
+    "identity": "Identity",
+    "instructions": "Standing instructions",
+    "attention": "Needs attention",
+    "goals": "Goals",
+    "handover": "Handover",
+    "changes": "Changed in the world",
+    "state": "State",
+    "inbox": "Inbox",
+    "memories": "Memories",
+    "index": "What else there is",
+}
+_TABLES: dict[str, Table[Any]] = {
+    "m": memories.TABLE,
+    "a": actions.TABLE,
+    "g": goals.TABLE,
+    "d": documents.TABLE,
+    "n": messages.TABLE,
+}
+_CITED = re.compile(r"(?:- )?\[[a-z][^\]]{0,600}\] .*\(([magdn][0-9a-f]{8})\)")
+_OWN_WORDS = re.compile(rf'{TITLE}".*"|{LEFT_OUT}[\w, +]+\.|\([\d,]+ lines left out\)|(?:- )?\[perdure\] .*')
+_MAYBE = re.compile(r"^\s*(?:- \[|[\[#>(]|Left out)", re.MULTILINE)
+
+
+def _is_echo(ctx: Context, line: str) -> bool:
+    if cited := _CITED.fullmatch(line):
+        return bool(_TABLES[cited[1][0]].matching(ctx.store, cited[1], None))
+    return _OWN_WORDS.fullmatch(line) is not None
+
+
+def strip(ctx: Context, text: str) -> str | None:
+    """`text` without the lines of a briefing, or None if that leaves nothing."""
+    if not _MAYBE.search(text):
+        return text
+    identity = documents.with_status(ctx.store, ctx.spaces[-1:], "identity", "current")
+    # Lines that anybody might write, which count only beside a line that is certainly from a briefing.
+    frame = {f"## {heading}" for heading in HEADINGS.values()}
+    frame |= {f"> {line}".strip() for row in identity for line in row.value.splitlines()}
+    lines = text.splitlines()
+    kept = [line for line in lines if not _is_echo(ctx, line.strip())]
+    rest = "\n".join(line for line in kept if line.strip() not in frame).strip()
+    return text if len(kept) == len(lines) and rest else rest or None
+
+
+def original(ctx: Context, text: str, draft: MemoryRow) -> MemoryRow:
+    """The memory that one line of a briefing is about. For anything else, `draft` marked as not kept."""
+    cited = _CITED.fullmatch(text.strip())
+    if cited and (rows := memories.TABLE.matching(ctx.store, cited[1], ctx.readable())):
+        return rows[0]
+    draft.status, draft.live, draft.doubt = "forgotten", False, "not stored: it only repeats a briefing"
+    return draft

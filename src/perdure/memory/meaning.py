@@ -1,0 +1,128 @@
+"""Recall by meaning: keeping each memory's vector under its model, and turning a query into one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from perdure.memory.embedder import Embedder, Vectors, log, quantised, restored
+from perdure.memory.nearest import Nearest
+from perdure.store import memories, vectors
+from perdure.store.memories import MemoryRow
+from perdure.store.search import Candidate
+from perdure.store.sqlite import Store
+
+_SPACES_CACHED = 64
+_CATCH_UP = 32  # of each kind's newest memories, before a search
+_BATCH = 256
+
+
+class MeaningSearch:
+    def __init__(self, store: Store, function: Callable[..., Any]) -> None:
+        self._store = store
+        self._embedder = Embedder(function)
+        self._model: vectors.Model | None = None
+        self._cache: dict[int, Nearest] = {}
+        self._mutex = threading.Lock()
+        self._has_noticed = False
+
+    def _model_for(self, dimensions: int) -> vectors.Model:
+        if self._model is None:
+            with self._store.transaction():
+                known = (model for model in vectors.models(self._store) if self._embedder.made(model, dimensions))
+                name, fingerprint = self._embedder.name, self._embedder.fingerprint
+                self._model = next(known, None) or vectors.add_model(self._store, name, dimensions, fingerprint)
+        return self._model
+
+    def _vectors(self, texts: Sequence[str]) -> list[Vectors | None]:
+        made = self._embedder(texts)
+        fits = [one is not None and len(one) == self._model_for(len(one)).dimensions for one in made]
+        return [one if fit else None for one, fit in zip(made, fits, strict=True)]
+
+    def embed(self, rows: Sequence[MemoryRow]) -> list[bytes | None]:
+        return [None if one is None else quantised(one) for one in self._vectors([row.text for row in rows])]
+
+    def keep(self, row: MemoryRow, data: bytes | None) -> None:
+        if self._model is not None:
+            vectors.put(self._store, row.n, row.id, self._model.n, data)
+
+    def fill(self, rows: Sequence[MemoryRow]) -> int:
+        """Embed memories that are already stored. Returns how many got a vector."""
+        made = self.embed(rows)
+        if rows:
+            with self._store.transaction():
+                for row, data in zip(rows, made, strict=True):
+                    self.keep(row, data)
+        return sum(data is not None for data in made)
+
+    def rebuild(self, spaces: Sequence[int]) -> dict[str, int]:
+        """Give every memory a vector from this model. Stopped half-way, it has lost nothing and can go on."""
+        counts = {"embedded": 0, "failed": 0}
+        for space in spaces:
+            if self._model is None:
+                self.embed(memories.newest(self._store, [space], memories.KINDS, 8))
+            numbers = vectors.missing(self._store, space, self._model.n if self._model else 0)
+            for start in range(0, len(numbers), _BATCH):
+                rows = memories.numbered(self._store, numbers[start : start + _BATCH])
+                embedded = self.fill(rows)
+                counts["embedded"] += embedded
+                counts["failed"] += len(rows) - embedded
+            if self._model is not None:
+                with self._store.transaction():
+                    vectors.drop_replaced(self._store, space, self._model.n)
+        return counts
+
+    def ask(self, query: str, spaces: Sequence[int]) -> _Question | None:
+        (vector,) = self._vectors([query])
+        if vector is None or (model := self._model) is None:
+            return None
+        if not self._has_noticed and vectors.has_other_models(self._store, spaces, model.n):
+            self._has_noticed = True
+            log.warning("Some memories have vectors from a model other than %s; %s.", model.name, vectors.REBUILD)
+        # Actions and rechecks do not wait for an embedder, so what they wrote gets its vectors here.
+        self.fill(
+            memories.numbered(self._store, vectors.untried(self._store, spaces, model.n, ("fact", "event"), _CATCH_UP))
+        )
+        with self._store.transaction(write=False), self._mutex:
+            indexes = [self._index(space, model) for space in spaces]
+        return _Question(vector, model, indexes, self._embedder.least_similarity, self._mutex)
+
+    def _index(self, space: int, model: vectors.Model) -> Nearest:
+        index, erasures = self._cache.pop(space, None), vectors.erasures(self._store, space)
+        if index is None or index.erasures != erasures:
+            index = Nearest(space, model, erasures)
+        index.catch_up(self._store)
+        self._cache[space] = index
+        if len(self._cache) > _SPACES_CACHED:
+            del self._cache[next(iter(self._cache))]
+        return index
+
+
+class _Question:
+    def __init__(self, vector: Vectors, model: vectors.Model, indexes: list[Nearest], least: float, mutex: Any) -> None:
+        self.model = model.n
+        self._vector, self._indexes, self._least, self._mutex = vector, indexes, least, mutex
+        with mutex:
+            typical = np.concatenate([index.typical(vector) for index in indexes])
+        # A few vectors say nothing of what is typical, so "unrelated" counts as a few more.
+        typical = np.concatenate([typical, np.array([-0.1, 0.1] * 4, np.float32)])
+        self._mean, self._deviation = float(typical.mean()), float(typical.std())
+
+    def nearest(self, count: int) -> list[int]:
+        with self._mutex:
+            return [n for index in self._indexes for n in index.nearest(self._vector, count)]
+
+    def closeness(self, candidates: Sequence[Candidate], matched: set[int]) -> dict[int, float]:
+        """In standard deviations above the typical. With no word in common, only a real similarity counts."""
+        size = len(self._vector)
+        having = [(one.n, one.vector) for one in candidates if one.vector and len(one.vector) == size]
+        similarities = (restored([data for _, data in having], size) @ self._vector).tolist()
+        return {
+            n: max((similarity - self._mean) / self._deviation, 0.01 * similarity, 0)
+            if similarity >= self._least or n in matched
+            else 0.0
+            for (n, _), similarity in zip(having, similarities, strict=True)
+        }

@@ -1,0 +1,191 @@
+"""The calls that write memories or change their standing, as a caller spells them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.authority.opening import valid_name
+from perdure.checks import authors, running
+from perdure.checks.base import Check
+from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
+from perdure.memory import admission, claims, facts, ledger, semantic, upkeep, views
+from perdure.memory.claims import Claim
+from perdure.records import Memory
+from perdure.store import agents, memories
+from perdure.store.memories import MemoryRow
+from perdure.system import ids
+
+_BATCH = 500
+
+
+def remember(ctx: Context, text: str, **options: Any) -> Memory:
+    return _one(ctx, claims.build(ctx, "agent", text, options))
+
+
+def tell(ctx: Context, text: str, **options: Any) -> Memory:
+    ctx.require_operator("tell")
+    return _one(ctx, claims.build(ctx, "user", text, options))
+
+
+def made(ctx: Context, path: str | os.PathLike[str], text: str | None, **options: Any) -> Memory:
+    return _one(ctx, claims.of_work(ctx, path, text, options))
+
+
+def _one(ctx: Context, claim: Claim) -> Memory:
+    (result,) = _admit(ctx, [claim])
+    if isinstance(result, Error):
+        raise result
+    return result
+
+
+def remember_many(ctx: Context, items: Iterable[Mapping[str, Any]]) -> list[Memory | Error]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise BadInput('`items` must be a list of tables, like [{"text": "..."}]')
+    results: list[Memory | Error] = []
+    pending = iter(items)
+    while batch := [_claim_or_error(ctx, item) for item in islice(pending, _BATCH)]:
+        admitted = iter(_admit(ctx, [one for one in batch if isinstance(one, Claim)]))
+        results += [next(admitted) if isinstance(one, Claim) else one for one in batch]
+    return results
+
+
+def _claim_or_error(ctx: Context, item: object) -> Claim | Error:
+    if not isinstance(item, Mapping):
+        return BadInput(f"an item must be a table with `text`, not {type(item).__name__}")
+    try:
+        return claims.build(ctx, "agent", item.get("text"), {name: item[name] for name in item if name != "text"})
+    except (BadInput, Forbidden) as error:
+        return error
+
+
+def _admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
+    """Decide claims in order, in as few commits as their checks allow."""
+    meaning = semantic.of(ctx)
+    if meaning:
+        fresh = [claim for claim in batch if claim.settled is None]
+        for claim, vector in zip(fresh, meaning.embed([claim.row for claim in fresh]), strict=True):
+            claim.vector = vector
+    results: list[Memory | Error] = []
+    while len(results) < len(batch):
+        needed = None
+        with ctx.store.transaction():
+            for claim in batch[len(results) :]:
+                try:
+                    row = _decide(ctx, claim)
+                except admission.NeedsReading as need:
+                    needed = need
+                    break
+                except BadInput as error:
+                    results.append(error)
+                    continue
+                if meaning and row.n and row.id == claim.row.id:
+                    meaning.keep(row, claim.vector)
+                results.append(views.public(ctx, row))
+        if needed:
+            batch[len(results)].findings[needed.name] = _read(ctx, needed)
+    if any(claim.row.key is not None or claim.row.proof for claim in batch):
+        upkeep.reconfirm(ctx)
+    return results
+
+
+def _decide(ctx: Context, claim: Claim) -> MemoryRow:
+    if not claim.approved:
+        return admission.decide(ctx, claim)
+    waiting = _waiting(ctx, claim.row.id)  # it may have been decided or forgotten while its check ran
+    row = admission.decide(ctx, claim)
+    if row.id != waiting.id:
+        ledger.retire(ctx, waiting, "superseded", "another memory says the same")
+    ctx.journal("memory.approved", waiting.id)
+    return row
+
+
+def _read(ctx: Context, need: admission.NeedsReading) -> running.Finding:
+    if not need.patiently:
+        return upkeep.look(ctx, need.kept)
+    place = authors.place_of(ctx, need.kept["workspace"], need.kept.get("pins"))
+    return running.run_all([Check.stored(need.kept["check"])], place)[0]
+
+
+def own(ctx: Context, memory: str | Memory) -> MemoryRow:
+    return memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, [ctx.space])
+
+
+def _waiting(ctx: Context, memory: str | Memory) -> MemoryRow:
+    row = own(ctx, memory)
+    if row.status != "pending":
+        raise WrongState(f"the memory {ids.short(row.id)} is {row.status}; it is not waiting for approval")
+    return row
+
+
+def approve(ctx: Context, memory: str | Memory) -> Memory:
+    """Admit a pending memory, or let an imported memory's check run."""
+    ctx.require_operator("approve")
+    row = own(ctx, memory)
+    kept = row.proof and {name: value for name, value in row.proof.items() if name != "unapproved"}
+    if row.live and kept != row.proof and kept:
+        finding = upkeep.look(ctx, kept)
+        with ctx.store.transaction():
+            if (row := own(ctx, row.id)).live:
+                row.proof, row.tried_at = kept, finding.evidence["at"] if facts.may_rerun(kept) else None
+                memories.TABLE.save(ctx.store, row, "proof", "tried_at")
+                ctx.journal("memory.approved", row.id)
+                upkeep.follow(ctx, row.id, finding)
+        return views.public(ctx, own(ctx, row.id))
+    draft = replace(_waiting(ctx, row.id), status="unverified", live=True, proof=kept, evidence=None)
+    # An agent's claim is pending only because it has evidence against the user's word, and that is what is approved.
+    return _one(ctx, Claim(draft, approved=True, rebind=row.source == "agent"))
+
+
+def deny(ctx: Context, memory: str | Memory) -> Memory:
+    ctx.require_operator("deny")
+    with ctx.store.transaction():
+        row = _waiting(ctx, memory)
+        ledger.retire(ctx, row, "refuted", "the operator denied it")
+    return views.public(ctx, row)
+
+
+def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
+    with ctx.store.transaction():
+        row = own(ctx, memory)
+        its_own_check = row.action is None and row.proof is not None and row.proof["author"] == "agent"
+        if row.source != "agent" and not its_own_check:
+            ctx.require_operator("retract of anything but an agent's own claim")
+        if row.status == "forgotten":
+            raise WrongState(f"the memory {ids.short(row.id)} is forgotten")
+        fallen = [] if row.status == "refuted" else ledger.retire(ctx, row, "refuted", "it was retracted")
+    return [views.public(ctx, one) for one in upkeep.still_in_doubt(ctx, fallen)]
+
+
+def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> list[Memory]:
+    if memory is None:
+        rows = memories.with_checks(ctx.store, ctx.spaces)
+    else:
+        rows = [memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, ctx.spaces)]
+        if not rows[0].live or not rows[0].proof:
+            raise WrongState(f"the memory {ids.short(rows[0].id)} is {rows[0].status}, and has no check to run")
+    asked = commands or memory is not None
+    due = [
+        row
+        for row in rows
+        if row.proof and (facts.may_rerun(row.proof) or (asked and ctx.role in ("operator", row.proof["author"])))
+    ]
+    changed = upkeep.recheck(ctx, due)
+    upkeep.reconfirm(ctx)
+    now = memories.numbered(ctx.store, list(dict.fromkeys(row.n for row in changed)))
+    return [views.public(ctx, row) for row in now if row.space in ctx.spaces]
+
+
+def grant(ctx: Context, reader: str, *, granted: bool) -> None:
+    """Let another agent read the memories of this agent in this scope, when it works in the same scope."""
+    ctx.require_operator("grant" if granted else "revoke")
+    with ctx.store.transaction():
+        other = agents.find(ctx.store, valid_name(reader, "the reader's name"))
+        if other is None or other == ctx.agent:
+            raise NotFound(f"this store has no other agent named {reader}")
+        agents.set_grant(ctx.store, agents.space_of(other, ctx.scope), ctx.space, granted=granted)
+        ctx.journal("scope.granted" if granted else "scope.revoked", other.id, reader=reader)

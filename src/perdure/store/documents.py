@@ -1,0 +1,46 @@
+"""Versioned documents: an agent's identity, its state documents and its handovers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from perdure.store.sqlite import Store
+from perdure.store.table import Row, Table, marks
+
+
+@dataclass(kw_only=True, slots=True)
+class DocumentRow(Row):
+    kind: str
+    name: str
+    version: int | None = None
+    status: Literal["current", "earlier", "pending", "denied"]
+    author: str
+    value: Any
+    created_at: float
+
+
+TABLE = Table("documents", "document", DocumentRow, as_json=("value",))
+_NAMED = "space = ? AND kind = ? AND name = ?"
+
+
+def versions(store: Store, space: int, kind: str, name: str, limit: int = -1) -> list[DocumentRow]:
+    """Newest first. The newest is `earlier`, not `current`, if the document was deleted."""
+    return TABLE.where(
+        store, f"{_NAMED} AND version IS NOT NULL ORDER BY version DESC LIMIT ?", (space, kind, name, limit)
+    )
+
+
+def with_status(store: Store, spaces: Sequence[int], kind: str, status: str, limit: int = -1) -> list[DocumentRow]:
+    condition = f"space IN ({marks(spaces)}) AND kind = ? AND status = ? ORDER BY n DESC LIMIT ?"
+    return TABLE.where(store, condition, (*spaces, kind, status, limit))
+
+
+def count_current(store: Store, spaces: Sequence[int], kind: str) -> int:
+    condition = f"space IN ({marks(spaces)}) AND kind = ? AND status = 'current'"
+    return int(store.scalar(f"SELECT count(DISTINCT name) FROM documents WHERE {condition}", (*spaces, kind)))
+
+
+def drop_up_to(store: Store, row: DocumentRow, version: int) -> None:
+    store.query(f"DELETE FROM documents WHERE {_NAMED} AND version <= ?", (row.space, row.kind, row.name, version))

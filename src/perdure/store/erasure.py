@@ -1,0 +1,107 @@
+"""The writes that take content out of the store. Each leaves what must outlast it: a tombstone, a key, a hash."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+from perdure.store import actions, edges, journal, memories, outputs, search
+from perdure.store.actions import ActionRow
+from perdure.store.agents import CREATED
+from perdure.store.memories import MemoryRow
+from perdure.store.sqlite import Store
+
+
+def _unindex(store: Store, row: MemoryRow) -> None:
+    search.remove(store, row)
+    edges.remove(store, row.id)
+    store.query("DELETE FROM vectors WHERE memory = ?", (row.n,))
+    store.query("UPDATE spaces SET erasures = erasures + 1 WHERE n = ?", (row.space,))
+
+
+def blank_memory(store: Store, row: MemoryRow) -> None:
+    """Leave a tombstone: its id, its keyed content hash, its place in a thread and its times."""
+    _unindex(store, row)
+    kept = {
+        name: getattr(row, name) for name in ("n", "id", "space", "kind", "source", "content", "strand", "position")
+    }
+    kept |= {"created_at": row.created_at, "ended_at": row.ended_at}
+    memories.TABLE.save(store, MemoryRow(**kept, status="forgotten", live=False, text=""))
+
+
+def delete_memory(store: Store, row: MemoryRow) -> None:
+    _unindex(store, row)
+    store.query("DELETE FROM memories WHERE n = ?", (row.n,))
+    search.after_deleting(store)
+
+
+def blank_action(store: Store, row: ActionRow) -> None:
+    """Leave its id and its verdict, so that its key stays claimed and its effect is not repeated."""
+    status, reason = (row.hold or {}).get("before") or (row.status, row.reason)
+    blank = ActionRow(
+        n=row.n,
+        id=row.id,
+        space=row.space,
+        key=None,
+        intent="",
+        status="unknown" if status == "running" else status,
+        reason="cannot_tell" if status == "running" else reason,
+        changed=row.changed,
+        attempts=row.attempts,
+        free=row.free,
+        undone=row.undone,
+        checks=[],
+        terms={"workspace": ".", "author": row.terms["author"], "lost": True},
+        hold={"binding": ""} if "binding" in (row.hold or {}) else None,
+        created_at=row.created_at,
+        updated_at=row.updated_at,
+    )
+    actions.TABLE.save(store, blank)
+    edges.remove(store, row.id)
+    outputs.erase(store, row.id)
+
+
+def erase_entries_about(store: Store, subjects: Iterable[str]) -> None:
+    sql = "UPDATE journal SET salt = NULL, payload = NULL WHERE subject IN (SELECT value FROM json_each(?))"
+    store.query(sql, (json.dumps([*subjects]),))
+
+
+def clear_space(store: Store, space: int) -> None:
+    """All that a scope has but its memories and actions, and then its name."""
+    for table in ("goals", "runs", "documents", "messages", "edges", "vectors", "grants"):
+        store.query(f"DELETE FROM {table} WHERE space = ?", (space,))
+    store.query("DELETE FROM grants WHERE reader = ?", (space,))
+    store.query("UPDATE journal SET salt = NULL, payload = NULL WHERE space = ?", (space,))
+    store.query("UPDATE spaces SET scope = NULL, erasures = erasures + 1 WHERE n = ?", (space,))
+
+
+def prunable_events(store: Store, space: int, before: float) -> list[int]:
+    """Events that nothing rests on, that have no check of their own, and whose action is not open or behind a fact."""
+    sql = f"""
+        SELECT n FROM memories m WHERE space = ? AND kind = 'event' AND created_at < ? AND proof IS NULL
+        AND status NOT IN ('forgotten', 'refuted', 'pending') AND key IS NULL
+        AND NOT EXISTS (SELECT 1 FROM edges WHERE anchor = m.id)
+        AND (action IS NULL OR action NOT IN ({_NEEDED_ACTIONS}))"""
+    return [n for (n,) in store.query(sql, (space, before, space, space))]
+
+
+_NEEDED_ACTIONS = """
+    SELECT action FROM memories WHERE space = ? AND live = 1 AND kind != 'event' AND action IS NOT NULL
+    UNION SELECT id FROM actions WHERE space = ? AND status IN ('running', 'unknown', 'blocked')"""
+
+
+def prune_entries(store: Store, spaces: Iterable[int], before: float) -> int:
+    """Erase old payloads of the journal, but for those about a live memory or a needed action. The hashes stay."""
+    spaces = list(spaces)
+    needed = [one for space in spaces for (one,) in store.query(_NEEDED_ACTIONS, (space, space))]
+    rows = store.query(
+        """UPDATE journal SET salt = NULL, payload = NULL
+        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?) AND space IN (SELECT value FROM json_each(?))
+        AND coalesce(subject, '') NOT IN (SELECT value FROM json_each(?))
+        AND NOT EXISTS (SELECT 1 FROM memories WHERE id = journal.subject AND live = 1) RETURNING kind, subject""",
+        (before, CREATED, journal.SALVAGED, json.dumps(spaces), json.dumps(needed)),
+    )
+    for action_id in {subject for kind, subject in rows if kind.startswith("action.")}:
+        if (row := actions.TABLE.get(store, action_id)) and row.updated_at < before:
+            outputs.erase(store, action_id)
+    return len(rows)

@@ -1,0 +1,34 @@
+"""Inboxes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from perdure.store.sqlite import Store
+from perdure.store.table import Row, Table
+
+
+@dataclass(kw_only=True, slots=True)
+class MessageRow(Row):
+    sender: str | None
+    source: str
+    text: str
+    created_at: float
+    delivered_at: float | None = None
+
+
+TABLE = Table("messages", "message", MessageRow, as_json=())
+_WAITING = "space = ? AND delivered_at IS NULL"
+
+
+def waiting(store: Store, space: int, limit: int = -1) -> list[MessageRow]:
+    """The operator's first, so that other agents cannot crowd them out; then the oldest first."""
+    return TABLE.where(store, f"{_WAITING} ORDER BY source = 'user' DESC, n LIMIT ?", (space, limit))
+
+
+def count_waiting(store: Store, space: int) -> int:
+    return TABLE.count(store, _WAITING, (space,))
+
+
+def every(store: Store, space: int) -> list[MessageRow]:
+    return TABLE.where(store, "space = ? ORDER BY n", (space,))
