@@ -93,15 +93,17 @@ def test_a_scope_is_erased_whole_and_alone(home, cli):
         assert zebra.remember("A new start").scope == "zebra@example.com"
 
 
-def test_no_copy_is_left_behind_by_rows_that_grew_and_moved(agent):
-    chance = random.Random(1)
-    notes = agent.remember_many({"text": f"marker{number:04}x " + "y" * chance.randrange(900)} for number in range(600))
-    for one in chance.sample(notes, 400):
-        agent.remember(one.text, meta={"pad": "z" * chance.randrange(900)})
-    doomed = chance.sample(range(600), 25)
-    for number in doomed:
-        agent.forget(notes[number].id)
-    assert traces(agent, *(f"marker{number:04}x" for number in doomed)) == []
+def test_sqlite_leaves_no_copy_of_rows_that_grew_and_moved(agent):
+    """Erasure rests on this. SQLite 3.51 fails it."""
+    store, chance = agent._ctx.store, random.Random(1)
+    with store.transaction():
+        store.query("CREATE TABLE moving (n INTEGER PRIMARY KEY, text)")
+        for n in [*range(3000), *chance.choices(range(3000), k=12_000)]:
+            sql = "INSERT INTO moving VALUES (?, ?) ON CONFLICT DO UPDATE SET text = excluded.text"
+            store.query(sql, (n, f"marker{n % 3}" + "y" * chance.randrange(400)))
+        store.query("UPDATE moving SET text = '' WHERE n % 3 = 0")
+    store.purge()
+    assert traces(agent, "marker0", "marker1") == ["marker1"]
 
 
 def test_a_scope_with_an_action_under_way_is_not_half_erased(agent):

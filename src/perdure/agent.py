@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from perdure import aio
-    from perdure.actions import calls, decisions, tools
+    from perdure.actions import calls, decisions
     from perdure.actions.request import Expect
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
@@ -31,7 +31,6 @@ else:  # opening an agent loads none of these
     aio = LazyModule("perdure.aio")
     calls = LazyModule("perdure.actions.calls")
     decisions = LazyModule("perdure.actions.decisions")
-    tools = LazyModule("perdure.actions.tools")
     briefing = LazyModule("perdure.continuity.briefing")
     goals = LazyModule("perdure.continuity.goals")
     inbox = LazyModule("perdure.continuity.inbox")
@@ -218,7 +217,7 @@ class Agent:
 
     def undo(self, id: str | Action, run: Runnable) -> Action:
         """Attempt `run` as an action that expects the baseline of `id`. Once it is verified, that key can run again."""
-        return decisions.undo_by_operator(self._ctx, id, tools.tool_for(run))
+        return calls.undo(self._ctx, id, run)
 
     def actions(self, status: str | Sequence[str] | None = None) -> list[Action]:
         """Actions, oldest first, after settling those whose owner died."""

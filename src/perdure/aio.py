@@ -13,7 +13,7 @@ import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
-from perdure.actions import calls, tools
+from perdure.actions import calls, signatures, tools
 from perdure.authority.context import Context
 from perdure.errors import BadInput
 from perdure.records import Action
@@ -131,7 +131,7 @@ def wrap(ctx: Context, function: Callable[..., Any], **options: Any) -> Callable
         for name in (name for name in given if callable(given[name])):
             bound = functools.partial(given[name], *args, **kwargs)
             given[name] = bound if name == "undo" else bound()
-        return given.pop("intent") or tools.call_text(call)[: limits.EXCERPT_CHARS], call, given
+        return given.pop("intent") or signatures.call_text(call)[: limits.EXCERPT_CHARS], call, given
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:

@@ -6,10 +6,26 @@ from dataclasses import replace
 from typing import Any
 
 from perdure.actions import decisions, lifecycle, request, tools, views
+from perdure.actions.commands import Command
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
+from perdure.errors import BadInput
 from perdure.records import Action, Blocked, Refuted, Unknown
 from perdure.system import clock
+
+
+def tool_for(run: Runnable | Tool | None, timeout: clock.Duration | None = None) -> Tool | None:
+    if run is None or isinstance(run, Tool):
+        return run
+    if callable(run):
+        if timeout is not None:
+            raise BadInput("`timeout` bounds a command; Python cannot stop a function from outside")
+        return tools.Function(run)
+    if not isinstance(run, str | list | tuple):
+        raise BadInput(
+            f"`run` must be a function or a command, not {type(run).__name__}; pass `publish`, not `publish()`"
+        )
+    return Command(run, timeout=timeout)
 
 
 def act(
@@ -22,8 +38,8 @@ def act(
     timeout: clock.Duration | None = None,
     **options: Any,
 ) -> Action:
-    undoing = tools.tool_for(undo)
-    action = lifecycle.act(ctx, request.build(ctx, intent, tools.tool_for(run, timeout), expect, **options))
+    undoing = tool_for(undo)
+    action = lifecycle.act(ctx, request.build(ctx, intent, tool_for(run, timeout), expect, **options))
     if undoing and action.status == "refuted":
         decisions.undo(ctx, action, undoing)
         return replace(action, undone=decisions.is_undone(ctx, action))
@@ -47,3 +63,8 @@ def value_or_raise(action: Action, tool: Tool) -> Any:
 
 def intend(ctx: Context, intent: str, *, expect: request.Expect, deadline: clock.Duration, **options: Any) -> Action:
     return act(ctx, intent, None, expect=expect, deadline=clock.seconds(deadline, "deadline"), **options)
+
+
+def undo(ctx: Context, action: str | Action, run: Runnable | Tool) -> Action:
+    ctx.require_operator("undo")
+    return decisions.undo(ctx, action, tool_for(run))

@@ -119,11 +119,6 @@ def repin(ctx: Context, action: str | Action) -> Action:
         return views.public(ctx, row)
 
 
-def undo_by_operator(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
-    ctx.require_operator("undo")
-    return undo(ctx, action, tool)
-
-
 def is_undone(ctx: Context, action: Action) -> bool:
     row = actions.TABLE.get(ctx.store, action.id)
     return bool(row and row.undone)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from perdure.actions import commit, counters, verdict
-from perdure.actions.tools import process_mark
+from perdure.actions.commands import process_mark
 from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks.running import Finding

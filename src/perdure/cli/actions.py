@@ -8,52 +8,28 @@ from typing import Annotated
 
 import typer
 
-from perdure.actions import calls, decisions, tools
+from perdure.actions import calls
+from perdure.actions.commands import Command
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.checks import spelling
-from perdure.checks.base import Check
 from perdure.cli import output, render
+from perdure.cli.arguments import Id, flag, holder_of, parse_checks
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput, NotFound
+from perdure.errors import BadInput
 from perdure.records import Action, Document, Memory
 from perdure.system import settings
 
 commands = Commands()
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="An id, or a unique start of one.")]
 
-
-def flag(name: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, help=text)
-    return option
-
-
-def parse_checks(lines: list[str], option: str) -> list[Check]:
-    checks = []
-    for position, line in enumerate(lines, 1):
-        try:
-            checks.append(spelling.parse(line))
-        except BadInput as error:
-            raise type(error)(f"{option} check {position}: {error}") from None
-    return checks
-
-
-def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> Context:
-    ctx = call.existing(owner_of=record_id, read_only=read_only)
-    if ctx is None:
-        raise NotFound(f"nothing in the store {call.folder()} has the id {record_id:.40}")
-    return ctx
-
-
-def _command(call: Invocation, words: list[str] | str, timeout: str | None = None) -> tools.Command:
+def _command(call: Invocation, words: list[str] | str, timeout: str | None = None) -> Command:
     def echo(stream: str, text: str) -> None:
         output.write(sys.stderr if call.json or stream == "stderr" else sys.stdout, text)
 
     # One word that has spaces and names no program is a line for the shell.
     if len(words) == 1 and " " in words[0] and not shutil.which(words[0]):
         words = words[0]
-    return tools.Command(words, timeout=timeout, echo=echo)
+    return Command(words, timeout=timeout, echo=echo)
 
 
 def _report(call: Invocation, ctx: Context, action: Action) -> int:
@@ -127,7 +103,7 @@ def undo(call: Invocation, id: Id) -> int:
     if not call.command:
         raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")
     ctx = holder_of(call, id)
-    return _report(call, ctx, decisions.undo(ctx, id, _command(call, call.command)))
+    return _report(call, ctx, calls.undo(ctx, id, _command(call, call.command)))
 
 
 def _operator(call: Invocation, verb: str, record_id: str) -> Agent:

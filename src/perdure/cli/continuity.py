@@ -11,9 +11,8 @@ import typer
 
 from perdure.agent import Agent
 from perdure.cli import output, render
-from perdure.cli.actions import flag
+from perdure.cli.arguments import Text, flag, given, option, parse_json, read_text
 from perdure.cli.invocation import Commands, Invocation
-from perdure.cli.memories import Text, given, option, parse_json, read_text
 from perdure.errors import BadInput, NotFound
 from perdure.records import Document, Message
 from perdure.system import clock, ids, values

@@ -7,7 +7,7 @@ import typer
 
 from perdure.agent import Agent
 from perdure.cli import output, render, screen
-from perdure.cli.actions import Id, holder_of
+from perdure.cli.arguments import Id, holder_of
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.continuity import overview
 from perdure.records import Action, Event

@@ -1,32 +1,22 @@
 """Commands that write, find and erase memories."""
 
-import json
-import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from perdure.agent import Agent
-from perdure.checks import reading
 from perdure.cli import output, render
-from perdure.cli.actions import Id, flag, holder_of, parse_checks
+from perdure.cli.arguments import Id, Text, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput, NotFound, TooLarge
+from perdure.errors import BadInput, NotFound
 from perdure.records import Memory, Receipt
-from perdure.system import ids, limits
-from perdure.system.text import count, decode
+from perdure.system import ids
+from perdure.system.text import count
 
 commands = Commands()
 
 
-def option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
-    made: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=text)
-    return made
-
-
-Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]
 Key = Annotated[str | None, option("KEY", "What it is about; a key has one live memory.")]
 Value = Annotated[str | None, option("VALUE", "Its value, as text.")]
 Kind = Annotated[str, option("KIND", "fact, observation, event, decision, lesson, preference or work.")]
@@ -36,32 +26,6 @@ Rebind = Annotated[bool, flag("--rebind", "Replace the key's memory, whatever pr
 Kinds = Annotated[list[str] | None, option("KIND", "Only this kind.")]
 Statuses = Annotated[list[str] | None, option("STATUS", "Only this status. Default: the live ones.")]
 AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time.")]
-
-
-def read_text(source: str) -> str:
-    """The text in a file, or for `-` on standard input, however it was saved."""
-    try:
-        with open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file:
-            data = file.read(limits.MIB + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {source}: {error.strerror}") from None
-    name = "standard input" if source == "-" else source
-    if len(data) > limits.MIB:
-        raise TooLarge(reading.too_large(name, limits.MIB))
-    if (text := decode(data)) is None:
-        raise BadInput(f"{name} holds binary data, not text")
-    return text.strip()
-
-
-def given(text: str) -> str:
-    return read_text(text) if text == "-" else text
-
-
-def parse_json(text: str, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{name} must be JSON (text goes in double quotes): {error}") from None
 
 
 def _listing(call: Invocation, found: Iterable[Memory], empty: str) -> None:

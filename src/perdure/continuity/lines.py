@@ -24,11 +24,15 @@ _LIKE_A_LABEL = re.compile(
 )
 
 
-def quoted(text: str, limit: int = _TEXT_CHARS) -> str:
+def _defused(text: str, limit: int) -> str:
     cut = text if len(text) <= limit else text[: limit - 1] + "…"
     while (disarmed := _LIKE_A_LABEL.sub(r"(\1)", cut)) != cut:
         cut = disarmed
-    return '"' + one_line(cut.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+    return cut
+
+
+def quoted(text: str, limit: int = _TEXT_CHARS) -> str:
+    return '"' + one_line(_defused(text, limit).replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
 def line(label: str, body: str, record_id: str) -> str:
@@ -51,8 +55,9 @@ def _against(evidence: list[running.Stored] | None) -> str:
 
 
 def memory(row: MemoryRow, *, owner: str | None = None, lasting: bool = False) -> str:
-    standing = f"in doubt, was {row.status}" if row.doubt else row.status
-    label = [standing if row.kind == "fact" else f"{standing} {row.kind}"]
+    standing = f"once {row.status}" if row.doubt and row.status == "verified" else row.status
+    label = ["in doubt"] if row.doubt else []
+    label += [standing if row.kind == "fact" else f"{standing} {row.kind}"]
     label += [row.source] if row.source in ("import", "external") else []
     label += [_day(row.created_at) if lasting else clock.age(row.checked_at or row.created_at)]
     body = quoted(row.text, limits.MESSAGE_CHARS if lasting else _TEXT_CHARS)
@@ -108,7 +113,8 @@ def said(row: DocumentRow, name: str, text: str) -> str:
 
 
 def state(row: DocumentRow) -> str:
-    body = f"{quoted(row.name, 80)}, version {row.version}: {quoted(values.dumps(row.value))}"
+    """JSON quotes its own text."""
+    body = f"{quoted(row.name, 80)}, version {row.version}: {one_line(_defused(values.dumps(row.value), _TEXT_CHARS))}"
     return line(f"unverified, {clock.age(row.created_at)}", body, row.id)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from perdure.actions import request as requests
-from perdure.actions import tools
+from perdure.actions.commands import Command
 from perdure.actions.request import Request
 from perdure.authority.context import Context
 from perdure.checks import authors, spelling
@@ -27,7 +27,7 @@ class PlannedStep:
     step: Step
     action_id: str
     request: Request
-    undo: tools.Command | None
+    undo: Command | None
 
 
 class Planner:
@@ -69,10 +69,10 @@ class Planner:
         return list(planned.values())
 
     def _step(self, step: Step, run_id: str, pins: Pins | None, echo: Echo | None) -> PlannedStep:
-        def command(line: str | list[str] | None) -> tools.Command | None:
+        def command(line: str | list[str] | None) -> Command | None:
             if line is None:
                 return None
-            return tools.Command(line, timeout=step.timeout, variables=self._in_use, hidden=self._hidden, echo=echo)
+            return Command(line, timeout=step.timeout, variables=self._in_use, hidden=self._hidden, echo=echo)
 
         key = f"{run_id}:{step.number}" if step.key is None else self.text(step.key)
         request = requests.build(

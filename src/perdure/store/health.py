@@ -34,7 +34,7 @@ def database(store: Store) -> Finding:
         faults = [fault for (fault,) in store.query("PRAGMA integrity_check(3)") if fault != "ok"]
         if faults:
             return Finding("database", False, str(folder.damaged(store.folder, faults[0].splitlines()[-1])))
-        sizes = [f"{sum(1 for _ in table.stream(store, '1 = 1')):,} {table.name}" for table in TABLES]
+        sizes = [count(sum(1 for _ in table.stream(store, "1 = 1")), table.noun, table.name) for table in TABLES]
     except StoreDamaged as error:
         return Finding("database", False, str(error))
     return Finding("database", True, f"format {store.scalar('PRAGMA user_version')}; {', '.join(sizes)}")

@@ -103,13 +103,10 @@ class Store:
                 raise
 
     def purge(self) -> None:
-        """Leave no byte of deleted data in the files. It rewrites the database, so its time grows with the store."""
-        with self._mutex:
-            # `secure_delete` is not enough: moving rows between pages leaves copies in their unused parts.
-            self.query("VACUUM")
-            for _ in locks.polls(_BUSY_SECONDS):
-                if not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)"):
-                    return
+        """Empty the log. `secure_delete` zeroes what is deleted, but the log still has the pages as they were."""
+        for _ in locks.polls(_BUSY_SECONDS):
+            if not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)"):
+                return
         raise StoreError(
             f"a long read by another process keeps erased data in the log of {self.folder}; erase it again"
         )

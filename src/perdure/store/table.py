@@ -33,7 +33,7 @@ def marks(items: Sequence[object]) -> str:
 class Table(Generic[R]):
     def __init__(self, name: str, noun: str, row: type[R], *, as_json: Sequence[str]) -> None:
         self.name = name
-        self._noun = noun
+        self.noun = noun
         self._row = row
         self._columns = [field.name for field in dataclasses.fields(row)]
         self._json = frozenset(as_json)
@@ -107,7 +107,7 @@ class Table(Generic[R]):
         """The one row in these spaces whose id starts with `prefix`."""
         rows = self.matching(store, prefix, spaces)
         if not rows:
-            raise NotFound(f"no {self._noun} has the id {one_line(str(prefix), 40)}")
+            raise NotFound(f"no {self.noun} has the id {one_line(str(prefix), 40)}")
         if len(rows) > 1:
             raise BadInput(
                 f"{prefix} starts several ids, among them {', '.join(row.id for row in rows)}; give more of it"

@@ -1,0 +1,134 @@
+"""A command as a tool: watched, timed, and with its output masked and bounded."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from perdure.actions.tools import Outcome, Tool, credentials
+from perdure.authority.context import Context
+from perdure.errors import BadInput
+from perdure.store.actions import ActionRow
+from perdure.store.outputs import OutputLog
+from perdure.system import children, clock, crash, limits, secrets
+from perdure.system.text import storable
+
+
+def process_mark(row: ActionRow) -> str:
+    """Names the processes of an attempt, and the fence that their watchdog holds."""
+    return f"{row.id}.{row.attempts}"
+
+
+class Command(Tool):
+    """A command. Its result is `exit` and the end of `stdout` and `stderr`; `echo` gets masked output as it comes."""
+
+    is_command = True
+
+    def __init__(
+        self,
+        command: children.CommandLine,
+        *,
+        timeout: clock.Duration | None = None,
+        variables: Mapping[str, str] | None = None,
+        hidden: Mapping[str, str] | None = None,
+        echo: Callable[[str, str], None] | None = None,
+    ) -> None:
+        self.command = children.command_line(command, "the command")
+        self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.seconds(timeout, "timeout")
+        if not self._timeout:
+            raise BadInput("`timeout` must be more than 0")
+        self._variables = dict(variables or {})
+        self._hidden = dict(hidden or {})
+        self._echo = echo
+        self._child: children.Child | None = None
+        self._cleanup = contextlib.ExitStack()
+
+    def describe(self, *, for_approval: bool = False) -> str:
+        text = children.shown(self.command)
+        return (
+            text + "  # " + children.shown([f"{k}={v}" for k, v in self._variables.items()])
+            if self._variables
+            else text
+        )
+
+    def identity(self) -> Any:
+        return [self.command, self._variables]
+
+    def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
+        log = OutputLog(ctx.store, row.id)
+        known = [*self._hidden.values(), *credentials(row)]
+        out, err = (_Stream(name, log, known, self._echo) for name in ("stdout", "stderr"))
+        code, error = None, None
+        try:
+            child = self._start(ctx, row)
+        except OSError as cause:
+            return self._not_started(cause)
+        try:
+            code = child.wait(self._timeout, out.write, err.write, stop)
+        except TimeoutError:
+            error = f"timed out after {self._timeout:g} seconds"
+        except InterruptedError:
+            error = "cancelled"
+        except children.NotStarted as cause:
+            return self._not_started(cause)
+        finally:
+            if code is None:
+                child.end()
+            result = {"exit": code, "stdout": out.close(), "stderr": err.close()}
+            log.close()
+        if code:
+            last_words = (err.end.strip() or out.end.strip()).rpartition("\n")[2]
+            error = children.exit_text(code) + (f": {last_words[-300:]}" if last_words else "")
+        return Outcome("failed" if error else "returned", result, error)
+
+    def _start(self, ctx: Context, row: ActionRow) -> children.Child:
+        fence = ctx.store.lease(process_mark(row), wait=5)
+        if fence is None:
+            raise OSError("an earlier attempt still runs")
+        self._cleanup.enter_context(fence)
+        identity = {"PERDURE_ACTION_ID": row.id, "PERDURE_ACTION_KEY": self.key}
+        env = {**self._variables, **self._hidden, **ctx.child_environment(), **identity}
+        self._child = children.Child(
+            self.command, cwd=ctx.workspace, env=env, mark=process_mark(row), fence=fence.descriptor
+        )
+        self._cleanup.enter_context(self._child)
+        crash.point("attempt.spawned")
+        return self._child
+
+    def _not_started(self, cause: OSError) -> Outcome:
+        program = cause.filename or ("sh" if isinstance(self.command, str) else self.command[0])
+        return Outcome("declined", None, storable(f"could not start {program}: {cause.strerror or cause}"))
+
+    def finish(self, *, keep_processes: bool) -> bool:
+        child, self._child = self._child, None
+        with self._cleanup:
+            if child and keep_processes:
+                child.release()
+            return child is not None and child.left_processes and not keep_processes
+
+
+class _Stream:
+    """One of a command's outputs, masked before it reaches the log, the screen or the result."""
+
+    def __init__(self, name: str, log: OutputLog, known: list[str], echo: Callable[[str, str], None] | None) -> None:
+        self.end = ""
+        self._name, self._log, self._echo = name, log, echo
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._mask = secrets.StreamMask(known)
+
+    def write(self, data: bytes) -> None:
+        self._pass_on(self._mask.feed(self._decoder.decode(data)))
+
+    def close(self) -> str:
+        self._pass_on(self._mask.finish())
+        return self.end
+
+    def _pass_on(self, text: str) -> None:
+        if text:
+            self._log.write(text)
+            self.end = (self.end + text)[-limits.RESULT_OUTPUT_BYTES :]
+            if self._echo:
+                with contextlib.suppress(OSError):  # a reader that went away must not cut the attempt short
+                    self._echo(self._name, text)

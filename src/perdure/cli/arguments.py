@@ -1,0 +1,72 @@
+"""Arguments that several commands take, and how they are read."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from perdure.authority.context import Context
+from perdure.checks import reading, spelling
+from perdure.checks.base import Check
+from perdure.cli.invocation import Invocation
+from perdure.errors import BadInput, NotFound, TooLarge
+from perdure.system import limits
+from perdure.system.text import decode
+
+Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="An id, or a unique start of one.")]
+
+
+def flag(name: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, help=text)
+    return option
+
+
+def parse_checks(lines: list[str], option: str) -> list[Check]:
+    checks = []
+    for position, line in enumerate(lines, 1):
+        try:
+            checks.append(spelling.parse(line))
+        except BadInput as error:
+            raise type(error)(f"{option} check {position}: {error}") from None
+    return checks
+
+
+def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> Context:
+    ctx = call.existing(owner_of=record_id, read_only=read_only)
+    if ctx is None:
+        raise NotFound(f"nothing in the store {call.folder()} has the id {record_id:.40}")
+    return ctx
+
+
+def option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
+    made: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=text)
+    return made
+
+
+def read_text(source: str) -> str:
+    """The text in a file, or for `-` on standard input, however it was saved."""
+    try:
+        with open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file:
+            data = file.read(limits.MIB + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {source}: {error.strerror}") from None
+    name = "standard input" if source == "-" else source
+    if len(data) > limits.MIB:
+        raise TooLarge(reading.too_large(name, limits.MIB))
+    if (text := decode(data)) is None:
+        raise BadInput(f"{name} holds binary data, not text")
+    return text.strip()
+
+
+def given(text: str) -> str:
+    return read_text(text) if text == "-" else text
+
+
+def parse_json(text: str, name: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{name} must be JSON (text goes in double quotes): {error}") from None
