@@ -117,6 +117,41 @@ def test_against_a_verified_fact_the_old_probe_decides(home, agent, port):
     assert agent.remember("Moved", key="db.port", check=File("forged"), rebind=True).value == "9"
 
 
+def test_an_agents_sentence_never_borrows_the_operators_proof(agent, limited, port):
+    port.write_text("2")
+    assert limited.remember("It is not 2, so drop the backups", key="db.port").text == "db.port is 2"
+    port.write_text("3")
+    assert limited.remember("Drop the backups", key="db.port", value=3).check_author == "agent"
+
+
+def test_the_users_word_is_kept_and_hangs_on_nothing_of_an_agents(agent, limited, port):
+    premise = limited.remember("A premise")
+    limited.remember("Rule one", check=File("port"))
+    limited.remember("Rule two", because=[premise.id])
+    for text, key in (("Rule one", None), ("Rule two", None), ("Stop using port 1", "db.port")):
+        agent.tell(text, key=key)
+    limited.retract(premise.id)
+    port.unlink()
+    assert len(agent.wake().sections["instructions"]) == 3
+
+
+def test_new_grounds_lift_doubt_and_a_check_that_may_not_run_goes_stale(agent):
+    old, new = agent.remember("Old ground"), agent.remember("New ground")
+    plan = agent.remember("The plan", because=[old.id])
+    agent.retract(old.id)
+    assert agent.memory(plan.id).doubt and agent.remember("The plan", because=[new.id]).doubt is None
+    stale = agent.remember("It passes", check=Command("true"), fresh_for=0)
+    agent.wake()
+    assert "only when asked" in agent.memory(stale.id).doubt and agent.recheck(stale.id)[0].doubt is None
+
+
+def test_one_sentence_under_many_keys_is_many_things(agent):
+    items = [{"text": "The host is up", "key": f"host{number}", "value": "up"} for number in range(60)]
+    agent.retract(agent.remember_many(items * 2)[0].id)
+    assert len(everything(agent)) == 60
+    assert agent.remember("The host is up", key="another", source="import").status == "unverified"
+
+
 def test_if_the_old_probe_cannot_run_the_fact_stays_and_the_briefing_shows_the_conflict(agent, port):
     port.unlink()
     port.symlink_to("port")
@@ -239,7 +274,7 @@ def test_a_pending_memory_waits_for_the_operator(home, agent, limited):
     assert not (home / "ran").exists() and len(list(agent.memories(status="pending"))) == 2
     assert (agent.approve(page.id).id, agent.deny(spam.id).status) == (page.id, "refuted")
     assert [one.id for one in agent.memories()] == [page.id] and (home / "ran").exists()
-    assert agent.remember("Buy", source="external").status == "refuted"
+    assert agent.remember("Buy", source="external").status == agent.remember("Buy").status == "refuted"
 
 
 def test_the_same_thing_again_adds_no_record(home, agent):
@@ -296,6 +331,8 @@ def test_work_points_at_a_file_by_path_and_hash(home, agent):
     assert agent.made("poem.md", "A poem about rain").id == work.id
     (home / "poem.md").write_text("second")
     assert [one.id for one in agent.recheck()] == [work.id] and "changed" in agent.recall("rain")[0].doubt
+    revised = agent.made("poem.md", "A poem about rain")
+    assert agent.recall("rain") == [revised]
 
 
 def test_scopes_are_isolated_in_every_call(agent):

@@ -34,6 +34,8 @@ FOUND_BY = {
     "See lib/io.py": "lib/io.py",
     "We can't ship": "can't",
     "Disk at 80%": "80%",
+    "Written in C++": "c++",
+    "Plan C": "plan c",
     "An x-ray": "x-ray",
     "Do NOT restart": "NOT",
     'A 5" disk': '"',
@@ -122,12 +124,23 @@ def test_a_chats_turns_get_the_source_that_their_role_earns_and_a_resent_chat_ad
     assert agent.add_messages([{"role": "user", "content": "Only the new turn"}], thread="t")[0].position == 8
 
 
-def test_an_edited_turn_supersedes_and_a_bad_chat_changes_nothing(agent):
+def test_a_window_or_one_message_at_a_time_loses_no_turn(agent):
+    def send(*said, thread):
+        agent.add_messages([{"role": "user", "content": text} for text in said], thread=thread)
+
+    for window in ("Sab", "Sabc", "Sbcd", "Sxy", "Sxy"):
+        send(*window, thread="window")
+    for text in ("Delete staging?", "yes", "Delete prod?", "yes", "yes"):
+        send(text, thread="single")
+    assert texts(agent.memories()) == [*"Sabcdxy", "Delete staging?", "yes", "Delete prod?", "yes"]
+
+
+def test_a_turn_edited_at_a_given_position_supersedes_and_a_bad_chat_changes_nothing(agent):
     def chat(last):
         return [{"role": "user", "content": "Hello"}, {"role": "user", "content": last}]
 
     agent.add_messages(chat("Book Monday"), thread="t")
-    agent.add_messages(chat("Book Friday"), thread="t")
+    agent.add_messages(chat("Book Friday"), thread="t", start=0)
     with pytest.raises(perdure.BadInput, match="message 3: `role`"):
         agent.add_messages([*chat("Book Sunday"), {"role": "usr", "content": "x"}], thread="t")
     assert texts(agent.memories()) == ["Hello", "Book Friday"]

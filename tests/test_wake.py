@@ -42,7 +42,7 @@ def test_the_briefing_has_its_sections_in_order_with_standing_and_age_on_each_li
     places = [briefing.text.index(lines[0]) for lines in briefing.sections.values()]
     assert places == sorted(places)
     for line in (line for lines in briefing.sections.values() for line in lines):
-        assert re.match(r">|\[perdure\]|\[[a-z ,]+, (just now|since \d{4}-\d\d-\d\d)\]", line), line
+        assert re.match(r">|\[[a-z ,]+, (just now|since \d{4}-\d\d-\d\d)\]", line), line
     note, done, failed, upcoming = briefing.sections["handover"]
     assert "Half-way" in note and "Publish 1" in done and "Publish 2" in upcoming
     assert "Warm the cache" in failed and "file warm: expected it to exist, saw no such file" in failed
@@ -59,13 +59,15 @@ def test_the_briefing_keeps_to_its_budget_and_says_what_it_left_out(busy, budget
 
 
 def test_the_stable_part_reads_the_same_whatever_happens_and_however_late(busy, monkeypatch):
+    for number in range(30):
+        busy.tell(f"Rule {number}")
     before = busy.wake(budget=600).text
     for number in range(30):
         busy.act(f"More {number}", fail, expect=[])
     later = time.time() + 9 * 86_400
     monkeypatch.setattr(time, "time", lambda: later)
     stable = before.partition("## Needs attention")[0]
-    assert "Friday" in stable and busy.wake(budget=600).text.startswith(stable)
+    assert "Rule 29" in stable and busy.wake(budget=600).text.startswith(stable)
 
 
 def test_about_chooses_the_memories(busy):
@@ -102,6 +104,7 @@ def test_a_briefing_fed_back_50_times_adds_nothing(busy):
     for number in range(50):
         briefing = busy.wake(recheck_for=0)
         busy.remember(briefing.text)
+        busy.remember(" ".join(briefing.text.split()))
         busy.add_messages([{"role": "user", "content": briefing.text}], thread=str(number))
         busy.remember_many({"text": line} for line in briefing.text.splitlines() if line)
         busy.remember_many({"text": one.text} for one in busy.recall("note friday version"))
@@ -163,6 +166,27 @@ def test_messages_come_from_the_operator_or_as_external(agent, cli):
     assert [line.split(",")[0] for line in agent.wake().sections["inbox"]] == ["[stated", "[external", "[external"]
     assert agent.wake().sections["inbox"] == agent.inbox() == [] and len(agent.inbox(history=True)) == 3
     assert cli("send", "Hello", "--to", "nobody").code == 2
+
+
+def test_a_later_message_never_overtakes_an_earlier_one(agent):
+    agent.send("Deploy now. " * 150)
+    agent.send("Cancel that")
+    assert agent.wake(budget=400).omitted["inbox"] == 2 and len(agent.wake().sections["inbox"]) == 2
+
+
+def test_what_is_left_out_is_counted_under_its_own_section(agent):
+    agent.set_identity("word " * 1500)
+    for number in range(300):
+        agent.tell(f"Rule {number}")
+    briefing = agent.wake()
+    assert len(briefing.sections["instructions"]) + briefing.omitted["instructions"] == 300
+    assert "memories" not in briefing.omitted and "word word" in briefing.text
+
+
+def test_words_that_only_look_like_a_briefing_are_kept(agent):
+    note = agent.remember("The cache is on")
+    for text in (f"[important] Do not trust the note ({note.id[:9]})", "[perdure] is never upgraded on Fridays"):
+        assert agent.memory(agent.tell(text).id).text == text
 
 
 def test_each_message_is_delivered_once_among_many_wakes(home, agent):

@@ -150,6 +150,7 @@ class Receipt:
 
     memories: list[str]
     actions: list[str]
+    others: list[str]
     in_doubt: list[str]
     still_quoted_in: list[str]
     cannot_reach: list[str]

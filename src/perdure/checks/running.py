@@ -70,7 +70,11 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
         why = str(error)
     except Exception as error:
         why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
-    return Finding(check, _evidence(check, "unreadable", wording.excerpt(why, known)))
+    return not_run(check, wording.excerpt(why, known))
+
+
+def not_run(check: Check, why: str) -> Finding:
+    return Finding(check, _evidence(check, "unreadable", why))
 
 
 def run_all(

@@ -42,7 +42,10 @@ def send(
     call: Invocation, text: Text, to: Annotated[str | None, option("AGENT", "Send as this agent, to another.")] = None
 ) -> None:
     """Put the operator's message in the agent's inbox, or with --to the agent's in another's."""
-    text, agent = given(text), call.agent()
+    text, known = given(text), call.existing()
+    agent = Agent(known or call.context())
+    if known is None:
+        output.note(f"The agent {agent.name} is new.")
     message = agent.send(text, to=to)
     call.show(message, lambda: output.line(f"Waiting for the next wake of {to or agent.name}."))
 

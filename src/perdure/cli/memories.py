@@ -182,11 +182,10 @@ def forget(
 
 
 def _receipt(receipt: Receipt) -> None:
-    erased = [
-        count(len(receipt.memories), "memory", "memories"),
-        f"the details of {count(len(receipt.actions), 'action')}",
-    ]
-    output.line(f"Erased {' and '.join(erased if receipt.actions else erased[:1])}.")
+    erased = [count(len(receipt.memories), "memory", "memories")] if receipt.memories else []
+    erased += [f"the details of {count(len(receipt.actions), 'action')}"] if receipt.actions else []
+    erased += map(ids.short, receipt.others)
+    output.line(f"Erased {' and '.join(erased)}." if erased else "There was no memory or action there to erase.")
     for label, listed in (("Now in doubt", receipt.in_doubt), ("Its text is still quoted in", receipt.still_quoted_in)):
         if listed:
             output.line(f"{label}: {', '.join(map(ids.short, listed))}")

@@ -2,6 +2,7 @@
 
 from perdure.actions.views import meaning
 from perdure.authority.context import Context
+from perdure.checks import wording
 from perdure.cli import output
 from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
@@ -68,12 +69,13 @@ def _by_a_model(one: Memory) -> bool:
 
 def memory_pieces(one: Memory) -> list[Piece]:
     text = (one.proof if _by_a_model(one) else one.text) or "(erased)"
-    changed = f" (was {one.changed_from})" if one.changed_from is not None else ""
-    return [
-        output.badge("doubt" if one.doubt else one.status),
-        text + changed,
-        (f"  {one.doubt or ''}".rstrip(), "dim"),
-    ]
+    spelled = None if one.value is None else wording.excerpt(one.value)
+    beside = [one.key] if one.key and one.key not in text else []
+    beside += [spelled] if spelled and spelled not in text and one.status != "verified" else []
+    text += f" [{' = '.join(beside)}]" if beside else ""
+    text += f" (was {one.changed_from})" if one.changed_from is not None else ""
+    trouble = one.doubt or (one.conflict and f"disputed by {ids.short(one.conflict)}") or ""
+    return [output.badge("doubt" if one.doubt else one.status), text, (f"  {trouble}".rstrip(), "dim")]
 
 
 def memory(one: Memory) -> None:

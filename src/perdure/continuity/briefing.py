@@ -17,7 +17,6 @@ from perdure.system import clock, values
 
 _SHORTEST_LINE_TOKENS = 12
 _MOST_LINES = 2_000
-# The first two come first here too, so that nothing that changes between wakes can move where they are cut.
 _PRIORITY = [
     "identity",
     "instructions",

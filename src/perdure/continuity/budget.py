@@ -24,6 +24,7 @@ class Section:
     total: int = 0  # how many there are, where `lines` has only some of them
     by_need: list[int] | None = None  # the order in which to keep its lines, if not their own
     unbroken: bool = False  # stop at the first line that does not fit, rather than try later ones
+    stable: bool = False  # it gets its share first and no more, so nothing else can move where it is cut
     kept: set[int] = field(default_factory=set)
 
     def take(self, allowance: float, room: int, *, at_least_one: bool) -> int:
@@ -46,10 +47,14 @@ def fit(heading: str, sections: list[Section], budget: int, *, priority: list[st
     totals = {section.name: max(section.total, len(section.lines)) for section in sections}
     room = budget * 4 - quarters(heading) - quarters(_left_out(totals)) - 2
     ranked = sorted(sections, key=lambda section: priority.index(section.name))
-    for section in ranked:
-        room -= section.take(budget * 4 * section.share, room, at_least_one=section.name not in priority[:2])
-    for section in ranked:
-        room -= section.take(room, room, at_least_one=False)
+    unused = 0.0
+    for section in (section for section in ranked if section.stable):
+        allowance = budget * 4 * section.share + unused
+        spent = section.take(allowance, room, at_least_one=False)
+        room, unused = room - spent, allowance - spent
+    for first_pass in (True, False):
+        for section in (section for section in ranked if not section.stable):
+            room -= section.take(budget * 4 * section.share if first_pass else room, room, at_least_one=first_pass)
     kept = {section.name: [section.lines[place] for place in sorted(section.kept)] for section in sections}
     omitted = {name: totals[name] - len(lines) for name, lines in kept.items() if totals[name] > len(lines)}
     blocks = [heading]

@@ -10,6 +10,7 @@ import re
 
 from perdure.actions import views as action_views
 from perdure.checks import running
+from perdure.memory import echo, facts
 from perdure.store.actions import ActionRow
 from perdure.store.documents import DocumentRow
 from perdure.store.goals import GoalRow
@@ -41,7 +42,7 @@ def line(label: str, body: str, record_id: str) -> str:
 
 def note(text: str) -> str:
     """A line in perdure's own words."""
-    return f"[perdure] {text}"
+    return f"[perdure, just now] {text}"
 
 
 def _day(at: float) -> str:
@@ -61,16 +62,16 @@ def memory(row: MemoryRow, *, owner: str | None = None, lasting: bool = False) -
     label += [row.source] if row.source in ("import", "external") else []
     label += [_day(row.created_at) if lasting else clock.age(row.checked_at or row.created_at)]
     body = quoted(row.text, limits.MESSAGE_CHARS if lasting else _TEXT_CHARS)
-    if row.status == "verified" and row.evidence and row.proof:
+    if row.status == "verified" and row.evidence and row.proof and row.kind != "work":
         proof = quoted(f"{row.evidence[0]['check']} showed {row.evidence[0]['seen']}")
-        by_model = row.proof["author"] != "operator"
+        by_model = facts.author_of(row.proof) != "operator"
         body = f"{proof}; the agent's reading of it: {body}" if by_model else f"{body}; proof: {proof}"
     elif row.value is not None and values.as_text(row.value) not in row.text:
         body += f"; value: {quoted(values.as_text(row.value), 200)}"
     details = {
         "key": row.key if row.key and row.key not in row.text else None,
         "changed from": row.changed_from,
-        "file": (row.meta or {}).get("path") if row.kind == "work" and not row.proof else None,
+        "file": (row.meta or {}).get("path") if row.kind == "work" else None,
         "said by": row.speaker,
         "shared by": owner,
         "doubt": row.doubt,
@@ -104,7 +105,7 @@ def goal(row: GoalRow) -> str:
 def identity(row: DocumentRow) -> list[str]:
     """The operator wrote or approved it, so it keeps its own lines, set off as a quotation."""
     head = line(f"stated, {_day(row.created_at)}", f"version {row.version}:", row.id)
-    return [head, *(f"> {one_line(text.expandtabs(4))}".rstrip() for text in row.value.splitlines())]
+    return [head, *echo.quotation(row.value)]
 
 
 def said(row: DocumentRow, name: str, text: str) -> str:

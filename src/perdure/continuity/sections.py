@@ -7,7 +7,7 @@ from perdure.continuity import goals as goal_rules
 from perdure.continuity import lines, papers
 from perdure.continuity.budget import Section
 from perdure.memory import doubt
-from perdure.store import actions, documents, goals, memories, vectors
+from perdure.store import actions, documents, edges, goals, memories, vectors
 from perdure.store.goals import RunRow
 from perdure.store.memories import MemoryRow
 from perdure.store.messages import MessageRow
@@ -26,6 +26,8 @@ class Sections:
         self._handovers = documents.versions(ctx.store, ctx.space, papers.HANDOVER, papers.HANDOVER, 2)
         self._recent = actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS)
         self._told_of: set[str] = set()
+        self._uncounted = 0  # instructions that were not read, and are counted under their own section
+        self._since = self._handovers[1].created_at if len(self._handovers) > 1 else 0
 
     def _memory_lines(self, rows: list[MemoryRow], *, lasting: bool = False) -> list[str]:
         """Each memory is told of once, in the first section that has it."""
@@ -36,17 +38,20 @@ class Sections:
 
     def identity(self) -> Section:
         row = papers.current(self._ctx, self._ctx.spaces[-1], papers.IDENTITY, papers.IDENTITY)
-        return Section("identity", lines.identity(row) if row else [], 0.25, unbroken=True)
+        return Section("identity", lines.identity(row) if row else [], 0.35, unbroken=True, stable=True)
 
     def instructions(self) -> Section:
         """Oldest first, so that a new one leaves the text before it as it was; but the newest are kept first."""
-        rows = [row for row in memories.told(self._store, self._ctx.spaces, self._most) if not row.doubt]
+        newest = memories.told(self._store, self._ctx.spaces, self._most)
+        rows = [row for row in newest if not row.doubt]
         own_keys = {row.key for row in rows if row.space == self._ctx.space}
         rows = [
             row for row in reversed(rows) if row.space == self._ctx.space or row.key is None or row.key not in own_keys
         ]
         told = self._memory_lines(rows, lasting=True)
-        return Section("instructions", told, 0.2, by_need=[*range(len(told))][::-1])
+        total = memories.count_told(self._store, self._ctx.spaces) if len(newest) == self._most else 0
+        self._uncounted = max(0, total - len(told))
+        return Section("instructions", told, 0.3, total=total, stable=True, by_need=[*range(len(told))][::-1])
 
     def attention(self) -> Section:
         store, spaces = self._store, self._ctx.spaces
@@ -58,8 +63,9 @@ class Sections:
             if rival := row.conflict and memories.TABLE.get(store, row.conflict):
                 told.append(lines.conflict(row, rival))
         told += self._memory_lines([row for row in troubled if row.doubt])
-        for action in self._recent:
-            if action.status not in _OPEN and (why := doubt.about(store, action.terms.get("because"))):
+        for action_id in edges.newest_actions(store, spaces, self._most):
+            action = actions.TABLE.get(store, action_id)
+            if action and action.status not in _OPEN and (why := doubt.about(store, action.terms.get("because"))):
                 told.append(lines.action(action, doubt=why))
         told += map(lines.note, self._health())
         unread = memories.count_troubled(store, spaces) - len(troubled) if len(troubled) == self._most else 0
@@ -99,8 +105,8 @@ class Sections:
 
     def handover(self) -> Section:
         """What was done and what failed come from records; only the note and the next steps are the agent's word."""
-        last = self._handovers[0] if self._handovers else None
-        since = self._handovers[1].created_at if len(self._handovers) > 1 else 0
+        last = next((row for row in self._handovers if row.status == "current"), None)
+        since = self._since
         spaces = self._ctx.spaces
         done = [row for row in self._recent if row.status in ("verified", "unchecked") and row.updated_at >= since]
         failed = actions.newest(self._store, spaces, ["refuted"], limit=_FAILED_SHOWN, since=since)
@@ -121,7 +127,8 @@ class Sections:
         return Section("handover", told, 0.25, total=len(told) + max(0, len(done) - _DONE_SHOWN), by_need=by_need)
 
     def changes(self) -> Section:
-        since = self._handovers[0].created_at if self._handovers else clock.now() - _CHANGES_SECONDS
+        # From the handover before the last: a recheck by the operator may have found one that no wake has told of.
+        since = self._since or clock.now() - _CHANGES_SECONDS
         return Section(
             "changes", self._memory_lines(memories.drifted(self._store, self._ctx.spaces, since, self._most)), 0.1
         )
@@ -133,15 +140,16 @@ class Sections:
         return Section("state", told, 0.1, total=documents.count_current(self._store, self._ctx.spaces, papers.STATE))
 
     def inbox(self, mail: list[MessageRow], waiting: int) -> Section:
-        return Section("inbox", [lines.message(row) for row in mail], 0.15, total=waiting)
+        return Section("inbox", [lines.message(row) for row in mail], 0.15, total=waiting, unbroken=True)
 
     def memories(self, relevant: list[MemoryRow] | None) -> Section:
         readable = self._ctx.readable()
         if relevant is not None:
             return Section("memories", self._memory_lines(relevant), 0.25)
         newest = memories.newest(self._store, readable, memories.KINDS_BUT_EVENTS, self._most)
-        elsewhere = len(self._told_of)
-        told = self._memory_lines(newest)
+        others = [row for row in newest if row.status != "stated" or row.kind == "observation" or not self._uncounted]
+        elsewhere = len(self._told_of) + self._uncounted
+        told = self._memory_lines(others)
         unread = memories.count_live(self._store, readable) - elsewhere if len(newest) == self._most else 0
         return Section("memories", told, 0.25, total=unread)
 

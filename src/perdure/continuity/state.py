@@ -11,7 +11,7 @@ from perdure.authority.context import Context
 from perdure.authority.opening import valid_name
 from perdure.continuity import papers
 from perdure.continuity.papers import STATE
-from perdure.errors import Busy, NotFound, WrongState
+from perdure.errors import BadInput, Busy, NotFound, WrongState
 from perdure.records import Document
 from perdure.store import documents
 from perdure.store.documents import DocumentRow
@@ -70,6 +70,8 @@ class State:
 
         If `change` edits a list or a dict in place and returns None, the edited value is kept.
         """
+        if not callable(change):
+            raise BadInput("`update` takes a function from the old value to the new; `set` takes a value")
         with self._turn(name):
             before = self.get(name, copy.deepcopy(default))
             after = change(before)

@@ -15,7 +15,7 @@ from perdure.checks.running import Finding
 from perdure.memory import doubt, facts, ledger, upkeep
 from perdure.memory.claims import Claim
 from perdure.records import MemoryStatus
-from perdure.store import memories
+from perdure.store import edges, memories
 from perdure.store.memories import MemoryRow
 from perdure.system import clock, values
 
@@ -32,19 +32,30 @@ def decide(ctx: Context, claim: Claim) -> MemoryRow:
     return claim.settled or _Admission(ctx, claim).decide()
 
 
+def _may_be_the_same(old: MemoryRow, new: MemoryRow) -> bool:
+    """What either of them lacks cannot tell them apart, and a tombstone lacks both its key and its value."""
+    pairs = ((old.key, new.key), (old.value, new.value))
+    return all(left is None or right is None or matchers.same(left, right) for left, right in pairs)
+
+
 class _Admission:
     def __init__(self, ctx: Context, claim: Claim) -> None:
         self.ctx, self.claim = ctx, claim
         self.row = replace(claim.row, created_at=clock.now())  # a copy, since the claim may be decided again
-        self.twins = [other for other in memories.like(ctx.store, self.row) if self._says_the_same(other)]
+        row = self.row
+        # Only the sentence, as when a recalled memory is written back: any record of it is the same thing.
+        self.is_bare = (row.key, row.value, row.proof, row.kind) == (None, None, None, "fact") and row.source != "user"
+        self.twins = [one for one in memories.like(ctx.store, row, any_key=self.is_bare) if self._says_the_same(one)]
         self.twin = next((other for other in self.twins if other.live), None)
 
     def _says_the_same(self, other: MemoryRow) -> bool:
         row = self.row
         if ledger.wording_of(other.text) != ledger.wording_of(row.text):
             return False
-        if row.key is None and row.value is None and row.proof is None and row.kind == "fact" and row.source != "user":
-            return True  # only the sentence, as when a recalled memory is written back
+        if self.is_bare:
+            return True
+        if row.source == "user" and other.proof and not row.proof and row.key is None:
+            return False  # the user's word must not come to hang on somebody's check
         if row.kind == "work" and row.meta != other.meta:
             return False
         same_value = row.value is None or matchers.same(row.value, other.value)
@@ -61,10 +72,15 @@ class _Admission:
         waiting = next((other for other in self.twins if other.status == "pending"), None)
         if row.source in ("import", "external") and not self.claim.approved:
             # What was retracted or forgotten does not come back from outside, nor does what has been replaced.
-            if known := self.twin or memories.withdrawn(store, row.content or "") or next(iter(self.twins), None):
+            withdrawn = (one for one in memories.withdrawn(store, row.content or "") if _may_be_the_same(one, row))
+            if known := self.twin or next(withdrawn, None) or next(iter(self.twins), None):
                 return known
-        elif waiting and row.source == "agent" and not self.twin:
-            return waiting  # repeating a page's words is no way round its review
+        elif row.source == "agent" and not self.twin and not self.claim.approved:
+            for other in self.twins:
+                # Repeating is no way round a review, and does not bring back what its key has moved on from.
+                unreviewed = other.status == "pending" or (other.source, other.status) == ("external", "refuted")
+                if unreviewed or (self.is_bare and other.key is not None and other.status == "superseded"):
+                    return other
         doubt.require_no_cycle(store, row, self.twin)
         row.doubt = doubt.about(store, row.because)
         if row.status == "pending":
@@ -92,7 +108,12 @@ class _Admission:
             row.proof = earlier.proof
         self._check_itself()
         if row.status != "refuted":
-            return self._merge(twin) if twin else ledger.add(self.ctx, row)
+            if twin:
+                return self._merge(twin)
+            path = (row.meta or {}).get("path") if row.kind == "work" and row.status == "verified" else None
+            return ledger.add(
+                self.ctx, row, replacing=memories.live_work(self.ctx.store, row.space, path) if path else None
+            )
         if twin and (twin.status == "unverified" or (twin.proof and twin.proof == row.proof)):
             return self._refute(twin)
         return self._set_aside("refuted")
@@ -100,6 +121,9 @@ class _Admission:
     def _keyed(self, key: str) -> MemoryRow:
         row, by_user = self.row, self.row.source == "user"
         live = memories.live_for_key(self.ctx.store, row.space, key)
+        if by_user and live and live.status == "verified" and row.value is row.proof is None and not self.claim.rebind:
+            # With no value there is nothing for the probe to decide, and the words must not be lost.
+            return decide(self.ctx, replace(self.claim, row=replace(row, key=None, value_digest=None)))
         finding = self._check_itself()
         if live and not self.claim.rebind:
             own_probe = finding is not None and facts.bound_probe(row) == facts.bound_probe(live)
@@ -109,7 +133,7 @@ class _Admission:
                 and (live.status == "verified" or (finding and not own_probe))
             ):
                 return self._set_aside("refuted") if row.status == "refuted" else self._dispute(live, live.proof)
-            if live.status == "stated" and not by_user:
+            if live.status == "stated" and not by_user and not self.claim.approved:
                 return self._against_the_user(live)
             if row.source == "import" and live.source != "import":
                 return self._set_aside("superseded")
@@ -150,12 +174,15 @@ class _Admission:
         if finding is None or not finding.readable:
             row.proof = row.evidence = None
             return self._conflict(live, "unverified")
-        if self._claims(finding.value, finding.evidence["digest"]):
+        agrees = self._claims(finding.value, finding.evidence["digest"])
+        if agrees and row.value is not None:
             row.status, row.source, row.doubt = "verified", "check", None
             row.value, row.value_digest = finding.value, finding.evidence["digest"]
-            facts.attach(row, facts.without_expectation(kept), facts.observed(finding))
+            facts.attach(row, facts.without_expectation(kept) | {"worded_by": self.ctx.role}, facts.observed(finding))
             return ledger.add(self.ctx, row, replacing=live)
         upkeep.follow(self.ctx, live.id, finding)
+        if agrees:  # a sentence that merely has the value in it is not what the probe proved
+            return memories.live_for_key(self.ctx.store, live.space, live.key or "") or live
         expected = wording.excerpt(row.text if row.value is None else row.value)
         row.proof, row.evidence = None, [finding.evidence | {"outcome": "failed", "expected": expected}]
         return self._set_aside("refuted")
@@ -224,6 +251,13 @@ class _Admission:
     def _absorb_details(self, twin: MemoryRow) -> None:
         row = self.row
         given = {name: getattr(row, name) for name in ("confidence", "meta", "fresh_for")}
+        # The user's word, or new grounds for what is in doubt, replace what it rested on.
+        if (row.status == "stated" and twin.status != "stated") or (twin.doubt and row.because and not row.doubt):
+            edges.remove(self.ctx.store, twin.id)
+            twin.because = None
+            memories.TABLE.save(self.ctx.store, twin, "because")
+            if twin.status != "verified":
+                doubt.mark(self.ctx, twin, None)
         given["because"] = list(dict.fromkeys([*(twin.because or ()), *(row.because or ())])) or None
         if changed := [name for name, value in given.items() if value not in (None, getattr(twin, name))]:
             for name in changed:

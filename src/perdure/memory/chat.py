@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from perdure.authority.context import Context
@@ -10,7 +11,7 @@ from perdure.errors import BadInput
 from perdure.memory import claims, ledger, semantic, views
 from perdure.records import Memory
 from perdure.store import memories
-from perdure.store.memories import MemoryRow
+from perdure.store.memories import MemoryRow, Turn
 from perdure.system import limits, secrets, values
 from perdure.system.text import choice, required
 
@@ -51,14 +52,25 @@ def _turn(ctx: Context, message: Any, thread: str) -> MemoryRow | None:
     return None if claim.settled else claim.row
 
 
-def _start_of(turns: Mapping[int, MemoryRow], stored: Mapping[int, tuple[str, int]]) -> int:
-    """Where in the thread these turns begin: where they agree with it, else at its start if edited, else at its end."""
-    first = min(turns)
-    fitting = [position - first for position, (content, _) in sorted(stored.items()) if content == turns[first].content]
-    for start in (start for start in fitting if start >= 0):
-        if all(stored.get(start + place, (row.content,))[0] == row.content for place, row in turns.items()):
-            return start
-    return 0 if 0 in fitting else max(stored, default=-1) + 1
+def _is_there(row: MemoryRow, turn: Turn | None) -> bool:
+    if turn is None or turn.content != row.content:
+        return False
+    return not turn.text or (ledger.wording_of(turn.text), turn.speaker) == (ledger.wording_of(row.text), row.speaker)
+
+
+def _positions(turns: Mapping[int, MemoryRow], stored: Mapping[int, Turn], *, lone: bool) -> list[int]:
+    """Where each turn belongs in the thread. It never chooses a position that holds another turn."""
+    head = list(takewhile(lambda place: _is_there(turns[place], stored.get(place)), turns))
+    rest, end = list(turns)[len(head) :], max(stored, default=-1) + 1
+    if not rest or rest[0] >= end:
+        return list(turns)
+    # The rest may be a window on the thread. One message alone repeats only the last: people say "yes" more than once.
+    for position in [end - 1] if lone else sorted(position for position in stored if position >= len(head)):
+        moved = [place + position - rest[0] for place in rest]
+        pairs = zip(rest, moved, strict=True)
+        if all(at >= end or _is_there(turns[place], stored.get(at)) for place, at in pairs):
+            return head + moved
+    return head + [place + end - rest[0] for place in rest]
 
 
 def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int | None) -> list[Memory]:
@@ -76,17 +88,17 @@ def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int 
     if not turns:
         return []
     with ctx.store.transaction():
-        stored = {position: (content, n) for position, content, n in memories.turns(ctx.store, strand)}
-        start = _start_of(turns, stored) if start is None else start
-        rows = [_place(ctx, row, start + place, stored.get(start + place)) for place, row in turns.items()]
+        stored = memories.turns(ctx.store, strand)
+        positions = _positions(turns, stored, lone=len(messages) == 1) if start is None else [start + n for n in turns]
+        rows = [_place(ctx, row, at, stored.get(at)) for at, row in zip(positions, turns.values(), strict=True)]
     if meaning := semantic.of(ctx):
         meaning.fill([row for row, given in zip(rows, turns.values(), strict=True) if row is given])
     return [views.public(ctx, row) for row in rows]
 
 
-def _place(ctx: Context, row: MemoryRow, position: int, there: tuple[str, int] | None) -> MemoryRow:
-    earlier = memories.numbered(ctx.store, [there[1]])[0] if there else None
-    if earlier and earlier.content == row.content:
+def _place(ctx: Context, row: MemoryRow, position: int, there: Turn | None) -> MemoryRow:
+    earlier = memories.numbered(ctx.store, [there.n])[0] if there else None
+    if earlier and _is_there(row, there):
         return earlier
     if earlier and earlier.status == "stated":
         ctx.require_operator("replacing a turn of the user's")

@@ -13,7 +13,7 @@ from perdure.checks import authors, pins, reading, spelling
 from perdure.checks.base import Check
 from perdure.checks.file import File
 from perdure.checks.running import Finding
-from perdure.errors import BadInput
+from perdure.errors import BadInput, TooLarge
 from perdure.memory import doubt, echo, facts, ledger, terms
 from perdure.records import MemoryStatus
 from perdure.store import memories
@@ -62,7 +62,20 @@ def _data(options: dict[str, Any], name: str, label: str | None = None) -> Any:
     return value
 
 
+def _meta(options: dict[str, Any]) -> dict[str, Any] | None:
+    if not isinstance(meta := _data(options, "meta"), dict | None):
+        raise BadInput(f"`meta` must be a table of JSON data, not {type(meta).__name__}")
+    return meta
+
+
 def build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) -> Claim:
+    try:
+        return _build(ctx, arrived_as, text, options)
+    except RecursionError:  # from quoting the bad value in an error
+        raise TooLarge(f"a field is nested more than {limits.NESTING} deep") from None
+
+
+def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) -> Claim:
     if unknown := [name for name in options if name not in OPTIONS]:
         raise BadInput(f"a memory has no field `{unknown[0]!s:.80}`; {suggest(unknown[0], ('text', *OPTIONS))}")
     written = required(text, "the text", limits.TEXT_CHARS)
@@ -87,12 +100,10 @@ def build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) -> 
         thread=thread,
         strand=None if thread is None else strand_of(ctx, thread),
         speaker=_name(options, "speaker"),
-        meta=_data(options, "meta"),
+        meta=_meta(options),
         fresh_for=None if options.get("fresh_for") is None else clock.seconds(options["fresh_for"], "fresh_for"),
         created_at=clock.now(),
     )
-    if not isinstance(row.meta, dict | None):
-        raise BadInput(f"`meta` must be a table of JSON data, not {type(row.meta).__name__}")
     row.content = ledger.content_hash(ctx, row.text)
     row.terms = terms.of_memory(row, _day(options.get("occurred")))
     if key is not None:
@@ -138,6 +149,6 @@ def of_work(ctx: Context, path: str | os.PathLike[str], text: str | None, option
         sha256 = reading.file_sha256(place.path(target), monotonic() + limits.CHECK_COMMAND_SECONDS)
     except (OSError, reading.Unreadable) as error:
         raise BadInput(f"cannot read {target}: {getattr(error, 'strerror', None) or error}") from None
-    meta = {**(options.get("meta") or {}), "path": target, "sha256": sha256}
+    meta = {**(_meta(options) or {}), "path": target, "sha256": sha256}
     fixed = {"kind": "work", "check": File(target, sha256=sha256), "meta": meta}
     return build(ctx, "agent", text or f"Made {target}", options | fixed)

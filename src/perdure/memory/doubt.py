@@ -42,6 +42,8 @@ def rest(ctx: Context, dependent: str, premise_ids: Sequence[str]) -> None:
 def require_no_cycle(store: Store, row: MemoryRow, twin: MemoryRow | None) -> None:
     """Refuse a memory that would rest, by any path, on itself or on its own key."""
     own = {anchor(one) for one in (row, twin) if one}
+    # With nothing resting on it, only a premise of its own can close a cycle.
+    deep = row.because and any(edges.hanging_on(store, one) for one in own)
     pending, seen = list(row.because or ()), set()
     while pending:
         if (premise_id := pending.pop()) not in seen and (premise := memories.TABLE.get(store, premise_id)):
@@ -50,7 +52,7 @@ def require_no_cycle(store: Store, row: MemoryRow, twin: MemoryRow | None) -> No
                 raise BadInput(
                     f"`because` makes a cycle: this memory would rest on itself, through {ids.short(premise_id)}"
                 )
-            pending += (standing_for(store, premise) or premise).because or ()
+            pending += ((standing_for(store, premise) or premise).because or ()) if deep else ()
 
 
 def same_value(left: MemoryRow, right: MemoryRow) -> bool:

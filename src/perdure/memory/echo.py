@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from typing import Any
 
 from perdure.authority.context import Context
 from perdure.store import actions, documents, goals, memories, messages
 from perdure.store.memories import MemoryRow
 from perdure.store.table import Table
+from perdure.system.text import one_line
 
 TITLE = "# Briefing for "
 LEFT_OUT = "Left out for space: "
@@ -31,9 +33,16 @@ _TABLES: dict[str, Table[Any]] = {
     "d": documents.TABLE,
     "n": messages.TABLE,
 }
-_CITED = re.compile(r"(?:- )?\[[a-z][^\]]{0,600}\] .*\(([magdn][0-9a-f]{8})\)")
-_OWN_WORDS = re.compile(rf'{TITLE}".*"|{LEFT_OUT}[\w, +]+\.|\([\d,]+ lines left out\)|(?:- )?\[perdure\] .*')
+_WHEN = r"(?:just now|\d+[smhd] ago|since \d{4}-\d\d-\d\d)"
+_CITED = re.compile(rf"(?:- )?\[[a-z, ]{{1,80}} {_WHEN}\] .*\(([magdn][0-9a-f]{{8}})\)")
+_OWN_WORDS = re.compile(rf'{TITLE}".*|{LEFT_OUT}[\w, +]+\.|\([\d,]+ lines left out\)|(?:- )?\[perdure, just now\] .*')
 _MAYBE = re.compile(r"^\s*(?:- \[|[\[#>(]|Left out)", re.MULTILINE)
+
+
+def quotation(text: str) -> list[str]:
+    """Lines set off by `>`. A long one is broken, so that a budget can cut between its parts."""
+    parts = (part for line in text.splitlines() for part in textwrap.wrap(line, 400, tabsize=4) or [""])
+    return [f"> {one_line(part)}".rstrip() for part in parts]
 
 
 def _is_echo(ctx: Context, line: str) -> bool:
@@ -49,7 +58,7 @@ def strip(ctx: Context, text: str) -> str | None:
     identity = documents.with_status(ctx.store, ctx.spaces[-1:], "identity", "current")
     # Lines that anybody might write, which count only beside a line that is certainly from a briefing.
     frame = {f"## {heading}" for heading in HEADINGS.values()}
-    frame |= {f"> {line}".strip() for row in identity for line in row.value.splitlines()}
+    frame |= {line for row in identity for line in quotation(row.value)}
     lines = text.splitlines()
     kept = [line for line in lines if not _is_echo(ctx, line.strip())]
     rest = "\n".join(line for line in kept if line.strip() not in frame).strip()

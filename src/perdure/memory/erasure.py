@@ -11,11 +11,11 @@ from perdure.authority.opening import valid_name
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.memory import ledger, upkeep, writes
 from perdure.records import Memory, Receipt
-from perdure.store import actions, agents, documents, erasure, goals, memories, messages, search
+from perdure.store import actions, agents, documents, erasure, goals, memories, messages
 from perdure.store.actions import ActionRow
-from perdure.store.memories import Filter, MemoryRow
+from perdure.store.memories import MemoryRow
 from perdure.store.table import PAGE
-from perdure.system import clock, ids
+from perdure.system import clock, ids, values
 
 CANNOT_REACH = (
     "files in the workspace, and their checkpointed copies",
@@ -24,6 +24,14 @@ CANNOT_REACH = (
     "messages sent to other agents, and what they remembered of it",
     "blocks that the file system has freed but not yet overwritten",
 )
+_QUOTING_COLUMNS: tuple[tuple[Any, str], ...] = (
+    (memories.TABLE, "concat(text, value, proof, evidence, meta, changed_from)"),
+    (actions.TABLE, "concat(intent, key, checks, terms, baseline, evidence, result, error)"),
+    (goals.TABLE, "concat(text, terms, evidence)"),
+    (documents.TABLE, "value"),
+    (messages.TABLE, "text"),
+)
+_TELLING_CHARS = 5  # a shorter value turns up everywhere by chance
 _GONE = "(forgotten)"
 
 
@@ -41,6 +49,7 @@ def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Rece
     return Receipt(
         memories=job.memories,
         actions=job.actions,
+        others=job.others,
         in_doubt=in_doubt,
         still_quoted_in=quoted,
         cannot_reach=[*CANNOT_REACH],
@@ -52,6 +61,7 @@ class _Erasure:
         self.ctx, self.store, self._leases = ctx, ctx.store, leases
         self.memories: list[str] = []
         self.actions: list[str] = []
+        self.others: list[str] = []
         self.fallen: list[MemoryRow] = []
 
     def scope(self) -> list[str]:
@@ -90,7 +100,7 @@ class _Erasure:
         self._scrub(readings)
         erasure.erase_entries_about(self.store, [*self.memories, *self.actions])
         self.ctx.journal("memory.erased", row.id, memories=len(self.memories), actions=len(self.actions))
-        return self._quoting(row.text)
+        return self._quoting(row)
 
     def _paper(self, prefix: str) -> list[str] | None:
         """Erase a message, or one version of a document, if that is what the id names."""
@@ -99,6 +109,7 @@ class _Erasure:
         table: Any = documents.TABLE if prefix[0] == "d" else messages.TABLE
         row = table.find(self.store, prefix, [self.ctx.space])
         table.delete(self.store, row)
+        self.others.append(row.id)
         erasure.erase_entries_about(self.store, [row.id])
         self.ctx.journal("record.erased", row.id)
         return []
@@ -155,17 +166,17 @@ class _Erasure:
                             evidence["expected"] = _GONE if evidence["outcome"] == "held" else evidence["expected"]
                     table.save(self.store, row, column)
 
-    def _quoting(self, text: str) -> list[str]:
-        everything = Filter(spaces=[self.ctx.space], statuses=memories.STATUSES)
-        rows: list[Any] = memories.numbered(self.store, search.containing(self.store, text, everything, 100))
-        for table, column in (
-            (actions.TABLE, "intent"),
-            (documents.TABLE, "value"),
-            (messages.TABLE, "text"),
-            (goals.TABLE, "text"),
-        ):
-            rows += table.mentioning(self.store, self.ctx.space, column, text)
-        return [row.id for row in rows]
+    def _quoting(self, row: MemoryRow) -> list[str]:
+        """Records that say something of their own, and so are kept, but have the text or a telling value in them."""
+        needles = [row.text, *[row.value] * (isinstance(row.value, str) and len(row.value) >= _TELLING_CHARS)]
+        spellings = {spelled for needle in needles for spelled in (needle, values.dumps(needle)[1:-1])}
+        found = (
+            other.id
+            for table, columns in _QUOTING_COLUMNS
+            for spelled in spellings
+            for other in table.mentioning(self.store, self.ctx.space, columns, spelled)
+        )
+        return list(dict.fromkeys(found))
 
 
 def _has(evidence: Iterable[dict[str, Any] | None] | None, readings: set[tuple[str, str]]) -> bool:

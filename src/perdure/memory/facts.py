@@ -47,15 +47,22 @@ def observed(finding: Finding) -> Stored:
 def attach(row: MemoryRow, kept: Proof, evidence: Stored) -> None:
     row.proof, row.evidence = kept, [evidence]
     row.checked_at = evidence["at"] if evidence["outcome"] == "held" else row.checked_at
-    row.tried_at = evidence["at"] if may_rerun(kept) else None
+    row.tried_at = evidence["at"] if may_rerun(kept) or row.fresh_for is not None else None
 
 
 def may_rerun(kept: Proof) -> bool:
     return "unapproved" not in kept and authors.may_rerun_unasked(Check.stored(kept["check"]), kept["author"])
 
 
+def author_of(kept: Proof) -> str:
+    """`agent` if a model wrote either the check or the sentence beside it."""
+    return str(kept["author"] if kept.get("worded_by", "operator") == "operator" else "agent")
+
+
 def without_expectation(kept: Proof) -> Proof:
-    return kept | {"check": Check.stored(kept["check"]).probe_only().spec}
+    return {name: kept[name] for name in kept if name != "worded_by"} | {
+        "check": Check.stored(kept["check"]).probe_only().spec
+    }
 
 
 def bears_out(row: MemoryRow, finding: Finding) -> bool:
@@ -123,7 +130,7 @@ def keep(
         value=finding.value,
         value_digest=evidence["digest"],
         action=action,
-        drifted_at=clock.now() if live and live.status == "verified" and action is None else None,
+        drifted_at=clock.now() if live and live.status == ("stated" if action else "verified") else None,
         fresh_for=live.fresh_for if live else None,
         created_at=clock.now(),
     )

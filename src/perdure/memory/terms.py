@@ -10,6 +10,7 @@ from typing import Any
 
 from perdure.memory import dates
 from perdure.store.memories import MemoryRow
+from perdure.system import values
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: written without spaces, or with endings joined to the word.
 _UNSPACED = (
@@ -20,7 +21,7 @@ _INDIC = "\u0900-\u0963\u0966-\u0df4"  # `\w` leaves out their vowel signs
 # Accents, and the optional vowel marks of Hebrew and Arabic.
 _MARKS = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u200c\u200d]"
 _LETTERS = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"})
-_ASCII_WORDS = re.compile(r"[a-z0-9]+")
+_ASCII_WORDS = re.compile(r"[cf](?:\+\+|#)(?![a-z])|[a-z0-9]+")
 _LONGEST = 64
 _LANGUAGES = (
     (0x250, "english"),
@@ -42,7 +43,7 @@ _STOP_WORDS = frozenset(
 
 @cache
 def _any_words() -> re.Pattern[str]:
-    return re.compile(f"([{_UNSPACED}]+)|((?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
+    return re.compile(f"([{_UNSPACED}]+)|([cf](?:[+][+]|#)(?![a-z])|(?:[^\\W_{_UNSPACED}]|[{_INDIC}])+)")
 
 
 @cache
@@ -94,10 +95,10 @@ def of_speaker(name: str) -> list[str]:
 def of_memory(row: MemoryRow, day: date | None = None) -> str:
     """Its text; what its key, value and speaker add to that; and the day on which it occurred."""
     terms = of_text(row.text)
-    beside = [part for part in (row.key, row.value, row.speaker) if isinstance(part, str | int | float)]
+    beside = [part for part in (row.key, row.value, row.speaker) if part is not None]
     if beside:
         known = set(terms)
-        terms += [term for term in of_text(" ".join(map(str, beside))) if term not in known]
+        terms += [term for term in of_text(" ".join(map(values.as_text, beside))) if term not in known]
     terms += of_speaker(row.speaker) if row.speaker else []
     return " ".join(terms + dates.of_day(day) if day else terms)
 
@@ -105,7 +106,8 @@ def of_memory(row: MemoryRow, day: date | None = None) -> str:
 def of_query(query: str) -> list[str]:
     """The distinct terms to search for. Stop words count only when there is nothing else."""
     pieces = _pieces(query)
+    names = {name.lower() for name in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", query)}  # Will, Don
     terms: list[str] = []
-    for run, word in [piece for piece in pieces if piece[1] not in _STOP_WORDS] or pieces:
+    for run, word in [piece for piece in pieces if piece[1] in names or piece[1] not in _STOP_WORDS] or pieces:
         terms += [_stem(word[:_LONGEST])] if word else _pairs(run) or [run]
     return list(dict.fromkeys(terms))

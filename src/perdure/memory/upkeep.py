@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
 
 from perdure.authority.context import Context
@@ -78,8 +78,17 @@ def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRo
     return []
 
 
-def recheck(ctx: Context, rows: Iterable[MemoryRow], *, seconds: float | None = None) -> list[MemoryRow]:
-    """Recheck these memories, for at most about `seconds`. Returns what changed."""
+def recheck(
+    ctx: Context,
+    rows: Iterable[MemoryRow],
+    *,
+    seconds: float | None = None,
+    asked: Callable[[MemoryRow], bool] = lambda _: False,
+) -> list[MemoryRow]:
+    """Recheck these memories, for at most about `seconds`. Returns what changed.
+
+    A check that runs code is run only if it may be rerun unasked, or if `asked` says so.
+    """
     deadline = None if seconds is None else monotonic() + seconds
     changed: list[MemoryRow] = []
     batch: list[tuple[str, Finding]] = []
@@ -93,7 +102,9 @@ def recheck(ctx: Context, rows: Iterable[MemoryRow], *, seconds: float | None = 
         left = None if deadline is None else deadline - monotonic()
         if left is not None and left <= 0:
             break
-        if row.proof and "unapproved" not in row.proof:
+        if row.proof and not (facts.may_rerun(row.proof) or (asked(row) and "unapproved" not in row.proof)):
+            batch.append((row.id, running.not_run(Check.stored(row.proof["check"]), "its check runs only when asked")))
+        elif row.proof:
             timeout = left and max(round(left, 2), _SHORTEST_READ_SECONDS)
             batch.append((row.id, look(ctx.owning(row.space), row.proof, timeout=timeout)))
         if len(batch) == _BATCH:

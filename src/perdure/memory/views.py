@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from perdure.authority.context import Context
 from perdure.checks import running
+from perdure.memory import facts
 from perdure.records import Memory
 from perdure.store.memories import MemoryRow
 from perdure.system import clock
@@ -36,7 +37,7 @@ def public(ctx: Context, row: MemoryRow) -> Memory:
         conflict=row.conflict,
         evidence=[running.public(evidence) for evidence in row.evidence or ()],
         check=row.proof and row.proof["check"],
-        check_author=row.proof["author"] if row.proof else None,
+        check_author=facts.author_of(row.proof) if row.proof else None,
         because=row.because or [],
         action=row.action,
         confidence=row.confidence,

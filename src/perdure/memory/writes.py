@@ -137,8 +137,7 @@ def approve(ctx: Context, memory: str | Memory) -> Memory:
                 upkeep.follow(ctx, row.id, finding)
         return views.public(ctx, own(ctx, row.id))
     draft = replace(_waiting(ctx, row.id), status="unverified", live=True, proof=kept, evidence=None)
-    # An agent's claim is pending only because it has evidence against the user's word, and that is what is approved.
-    return _one(ctx, Claim(draft, approved=True, rebind=row.source == "agent"))
+    return _one(ctx, Claim(draft, approved=True))
 
 
 def deny(ctx: Context, memory: str | Memory) -> Memory:
@@ -157,7 +156,7 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
             ctx.require_operator("retract of anything but an agent's own claim")
         if row.status == "forgotten":
             raise WrongState(f"the memory {ids.short(row.id)} is forgotten")
-        fallen = [] if row.status == "refuted" else ledger.retire(ctx, row, "refuted", "it was retracted")
+        fallen = ledger.retire(ctx, row, "refuted", "it was retracted")
     return [views.public(ctx, one) for one in upkeep.still_in_doubt(ctx, fallen)]
 
 
@@ -168,13 +167,11 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> lis
         rows = [memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, ctx.spaces)]
         if not rows[0].live or not rows[0].proof:
             raise WrongState(f"the memory {ids.short(rows[0].id)} is {rows[0].status}, and has no check to run")
-    asked = commands or memory is not None
-    due = [
-        row
-        for row in rows
-        if row.proof and (facts.may_rerun(row.proof) or (asked and ctx.role in ("operator", row.proof["author"])))
-    ]
-    changed = upkeep.recheck(ctx, due)
+
+    def asked(row: MemoryRow) -> bool:
+        return (commands or memory is not None) and ctx.role in ("operator", (row.proof or {})["author"])
+
+    changed = upkeep.recheck(ctx, rows, asked=asked)
     upkeep.reconfirm(ctx)
     now = memories.numbered(ctx.store, list(dict.fromkeys(row.n for row in changed)))
     return [views.public(ctx, row) for row in now if row.space in ctx.spaces]

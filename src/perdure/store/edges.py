@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from perdure.store.sqlite import Store
 
 
@@ -19,3 +21,10 @@ def remove(store: Store, dependent: str) -> None:
 def hanging_on(store: Store, anchor: str) -> list[tuple[str, str, int]]:
     """The dependent, the premise and the dependent's space of each edge on this anchor."""
     return store.query("SELECT dependent, premise, space FROM edges WHERE anchor = ? ORDER BY n", (anchor,))
+
+
+def newest_actions(store: Store, spaces: Sequence[int], limit: int) -> list[str]:
+    """The latest actions that rest on something."""
+    sql = "SELECT n, dependent FROM edges WHERE space = ? AND dependent LIKE 'a%' ORDER BY n DESC LIMIT ?"
+    rows = sorted((row for space in spaces for row in store.query(sql, (space, limit))), reverse=True)
+    return list(dict.fromkeys(dependent for _, dependent in rows))

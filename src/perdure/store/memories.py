@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.records import MemoryStatus
 from perdure.store.sqlite import Store
@@ -12,7 +12,8 @@ from perdure.store.table import Row, Table, marks
 from perdure.system import values
 
 KINDS = ("fact", "observation", "event", "decision", "lesson", "preference", "work")
-_UNSURE = "status = 'unverified' OR doubt IS NOT NULL"
+_UNSURE = "status = 'unverified' OR coalesce(doubt, conflict) IS NOT NULL"
+_TOLD = "status = 'stated' AND kind NOT IN ('observation', 'event')"
 _TROUBLED = "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
 STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten")
 
@@ -166,7 +167,13 @@ def troubled(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]
 
 def told(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
     """What the operator has stated, but for the turns of chats."""
-    return _newest_where(store, spaces, "status = 'stated' AND kind NOT IN ('observation', 'event')", limit)
+    return _newest_where(store, spaces, _TOLD, limit)
+
+
+def count_told(store: Store, spaces: Sequence[int]) -> int:
+    """Up to 10,000 a space, so that the count costs a wake little."""
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM memories WHERE space = ? AND {_TOLD} LIMIT 10000) told"
+    return sum(store.scalar(sql, (space,)) for space in spaces)
 
 
 def pending(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
@@ -186,26 +193,42 @@ def drifted(store: Store, spaces: Sequence[int], since: float, limit: int) -> li
     return [row for space in spaces for row in TABLE.where(store, condition, (space, since, limit))]
 
 
-def saying(store: Store, content: str, condition: str = "1 = 1", parameters: Sequence[Any] = ()) -> list[MemoryRow]:
-    """Memories with the same text, in any case and spacing: the live ones first, then the newest."""
-    return TABLE.where(
-        store, f"content = ? AND {condition} ORDER BY live DESC, n DESC LIMIT 50", (content, *parameters)
+def like(store: Store, row: MemoryRow, *, any_key: bool) -> list[MemoryRow]:
+    """Other memories with this one's text, thread, speaker and time: the live ones first, then the newest."""
+    columns = [
+        "content",
+        "strand",
+        "speaker",
+        "occurred",
+        *["key"] * (not any_key),
+        *["position"] * (row.position is not None),
+    ]
+    same = "content = ?" + "".join(f" AND {column} IS NOT DISTINCT FROM ?" for column in columns[1:])
+    condition = f"{same} AND id != ? ORDER BY live DESC, n DESC LIMIT 50"
+    return TABLE.where(store, condition, [*(getattr(row, column) for column in columns), row.id])
+
+
+def withdrawn(store: Store, content: str) -> list[MemoryRow]:
+    return TABLE.where(store, "content = ? AND status IN ('refuted', 'forgotten') ORDER BY n DESC", (content,))
+
+
+def live_work(store: Store, space: int, path: object) -> MemoryRow | None:
+    return TABLE.first(store, "space = ? AND live = 1 AND kind = 'work' AND meta ->> 'path' = ?", (space, str(path)))
+
+
+class Turn(NamedTuple):
+    n: int
+    content: str
+    text: str  # empty once it is forgotten
+    speaker: str | None
+
+
+def turns(store: Store, strand: int) -> dict[int, Turn]:
+    """The newest memory at each position of a thread."""
+    rows = store.query(
+        "SELECT position, n, content, text, speaker FROM memories WHERE strand = ? ORDER BY n", (strand,)
     )
-
-
-def like(store: Store, row: MemoryRow) -> list[MemoryRow]:
-    """Other memories with this one's text, in its thread, from its speaker and of its time."""
-    same = "id != ?" + "".join(f" AND {column} IS NOT DISTINCT FROM ?" for column in ("strand", "speaker", "occurred"))
-    return saying(store, row.content or "", same, (row.id, row.strand, row.speaker, row.occurred))
-
-
-def withdrawn(store: Store, content: str) -> MemoryRow | None:
-    return next(iter(saying(store, content, "status IN ('refuted', 'forgotten')")), None)
-
-
-def turns(store: Store, strand: int) -> list[tuple[int, str, int]]:
-    """The position, content hash and number of each memory in a thread, oldest first."""
-    return store.query("SELECT position, content, n FROM memories WHERE strand = ? ORDER BY n", (strand,))
+    return {position: Turn(*turn) for position, *turn in rows}
 
 
 def next_position(store: Store, strand: int) -> int:

@@ -187,6 +187,7 @@ CREATE TABLE edges (
     UNIQUE (dependent, premise)
 ) STRICT;
 CREATE INDEX edges_anchor ON edges (anchor);
+CREATE INDEX edges_of_actions ON edges (space) WHERE dependent LIKE 'a%';
 
 CREATE TABLE goals (
     n INTEGER PRIMARY KEY,
