@@ -34,6 +34,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/startup.py
 	$(BENCH)/bin/python benchmarks/kills.py
 	$(BENCH)/bin/python benchmarks/memory.py
+	$(BENCH)/bin/python benchmarks/checkpoints.py
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 
 # Needs uv.

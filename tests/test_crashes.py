@@ -17,7 +17,7 @@ from crashing import checker
 from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run
 
 WORKER = [sys.executable, ROOT / "tests" / "crashing" / "worker.py"]
-ACTION_POINTS = [point for point in POINTS if point not in ("run.started", "step.ended", "recovery.started")]
+ACTION_POINTS = POINTS[: POINTS.index("recovery.started")]
 KILLED = -signal.SIGKILL
 
 

@@ -18,20 +18,63 @@ if TYPE_CHECKING:
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
     from perdure.checks.spelling import CheckLike
-    from perdure.continuity import briefing, goals, inbox, papers, reviews, state, trail
+    from perdure.continuity import (
+        briefing,
+        checkpoints,
+        goals,
+        inbox,
+        papers,
+        restoring,
+        resuming,
+        reviews,
+        roster,
+        state,
+        trail,
+        transcripts,
+    )
+    from perdure.continuity.bundles import exporting, importing
+    from perdure.continuity.bundles import markdown as readable
+    from perdure.continuity.checkpoints import Paths
     from perdure.continuity.goals import Checks
     from perdure.continuity.reviews import Waiting
     from perdure.continuity.state import State
+    from perdure.continuity.transcripts import Transcript
     from perdure.errors import Error
     from perdure.memory import chat, erasure, reads, semantic, writes
     from perdure.memory.doubt import Premises
-    from perdure.records import Action, Briefing, Document, Event, Goal, Memory, Message, Receipt, Trail
+    from perdure.records import (
+        Action,
+        AgentInfo,
+        Briefing,
+        Change,
+        Checkpoint,
+        Deletion,
+        Document,
+        Event,
+        Goal,
+        Imported,
+        Memory,
+        Message,
+        Opened,
+        Receipt,
+        RehydrationOffer,
+        Saved,
+        Trail,
+    )
     from perdure.system.clock import Duration, Moment
 else:  # opening an agent loads none of these
     aio = LazyModule("perdure.aio")
     calls = LazyModule("perdure.actions.calls")
     decisions = LazyModule("perdure.actions.decisions")
     briefing = LazyModule("perdure.continuity.briefing")
+    checkpoints = LazyModule("perdure.continuity.checkpoints")
+    restoring = LazyModule("perdure.continuity.restoring")
+    resuming = LazyModule("perdure.continuity.resuming")
+    roster = LazyModule("perdure.continuity.roster")
+    transcripts = LazyModule("perdure.continuity.transcripts")
+    exporting = LazyModule("perdure.continuity.bundles.exporting")
+    importing = LazyModule("perdure.continuity.bundles.importing")
+    readable = LazyModule("perdure.continuity.bundles.markdown")
     goals = LazyModule("perdure.continuity.goals")
     inbox = LazyModule("perdure.continuity.inbox")
     papers = LazyModule("perdure.continuity.papers")
@@ -62,6 +105,11 @@ def open(
     `embedder` is a function from texts to vectors, None, or "auto": the `semantic` extra's model if that is installed.
     """
     return Agent(opening.open_context(name, store, workspace, role, embedder))
+
+
+def agents(store: opening.Folder | None = None, *, archived: bool = False) -> list[AgentInfo]:
+    """The agents in a store, by name. Creates nothing."""
+    return roster.listed(store, archived=archived)
 
 
 def current_action() -> Action | None:
@@ -235,9 +283,9 @@ class Agent:
         """Refuse a blocked action, or a pending memory or identity."""
         return reviews.decide(self._ctx, id, approve_for=None)
 
-    def repin(self, id: str | Action) -> Action:
-        """Accept an action's pinned files as they are now."""
-        return decisions.repin(self._ctx, id)
+    def repin(self, id: str | Action | Goal) -> Action | Goal:
+        """Accept the pinned files of an action or a goal as they are now."""
+        return reviews.repin(self._ctx, id)
 
     # Memory
 
@@ -396,6 +444,32 @@ class Agent:
         """Goals, oldest first, after running the checks of the open ones."""
         return goals.reviewed(self._ctx)
 
+    def abandon(self, id: str | Goal, reason: str) -> Goal:
+        """Give a goal up."""
+        return goals.abandon(self._ctx, id, reason)
+
+    def checkpoint(
+        self, label: str | None = None, *, max_file: int | str | None = None, max_total: int | str | None = None
+    ) -> Checkpoint:
+        """Freeze the task's state and the workspace's files. What is ignored, secret or over a cap is in `skipped`."""
+        return checkpoints.create(self._ctx, label, max_file, max_total)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Checkpoints, oldest first."""
+        return checkpoints.listed(self._ctx)
+
+    def diff(self, id: str | Checkpoint, paths: Paths = ()) -> list[Change]:
+        """How the workspace differs now from a checkpoint. Changes nothing."""
+        return checkpoints.diff(self._ctx, id, paths)
+
+    def restore(self, id: str | Checkpoint, paths: Paths = ()) -> Checkpoint:
+        """Put the workspace, or `paths` of it, back. Returns the undo checkpoint; its `restored` says what was done."""
+        return restoring.restore(self._ctx, id, paths)
+
+    def prune_checkpoints(self, *, keep: int, older_than: Duration = 0) -> dict[str, int]:
+        """Delete checkpoints that are older and not among the newest `keep`, and the contents that only they held."""
+        return checkpoints.prune(self._ctx, keep, older_than)
+
     def why(self, id: str) -> Trail:
         """The trail from a memory, an action or a goal down to its evidence."""
         return trail.why(self._ctx, id)
@@ -403,6 +477,51 @@ class Agent:
     def log(self, *, limit: int = 50, since: Moment | None = None) -> list[Event]:
         """The journal's newest entries, oldest first."""
         return trail.log(self._ctx, limit, since)
+
+    # The agent as a whole
+
+    @property
+    def transcript(self) -> Transcript:
+        """The current incarnation's ordered messages."""
+        return transcripts.Transcript(self._ctx)
+
+    def info(self) -> AgentInfo:
+        """Its last save, its incarnations and its jobs."""
+        return roster.info(self._ctx)
+
+    def save(self, label: str | None = None, *, memory: str = "none") -> Saved:
+        """Commit the identity and a checkpoint, and seal the transcript. `memory` is `extract`, `defer` or `none`."""
+        return resuming.save(self._ctx, label, memory)
+
+    def open(
+        self, *, confirm: str | None = None, budget: int = 2000, project_notes: bool = False
+    ) -> Opened | RehydrationOffer:
+        """Resume the last save exactly if its seal holds. Otherwise start nothing, and offer to rehydrate."""
+        return resuming.open_saved(self._ctx, confirm, tokens=budget, project_notes=project_notes)
+
+    def archive(self) -> AgentInfo:
+        """Hide the agent from `perdure.agents()`, and keep all that it has."""
+        return roster.archive(self._ctx, archived=True)
+
+    def unarchive(self) -> AgentInfo:
+        return roster.archive(self._ctx, archived=False)
+
+    def delete(self, *, confirm: str | None = None) -> Deletion:
+        """Erase all that the agent owns, given the `confirmation` that a first call returns."""
+        return roster.delete(self._ctx, confirm)
+
+    def export(self, path: opening.Folder, *, markdown: bool = False) -> dict[str, Any]:
+        """Write a bundle; or with `markdown`, a folder of files for people."""
+        return (readable.export if markdown else exporting.export)(self._ctx, path)
+
+    def import_bundle(self, path: opening.Folder, *, dry_run: bool = False) -> Imported:
+        """Merge a bundle of this agent. An agent that has done nothing yet becomes the bundle's."""
+        self._ctx, report = importing.into(self._ctx, path, dry_run=dry_run)
+        return report
+
+    def backup(self, folder: opening.Folder) -> Path:
+        """Copy the whole store, even while it is in use."""
+        return roster.backup(self._ctx, folder)
 
     def close(self) -> None:
         """Close the store, for this agent and every scoped view of it."""

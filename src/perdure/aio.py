@@ -178,6 +178,10 @@ class AsyncAgent:
     def state(self) -> AsyncAgent:
         return AsyncAgent(self._agent.state, self._ctx)
 
+    @property
+    def transcript(self) -> AsyncAgent:
+        return AsyncAgent(self._agent.transcript, self._ctx)
+
     async def undo(self, id: str | Action, run: Any) -> Any:
         tool = _on_loop(run)
         return await _in_thread(lambda: self._agent.undo(id, tool))

@@ -33,6 +33,12 @@ class KeyConflict(BadInput):
     code = "key_conflict"
 
 
+class LineageConflict(BadInput):
+    """A bundle is of another agent than the one that it was to join."""
+
+    code = "lineage_conflict"
+
+
 class NotFound(BadInput, LookupError):
     """No record has that id."""
 

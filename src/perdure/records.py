@@ -110,11 +110,46 @@ class Goal:
     text: str
     status: GoalStatus
     reason: str | None
+    progress: str
+    verified_actions: int
     scope: str | None
     evidence: list[Evidence]
     because: list[str]
     created_at: datetime
     updated_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """How a path differs now from a checkpoint."""
+
+    path: str
+    change: Literal["added", "removed", "modified"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restoration:
+    """What a restore did. `left` has each path that it would not touch, with the reason."""
+
+    checkpoint: str
+    reverted: list[Change]
+    left: dict[str, str]
+    undone: list[Action]
+    not_reversed: list[Action]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """Task state, journal position and workspace files, frozen together. `skipped` has each path's reason."""
+
+    id: str
+    label: str | None
+    files: int
+    bytes: int
+    skipped: dict[str, str]
+    state: dict[str, Any]
+    created_at: datetime
+    restored: Restoration | None = None  # on the undo checkpoint that `restore` returns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +231,99 @@ class Trail:
             head, *tail = str(child).split("\n")
             lines += [first + head, *(rest + line for line in tail)]
         return "\n".join(lines)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incarnation:
+    """One life of an agent. `mode` is how it began: `fresh`, `exact` or `rehydrated`."""
+
+    id: str
+    mode: str
+    parent: str | None
+    checkpoint: str | None
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One message of a transcript. It is None once erased."""
+
+    id: str
+    message: Any
+    created_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Drawing memories from a checkpoint: `queued`, `leased`, `retry_wait`, `complete` or `abandoned`."""
+
+    id: str
+    checkpoint: str
+    status: str
+    attempts: int
+    outcome: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    """The receipt of `save`. `identity` is the version that was current."""
+
+    checkpoint: Checkpoint
+    identity: int | None
+    job: Job | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Opened:
+    """A new incarnation: with the sealed transcript's `messages` if it is exact, else with a `briefing`."""
+
+    mode: Literal["exact", "rehydrated"]
+    incarnation: Incarnation
+    messages: list[Any]
+    briefing: Briefing | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RehydrationOffer:
+    """Why a saved agent cannot be resumed exactly. Nothing has started; `open(confirm=confirmation)` accepts."""
+
+    mode: Literal["offer"]
+    checkpoint: str
+    reason: str
+    briefing: Briefing
+    confirmation: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentInfo:
+    name: str
+    id: str
+    archived: bool
+    identity: int | None
+    memories: int
+    saved: str | None
+    saved_at: datetime | None
+    incarnations: list[Incarnation]
+    jobs: list[Job]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deletion:
+    agent: str
+    deleted: bool
+    confirmation: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    """What an import added, by type; what its tombstones withdrew; and the records whose checks wait for `approve`."""
+
+    agent: str
+    added: dict[str, int]
+    erased: list[str]
+    conflicts: list[str]
+    unapproved: list[str]
+    dry_run: bool
 
 
 class ActionFailed(Error):

@@ -8,7 +8,7 @@ from perdure.authority.context import ROLES, Context, Meaning
 from perdure.errors import BadInput
 from perdure.store import agents
 from perdure.store.sqlite import Store
-from perdure.system import limits, settings
+from perdure.system import ids, limits, settings
 from perdure.system.text import choice, required
 
 Folder = str | os.PathLike[str]
@@ -20,10 +20,10 @@ def valid_name(name: object, what: str) -> str:
     return text
 
 
-def _create(store: Store, name: str) -> agents.AgentRow:
+def create_agent(store: Store, name: str, agent_id: str | None = None) -> agents.AgentRow:
     with store.transaction():
         if (agent := agents.find(store, name)) is None:
-            agent = agents.create(store, name)
+            agent = agents.create(store, name, agent_id or ids.random("i"))
             Context(store, agent, store.folder.parent, "operator").journal(agents.CREATED, agent.id, name=name)
         return agent
 
@@ -40,7 +40,9 @@ def open_context(name: str, store: Folder | None, workspace: Folder | None, role
         raise BadInput(f"the workspace {home} does not exist")
     opened = Store(folder)
     try:
-        return Context(opened, agents.find(opened, name) or _create(opened, name), home, role, None, Meaning(embedder))
+        return Context(
+            opened, agents.find(opened, name) or create_agent(opened, name), home, role, None, Meaning(embedder)
+        )
     except BaseException:
         opened.close()
         raise

@@ -15,8 +15,9 @@ from perdure.authority.context import Context
 from perdure.cli import output, render
 from perdure.cli.arguments import Id, flag, holder_of, parse_checks
 from perdure.cli.invocation import Commands, Invocation
+from perdure.continuity.reviews import Waiting
 from perdure.errors import BadInput
-from perdure.records import Action, Document, Memory
+from perdure.records import Action
 from perdure.system import settings
 
 commands = Commands()
@@ -111,7 +112,7 @@ def _operator(call: Invocation, verb: str, record_id: str) -> Agent:
     return Agent(holder_of(call, record_id))
 
 
-def _decided(call: Invocation, record: Action | Memory | Document) -> None:
+def _decided(call: Invocation, record: Waiting) -> None:
     call.show(record, lambda: render.record(record))
 
 
@@ -147,6 +148,8 @@ def resolve(
 
 @commands
 def repin(call: Invocation, id: Id) -> None:
-    """Accept an action's pinned files as they are now."""
-    action = _operator(call, "repin", id).repin(id)
-    call.show(action, lambda: output.line(f"Pinned anew for: {action.intent}"))
+    """Accept the pinned files of an action or a goal as they are now."""
+    record = _operator(call, "repin", id).repin(id)
+    call.show(
+        record, lambda: output.line(f"Pinned anew for: {record.intent if isinstance(record, Action) else record.text}")
+    )

@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from perdure import __version__
-from perdure.cli import actions, continuity, doctor, invocation, looking, memories, output, tasks
+from perdure.cli import (
+    actions,
+    agents,
+    checkpoints,
+    continuity,
+    doctor,
+    goals,
+    invocation,
+    looking,
+    memories,
+    output,
+    tasks,
+)
 from perdure.errors import BadInput, Error
 from perdure.system import secrets
 from perdure.system.text import one_line
@@ -22,8 +34,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (tasks, actions, looking, memories, continuity, doctor):
+for module in (tasks, actions, looking, memories, continuity, checkpoints, agents, doctor):
     module.commands.add_to(app)
+agents.agent_commands.add_to(app)
+goals.commands.add_to(app)
 continuity.identity_commands.add_to(app)
 continuity.state_commands.add_to(app)
 

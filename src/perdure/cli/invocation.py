@@ -14,9 +14,8 @@ from perdure.agent import Agent
 from perdure.authority import opening
 from perdure.authority.context import Context, Meaning
 from perdure.cli import output
-from perdure.continuity import trail
 from perdure.errors import Forbidden
-from perdure.store import agents, folder
+from perdure.store import agents, folder, health
 from perdure.store.sqlite import Store
 from perdure.system import ids, settings
 
@@ -56,7 +55,7 @@ class Invocation:
         self.json = as_json
         self.role = "agent" if os.environ.get("PERDURE_ROLE") == "agent" else "operator"
         self.closing = ExitStack()
-        self._named_agent = agent
+        self.named_agent = agent
         self._store = store
         self.named_scope = scope
         self.scope = self._own("PERDURE_SCOPE", scope, "scope")
@@ -67,6 +66,9 @@ class Invocation:
         if self.role == "agent" and inherited and given not in (None, inherited):
             raise Forbidden(f"this command has the authority of an agent, which cannot reach another {what}")
         return inherited if given is None else opening.valid_name(given, f"--{what}")
+
+    def choose_agent(self, name: str) -> None:
+        self.named_agent, self.agent_name = name, self._own("PERDURE_AGENT", name, "agent")
 
     def folder(self, start: Path | None = None) -> Path:
         return settings.find_store(self._store, start=start)
@@ -81,7 +83,7 @@ class Invocation:
         self, *, workspace: Path | None = None, task_agent: str | None = None, start: Path | None = None
     ) -> Context:
         """The agent, created with its store if it is new."""
-        name = self._named_agent or task_agent or self.agent_name or DEFAULT_AGENT
+        name = self.named_agent or task_agent or self.agent_name or DEFAULT_AGENT
         ctx = opening.open_context(name, self.folder(start), workspace, self.role, "auto")
         self.closing.callback(ctx.store.close)
         return ctx.scoped(self.scope)
@@ -140,7 +142,7 @@ class Invocation:
 
 
 def _owners(store: Store, prefix: str) -> list[agents.AgentRow]:
-    spaces = {row.space for table in trail.TABLES for row in table.matching(store, prefix, None)}
+    spaces = {row.space for table in health.TABLES for row in table.matching(store, prefix, None)}
     return list({owner[0] for space in spaces if (owner := agents.owner_of(store, space))})
 
 

@@ -6,7 +6,7 @@ from perdure.checks import wording
 from perdure.cli import output
 from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
-from perdure.records import Action, Document, Memory
+from perdure.records import Action, Document, Goal, Memory
 from perdure.system import clock, ids
 
 _EXIT_CODES = {"refuted": 1, "not_met": 1, "unknown": 3, "running": 3, "blocked": 4}
@@ -96,10 +96,12 @@ def document(one: Document) -> None:
     output.line(f"{one.name}: {version}", (f"  {clock.age(one.created_at.timestamp())}  {ids.short(one.id)}", "dim"))
 
 
-def record(one: Action | Memory | Document) -> None:
+def record(one: Action | Memory | Document | Goal) -> None:
     if isinstance(one, Action):
         action(one)
     elif isinstance(one, Memory):
         memory(one)
+    elif isinstance(one, Goal):
+        output.line(output.badge(one.status), one.text)
     else:
         document(one)

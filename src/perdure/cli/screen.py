@@ -52,7 +52,14 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
     verdicts = [status for status in ("verified", "refuted", "unknown", "unchecked") if counts.get(status)]
     tally = "".join(f", {counts[status]:,} {status}" for status in verdicts).replace(",", ":", 1)
     under_way = [*(_action(one, "interrupted") for one in seen.interrupted), *map(_action, seen.running)]
-    goals = [_row([output.badge(goal.status), goal.text], goal.updated_at, goal.id) for goal in seen.goals]
+    goals = [
+        _row(
+            [output.badge(goal.status), goal.text, (f"  {goal.progress}" * (goal.status != "done"), "dim")],
+            goal.updated_at,
+            goal.id,
+        )
+        for goal in seen.goals
+    ]
     proposals = [
         _row([output.badge("pending"), "A change to the identity"], one.created_at, one.id) for one in seen.proposals
     ]

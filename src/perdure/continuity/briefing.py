@@ -7,15 +7,17 @@ from time import monotonic
 from perdure.actions import recovery
 from perdure.authority.context import Context
 from perdure.continuity import budget as fitting
-from perdure.continuity import goals, inbox, lines
+from perdure.continuity import extraction, goals, inbox, lines
 from perdure.continuity.sections import Sections
 from perdure.memory import echo, recall, upkeep
 from perdure.records import Briefing
 from perdure.store import memories, messages
-from perdure.store.memories import Filter
+from perdure.store.memories import Filter, MemoryRow
+from perdure.store.messages import MessageRow
 from perdure.system import clock, values
 
 _SHORTEST_LINE_TOKENS = 12
+_MOST_TOKENS = 10_000_000
 _MOST_LINES = 2_000
 _PRIORITY = [
     "identity",
@@ -32,10 +34,11 @@ _PRIORITY = [
 
 
 def wake(ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Duration) -> Briefing:
-    budget = values.whole(budget, "budget", 1, 10_000_000)
+    budget = values.whole(budget, "budget", 1, _MOST_TOKENS)
     seconds = clock.seconds(recheck_for, "recheck_for")
-    most = min(budget // _SHORTEST_LINE_TOKENS + 1, _MOST_LINES)
+    most = _most_lines(budget)
     recovery.settle_orphans(ctx)
+    extraction.drain(ctx)
     deadline = monotonic() + seconds
     upkeep.recheck(ctx, upkeep.stalest_first(ctx), seconds=seconds)
     if monotonic() < deadline:
@@ -48,11 +51,28 @@ def wake(ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Dur
     with ctx.store.transaction(write=has_mail):
         mail = messages.waiting(ctx.store, ctx.space, most) if has_mail else []
         relevant = found and [row for row in memories.numbered(ctx.store, [row.n for row in found]) if row.live]
-        of = Sections(ctx, most)
-        stable = [of.identity(), of.instructions()]
-        current = [of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
-        letters = of.inbox(mail, messages.count_waiting(ctx.store, ctx.space))
-        sections = [*stable, *current, letters, of.memories(relevant), of.index()]
-        briefing = fitting.fit(echo.TITLE + lines.quoted(ctx.agent.name), sections, budget, priority=_PRIORITY)
-        inbox.deliver(ctx, [mail[place] for place in letters.kept])
+        briefing, delivered = _render(ctx, budget, mail, relevant)
+        inbox.deliver(ctx, delivered)
     return briefing
+
+
+def preview(ctx: Context, budget: int) -> Briefing:
+    """The briefing as the records stand: nothing is settled, rechecked or delivered."""
+    return _render(ctx, values.whole(budget, "budget", 1, _MOST_TOKENS), [], None)[0]
+
+
+def _most_lines(budget: int) -> int:
+    return min(budget // _SHORTEST_LINE_TOKENS + 1, _MOST_LINES)
+
+
+def _render(
+    ctx: Context, budget: int, mail: list[MessageRow], relevant: list[MemoryRow] | None
+) -> tuple[Briefing, list[MessageRow]]:
+    """Also returns the mail that it had room for."""
+    of = Sections(ctx, _most_lines(budget))
+    stable = [of.identity(), of.instructions()]
+    current = [of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
+    letters = of.inbox(mail, messages.count_waiting(ctx.store, ctx.space))
+    sections = [*stable, *current, letters, of.memories(relevant), of.index()]
+    briefing = fitting.fit(echo.TITLE + lines.quoted(ctx.agent.name), sections, budget, priority=_PRIORITY)
+    return briefing, [mail[place] for place in sorted(letters.kept)]

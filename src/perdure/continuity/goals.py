@@ -7,16 +7,16 @@ from time import monotonic
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.checks import authors, pins, running, spelling
+from perdure.checks import authors, matchers, pins, running, spelling
 from perdure.checks.base import Check
 from perdure.checks.running import Finding
-from perdure.errors import BadInput
+from perdure.errors import BadInput, WrongState
 from perdure.memory import doubt, facts
 from perdure.records import Goal, GoalStatus
-from perdure.store import goals
+from perdure.store import actions, goals
 from perdure.store.goals import GoalRow
 from perdure.system import clock, ids, limits, secrets
-from perdure.system.text import required
+from perdure.system.text import count, required
 
 Checks = spelling.CheckLike | Sequence[spelling.CheckLike]
 
@@ -80,7 +80,7 @@ def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = N
         allowed = (asked and ctx.role in ("operator", author)) or all(
             authors.may_rerun_unasked(one, author) for one in checks
         )
-        if checks and not (allowed and (seconds is None or seconds > 0)):
+        if checks and ("unapproved" in row.terms or not (allowed and (seconds is None or seconds > 0))):
             return None
         place = authors.place_of(ctx, row.terms["workspace"], row.pins)
         return [
@@ -98,7 +98,7 @@ def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = N
         status: GoalStatus = (
             "done" if done and all(found.held for found in done) else "suspended" if reason else "active"
         )
-        conclude(ctx, fresh, status, [*(done or ()), *failed], reason if status == "suspended" else None)
+        conclude(ctx, fresh, status, [*done, *failed] if done else (), reason if status == "suspended" else None)
     return fresh
 
 
@@ -122,12 +122,71 @@ def conclude(
             facts.keep(ctx, found.check.fact, found, kept)
 
 
+def _own(ctx: Context, goal: str | Goal, call: str) -> GoalRow:
+    ctx.require_operator(call)
+    row = goals.TABLE.find(ctx.store, goal.id if isinstance(goal, Goal) else goal, [ctx.space])
+    if row.status not in OPEN:
+        raise WrongState(f"the goal {ids.short(row.id)} is {row.status}")
+    return row
+
+
+def abandon(ctx: Context, goal: str | Goal, reason: str) -> Goal:
+    """A task's run ends with its goal, so that the task starts afresh."""
+    secrets.refuse(required(reason, "the reason", limits.MESSAGE_CHARS), "the reason")
+    with ctx.store.transaction():
+        conclude(ctx, row := _own(ctx, goal, "abandon"), "abandoned", reason=reason)
+        if run := goals.RUNS.get(ctx.store, row.terms.get("run", "")):
+            run.ended_at = clock.now()
+            goals.RUNS.save(ctx.store, run, "ended_at")
+    return public(ctx, row)
+
+
+def repin(ctx: Context, goal: str | Goal) -> Goal:
+    row = _own(ctx, goal, "repin")
+    if not row.pins:
+        raise BadInput(f"the goal {ids.short(row.id)} pins no files")
+    checks = map(Check.stored, [*row.terms["done"], *row.terms["premise"]])
+    row.pins = pins.take(checks, authors.place_of(ctx, row.terms["workspace"]))
+    with ctx.store.transaction():
+        goals.TABLE.save(ctx.store, row, "pins")
+        ctx.journal("goal.repinned", row.id, text=row.text)
+    return public(ctx, row if "run" in row.terms else _judge(ctx, row, asked=True))
+
+
+def approve(ctx: Context, goal: str | Goal) -> Goal:
+    """Let an imported goal's checks run."""
+    with ctx.store.transaction():
+        row = _own(ctx, goal, "approve")
+        if not row.terms.pop("unapproved", False):
+            raise WrongState(f"the goal {ids.short(row.id)} is not waiting for approval")
+        goals.TABLE.save(ctx.store, row, "terms")
+        ctx.journal("goal.approved", row.id, text=row.text)
+    return public(ctx, row if "run" in row.terms else _judge(ctx, row, asked=True))
+
+
+def progress(row: GoalRow) -> str:
+    """From the last evidence alone. One check that counts towards a number gives that count."""
+    specs, evidence = row.terms["done"], (row.evidence or [])[: len(row.terms["done"])]
+    if len(specs) == len(evidence) == 1 and evidence[0]["digest"]:
+        reached, aim = (
+            matchers.number(evidence[0]["seen"]),
+            matchers.number(specs[0].get("at_least", specs[0].get("equals"))),
+        )
+        if reached is not None and aim is not None and 0 <= reached <= aim:
+            return f"{reached} of {aim}"
+    return f"{sum(one['outcome'] == 'held' for one in evidence)} of {count(len(specs), 'check')}"
+
+
 def public(ctx: Context, row: GoalRow) -> Goal:
     return Goal(
         id=row.id,
         text=row.text,
         status=row.status,
         reason=row.reason,
+        progress=progress(row),
+        verified_actions=actions.count_verified(
+            ctx.store, row.space, row.created_at, None if row.status in OPEN else row.updated_at
+        ),
         scope=ctx.scope if row.space == ctx.space else None,
         evidence=[running.public(one) for one in row.evidence or ()],
         because=row.terms.get("because", []),

@@ -10,6 +10,7 @@ import re
 
 from perdure.actions import views as action_views
 from perdure.checks import running
+from perdure.continuity import goals
 from perdure.memory import echo, facts
 from perdure.store.actions import ActionRow
 from perdure.store.documents import DocumentRow
@@ -98,7 +99,8 @@ def action(row: ActionRow, *, doubt: str | None = None) -> str:
 
 
 def goal(row: GoalRow) -> str:
-    body = quoted(row.text) + (f": {quoted(row.reason)}" if row.reason else "") + _against(row.evidence)
+    counted = f"; progress: {goals.progress(row)}" if row.evidence and row.status != "done" else ""
+    body = quoted(row.text) + counted + (f": {quoted(row.reason)}" if row.reason else "") + _against(row.evidence)
     return line(f"{row.status}, {clock.age(row.updated_at)}", body, row.id)
 
 

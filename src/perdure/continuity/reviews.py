@@ -1,15 +1,15 @@
-"""`approve` and `deny`, for whichever kind of record waits: an action, a memory or a change of identity."""
+"""The operator's calls that take the id of more than one kind of record."""
 
 from __future__ import annotations
 
 from perdure.actions import decisions
 from perdure.authority.context import Context
-from perdure.continuity import papers
+from perdure.continuity import goals, papers
 from perdure.memory import writes
-from perdure.records import Action, Document, Memory
+from perdure.records import Action, Document, Goal, Memory
 from perdure.system import clock
 
-Waiting = Action | Memory | Document
+Waiting = Action | Memory | Document | Goal
 
 
 def decide(ctx: Context, record: str | Waiting, *, approve_for: clock.Duration | None) -> Waiting:
@@ -18,6 +18,17 @@ def decide(ctx: Context, record: str | Waiting, *, approve_for: clock.Duration |
     letter = record_id[:1] if isinstance(record_id, str) else ""
     if letter == "m":
         return writes.deny(ctx, record_id) if approve_for is None else writes.approve(ctx, record_id)
+    if letter == "g":
+        return (
+            goals.abandon(ctx, record_id, "the operator denied it")
+            if approve_for is None
+            else goals.approve(ctx, record_id)
+        )
     if letter == "d":
         return papers.decide(ctx, record_id, approved=approve_for is not None)
     return decisions.decide(ctx, record_id, approve_for=approve_for)
+
+
+def repin(ctx: Context, record: str | Action | Goal) -> Action | Goal:
+    record_id = record.id if isinstance(record, Action | Goal) else record
+    return (goals.repin if str(record_id).startswith("g") else decisions.repin)(ctx, record_id)

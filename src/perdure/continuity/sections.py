@@ -7,11 +7,11 @@ from perdure.continuity import goals as goal_rules
 from perdure.continuity import lines, papers
 from perdure.continuity.budget import Section
 from perdure.memory import doubt
-from perdure.store import actions, documents, edges, goals, memories, vectors
+from perdure.store import actions, checkpoints, documents, edges, goals, memories, vectors
 from perdure.store.goals import RunRow
 from perdure.store.memories import MemoryRow
 from perdure.store.messages import MessageRow
-from perdure.system import clock
+from perdure.system import clock, ids
 from perdure.system.text import count
 
 _OPEN = ("unknown", "blocked", "running")
@@ -80,6 +80,11 @@ class Sections:
             notes.append("A change to the identity waits for the operator's approval.")
         if (model := vectors.last_used_model(store)) and vectors.has_other_models(store, spaces, model.n):
             notes.append(f"Some memories have vectors from another embedder; {vectors.REBUILD}.")
+        for undo in checkpoints.unfinished_restores(store, self._ctx.space):
+            target = ids.short((undo.restoring or {})["checkpoint"])
+            notes.append(
+                f"A restore of {target} was interrupted, so the workspace may be mixed. Restoring it again finishes it."
+            )
         if store.is_nearly_full():
             notes.append("The store's disk is nearly full.")
         return notes

@@ -111,6 +111,9 @@ class _Walk:
         ]
         return [
             *_notes(doubt=row.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
+            *_notes(
+                check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])
+            ),
             *_evidence("evidence", row.evidence),
             *self._branches("earned by", [row.action], depth),
             *self._branches("rests on", row.because or (), depth),
@@ -145,9 +148,11 @@ class _Walk:
         return [Trail(label=one_line(line)) for line in values.as_text(row.value).splitlines()]
 
     def _goal(self, row: GoalRow, depth: int) -> list[Trail]:
+        waiting = [*row.terms["done"], *row.terms["premise"]] if "unapproved" in row.terms else []
         unread = [] if row.evidence else [Check.stored(spec) for spec in row.terms["done"]]
         return [
             *_notes(reason=row.reason),
+            *(Trail(label=f"check awaiting approval: {one_line(values.dumps(spec))}") for spec in waiting),
             *(Trail(label=f"done when: {wording.excerpt(str(one))}: {wording.expected(one)}") for one in unread),
             *_evidence("evidence", row.evidence),
             *self._branches("rests on", row.terms.get("because", ()), depth),

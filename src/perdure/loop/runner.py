@@ -11,7 +11,7 @@ from perdure.actions.commit import CLOSED
 from perdure.actions.request import Request
 from perdure.authority.context import Context
 from perdure.continuity import goals as goal_rules
-from perdure.errors import Busy
+from perdure.errors import Busy, Forbidden
 from perdure.loop.plan import PlannedStep, Planner
 from perdure.loop.task import Task
 from perdure.records import Action, Goal, GoalStatus
@@ -78,6 +78,11 @@ class _Run:
         with task.source.place("", "goal"):
             self._goal: GoalRow = kept_goal or goal_rules.draft(ctx, planner.text(task.goal), done)
         edited = self._goal.terms["done"] != [check.spec for check in done]
+        if edited and "unapproved" in self._goal.terms:
+            raise Forbidden(
+                f"this run was imported with checks that the task lacks; "
+                f"approve the goal {ids.short(self._goal.id)}, or pass --fresh"
+            )
         self._notice = _KEPT_GOAL if edited else None
         self._row = kept or RunRow(
             id=ids.random("r"), space=ctx.space, task=name, goal="", variables={}, steps=[], created_at=clock.now()
@@ -90,19 +95,13 @@ class _Run:
         ]
         with ctx.store.transaction():
             if unfinished and fresh:
-                self._abandon(unfinished)
+                goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh")
             if not self._goal.n:
                 self._goal.terms["run"] = self._row.id
                 goal_rules.add(ctx, self._goal)
             goals.RUNS.save(ctx.store, self._row)
             ctx.journal("run.resumed" if kept else "run.started", self._row.id, text=name)
         crash.point("run.started")
-
-    def _abandon(self, run: RunRow) -> None:
-        run.ended_at = clock.now()
-        goals.RUNS.save(self._ctx.store, run, "ended_at")
-        if goal := goals.TABLE.get(self._ctx.store, run.goal):
-            goal_rules.conclude(self._ctx, goal, "abandoned", reason="the task was started afresh")
 
     def carry_out(self) -> RunReport:
         self._progress.run_started(self._report("running"))

@@ -32,7 +32,7 @@ def decide(ctx: Context, claim: Claim) -> MemoryRow:
     return claim.settled or _Admission(ctx, claim).decide()
 
 
-def _may_be_the_same(old: MemoryRow, new: MemoryRow) -> bool:
+def may_be_the_same(old: MemoryRow, new: MemoryRow) -> bool:
     """What either of them lacks cannot tell them apart, and a tombstone lacks both its key and its value."""
     pairs = ((old.key, new.key), (old.value, new.value))
     return all(left is None or right is None or matchers.same(left, right) for left, right in pairs)
@@ -72,7 +72,7 @@ class _Admission:
         waiting = next((other for other in self.twins if other.status == "pending"), None)
         if row.source in ("import", "external") and not self.claim.approved:
             # What was retracted or forgotten does not come back from outside, nor does what has been replaced.
-            withdrawn = (one for one in memories.withdrawn(store, row.content or "") if _may_be_the_same(one, row))
+            withdrawn = (one for one in memories.withdrawn(store, row.content or "") if may_be_the_same(one, row))
             if known := self.twin or next(withdrawn, None) or next(iter(self.twins), None):
                 return known
         elif row.source == "agent" and not self.twin and not self.claim.approved:

@@ -11,7 +11,7 @@ from perdure.authority.opening import valid_name
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.memory import ledger, upkeep, writes
 from perdure.records import Memory, Receipt
-from perdure.store import actions, agents, documents, erasure, goals, memories, messages
+from perdure.store import actions, agents, checkpoints, documents, erasure, goals, incarnations, memories, messages
 from perdure.store.actions import ActionRow
 from perdure.store.memories import MemoryRow
 from perdure.store.table import PAGE
@@ -29,7 +29,9 @@ _QUOTING_COLUMNS: tuple[tuple[Any, str], ...] = (
     (actions.TABLE, "concat(intent, key, checks, terms, baseline, evidence, result, error)"),
     (goals.TABLE, "concat(text, terms, evidence)"),
     (documents.TABLE, "value"),
+    (checkpoints.TABLE, "concat(label, state)"),
     (messages.TABLE, "text"),
+    (incarnations.ENTRIES, "message"),
 )
 _TELLING_CHARS = 5  # a shorter value turns up everywhere by chance
 _GONE = "(forgotten)"
@@ -54,6 +56,11 @@ def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Rece
         still_quoted_in=quoted,
         cannot_reach=[*CANNOT_REACH],
     )
+
+
+def erase(ctx: Context, memory_id: str, leases: ExitStack) -> None:
+    """Forget one memory inside the caller's transaction. The caller purges the store after its commit."""
+    _Erasure(ctx, leases).one(memory_id)
 
 
 class _Erasure:
@@ -98,12 +105,20 @@ class _Erasure:
         for action in whole.values():
             self._action(action)
         self._scrub(readings)
+        if len(row.text) >= _TELLING_CHARS:
+            for entry in incarnations.ENTRIES.mentioning(
+                self.store, row.space, "message", values.dumps(row.text)[1:-1]
+            ):
+                self._entry(entry)
         erasure.erase_entries_about(self.store, [*self.memories, *self.actions])
         self.ctx.journal("memory.erased", row.id, memories=len(self.memories), actions=len(self.actions))
         return self._quoting(row)
 
     def _paper(self, prefix: str) -> list[str] | None:
-        """Erase a message, or one version of a document, if that is what the id names."""
+        """Erase a message, a transcript's entry or one version of a document, if that is what the id names."""
+        if prefix[:1] == "e":
+            self._entry(incarnations.ENTRIES.find(self.store, prefix, [self.ctx.space]))
+            return []
         if prefix[:1] not in ("d", "n"):
             return None
         table: Any = documents.TABLE if prefix[0] == "d" else messages.TABLE
@@ -111,8 +126,15 @@ class _Erasure:
         table.delete(self.store, row)
         self.others.append(row.id)
         erasure.erase_entries_about(self.store, [row.id])
+        checkpoints.scrub(self.store, row.space, row)
         self.ctx.journal("record.erased", row.id)
         return []
+
+    def _entry(self, row: incarnations.EntryRow) -> None:
+        row.message = None
+        incarnations.ENTRIES.save(self.store, row, "message")
+        self.others.append(row.id)
+        self.ctx.journal("record.erased", row.id)
 
     def _copies(self, row: MemoryRow) -> list[MemoryRow]:
         """Earlier or rejected records of the same sentence, and of the same value for the same key."""
@@ -148,6 +170,7 @@ class _Erasure:
         for event in memories.events_of(self.store, row.space, row.id):
             self._memory(event.id)
         erasure.blank_action(self.store, row)
+        checkpoints.scrub(self.store, row.space, row)
         self.actions.append(row.id)
 
     def _scrub(self, readings: set[tuple[str, str]]) -> None:

@@ -37,7 +37,7 @@ def made(ctx: Context, path: str | os.PathLike[str], text: str | None, **options
 
 
 def _one(ctx: Context, claim: Claim) -> Memory:
-    (result,) = _admit(ctx, [claim])
+    (result,) = admit(ctx, [claim])
     if isinstance(result, Error):
         raise result
     return result
@@ -49,7 +49,7 @@ def remember_many(ctx: Context, items: Iterable[Mapping[str, Any]]) -> list[Memo
     results: list[Memory | Error] = []
     pending = iter(items)
     while batch := [_claim_or_error(ctx, item) for item in islice(pending, _BATCH)]:
-        admitted = iter(_admit(ctx, [one for one in batch if isinstance(one, Claim)]))
+        admitted = iter(admit(ctx, [one for one in batch if isinstance(one, Claim)]))
         results += [next(admitted) if isinstance(one, Claim) else one for one in batch]
     return results
 
@@ -63,7 +63,7 @@ def _claim_or_error(ctx: Context, item: object) -> Claim | Error:
         return error
 
 
-def _admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
+def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
     """Decide claims in order, in as few commits as their checks allow."""
     meaning = semantic.of(ctx)
     if meaning:

@@ -78,6 +78,16 @@ def count_open(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> 
     return TABLE.count(store, *_with_status(spaces, statuses))
 
 
+def since_or_undone(store: Store, spaces: Sequence[int], since: float) -> Iterator[ActionRow]:
+    condition = f"space IN ({marks(spaces)}) AND intent != '' AND (updated_at >= ? OR undone = 1)"
+    return TABLE.stream(store, condition, (*spaces, since))
+
+
+def count_verified(store: Store, space: int, since: float, until: float | None) -> int:
+    condition = "space = ? AND updated_at BETWEEN ? AND ? AND status = 'verified' AND undone = 0"
+    return TABLE.count(store, condition, (space, since, until or float("inf")))
+
+
 def tally(store: Store, spaces: Sequence[int], since: float) -> dict[str, int]:
     sql = f"SELECT status, count(*) FROM actions WHERE space IN ({marks(spaces)}) AND updated_at >= ? GROUP BY status"
     return dict(store.query(sql, (*spaces, since)))

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from perdure.store.sqlite import Store
-from perdure.system import clock, ids
+from perdure.system import clock
 
 GENESIS = bytes(32)
 CREATED = "agent.created"
@@ -19,16 +19,17 @@ class AgentRow(NamedTuple):
 
 
 def find(store: Store, name: str) -> AgentRow | None:
-    rows = store.query("SELECT n, id, name FROM agents WHERE name = ?", (name,))
+    rows = store.query("SELECT n, id, name FROM agents WHERE name = ? AND deleted_at IS NULL", (name,))
     return AgentRow(*rows[0]) if rows else None
 
 
 def every(store: Store) -> list[AgentRow]:
-    return [AgentRow(*row) for row in store.query("SELECT n, id, name FROM agents ORDER BY name")]
+    return [
+        AgentRow(*row) for row in store.query("SELECT n, id, name FROM agents WHERE deleted_at IS NULL ORDER BY name")
+    ]
 
 
-def create(store: Store, name: str) -> AgentRow:
-    agent_id = ids.random("i")
+def create(store: Store, name: str, agent_id: str) -> AgentRow:
     n = store.insert(
         "INSERT INTO agents (id, name, created_at, head_seq, head_hash) VALUES (?, ?, ?, 0, ?)",
         (agent_id, name, clock.now(), GENESIS),
@@ -36,6 +37,27 @@ def create(store: Store, name: str) -> AgentRow:
     agent = AgentRow(n, agent_id, name)
     add_space(store, agent, None)
     return agent
+
+
+def was_deleted(store: Store, agent_id: str) -> bool:
+    return store.scalar("SELECT deleted_at FROM agents WHERE id = ?", (agent_id,)) is not None
+
+
+def is_archived(store: Store, agent: AgentRow) -> bool:
+    return bool(store.scalar("SELECT archived FROM agents WHERE n = ?", (agent.n,)))
+
+
+def set_archived(store: Store, agent: AgentRow, archived: bool) -> None:
+    store.query("UPDATE agents SET archived = ? WHERE n = ?", (int(archived), agent.n))
+
+
+def holder_of(store: Store, space: int) -> int | None:
+    holder: int | None = store.scalar("SELECT agent FROM spaces WHERE n = ?", (space,))
+    return holder
+
+
+def add_nameless_space(store: Store, agent: AgentRow, space: int) -> None:
+    store.query("INSERT INTO spaces (n, agent) VALUES (?, ?) ON CONFLICT DO NOTHING", (space, agent.n))
 
 
 def space_of(agent: AgentRow, scope: str | None) -> int:

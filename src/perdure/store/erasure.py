@@ -5,11 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from perdure.store import actions, edges, journal, memories, outputs, search
+from perdure.store import actions, agents, edges, journal, memories, outputs, search
 from perdure.store.actions import ActionRow
 from perdure.store.agents import CREATED
 from perdure.store.memories import MemoryRow
 from perdure.store.sqlite import Store
+from perdure.system import clock
+
+_OF_A_SPACE = (
+    *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
+    *("documents", "messages", "edges", "vectors", "grants"),
+)
 
 
 def _unindex(store: Store, row: MemoryRow) -> None:
@@ -66,11 +72,29 @@ def erase_entries_about(store: Store, subjects: Iterable[str]) -> None:
     store.query(sql, (json.dumps([*subjects]),))
 
 
-def clear_space(store: Store, space: int) -> None:
-    """All that a scope has but its memories and actions, and then its name."""
-    for table in ("goals", "runs", "documents", "messages", "edges", "vectors", "grants"):
+def delete_agent(store: Store, agent: agents.AgentRow) -> None:
+    """All that is left is the audit marker: the agent's row, with its id, and when it was made and deleted."""
+    for space in agents.spaces_of(store, agent):
+        for memory in memories.TABLE.in_space(store, space):
+            delete_memory(store, memory)
+        for action in actions.TABLE.in_space(store, space):
+            outputs.erase(store, action.id)
+        _delete_rows(store, space, ("actions", *_OF_A_SPACE))
+    journal.delete_all(store, agent)
+    store.query("DELETE FROM spaces WHERE agent = ?", (agent.n,))
+    marker = "UPDATE agents SET name = 'deleted ' || id, deleted_at = ?, head_seq = 0, head_hash = ? WHERE n = ?"
+    store.query(marker, (clock.now(), agents.GENESIS, agent.n))
+
+
+def _delete_rows(store: Store, space: int, tables: Iterable[str]) -> None:
+    for table in tables:
         store.query(f"DELETE FROM {table} WHERE space = ?", (space,))
     store.query("DELETE FROM grants WHERE reader = ?", (space,))
+
+
+def clear_space(store: Store, space: int) -> None:
+    """All that a scope has but its memories and actions, and then its name."""
+    _delete_rows(store, space, _OF_A_SPACE)
     store.query("UPDATE journal SET salt = NULL, payload = NULL WHERE space = ?", (space,))
     store.query("UPDATE spaces SET scope = NULL, erasures = erasures + 1 WHERE n = ?", (space,))
 

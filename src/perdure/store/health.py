@@ -7,7 +7,19 @@ from itertools import islice
 from typing import Any
 
 from perdure.errors import StoreDamaged
-from perdure.store import actions, agents, documents, folder, goals, journal, memories, messages, vectors
+from perdure.store import (
+    actions,
+    agents,
+    checkpoints,
+    documents,
+    folder,
+    goals,
+    incarnations,
+    journal,
+    memories,
+    messages,
+    vectors,
+)
 from perdure.store.sqlite import Store
 from perdure.store.table import Table
 from perdure.system.text import count
@@ -19,6 +31,10 @@ TABLES: tuple[Table[Any], ...] = (
     goals.RUNS,
     documents.TABLE,
     messages.TABLE,
+    checkpoints.TABLE,
+    incarnations.TABLE,
+    incarnations.ENTRIES,
+    incarnations.JOBS,
 )
 
 
@@ -34,7 +50,8 @@ def database(store: Store) -> Finding:
         faults = [fault for (fault,) in store.query("PRAGMA integrity_check(3)") if fault != "ok"]
         if faults:
             return Finding("database", False, str(folder.damaged(store.folder, faults[0].splitlines()[-1])))
-        sizes = [count(sum(1 for _ in table.stream(store, "1 = 1")), table.noun, table.name) for table in TABLES]
+        totals = {table: sum(1 for _ in table.stream(store, "1 = 1")) for table in TABLES}
+        sizes = [count(total, table.noun, table.name) for table, total in totals.items() if total] or ["no records"]
     except StoreDamaged as error:
         return Finding("database", False, str(error))
     return Finding("database", True, f"format {store.scalar('PRAGMA user_version')}; {', '.join(sizes)}")

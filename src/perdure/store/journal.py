@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from perdure.errors import NotFound
 from perdure.records import Event
 from perdure.store.agents import GENESIS, AgentRow
 from perdure.store.sqlite import Store
@@ -21,6 +22,7 @@ from perdure.store.table import PAGE, marks
 from perdure.system import clock, values
 
 SEQ_BITS = 40
+_LAST_SEQ = (1 << SEQ_BITS) - 1
 SALVAGED = "store.salvaged"
 
 
@@ -43,7 +45,10 @@ def _link(before: bytes, seq: int, space: int, at: float, kind: str, subject: st
 
 def append(store: Store, agent: AgentRow, space: int, kind: str, subject: str | None, payload: dict[str, Any]) -> None:
     """Add an entry, inside the transaction that makes the change it tells of."""
-    seq, before = store.query("SELECT head_seq + 1, head_hash FROM agents WHERE n = ?", (agent.n,))[0]
+    heads = store.query("SELECT head_seq + 1, head_hash FROM agents WHERE n = ? AND deleted_at IS NULL", (agent.n,))
+    if not heads:
+        raise NotFound(f"the agent {agent.name} was deleted or replaced by an import; open it again")
+    seq, before = heads[0]
     at, salt, text = clock.now(), os.urandom(16), values.dumps(payload)
     digest = _digest(salt, text.encode())
     link = _link(before, seq, space, at, kind, subject, digest)
@@ -53,6 +58,39 @@ def append(store: Store, agent: AgentRow, space: int, kind: str, subject: str | 
         (_key(agent, seq), space, at, kind, subject, digest, link, salt, text),
     )
     store.query("UPDATE agents SET head_seq = ?, head_hash = ? WHERE n = ?", (seq, link, agent.n))
+
+
+def head(store: Store, agent: AgentRow) -> tuple[int, str]:
+    seq, link = store.query("SELECT head_seq, head_hash FROM agents WHERE n = ?", (agent.n,))[0]
+    return seq, link.hex()
+
+
+def _column(
+    store: Store, agent: AgentRow, column: str, after: int, last: int, condition: str, parameter: object
+) -> set[Any]:
+    sql = f"SELECT DISTINCT {column} FROM journal WHERE n > ? AND n <= ? AND {condition}"
+    return {cell for (cell,) in store.query(sql, (_key(agent, after), _key(agent, last), parameter))}
+
+
+def hash_at(store: Store, agent: AgentRow, seq: int) -> str | None:
+    link = store.scalar("SELECT hash FROM journal WHERE n = ?", (_key(agent, seq),))
+    return link.hex() if link else None
+
+
+def kinds_after(store: Store, agent: AgentRow, space: int, seq: int) -> set[str]:
+    return _column(store, agent, "kind", seq, _LAST_SEQ, "space = ?", space)
+
+
+def subjects_up_to(store: Store, agent: AgentRow, space: int, seq: int) -> set[str]:
+    return _column(store, agent, "subject", 0, seq, "space = ?", space)
+
+
+def subjects_of(store: Store, agent: AgentRow, kind: str) -> set[str]:
+    return _column(store, agent, "subject", 0, _LAST_SEQ, "kind = ?", kind)
+
+
+def delete_all(store: Store, agent: AgentRow) -> None:
+    store.query("DELETE FROM journal WHERE n > ? AND n <= ?", (_key(agent, 0), _key(agent, _LAST_SEQ)))
 
 
 def _events(store: Store, agent: AgentRow, condition: str, parameters: Sequence[Any]) -> list[Event]:

@@ -12,7 +12,9 @@ CREATE TABLE agents (
     name TEXT NOT NULL UNIQUE,
     created_at REAL NOT NULL,
     head_seq INTEGER NOT NULL,
-    head_hash BLOB NOT NULL
+    head_hash BLOB NOT NULL,
+    archived INTEGER NOT NULL DEFAULT 0,
+    deleted_at REAL
 ) STRICT;
 
 CREATE TABLE spaces (
@@ -203,6 +205,73 @@ CREATE TABLE goals (
     updated_at REAL NOT NULL
 ) STRICT;
 CREATE INDEX goals_status ON goals (space, status);
+
+CREATE TABLE blobs (
+    n INTEGER PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    parts TEXT,
+    data BLOB
+) STRICT;
+
+CREATE TABLE checkpoints (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    label TEXT,
+    workspace TEXT NOT NULL,
+    manifest TEXT NOT NULL,
+    files INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    restoring TEXT,
+    created_at REAL NOT NULL
+) STRICT;
+CREATE INDEX checkpoints_space ON checkpoints (space);
+CREATE INDEX checkpoints_restoring ON checkpoints (space) WHERE restoring IS NOT NULL;
+
+CREATE TABLE scanned (
+    workspace TEXT NOT NULL,
+    folder BLOB NOT NULL,
+    signature BLOB NOT NULL,
+    summary BLOB NOT NULL,
+    files BLOB NOT NULL,
+    PRIMARY KEY (workspace, folder)
+) STRICT;
+
+CREATE TABLE incarnations (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    mode TEXT NOT NULL,
+    parent TEXT,
+    checkpoint TEXT,
+    transcript TEXT NOT NULL,
+    imported INTEGER NOT NULL,
+    created_at REAL NOT NULL
+) STRICT;
+CREATE INDEX incarnations_space ON incarnations (space, imported);
+
+CREATE TABLE entries (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    transcript TEXT NOT NULL,
+    message TEXT,
+    created_at REAL NOT NULL
+) STRICT;
+CREATE INDEX entries_transcript ON entries (transcript);
+
+CREATE TABLE jobs (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    checkpoint TEXT NOT NULL,
+    status TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    due_at REAL NOT NULL,
+    outcome TEXT
+) STRICT;
+CREATE INDEX jobs_status ON jobs (space, status);
 
 CREATE TABLE runs (
     n INTEGER PRIMARY KEY,

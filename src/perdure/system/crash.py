@@ -19,6 +19,14 @@ POINTS = (
     "recovery.started",
     "run.started",
     "step.ended",
+    "checkpoint.scanned",
+    "checkpoint.writing",
+    "restore.saved",
+    "restore.file",
+    "restore.written",
+    "job.leased",
+    "import.record",
+    "import.writing",
 )
 
 _target, _, _visit = os.environ.get("PERDURE_CRASH_AT", "").partition(":")

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from datetime import date, time
 from enum import Enum
@@ -96,6 +97,15 @@ def flag(value: object, name: str) -> bool:
         value = {"true": True, "false": False}.get(value.strip().lower(), value)
     if not isinstance(value, bool):
         raise BadInput(f"`{name}` must be true or false, not {value!r:.80}")
+    return value
+
+
+def size(value: object, name: str) -> int:
+    """Bytes, for a whole number or text such as `500k`, `100MB` or `2GiB`. Units count in 1,024s."""
+    if isinstance(value, str) and (spelled := re.fullmatch(r"(\d{1,12}) ?([kmgt]?)i?b?", value.strip().lower())):
+        value = int(spelled[1]) * 1024 ** " kmgt".index(spelled[2] or " ")
+    if not isinstance(value, int) or isinstance(value, bool) or value < 0:
+        raise BadInput(f"`{name}` must be a size, like 500k, 100MB or 2GB, not {value!r:.80}")
     return value
 
 

@@ -1,0 +1,220 @@
+"""`perdure agent`, and the commands that move an agent or a store."""
+
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perdure.agent import Agent, agents
+from perdure.authority.context import Context
+from perdure.cli import output
+from perdure.cli.arguments import flag, option
+from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
+from perdure.continuity.bundles import container, importing
+from perdure.errors import Forbidden, NotFound
+from perdure.records import AgentInfo, Imported, Job, Opened, RehydrationOffer
+from perdure.store import folder
+from perdure.store.backup import back_up
+from perdure.store.sqlite import Store
+from perdure.system import clock, ids, settings
+from perdure.system.text import count
+
+agent_commands = Commands("agent", "Save, open, archive and delete agents.")
+commands = Commands()
+
+Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="In place of --agent.")]
+Confirm = Annotated[str | None, option("TOKEN", "What the same command printed without it.")]
+
+
+def _named(call: Invocation, name: str | None, verb: str | None) -> Context:
+    if verb:
+        call.require_operator(verb)
+    if name is not None:
+        call.choose_agent(name)
+    if (ctx := call.existing()) is None:
+        raise NotFound(f"the store {call.folder()} has no agent named {call.agent_name or DEFAULT_AGENT}")
+    return ctx
+
+
+def _summary(one: AgentInfo) -> None:
+    saved = f"saved {clock.age(one.saved_at.timestamp())}" if one.saved_at else "never saved"
+    notes = [count(one.memories, "memory", "memories"), count(len(one.incarnations), "incarnation"), saved]
+    output.line((one.name, "bold"), (f"  {', '.join(notes + ['archived'] * one.archived)}", "dim"))
+
+
+def _job(job: Job) -> None:
+    outcome = "".join(f", {name}: {value}" for name, value in job.outcome.items())
+    output.line(f"  Drawing memories from {ids.short(job.checkpoint)}: {job.status}{outcome}")
+
+
+@agent_commands
+def list_(call: Invocation, archived: Annotated[bool, flag("--archived", "Archived ones too.")] = False) -> None:
+    """List the store's agents."""
+    call.require_operator("agent list")
+    call.show_each(agents(call.folder(), archived=archived), _summary, "No agents.")
+
+
+@agent_commands
+def show(call: Invocation, name: Name = None) -> None:
+    """Show an agent's last save, its incarnations and its jobs."""
+    info = Agent(_named(call, name, None)).info()
+
+    def shown() -> None:
+        _summary(info)
+        for life in info.incarnations[-10:]:
+            output.line(f"  {ids.short(life.id)}  {life.mode}", (f"  {clock.age(life.created_at.timestamp())}", "dim"))
+        for job in info.jobs[-5:]:
+            _job(job)
+
+    call.show(info, shown)
+
+
+@agent_commands
+def save(
+    call: Invocation,
+    name: Name = None,
+    label: Annotated[str | None, option("TEXT", "For its checkpoint.")] = None,
+    memory: Annotated[
+        str, option("MODE", "Draw memories from it: extract (now), defer (at the next wake) or none.")
+    ] = "none",
+) -> None:
+    """Commit the agent's identity and a checkpoint, and seal its transcript."""
+    if name is not None:
+        call.choose_agent(name)
+    saved = call.agent().save(label, memory=memory)
+
+    def shown() -> None:
+        files = f"{count(saved.checkpoint.files, 'file')}, {len(saved.checkpoint.skipped):,} skipped"
+        output.line(f"Saved as checkpoint {ids.short(saved.checkpoint.id)}: {files}.")
+        if saved.job:
+            _job(saved.job)
+
+    call.show(saved, shown)
+
+
+@agent_commands
+def open_(
+    call: Invocation,
+    name: Name = None,
+    confirm: Confirm = None,
+    project_notes: Annotated[
+        bool, flag("--project-notes", "Add AGENTS.md or CLAUDE.md to a rehydration, as untrusted.")
+    ] = False,
+) -> int:
+    """Resume exactly, or offer to rehydrate from a briefing. An offer starts nothing, and exits with 4."""
+    ctx = _named(call, name, "agent open")
+    result = Agent(ctx).open(confirm=confirm, project_notes=project_notes)
+
+    def shown(result: Opened | RehydrationOffer) -> None:
+        if result.briefing is not None:
+            output.write(sys.stdout, result.briefing.text + "\n\n")
+        if isinstance(result, RehydrationOffer):
+            again = call.spell(
+                ctx, "agent", "open", "--confirm", result.confirmation, *["--project-notes"] * project_notes
+            )
+            output.line(f"It cannot be resumed exactly: {result.reason}. Nothing was started.")
+            output.line(f"To begin again from the briefing above:  {again}")
+        else:
+            how = (
+                f"Resumed exactly, with {count(len(result.messages), 'message')}"
+                if result.mode == "exact"
+                else "Rehydrated"
+            )
+            output.line(f"{how}, as incarnation {ids.short(result.incarnation.id)}.")
+
+    call.show(result, lambda: shown(result))
+    return Forbidden.exit_code if isinstance(result, RehydrationOffer) else 0
+
+
+@agent_commands
+def archive(call: Invocation, name: Name = None) -> None:
+    """Hide an agent from the list, and keep all that it has."""
+    info = Agent(_named(call, name, "agent archive")).archive()
+    call.show(info, lambda: _summary(info))
+
+
+@agent_commands
+def unarchive(call: Invocation, name: Name = None) -> None:
+    """Bring an archived agent back."""
+    info = Agent(_named(call, name, "agent unarchive")).unarchive()
+    call.show(info, lambda: _summary(info))
+
+
+@agent_commands
+def delete(call: Invocation, name: Name = None, confirm: Confirm = None) -> int:
+    """Erase all that an agent owns. Without --confirm it deletes nothing, and exits with 4."""
+    ctx = _named(call, name, "agent delete")
+    result = Agent(ctx).delete(confirm=confirm)
+    again = call.spell(ctx, "agent", "delete", "--confirm", result.confirmation or "")
+    asking = f"This erases all that {result.agent} owns, for good. To go on:  {again}"
+    call.show(result, lambda: output.line(f"Deleted {result.agent}." if result.deleted else asking))
+    return 0 if result.deleted else Forbidden.exit_code
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(
+        count(n, kind, "memories" if kind == "memory" else None) for kind, n in counts.items() if kind != "space"
+    )
+
+
+@commands
+def export(
+    call: Invocation,
+    path: Annotated[str, typer.Argument(metavar="FILE")],
+    markdown: Annotated[bool, flag("--markdown", "Write the memory as Markdown files, into the folder FILE.")] = False,
+) -> None:
+    """Write the agent to one bundle that another store can import."""
+    written = Agent(_named(call, None, "export")).export(path, markdown=markdown)
+    call.show(
+        written, lambda: output.line(f"Wrote {written['path']}: {_counts(written['counts']) or 'an empty agent'}.")
+    )
+
+
+@commands
+def import_(
+    call: Invocation,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A bundle.")],
+    dry_run: Annotated[bool, flag("--dry-run", "Only say what it would add.")] = False,
+) -> None:
+    """Merge a bundle into this store. It overwrites nothing, and runs none of the bundle's checks."""
+    call.require_operator("import")
+    header = container.verified_header(Path(path))
+    name = call.named_agent or header["name"]
+    with tempfile.TemporaryDirectory() as scratch:
+        # A dry run must not leave a new store behind.
+        store = Store(Path(scratch) if dry_run and not folder.is_store(call.folder()) else call.folder())
+        with closing(store):
+            report = importing.import_bundle(store, name, call.folder().parent, path, dry_run=dry_run)[1]
+    call.show(report, lambda: _imported(report))
+
+
+def _imported(report: Imported) -> None:
+    output.line(
+        f"{'Would add' if report.dry_run else 'Added'} to {report.agent}: {_counts(report.added) or 'nothing new'}."
+    )
+    if report.erased:
+        output.line(f"Its tombstones withdraw {count(len(report.erased), 'memory', 'memories')} here.")
+    for conflict in report.conflicts:
+        output.line(output.badge("notice"), conflict)
+    if report.unapproved:
+        listed = " ".join(map(ids.short, report.unapproved[:10])) + " …" * (len(report.unapproved) > 10)
+        output.line(
+            f"These have checks that will not run until `perdure approve ID`; `perdure why ID` shows each: {listed}"
+        )
+
+
+@commands
+def backup(
+    call: Invocation, path: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")]
+) -> None:
+    """Copy the whole store, even while it is in use. The copy is a store of its own."""
+    call.require_operator("backup")
+    if not folder.is_store(call.folder()):
+        raise NotFound(f"there is no store at {call.folder()}")
+    store = Store(call.folder(), read_only=True)
+    call.closing.callback(store.close)
+    target = back_up(store, settings.folder_path(path, "the backup"))
+    call.show({"path": target}, lambda: output.line(f"Copied the store to {target}."))

@@ -1,0 +1,75 @@
+"""`perdure goal`."""
+
+from typing import Annotated
+
+import typer
+
+from perdure.agent import Agent
+from perdure.cli import actions, output
+from perdure.cli.arguments import Id, holder_of, option, parse_checks
+from perdure.cli.invocation import Commands, Invocation
+from perdure.continuity import goals
+from perdure.records import Goal
+from perdure.system import ids
+from perdure.system.text import count
+
+commands = Commands("goal", "Aims that only their checks can call done.")
+
+
+def _show(goal: Goal) -> None:
+    notes = [goal.reason, goal.progress, count(goal.verified_actions, "verified action")]
+    output.line(
+        output.badge(goal.status), goal.text, (f"  {'; '.join(filter(None, notes))}  {ids.short(goal.id)}", "dim")
+    )
+    for evidence in goal.evidence if goal.status in goals.OPEN else ():
+        if evidence.outcome != "held":
+            output.line(" " * output.BADGE_WIDTH, str(evidence))
+
+
+@commands
+def add(
+    call: Invocation,
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    done: Annotated[list[str], option("CHECK", "What must hold for it to be done.")],
+    more: Annotated[list[str] | None, typer.Argument(metavar="[CHECK]", help="More checks for --done.")] = None,
+    premise: Annotated[list[str] | None, option("CHECK", "It is suspended while this fails.")] = None,
+    because: Annotated[list[str] | None, option("ID", "A memory that it rests on.")] = None,
+) -> None:
+    """Set a goal.
+
+    Example: perdure goal add "The tests pass" --done 'command "pytest -q" pins=tests'
+    """
+    if more and premise:
+        raise typer.BadParameter("with --premise, put --done or --premise before each check")
+    done_checks, premises = parse_checks([*done, *(more or ())], "--done"), parse_checks(premise or [], "--premise")
+    goal = call.agent().goal(text, done=done_checks, premise=premises, because=because or ())
+    call.show(goal, lambda: _show(goal))
+
+
+@commands
+def list_(call: Invocation) -> None:
+    """List goals as they last stood. Runs no check."""
+    ctx = call.existing(read_only=True)
+    call.show_each(goals.listed(ctx) if ctx else [], _show, "No goals.")
+
+
+@commands
+def check(call: Invocation) -> int:
+    """Run the open goals' checks. Exits with 0 only if every goal that is not abandoned is done."""
+    ctx = call.existing()
+    judged = [goal for goal in Agent(ctx).goals() if goal.status != "abandoned"] if ctx else []
+    call.show_each(judged, _show, "No goals.")
+    return 0 if all(goal.status == "done" for goal in judged) else 1
+
+
+@commands
+def abandon(
+    call: Invocation, id: Id, reason: Annotated[str, option("TEXT", "Why.")] = "the operator gave it up"
+) -> None:
+    """Give a goal up."""
+    call.require_operator("goal abandon")
+    goal = Agent(holder_of(call, id)).abandon(id, reason)
+    call.show(goal, lambda: _show(goal))
+
+
+commands(actions.repin)

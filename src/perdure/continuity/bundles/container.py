@@ -1,0 +1,91 @@
+"""The bundle file: JSON Lines, with a header first and a hash of all that came before it last."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from perdure.checks import reading
+from perdure.errors import BadInput, TooLarge
+from perdure.system import ids, limits
+
+FORMAT = 1
+Line = dict[str, Any]
+_OPENING = b'{"perdure_bundle":'
+
+
+def _encoded(line: Line) -> bytes:
+    return json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+
+def write(path: Path, header: Line, lines: Iterable[Line]) -> str:
+    """Returns the hash. The file is private, and appears whole or not at all."""
+    draft, digest = path.with_name(f".{path.name}-{ids.random('draft')}"), sha256()
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            for part in ([{"perdure_bundle": FORMAT, **header}], lines):
+                for data in map(_encoded, part):
+                    digest.update(data)
+                    file.write(data)
+            file.write(_encoded({"sha256": digest.hexdigest()}))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+    return digest.hexdigest()
+
+
+def _raw_lines(path: Path) -> Iterator[bytes]:
+    """Each line but the last. Raises at the end unless that one vouches for them all."""
+    try:
+        with reading.regular_file(str(path)) as (descriptor, status), open(descriptor, "rb", closefd=False) as file:
+            if status.st_size > limits.BUNDLE_BYTES:
+                raise TooLarge(reading.too_large(str(path), limits.BUNDLE_BYTES))
+            if os.pread(descriptor, len(_OPENING), 0) != _OPENING:
+                raise BadInput(f"{path} is not a perdure bundle, or was saved in another encoding")
+            digest, line = sha256(), b""
+            while following := file.readline(limits.BUNDLE_LINE_BYTES + 1):
+                if len(following) > limits.BUNDLE_LINE_BYTES:
+                    raise TooLarge(reading.too_large(f"a record in {path}", limits.BUNDLE_LINE_BYTES))
+                if line:
+                    digest.update(line)
+                    yield line
+                line = following
+    except (OSError, reading.Unreadable) as error:
+        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if not line.startswith(b'{"sha256":"') or not line.endswith(b"\n"):
+        raise BadInput(f"{path} is cut short: it lacks its closing hash")
+    if line != _encoded({"sha256": digest.hexdigest()}):
+        raise BadInput(f"{path} was altered: it does not match its hash")
+
+
+def verified_header(path: Path) -> Line:
+    lines = _raw_lines(path)
+    first = next(lines, b"")
+    for _ in lines:
+        pass
+    try:
+        header: Line = json.loads(first)
+        if header["perdure_bundle"] > FORMAT:
+            raise BadInput(
+                f"{path} has format {header['perdure_bundle']}, and this perdure reads up to {FORMAT}; upgrade it"
+            )
+        if all(isinstance(header[name], str) for name in ("agent", "name", "workspace")):
+            return header
+    except BadInput:
+        raise
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    raise BadInput(f"{path} has a malformed header")
+
+
+def records(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each record with its line number. The hash is checked again, since the file may have changed meanwhile."""
+    return ((number, line) for number, line in enumerate(_raw_lines(path), 1) if number > 1)

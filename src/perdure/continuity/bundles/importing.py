@@ -1,0 +1,293 @@
+"""Taking a bundle in: one transaction that adds what is missing, overwrites nothing, and runs none of its checks."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from perdure.actions import views as action_views
+from perdure.authority import opening
+from perdure.authority.context import Context
+from perdure.authority.opening import valid_name
+from perdure.checks import spelling
+from perdure.continuity import checkpoints, roster
+from perdure.continuity import goals as goal_rules
+from perdure.continuity.bundles import container
+from perdure.continuity.bundles.container import Line
+from perdure.errors import BadInput, LineageConflict, StoreDamaged
+from perdure.memory import admission, doubt, ledger, views
+from perdure.memory import erasure as forgetting
+from perdure.records import Imported
+from perdure.store import actions, agents, blobs, documents, erasure, goals, incarnations, journal, memories
+from perdure.store import checkpoints as stored
+from perdure.store.memories import MemoryRow
+from perdure.store.sqlite import Store
+from perdure.store.table import Row, Table
+from perdure.system import crash, ids, limits, secrets, values
+from perdure.system.text import choice, required
+
+R = TypeVar("R", bound=Row)
+_NOT_RECHECKED = "it was verified in another store, and not yet here; approving it runs its check"
+
+
+class _DryRun(Exception):
+    pass
+
+
+def into(ctx: Context, path: str | os.PathLike[str], *, dry_run: bool) -> tuple[Context, Imported]:
+    """Also returns the context to go on with: an agent that has done nothing yet becomes the bundle's."""
+    roster.require_whole(ctx, "import")
+    agent, report = import_bundle(ctx.store, ctx.agent.name, ctx.workspace, path, dry_run=dry_run)
+    return ctx if dry_run else Context(ctx.store, agent, ctx.workspace, ctx.role, None, ctx.meaning), report
+
+
+def import_bundle(
+    store: Store, name: str, workspace: Path, path: str | os.PathLike[str], *, dry_run: bool
+) -> tuple[agents.AgentRow, Imported]:
+    header = container.verified_header(Path(path))
+    try:
+        with checkpoints.turn(store), ExitStack() as leases, store.transaction(crash_point="import.writing"):
+            agent = _agent_for(store, name, header["agent"])
+            merge = _Merge(Context(store, agent, workspace, "operator"), header, leases)
+            for number, line in container.records(Path(path)):
+                try:
+                    merge.take(values.plain(json.loads(line), "the record"))
+                except (ValueError, TypeError, LookupError, AttributeError, RecursionError, StoreDamaged) as error:
+                    why = (
+                        str(error)
+                        if isinstance(error, BadInput | StoreDamaged)
+                        else f"a malformed record ({error!r:.120})"
+                    )
+                    raise BadInput(f"{path}:{number}: {why}. Nothing was imported") from None
+                crash.point("import.record")
+            report = merge.report(dry_run)
+            if dry_run:
+                raise _DryRun
+            if report.added or report.erased:
+                merge.ctx.journal("bundle.imported", None, **report.added)
+    except _DryRun:
+        return agent, report
+    if report.erased:
+        store.purge()
+    return agent, report
+
+
+def _agent_for(store: Store, name: str, agent_id: str) -> agents.AgentRow:
+    """Keys and tombstones are derived from the agent's id, so a bundle can only join an agent with its own."""
+    if known := next((agent for agent in agents.every(store) if agent.id == agent_id), None):
+        if known.name != name:
+            raise LineageConflict(f"the bundle's agent is already in this store, as {known.name}; import it there")
+        return known
+    if agents.was_deleted(store, agent_id):
+        raise LineageConflict("the bundle's agent was deleted from this store, and a deletion wins over an import")
+    if namesake := agents.find(store, name):
+        if journal.head(store, namesake)[0] > 1:
+            raise LineageConflict(
+                f"{name} is not the agent in the bundle, and has a history of its own. "
+                "Import it under a new name (--agent)"
+            )
+        erasure.delete_agent(store, namesake)
+    return opening.create_agent(store, valid_name(name, "the agent's name"), valid_name(agent_id, "the agent's id"))
+
+
+def _or_none(line: Line, *names: str) -> Line:
+    """A bundle leaves out what is null."""
+    return dict.fromkeys(names) | line
+
+
+class _Merge:
+    def __init__(self, ctx: Context, header: Line, leases: ExitStack) -> None:
+        self.ctx, self._store, self._header, self._leases = ctx, ctx.store, header, leases
+        self._space = 0
+        self._owner: Context | None = None  # of the space being read; None if either store has forgotten it
+        self._added: Counter[str] = Counter()
+        self._conflicts: list[str] = []
+        self._unapproved: list[str] = []
+        self._erased: list[str] = []
+        self._their_lives: dict[int, set[str]] = {}
+        self._has_new_lives: set[int] = set()
+        self._new_documents: set[tuple[int, str, str]] = set()
+        self._gone = journal.subjects_of(self._store, ctx.agent, "record.erased")
+        self._whole: set[str] = set()
+
+    def take(self, line: Line) -> None:
+        kind = line.pop("type")
+        if kind not in ("blob", "space") and line["space"] != self._space:
+            raise BadInput("a record is not in the space that precedes it")
+        takers = (
+            "blob",
+            "space",
+            "tombstone",
+            "action",
+            "memory",
+            "document",
+            "goal",
+            "run",
+            "incarnation",
+            "checkpoint",
+        )
+        if choice(kind, "type", takers) in takers[:4] or self._owner is not None:
+            self._added[kind] += bool(getattr(self, f"_take_{kind}")(line))
+
+    def report(self, dry_run: bool) -> Imported:
+        for space, theirs in self._their_lives.items():
+            ours = incarnations.current(self._store, space)
+            if ours and ours.id not in theirs and space in self._has_new_lives:
+                self._conflicts.append(
+                    "lineage: the agent has had incarnations in both stores; this store's stays current"
+                )
+        return Imported(
+            agent=self.ctx.agent.name,
+            added={kind: count for kind, count in self._added.items() if count and kind != "space"},
+            erased=self._erased,
+            conflicts=self._conflicts,
+            unapproved=self._unapproved,
+            dry_run=dry_run,
+        )
+
+    def _add(self, table: Table[R], letter: str, row: R) -> bool:
+        if not (row.id[:1] == letter and row.id.isascii() and row.id.isalnum()) or row.n:
+            raise BadInput("a record has a malformed id")
+        if is_new := table.get(self._store, row.id) is None:
+            table.save(self._store, row)
+        return is_new
+
+    def _workspace(self, theirs: str) -> str:
+        return (
+            self.ctx.stored_workspace if theirs == self._header["workspace"] else required(theirs, "a workspace", 4096)
+        )
+
+    def _take_blob(self, line: Line) -> bool:
+        data = None if line["data"] is None else base64.b64decode(line["data"], validate=True)
+        return blobs.add_packed(self._store, line["digest"], line["parts"], data)
+
+    def _take_space(self, line: Line) -> None:
+        store, agent, self._space = self._store, self.ctx.agent, line["space"]
+        scope = line["scope"] and valid_name(line["scope"], "a scope")
+        holder, named = agents.holder_of(store, self._space), agents.owner_of(store, self._space)
+        if holder not in (None, agent.n) or (not line["forgotten"] and agents.space_of(agent, scope) != self._space):
+            raise BadInput("a space does not belong to the bundle's agent")
+        if line["forgotten"]:
+            agents.add_nameless_space(store, agent, self._space)
+        elif holder is None:
+            agents.add_space(store, agent, scope)
+        self._owner = None if line["forgotten"] or (holder and not named) else self.ctx.scoped(scope)
+
+    def _take_tombstone(self, line: Line) -> bool:
+        status = choice(line["status"], "status", ("forgotten", "refuted"))
+        local = memories.TABLE.get(self._store, line["id"])
+        alike = [
+            one for one in memories.with_content(self._store, line["content"]) if one.created_at <= line["ended_at"]
+        ]
+        for one in {one.id: one for one in (local, *alike) if one and one.space == self._space}.values():
+            if (row := memories.TABLE.get(self._store, one.id)) and row.status not in ("forgotten", status):
+                owner = self.ctx.owning(row.space)
+                if status == "forgotten":
+                    forgetting.erase(owner, row.id, self._leases)
+                else:
+                    ledger.retire(owner, row, "refuted", "it was retracted in another store")
+                self._erased.append(row.id)
+        return self._add(memories.TABLE, "m", MemoryRow(**line, live=False, text=""))
+
+    def _take_memory(self, line: Line) -> bool:
+        row, ctx = MemoryRow(**line), self._owner
+        assert ctx is not None
+        if memories.TABLE.get(self._store, row.id):
+            return False
+        secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
+        choice(row.kind, "kind", memories.KINDS)
+        row.content = ledger.content_hash(ctx, row.text)
+        withdrawn = memories.withdrawn(self._store, row.content)
+        same = (one for one in memories.like(self._store, row, any_key=False) if one.live and one.value == row.value)
+        if any(admission.may_be_the_same(one, row) for one in withdrawn) or next(same, None):
+            return False
+        if choice(row.status, "status", ("verified", "stated", "unverified")) == "verified" and not (
+            row.proof and row.evidence
+        ):
+            raise BadInput("a verified memory has no evidence")
+        row.doubt = _NOT_RECHECKED if row.status == "verified" else doubt.about(self._store, row.because)
+        if row.proof:
+            spelling.parse(row.proof["check"])
+            row.proof |= {"workspace": self._workspace(row.proof["workspace"]), "unapproved": True}
+        if row.key is not None and (ours := memories.live_for_key(self._store, row.space, row.key)):
+            row.status, row.live, row.doubt, row.ended_at = "superseded", False, None, row.created_at
+            if not doubt.same_value(ours, row):
+                self._conflicts.append(
+                    f"key {row.key}: this store keeps {ids.short(ours.id)}, and sets {ids.short(row.id)} aside"
+                )
+        views.public(ctx, ledger.add(ctx, row))
+        self._unapproved += [row.id] if row.proof and row.live else []
+        return True
+
+    def _take_action(self, line: Line) -> bool:
+        row = actions.ActionRow(**line, checks=[], terms={"workspace": ".", "author": "operator", "lost": True})
+        choice(row.status, "status", ("verified", "refuted", "unknown", "unchecked"))
+        earned = (memories.TABLE.get(self._store, memory_id) for memory_id in row.memories or ())
+        if self._owner is None or any(one and one.status == "forgotten" for one in earned):
+            row.key, row.intent, row.result = None, "", None
+        row.intent, row.result, row.memories = secrets.mask(row.intent), secrets.mask_value(row.result), None
+        action_views.public(self.ctx, row)
+        ours = actions.TABLE.get(self._store, row.id)
+        if (
+            ours
+            and row.status in ("verified", "unchecked")
+            and not row.free
+            and (ours.status != row.status or ours.free)
+        ):
+            self._conflicts.append(
+                f"action {ids.short(row.id)}: {row.status} in the bundle but not here, so its key could run again"
+            )
+        return self._add(actions.TABLE, "a", row)
+
+    def _take_document(self, line: Line) -> bool:
+        row = documents.DocumentRow(**_or_none(line, "value"))
+        secrets.refuse(row.value, "a document")
+        if row.kind == "identity":
+            required(row.value, "the identity", limits.IDENTITY_CHARS)
+        elif row.kind == "handover":
+            [required(text, "the handover", limits.MESSAGE_CHARS) for text in (row.value["note"], *row.value["next"])]
+        name = (row.space, row.kind, row.name)
+        ours = documents.versions(self._store, *name, 1)
+        if ours and name not in self._new_documents:
+            if row.status == "current" and ours[0].value != row.value and not documents.TABLE.get(self._store, row.id):
+                self._conflicts.append(f"{row.kind} {row.name}: this store keeps its own version")
+            return False
+        self._new_documents.add(name)
+        return row.id not in self._gone and self._add(documents.TABLE, "d", row)
+
+    def _take_goal(self, line: Line) -> bool:
+        row = goals.GoalRow(**line)
+        choice(row.status, "status", goal_rules.STATUSES)
+        spelling.parse_all([*row.terms["done"], *row.terms["premise"]], "done")
+        row.terms |= {"workspace": self._workspace(row.terms["workspace"]), "unapproved": True}
+        goal_rules.public(self.ctx, row)
+        if is_new := self._add(goals.TABLE, "g", row):
+            self._unapproved += [row.id] if row.status in goal_rules.OPEN else []
+        return is_new
+
+    def _take_run(self, line: Line) -> bool:
+        row = goals.RunRow(**line)
+        return goals.unfinished_run(self._store, row.space, row.task) is None and self._add(goals.RUNS, "r", row)
+
+    def _take_incarnation(self, line: Line) -> bool:
+        row = incarnations.IncarnationRow(**_or_none(line, "parent", "checkpoint"), imported=True)
+        self._their_lives.setdefault(row.space, set()).add(row.id)
+        if is_new := self._add(incarnations.TABLE, "l", row):
+            self._has_new_lives.add(row.space)
+        return is_new
+
+    def _take_checkpoint(self, line: Line) -> bool:
+        # Whatever folder it names, it can only ever be restored into this workspace.
+        cells = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
+        row = stored.CheckpointRow(**cells)
+        for digest in checkpoints.contents_of(self.ctx, {row.manifest}) - self._whole:
+            blobs.verify(self._store, digest)
+            self._whole.add(digest)
+        row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]
+        row.state["last_output"] = None
+        return self._add(stored.TABLE, "c", row)

@@ -1,0 +1,83 @@
+"""A store's agents as wholes: listing, archiving and deleting them."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from perdure.authority.context import Context
+from perdure.continuity import checkpoints, extraction, papers, transcripts
+from perdure.errors import Busy, Forbidden, WrongState
+from perdure.records import AgentInfo, Deletion
+from perdure.store import actions, agents, blobs, erasure, folder, incarnations, memories
+from perdure.store import checkpoints as stored
+from perdure.store.backup import back_up
+from perdure.store.sqlite import Store
+from perdure.system import clock, ids, settings, values
+
+
+def info(ctx: Context) -> AgentInfo:
+    store = ctx.store
+    with store.transaction(write=False):
+        saved, identity = stored.last_save(store, ctx.space), papers.identity(ctx, None)
+        return AgentInfo(
+            name=ctx.agent.name,
+            id=ctx.agent.id,
+            archived=agents.is_archived(store, ctx.agent),
+            identity=identity.version if identity else None,
+            memories=memories.count_live(store, ctx.spaces),
+            saved=saved.id if saved else None,
+            saved_at=clock.moment(saved.created_at) if saved else None,
+            incarnations=[*map(transcripts.public, incarnations.TABLE.in_space(store, ctx.space))],
+            jobs=[*map(extraction.public, incarnations.JOBS.in_space(store, ctx.space))],
+        )
+
+
+def listed(place: str | os.PathLike[str] | None, *, archived: bool) -> list[AgentInfo]:
+    if not folder.is_store(home := settings.find_store(place)):
+        return []
+    store = Store(home, read_only=True)
+    try:
+        every = [info(Context(store, agent, home.parent, "operator")) for agent in agents.every(store)]
+    finally:
+        store.close()
+    return [one for one in every if archived or not one.archived]
+
+
+def require_whole(ctx: Context, call: str) -> None:
+    ctx.require_operator(call)
+    if ctx.scope is not None:
+        raise Forbidden(f"`{call}` is about the whole agent, and this call is within one scope")
+
+
+def archive(ctx: Context, *, archived: bool) -> AgentInfo:
+    require_whole(ctx, "archive" if archived else "unarchive")
+    with ctx.store.transaction():
+        agents.set_archived(ctx.store, ctx.agent, archived)
+        ctx.journal("agent.archived" if archived else "agent.unarchived", ctx.agent.id)
+    return info(ctx)
+
+
+def backup(ctx: Context, target: str | os.PathLike[str]) -> Path:
+    require_whole(ctx, "backup")
+    return back_up(ctx.store, settings.folder_path(target, "the backup"))
+
+
+def delete(ctx: Context, confirm: str | None) -> Deletion:
+    """Without `confirm` it deletes nothing, and returns what to confirm with."""
+    require_whole(ctx, "delete")
+    store = ctx.store
+    token = values.digest([ctx.agent.id, *map(os.path.realpath, (ctx.workspace, store.folder))])[:12]
+    if confirm is None:
+        return Deletion(agent=ctx.agent.name, deleted=False, confirmation=token)
+    if confirm != token:
+        raise WrongState("that confirmation is for another agent or workspace; ask again without it")
+    with checkpoints.turn(store), store.transaction():
+        for row in actions.listed(store, agents.spaces_of(store, ctx.agent), ["running"]):
+            if store.is_leased(row.id):
+                raise Busy(f"the action {ids.short(row.id)} is being attempted; delete the agent when it has ended")
+        erasure.delete_agent(store, ctx.agent)
+        stored.drop_scans(store)
+        blobs.delete_all_but(store, checkpoints.needed_contents(ctx))
+    store.purge()
+    return Deletion(agent=ctx.agent.name, deleted=True, confirmation=None)

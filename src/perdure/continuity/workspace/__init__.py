@@ -1,0 +1,1 @@
+"""The workspace's files: reading them into a snapshot, comparing snapshots, and writing one back."""

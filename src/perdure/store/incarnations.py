@@ -1,0 +1,60 @@
+"""An agent's lives: its incarnations, their transcripts, and the jobs that its saves leave behind."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from perdure.store.sqlite import Store
+from perdure.store.table import Row, Table
+
+
+@dataclass(kw_only=True, slots=True)
+class IncarnationRow(Row):
+    mode: str  # fresh, exact or rehydrated
+    parent: str | None
+    checkpoint: str | None
+    transcript: str  # an exact resume carries on its parent's
+    imported: bool = False
+    created_at: float
+
+
+@dataclass(kw_only=True, slots=True)
+class EntryRow(Row):
+    transcript: str
+    message: Any  # None once it is erased
+    created_at: float
+
+
+@dataclass(kw_only=True, slots=True)
+class JobRow(Row):
+    checkpoint: str
+    status: str
+    attempts: int = 0
+    due_at: float
+    outcome: dict[str, Any] | None = None
+
+
+TABLE = Table("incarnations", "incarnation", IncarnationRow, as_json=())
+ENTRIES = Table("entries", "transcript entry", EntryRow, as_json=("message",))
+JOBS = Table("jobs", "job", JobRow, as_json=("outcome",))
+
+
+def current(store: Store, space: int) -> IncarnationRow | None:
+    """An import never takes the place of a life that this store has seen."""
+    return TABLE.first(store, "space = ? ORDER BY imported, n DESC", (space,))
+
+
+def entries(store: Store, transcript: str) -> list[EntryRow]:
+    return ENTRIES.where(store, "transcript = ? ORDER BY n", (transcript,))
+
+
+def position(store: Store, transcript: str) -> tuple[int, str | None]:
+    """How many entries there are, and the id of the last."""
+    last = ENTRIES.first(store, "transcript = ? ORDER BY n DESC", (transcript,))
+    return ENTRIES.count(store, "transcript = ?", (transcript,)), last.id if last else None
+
+
+def due_jobs(store: Store, space: int, now: float) -> list[JobRow]:
+    condition = "space = ? AND status IN ('queued', 'leased', 'retry_wait') AND due_at <= ? ORDER BY n"
+    return JOBS.where(store, condition, (space, now))
