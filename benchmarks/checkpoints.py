@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import perdure
@@ -107,10 +108,13 @@ def main():
         for copy in range(10):
             copy_sources(folder / "larger" / str(copy), b"# %d\n" % copy)
         os.sync()
-        large, small = ours(folder, folder / "larger"), ours(folder, folder / "larger" / "0")
-        for label, rounds in (("the first", 1), ("no change", 5)):
-            measures = {"100,000": lambda: seconds(large), "10,000": lambda: seconds(small)}
-            report(f"{label}: 100,000 / 10,000 files", rounds, 12, **measures)
+        trees = {"100,000": folder / "larger", "10,000": folder / "larger" / "0"}
+        firsts = {size: lambda tree=tree: seconds(ours(folder, tree)) for size, tree in trees.items()}
+        report("the first: 100,000 / 10,000 files", 3, 12, **firsts)
+        again = {size: ours(folder, tree) for size, tree in trees.items()}
+        report(
+            "no change: 100,000 / 10,000 files", 7, 12, **{size: partial(seconds, call) for size, call in again.items()}
+        )
         shutil.rmtree(folder / "larger")
 
         (folder / "one").mkdir()

@@ -211,10 +211,12 @@ def test_vectors_of_different_embedders_are_never_mixed(reopen, caplog, cli):
     assert texts(agent.recall("nuts")) == ["Allergic to peanuts"] and "reindex" not in agent.wake().text
 
 
-def test_a_large_space_is_searched_by_bits_and_sees_other_writers_and_erasures(reopen):
+def test_a_large_space_is_searched_by_bits_and_sees_other_writers_and_erasures(reopen, monkeypatch):
+    monkeypatch.setattr("perdure.memory.nearest._EXACT_NUMBERS", 950 * 256)
+
     def by_number(batch):
         """Scripted: texts with the same last word have the same vector, all of whose numbers are positive."""
-        return [[chance.random() for _ in range(2048)] for chance in (random.Random(text[-3:]) for text in batch)]
+        return [[chance.random() for _ in range(256)] for chance in (random.Random(text[-3:]) for text in batch)]
 
     reader, writer = reopen(by_number), reopen(by_number)
     note(writer, *(f"n{number:03}" for number in range(900)))

@@ -22,12 +22,11 @@ from perdure.store.actions import ActionRow
 from perdure.system import clock, ids, limits
 from perdure.system.text import choices
 
-STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
 _WAIT_SECONDS = 10.0
 
 
 def listed(ctx: Context, status: str | Sequence[str] | None) -> list[Action]:
-    statuses = choices(status, "status", STATUSES)
+    statuses = choices(status, "status", actions.STATUSES)
     recovery.settle_orphans(ctx)
     return [views.public(ctx, row) for row in actions.listed(ctx.store, ctx.spaces, statuses)]
 

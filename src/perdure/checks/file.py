@@ -32,12 +32,18 @@ class File(Check):
     def read(self, place: Place) -> Reading:
         path = place.path(self.target)
         # Closing any descriptor of a database drops this process's locks on it.
-        if place.store and os.path.normpath(path).startswith(os.path.join(place.store, "store.db")):
+        if (
+            "store.db" in path
+            and place.store
+            and os.path.normpath(path).startswith(os.path.join(place.store, "store.db"))
+        ):
             raise Unreadable("it is the store's own database")
         try:
             with reading.regular_file(path) as (descriptor, status):
                 if status.st_size <= limits.READ_BYTES:
-                    data = reading.read_up_to(descriptor, limits.READ_BYTES + 1)
+                    data = os.read(descriptor, status.st_size + 1)
+                    if len(data) != status.st_size:  # it is growing, or its size means nothing, as under /proc
+                        data += reading.read_up_to(descriptor, limits.READ_BYTES + 1)
                     if len(data) <= limits.READ_BYTES:
                         return reading.of_bytes(data)
         except (FileNotFoundError, NotADirectoryError):

@@ -90,11 +90,10 @@ def regular_file(path: str) -> Iterator[tuple[int, os.stat_result]]:
 
 
 def read_up_to(descriptor: int, size: int) -> bytes:
-    chunks, step = [], 4096  # most files are small, and a large buffer costs more than reading them
-    while size > 0 and (chunk := os.read(descriptor, min(size, step))):
+    chunks = []
+    while size > 0 and (chunk := os.read(descriptor, min(size, 64 * limits.KIB))):
         chunks.append(chunk)
         size -= len(chunk)
-        step = limits.MIB if len(chunk) == step else step
     return b"".join(chunks)
 
 

@@ -50,7 +50,7 @@ def wake(ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Dur
     has_mail = messages.count_waiting(ctx.store, ctx.space) > 0
     with ctx.store.transaction(write=has_mail):
         mail = messages.waiting(ctx.store, ctx.space, most) if has_mail else []
-        relevant = found and [row for row in memories.numbered(ctx.store, [row.n for row in found]) if row.live]
+        relevant = found and [row for row in memories.TABLE.numbered(ctx.store, [row.n for row in found]) if row.live]
         briefing, delivered = _render(ctx, budget, mail, relevant)
         inbox.deliver(ctx, delivered)
     return briefing

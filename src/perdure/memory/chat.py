@@ -97,7 +97,7 @@ def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int 
 
 
 def _place(ctx: Context, row: MemoryRow, position: int, there: Turn | None) -> MemoryRow:
-    earlier = memories.numbered(ctx.store, [there.n])[0] if there else None
+    earlier = memories.TABLE.numbered(ctx.store, [there.n])[0] if there else None
     if earlier and _is_there(row, there):
         return earlier
     if earlier and earlier.status == "stated":

@@ -217,7 +217,7 @@ def prune(ctx: Context, older_than: clock.Duration, *, all_scopes: bool) -> dict
         for space in spaces:
             numbers = erasure.prunable_events(ctx.store, space, before)
             for start in range(0, len(numbers), PAGE):
-                for row in memories.numbered(ctx.store, numbers[start : start + PAGE]):
+                for row in memories.TABLE.numbered(ctx.store, numbers[start : start + PAGE]):
                     erasure.delete_memory(ctx.store, row)
             events += len(numbers)
         counts = {"events": events, "journal_payloads": erasure.prune_entries(ctx.store, spaces, before)}

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from perdure.memory.embedder import Embedder, Vectors, log, quantised, restored
-from perdure.memory.nearest import Nearest
+from perdure.memory.nearest import Distances, Nearest
 from perdure.store import memories, vectors
 from perdure.store.memories import MemoryRow
 from perdure.store.search import Candidate
 from perdure.store.sqlite import Store
 
 _SPACES_CACHED = 64
+_BYTES_CACHED = 256 * 2**20
 _CATCH_UP = 32  # of each kind's newest memories, before a search
 _BATCH = 256
 
@@ -66,7 +67,7 @@ class MeaningSearch:
                 self.embed(memories.newest(self._store, [space], memories.KINDS, 8))
             numbers = vectors.missing(self._store, space, self._model.n if self._model else 0)
             for start in range(0, len(numbers), _BATCH):
-                rows = memories.numbered(self._store, numbers[start : start + _BATCH])
+                rows = memories.TABLE.numbered(self._store, numbers[start : start + _BATCH])
                 embedded = self.fill(rows)
                 counts["embedded"] += embedded
                 counts["failed"] += len(rows) - embedded
@@ -84,36 +85,40 @@ class MeaningSearch:
             log.warning("Some memories have vectors from a model other than %s; %s.", model.name, vectors.REBUILD)
         # Actions and rechecks do not wait for an embedder, so what they wrote gets its vectors here.
         self.fill(
-            memories.numbered(self._store, vectors.untried(self._store, spaces, model.n, ("fact", "event"), _CATCH_UP))
+            memories.TABLE.numbered(
+                self._store, vectors.untried(self._store, spaces, model.n, ("fact", "event"), _CATCH_UP)
+            )
         )
         with self._store.transaction(write=False), self._mutex:
-            indexes = [self._index(space, model) for space in spaces]
-        return _Question(vector, model, indexes, self._embedder.least_similarity, self._mutex)
+            measured = [self._index(space, model).measure(vector) for space in spaces]
+        return _Question(vector, model, measured, self._embedder.least_similarity)
 
     def _index(self, space: int, model: vectors.Model) -> Nearest:
+        was_cached = space in self._cache
         index, erasures = self._cache.pop(space, None), vectors.erasures(self._store, space)
         if index is None or index.erasures != erasures:
             index = Nearest(space, model, erasures)
         index.catch_up(self._store)
         self._cache[space] = index
-        if len(self._cache) > _SPACES_CACHED:
-            del self._cache[next(iter(self._cache))]
+        if not was_cached:  # the least recently used go first
+            while (
+                len(self._cache) > _SPACES_CACHED
+                or sum(one.size for one in self._cache.values()) > _BYTES_CACHED + index.size
+            ):
+                del self._cache[next(iter(self._cache))]
         return index
 
 
 class _Question:
-    def __init__(self, vector: Vectors, model: vectors.Model, indexes: list[Nearest], least: float, mutex: Any) -> None:
+    def __init__(self, vector: Vectors, model: vectors.Model, measured: list[Distances], least: float) -> None:
         self.model = model.n
-        self._vector, self._indexes, self._least, self._mutex = vector, indexes, least, mutex
-        with mutex:
-            typical = np.concatenate([index.typical(vector) for index in indexes])
+        self._vector, self._measured, self._least = vector, measured, least
         # A few vectors say nothing of what is typical, so "unrelated" counts as a few more.
-        typical = np.concatenate([typical, np.array([-0.1, 0.1] * 4, np.float32)])
+        typical = np.concatenate([*(one.typical for one in measured), np.array([-0.1, 0.1] * 4, np.float32)])
         self._mean, self._deviation = float(typical.mean()), float(typical.std())
 
     def nearest(self, count: int) -> list[int]:
-        with self._mutex:
-            return [n for index in self._indexes for n in index.nearest(self._vector, count)]
+        return [n for one in self._measured for n in one.nearest(count)]
 
     def closeness(self, candidates: Sequence[Candidate], matched: set[int]) -> dict[int, float]:
         """In standard deviations above the typical. With no word in common, only a real similarity counts."""

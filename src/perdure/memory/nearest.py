@@ -6,7 +6,7 @@ ranking then reads their full vectors from the store.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from perdure.memory.embedder import Vectors, restored
 from perdure.store import vectors
 from perdure.store.sqlite import Store
 
-_EXACT_NUMBERS = 2_000_000  # about 5,000 vectors of 384 dimensions
+_EXACT_NUMBERS = 8_000_000  # about 20,000 vectors of 384 dimensions
 _SAMPLE = 512
 _OVERSAMPLING = 3  # bits rank roughly, so more of them go on to be ranked exactly
 
@@ -39,6 +39,24 @@ class _Rows:
     @property
     def filled(self) -> NDArray[Any]:
         return self._array[: self.count]
+
+
+class Distances(NamedTuple):
+    """How far each vector of a space is from one query."""
+
+    memories: NDArray[np.int64]
+    distances: NDArray[Any]
+    typical: Vectors  # the query's similarity to all vectors, or to a sample of them
+    oversampling: int
+
+    def nearest(self, count: int) -> list[int]:
+        count *= self.oversampling
+        chosen = (
+            self.memories
+            if count >= len(self.memories)
+            else self.memories[np.argpartition(self.distances, count)[:count]]
+        )
+        return list(chosen.tolist())
 
 
 class Nearest:
@@ -70,21 +88,16 @@ class Nearest:
         packed = np.packbits(rows > self._centre, axis=1)
         return np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
 
-    def typical(self, query: Vectors) -> Vectors:
-        """The query's similarity to all vectors, or to a sample of them."""
-        return (self._sample if self._exact is None else self._exact.filled) @ query
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        return self._bits.filled.nbytes + (self._exact.filled.nbytes if self._exact else self._sample.nbytes)
 
-    def nearest(self, query: Vectors, count: int) -> list[int]:
+    def measure(self, query: Vectors) -> Distances:
         if self._exact is not None:
-            distances = -(self._exact.filled @ query)
-        else:
-            count *= _OVERSAMPLING
-            distances = np.zeros(self._bits.count, np.uint16)
-            for column, word in zip(self._bits.filled.T, self._signs(query[None])[0], strict=True):
-                distances += np.bitwise_count(column ^ word)
-        chosen = (
-            self._memories.filled
-            if count >= len(distances)
-            else self._memories.filled[np.argpartition(distances, count)[:count]]
-        )
-        return list(chosen.tolist())
+            similarities = self._exact.filled @ query
+            return Distances(self._memories.filled, -similarities, similarities, 1)
+        differing = np.zeros(self._bits.count, np.uint16)
+        for column, word in zip(self._bits.filled.T, self._signs(query[None])[0], strict=True):
+            differing += np.bitwise_count(column ^ word)
+        return Distances(self._memories.filled, differing, self._sample @ query, _OVERSAMPLING)

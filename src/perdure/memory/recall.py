@@ -35,7 +35,7 @@ def find(ctx: Context, query: str, allowed: Filter, limit: int) -> list[MemoryRo
             numbers = _Search(ctx, wanted, question, allowed, limit).best()
         else:
             numbers = search.containing(ctx.store, query, allowed, limit)
-        return memories.numbered(ctx.store, numbers)
+        return memories.TABLE.numbered(ctx.store, numbers)
 
 
 def _without_speakers(ctx: Context, query: str, allowed: Filter) -> str:

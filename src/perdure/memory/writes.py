@@ -173,7 +173,7 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> lis
 
     changed = upkeep.recheck(ctx, rows, asked=asked)
     upkeep.reconfirm(ctx)
-    now = memories.numbered(ctx.store, list(dict.fromkeys(row.n for row in changed)))
+    now = memories.TABLE.numbered(ctx.store, list(dict.fromkeys(row.n for row in changed)))
     return [views.public(ctx, row) for row in now if row.space in ctx.spaces]
 
 

@@ -10,8 +10,7 @@ from perdure.records import ActionStatus
 from perdure.store.sqlite import Store
 from perdure.store.table import Row, Table, marks
 
-# Repeats the condition of the partial index, so that the planner may use it.
-_OPEN = "status NOT IN ('verified', 'unchecked')"
+STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -50,12 +49,9 @@ TABLE = Table(
 
 
 def _with_status(spaces: Sequence[int], statuses: Sequence[str] | None) -> tuple[str, list[Any]]:
-    condition = f"space IN ({marks(spaces)}) AND intent != ''"  # an erased action only keeps its key claimed
-    if statuses is not None:
-        condition += f" AND status IN ({marks(statuses)})"
-        if not {"verified", "unchecked"} & set(statuses):
-            condition += f" AND {_OPEN}"
-    return condition, [*spaces, *(statuses or ())]
+    """Naming every status lets the one index serve a range of times. An erased action only keeps its key claimed."""
+    statuses = STATUSES if statuses is None else statuses
+    return f"space IN ({marks(spaces)}) AND status IN ({marks(statuses)}) AND intent != ''", [*spaces, *statuses]
 
 
 def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None = None) -> Iterator[ActionRow]:
@@ -65,13 +61,11 @@ def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None =
 def newest(
     store: Store, spaces: Sequence[int], statuses: Sequence[str] | None, *, limit: int, since: float = 0
 ) -> list[ActionRow]:
-    rows = []
-    # One walk down an index for each space, where one query for all would sort every row.
-    for space in spaces:
-        condition, parameters = _with_status([space], statuses)
-        condition += " AND updated_at >= ? ORDER BY updated_at DESC LIMIT ?"
-        rows += TABLE.where(store, condition, [*parameters, since, limit])
-    return sorted(rows, key=lambda row: row.updated_at, reverse=True)[:limit]
+    # One walk down the index for each space and status, where one query for all would sort every row.
+    sql = "SELECT updated_at, n FROM actions WHERE space = ? AND status = ? AND updated_at >= ? AND intent != ''"
+    sql += f" ORDER BY updated_at DESC LIMIT {limit:d}"
+    found = [row for space in spaces for one in statuses or STATUSES for row in store.query(sql, (space, one, since))]
+    return TABLE.numbered(store, [n for _, n in sorted(found, reverse=True)[:limit]])
 
 
 def count_open(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> int:
@@ -89,8 +83,9 @@ def count_verified(store: Store, space: int, since: float, until: float | None) 
 
 
 def tally(store: Store, spaces: Sequence[int], since: float) -> dict[str, int]:
-    sql = f"SELECT status, count(*) FROM actions WHERE space IN ({marks(spaces)}) AND updated_at >= ? GROUP BY status"
-    return dict(store.query(sql, (*spaces, since)))
+    condition, parameters = _with_status(spaces, None)
+    sql = f"SELECT status, count(*) FROM actions WHERE {condition} AND updated_at >= ? GROUP BY status"
+    return dict(store.query(sql, (*parameters, since)))
 
 
 class Counter(NamedTuple):

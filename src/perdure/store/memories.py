@@ -125,13 +125,7 @@ def newest(
             (space, kind, limit),
         )
     ]
-    return numbered(store, sorted(numbers, reverse=True)[:limit])
-
-
-def numbered(store: Store, numbers: Sequence[int]) -> list[MemoryRow]:
-    """The rows with these numbers, in the order given."""
-    rows = {row.n: row for row in TABLE.where(store, f"n IN ({marks(numbers)})", numbers)} if numbers else {}
-    return [rows[n] for n in numbers if n in rows]
+    return TABLE.numbered(store, sorted(numbers, reverse=True)[:limit])
 
 
 def live_counts(store: Store, spaces: Sequence[int], kinds: Sequence[str]) -> tuple[int, int]:

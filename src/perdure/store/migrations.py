@@ -73,8 +73,7 @@ CREATE TABLE actions (
     created_at REAL NOT NULL,
     updated_at REAL NOT NULL
 ) STRICT;
-CREATE INDEX actions_recent ON actions (space, updated_at);
-CREATE INDEX actions_open ON actions (space, status, updated_at) WHERE status NOT IN ('verified', 'unchecked');
+CREATE INDEX actions_recent ON actions (space, status, updated_at);
 
 CREATE TABLE counters (
     n INTEGER PRIMARY KEY,
@@ -132,7 +131,7 @@ CREATE INDEX memories_content ON memories (content) WHERE content IS NOT NULL;
 CREATE INDEX memories_strand ON memories (strand, position) WHERE strand IS NOT NULL;
 
 CREATE VIRTUAL TABLE memory_terms USING fts5(tokens, content = '', detail = none, columnsize = 0, tokenize = 'ascii');
-INSERT INTO memory_terms (memory_terms, rank) VALUES ('secure-delete', 1);
+INSERT INTO memory_terms (memory_terms, rank) VALUES ('secure-delete', 1), ('pgsz', 950), ('automerge', 2);
 CREATE TABLE search_state (indexed_to INTEGER NOT NULL) STRICT;
 INSERT INTO search_state VALUES (0);
 

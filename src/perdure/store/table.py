@@ -80,12 +80,16 @@ class Table(Generic[R]):
         rows = self.where(store, condition + " LIMIT 1", parameters)
         return rows[0] if rows else None
 
+    def numbered(self, store: Store, numbers: Sequence[int]) -> list[R]:
+        """The rows with these numbers, in the order given."""
+        rows = {row.n: row for row in self.where(store, f"n IN ({marks(numbers)})", numbers)} if numbers else {}
+        return [rows[n] for n in numbers if n in rows]
+
     def stream(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> Iterator[R]:
         """Every matching row, oldest first, a page at a time so that no read holds the store for long."""
         numbers = [n for (n,) in store.query(f"SELECT n FROM {self.name} WHERE {condition} ORDER BY n", parameters)]
         for start in range(0, len(numbers), PAGE):
-            page = numbers[start : start + PAGE]
-            yield from self.where(store, f"n IN ({marks(page)}) ORDER BY n", page)
+            yield from self.numbered(store, numbers[start : start + PAGE])
 
     def count(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> int:
         return int(store.scalar(f"SELECT count(*) FROM {self.name} WHERE {condition}", parameters))

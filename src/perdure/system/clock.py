@@ -16,7 +16,7 @@ Moment = datetime | date | str
 
 def now() -> float:
     # Whole microseconds survive the round trip through a datetime, which `as_of` relies on.
-    return round(time.time(), 6)
+    return int(time.time() * 1e6) / 1e6
 
 
 def moment(at: float) -> datetime:

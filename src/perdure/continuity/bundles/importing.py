@@ -283,7 +283,7 @@ class _Merge:
 
     def _take_checkpoint(self, line: Line) -> bool:
         # Whatever folder it names, it can only ever be restored into this workspace.
-        cells = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
+        cells: Line = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
         row = stored.CheckpointRow(**cells)
         for digest in checkpoints.contents_of(self.ctx, {row.manifest}) - self._whole:
             blobs.verify(self._store, digest)
