@@ -51,7 +51,7 @@ def perdure_rate(folder, steps, *, stored=0, fact=None):
             assert action.status == "verified"
             assert not action.replayed
 
-    work(stored + 20)
+    work(stored + steps)  # one untimed round first, as each peer gets
     return lambda: timed(steps, lambda: work(steps))
 
 

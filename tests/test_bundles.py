@@ -192,3 +192,34 @@ def test_markdown_is_readable_and_text_stays_text(home, agent, bundle, cli):
     pages = {path.name: path.read_text() for path in (home / "notes").iterdir()}
     assert len(pages) == 4 and "**stated**" in pages["memories.md"] and "proof: file V showed 1" in pages["memories.md"]
     assert not any(words in "".join(pages.values()) for words in ("horse", "zebra", "<script>", "\n# Heading"))
+
+
+def test_a_forgotten_scope_or_document_takes_its_contents_with_it_here_and_there(home, agent, other, tmp_path):
+    (home / "f").write_text("zebra")
+    agent.scoped("alice").checkpoint()
+    document = agent.state.set("s", "horse")
+    agent.export(tmp_path / "old")
+    other.import_bundle(tmp_path / "old")
+    agent.forget(scope="alice"), agent.forget(document.id)
+    assert agent.import_bundle(tmp_path / "old").added == {} and b"zebra" not in store_bytes(agent.store)
+    agent.export(tmp_path / "new")
+    assert "scope alice" in other.import_bundle(tmp_path / "new").conflicts[0]
+    assert b"horse" not in store_bytes(other.store)
+
+
+def test_an_import_does_not_take_the_place_of_this_stores_save(agent, bundle, other):
+    other.import_bundle(bundle)
+    other.transcript.append("Its own")
+    own = other.save()
+    agent.save()
+    agent.export(bundle)
+    other.import_bundle(bundle)
+    assert other.info().saved == own.checkpoint.id and other.open().mode == "exact"
+
+
+def test_export_replaces_only_a_bundle(home, agent):
+    (home / "notes").write_text("mine")
+    for path in (home / "notes", home, "a\0", None):
+        with pytest.raises(perdure.BadInput):
+            agent.export(path)
+    assert (home / "notes").read_text() == "mine"

@@ -16,7 +16,7 @@ from perdure.checks import File, Http
 from perdure.continuity.workspace import scan, writeback
 from perdure.store import blobs
 
-from support import run, store_bytes
+from support import Appender, run, store_bytes
 
 
 def write(home, **files):
@@ -338,3 +338,39 @@ def test_forget_reaches_what_a_checkpoint_froze(agent):
     agent.forget(action.memories[0])
     agent.forget(document.id)
     assert b"zebra" not in store_bytes(agent.store)
+
+
+def append(agent, name):
+    return agent.act("Append", Appender(agent.workspace / name), expect=[File(name, contains="sent")], key=name)
+
+
+@pytest.mark.parametrize("name", ["out.log", "prod.env"])
+def test_a_key_stays_closed_if_its_file_was_skipped(home, agent, name):
+    write(home, **{".gitignore": "*.log"})
+    checkpoint = agent.checkpoint()
+    append(agent, name)
+    assert len(agent.restore(checkpoint).restored.not_reversed) == 1 and append(agent, name).replayed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_through_any_restores_a_key_is_open_exactly_when_its_effect_is_gone(home, agent, seed):
+    chance, taken = random.Random(seed), [agent.checkpoint()]
+    with perdure.open("other", store=agent.store) as other:
+        owners = {"a": agent, "b": agent.scoped("alice"), "c": other}
+        for _ in range(30):
+            if chance.random() < 0.5:
+                taken.append(agent.restore(chance.choice(taken)))
+            else:
+                name = chance.choice("abc")
+                assert append(owners[name], name) and (home / name).read_text() == "sent\n"
+
+
+def test_an_empty_path_is_refused_and_a_removed_workspace_comes_back(home, tmp_path):
+    write(home, a="1")
+    with perdure.open("a", store=tmp_path / "store", workspace=home) as agent:
+        checkpoint = agent.checkpoint()
+        with pytest.raises(perdure.BadInput, match="empty"):
+            agent.restore(checkpoint, [""])
+        shutil.rmtree(home)
+        agent.restore(checkpoint)
+    assert (home / "a").read_text() == "1"

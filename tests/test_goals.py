@@ -2,6 +2,7 @@ from perdure.checks import File
 
 
 def test_goal_check_exits_0_only_when_every_goal_that_is_not_abandoned_is_done(home, cli):
+    assert cli("goal", "check", "--agent", "typo").code == 2
     cli("goal", "add", "Write both", "--done", "file a", "file b")
     hopeless = cli("goal", "add", "Never", "--done", "file never", "--json").json["id"]
     (home / "a").touch()

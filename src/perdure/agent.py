@@ -357,7 +357,7 @@ class Agent:
 
     def forget(self, id: str | Memory | None = None, *, scope: str | None = None) -> Receipt:
         """Erase a memory, or all of a scope, from every file of the store."""
-        return erasure.forget(self._ctx, id, scope)
+        return roster.forget(self._ctx, id, scope)
 
     def prune(self, older_than: Duration, *, all_scopes: bool = False) -> dict[str, int]:
         """Delete old events and journal payloads. The chain, every key and every live proof stay whole."""

@@ -136,6 +136,7 @@ class Restoration:
     left: dict[str, str]
     undone: list[Action]
     not_reversed: list[Action]
+    elsewhere: int  # actions since, undone or not, of other agents and scopes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,7 +38,10 @@ _SETTLED = (
 def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
     """Put how the tool ended on the row, masked and bounded. True if the result had nothing to mask."""
     row.ending = outcome.ending
-    known = credentials(row) if outcome.error or outcome.value is not None else []
+    if outcome.error is None and outcome.value is None:
+        row.error = row.result = None
+        return True
+    known = credentials(row)
     row.error = (
         outcome.error and secrets.mask(storable(outcome.error[: limits.VALUE_CHARS]), known)[: limits.INTENT_CHARS]
     )
@@ -88,7 +91,7 @@ def commit(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Fi
         if row.hold:
             row.hold.pop("before", None)
         text = views.message(row)
-        ctx.journal(f"action.{row.status}", row.id, text=text, result=_brief(row))
+        ctx.journal(f"action.{row.status}", row.id, text=text)
         earned, news = _facts(ctx, row, findings)
         if row.status == "verified" and not row.baseline and not news and "quiet" in row.terms:
             row.memories = earned
@@ -103,10 +106,6 @@ def commit(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Fi
     crash.point("verdict.committed")
     if any("fact" in spec for spec in row.checks):
         upkeep.reconfirm(ctx)
-
-
-def _brief(row: ActionRow) -> str | None:
-    return None if row.result is None or "processes" in row.terms else values.dumps(row.result)[: limits.EXCERPT_CHARS]
 
 
 def _facts(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> tuple[list[str], bool]:

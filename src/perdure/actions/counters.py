@@ -41,8 +41,10 @@ def claim(store: Store, row: ActionRow) -> None:
 
 def credit(store: Store, row: ActionRow, *, attempt_just_ended: bool) -> None:
     """Add to each total what this action is now known to have changed: all that moved in its turn, or a late effect."""
+    if not row.counters:
+        return
     baseline = baseline_now(store, row)
-    for place, probe, _ in _counted(row) if row.counters and baseline and row.evidence else ():
+    for place, probe, _ in _counted(row) if baseline and row.evidence else ():
         before, after = baseline[place] or {}, (row.evidence or [])[place]
         counter, mine = actions.counter(store, probe), (row.counters or {})[probe]
         if "number" in before and "number" in after:

@@ -128,10 +128,9 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
 
 
 def _prepare(ctx: Context, request: Request, row: ActionRow) -> None:
-    if not request.rebind:
-        for check in request.checks:
-            if check.fact:
-                facts.require_binding(ctx, check.fact, check)
+    for check in request.checks:
+        if check.fact and not request.rebind:
+            facts.require_binding(ctx, check.fact, check)
     if not row.n:
         if any("pins" in spec for spec in row.checks):
             row.pins = pins.take(request.checks, authors.place_of(ctx, ctx.stored_workspace), request.pins)

@@ -182,6 +182,8 @@ class Check:
 
     def with_env(self, replacement: Callable[[dict[str, str]], str]) -> Self:
         """This check with `replacement` in the place of each Env."""
+        if not self.env_options and not any(isinstance(value, dict) for value in self.spec.values()):
+            return self
         changes = {
             name: references.replace_env(self.spec[name], replacement) for name in self.env_options if name in self.spec
         }
@@ -224,7 +226,10 @@ class Check:
 
     @property
     def needs_result(self) -> bool:
-        return any(references.RESULT.search(str(self.spec.get(name))) for name in self.result_options)
+        for name in self.result_options:
+            if "{result" in (written := str(self.spec.get(name))) and references.RESULT.search(written):
+                return True
+        return False
 
     def probe(self, workspace: str) -> str:
         """The same for two checks that read the same thing, whatever they expect of it."""

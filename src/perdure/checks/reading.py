@@ -30,7 +30,7 @@ class Place:
     env: dict[str, str | None] = field(default_factory=dict)
 
     def path(self, target: str) -> str:
-        return os.path.join(self.workspace, target)
+        return target if target.startswith("/") else f"{self.workspace}/{target}"
 
 
 @dataclass(kw_only=True, slots=True)

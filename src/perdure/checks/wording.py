@@ -28,6 +28,8 @@ _LEAD = 30
 def excerpt(value: Any, known: Sequence[str] = (), *, focus: int = 0, limit: int = limits.EXCERPT_CHARS) -> str:
     """A masked part of a value on one line: its start, or what is around `focus`."""
     text = values.as_text(value)
+    if text.isdecimal() and len(text) <= limit and not known:  # the commonest value, and nothing in it to screen
+        return text
     if focus < limit - _LEAD:
         shown = secrets.mask(text[: limit + _MARGIN], known)
     else:
@@ -75,7 +77,7 @@ def keepable(check: Check, value: Any, known: Sequence[str]) -> Any:
 
 def _masked_by_name(check: Check, value: Any) -> Any:
     """A value on its own has no label, but `at=DB_PASSWORD` or a file called `token` says what it is."""
-    if isinstance(value, str) and len(value) <= _MARGIN:
+    if isinstance(value, str) and 4 <= len(value) <= _MARGIN:
         file_name = check.target.removesuffix(".txt") if check.kind == "file" else None
         for name in (check.spec.get("at") or file_name, check.fact):
             if name and secrets.is_named_credential(name, value):

@@ -93,6 +93,7 @@ def _restoration(report: Restoration, undoing: str) -> None:
     tally = Counter(one.change for one in report.reverted)
     done = f"{tally['modified']:,} put back, {tally['removed']:,} made again, {tally['added']:,} removed"
     output.line(f"Restored {ids.short(report.checkpoint)}: {done}.")
+    _reasons("reverted", {one.path: f"was {one.change}" for one in report.reverted})
     _reasons("left", report.left)
     for title, listed in (
         ("Undone, and free to run again:", report.undone),
@@ -102,4 +103,6 @@ def _restoration(report: Restoration, undoing: str) -> None:
             output.line((title, "bold"))
         for action in listed:
             output.line("  ", *render.headline(action)[:2], (f"  {ids.short(action.id)}", "dim"))
+    if report.elsewhere:
+        output.line(f"Not shown: {count(report.elsewhere, 'action')} of other agents and scopes.")
     output.line(f"To take this back:  {undoing}")

@@ -7,8 +7,9 @@ import typer
 from perdure.agent import Agent
 from perdure.cli import actions, output
 from perdure.cli.arguments import Id, holder_of, option, parse_checks
-from perdure.cli.invocation import Commands, Invocation
+from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.continuity import goals
+from perdure.errors import NotFound
 from perdure.records import Goal
 from perdure.system import ids
 from perdure.system.text import count
@@ -56,8 +57,9 @@ def list_(call: Invocation) -> None:
 @commands
 def check(call: Invocation) -> int:
     """Run the open goals' checks. Exits with 0 only if every goal that is not abandoned is done."""
-    ctx = call.existing()
-    judged = [goal for goal in Agent(ctx).goals() if goal.status != "abandoned"] if ctx else []
+    if (ctx := call.existing()) is None:  # a mistyped name must not pass a gate
+        raise NotFound(f"the store {call.folder()} has no agent named {call.agent_name or DEFAULT_AGENT}")
+    judged = [goal for goal in Agent(ctx).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
     return 0 if all(goal.status == "done" for goal in judged) else 1
 

@@ -41,7 +41,7 @@ def public(row: CheckpointRow, snapshot: Snapshot) -> Checkpoint:
         files=row.files,
         bytes=row.bytes,
         skipped=dict(sorted(snapshot.skipped.items())),
-        state=row.state,
+        state={name: part for name, part in row.state.items() if name != "keys_without_effect"},
         created_at=clock.moment(row.created_at),
     )
 
@@ -115,6 +115,7 @@ def _state(ctx: Context, root: Path, seal: bool) -> dict[str, Any]:
         "goals": {row.id: row.status for row in goals.listed(store, own, goal_rules.OPEN)},
         "plans": {run.id: [run.position, run.phase] for run in goals.unfinished_runs(store, own)},
         "outstanding": {row.id: row.status for row in actions.listed(store, own, ["running", "unknown", "blocked"])},
+        "keys_without_effect": actions.without_effect(store),
         "documents": [
             {"id": row.id, "name": row.name, "value": row.value}
             for row in documents.with_status(store, own, papers.STATE, "current")
@@ -139,9 +140,8 @@ def listed(ctx: Context) -> list[Checkpoint]:
 def chosen_paths(root: Path, paths: Paths, *known: Snapshot) -> list[str]:
     """Paths as snapshots spell them. None are chosen if all are."""
     chosen = []
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        if not isinstance(given, str | os.PathLike):
-            raise BadInput(f"a path must be text, not {type(given).__name__}")
+    for given in paths if isinstance(paths, list | tuple) else [paths]:
+        given = required(os.fspath(given) if isinstance(given, os.PathLike) else given, "a path", 4096)
         path = os.path.relpath(os.path.join(root, given), root)
         if path.split("/")[0] == "..":
             raise BadInput(f"{given} is outside the workspace {root}")
@@ -186,10 +186,14 @@ def prune(ctx: Context, keep: int, older_than: clock.Duration) -> dict[str, int]
         old = [row for row in rows[: max(0, len(rows) - keep)] if row.created_at <= before and row.id not in guarded]
         for row in old:
             checkpoints.TABLE.delete(ctx.store, row)
-        checkpoints.drop_scans(ctx.store)
-        counts = {"checkpoints": len(old), "blobs": blobs.delete_all_but(ctx.store, needed_contents(ctx))}
+        counts = {"checkpoints": len(old), "blobs": drop_unused_contents(ctx)}
         ctx.journal("checkpoint.pruned", None, **counts)
     return counts
+
+
+def drop_unused_contents(ctx: Context) -> int:
+    checkpoints.drop_scans(ctx.store)
+    return blobs.delete_all_but(ctx.store, needed_contents(ctx))
 
 
 def needed_contents(ctx: Context) -> set[str]:

@@ -58,7 +58,7 @@ def _why_not_exact(ctx: Context, saved: CheckpointRow) -> str | None:
         return "another incarnation has begun since it was saved"
     if any(
         kind.startswith(_MOVES_THE_WORLD)
-        for kind in journal.kinds_after(ctx.store, ctx.agent, ctx.space, sealed_at["seq"])
+        for kind in journal.kinds_after(ctx.store, ctx.agent, ctx.space if ctx.scope else None, sealed_at["seq"])
     ):
         return "the agent has acted or been restored since it was saved, which its transcript does not know"
     return None

@@ -8,8 +8,9 @@ from pathlib import Path
 from perdure.authority.context import Context
 from perdure.continuity import checkpoints, extraction, papers, transcripts
 from perdure.errors import Busy, Forbidden, WrongState
-from perdure.records import AgentInfo, Deletion
-from perdure.store import actions, agents, blobs, erasure, folder, incarnations, memories
+from perdure.memory import erasure as forgetting
+from perdure.records import AgentInfo, Deletion, Memory, Receipt
+from perdure.store import actions, agents, erasure, folder, incarnations, memories
 from perdure.store import checkpoints as stored
 from perdure.store.backup import back_up
 from perdure.store.sqlite import Store
@@ -58,6 +59,17 @@ def archive(ctx: Context, *, archived: bool) -> AgentInfo:
     return info(ctx)
 
 
+def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Receipt:
+    """A scope's checkpoints go with it, and so do the contents that only they held."""
+    before = stored.manifests(ctx.store)
+    receipt = forgetting.forget(ctx, memory, scope)
+    if before - stored.manifests(ctx.store):
+        with checkpoints.turn(ctx.store), ctx.store.transaction():
+            checkpoints.drop_unused_contents(ctx)
+        ctx.store.purge()
+    return receipt
+
+
 def backup(ctx: Context, target: str | os.PathLike[str]) -> Path:
     require_whole(ctx, "backup")
     return back_up(ctx.store, settings.folder_path(target, "the backup"))
@@ -77,7 +89,6 @@ def delete(ctx: Context, confirm: str | None) -> Deletion:
             if store.is_leased(row.id):
                 raise Busy(f"the action {ids.short(row.id)} is being attempted; delete the agent when it has ended")
         erasure.delete_agent(store, ctx.agent)
-        stored.drop_scans(store)
-        blobs.delete_all_but(store, checkpoints.needed_contents(ctx))
+        checkpoints.drop_unused_contents(ctx)
     store.purge()
     return Deletion(agent=ctx.agent.name, deleted=True, confirmation=None)

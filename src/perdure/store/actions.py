@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,9 +73,17 @@ def count_open(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> 
     return TABLE.count(store, *_with_status(spaces, statuses))
 
 
-def since_or_undone(store: Store, spaces: Sequence[int], since: float) -> Iterator[ActionRow]:
-    condition = f"space IN ({marks(spaces)}) AND intent != '' AND (updated_at >= ? OR undone = 1)"
-    return TABLE.stream(store, condition, (*spaces, since))
+def without_effect(store: Store) -> list[str]:
+    """The ids, in the whole store, of actions that are known to have no effect standing."""
+    sql = "SELECT id FROM actions WHERE (free = 1 OR status IN ('blocked', 'refuted'))"
+    return [
+        one for (one,) in store.query(f"{sql} AND (free = 1 OR attempts = 0 OR reason IN ('unchanged', 'approval'))")
+    ]
+
+
+def touched_or_free(store: Store, since: float, also: Iterable[str]) -> Iterator[ActionRow]:
+    condition = "intent != '' AND (updated_at >= ? OR undone = 1 OR id IN (SELECT value FROM json_each(?)))"
+    return TABLE.stream(store, condition, (since, json.dumps([*also])))
 
 
 def count_verified(store: Store, space: int, since: float, until: float | None) -> int:

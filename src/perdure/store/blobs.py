@@ -72,13 +72,19 @@ def add_packed(store: Store, digest: str, parts: str | None, data: bytes | None)
     return True
 
 
-def delete_all_but(store: Store, needed: set[str]) -> int:
+def with_parts(store: Store, digests: set[str]) -> set[str]:
     rows = store.query("SELECT digest, parts FROM blobs WHERE parts IS NOT NULL")
-    needed = needed.union(*(parts.split() for digest, parts in rows if digest in needed))
-    unused = [digest for (digest,) in store.query("SELECT digest FROM blobs") if digest not in needed]
-    for digest in unused:
+    return digests.union(*(parts.split() for digest, parts in rows if digest in digests))
+
+
+def delete(store: Store, digests: set[str]) -> int:
+    for digest in digests:
         store.query("DELETE FROM blobs WHERE digest = ?", (digest,))
-    return len(unused)
+    return len(digests)
+
+
+def delete_all_but(store: Store, needed: set[str]) -> int:
+    return delete(store, {digest for (digest,) in store.query("SELECT digest FROM blobs")} - with_parts(store, needed))
 
 
 class Writer:

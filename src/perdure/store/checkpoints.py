@@ -31,7 +31,12 @@ def unfinished_restores(store: Store, space: int) -> list[CheckpointRow]:
 
 
 def last_save(store: Store, space: int) -> CheckpointRow | None:
-    return TABLE.first(store, "space = ? AND state ->> 'saved' IS NOT NULL ORDER BY created_at DESC", (space,))
+    """An import never takes the place of a save that this store made."""
+    return TABLE.first(
+        store,
+        "space = ? AND state ->> 'saved' IS NOT NULL ORDER BY state ->> 'imported' IS NOT NULL, created_at DESC",
+        (space,),
+    )
 
 
 def manifests(store: Store) -> set[str]:

@@ -77,8 +77,9 @@ def hash_at(store: Store, agent: AgentRow, seq: int) -> str | None:
     return link.hex() if link else None
 
 
-def kinds_after(store: Store, agent: AgentRow, space: int, seq: int) -> set[str]:
-    return _column(store, agent, "kind", seq, _LAST_SEQ, "space = ?", space)
+def kinds_after(store: Store, agent: AgentRow, space: int | None, seq: int) -> set[str]:
+    """In one space, or with None in all."""
+    return _column(store, agent, "kind", seq, _LAST_SEQ, "space = coalesce(?, space)", space)
 
 
 def subjects_up_to(store: Store, agent: AgentRow, space: int, seq: int) -> set[str]:

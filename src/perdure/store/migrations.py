@@ -74,6 +74,7 @@ CREATE TABLE actions (
     updated_at REAL NOT NULL
 ) STRICT;
 CREATE INDEX actions_recent ON actions (space, status, updated_at);
+CREATE INDEX actions_idle ON actions (space) WHERE free = 1 OR status IN ('blocked', 'refuted');
 
 CREATE TABLE counters (
     n INTEGER PRIMARY KEY,

@@ -54,6 +54,7 @@ class Store:
                 raise files.damaged(self.folder, "it is not a perdure database")
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
             connection.pragma("cache_size", -32 * 1024)  # KiB, taken only as it is needed
+            connection.pragma("temp_store", "memory")  # so that no stored text spills into files elsewhere
             _migrate(connection, self.folder)
             if self.read_only:
                 connection.pragma("query_only", 1)

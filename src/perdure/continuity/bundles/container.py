@@ -12,10 +12,27 @@ from typing import Any
 from perdure.checks import reading
 from perdure.errors import BadInput, TooLarge
 from perdure.system import ids, limits
+from perdure.system.text import required
 
 FORMAT = 1
 Line = dict[str, Any]
 _OPENING = b'{"perdure_bundle":'
+
+
+def valid_path(path: object) -> Path:
+    return Path(required(os.fspath(path) if isinstance(path, os.PathLike) else path, "the path", 4096)).expanduser()
+
+
+def _require_replaceable(path: Path) -> None:
+    try:
+        with reading.regular_file(str(path)) as (descriptor, _):
+            if os.read(descriptor, len(_OPENING)) in (b"", _OPENING):
+                return
+    except FileNotFoundError:
+        return
+    except (OSError, reading.Unreadable):
+        pass
+    raise BadInput(f"{path} exists and is not a bundle, so it is not replaced; choose another name")
 
 
 def _encoded(line: Line) -> bytes:
@@ -24,6 +41,7 @@ def _encoded(line: Line) -> bytes:
 
 def write(path: Path, header: Line, lines: Iterable[Line]) -> str:
     """Returns the hash. The file is private, and appears whole or not at all."""
+    _require_replaceable(path)
     draft, digest = path.with_name(f".{path.name}-{ids.random('draft')}"), sha256()
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:

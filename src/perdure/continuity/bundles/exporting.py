@@ -15,7 +15,7 @@ from perdure.continuity import checkpoints
 from perdure.continuity.bundles import container
 from perdure.continuity.bundles.container import Line
 from perdure.errors import BadInput
-from perdure.store import actions, agents, blobs, documents, goals, incarnations, memories
+from perdure.store import actions, agents, blobs, documents, goals, incarnations, journal, memories
 from perdure.store import checkpoints as stored
 from perdure.store.actions import ActionRow
 from perdure.store.memories import MemoryRow
@@ -27,9 +27,9 @@ _LOCAL = ("n", "live", "doubt", "conflict", "tried_at", "drifted_at", "restoring
 
 
 def outside_the_store(ctx: Context, path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise BadInput(f"a path is needed, not {path!r:.80}")
-    if (target := Path(os.path.realpath(os.path.expanduser(path)))).is_relative_to(os.path.realpath(ctx.store.folder)):
+    if (target := Path(os.path.realpath(container.valid_path(path)))).is_relative_to(
+        os.path.realpath(ctx.store.folder)
+    ):
         raise BadInput(f"{path} is inside the store")
     return target
 
@@ -73,6 +73,8 @@ def _lines(ctx: Context, spaces: list[int]) -> Iterator[Line]:
             "parts": parts,
             "data": None if data is None else base64.b64encode(data).decode(),
         }
+    erased = journal.subjects_of(store, ctx.agent, "record.erased")
+    yield from ({"type": "erased", "id": one} for one in sorted(erased) if one.startswith("d"))
     for space in spaces:
         owner = agents.owner_of(store, space)
         yield {"type": "space", "space": space, "scope": owner and owner[1], "forgotten": owner is None}
@@ -92,7 +94,9 @@ def _lines(ctx: Context, spaces: list[int]) -> Iterator[Line]:
         yield from (_line("goal", row) for row in goals.TABLE.in_space(store, space))
         yield from (_line("run", row) for row in goals.unfinished_runs(store, [space]))
         yield from (_line("incarnation", row) for row in incarnations.TABLE.in_space(store, space))
-        yield from (_line("checkpoint", row) for row in saved if row.space == space)
+        yield from (
+            _line("checkpoint", row, state=row.state | {"last_output": None}) for row in saved if row.space == space
+        )
 
 
 def _is_withdrawn(row: MemoryRow) -> bool:

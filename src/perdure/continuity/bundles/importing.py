@@ -49,7 +49,8 @@ def into(ctx: Context, path: str | os.PathLike[str], *, dry_run: bool) -> tuple[
 def import_bundle(
     store: Store, name: str, workspace: Path, path: str | os.PathLike[str], *, dry_run: bool
 ) -> tuple[agents.AgentRow, Imported]:
-    header = container.verified_header(Path(path))
+    path = container.valid_path(path)
+    header = container.verified_header(path)
     try:
         with checkpoints.turn(store), ExitStack() as leases, store.transaction(crash_point="import.writing"):
             agent = _agent_for(store, name, header["agent"])
@@ -65,6 +66,7 @@ def import_bundle(
                     )
                     raise BadInput(f"{path}:{number}: {why}. Nothing was imported") from None
                 crash.point("import.record")
+            merge.drop_unwanted_blobs()
             report = merge.report(dry_run)
             if dry_run:
                 raise _DryRun
@@ -113,14 +115,17 @@ class _Merge:
         self._has_new_lives: set[int] = set()
         self._new_documents: set[tuple[int, str, str]] = set()
         self._gone = journal.subjects_of(self._store, ctx.agent, "record.erased")
+        self._known_gone = set(self._gone)
+        self._new_blobs: set[str] = set()
         self._whole: set[str] = set()
 
     def take(self, line: Line) -> None:
         kind = line.pop("type")
-        if kind not in ("blob", "space") and line["space"] != self._space:
+        if kind not in ("blob", "erased", "space") and line["space"] != self._space:
             raise BadInput("a record is not in the space that precedes it")
         takers = (
             "blob",
+            "erased",
             "space",
             "tombstone",
             "action",
@@ -131,8 +136,13 @@ class _Merge:
             "incarnation",
             "checkpoint",
         )
-        if choice(kind, "type", takers) in takers[:4] or self._owner is not None:
+        if choice(kind, "type", takers) in takers[:5] or self._owner is not None:
             self._added[kind] += bool(getattr(self, f"_take_{kind}")(line))
+
+    def drop_unwanted_blobs(self) -> None:
+        """Those of checkpoints that were not taken in, such as a forgotten scope's."""
+        if unwanted := self._new_blobs - blobs.with_parts(self._store, checkpoints.needed_contents(self.ctx)):
+            self._added["blob"] -= blobs.delete(self._store, unwanted)
 
     def report(self, dry_run: bool) -> Imported:
         for space, theirs in self._their_lives.items():
@@ -164,7 +174,20 @@ class _Merge:
 
     def _take_blob(self, line: Line) -> bool:
         data = None if line["data"] is None else base64.b64decode(line["data"], validate=True)
-        return blobs.add_packed(self._store, line["digest"], line["parts"], data)
+        if is_new := blobs.add_packed(self._store, line["digest"], line["parts"], data):
+            self._new_blobs.add(line["digest"])
+        return is_new
+
+    def _take_erased(self, line: Line) -> None:
+        """A document that was forgotten in the other store."""
+        self._gone.add(line["id"])
+        if (row := documents.TABLE.get(self._store, line["id"])) and agents.holder_of(
+            self._store, row.space
+        ) == self.ctx.agent.n:
+            forgetting.erase(self.ctx.owning(row.space), row.id, self._leases)
+            self._erased.append(row.id)
+        elif line["id"] not in self._known_gone:
+            self.ctx.journal("record.erased", valid_name(line["id"], "an id"))
 
     def _take_space(self, line: Line) -> None:
         store, agent, self._space = self._store, self.ctx.agent, line["space"]
@@ -172,6 +195,10 @@ class _Merge:
         holder, named = agents.holder_of(store, self._space), agents.owner_of(store, self._space)
         if holder not in (None, agent.n) or (not line["forgotten"] and agents.space_of(agent, scope) != self._space):
             raise BadInput("a space does not belong to the bundle's agent")
+        if line["forgotten"] and named:
+            self._conflicts.append(
+                f"scope {named[1]}: it was forgotten in the other store; forget it here for the rest of it"
+            )
         if line["forgotten"]:
             agents.add_nameless_space(store, agent, self._space)
         elif holder is None:
@@ -266,6 +293,12 @@ class _Merge:
         spelling.parse_all([*row.terms["done"], *row.terms["premise"]], "done")
         row.terms |= {"workspace": self._workspace(row.terms["workspace"]), "unapproved": True}
         goal_rules.public(self.ctx, row)
+        if (
+            (ours := goals.TABLE.get(self._store, row.id))
+            and ours.status in goal_rules.OPEN
+            and row.status not in goal_rules.OPEN
+        ):
+            self._conflicts.append(f"goal {ids.short(row.id)}: {row.status} in the bundle, and still open here")
         if is_new := self._add(goals.TABLE, "g", row):
             self._unapproved += [row.id] if row.status in goal_rules.OPEN else []
         return is_new
@@ -289,5 +322,5 @@ class _Merge:
             blobs.verify(self._store, digest)
             self._whole.add(digest)
         row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]
-        row.state["last_output"] = None
+        row.state |= {"last_output": None, "imported": True}
         return self._add(stored.TABLE, "c", row)

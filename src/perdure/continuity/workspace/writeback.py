@@ -84,12 +84,12 @@ def _require_saved(folder: int, name: str, difference: Difference, undo: Snapsho
     if (status := _status(folder, name)) is None:
         return
     found = None
-    if difference.now and stat.S_ISLNK(status.st_mode):
+    if stat.S_ISLNK(status.st_mode):
         found = Entry("link", 0, os.readlink(name, dir_fd=folder))
-    elif difference.now and stat.S_ISREG(status.st_mode):
+    elif stat.S_ISREG(status.st_mode):
         with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
             found = Entry("file", stat.S_IMODE(status.st_mode), hashlib.file_digest(file, "sha256").hexdigest())
-    if found is None or found != difference.now:
+    if found is None or found not in (difference.now, difference.then):
         why = undo.reason_skipped(difference.path)
         raise _Refused(f"what is there could not be saved ({why})" if why else "what is there now is not saved")
 
