@@ -223,3 +223,10 @@ def test_export_replaces_only_a_bundle(home, agent):
         with pytest.raises(perdure.BadInput):
             agent.export(path)
     assert (home / "notes").read_text() == "mine"
+
+
+def test_a_killed_export_leaves_the_old_bundle_whole(agent, bundle, cli):
+    old = bundle.read_bytes()
+    agent.remember("Newer")
+    assert cli("export", bundle, env={"PERDURE_CRASH_AT": "export.record:5"}).code == -signal.SIGKILL
+    assert bundle.read_bytes() == old

@@ -298,7 +298,7 @@ def test_a_restore_that_was_killed_is_finished_by_running_it_again(home, agent, 
 
 
 @pytest.mark.parametrize("harm", ["DELETE FROM blobs", "UPDATE blobs SET data = x'00'"])
-def test_a_missing_blob_or_an_unknown_id_changes_nothing(home, agent, harm):
+def test_a_missing_blob_or_an_unknown_id_changes_nothing(home, agent, cli, harm):
     write(home, a="1", z="precious")
     checkpoint = agent.checkpoint()
     write(home, a="2", z="2")
@@ -308,7 +308,7 @@ def test_a_missing_blob_or_an_unknown_id_changes_nothing(home, agent, harm):
         agent.restore(checkpoint)
     with pytest.raises(perdure.NotFound):
         agent.restore("c0000")
-    assert (tree(home), agent.log()) == before
+    assert (tree(home), agent.log()) == before and cli("doctor").code == 5
 
 
 def test_restore_waits_for_an_attempt_under_way(agent):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import perdure
 
-from support import store_bytes
+from support import python, store_bytes
 
 
 def texts(memories):
@@ -240,3 +240,13 @@ def test_the_semantic_extra_joins_in_by_itself(reopen, monkeypatch):
     note(agent, "Sam is allergic to peanuts", "The deploy runs on Fridays", "The car needs new tyres")
     assert texts(agent.recall("food restrictions")) == ["Sam is allergic to peanuts"]
     assert "peanuts" in agent.wake(about="food restrictions").text
+
+
+def test_a_rebuild_that_is_killed_goes_on_and_misses_no_record(home, agent):
+    note(agent, *(f"note {number}" for number in range(257)))
+    rebuild = (
+        "import perdure; print(perdure.open('default', embedder=lambda texts: [[len(t), 1] for t in texts]).reindex())"
+    )
+    assert python(rebuild, home, {"PERDURE_CRASH_AT": "reindex.batch"}).code == -9
+    assert len(agent.recall("note", limit=300)) == 257
+    assert python(rebuild, home).out == "{'embedded': 1, 'failed': 0}\n"

@@ -18,7 +18,6 @@ from perdure.cli.invocation import Commands, Invocation
 from perdure.continuity.reviews import Waiting
 from perdure.errors import BadInput
 from perdure.records import Action
-from perdure.system import settings
 
 commands = Commands()
 
@@ -72,7 +71,7 @@ def do(
         raise BadInput("write the command after --, as in: perdure do INTENT --expect CHECK -- COMMAND...")
     checks = parse_checks([*(expect or ()), *(more_checks or ())], "--expect")
     command = _command(call, call.command, timeout) if call.command else None
-    ctx = call.context(workspace=None if workspace is None else settings.folder_path(workspace, "--workspace"))
+    ctx = call.context(workspace=workspace)
     if workspace is None and Path(os.path.realpath(ctx.workspace)) != Path.cwd():
         output.note(f"Working in the workspace {ctx.workspace}; --workspace . works here.")
     action = calls.act(

@@ -42,9 +42,10 @@ def checkpoint(
     label: Annotated[str | None, typer.Argument(metavar="[LABEL]")] = None,
     max_file: Annotated[str | None, option("SIZE", "Skip larger files. Default: 100MB.")] = None,
     max_total: Annotated[str | None, option("SIZE", "Skip files past this in all. Default: 2GB.")] = None,
+    workspace: Annotated[str | None, option("FOLDER", "Default: the store's parent.")] = None,
 ) -> None:
     """Freeze the task's state and the workspace's files."""
-    taken = call.agent().checkpoint(label, max_file=max_file, max_total=max_total)
+    taken = Agent(call.context(workspace=workspace)).checkpoint(label, max_file=max_file, max_total=max_total)
 
     def shown() -> None:
         _headline(taken)

@@ -8,14 +8,26 @@ import typer
 
 from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
+from perdure.continuity import checkpoints
 from perdure.errors import StoreDamaged, StoreError
-from perdure.store import folder, health
+from perdure.store import blobs, folder, health
 from perdure.store import salvage as salvaging
 from perdure.store.health import Finding
 from perdure.store.sqlite import Store
 
 commands = Commands()
 _ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data
+
+
+def _contents(store: Store) -> list[Finding]:
+    try:
+        with store.transaction(write=False):
+            needed = checkpoints.needed_contents(store)
+            for digest in needed:
+                blobs.verify(store, digest)
+    except StoreDamaged as error:
+        return [Finding("checkpoints", False, str(error))]
+    return [Finding("checkpoints", True, "all that they hold reads back whole")] if needed else []
 
 
 def _examine(home: Path) -> list[Finding]:
@@ -26,7 +38,7 @@ def _examine(home: Path) -> list[Finding]:
         try:
             database = health.database(store)
             return (
-                [database, *health.records(store), *health.meaning(store), health.privacy(store)]
+                [database, *health.records(store), *_contents(store), *health.meaning(store), health.privacy(store)]
                 if database.ok
                 else [database]
             )

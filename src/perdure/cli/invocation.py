@@ -80,7 +80,7 @@ class Invocation:
             )
 
     def context(
-        self, *, workspace: Path | None = None, task_agent: str | None = None, start: Path | None = None
+        self, *, workspace: str | Path | None = None, task_agent: str | None = None, start: Path | None = None
     ) -> Context:
         """The agent, created with its store if it is new."""
         name = self.named_agent or task_agent or self.agent_name or DEFAULT_AGENT

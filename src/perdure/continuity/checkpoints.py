@@ -186,24 +186,24 @@ def prune(ctx: Context, keep: int, older_than: clock.Duration) -> dict[str, int]
         old = [row for row in rows[: max(0, len(rows) - keep)] if row.created_at <= before and row.id not in guarded]
         for row in old:
             checkpoints.TABLE.delete(ctx.store, row)
-        counts = {"checkpoints": len(old), "blobs": drop_unused_contents(ctx)}
+        counts = {"checkpoints": len(old), "blobs": drop_unused_contents(ctx.store)}
         ctx.journal("checkpoint.pruned", None, **counts)
     return counts
 
 
-def drop_unused_contents(ctx: Context) -> int:
-    checkpoints.drop_scans(ctx.store)
-    return blobs.delete_all_but(ctx.store, needed_contents(ctx))
+def drop_unused_contents(store: Store) -> int:
+    checkpoints.drop_scans(store)
+    return blobs.delete_all_but(store, needed_contents(store))
 
 
-def needed_contents(ctx: Context) -> set[str]:
+def needed_contents(store: Store) -> set[str]:
     """Every content that any checkpoint of any agent holds."""
-    return contents_of(ctx, checkpoints.manifests(ctx.store))
+    return contents_of(store, checkpoints.manifests(store))
 
 
-def contents_of(ctx: Context, manifests: set[str]) -> set[str]:
+def contents_of(store: Store, manifests: set[str]) -> set[str]:
     needed, walked = set(manifests), set[str]()
-    for snapshot in (Snapshot.load(ctx.store, manifest) for manifest in manifests):
+    for snapshot in (Snapshot.load(store, manifest) for manifest in manifests):
         for folder, (_, listing) in snapshot.folders.items():
             if listing not in walked:
                 walked.add(listing)

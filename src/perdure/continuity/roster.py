@@ -65,7 +65,7 @@ def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Rece
     receipt = forgetting.forget(ctx, memory, scope)
     if before - stored.manifests(ctx.store):
         with checkpoints.turn(ctx.store), ctx.store.transaction():
-            checkpoints.drop_unused_contents(ctx)
+            checkpoints.drop_unused_contents(ctx.store)
         ctx.store.purge()
     return receipt
 
@@ -89,6 +89,6 @@ def delete(ctx: Context, confirm: str | None) -> Deletion:
             if store.is_leased(row.id):
                 raise Busy(f"the action {ids.short(row.id)} is being attempted; delete the agent when it has ended")
         erasure.delete_agent(store, ctx.agent)
-        checkpoints.drop_unused_contents(ctx)
+        checkpoints.drop_unused_contents(ctx.store)
     store.purge()
     return Deletion(agent=ctx.agent.name, deleted=True, confirmation=None)

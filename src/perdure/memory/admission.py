@@ -126,12 +126,7 @@ class _Admission:
             return decide(self.ctx, replace(self.claim, row=replace(row, key=None, value_digest=None)))
         finding = self._check_itself()
         if live and not self.claim.rebind:
-            own_probe = finding is not None and facts.bound_probe(row) == facts.bound_probe(live)
-            if (
-                live.proof
-                and not (own_probe and finding and finding.readable)
-                and (live.status == "verified" or (finding and not own_probe))
-            ):
+            if live.proof and not self._may_speak_for(live, finding):
                 return self._set_aside("refuted") if row.status == "refuted" else self._dispute(live, live.proof)
             if live.status == "stated" and not by_user and not self.claim.approved:
                 return self._against_the_user(live)
@@ -145,18 +140,25 @@ class _Admission:
             return lost
         return self._succeed(live)
 
+    def _may_speak_for(self, live: MemoryRow, finding: Finding | None) -> bool:
+        """Whether the claim's own reading can settle a key that is bound to a probe, or that probe must be asked."""
+        if finding is None:
+            return live.status != "verified"
+        same_probe = facts.bound_probe(self.row) == facts.bound_probe(live)
+        return same_probe and (finding.readable or live.status != "verified")
+
+    def _repeats(self, live: MemoryRow) -> bool:
+        if facts.bound_probe(live) not in (None, facts.bound_probe(self.row)):
+            return False
+        if live.status == "verified":
+            return self.row.status == "verified" and live.value_digest == self.row.value_digest
+        only_a_sentence = live.value is None and live.proof is None
+        return self.twin is not None and (only_a_sentence or doubt.same_value(live, self.row))
+
     def _succeed(self, live: MemoryRow | None) -> MemoryRow:
         row = self.row
-        if live and facts.bound_probe(live) in (None, facts.bound_probe(row)):
-            rechecked = live.status == row.status == "verified" and live.value_digest == row.value_digest
-            if rechecked or (
-                self.twin
-                and (
-                    (live.status != "verified" and doubt.same_value(live, row))
-                    or (live.value is None and live.proof is None)
-                )
-            ):
-                return self._merge(live)
+        if live and self._repeats(live):
+            return self._merge(live)
         if live and live.proof and row.proof is None and row.source == "agent" and not self.claim.rebind:
             if self.twin:
                 return self._merge(live)

@@ -14,6 +14,7 @@ from perdure.store import memories, vectors
 from perdure.store.memories import MemoryRow
 from perdure.store.search import Candidate
 from perdure.store.sqlite import Store
+from perdure.system import crash
 
 _SPACES_CACHED = 64
 _BYTES_CACHED = 256 * 2**20
@@ -69,6 +70,7 @@ class MeaningSearch:
             for start in range(0, len(numbers), _BATCH):
                 rows = memories.TABLE.numbered(self._store, numbers[start : start + _BATCH])
                 embedded = self.fill(rows)
+                crash.point("reindex.batch")
                 counts["embedded"] += embedded
                 counts["failed"] += len(rows) - embedded
             if self._model is not None:
@@ -111,7 +113,7 @@ class MeaningSearch:
 
 class _Question:
     def __init__(self, vector: Vectors, model: vectors.Model, measured: list[Distances], least: float) -> None:
-        self.model = model.n
+        self.model = model.n if any(one.rows is None for one in measured) else None
         self._vector, self._measured, self._least = vector, measured, least
         # A few vectors say nothing of what is typical, so "unrelated" counts as a few more.
         typical = np.concatenate([*(one.typical for one in measured), np.array([-0.1, 0.1] * 4, np.float32)])
@@ -124,10 +126,16 @@ class _Question:
         """In standard deviations above the typical. With no word in common, only a real similarity counts."""
         size = len(self._vector)
         having = [(one.n, one.vector) for one in candidates if one.vector and len(one.vector) == size]
-        similarities = (restored([data for _, data in having], size) @ self._vector).tolist()
+        stored = restored([data for _, data in having], size) @ self._vector
+        similarities = dict(zip((n for n, _ in having), stored.tolist(), strict=True))
+        for space in self._measured:
+            # Another thread may have added rows since this query was measured.
+            rows, measured = space.rows or {}, len(space.typical)
+            places = {one.n: rows[one.n] for one in candidates if rows.get(one.n, measured) < measured}
+            similarities.update(zip(places, space.typical[[*places.values()]].tolist(), strict=True))
         return {
             n: max((similarity - self._mean) / self._deviation, 0.01 * similarity, 0)
             if similarity >= self._least or n in matched
             else 0.0
-            for (n, _), similarity in zip(having, similarities, strict=True)
+            for n, similarity in similarities.items()
         }

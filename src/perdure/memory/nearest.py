@@ -47,10 +47,10 @@ class Distances(NamedTuple):
     memories: NDArray[np.int64]
     distances: NDArray[Any]
     typical: Vectors  # the query's similarity to all vectors, or to a sample of them
-    oversampling: int
+    rows: dict[int, int] | None  # each memory's place in `typical`, if that has them all
 
     def nearest(self, count: int) -> list[int]:
-        count *= self.oversampling
+        count *= _OVERSAMPLING if self.rows is None else 1
         chosen = (
             self.memories
             if count >= len(self.memories)
@@ -66,6 +66,7 @@ class Nearest:
         self._memories = _Rows((), np.int64)
         self._exact: _Rows | None = _Rows((model.dimensions,), np.float32)
         self._bits = _Rows((-(-model.dimensions // 64),), np.uint64, "F")
+        self._places: dict[int, int] = {}
         self._centre = np.zeros(model.dimensions, np.float32)
         self._sample = np.empty((0, model.dimensions), np.float32)
 
@@ -76,10 +77,11 @@ class Nearest:
             self._memories.extend(np.array([memory for memory, _ in whole], np.int64))
             added = restored([data for _, data in whole], self._model.dimensions)
             if self._exact is not None:
+                self._places.update((memory, place) for place, (memory, _) in enumerate(whole, self._exact.count))
                 self._exact.extend(added)
                 if self._exact.filled.size <= _EXACT_NUMBERS:
                     continue
-                added, self._exact = self._exact.filled, None
+                added, self._exact, self._places = self._exact.filled, None, {}
                 # Bits around the mean, since a dimension whose sign never varies would tell nothing.
                 self._centre, self._sample = added.mean(0), added[:: max(1, len(added) // _SAMPLE)].copy()
             self._bits.extend(self._signs(added))
@@ -96,8 +98,8 @@ class Nearest:
     def measure(self, query: Vectors) -> Distances:
         if self._exact is not None:
             similarities = self._exact.filled @ query
-            return Distances(self._memories.filled, -similarities, similarities, 1)
+            return Distances(self._memories.filled, -similarities, similarities, self._places)
         differing = np.zeros(self._bits.count, np.uint16)
         for column, word in zip(self._bits.filled.T, self._signs(query[None])[0], strict=True):
             differing += np.bitwise_count(column ^ word)
-        return Distances(self._memories.filled, differing, self._sample @ query, _OVERSAMPLING)
+        return Distances(self._memories.filled, differing, self._sample @ query, None)

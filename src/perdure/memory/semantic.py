@@ -22,7 +22,7 @@ INSTALL = 'install the extra from the project\'s folder: pip install ".[semantic
 class Question(Protocol):
     """A query as a vector."""
 
-    model: int
+    model: int | None  # whose vectors to fetch with the candidates; None if all are in memory
 
     def nearest(self, count: int) -> Sequence[int]: ...
     def closeness(self, candidates: Sequence[Candidate], matched: set[int]) -> dict[int, float]: ...

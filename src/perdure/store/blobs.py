@@ -12,7 +12,8 @@ from perdure.store.sqlite import Store
 from perdure.system import limits
 
 PART_BYTES = 4 * limits.MIB
-_BATCH_BYTES = 8 * limits.MIB  # of one commit, so that other writers are not kept waiting long
+# Of one commit. Each rewrites much of the index of digests, and other writers wait for it.
+_BATCH_BYTES = 32 * limits.MIB
 
 
 def has(store: Store, digest: str) -> bool:

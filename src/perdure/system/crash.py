@@ -25,6 +25,8 @@ POINTS = (
     "restore.file",
     "restore.written",
     "job.leased",
+    "export.record",
+    "reindex.batch",
     "import.record",
     "import.writing",
 )

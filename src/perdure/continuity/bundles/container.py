@@ -11,7 +11,7 @@ from typing import Any
 
 from perdure.checks import reading
 from perdure.errors import BadInput, TooLarge
-from perdure.system import ids, limits
+from perdure.system import crash, ids, limits
 from perdure.system.text import required
 
 FORMAT = 1
@@ -49,6 +49,7 @@ def write(path: Path, header: Line, lines: Iterable[Line]) -> str:
                 for data in map(_encoded, part):
                     digest.update(data)
                     file.write(data)
+                    crash.point("export.record")
             file.write(_encoded({"sha256": digest.hexdigest()}))
             file.flush()
             os.fsync(file.fileno())

@@ -66,7 +66,7 @@ def _line(kind: str, row: Row, **instead: Any) -> Line:
 def _lines(ctx: Context, spaces: list[int]) -> Iterator[Line]:
     store = ctx.store
     saved = [row for space in spaces for row in stored.TABLE.in_space(store, space)]
-    for digest, parts, data in blobs.packed(store, checkpoints.contents_of(ctx, {row.manifest for row in saved})):
+    for digest, parts, data in blobs.packed(store, checkpoints.contents_of(ctx.store, {row.manifest for row in saved})):
         yield {
             "type": "blob",
             "digest": digest,

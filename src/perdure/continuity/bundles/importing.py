@@ -141,7 +141,7 @@ class _Merge:
 
     def drop_unwanted_blobs(self) -> None:
         """Those of checkpoints that were not taken in, such as a forgotten scope's."""
-        if unwanted := self._new_blobs - blobs.with_parts(self._store, checkpoints.needed_contents(self.ctx)):
+        if unwanted := self._new_blobs - blobs.with_parts(self._store, checkpoints.needed_contents(self._store)):
             self._added["blob"] -= blobs.delete(self._store, unwanted)
 
     def report(self, dry_run: bool) -> Imported:
@@ -318,7 +318,7 @@ class _Merge:
         # Whatever folder it names, it can only ever be restored into this workspace.
         cells: Line = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
         row = stored.CheckpointRow(**cells)
-        for digest in checkpoints.contents_of(self.ctx, {row.manifest}) - self._whole:
+        for digest in checkpoints.contents_of(self._store, {row.manifest}) - self._whole:
             blobs.verify(self._store, digest)
             self._whole.add(digest)
         row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]
