@@ -1,6 +1,6 @@
 """Checkpoints of a tree of real files, in process, beside a shadow git repository (`git add -A`, then a commit).
 
-The files are the first 10,000 Python sources installed in this environment. The larger tree is ten copies of them, each
+The files are 10,000 of the Python sources and bytecode files in this environment. The larger tree is ten copies, each
 with a line of its own, so that no content is shared.
 """
 
