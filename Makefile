@@ -41,7 +41,7 @@ bench: $(BENCH)/.bench
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml -o requirements/run.lock
 	for group in dev bench; do uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --extra semantic --group $$group -c requirements/run.lock -o requirements/$$group.lock || exit 1; done
+		pyproject.toml --all-extras --group $$group -c requirements/run.lock -o requirements/$$group.lock || exit 1; done
 
 clean:
 	rm -rf $(VENV) $(BENCH) dist examples/release/out examples/release/.perdure

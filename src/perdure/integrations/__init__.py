@@ -1,0 +1,1 @@
+"""Ways in for agents that people already run: MCP, hooks, frameworks and imports."""
