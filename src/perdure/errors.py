@@ -51,6 +51,18 @@ class WrongState(BadInput):
     code = "wrong_state"
 
 
+class MissingExtra(BadInput, ImportError):
+    """An optional dependency is not installed."""
+
+    code = "missing_extra"
+
+
+class ModelError(BadInput):
+    """The model cannot be asked: a missing key, an unknown name, a dead server. The run stays resumable."""
+
+    code = "model_error"
+
+
 class Forbidden(Error):
     """The call is the operator's, and the caller is an agent."""
 
