@@ -40,9 +40,9 @@ def serve(folder, context=4096, port=None):
     port = _free_port(port)
     command = ["llama-server", "-m", MODEL, "--jinja", "--offline", "--host", "127.0.0.1", "--port", str(port)]
     command += ["-c", str(context), "-np", "1", "--slot-save-path", slots, "-t", "2", "--poll", "0"]
-    # Threads that spin while they wait crawl on a busy machine, and a build with OpenMP ignores --poll.
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
-    env["OMP_WAIT_POLICY"] = "passive"
+    # Waiting threads should leave the cores to other tests. A build with OpenMP takes that from here, not from --poll.
+    env |= {"OMP_WAIT_POLICY": "passive", "KMP_BLOCKTIME": "0"}
     with log.open("ab") as output:
         process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
