@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from perdure.continuity.goals import Checks
     from perdure.continuity.reviews import Waiting
     from perdure.continuity.state import State
-    from perdure.continuity.transcripts import Transcript
+    from perdure.continuity.transcripts import Conversation, Transcript
     from perdure.errors import Error
     from perdure.memory import chat, erasure, reads, semantic, writes
     from perdure.memory.doubt import Premises
@@ -379,6 +379,10 @@ class Agent:
         """The live memory for a key, or the one that was live at `as_of`."""
         return reads.get(self._ctx, key, as_of)
 
+    def keyed(self, prefix: str = "") -> list[Memory]:
+        """What `get` returns for each key that starts with `prefix`, in the order of the keys."""
+        return reads.keyed(self._ctx, prefix)
+
     def memory(self, id: str) -> Memory:
         """Any memory by its id, whatever its status."""
         return reads.by_id(self._ctx, id)
@@ -484,6 +488,10 @@ class Agent:
     def transcript(self) -> Transcript:
         """The current incarnation's ordered messages."""
         return transcripts.Transcript(self._ctx)
+
+    def conversation(self, name: str) -> Conversation:
+        """Ordered messages under a name, for a host that keeps many chats. Each scope has its own."""
+        return transcripts.Conversation(self._ctx, name)
 
     def info(self) -> AgentInfo:
         """Its last save, its incarnations and its jobs."""

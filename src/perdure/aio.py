@@ -182,6 +182,9 @@ class AsyncAgent:
     def transcript(self) -> AsyncAgent:
         return AsyncAgent(self._agent.transcript, self._ctx)
 
+    def conversation(self, name: str) -> AsyncAgent:
+        return AsyncAgent(self._agent.conversation(name), self._ctx)
+
     async def undo(self, id: str | Action, run: Any) -> Any:
         tool = _on_loop(run)
         return await _in_thread(lambda: self._agent.undo(id, tool))

@@ -37,6 +37,14 @@ def get(ctx: Context, key: str, as_of: clock.Moment | None) -> Memory | None:
     return None
 
 
+def keyed(ctx: Context, prefix: str) -> list[Memory]:
+    if prefix != "":
+        required(prefix, "the prefix", limits.NAME_CHARS)
+    # The spaces that `get` tries first come last, and so win.
+    rows = {row.key: row for space in ctx.readable()[::-1] for row in memories.live_under(ctx.store, space, prefix)}
+    return [views.public(ctx, rows[key]) for key in sorted(rows, key=str)]
+
+
 def by_id(ctx: Context, memory_id: str) -> Memory:
     return views.public(ctx, memories.TABLE.find(ctx.store, memory_id, ctx.readable()))
 

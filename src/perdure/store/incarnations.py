@@ -49,6 +49,15 @@ def entries(store: Store, transcript: str) -> list[EntryRow]:
     return ENTRIES.where(store, "transcript = ? ORDER BY n", (transcript,))
 
 
+def newest_entries(store: Store, transcript: str, limit: int) -> list[EntryRow]:
+    """Those that are not erased, newest first. A `limit` of -1 is none."""
+    return ENTRIES.where(store, "transcript = ? AND message IS NOT NULL ORDER BY n DESC LIMIT ?", (transcript, limit))
+
+
+def delete_entries(store: Store, transcript: str) -> int:
+    return len(store.query("DELETE FROM entries WHERE transcript = ? RETURNING n", (transcript,)))
+
+
 def position(store: Store, transcript: str) -> tuple[int, str | None]:
     """How many entries there are, and the id of the last."""
     last = ENTRIES.first(store, "transcript = ? ORDER BY n DESC", (transcript,))

@@ -88,6 +88,12 @@ def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
     return TABLE.first(store, "space = ? AND key = ? AND live = 1", (space, key))
 
 
+def live_under(store: Store, space: int, prefix: str) -> list[MemoryRow]:
+    """Text is ordered by its UTF-8 bytes, and no character has the byte FF."""
+    condition = "space = ? AND live = 1 AND key IS NOT NULL AND key >= ? AND key < ? || x'ff' ORDER BY key"
+    return TABLE.where(store, condition, (space, prefix, prefix))
+
+
 def for_key_as_of(store: Store, space: int, key: str, at: float) -> MemoryRow | None:
     condition, parameters = Filter(spaces=[space], as_of=at).sql()
     return TABLE.first(store, f"key = ? AND {condition} ORDER BY created_at DESC", (key, *parameters))
