@@ -1,0 +1,153 @@
+"""perdure for the OpenAI Agents SDK: a session, verified tools and the memory tools."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from perdure import Agent, BadInput
+from perdure.integrations import frameworks
+from perdure.integrations.frameworks import Call, Verified
+from perdure.system.extras import needing
+
+with needing("openai-agents"):
+    from agents import FunctionTool, RunContextWrapper, SessionSettings, TResponseInputItem, function_tool
+    from agents.tool_context import ToolContext
+
+__all__ = ["Session", "memory_tools", "verified"]
+
+Wrapper = RunContextWrapper[Any] | None
+_calling: ContextVar[ToolContext[Any]] = ContextVar("perdure_calling")
+
+
+class Session:
+    """A conversation's items, kept in the agent's scope and erased with it."""
+
+    def __init__(self, agent: Agent, session_id: str, *, session_settings: SessionSettings | None = None) -> None:
+        if not isinstance(agent, Agent):
+            raise BadInput(f"a session takes an agent from `perdure.open` and then its id, not {agent!r:.80}")
+        self.agent, self.session_id, self.session_settings = agent, session_id, session_settings
+        self._items = agent.conversation(session_id)
+
+    # The SDK passes the run's context only if all four methods take it.
+
+    async def get_items(self, limit: int | None = None, *, wrapper: Wrapper = None) -> list[TResponseInputItem]:
+        if limit is None and self.session_settings is not None:
+            limit = self.session_settings.limit
+        entries = await asyncio.to_thread(self._items.entries, last=None if limit is None or limit < 0 else limit)
+        return [entry.message for entry in entries]
+
+    async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
+        await asyncio.to_thread(self._items.extend, items)
+        if wrapper is not None and any(item.get("type") == "function_call_output" for item in items):
+            await asyncio.to_thread(frameworks.run_of(wrapper.usage).kept)
+
+    async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
+        entry = await asyncio.to_thread(self._items.pop)
+        return entry.message if entry else None
+
+    async def clear_session(self, *, wrapper: Wrapper = None) -> None:
+        await asyncio.to_thread(self._items.clear)
+
+
+Chooser = Session | Agent | Callable[[ToolContext[Any]], Session | Agent]
+
+
+def _chosen(given: Chooser, ctx: ToolContext[Any]) -> tuple[Agent, str | None]:
+    one = frameworks.chosen(given, ctx)
+    return (one.agent, one.session_id) if isinstance(one, Session) else (one, None)
+
+
+def _require_session(how: Verified, has_session: bool) -> None:
+    if not (has_session or how.has_key):
+        raise BadInput(
+            "only a session tells a resumed call from a new one: give `verified` the run's perdure `Session`, or `key=`"
+        )
+
+
+def verified(
+    session: Chooser, *, expect: Any = (), key: Any = None, intent: Any = None, **options: Any
+) -> Callable[[FunctionTool | Callable[..., Any]], FunctionTool]:
+    """Decorate a `@function_tool`, or a function, so that each call is an action that a resumed run does not repeat.
+
+    `session` is the one that the runner is given, or a function from the tool's context to it. With `key`, an agent
+    will do.
+    """
+    how = Verified(expect=expect, key=key, intent=intent, **options)
+    if not isinstance(session, Session):
+        frameworks.require_agent(session)
+        _require_session(how, callable(session))
+
+    def decorate(target: FunctionTool | Callable[..., Any]) -> FunctionTool:
+        tool = copy.copy(target) if isinstance(target, FunctionTool) else function_tool(target)
+        # The function itself is wrapped, since the SDK turns its exceptions into what looks like a result.
+        if (function := getattr(tool, "__wrapped__", None)) is None or not inspect.isroutine(function):
+            raise BadInput(f"`verified` needs a tool made from a function, and {tool.name} is not one")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise BadInput("a tool cannot be a generator: calling one does none of its work")
+        if tool.output_json_schema is not None:
+            raise BadInput(f"{tool.name} has an output schema, which leaves no way to tell the model of a failure")
+        checked = _wrap(session, how, function, tool.name)
+        inner = function_tool(checked, name_override=tool.name, strict_mode=tool.strict_json_schema)
+
+        async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
+            _require_session(how, _chosen(session, ctx)[1] is not None)  # here, it stops the run
+            token = _calling.set(ctx)
+            try:
+                return await inner.on_invoke_tool(ctx, arguments)
+            finally:
+                _calling.reset(token)
+
+        tool.on_invoke_tool = invoke
+        return tool
+
+    return decorate
+
+
+def _wrap(session: Chooser, how: Verified, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    @functools.wraps(function)
+    async def checked(*args: Any, **kwargs: Any) -> Any:
+        ctx = _calling.get()
+        agent, thread = _chosen(session, ctx)
+        bound = inspect.signature(function).bind(*args, **kwargs).arguments
+        arguments = {label: value for label, value in bound.items() if value is not ctx}
+        # Of all that a tool and a session are both shown, only the usage is one object for the whole run.
+        call = Call(agent, how, name, arguments, frameworks.run_of(ctx.usage), thread)
+        try:
+            return (await call.amake(lambda: function(*args, **kwargs))).for_model
+        except frameworks.FAILURES as error:
+            return _failed(error)
+
+    return checked
+
+
+def _failed(error: Any) -> str:
+    """A function's output has no field that marks a failure."""
+    return f"Error. {frameworks.failure(error)}"
+
+
+def memory_tools(agent: Chooser) -> list[FunctionTool]:
+    """`remember` and `recall`, for a model."""
+    if not isinstance(agent, Session):
+        frameworks.require_agent(agent)
+
+    def told(function: Callable[..., str], ctx: ToolContext[Any], *arguments: Any) -> str:
+        try:
+            return function(_chosen(agent, ctx)[0], *arguments)
+        except BadInput as error:
+            return _failed(error)
+
+    @function_tool(description_override=frameworks.REMEMBER)
+    def remember(ctx: ToolContext[Any], text: str, key: str | None = None) -> str:
+        return told(frameworks.remember, ctx, text, key)
+
+    @function_tool(description_override=frameworks.RECALL)
+    def recall(ctx: ToolContext[Any], query: str) -> str:
+        return told(frameworks.recall, ctx, query)
+
+    return [remember, recall]

@@ -1,0 +1,114 @@
+"""perdure for Pydantic AI: one capability with the briefing, the memory tools and verified tool calls."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from perdure import Agent, BadInput
+from perdure.integrations import frameworks
+from perdure.integrations.frameworks import Call, Run, Verified
+from perdure.system.extras import needing
+
+with needing("models"):
+    from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool, ToolCallPart, ToolDefinition
+    from pydantic_ai.capabilities import AbstractCapability, WrapToolExecuteHandler
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
+
+__all__ = ["Perdure", "Verified"]
+
+# What Pydantic AI makes up for a conversation that was given no id. A run that starts over gets another.
+_UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}")
+
+
+@dataclass
+class Perdure(AbstractCapability[Any]):
+    """`agent` may be a function from the `RunContext` to an agent. `verified` has an entry for each tool to check.
+
+    `budget` is the briefing's, in tokens; None leaves the briefing out.
+    """
+
+    agent: Agent | Callable[[RunContext[Any]], Agent]
+    _: KW_ONLY
+    verified: Mapping[str, Verified] = field(default_factory=dict)
+    budget: int | None = 2000
+    memory_tools: bool = True
+
+    def __post_init__(self) -> None:
+        frameworks.require_agent(self.agent)
+        if not isinstance(self.verified, Mapping) or not all(isinstance(x, Verified) for x in self.verified.values()):
+            raise BadInput('`verified` maps the names of tools to their checks, like {"send": Verified(expect=...)}')
+        self._briefing: str | None = None
+        self._run = Run()
+        self._offered: set[str] = set()
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        """An open agent and functions cannot come from a spec."""
+
+    async def for_run(self, ctx: RunContext[Any]) -> Perdure:
+        """One briefing for the whole run, so that a provider's cache of the prompt stays good."""
+        own = copy.copy(self)
+        own.agent, own._run = frameworks.chosen(self.agent, ctx), Run()
+        if self.budget is not None:
+            about = ctx.prompt if isinstance(ctx.prompt, str) and ctx.prompt.strip() else None
+            own._briefing = (await own._chosen(ctx).aio.wake(budget=self.budget, about=about and about[:2000])).text
+        return own
+
+    def _chosen(self, ctx: RunContext[Any]) -> Agent:
+        return self.agent(ctx) if callable(self.agent) else self.agent
+
+    def get_instructions(self) -> Callable[[], str | None]:
+        # A function, since Pydantic AI puts plain text in the part of the prompt that it expects never to change.
+        return lambda: self._briefing
+
+    def get_toolset(self) -> FunctionToolset[Any] | None:
+        def told(function: Callable[..., str], ctx: RunContext[Any], *arguments: Any) -> str:
+            try:
+                return function(self._chosen(ctx), *arguments)
+            except BadInput as error:
+                raise ToolFailed(frameworks.failure(error)) from error
+
+        def remember(ctx: RunContext[Any], text: str, key: str | None = None) -> str:
+            return told(frameworks.remember, ctx, text, key)
+
+        def recall(ctx: RunContext[Any], query: str) -> str:
+            return told(frameworks.recall, ctx, query)
+
+        tools = [Tool(remember, description=frameworks.REMEMBER), Tool(recall, description=frameworks.RECALL)]
+        return FunctionToolset(tools) if self.memory_tools else None
+
+    async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
+        """A misspelt name would leave its tool unchecked. It is only a warning, since tools may come and go."""
+        self._offered.update(tool.name for tool in tool_defs)
+        for name in self.verified.keys() - self._offered:
+            warnings.warn(f"`verified` names the tool {name}, which this run does not have", stacklevel=1)
+        return tool_defs
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        if (how := self.verified.get(call.tool_name)) is None:
+            return await handler(args)
+        thread = None if _UUID7.fullmatch(ctx.conversation_id or "") else ctx.conversation_id
+        made = Call(self._chosen(ctx), how, call.tool_name, args, self._run, thread, (ApprovalRequired, CallDeferred))
+        try:
+            return (await made.amake(lambda: handler(args))).for_model
+        except frameworks.FAILURES as error:
+            raise ToolFailed(frameworks.failure(error)) from error  # ModelRetry would ask for the call again
+
+    async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
+        """Pydantic AI stores nothing, so until the caller has the result the run may yet start over."""
+        await asyncio.to_thread(self._run.kept)
+        return result
