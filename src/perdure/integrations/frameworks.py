@@ -312,7 +312,7 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
 
 
 def recall(agent: Agent, query: str) -> str:
-    fields = ("status", "text", "key", "proof", "doubt")
+    fields = ("kind", "status", "text", "key", "proof", "doubt")
     found = [
         {name: getattr(memory, name) for name in fields if getattr(memory, name)}
         | {"recorded": f"{memory.created_at:%Y-%m-%d}"}
