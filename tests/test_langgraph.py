@@ -8,7 +8,6 @@ from datetime import date
 from typing import Annotated
 
 import pytest
-from frameworks import SEND, Promises, hang_up, in_outbox, killed, new_id, sender, sent
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,6 +20,8 @@ from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 import perdure
 from perdure.integrations.langgraph import Store, memory_tools, verified
+
+from frameworks import SEND, Promises, hang_up, in_outbox, killed, new_id, sender, sent
 
 THREAD = {"configurable": {"thread_id": "1"}}
 

@@ -7,11 +7,11 @@ import pytest
 from agents import Agent, RunContextWrapper, Runner, SessionSettings, SQLiteSession, function_tool, set_tracing_disabled
 from agents.memory import Session as SessionProtocol
 from agents.testing import ScriptedModel, assistant_message, function_call
-from frameworks import SEND, Promises, killed, new_id, sender, sent
 
 import perdure
 from perdure.integrations.openai_agents import Session, memory_tools, verified
 
+from frameworks import SEND, Promises, killed, new_id, sender, sent
 from support import store_bytes
 
 set_tracing_disabled(True)

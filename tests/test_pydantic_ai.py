@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
-from frameworks import DIE, SEND, Promises, die, hang_up, killed, new_id, sender, sent
 from pydantic_ai import Agent, DeferredToolRequests, ModelResponse, ModelRetry, RunContext, TextPart, ToolCallPart
 from pydantic_ai.exceptions import ApprovalRequired
 from pydantic_ai.models.function import FunctionModel
 
 from perdure.integrations.pydantic_ai import Perdure, Verified
+
+from frameworks import DIE, SEND, Promises, die, hang_up, killed, new_id, sender, sent
 
 
 def scripted(script, told=None):

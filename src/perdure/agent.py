@@ -440,9 +440,9 @@ class Agent:
         """Take the messages that no wake has delivered. With `history`, list all and deliver none."""
         return inbox.read(self._ctx, history=history)
 
-    def goal(self, text: str, *, done: Checks, premise: Checks = (), because: Premises = ()) -> Goal:
+    def goal(self, text: str, *, done: Checks, premise: Checks = (), because: Premises = (), priority: int = 1) -> Goal:
         """Set a goal. It is suspended while a premise fails, or while what it rests on is in doubt."""
-        return goals.create(self._ctx, text, done, premise, because)
+        return goals.create(self._ctx, text, done, premise, because, priority)
 
     def goals(self) -> list[Goal]:
         """Goals, oldest first, after running the checks of the open ones."""

@@ -112,6 +112,8 @@ class Goal:
     reason: str | None
     progress: str
     verified_actions: int
+    priority: int
+    origin: str | None  # the anomaly, a memory or an action, that an agent proposed it from
     scope: str | None
     evidence: list[Evidence]
     because: list[str]

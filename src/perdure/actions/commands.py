@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import subprocess
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from perdure.errors import BadInput
 from perdure.store.actions import ActionRow
 from perdure.store.outputs import OutputLog
 from perdure.system import children, clock, crash, limits, secrets
+from perdure.system.sandbox import Sandbox
 from perdure.system.text import storable
 
 
@@ -34,7 +36,10 @@ class Command(Tool):
         variables: Mapping[str, str] | None = None,
         hidden: Mapping[str, str] | None = None,
         echo: Callable[[str, str], None] | None = None,
+        sandbox: Callable[[], Sandbox | None] = lambda: None,
     ) -> None:
+        self.sandbox, self.stdin = sandbox, subprocess.DEVNULL
+        self.environment: dict[str, str] = {}  # no part of what an approval is for
         self.command = children.command_line(command, "the command")
         self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.seconds(timeout, "timeout")
         if not self._timeout:
@@ -89,9 +94,14 @@ class Command(Tool):
             raise OSError("an earlier attempt still runs")
         self._cleanup.enter_context(fence)
         identity = {"PERDURE_ACTION_ID": row.id, "PERDURE_ACTION_KEY": self.key}
-        env = {**self._variables, **self._hidden, **ctx.child_environment(), **identity}
+        command, env = (
+            self.command,
+            {**self._variables, **self._hidden, **self.environment, **ctx.child_environment(), **identity},
+        )
+        if sandbox := self.sandbox():
+            command, env = sandbox.launch(command, env)
         self._child = children.Child(
-            self.command, cwd=ctx.workspace, env=env, mark=process_mark(row), fence=fence.descriptor
+            command, cwd=ctx.workspace, env=env, mark=process_mark(row), fence=fence.descriptor, stdin=self.stdin
         )
         self._cleanup.enter_context(self._child)
         crash.point("attempt.spawned")

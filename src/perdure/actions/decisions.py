@@ -118,6 +118,14 @@ def repin(ctx: Context, action: str | Action) -> Action:
         return views.public(ctx, row)
 
 
+def look_again(ctx: Context, action: Action) -> Action:
+    """Read the checks of an unknown action once more. Never attempts it."""
+    with _owned(ctx, action) as row:
+        if row.status == "unknown":
+            recovery.look_again(ctx, row)
+        return views.public(ctx, row)
+
+
 def is_undone(ctx: Context, action: Action) -> bool:
     row = actions.TABLE.get(ctx.store, action.id)
     return bool(row and row.undone)

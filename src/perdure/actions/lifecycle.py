@@ -88,6 +88,8 @@ def _settle_leftovers(ctx: Context, row: ActionRow) -> bool:
 def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Action:
     if row.status in commit.CLOSED and not row.free:
         return views.public(ctx, row, replayed=True)
+    if request.refused:
+        return _block(ctx, row, "policy", request.refused)
     _prepare(ctx, request, row)
     if not _take_turns(ctx, request, row, held, deadline):
         return _block(ctx, row, "busy")
@@ -117,7 +119,7 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
         binding = request.binding(ctx)
         if reason := approvals.obstacle(row, binding):
             approvals.ask(row, binding)
-            return _block(ctx, row, reason)
+            return _block(ctx, row, reason, request.why_approval if reason != "denied" else None)
         approvals.use(row)
     if request.only_watches:
         row.baseline = None
@@ -171,6 +173,8 @@ def _block(ctx: Context, row: ActionRow, reason: str, detail: str | None = None)
 
 
 def _read_baseline(ctx: Context, request: Request, row: ActionRow) -> list[Finding | None]:
+    if request.baseline:
+        return [Finding(check, evidence) for check, evidence in zip(request.checks, request.baseline, strict=True)]
     place = authors.place_of(ctx, ctx.stored_workspace, row.pins)
     return [None if check.needs_result else running.run(check, place) for check in request.checks]
 

@@ -38,6 +38,9 @@ class Request:
     quiet: bool = False  # finding nothing new earns no event
     pins: Pins | None = None  # hashes to use in place of new ones
     undoes: tuple[str, int] | None = None  # an action's id, and which of its attempts
+    why_approval: str | None = None
+    refused: str | None = None  # why a policy forbids it; it is put on record, and never attempted
+    baseline: list[dict[str, Any]] | None = None  # evidence of these checks that was read just now
     stop: Callable[[], bool] = bool  # true once the caller has given up
 
     def __post_init__(self) -> None:
@@ -106,7 +109,7 @@ class Request:
 
 def _essence(specs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return [
-        {name: value for name, value in spec.items() if name not in ("within", "timeout", "variables")}
+        {name: value for name, value in spec.items() if name not in ("within", "timeout", "variables", "confined")}
         for spec in specs
     ]
 
@@ -123,7 +126,7 @@ def build(
     **options: Any,
 ) -> Request:
     checks = spelling.parse_all(expect, "expect")
-    authors.admit(ctx, checks, for_action=True)
+    authors.admit(ctx, checks, for_action=True, approved=bool(options.get("approve")))
     if options.get("rebind"):
         ctx.require_operator("rebind")
     return Request(

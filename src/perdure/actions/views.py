@@ -25,6 +25,7 @@ _MEANINGS = {
     ("unknown", "cannot_tell"): "nothing shows whether it happened",
     ("unchecked", None): "it returned, and has no check",
     ("blocked", "approval"): "it waits for approval",
+    ("blocked", "policy"): "the policy forbids it",
     ("blocked", "denied"): "the operator denied it",
     ("blocked", "expired"): "its approval expired",
     ("blocked", "premise"): "what it rests on is in doubt",
@@ -57,7 +58,7 @@ def message(row: ActionRow) -> str:
         if row.error:
             parts.append(f"The tool: {one_line(row.error, 300)}")
     if row.detail:
-        parts.append(row.detail)
+        parts.append(row.detail if row.reason == "premise" else f"Why: {row.detail}")
     return ". ".join(parts)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.errors import Forbidden, NotFound
 from perdure.store import agents
 from perdure.store.agents import AgentRow
 from perdure.store.sqlite import Store
+
+if TYPE_CHECKING:
+    from perdure.authority.policy import Ground, Policy
 
 ROLES = ("operator", "agent")
 
@@ -31,7 +34,9 @@ class Context:
         role: str,
         scope: str | None = None,
         meaning: Meaning | None = None,
+        policy: Policy | None = None,
     ) -> None:
+        self.policy = policy  # set where a model is the caller: it confines the checks that the model writes
         self.meaning = meaning or Meaning()
         self.store = store
         self.agent = agent
@@ -48,7 +53,17 @@ class Context:
             raise Forbidden(f"`{call}` is for the operator, and this call has an agent's authority")
 
     def scoped(self, scope: str | None) -> Context:
-        return Context(self.store, self.agent, self.workspace, self.role, scope, self.meaning)
+        return Context(self.store, self.agent, self.workspace, self.role, scope, self.meaning, self.policy)
+
+    def under(self, policy: Policy) -> Context:
+        """This agent as a model reaches it."""
+        return Context(self.store, self.agent, self.workspace, "agent", self.scope, self.meaning, policy)
+
+    @property
+    def ground(self) -> Ground:
+        from perdure.authority.policy import Ground
+
+        return Ground(self.workspace, self.store.folder)
 
     def readable(self) -> tuple[int, ...]:
         """The spaces whose memories this caller reads: its own, then those that the operator granted it."""

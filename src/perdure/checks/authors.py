@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from perdure.authority.context import Context
+from perdure.checks import confinement
 from perdure.checks.base import Check
 from perdure.checks.custom import Custom
 from perdure.checks.pins import Pins
@@ -12,7 +13,8 @@ from perdure.checks.reading import Place
 from perdure.errors import BadInput, Forbidden
 
 
-def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False) -> None:
+def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False, approved: bool = False) -> None:
+    """Under a policy, this also confines the checks. `approved` says that they wait for the operator anyway."""
     for check in checks:
         if ctx.role != "operator" and (names := check.env_names):
             raise Forbidden(f"only the operator's checks may read the environment, and this one names {names[0]}")
@@ -24,6 +26,11 @@ def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False) ->
             raise BadInput(f"`changes_by` needs a baseline, and a check that uses `{{result.…}}` has none: {check}")
         if isinstance(check, Custom) and (why := check.unregistered()):
             raise BadInput(why)
+        if ctx.policy is not None:
+            verdict, why = ctx.policy.judge_all(confinement.needs_of(check, ctx.policy), ctx.ground)
+            if verdict == "deny" or (verdict == "ask" and not approved):
+                raise Forbidden(f"the check `{check!s:.200}` is not allowed: {why}")
+            confinement.confine(check, ctx.policy, approved=approved)
 
 
 def may_rerun_unasked(check: Check, author: str) -> bool:

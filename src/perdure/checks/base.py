@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypedDict
 
+from perdure.authority.policy import Need
 from perdure.checks import matchers, references
 from perdure.checks.reading import Place, Reading
 from perdure.errors import BadInput
@@ -85,6 +86,7 @@ _COMMON: dict[str, Validator] = {
     "timeout": _timeout,
     "fact": lambda value, name: required(value, f"`{name}`", limits.NAME_CHARS),
     "recheck": values.flag,
+    "confined": data,  # set by perdure, on a check that a model wrote
 }
 # A stored check may also carry `reads_as`, which replaces its matchers with "the same as this earlier reading".
 _NOT_OF_THE_PROBE = {*_COMMON, "reads_as"} - {"at"}
@@ -138,7 +140,8 @@ class Check:
             return validator
         if name in KINDS:
             raise BadInput(f"a check has one kind, and this has both `{cls.kind}` and `{name}`; write two checks")
-        raise BadInput(f"a {cls.kind} check has no option `{name:.80}`; {suggest(name, [*_COMMON, *cls.own_options])}")
+        known = [option for option in (*_COMMON, *cls.own_options) if option != "confined"]
+        raise BadInput(f"a {cls.kind} check has no option `{name:.80}`; {suggest(name, known)}")
 
     @classmethod
     def stored(cls, spec: dict[str, Any]) -> Check:
@@ -160,6 +163,10 @@ class Check:
     def locate(self, result: Any, place: Place) -> Self:
         """This check with `{result.…}` filled in."""
         return self
+
+    def needs(self) -> list[Need]:
+        """What a policy must allow for a model to use this check. Most targets are paths."""
+        return [Need("read", path) for path in (self.target, self.spec.get("same_as")) if path]
 
     def own_expectations(self) -> list[str]:
         return []
@@ -245,7 +252,9 @@ class Check:
         return f"{self.kind} {self.describe_target()}" + (f" at {self.spec['at']}" if "at" in self.spec else "")
 
     def __repr__(self) -> str:
-        options = "".join(f", {name}={value!r}" for name, value in self.spec.items() if name != self.kind)
+        options = "".join(
+            f", {name}={value!r}" for name, value in self.spec.items() if name not in (self.kind, "confined")
+        )
         return f"{type(self).__name__}({self.target!r}{options})"
 
     def __eq__(self, other: object) -> bool:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
+from perdure.authority.policy import Need
 from perdure.checks import base, pins, reading, references
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, Unreadable
@@ -68,6 +69,9 @@ class Command(Check):
     def describe_target(self) -> str:
         return children.shown(references.replace_env(self.target, _name_of))
 
+    def needs(self) -> list[Need]:
+        return [Need("shell"), *(Need("read", glob) for glob in self.spec.get("pins", ()))]
+
     def own_expectations(self) -> list[str]:
         return [f"exit {self.spec.get('exit', 0)}"] if "exit" in self.spec or not self.matchers else []
 
@@ -106,7 +110,7 @@ class Command(Check):
         with tempfile.TemporaryDirectory(prefix="perdure-") as empty:
             fresh = {"PYTHONPYCACHEPREFIX": empty, "PYTHONDONTWRITEBYTECODE": "1"}
             env = place.env | self.spec.get("variables", {}) | fresh
-            return children.capture(self.target, cwd=place.workspace, env=env, timeout=self.timeout)
+            return place.capture(self.target, env, self.timeout)
 
 
 def _name_of(reference: dict[str, str]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
+from perdure.authority.policy import Need
 from perdure.checks import base
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reading, Unreadable
@@ -76,6 +77,9 @@ class Custom(Check):
             f"no custom check is registered as `{self.target}` in this process; "
             f"use checks.register, or an entry point in the group {ENTRY_POINTS}"
         )
+
+    def needs(self) -> list[Need]:
+        return [Need("custom")]
 
     def read(self, place: Place) -> Reading:
         if why := self.unregistered():

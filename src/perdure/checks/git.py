@@ -49,7 +49,7 @@ class Git(Check):
         def git(*arguments: str) -> children.Captured:
             command = ["git", "-c", "core.fsmonitor=false", "-C", folder, *arguments]
             try:
-                return children.capture(command, cwd=place.workspace, env=_ENV, timeout=deadline - monotonic())
+                return place.capture(command, _ENV, deadline - monotonic())
             except children.NotStarted:
                 raise Unreadable("git is not installed") from None
 

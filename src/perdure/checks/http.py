@@ -10,6 +10,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, Unpack
 from urllib.parse import quote, urlsplit
 
+from perdure.authority.policy import Need
 from perdure.checks import base, reading, references
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reading, Unreadable
@@ -71,6 +72,9 @@ class Http(Check):
                 return url
         raise BadInput("`http` must be a URL with a fixed host, like https://example.com/version")
 
+    def needs(self) -> list[Need]:
+        return [Need("http", host=host_of(self.target))]
+
     def own_expectations(self) -> list[str]:
         return [f"HTTP {self.spec.get('status', '2xx')}"] if "status" in self.spec or not self.matchers else []
 
@@ -85,24 +89,24 @@ class Http(Check):
 
         try:
             # The client's timeout is for each packet, which a server that trickles never trips.
-            return threads.within(self.timeout, self._get)
+            return threads.within(self.timeout, lambda: self._get(place))
         except httpx2.TimeoutException:
             raise TimeoutError from None
         except httpx2.ConnectError as error:
             raise Unreadable(f"no connection ({error})") from None
 
-    def _get(self) -> Reading:
+    def _get(self, place: Place) -> Reading:
         import httpx2
 
         deadline = monotonic() + self.timeout
         first = url = httpx2.URL(self.target)
         own = {name: text.strip().encode() for name, text in self.spec.get("headers", {}).items()}
-        local = url.host in ("localhost", "::1") or url.host.startswith("127.")  # no proxy can reach these
-        trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        with httpx2.Client(headers=_UNCACHED, timeout=self.timeout, trust_env=not local, verify=trust) as client:
+        with client_for(self.target, self.timeout) as client:
             for _ in range(_REDIRECTS + 1):
                 # Headers may hold a credential, so they do not follow a redirect to another origin.
                 same_origin = (url.scheme, url.host, url.port) == (first.scheme, first.host, first.port)
+                if not same_origin:
+                    place.require_host(host_of(str(url)))
                 with client.stream(
                     "GET", url, headers=httpx2.Headers([*own.items()] if same_origin else [])
                 ) as response:
@@ -133,6 +137,26 @@ class Http(Check):
             answer.flawed, answer.shown = not expected, f"HTTP {code}"
             answer.value = answer.value if response.is_success else None
         return answer
+
+
+def host_of(url: str) -> str:
+    """The host and port, as the client itself reads them."""
+    import httpx2
+
+    try:
+        parts = httpx2.URL(url)
+    except httpx2.InvalidURL as error:
+        raise BadInput(f"{url:.200} is not a URL: {error}") from None
+    return f"{parts.host.rstrip('.')}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+
+
+def client_for(url: str, timeout: float) -> httpx2.Client:
+    import httpx2
+
+    host = httpx2.URL(url).host
+    local = host in ("localhost", "::1") or host.startswith("127.")  # no proxy can reach these
+    trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    return httpx2.Client(headers=_UNCACHED, timeout=timeout, trust_env=not local, verify=trust)
 
 
 def _segment(text: str) -> str:

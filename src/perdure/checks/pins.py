@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
@@ -12,10 +11,10 @@ from perdure.checks import base, walk
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput
+from perdure.system import globs as paths
 
 Pins = dict[str, dict[str, str]]  # for each glob, the hash of each file that it matched
 
-_CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache", ".git"})
 _SECONDS = 60.0
 
 
@@ -41,7 +40,7 @@ def broken(check: Check, place: Place) -> str | None:
         before, now = (place.pins or {}).get(glob, {}), _hashes(glob, place)
         for name in sorted(before.keys() | now.keys()):
             if name not in before:
-                if not any(_matches(pattern, name.split("/")) for pattern in allowed):
+                if not any(paths.fits(pattern, name.split("/")) for pattern in allowed):
                     return f"a new file, {name}, among those pinned"
             elif before[name] != now.get(name):
                 return f"the pinned file {name} {'changed' if name in now else 'removed'}"
@@ -55,35 +54,20 @@ def is_broken(check: Check, place: Place) -> bool:
         return False
 
 
-def _matches(pattern: Sequence[str], parts: Sequence[str], *, or_may_below: bool = False) -> bool:
-    """Whether a path matches a glob or is inside a folder that does; or, if asked, whether one below it may."""
-    if not pattern:
-        return True
-    if not parts:
-        return or_may_below or all(part == "**" for part in pattern)
-    if pattern[0] == "**":
-        return or_may_below or any(_matches(pattern[1:], parts[skip:]) for skip in range(len(parts) + 1))
-    fits = parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0])
-    return fits and _matches(pattern[1:], parts[1:], or_may_below=or_may_below)
-
-
 def _hashes(glob: str, place: Place) -> dict[str, str]:
     deadline = monotonic() + _SECONDS
-    parts = glob.split("/")
-    fixed = next((index for index, part in enumerate(parts) if set(part) & set("*?[")), len(parts))
-    fixed = len(parts) if os.path.lexists(place.path(glob)) else fixed
-    start, pattern = "/".join(parts[:fixed]) or ("/" if glob.startswith("/") else ""), parts[fixed:]
+    start, pattern = paths.split(glob, place.workspace)
     root = place.path(start)
 
     def enter(name: str) -> bool:
-        return os.path.basename(name) not in _CACHES and _matches(pattern, name.split("/"), or_may_below=True)
+        return os.path.basename(name) not in paths.CACHES and paths.fits(pattern, name.split("/"), or_may_below=True)
 
     if not os.path.isdir(root):
         return {start: _content(root, deadline)} if not pattern and os.path.lexists(root) else {}
     return {
         os.path.normpath(os.path.join(start, name)): _content(path, deadline)
         for name, path in walk.entries(root, place, deadline, enter)
-        if _matches(pattern, name.split("/")) and (os.path.islink(path) or not os.path.isdir(path))
+        if paths.fits(pattern, name.split("/")) and (os.path.islink(path) or not os.path.isdir(path))
     }
 
 

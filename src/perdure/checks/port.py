@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
+from perdure.authority.policy import Need
 from perdure.checks import base
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reading, missing
@@ -25,6 +26,9 @@ class Port(Check):
         if not port.isdecimal() or len(port) > 5 or not 0 < int(port) < 65536 or set(host) & set("/ "):
             raise BadInput(f"`port` must be host:port, like 127.0.0.1:8000, not {address!r:.80}")
         return f"{host or '127.0.0.1'}:{int(port)}"
+
+    def needs(self) -> list[Need]:
+        return [Need("port", host=self.target)]
 
     def own_expectations(self) -> list[str]:
         return [] if self.matchers else ["an open port"]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from perdure.system import limits, values
+from perdure.system import children, limits, values
+from perdure.system.sandbox import Sandbox
 from perdure.system.text import comparable, decode
 
 
@@ -28,6 +29,13 @@ class Place:
     store: Path | None = None
     pins: dict[str, dict[str, str]] | None = None
     env: dict[str, str | None] = field(default_factory=dict)
+    sandbox: Sandbox | None = None
+    require_host: Callable[[str], None] = lambda _: None  # raises Unreadable for a host that is out of bounds
+
+    def capture(self, command: children.CommandLine, env: dict[str, str | None], timeout: float) -> children.Captured:
+        if self.sandbox:
+            command, env = self.sandbox.launch(command, env)
+        return children.capture(command, cwd=self.workspace, env=env, timeout=timeout)
 
     def path(self, target: str) -> str:
         return target if target.startswith("/") else f"{self.workspace}/{target}"

@@ -8,7 +8,7 @@ from decimal import Decimal
 from time import monotonic
 from typing import Any
 
-from perdure.checks import documents, matchers, pins, references, wording
+from perdure.checks import confinement, documents, matchers, pins, references, wording
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Reading, Unreadable, too_large, value_digest
 from perdure.records import Evidence
@@ -53,6 +53,8 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
     try:
         if check.needs_result:
             check = check.locate(result, place)
+        if "confined" in check.spec:
+            place = confinement.narrow(check, place)
         broken = pins.broken(check, place)
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))

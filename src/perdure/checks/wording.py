@@ -83,3 +83,7 @@ def _masked_by_name(check: Check, value: Any) -> Any:
             if name and secrets.is_named_credential(name, value):
                 return secrets.MASK
     return value
+
+
+def described(check: Check) -> str:
+    return f"{excerpt(str(check))}: {expected(check)}"

@@ -12,6 +12,7 @@ from perdure import __version__
 from perdure.cli import (
     actions,
     agents,
+    chat,
     checkpoints,
     continuity,
     doctor,
@@ -34,7 +35,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (tasks, actions, looking, memories, continuity, checkpoints, agents, doctor):
+for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor):
     module.commands.add_to(app)
 agents.agent_commands.add_to(app)
 goals.commands.add_to(app)

@@ -35,6 +35,7 @@ def add(
     more: Annotated[list[str] | None, typer.Argument(metavar="[CHECK]", help="More checks for --done.")] = None,
     premise: Annotated[list[str] | None, option("CHECK", "It is suspended while this fails.")] = None,
     because: Annotated[list[str] | None, option("ID", "A memory that it rests on.")] = None,
+    priority: Annotated[int, option("N", "Its worth beside other goals, from 1 to 100.")] = 1,
 ) -> None:
     """Set a goal.
 
@@ -43,7 +44,7 @@ def add(
     if more and premise:
         raise typer.BadParameter("with --premise, put --done or --premise before each check")
     done_checks, premises = parse_checks([*done, *(more or ())], "--done"), parse_checks(premise or [], "--premise")
-    goal = call.agent().goal(text, done=done_checks, premise=premises, because=because or ())
+    goal = call.agent().goal(text, done=done_checks, premise=premises, because=because or (), priority=priority)
     call.show(goal, lambda: _show(goal))
 
 

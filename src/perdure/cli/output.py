@@ -19,7 +19,7 @@ Piece = str | tuple[str, str]  # text, or text and its style
 _LOOKS = {
     "green": ("✓", "verified done stated ok held"),
     "red": ("✗", "refuted not_met failed abandoned"),
-    "yellow": ("?", "unknown unverified doubt unreadable interrupted notice external"),
+    "yellow": ("?", "unknown unverified doubt unreadable interrupted notice external flagged"),
     "magenta": ("!", "blocked pending suspended"),
     "cyan": ("›", "running active"),
     "dim": ("·", ""),

@@ -1,8 +1,11 @@
 """Actions and memories as a person reads them."""
 
+from typing import Any
+
 from perdure.actions.views import meaning
 from perdure.authority.context import Context
 from perdure.checks import wording
+from perdure.checks.base import Check
 from perdure.cli import output
 from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
@@ -40,8 +43,14 @@ def action(one: Action, number: str = "", *, all_evidence: bool = False) -> None
         output.line(under, f"the tool: {one.error}")
     elif one.status == "refuted" and isinstance(one.result, dict) and one.result.get("exit") == 0:
         output.line(under, ("the command itself exited 0", "dim"))
-    if one.status == "blocked" and one.command:
+    if one.status == "blocked" and (why := one.message.rpartition(". Why: ")[2]) != one.message:
+        output.line(under, why)
+    if one.status == "blocked" and one.command and one.reason != "policy":
         output.line(under, f"would run: {one.command}")
+
+
+def check(spec: dict[str, Any]) -> str:
+    return wording.described(Check.stored(spec))
 
 
 def next_move(call: Invocation, ctx: Context, one: Action) -> list[str]:

@@ -1,80 +1,28 @@
 """`perdure run`."""
 
-import sys
-import time
 from typing import Annotated
 
 import typer
-from rich.console import Group, RenderableType
-from rich.live import Live
-from rich.spinner import Spinner
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import output, render
+from perdure.cli import output, render, watching
+from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.loop import runner
 from perdure.loop import task as tasks
-from perdure.loop.runner import RunReport, StepReport
-from perdure.system import ids
+from perdure.loop.reports import RunReport, Usage
+from perdure.loop.starting import Choices
+from perdure.system import clock, ids
+from perdure.system.text import count
 
 commands = Commands()
 _FACTS_SHOWN = 10
+_TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
 
-
-class _Quiet:
-    """For `--json`: only a child's output is shown, on standard error."""
-
-    def run_started(self, run: RunReport) -> None: ...
-    def working(self, number: int | None, text: str) -> None: ...
-    def step_ended(self, step: StepReport) -> None: ...
-
-    def printed(self, stream: str, text: str) -> None:
-        output.write(sys.stderr, text)
-
-
-class _Shown:
-    """A line for each step as it ends. On a terminal, also a spinner with the time taken and the latest output."""
-
-    def __init__(self, *, verbose: bool) -> None:
-        self._verbose = verbose or not output.console().is_terminal
-        self._spinner = Spinner("dots", style="cyan")
-        self._doing, self._latest, self._since = "", "", time.monotonic()
-
-    def __rich__(self) -> RenderableType:
-        self._spinner.update(text=output.cropped(self._doing, end=f"{time.monotonic() - self._since:.0f}s  "))
-        return Group(self._spinner, output.cropped((f"  {self._latest}", "dim")))
-
-    def run_started(self, run: RunReport) -> None:
-        output.line(
-            (f"{run.agent}: {run.goal.text}", "bold"), (f"  {'resuming ' * run.resumed}run {ids.short(run.id)}", "dim")
-        )
-        if run.notice:
-            output.line((run.notice, "yellow"))
-        output.line()
-
-    def working(self, number: int | None, text: str) -> None:
-        self._doing, self._latest, self._since = f"{number}. {text}" if number else text, "", time.monotonic()
-
-    def printed(self, stream: str, text: str) -> None:
-        lines = text.splitlines()
-        self._latest = lines[-1] if lines else ""
-        if self._verbose and output.console().is_terminal:
-            for line in lines:
-                output.line((f"  │ {line}", "dim"))
-        elif self._verbose:
-            output.write(sys.stderr, text)
-
-    def step_ended(self, step: StepReport) -> None:
-        number = f"{step.number}. "
-        if step.action is None:
-            output.line(output.badge(step.status), (number + step.intent, "dim"))
-            return
-        render.action(step.action, number)
-        for follower in (step.undo, step.question):
-            if follower is not None:
-                render.action(follower, " " * len(number))
+ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local server's URL, or scripted:FILE.")]
+NoSandbox = Annotated[bool, flag("--no-sandbox", "Let a model's commands run with no sandbox and no approval.")]
 
 
 def _variables(pairs: list[str]) -> dict[str, str]:
@@ -89,50 +37,76 @@ def run(
     task: Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")],
     fresh: Annotated[bool, typer.Option("--fresh", help="Leave the unfinished run, and start a new one.")] = False,
     var: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
+    model: ModelName = None,
+    max_rounds: Annotated[int | None, option("N", "Stop after this many rounds; the run can be resumed.")] = None,
+    no_sandbox: NoSandbox = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="On a terminal, show all that steps print.")] = False,
 ) -> int:
-    """Carry out a task, or resume its unfinished run.
+    """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --.
 
-    Example: perdure run examples/release --var tag=7
+    Examples: perdure run examples/release --var tag=7; perdure run fix --model anthropic:claude-sonnet-4-5;
+    perdure run fix -- claude -p
     """
     call.require_operator("run")
+    choices = Choices(
+        model=model, command=call.command or None, fresh=fresh, max_rounds=max_rounds, no_sandbox=no_sandbox
+    )
     loaded = tasks.load(task, _variables(var or []))
     ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent, start=loaded.workspace)
     if call.json:
-        report = runner.run(ctx, loaded, _Quiet(), fresh=fresh)
+        report = runner.carry_out(ctx, loaded, choices, watching.Quiet())
         output.document(report)
         return render.exit_code(report.status)
-    shown = _Shown(verbose=verbose)
-    if output.console().is_terminal:
-        with Live(shown, console=output.console(), transient=True, refresh_per_second=10, redirect_stderr=False):
-            report = runner.run(ctx, loaded, shown, fresh=fresh)
-    else:
-        report = runner.run(ctx, loaded, shown, fresh=fresh)
+    shown = watching.Shown(verbose=verbose)
+    with shown.live():
+        report = runner.carry_out(ctx, loaded, choices, shown)
     for step in report.steps:
         if step.action is None:
-            shown.step_ended(step)
+            watching.step(step)
     _conclusion(call, ctx, report)
     return render.exit_code(report.status)
 
 
 def _conclusion(call: Invocation, ctx: Context, report: RunReport) -> None:
-    output.line()
+    if report.latest or report.steps:
+        output.line()
     output.line(output.badge("done" if report.status == "done" else "not_met"), (f"Goal: {report.goal.text}", "bold"))
-    last = [step for step in report.steps if step.action is not None][-1:]
-    stoppers = [one for step in last for one in (step.question, step.undo, step.action) if one is not None]
+    stoppers = [
+        one for tick in report.latest[-1:] for one in (tick.question, tick.undo, tick.action) if one is not None
+    ]
     stopper = next((one for one in stoppers if one.status == report.status), None)
     for evidence in report.goal.evidence if stopper is None else ():
         output.line(" " * output.BADGE_WIDTH, (str(evidence), "dim" if evidence.outcome == "held" else ""))
+    if report.proposer != "steps":
+        output.line(" " * output.BADGE_WIDTH, (spent(report.usage), "dim"))
     _known(Agent(ctx), report)
-    if report.status != "done":
-        output.line()
+    if report.status == "done":
+        return
+    output.line()
+    if report.reason:
+        output.line(f"Stopped: {report.reason}.")
+    if stopper is not None and report.latest[-1].tool == "ask":
+        output.line(f"To answer:  {call.spell(ctx, 'send', 'ANSWER')}  or approve|deny {ids.short(stopper.id)}")
+    else:
         for advice in render.next_move(call, ctx, stopper) if stopper is not None else ():
             output.line(advice)
+    if report.proposer == "steps" and not report.steps:
+        output.line("The task has no steps. Have --model MODEL work on it, or a program after --.")
+    else:
         output.line("Run the task again to resume it; verified steps are not repeated. --fresh starts a new run.")
 
 
+def spent(usage: Usage) -> str:
+    told = [f"{count(usage.rounds, 'round')} in {clock.span(usage.seconds)}"]
+    if usage.input_tokens:
+        told.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out")
+    told += [f"{name.replace('_', ' ')}: {times:,}" for name in _TROUBLES if (times := getattr(usage, name))]
+    return "; ".join(told)
+
+
 def _known(agent: Agent, report: RunReport) -> None:
-    checks = [check for step in report.steps if step.action is not None for check in step.action.checks]
+    actions = [step.action for step in report.steps] + [tick.action for tick in report.latest]
+    checks = [check for action in actions if action is not None for check in action.checks]
     keys = dict.fromkeys(check["fact"] for check in checks if "fact" in check)
     if facts := [fact for key in keys if (fact := agent.get(key))]:
         output.line()

@@ -33,7 +33,10 @@ _PRIORITY = [
 ]
 
 
-def wake(ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Duration) -> Briefing:
+def wake(
+    ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Duration, deliver: bool = True
+) -> Briefing:
+    """Without `deliver` the inbox is left alone, for a caller that records its delivery itself."""
     budget = values.whole(budget, "budget", 1, _MOST_TOKENS)
     seconds = clock.seconds(recheck_for, "recheck_for")
     most = _most_lines(budget)
@@ -47,7 +50,7 @@ def wake(ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Dur
     found = recall.find(ctx, about, Filter(spaces=ctx.readable()), min(most, 50)) if about else None
 
     # With mail, one write: two wakes at once must not both deliver a message.
-    has_mail = messages.count_waiting(ctx.store, ctx.space) > 0
+    has_mail = deliver and messages.count_waiting(ctx.store, ctx.space) > 0
     with ctx.store.transaction(write=has_mail):
         mail = messages.waiting(ctx.store, ctx.space, most) if has_mail else []
         relevant = found and [row for row in memories.TABLE.numbered(ctx.store, [row.n for row in found]) if row.live]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from time import monotonic
 from typing import Any
 
@@ -15,7 +16,7 @@ from perdure.memory import doubt, facts
 from perdure.records import Goal, GoalStatus
 from perdure.store import actions, goals
 from perdure.store.goals import GoalRow
-from perdure.system import clock, ids, limits, secrets
+from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import count, required
 
 Checks = spelling.CheckLike | Sequence[spelling.CheckLike]
@@ -25,10 +26,11 @@ OPEN = ("active", "suspended")
 STATUSES = (*OPEN, "done", "abandoned")
 
 
-def draft(ctx: Context, text: str, done: Sequence[Check], premise: Sequence[Check] = ()) -> GoalRow:
-    """A goal with its pins hashed, ready for `add`."""
+def draft(
+    ctx: Context, text: str, done: Sequence[Check], premise: Sequence[Check] = (), priority: object = 1
+) -> GoalRow:
+    """A goal with its pins hashed, ready for `add`. The caller has admitted its checks."""
     secrets.refuse(required(text, "the goal", limits.TEXT_CHARS), "the goal")
-    authors.admit(ctx, done)
     now = clock.now()
     return GoalRow(
         id=ids.random("g"),
@@ -40,6 +42,7 @@ def draft(ctx: Context, text: str, done: Sequence[Check], premise: Sequence[Chec
             "premise": [check.spec for check in premise],
             "workspace": ctx.stored_workspace,
             "author": ctx.role,
+            "priority": values.whole(priority, "priority", 1, 100),
         },
         pins=pins.take([*done, *premise], authors.place_of(ctx, ctx.stored_workspace)),
         created_at=now,
@@ -53,11 +56,12 @@ def add(ctx: Context, row: GoalRow) -> None:
     ctx.journal("goal.added", row.id, text=row.text)
 
 
-def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doubt.Premises) -> Goal:
+def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doubt.Premises, priority: int = 1) -> Goal:
     if not (done_checks := spelling.parse_all(done, "done")):
         raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
-    authors.admit(ctx, premises := spelling.parse_all(premise, "premise"))
-    row = draft(ctx, text, done_checks, premises)
+    premises = spelling.parse_all(premise, "premise")
+    authors.admit(ctx, [*done_checks, *premises])
+    row = draft(ctx, text, done_checks, premises, priority)
     row.terms["because"] = doubt.premises(ctx, because)
     with ctx.store.transaction():
         same = [one for one in goals.listed(ctx.store, [ctx.space], OPEN) if (one.text, one.terms) == (text, row.terms)]
@@ -69,9 +73,17 @@ def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doub
 def review(ctx: Context, *, until: float | None = None) -> None:
     """Judge the open goals. With `until`, as a wake does: by checks that may run unasked, while there is time."""
     for row in goals.listed(ctx.store, ctx.spaces, OPEN):
-        if "run" not in row.terms:  # only its run may end a task's goal
+        if "run" not in row.terms and not awaits_acceptance(row):  # only its run may end a task's goal
             left = None if until is None else until - monotonic()
             _judge(ctx.owning(row.space), row, asked=until is None, seconds=left)
+
+
+def judge_unasked(ctx: Context, row: GoalRow) -> GoalRow:
+    return _judge(ctx, row, asked=False)
+
+
+def awaits_acceptance(row: GoalRow) -> bool:
+    return "origin" in row.terms and "unapproved" in row.terms
 
 
 def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = None) -> GoalRow:
@@ -100,11 +112,6 @@ def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = N
         )
         conclude(ctx, fresh, status, [*done, *failed] if done else (), reason if status == "suspended" else None)
     return fresh
-
-
-def observe(ctx: Context, row: GoalRow) -> list[Finding]:
-    checks = [Check.stored(spec) for spec in row.terms["done"]]
-    return running.run_all(checks, authors.place_of(ctx, row.terms["workspace"], row.pins))
 
 
 def conclude(
@@ -154,7 +161,7 @@ def repin(ctx: Context, goal: str | Goal) -> Goal:
 
 
 def approve(ctx: Context, goal: str | Goal) -> Goal:
-    """Let an imported goal's checks run."""
+    """Accept a proposed goal, or let an imported goal's checks run."""
     with ctx.store.transaction():
         row = _own(ctx, goal, "approve")
         if not row.terms.pop("unapproved", False):
@@ -164,17 +171,25 @@ def approve(ctx: Context, goal: str | Goal) -> Goal:
     return public(ctx, row if "run" in row.terms else _judge(ctx, row, asked=True))
 
 
-def progress(row: GoalRow) -> str:
-    """From the last evidence alone. One check that counts towards a number gives that count."""
+def _reached(row: GoalRow) -> tuple[Decimal | int, Decimal | int, bool]:
+    """From the last evidence alone: how much of how much, and whether that counts checks or one check's number."""
     specs, evidence = row.terms["done"], (row.evidence or [])[: len(row.terms["done"])]
     if len(specs) == len(evidence) == 1 and evidence[0]["digest"]:
-        reached, aim = (
-            matchers.number(evidence[0]["seen"]),
-            matchers.number(specs[0].get("at_least", specs[0].get("equals"))),
-        )
+        reached = matchers.number(evidence[0]["seen"])
+        aim = matchers.number(specs[0].get("at_least", specs[0].get("equals")))
         if reached is not None and aim is not None and 0 <= reached <= aim:
-            return f"{reached} of {aim}"
-    return f"{sum(one['outcome'] == 'held' for one in evidence)} of {count(len(specs), 'check')}"
+            return reached, aim, False
+    return sum(one["outcome"] == "held" for one in evidence), len(specs), True
+
+
+def progress(row: GoalRow) -> str:
+    reached, aim, of_checks = _reached(row)
+    return f"{reached} of {count(int(aim), 'check') if of_checks else aim}"
+
+
+def share_done(row: GoalRow) -> float:
+    reached, aim, _ = _reached(row)
+    return float(reached / aim) if aim else 0
 
 
 def public(ctx: Context, row: GoalRow) -> Goal:
@@ -187,6 +202,8 @@ def public(ctx: Context, row: GoalRow) -> Goal:
         verified_actions=actions.count_verified(
             ctx.store, row.space, row.created_at, None if row.status in OPEN else row.updated_at
         ),
+        priority=row.terms.get("priority", 1),
+        origin=row.terms.get("origin") or None,
         scope=ctx.scope if row.space == ctx.space else None,
         evidence=[running.public(one) for one in row.evidence or ()],
         because=row.terms.get("because", []),

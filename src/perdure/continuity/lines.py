@@ -104,6 +104,10 @@ def goal(row: GoalRow) -> str:
     return line(f"{row.status}, {clock.age(row.updated_at)}", body, row.id)
 
 
+def signal(name: str, value: float, causes: list[str]) -> str:
+    return note(f"Control signal {name}: {value:.2f} of 1, from: {'; '.join(causes)}.")
+
+
 def identity(row: DocumentRow) -> list[str]:
     """The operator wrote or approved it, so it keeps its own lines, set off as a quotation."""
     head = line(f"stated, {_day(row.created_at)}", f"version {row.version}:", row.id)

@@ -15,6 +15,7 @@ from perdure.system import clock, ids
 from perdure.system.text import count
 
 _OPEN = ("unknown", "blocked", "running")
+_REFUSED = ("denied", "policy")
 _DONE_SHOWN = _FAILED_SHOWN = 8
 _RECENT_ACTIONS = 50
 _CHANGES_SECONDS = 7 * 86_400  # how far back changes go for an agent that never sleeps
@@ -57,7 +58,7 @@ class Sections:
         store, spaces = self._store, self._ctx.spaces
         waiting = [row for status in _OPEN for row in actions.newest(store, spaces, [status], limit=self._most)]
         # A denial is an answer, which the handover tells of; it does not need attention for ever.
-        told = [lines.action(row) for row in waiting if row.reason != "denied"]
+        told = [lines.action(row) for row in waiting if row.reason not in _REFUSED]
         troubled = memories.troubled(store, spaces, self._most)
         for row in troubled:
             if rival := row.conflict and memories.TABLE.get(store, row.conflict):
@@ -99,14 +100,15 @@ class Sections:
         return Section("goals", told, 0.15)
 
     def _plan(self, run: RunRow) -> list[str]:
-        """Where an unfinished run stands: how many steps are done, and which is next."""
+        """Where an unfinished run stands: how many steps are done, which is next, and its control signals."""
         rows = [actions.TABLE.get(self._store, action_id) for action_id, _ in run.steps]
         done = [row is not None and row.status in ("verified", "unchecked") and not row.undone for row in rows]
         upcoming = next((place for place in range(run.position, len(rows)) if not done[place]), None)
         body = f"{sum(done)} of {len(rows)} steps done"
         if upcoming is not None:
             body += f"; next: step {upcoming + 1}, {lines.quoted(run.steps[upcoming][1], 200)}"
-        return [lines.line(f"plan, started {clock.age(run.created_at)}", body, run.goal)] if rows else []
+        told = [lines.line(f"plan, started {clock.age(run.created_at)}", body, run.goal)] if rows else []
+        return told + [lines.signal(name, **signal) for name, signal in run.state.get("signals", {}).items()]
 
     def handover(self) -> Section:
         """What was done and what failed come from records; only the note and the next steps are the agent's word."""
@@ -115,7 +117,7 @@ class Sections:
         spaces = self._ctx.spaces
         done = [row for row in self._recent if row.status in ("verified", "unchecked") and row.updated_at >= since]
         failed = actions.newest(self._store, spaces, ["refuted"], limit=_FAILED_SHOWN, since=since)
-        failed += [row for row in self._recent if row.reason == "denied" and row.updated_at >= since]
+        failed += [row for row in self._recent if row.reason in _REFUSED and row.updated_at >= since]
         opening = [lines.said(last, "note", last.value["note"])] if last else []
         if self._recent and self._recent[0].updated_at > (last.created_at if last else 0):
             lacking = "Work went on after this note, with no later one" if last else "No handover was left"

@@ -75,6 +75,13 @@ def _notes(**notes: object) -> list[Trail]:
     ]
 
 
+def _judgement(hashes: dict[str, str] | None) -> str | None:
+    if hashes is None:
+        return None
+    workspace = f"workspace {hashes['judged'][:16]} (checkpoint {ids.short(hashes['checkpoint'])})"
+    return f"evaluator {hashes['evaluator'][:16]}, {workspace}"
+
+
 class _Walk:
     """Opens each record once, and only those that the caller may read."""
 
@@ -133,7 +140,7 @@ class _Walk:
         returned = row.ending == "returned" and ("exit 0" if "processes" in row.terms else wording.excerpt(row.result))
         return [
             *_notes(key=row.key, command=row.terms.get("command"), note=row.detail),
-            *(Trail(label=f"will check: {wording.excerpt(str(one))}: {wording.expected(one)}") for one in unread),
+            *(Trail(label=f"will check: {wording.described(one)}") for one in unread),
             *_evidence("before", row.baseline),
             *_notes(the_tool_returned=returned, error=row.error),
             *(Trail(label=f"printed: {one_line(line, 200)}") for line in printed),
@@ -151,9 +158,10 @@ class _Walk:
         waiting = [*row.terms["done"], *row.terms["premise"]] if "unapproved" in row.terms else []
         unread = [] if row.evidence else [Check.stored(spec) for spec in row.terms["done"]]
         return [
-            *_notes(reason=row.reason),
+            *_notes(reason=row.reason, judged=_judgement(row.terms.get("judgement"))),
+            *self._branches("proposed from", [row.terms.get("origin")], depth),
             *(Trail(label=f"check awaiting approval: {one_line(values.dumps(spec))}") for spec in waiting),
-            *(Trail(label=f"done when: {wording.excerpt(str(one))}: {wording.expected(one)}") for one in unread),
+            *(Trail(label=f"done when: {wording.described(one)}") for one in unread),
             *_evidence("evidence", row.evidence),
             *self._branches("rests on", row.terms.get("because", ()), depth),
         ]

@@ -61,11 +61,11 @@ def _screened(message: Any) -> Any:
     return secrets.mask_value(plain)
 
 
-def _add(ctx: Context, transcript: str, message: Any) -> Entry:
+def add(ctx: Context, transcript: str, message: Any) -> EntryRow:
     row = EntryRow(id=ids.random("e"), space=ctx.space, transcript=transcript, message=message, created_at=clock.now())
     incarnations.ENTRIES.save(ctx.store, row)
     ctx.journal("transcript.appended", row.id)
-    return _entry(row)
+    return row
 
 
 class Transcript:
@@ -80,7 +80,7 @@ class Transcript:
         with ctx.store.transaction():
             life = incarnations.current(ctx.store, ctx.space)
             life = life if life and not life.imported else begin(ctx, "fresh")
-            return _add(ctx, life.transcript, masked)
+            return _entry(add(ctx, life.transcript, masked))
 
     def entries(self) -> list[Entry]:
         life = incarnations.current(self._ctx.store, self._ctx.space)
@@ -104,7 +104,7 @@ class Conversation:
             raise BadInput(f"`messages` must be a list, not {type(messages).__name__}")
         masked = [*map(_screened, messages)]
         with self._ctx.store.transaction():
-            return [_add(self._ctx, self._id, message) for message in masked]
+            return [_entry(add(self._ctx, self._id, message)) for message in masked]
 
     def entries(self, *, last: int | None = None) -> list[Entry]:
         """The entries that are not erased, or the `last` few of them, oldest first."""

@@ -1,1 +1,9 @@
-"""Tasks: their files, and the runs that carry them out."""
+"""Tasks, and the loop that carries them out with a written plan, a model or a program as its proposer."""
+
+from perdure.loop.extraction import extract_facts
+from perdure.loop.models.scripted import Scripted
+from perdure.loop.reports import RunReport, TickReport, Usage
+from perdure.loop.runner import run
+from perdure.loop.tools.functions import tool
+
+__all__ = ["RunReport", "Scripted", "TickReport", "Usage", "extract_facts", "run", "tool"]

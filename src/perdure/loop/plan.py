@@ -36,15 +36,15 @@ class Planner:
         self._ctx, self._task = ctx, task
         self.values = dict(fixed)
         with task.source.place("[vars]", "vars"):
-            self._hidden = {name: variables.credential(name, ref) for name, ref in task.credentials.items()}
+            self.credentials = {name: variables.credential(name, ref) for name, ref in task.credentials.items()}
             for name, definition in task.variables.items():
                 if name not in self.values:
-                    env = {**self.values, **self._hidden, **ctx.child_environment()}
+                    env = {**self.values, **self.credentials, **ctx.child_environment()}
                     self.values[name] = variables.value_of(name, definition, task.workspace, env)
         for name, value in task.overrides.items():
             if self.values[name] != value:
                 raise BadInput(f"the unfinished run fixed {name} as {self.values[name]!r:.80}. {AFRESH}")
-        self._in_use = {name: self.values[name] for name in task.variables}
+        self.in_use = {name: self.values[name] for name in task.variables}
 
     def text(self, written: str) -> str:
         return str(variables.fill(written, self.values))
@@ -53,7 +53,7 @@ class Planner:
         checks = []
         for position, table in enumerate(tables, 1):
             with self._task.source.place(check_place(key, position, step), key, step=step):
-                checks.append(spelling.parse(variables.fill_check(table, self._in_use, self._task.credentials)))
+                checks.append(spelling.parse(variables.fill_check(table, self.in_use, self._task.credentials)))
                 authors.admit(self._ctx, checks[-1:], for_action=step is not None)
         return checks
 
@@ -72,7 +72,7 @@ class Planner:
         def command(line: str | list[str] | None) -> Command | None:
             if line is None:
                 return None
-            return Command(line, timeout=step.timeout, variables=self._in_use, hidden=self._hidden, echo=echo)
+            return Command(line, timeout=step.timeout, variables=self.in_use, hidden=self.credentials, echo=echo)
 
         key = f"{run_id}:{step.number}" if step.key is None else self.text(step.key)
         request = requests.build(

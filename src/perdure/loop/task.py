@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from perdure.authority.opening import valid_name
+from perdure.authority.policy import Policy
 from perdure.checks import references, spelling
 from perdure.errors import BadInput, TooLarge
-from perdure.loop import variables
+from perdure.loop import options, variables
+from perdure.loop.options import Budget, McpServer
 from perdure.loop.source import Source
 from perdure.system import children, clock, limits, values
 from perdure.system.text import choice, required, suggest
 
 _FLAGS = ("repeatable", "at_most_once", "ensure", "must_change", "approve")
-_TASK_KEYS = ("agent", "goal", "done", "vars", "step")
+_TASK_KEYS = (
+    *("agent", "goal", "done", "priority", "invariants", "vars", "step"),
+    *("model", "program", "instructions", "tools", "functions", "mcp", "policy", "budget"),
+)
 _STEP_KEYS = ("intent", "run", "expect", "undo", "on_refuted", "key", "retries", "timeout", *_FLAGS)
 _ALSO_CALLED = {
     "command": "run",
@@ -28,6 +34,8 @@ _ALSO_CALLED = {
     "variables": "vars",
 }
 _ON_REFUTED = ("stop", "undo", "ask", "continue")
+_SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
+_PRIORITY = 3  # above that of other goals, unless they say otherwise
 
 CheckTable = Mapping[str, Any]
 
@@ -56,13 +64,32 @@ class Task:
     credentials: dict[str, Any]
     overrides: dict[str, str]
     steps: list[Step]
+    priority: int
+    invariants: list[CheckTable]
+    instructions: str | None
+    model: dict[str, Any]
+    program: str | list[str] | None
+    tools: list[str] | None
+    functions: list[str]
+    servers: list[McpServer]
+    policy: Policy
+    budget: Budget
 
     @property
     def workspace(self) -> Path:
         return self.source.path.parent
 
+    def defining_files(self) -> Iterator[str]:
+        """The task, and the workspace's scripts that it has perdure run with no sandbox."""
+        yield from (self.source.path.name, *self.functions)
+        commands = [one["command"] for one in self.variables.values() if isinstance(one, dict)]
+        for command in filter(None, (*commands, *(server.command for server in self.servers))):
+            words = re.findall(r"[^\s\"';&|()<>]+", command) if isinstance(command, str) else command
+            scripts = (word for word in words if word.endswith(_SCRIPTS) or word.startswith("./"))
+            yield from (word for word in scripts if os.path.isfile(self.workspace / word))
 
-def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = None) -> Task:
+
+def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = None, *, for_chat: bool = False) -> Task:
     source = Source(path)
     table = source.parse()
     with source.place(""):
@@ -75,11 +102,11 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
             raise TooLarge(f"the task has {len(steps):,} steps; the limit is {limits.TASK_STEPS:,}")
         if not isinstance(defined, dict):
             raise BadInput("`vars` must be a table; write [vars] before the variables")
-        if not steps and not table.get("done"):
+        if not steps and not table.get("done") and not for_chat:
             raise BadInput("the task has nothing to do or to check; give it a [[step]], or `done` checks")
     for name, definition in defined.items():
         with source.place("[vars]", "vars"):
-            if name in ("done", "goal") and name not in table:
+            if name in ("done", "goal", "invariants") and name not in table:
                 raise BadInput(f"`{name}` is below [vars], which makes it a variable; move it above")
             variables.validate(name, definition)
     defined = defined | _overrides(overrides or {}, [*defined, *variables.names_in(table)], source)
@@ -87,6 +114,11 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
     reader = _Reader(source, defined.keys() - credentials, credentials)
     with source.place("", "goal"):
         goal = reader.text(table.get("goal", f"Every step of {source.path.name} is done"), "`goal`", limits.TEXT_CHARS)
+
+    def setting(key: str, default: Any, read: Callable[[Any], Any]) -> Any:
+        with source.place("", key):
+            return read(table[key]) if key in table else default
+
     return Task(
         source=source,
         agent=agent,
@@ -96,7 +128,23 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
         credentials=credentials,
         overrides=dict(overrides or {}),
         steps=[reader.step(number, step) for number, step in enumerate(steps, 1)],
+        priority=setting("priority", _PRIORITY, lambda value: values.whole(value, "priority", 1, 100)),
+        invariants=reader.checks(table, "invariants"),
+        instructions=setting("instructions", None, lambda text: reader.text(text, "`instructions`", limits.TEXT_CHARS)),
+        model=setting("model", {}, options.model_settings),
+        program=setting("program", None, lambda _: reader.command(table, "program")),
+        tools=setting("tools", None, lambda value: options.names(value, "tools")),
+        functions=setting("functions", [], lambda value: options.names(value, "functions")),
+        servers=setting("mcp", [], _servers),
+        policy=setting("policy", Policy(), Policy.parse),
+        budget=setting("budget", Budget(), Budget.parse),
     )
+
+
+def _servers(given: Any) -> list[McpServer]:
+    if not isinstance(given, dict):
+        raise BadInput("`mcp` must hold a table for each server; write [mcp.NAME] before its settings")
+    return [McpServer.parse(name, table) for name, table in given.items()]
 
 
 def _overrides(given: Mapping[str, str], known: list[str], source: Source) -> dict[str, str]:

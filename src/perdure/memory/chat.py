@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
@@ -37,16 +37,32 @@ def _text_of(content: Any) -> tuple[str, bool]:
     return "\n".join(text for text, _ in parts if text), any(external for _, external in parts)
 
 
-def _turn(ctx: Context, message: Any, thread: str) -> MemoryRow | None:
+class Said(NamedTuple):
+    text: str
+    source: str
+    speaker: Any
+
+
+def read_turn(message: Any) -> Said:
     if not isinstance(message, Mapping) or "role" not in message:
         raise BadInput('a message is a table, like {"role": "user", "content": "..."}')
     role = choice(message["role"], "role", _SOURCES)
     text, external = _text_of(values.plain(message.get("content"), "`content`"))
+    # Some providers put a tool's result in a message whose role is `user`.
+    return Said(text, "external" if external else _SOURCES[role], message.get("name") or role)
+
+
+def _turn(ctx: Context, message: Any, thread: str) -> MemoryRow | None:
+    text, source, speaker = read_turn(message)
     if not text.strip():
         return None
-    # Some providers put a tool's result in a message whose role is `user`.
-    options = {"kind": "observation", "thread": thread, "source": "external" if external else _SOURCES[role]}
-    options |= {"speaker": message.get("name") or role, "occurred": message.get("occurred")}  # type: ignore[dict-item]
+    options = {
+        "kind": "observation",
+        "thread": thread,
+        "source": source,
+        "speaker": speaker,
+        "occurred": message.get("occurred"),
+    }
     masked = secrets.mask(required(text, "the text", limits.TEXT_CHARS))[: limits.TEXT_CHARS]
     claim = claims.build(ctx, "user" if ctx.role == "operator" else "agent", masked, options)
     return None if claim.settled else claim.row

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.records import GoalStatus
@@ -16,7 +16,7 @@ class GoalRow(Row):
     text: str
     status: GoalStatus
     reason: str | None = None
-    terms: dict[str, Any]  # done, premise, because, workspace, author
+    terms: dict[str, Any]  # done, premise, because, workspace, author, priority, origin
     pins: dict[str, dict[str, str]] | None = None
     evidence: list[dict[str, Any]] | None = None
     created_at: float
@@ -31,12 +31,14 @@ class RunRow(Row):
     steps: list[list[str]]  # each step's action id and intent
     position: int = 0  # the first step that this pass has not got past
     phase: str = "attempt"  # what is owed for that step: attempt, undo or ask
+    ticks: int = 0
+    state: dict[str, Any] = field(default_factory=dict)  # what it has spent, its signals, and where its proposer stands
     created_at: float
     ended_at: float | None = None
 
 
 TABLE = Table("goals", "goal", GoalRow, as_json=("terms", "pins", "evidence"))
-RUNS = Table("runs", "run", RunRow, as_json=("variables", "steps"))
+RUNS = Table("runs", "run", RunRow, as_json=("variables", "steps", "state"))
 
 
 def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> list[GoalRow]:

@@ -58,6 +58,12 @@ def delete_entries(store: Store, transcript: str) -> int:
     return len(store.query("DELETE FROM entries WHERE transcript = ? RETURNING n", (transcript,)))
 
 
+def standing(store: Store, transcript: str) -> tuple[int, int]:
+    """How many entries there are, and how many of them are not erased."""
+    total, kept = store.query("SELECT count(*), count(message) FROM entries WHERE transcript = ?", (transcript,))[0]
+    return total, kept
+
+
 def position(store: Store, transcript: str) -> tuple[int, str | None]:
     """How many entries there are, and the id of the last."""
     last = ENTRIES.first(store, "transcript = ? ORDER BY n DESC", (transcript,))

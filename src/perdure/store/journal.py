@@ -121,6 +121,10 @@ def newest(store: Store, agent: AgentRow, spaces: Sequence[int], *, since: float
     return _events(store, agent, condition, (*spaces, since, limit))[::-1]
 
 
+def numbered(store: Store, agent: AgentRow, seqs: Sequence[int]) -> list[Event]:
+    return _events(store, agent, f"n IN ({marks(seqs)}) ORDER BY n", [_key(agent, seq) for seq in seqs])
+
+
 def about(store: Store, agent: AgentRow, subject: str) -> list[Event]:
     return _events(store, agent, "subject = ? ORDER BY n", (subject,))
 

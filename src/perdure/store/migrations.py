@@ -128,7 +128,8 @@ CREATE INDEX memories_troubled ON memories (space) WHERE live = 1 AND coalesce(d
 CREATE INDEX memories_pending ON memories (space) WHERE status = 'pending';
 CREATE INDEX memories_told ON memories (space) WHERE status = 'stated' AND kind NOT IN ('observation', 'event');
 CREATE INDEX memories_drifted ON memories (space, drifted_at) WHERE drifted_at IS NOT NULL;
-CREATE INDEX memories_content ON memories (content) WHERE content IS NOT NULL;
+CREATE INDEX memories_content ON memories (content, occurred) WHERE content IS NOT NULL;
+CREATE INDEX memories_withdrawn ON memories (content) WHERE status IN ('refuted', 'forgotten');
 CREATE INDEX memories_strand ON memories (strand, position) WHERE strand IS NOT NULL;
 
 CREATE VIRTUAL TABLE memory_terms USING fts5(tokens, content = '', detail = none, columnsize = 0, tokenize = 'ascii');
@@ -283,6 +284,8 @@ CREATE TABLE runs (
     steps TEXT NOT NULL,
     position INTEGER NOT NULL,
     phase TEXT NOT NULL,
+    ticks INTEGER NOT NULL,
+    state TEXT NOT NULL,
     created_at REAL NOT NULL,
     ended_at REAL
 ) STRICT;

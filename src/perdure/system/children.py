@@ -1,4 +1,4 @@
-"""Child processes: each under a watchdog, in a group of its own, with a time limit and no standard input."""
+"""Child processes: each under a watchdog, in a group of its own, with a time limit."""
 
 from __future__ import annotations
 
@@ -78,6 +78,7 @@ class Child:
         env: Mapping[str, str | None],
         mark: str | None = None,
         fence: int = -1,
+        stdin: int = subprocess.DEVNULL,
     ) -> None:
         """Start `command`. A None in `env` removes that variable. `fence` stays locked while the tree lives."""
         self._mark = mark or ids.random("c")
@@ -99,7 +100,7 @@ class Child:
                 [sys.executable, "-I", "-S", watchdog.__file__, *map(str, inherited)],
                 cwd=cwd,
                 env=environment,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=out_end,
                 stderr=err_end,
                 pass_fds=[descriptor for descriptor in inherited if descriptor >= 0],
@@ -245,7 +246,9 @@ class Captured:
         return printed.rpartition("\n")[2].strip()
 
 
-def capture(command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], timeout: float) -> Captured:
+def capture(
+    command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], timeout: float, stdin: int = subprocess.DEVNULL
+) -> Captured:
     """Run a command that only reads, and end its tree. Keeps the start of its output and the end of its errors."""
     stdout, stderr = bytearray(), bytearray()
 
@@ -256,6 +259,6 @@ def capture(command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], t
         stderr.extend(data)
         del stderr[: -limits.RESULT_OUTPUT_BYTES]
 
-    with Child(command, cwd=cwd, env=env) as child:
+    with Child(command, cwd=cwd, env=env, stdin=stdin) as child:
         code = child.wait(timeout, keep_start, keep_end)
     return Captured(code, bytes(stdout), bytes(stderr), len(stdout) > limits.READ_BYTES)

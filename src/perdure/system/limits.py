@@ -35,6 +35,7 @@ READ_SECONDS = 10.0
 CHECK_COMMAND_SECONDS = 300.0
 COMMAND_SECONDS = 3_600.0
 APPROVAL_SECONDS = 86_400.0
+TURN_SECONDS = 6 * 3_600.0  # waiting for another tick of the same agent
 
 OUTPUT_BYTES = MIB  # an attempt's log
 RESULT_OUTPUT_BYTES = 16 * KIB  # the end of each stream, kept in the result

@@ -1,13 +1,19 @@
-"""Where the store is, and who is calling, when the caller does not say."""
+"""Where the store is when the caller does not say, and the settings file that it may hold."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from perdure.errors import BadInput
+from perdure.system.text import decode, suggest
 
 STORE_FOLDER = ".perdure"
+FILE_NAME = "settings.toml"
+_SECTIONS = ("policy", "model")
 
 
 def find_store(store: str | os.PathLike[str] | None = None, *, start: Path | None = None) -> Path:
@@ -29,3 +35,18 @@ def folder_path(path: object, what: str) -> Path:
     if os.path.exists(absolute) and not os.path.isdir(absolute):
         raise BadInput(f"{what} must be a folder, and {absolute} is a file")
     return absolute
+
+
+@contextmanager
+def section(store: Path, name: str) -> Iterator[Any]:
+    """One table of the store's settings, empty if there is none. Bad input inside the block is laid to that file."""
+    import tomllib
+
+    path = store / FILE_NAME
+    try:
+        table = tomllib.loads(decode(path.read_bytes()) or "") if path.exists() else {}
+        if unknown := next((key for key in table if key not in _SECTIONS), None):
+            raise BadInput(f"there is no section `{unknown:.80}`; {suggest(unknown, _SECTIONS)}")
+        yield table.get(name, {})
+    except (OSError, ValueError) as error:
+        raise BadInput(f"{path}: {error}") from None

@@ -92,7 +92,10 @@ def _lines(ctx: Context, spaces: list[int]) -> Iterator[Line]:
             if document.status == "current" or (document.kind, document.status) == ("identity", "earlier"):
                 yield _line("document", document)
         yield from (_line("goal", row) for row in goals.TABLE.in_space(store, space))
-        yield from (_line("run", row) for row in goals.unfinished_runs(store, [space]))
+        yield from (
+            _line("run", row, state={"usage": row.state.get("usage", {})})
+            for row in goals.unfinished_runs(store, [space])
+        )
         yield from (_line("incarnation", row) for row in incarnations.TABLE.in_space(store, space))
         yield from (
             _line("checkpoint", row, state=row.state | {"last_output": None}) for row in saved if row.space == space

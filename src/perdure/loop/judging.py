@@ -1,0 +1,88 @@
+"""A goal's checks, run when a proposer says that it is done, with hashes of the evaluator and of what it judged."""
+
+from __future__ import annotations
+
+from perdure.actions.commit import CLOSED
+from perdure.checks import authors, confinement, fresh, running
+from perdure.checks.base import Check
+from perdure.continuity import checkpoints
+from perdure.continuity import goals as goal_rules
+from perdure.loop.state import Run, Stop, Tick
+from perdure.store import actions, goals
+from perdure.store.goals import GoalRow
+from perdure.system import clock, ids, values
+
+
+def checks_of(run: Run, goal: GoalRow) -> list[Check]:
+    return [confinement.enclosed(Check.stored(spec), run.policy) for spec in goal.terms["done"]]
+
+
+def outcome_of(evidence: list[running.Stored]) -> str:
+    outcomes = {one["outcome"] for one in evidence}
+    return "not_met" if "failed" in outcomes else "unknown" if "unreadable" in outcomes else "done"
+
+
+def judge(tick: Tick, goal: GoalRow) -> str:
+    run, ctx = tick.run, tick.run.ctx
+    run.progress.working("Checking the goal")
+    checks, place = checks_of(run, goal), authors.place_of(ctx, goal.terms["workspace"], goal.pins)
+    if tick.proposer.open_ended:
+        frozen = checkpoints.find(ctx, checkpoints.create(ctx, "the goal was judged on this", None, None))
+        evaluator = values.digest([goal.terms["done"], goal.pins])
+        goal.terms["judgement"] = {"evaluator": evaluator, "judged": frozen.manifest, "checkpoint": frozen.id}
+        tick.findings = fresh.run_all(checks, place)
+    else:
+        tick.findings = running.run_all(checks, place)
+    tick.judged = outcome_of([found.evidence for found in tick.findings])
+    if not checks and any(step.status not in CLOSED for step in tick.proposer.steps()):
+        tick.judged = "not_met"  # with no checks of its own, a goal has only its steps to go by
+    if goal.id == run.row.goal:
+        run.ever_judged = run.is_judged = True
+    if goal.id != run.row.goal or tick.judged != "done":  # the run's own goal ends with the run, in `close`
+        _conclude(tick, goal)
+    return tick.judged
+
+
+def _conclude(tick: Tick, goal: GoalRow) -> None:
+    ctx = tick.run.ctx
+    with ctx.store.transaction():
+        if (stored := goals.TABLE.get(ctx.store, goal.id)) is None or stored.status not in goal_rules.OPEN:
+            return  # the operator gave it up meanwhile
+        if hashes := goal.terms.get("judgement"):
+            goals.TABLE.save(ctx.store, goal, "terms")
+            ctx.journal("goal.judged", goal.id, text=tick.judged, **hashes)
+        goal_rules.conclude(ctx, goal, "done" if tick.judged == "done" else "active", tick.findings)
+
+
+def before_any_work(tick: Tick) -> Stop | None:
+    goal = tick.run.goal
+    assert goal is not None
+    if judge(tick, goal) == "done":
+        return Stop("done")
+    tick.judged = None
+    if broken := next((found.evidence["seen"] for found in tick.findings if "pin" in found.evidence), None):
+        return Stop("not_met", f"the goal saw {broken}; put that back, or accept it with `repin {ids.short(goal.id)}`")
+    return None
+
+
+def verify(tick: Tick) -> None:
+    proposal, goal = tick.proposed, tick.goal
+    if not proposal.claims_done or goal is None or tick.failed or tick.broken or tick.tampered:
+        return
+    ctx = tick.run.ctx
+    row = tick.action is not None and tick.action.status == "refuted" and actions.TABLE.get(ctx.store, tick.action.id)
+    if not row or not row.evidence or outcome_of(row.evidence) == "done":
+        judge(tick, goal)
+        return
+    # A program's round has the goal's checks as its own, and they have just failed.
+    tick.judged, goal.evidence = "not_met", row.evidence
+    tick.run.is_judged = goal.id == tick.run.row.goal
+    with ctx.store.transaction():
+        goals.TABLE.save(ctx.store, goal, "evidence")
+
+
+def close(tick: Tick) -> None:
+    run = tick.run
+    if tick.stop and tick.stop.status == "done" and run.goal and run.row.ended_at is None:
+        _conclude(tick, run.goal)
+        run.row.ended_at = clock.now()

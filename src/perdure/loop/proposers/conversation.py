@@ -1,0 +1,234 @@
+"""A model as a proposer. Each reply is recorded before it is acted on, and each of its calls takes one tick."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import Any
+
+from perdure.continuity import anomalies, briefing, inbox, lines, papers
+from perdure.errors import ModelError
+from perdure.loop import narration, prompts
+from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
+from perdure.loop.proposers.window import Message, Window
+from perdure.loop.state import Proposal, Proposer, Run, Tick
+from perdure.loop.tools.base import Call, labelled
+from perdure.loop.tools.toolbox import Toolbox
+from perdure.memory import recall
+from perdure.store.memories import Filter
+from perdure.system import ids, limits, values
+
+_FAULTS = {
+    "empty": "Your reply was empty. Call a tool.",
+    "cut_off": "Your reply was cut off at its length limit, so nothing was done. Do less in one call.",
+    "malformed": "Your reply was not a valid call, so nothing was done. Give one tool, with its arguments as JSON.",
+}
+_MASKED = "This call held what looks like a credential, which is never stored, and was interrupted. Make it again."
+_NEARLY_FULL = 0.8
+_RECALLED = 5
+
+
+class Conversation(Proposer):
+    default_rounds = 50
+
+    def __init__(self, run: Run, model: Model, toolbox: Toolbox) -> None:
+        self._run, self.model, self._toolbox, self._window = run, model, toolbox, Window(run)
+        self.name, self.simulated, self.keeps_checkpoints = model.name, model.simulated, run.goal is None
+        rules = prompts.FOR_A_TASK if run.goal else prompts.FOR_A_CHAT
+        self._instructions = "\n\n".join(filter(None, [rules, run.instructions]))
+        self._schemas = [tool.schema for tool in toolbox.tools]
+        self._prefix_tokens = len(self._instructions + values.dumps(self._schemas)) // 3
+        self._unmasked: dict[str, list[dict[str, Any]]] = {}  # the last reply's calls, by its first key
+        self.heard: str | None = None  # in a chat, the operator's next message
+
+    def is_midway(self) -> bool:
+        self._window.refresh()
+        return self._window.pending() is not None
+
+    # What the model is told
+
+    def recall(self, tick: Tick) -> None:
+        if self._window.pending():
+            return
+        self.model.prepare(self._run.row.id, resuming=self._window.is_whole())
+        state = self._run.row.state
+        if not self._window.is_whole() or state.pop("asleep", False):
+            self._wake(tick)
+        elif self._fullness() >= 1:
+            self._sleep(tick)
+        else:
+            self._tell(tick, self._what_is_new(tick))
+
+    def _fullness(self) -> float:
+        return self._window.tokens(self._prefix_tokens) / (self.model.context - self.model.reply_tokens)
+
+    def _sleep(self, tick: Tick) -> None:
+        replies = [one for one in self._window.messages if one["role"] == "assistant"]
+        if not replies:
+            raise ModelError(
+                f"the context of {self.name}, {self.model.context:,} tokens, cannot hold even the briefing"
+            )
+        asked = next((one["heard"] for one in reversed(self._window.messages) if "heard" in one), None)
+        words = next((one["content"] for one in reversed(replies) if one["content"]), None)
+        note = [self._label("My context filled."), *narration.story(self._run)]
+        note += [f"The operator last asked: {asked[:400]}"] if asked and not self.heard else []
+        note += [f"I last said: {words[-400:]}"] if words else []
+        papers.sleep(self._run.as_model, " ".join(note)[: limits.MESSAGE_CHARS], ())
+        self._run.spend(sleeps=1)
+        tick.notes.append("The context was full, so the agent slept and woke from a briefing.")
+        self._wake(tick)
+
+    def _wake(self, tick: Tick) -> None:
+        run, goal = self._run, tick.goal
+        about = goal.text if goal else self.heard
+        size = min(2000, max(100, (self.model.context - self._prefix_tokens) // 5))
+        woken = briefing.wake(run.ctx, budget=size, about=about, recheck_for=1.0, deliver=False)
+        found = anomalies.find(run.ctx).values() if self._toolbox.has("propose_goal") else ()
+        odd = "\n".join(["Anomalies, for propose_goal:", *(f"- {one}" for one in [*found][:5])]) if found else ""
+        self._tell(tick, [woken.text, odd, prompts.assignment(run, goal) if goal else ""], anew=True)
+
+    def _what_is_new(self, tick: Tick) -> list[str]:
+        run, goal, told = self._run, tick.goal, []
+        is_another_goal = goal is not None and goal.id != run.row.state.get("assigned")
+        if about := goal.text if goal and is_another_goal else self.heard:
+            known = self.grounds()
+            found = recall.find(run.ctx, about, Filter(spaces=run.ctx.readable()), _RECALLED)
+            told += [lines.memory(row) for row in found if ids.short(row.id) not in known and row.text not in known]
+        if self._fullness() >= _NEARLY_FULL and self._toolbox.has("sleep"):
+            told.append(lines.note("Your context is nearly full. Call sleep to leave a handover."))
+        return ["\n".join(told), prompts.assignment(run, goal) if goal and is_another_goal else ""]
+
+    def _tell(self, tick: Tick, parts: list[str], *, anew: bool = False) -> None:
+        run = self._run
+        text = "\n\n".join(filter(None, [*parts, run.row.state.pop("note", ""), prompts.news(tick), self.heard]))
+        if not text:
+            return
+        with run.ctx.store.transaction():
+            if anew:
+                self._window.begin()
+            self._window.add({"role": "user", "content": text} | ({"heard": self.heard} if self.heard else {}))
+            inbox.deliver(run.ctx, tick.mail)
+            run.row.state["assigned"] = tick.goal.id if tick.goal else None
+            run.save()
+        tick.mail, self.heard = [], None
+
+    def grounds(self) -> str:
+        told = (
+            one["content"] for one in self._window.messages if isinstance(one, dict) and one.get("role") != "assistant"
+        )
+        return "\n".join([self._instructions, *told])
+
+    def dialogue(self) -> list[Message]:
+        """What the operator and the model have said to each other in this context."""
+        self._window.refresh()
+        said = []
+        for one in self._window.messages if self._window.is_whole() else ():
+            spoken = [call["arguments"].get("text", "") for call in one.get("calls", ()) if call["tool"] == "say"]
+            text = (
+                one.get("heard")
+                if one["role"] != "assistant"
+                else "\n".join([one["content"], *map(str, spoken)]).strip()
+            )
+            said += [{"role": one["role"], "content": text}] if text else []
+        return said
+
+    # What the model says
+
+    def propose(self, tick: Tick) -> Proposal:
+        if self._window.pending() is None:
+            try:
+                self._record(self._ask(tick))
+            except OutOfTime:
+                return Proposal(tool="reply", intent="Ask the model", fault="The time budget ran out.")
+            except ModelError:
+                self._run.save(spent_seconds=monotonic() - tick.started)  # so that what went wrong is counted
+                raise
+        pending = self._window.pending()
+        assert pending is not None
+        stored = pending.reply["calls"][pending.place]
+        calls = self._unmasked.get(pending.key.rpartition(":")[0])
+        proposal = self._proposal(tick, pending.key, calls[pending.place] if calls else stored)
+        proposal.key, proposal.call = (
+            pending.key,
+            values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16],
+        )
+        proposal.said = "\n".join(filter(None, [pending.reply["content"] * (not pending.place), proposal.said]))
+        row = self._run.action_for(pending.key)  # a function with a key of its own goes by the rules for keys
+        # As for any key, an interrupted attempt that left no trace is made again. Any other verdict stands.
+        if (
+            row
+            and row.status != "blocked"
+            and not (row.reason == "unchanged" and row.ending is None and proposal.request)
+        ):
+            proposal.earlier = row
+        return proposal
+
+    def _proposal(self, tick: Tick, key: str, call: dict[str, Any]) -> Proposal:
+        if fault := _FAULTS.get(call.get("fault", "")) or (_MASKED if call.get("masked") else None):
+            return Proposal(tool="reply", intent=self._label("A reply that cannot be used"), fault=fault)
+        return self._toolbox.propose(call["tool"], call["arguments"], Call(self._run, key, self.simulated, self._room))
+
+    def _label(self, text: str) -> str:
+        return labelled(text, self.simulated)
+
+    @property
+    def _room(self) -> int:
+        """Characters for one tool's output: about a fifth of the context."""
+        return min(limits.RESULT_OUTPUT_BYTES, self.model.context * 3 // 5)
+
+    def _ask(self, tick: Tick) -> Reply:
+        run = self._run
+        run.progress.working(f"Asking {self.name}")
+
+        def ask() -> Reply:
+            prompt = Prompt(
+                instructions=self._instructions,
+                messages=self._window.messages,
+                tools=self._schemas,
+                round=run.usage.rounds,
+                seconds=tick.seconds_left(),
+                count=lambda trouble: run.spend(**{trouble: 1}),
+                stream=run.progress.streamed if run.progress.wants_stream else None,
+            )
+            return self.model.ask(prompt)
+
+        while True:
+            try:
+                return ask()
+            except ContextFull:
+                self._sleep(tick)  # which raises if even a new context is too large
+
+    def _record(self, reply: Reply) -> None:
+        run = self._run
+        # Prose with no call is a claim to be done, or in a chat the answer. No provider sees these as tool calls.
+        implied: dict[str, Any] = {"tool": "done" if run.goal else "say", "arguments": {}, "implied": True}
+        calls = [implied | {"fault": reply.fault}] if reply.fault else reply.calls or [implied]
+        message: Message = {"role": "assistant", "content": reply.text, "calls": calls, "model": self.name}
+        extras = {
+            "tokens": reply.input_tokens + reply.output_tokens,
+            "native": reply.native,
+            "simulated": self.simulated,
+        }
+        with run.ctx.store.transaction():
+            self._window.add(message | {name: value for name, value in extras.items() if value})
+            run.spend(rounds=1, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
+            run.spend(
+                cached_tokens=reply.cached_tokens, thinking=reply.thought, **({reply.fault: 1} if reply.fault else {})
+            )
+            run.save()
+        pending = self._window.pending()
+        self._unmasked = {pending.key.rpartition(":")[0]: calls} if pending else {}
+
+    def conclude(self, tick: Tick) -> None:
+        if tick.waits or (pending := self._window.pending()) is None:
+            return
+        call = pending.reply["calls"][pending.place]
+        result = {"role": "tool", "tool": call["tool"], "content": narration.result(tick, self._room)}
+        result |= {} if call.get("implied") else {"id": call["id"]}
+        self._window.add(result | {"ok": tick.moves[-1:] == ["go_on"]})
+        if call["tool"] == "sleep" and not tick.failed:
+            self._run.row.state["asleep"] = True
+            self._run.spend(sleeps=1)
+
+    def close(self) -> None:
+        self._toolbox.close()
+        self.model.close()

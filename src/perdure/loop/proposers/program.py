@@ -1,0 +1,144 @@
+"""Another program as a proposer. Each round is one action, whose checks are the goal's."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from perdure.actions.commands import Command
+from perdure.actions.request import Request
+from perdure.actions.tools import Outcome
+from perdure.authority.context import Context
+from perdure.checks.base import Check
+from perdure.continuity import briefing, inbox, lines
+from perdure.errors import BadInput
+from perdure.loop import judging, prompts
+from perdure.loop.state import Proposal, Proposer, Run, Stop, Tick
+from perdure.store.actions import ActionRow
+from perdure.system import children, sandbox
+from perdure.system.sandbox import Sandbox
+from perdure.system.text import one_line
+
+_BRIEFING_TOKENS = 3000
+_LAST_WORDS_CHARS = 1500
+
+
+class Program(Proposer):
+    default_rounds = 10
+    patience = 3
+    keeps_checkpoints = True
+
+    def __init__(self, run: Run, command: children.CommandLine) -> None:
+        self._run, self._command, self._briefing = run, children.command_line(command, "the program"), ""
+        self.name = one_line(children.shown(command), 120)
+        program = "sh" if isinstance(command, str) else command[0]
+        if not shutil.which(str(run.ctx.workspace / program) if "/" in program else program):
+            raise BadInput(f"{program} is not a program that can be run from the workspace {run.ctx.workspace}")
+        if run.policy.sandbox and (why := sandbox.why_unavailable()):
+            raise BadInput(f"the task asks for a sandbox, and {why}; install it, or pass --no-sandbox")
+
+    def _key(self, back: int = 0) -> str:
+        return f"{self._run.row.id}:round:{self._run.row.state.get('round', 0) + 1 - back}"
+
+    def is_midway(self) -> bool:
+        return self._run.action_for(self._key()) is not None
+
+    def recall(self, tick: Tick) -> None:
+        run, goal = self._run, tick.goal
+        if self.is_midway() or goal is None:
+            return
+        if goal.id != run.row.goal:
+            judging.judge(tick, goal)
+            tick.judged = None
+        woken = briefing.wake(run.ctx, budget=_BRIEFING_TOKENS, about=goal.text, recheck_for=1.0, deliver=False)
+        parts = [
+            prompts.assignment(run, goal),
+            self._last_round(),
+            prompts.news(tick),
+            woken.text,
+            prompts.FOR_A_PROGRAM,
+        ]
+        self._briefing = "\n\n".join(filter(None, parts)) + "\n"
+
+    def _last_round(self) -> str:
+        last = self._run.action_for(self._key(back=1))
+        if last is None:
+            return ""
+        told = ["## The last round", *(f"- {note}" for note in self._run.row.state.get("notes", ()))]
+        told += [f"- It ended badly: {lines.quoted(last.error)}"] if last.error else []
+        if printed := isinstance(last.result, dict) and last.result.get("stdout", "").strip():
+            told.append(
+                f"- Its last words, which nothing has checked: {lines.quoted(printed[-_LAST_WORDS_CHARS:], 2000)}"
+            )
+        return "\n".join(told) if told[1:] else ""
+
+    def propose(self, tick: Tick) -> Proposal:
+        run, goal, key = self._run, tick.goal, self._key()
+        assert goal is not None
+        intent = f"Round {key.rpartition(':')[2]}: {self.name}"
+        # The goal keeps the facts that its checks name, once it is done.
+        specs = (
+            {name: one for name, one in check.spec.items() if name != "fact"} for check in judging.checks_of(run, goal)
+        )
+        is_current = run.is_judged or goal.id != run.row.goal
+        request = Request(
+            intent=intent,
+            tool=_Round(run, self._command, self._briefing),
+            checks=[Check.stored(spec) for spec in specs],
+            key=key,
+            repeatable=True,
+            pins=goal.pins,
+            baseline=goal.evidence[: len(goal.terms["done"])] if is_current and goal.evidence else None,
+        )
+        return Proposal(
+            tool="program",
+            intent=intent,
+            request=request,
+            key=key,
+            earlier=run.action_for(key),
+            claims_done=True,
+            trusted=True,
+            runs_commands=True,
+        )
+
+    def conclude(self, tick: Tick) -> None:
+        run = self._run
+        if tick.action is None:
+            return
+        run.spend(rounds=1)
+        run.row.state |= {"round": run.row.state.get("round", 0) + 1, "notes": tick.notes}
+        if tick.proposed.earlier is None:
+            inbox.deliver(run.ctx, tick.mail)
+        if (tick.action.error or "").startswith("could not start"):
+            tick.stop = Stop("not_met", tick.action.error)
+
+
+class _Round(Command):
+    """The program, with the briefing on its standard input and in a file that lasts as long as the round."""
+
+    def __init__(self, run: Run, command: children.CommandLine, text: str) -> None:
+        super().__init__(
+            command,
+            timeout=run.budget.timeout,
+            variables=run.variables,
+            hidden=run.credentials,
+            echo=run.progress.printed,
+        )
+        self._run, self._text = run, text
+
+    def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
+        with tempfile.TemporaryDirectory(prefix="perdure-") as folder:
+            path = Path(os.path.realpath(folder)) / "briefing.md"
+            path.write_text(self._text, encoding="utf-8")
+            with path.open("rb") as text:
+                self.stdin, self.sandbox = text.fileno(), lambda: self._enclosure(path)
+                self.environment = {"PERDURE_BRIEFING": str(path), "PERDURE_ROUND": self.key.rpartition(":")[2]}
+                return super().attempt(ctx, row, stop)
+
+    def _enclosure(self, briefing_file: Path) -> Sandbox | None:
+        walls = self._run.policy.enclose(self._run.ctx.ground)
+        return walls and replace(walls, readable=[*walls.readable, str(briefing_file)])

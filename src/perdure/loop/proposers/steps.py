@@ -1,0 +1,85 @@
+"""A task's written steps as a proposer: each in turn, and then the claim that the goal is done."""
+
+from __future__ import annotations
+
+from perdure.actions import views
+from perdure.actions.commit import CLOSED
+from perdure.loop.plan import PlannedStep
+from perdure.loop.reports import StepReport
+from perdure.loop.state import Move, Proposal, Proposer, Run, Tick
+from perdure.store import actions
+from perdure.system import crash, secrets
+
+_MOVES: dict[str, Move] = {"stop": "fail", "undo": "undo", "ask": "ask", "continue": "go_on"}
+
+
+class Steps(Proposer):
+    name = "steps"
+    open_ended = False
+
+    def __init__(self, run: Run, planned: list[PlannedStep]) -> None:
+        self._run, self._planned = run, planned
+        self._reports: dict[int, StepReport] = {}
+        row = run.row
+        row.steps = [[one.action_id, secrets.mask(one.request.intent)] for one in planned]
+        row.position = min(row.position, len(planned))
+        for place, one in enumerate(planned[: row.position]):
+            stored = actions.TABLE.get(run.ctx.store, one.action_id)
+            if stored is None or (stored.status in CLOSED and stored.free):  # it is new, or its effect was undone
+                row.position, row.phase = place, "attempt"
+                break
+
+    def is_midway(self) -> bool:
+        return self._run.row.position >= len(self._planned) or self._run.row.phase != "attempt"
+
+    def propose(self, tick: Tick) -> Proposal:
+        row = self._run.row
+        if row.position >= len(self._planned):
+            return Proposal(tool="done", intent="Check the goal", claims_done=True, trusted=True)
+        planned = self._planned[row.position]
+        stored = actions.TABLE.get(self._run.ctx.store, planned.action_id)
+        is_owed = row.phase != "attempt" and stored is not None and stored.status == "refuted"
+        self._run.spend(rounds=not is_owed)
+        return Proposal(
+            tool="step",
+            intent=planned.request.intent,
+            request=planned.request,
+            key=planned.request.key,
+            earlier=stored if is_owed else None,
+            step=planned.step.number,
+            trusted=True,
+            undo=planned.undo,
+            retries=planned.step.retries,
+            on_refuted=_MOVES[planned.step.on_refuted],
+            on_unknown="ask",
+        )
+
+    def conclude(self, tick: Tick) -> None:
+        row, number = self._run.row, tick.proposed.step
+        if number is None:
+            self._reports = {report.number: report for report in self.steps()}
+            row.position = 0  # the next pass gives the steps that were passed over another chance
+            return
+        if tick.action is not None:
+            self._reports[number] = StepReport(
+                number=number,
+                intent=row.steps[number - 1][1],
+                status=tick.action.status,
+                action=tick.action,
+                undo=tick.undo,
+                question=tick.question,
+            )
+        if not tick.waits:
+            row.position, row.phase = number, "attempt"
+        crash.point("step.ended")
+
+    def steps(self) -> list[StepReport]:
+        ctx, row = self._run.ctx, self._run.row
+
+        def report(number: int, action_id: str, intent: str) -> StepReport:
+            if not (stored := number <= row.position and actions.TABLE.get(ctx.store, action_id)):
+                return StepReport(number=number, intent=intent)
+            action = views.public(ctx, stored, replayed=True)
+            return StepReport(number=number, intent=intent, status=action.status, action=action)
+
+        return [self._reports.get(number) or report(number, *step) for number, step in enumerate(row.steps, 1)]

@@ -1,0 +1,190 @@
+"""From a task and the operator's choices to a run and its proposer. All is validated before anything is stored."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from perdure.authority.context import Context
+from perdure.authority.policy import Policy
+from perdure.checks import authors, pins
+from perdure.continuity import goals as goal_rules
+from perdure.continuity import protection
+from perdure.errors import BadInput, Forbidden
+from perdure.loop import models, options
+from perdure.loop.plan import Planner
+from perdure.loop.proposers.conversation import Conversation
+from perdure.loop.proposers.program import Program
+from perdure.loop.proposers.steps import Steps
+from perdure.loop.reports import Progress
+from perdure.loop.state import Proposer, Run
+from perdure.loop.task import Task
+from perdure.loop.tools.toolbox import Toolbox
+from perdure.store import goals, incarnations
+from perdure.store.goals import RunRow
+from perdure.system import children, clock, crash, ids, settings, values
+
+_KEPT_GOAL = (
+    "The task's `done` has changed, but an unfinished run keeps its goal. --fresh starts a run with the new one."
+)
+_CHAT = "(chat)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the operator says on the command line, over the task and the settings."""
+
+    model: Any = None
+    command: children.CommandLine | None = None
+    functions: Sequence[Callable[..., Any]] = ()
+    fresh: bool = False
+    max_rounds: int | None = None
+    no_sandbox: bool = False
+
+    def __post_init__(self) -> None:
+        if self.model is not None and self.command:
+            raise BadInput("give either a model or a command, not both")
+        if self.max_rounds is not None:
+            values.whole(self.max_rounds, "max_rounds", 1, 10**9)
+
+
+class Started(NamedTuple):
+    run: Run
+    proposer: Proposer
+    resumed: bool
+    notice: str | None
+
+
+def _new_row(ctx: Context, name: str) -> RunRow:
+    return RunRow(
+        id=ids.random("r"), space=ctx.space, task=name, goal="", variables={}, steps=[], created_at=clock.now()
+    )
+
+
+def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> Started:
+    """The caller has the agent's turn."""
+    name = ctx.stored_path(task.source.path)
+    unfinished = goals.unfinished_run(ctx.store, ctx.space, name)
+    kept = None if choices.fresh else unfinished
+    planner = Planner(ctx, task, kept.variables if kept else {})
+    done = planner.checks(task.done, "done")
+    with task.source.place("", "goal"):
+        goal = (kept and goals.TABLE.get(ctx.store, kept.goal)) or goal_rules.draft(
+            ctx, planner.text(task.goal), done, (), task.priority
+        )
+    edited = goal.terms["done"] != [check.spec for check in done]
+    if edited and "unapproved" in goal.terms:
+        raise Forbidden(
+            f"this run was imported with checks that the task lacks; "
+            f"approve the goal {ids.short(goal.id)}, or pass --fresh"
+        )
+    row = kept or _new_row(ctx, name)
+    row.goal, row.variables = goal.id, planner.values
+    if not kept and (life := incarnations.current(ctx.store, ctx.space)):
+        row.state["opened"] = life.id  # a new run starts from a briefing, not from another's transcript
+
+    command = choices.command or (task.program if choices.model is None else None)
+    has_model = not command and (choices.model is not None or "name" in task.model or not task.steps)
+    has_model = has_model and _model_choice(ctx, task, choices)[0] is not None
+    if (command or has_model) and not goal.terms["done"]:
+        raise BadInput(f"{task.source.shown}: a model or a program works until checks hold, so the task needs `done`")
+    run = _run(ctx, row, task, planner, choices, progress, sandbox=has_model, may_sandbox=bool(command or has_model))
+    run.goal = goal
+    proposer: Proposer
+    if command or has_model:
+        row.steps = []
+        proposer = Program(run, command) if command else _conversation(run, task, choices)
+    else:
+        proposer = Steps(run, planner.steps(row.id, goal.pins, progress.printed))
+
+    with ExitStack() as undone, ctx.store.transaction():
+        undone.callback(proposer.close)
+        if unfinished and choices.fresh:
+            goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh")
+        if not goal.n:
+            goal.terms["run"] = row.id
+            goal_rules.add(ctx, goal)
+        goals.RUNS.save(ctx.store, row)
+        ctx.journal("run.resumed" if kept else "run.started", row.id, text=name, proposer=proposer.name)
+        undone.pop_all()
+    crash.point("run.started")
+    unused = (
+        "The task's steps are left out, since it has another proposer." if task.steps and proposer.open_ended else None
+    )
+    return Started(run, proposer, kept is not None, _KEPT_GOAL if edited else unused)
+
+
+def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:
+    """An agent has one chat in each scope, which never ends. A task lends it tools, a policy and invariants."""
+    row = goals.unfinished_run(ctx.store, ctx.space, _CHAT) or _new_row(ctx, _CHAT)
+    run = _run(
+        ctx, row, task, Planner(ctx, task, {}) if task else None, choices, progress, sandbox=True, may_sandbox=True
+    )
+    run.budget = options.Budget(timeout=run.budget.timeout, patience=run.budget.patience)
+    proposer = _conversation(run, task, choices)
+    with ctx.store.transaction():
+        goals.RUNS.save(ctx.store, row)
+    return run, proposer
+
+
+def _run(
+    ctx: Context,
+    row: RunRow,
+    task: Task | None,
+    planner: Planner | None,
+    choices: Choices,
+    progress: Progress,
+    *,
+    sandbox: bool,
+    may_sandbox: bool,
+) -> Run:
+    policy = Policy.of_store(ctx.store.folder).joined(task.policy if task else Policy())
+    wanted = sandbox if policy.sandbox is None else policy.sandbox
+    if not sandbox and task and task.policy.sandbox is None:
+        wanted = False  # a program is sandboxed only if its own task asks
+    policy = replace(policy, sandbox=wanted and may_sandbox and not choices.no_sandbox)
+    if task is None or planner is None:
+        policy = protection.guarding(policy, ctx)
+        return Run(ctx=ctx, row=row, goal=None, policy=policy, progress=progress, max_rounds=choices.max_rounds)
+    invariants = planner.checks(task.invariants, "invariants")
+    if hashes := pins.take(invariants, authors.place_of(ctx, ctx.stored_workspace), row.state.get("invariant_pins")):
+        row.state["invariant_pins"] = hashes
+    judges = [*planner.checks(task.done, "done"), *invariants]
+    return Run(
+        ctx=ctx,
+        row=row,
+        goal=None,
+        policy=protection.guarding(policy, ctx, judges, task.defining_files()),
+        progress=progress,
+        budget=task.budget,
+        invariants=invariants,
+        variables=planner.in_use,
+        credentials=planner.credentials,
+        instructions=task.instructions and planner.text(task.instructions),
+        max_rounds=choices.max_rounds,
+    )
+
+
+def _model_choice(ctx: Context, task: Task | None, choices: Choices) -> tuple[Any, dict[str, Any]]:
+    with settings.section(ctx.store.folder, "model") as table:
+        tables = [options.model_settings(table), task.model if task else {}]
+    name = choices.model or tables[1].get("name") or os.environ.get("PERDURE_MODEL") or tables[0].get("name")
+    # Settings that go with one model's name, its key above all, are not for another.
+    fitting = (table for table in tables if table.get("name", name) == name)
+    return name, {key: value for table in fitting for key, value in table.items()}
+
+
+def _conversation(run: Run, task: Task | None, choices: Choices) -> Conversation:
+    name, given = _model_choice(run.ctx, task, choices)
+    if name is None:
+        raise BadInput("name a model with --model, as PROVIDER:MODEL or a local server's URL, or set PERDURE_MODEL")
+    with ExitStack() as opened:
+        model = models.open_model(name, given, Path.cwd() if choices.model else run.ctx.workspace)
+        opened.callback(model.close)
+        proposer = Conversation(run, model, Toolbox(run, task, choices.functions))
+        opened.pop_all()
+    return proposer

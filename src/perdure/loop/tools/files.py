@@ -1,0 +1,147 @@
+"""Files: each change expects the very bytes that it means to leave."""
+
+import contextlib
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import Annotated
+
+from perdure.authority.policy import Need
+from perdure.checks import File, Link, reading
+from perdure.errors import BadInput, NotAttempted
+from perdure.loop.state import Proposal
+from perdure.loop.tools.base import Call, Invocation, builtin
+from perdure.system import ids, limits, secrets
+from perdure.system.text import decode, required
+
+_LISTED = 200
+
+
+def _whole(call: Call, path: str) -> str:
+    if "\0" in required(path, "`path`", 4096) or "{result" in path:
+        raise BadInput("`path` is not the name of a file")
+    return os.path.join(call.run.ctx.workspace, path)
+
+
+@contextlib.contextmanager
+def _as_bad_input(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, reading.Unreadable) as error:
+        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _bytes_of(whole: str) -> bytes:
+    with reading.regular_file(whole) as (descriptor, status):
+        if status.st_size > limits.READ_BYTES:
+            raise reading.Unreadable(reading.too_large("it"))
+        return reading.read_up_to(descriptor, limits.READ_BYTES)
+
+
+@builtin
+def read(call: Call, path: str, line: Annotated[int, "The first line to show."] = 1) -> Proposal:
+    """Show a file, or list a folder."""
+    whole = _whole(call, path)
+
+    def look() -> str:
+        with _as_bad_input(path):
+            if os.path.isdir(whole):
+                names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(whole))
+                more = [f"[{len(names) - _LISTED:,} more]"] * (len(names) > _LISTED)
+                return "\n".join(names[:_LISTED] + more) or "(an empty folder)"
+            data = _bytes_of(whole)
+        if (text := decode(data)) is None:
+            return f"(binary data, {len(data):,} bytes)"
+        rest = "".join(text.splitlines(keepends=True)[max(line, 1) - 1 :])
+        if len(rest) <= call.room - 80:
+            return rest or "(empty)"
+        shown = rest[: rest.rfind("\n", 0, call.room - 80) + 1 or call.room - 80]
+        return f"{shown}[there is more: read again with line={max(line, 1) + max(1, shown.count(chr(10)))}]"
+
+    return call.look("read", f"Read {path}", look, needs=[Need("read", path)])
+
+
+def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str]) -> Proposal:
+    whole = _whole(call, path)
+
+    def attempt() -> None:
+        """Written aside and renamed, so that the file is whole or as it was."""
+        target = os.path.realpath(whole)
+        draft = os.path.join(os.path.dirname(target), f".perdure-{ids.derived('', call.key)}")
+        try:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+            with open(draft, "xb") as file:
+                file.write(data)
+                with contextlib.suppress(FileNotFoundError):
+                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+            raise NotAttempted(f"{path}: {error.strerror}") from None
+
+    check = File(path, sha256=hashlib.sha256(data).hexdigest())
+    intent, need = f"{tool.capitalize()} {path}", Need(tool, path, writes=True)
+    return call.action(tool, intent, Invocation(tool, arguments, attempt), [check], needs=[need])
+
+
+def _refuse_masks(text: str, call: Call, path: str) -> None:
+    """A model that writes back what it was shown would destroy the credential that was masked in it."""
+    with contextlib.suppress(OSError, reading.Unreadable):
+        if secrets.MASK in text and secrets.MASK.encode() not in _bytes_of(_whole(call, path)):
+            raise BadInput(f"{secrets.MASK} stands for a credential that you were not shown; edit around it")
+
+
+@builtin
+def write(call: Call, path: str, content: str) -> Proposal:
+    """Create or replace a file."""
+    if secrets.MASK in content and _may_read(call, path):
+        _refuse_masks(content, call, path)
+    return _put(call, "write", path, content.encode(), {"path": path, "content": content})
+
+
+def _may_read(call: Call, path: str) -> bool:
+    _whole(call, path)
+    return call.run.policy.judge(Need("read", path), call.run.ctx.ground).verdict != "deny"
+
+
+@builtin
+def edit(call: Call, path: str, old: Annotated[str, "Text that is in the file exactly once."], new: str) -> Proposal:
+    """Replace one piece of a file."""
+    arguments = {"path": path, "old": old, "new": new}
+    if not _may_read(call, path):  # left for the policy to refuse: even "not found" would tell of its contents
+        return _put(call, "edit", path, b"", arguments)
+    with _as_bad_input(path):
+        data = _bytes_of(_whole(call, path))
+    _refuse_masks(new, call, path)
+    before, after = old.encode(), new.encode()
+    if b"\r\n" in data and b"\r" not in before + after:  # it was shown with plain line ends
+        before, after = before.replace(b"\n", b"\r\n"), after.replace(b"\n", b"\r\n")
+    if not before or (times := data.count(before)) != 1:
+        raise BadInput(
+            f"`old` is in {path} {times} times; read it, and give text that is there once"
+            if before
+            else "`old` is empty"
+        )
+    return _put(call, "edit", path, data.replace(before, after), arguments)
+
+
+@builtin
+def delete(call: Call, path: str) -> Proposal:
+    """Delete one file."""
+    whole = _whole(call, path)
+
+    def attempt() -> None:
+        try:
+            os.unlink(whole)
+        except OSError as error:
+            raise NotAttempted(f"{path}: {error.strerror}") from None
+
+    gone = [File(path, exists=False), Link(path, exists=False)]
+    attempting = Invocation("delete", {"path": path}, attempt)
+    return call.action("delete", f"Delete {path}", attempting, gone, needs=[Need("delete", path, writes=True)])

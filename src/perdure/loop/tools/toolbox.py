@@ -1,0 +1,64 @@
+"""The tools that one run offers its model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from perdure.errors import BadInput, Forbidden
+from perdure.loop.state import Proposal, Run
+from perdure.loop.task import Task
+from perdure.loop.tools import database, files, functions, mind, shell, web
+from perdure.loop.tools.base import Call, ToolSpec
+from perdure.system.text import choice, one_line, suggest
+
+_OF_ANY_RUN = (
+    files.read,
+    files.write,
+    files.edit,
+    files.delete,
+    shell.shell,
+    web.http,
+    database.sql,
+    mind.remember,
+    mind.recall,
+)
+_OF_A_TASK = (mind.sleep, mind.propose_goal, mind.ask)
+BUILT_IN = {tool.name: tool for tool in (*_OF_ANY_RUN, *_OF_A_TASK)}
+
+
+class Toolbox:
+    def __init__(self, run: Run, task: Task | None, more: Sequence[Callable[..., Any]] = ()) -> None:
+        chosen = [choice(name, "tools", BUILT_IN) for name in task.tools] if task and task.tools is not None else None
+        offered = BUILT_IN.values() if run.goal else _OF_ANY_RUN
+        self.tools = [tool for tool in offered if chosen is None or tool.name in chosen]
+        self.tools.append(mind.done if run.goal else mind.say)
+        own = [one for name in (task.functions if task else ()) for one in functions.in_file(run.ctx.workspace / name)]
+        self.tools += map(functions.spec_of, [*own, *more])
+        with ExitStack() as opened:
+            for server in task.servers if task else ():
+                from perdure.loop.tools.remote import Connection  # it needs an extra
+
+                opened.callback((connection := Connection(server, run)).close)
+                self.tools += connection.tools
+            names = [tool.name for tool in self.tools]
+            if twice := next((name for name in names if names.count(name) > 1), None):
+                raise BadInput(f"two tools are named `{twice}`; rename yours, or leave the built-in one out of `tools`")
+            self._by_name: dict[str, ToolSpec] = dict(zip(names, self.tools, strict=True))
+            self.close = opened.pop_all().close
+
+    def has(self, name: str) -> bool:
+        return name in self._by_name
+
+    def propose(self, name: str, arguments: dict[str, Any], call: Call) -> Proposal:
+        """A call that makes no sense is a proposal too, so that the model is told why."""
+        shown = one_line(name, 60)
+        if (tool := self._by_name.get(name)) is None:
+            fault = f"There is no tool `{shown}`; {suggest(name, self._by_name)}"
+        else:
+            try:
+                return tool.plan(call, arguments)
+            except (BadInput, Forbidden) as error:
+                fault = f"Not attempted, `{shown}`: {error}"
+        return Proposal(tool=shown if tool else "reply", intent=call.label(f"Call {shown}"), fault=fault)
