@@ -1,21 +1,17 @@
 """`perdure agent`, and the commands that move an agent or a store."""
 
 import sys
-import tempfile
-from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from perdure.agent import Agent, agents
 from perdure.authority.context import Context
-from perdure.cli import output
+from perdure.cli import importing, output
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
-from perdure.continuity.bundles import container, importing
 from perdure.errors import Forbidden, NotFound
-from perdure.records import AgentInfo, Imported, Job, Opened, RehydrationOffer
+from perdure.records import AgentInfo, Job, Opened, RehydrationOffer
 from perdure.store import folder
 from perdure.store.backup import back_up
 from perdure.store.sqlite import Store
@@ -154,12 +150,6 @@ def delete(call: Invocation, name: Name = None, confirm: Confirm = None) -> int:
     return 0 if result.deleted else Forbidden.exit_code
 
 
-def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(
-        count(n, kind, "memories" if kind == "memory" else None) for kind, n in counts.items() if kind != "space"
-    )
-
-
 @commands
 def export(
     call: Invocation,
@@ -169,41 +159,12 @@ def export(
     """Write the agent to one bundle that another store can import."""
     written = Agent(_named(call, None, "export")).export(path, markdown=markdown)
     call.show(
-        written, lambda: output.line(f"Wrote {written['path']}: {_counts(written['counts']) or 'an empty agent'}.")
+        written,
+        lambda: output.line(f"Wrote {written['path']}: {importing.counts(written['counts']) or 'an empty agent'}."),
     )
 
 
-@commands
-def import_(
-    call: Invocation,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A bundle.")],
-    dry_run: Annotated[bool, flag("--dry-run", "Only say what it would add.")] = False,
-) -> None:
-    """Merge a bundle into this store. It overwrites nothing, and runs none of the bundle's checks."""
-    call.require_operator("import")
-    header = container.verified_header(Path(path))
-    name = call.named_agent or header["name"]
-    with tempfile.TemporaryDirectory() as scratch:
-        # A dry run must not leave a new store behind.
-        store = Store(Path(scratch) if dry_run and not folder.is_store(call.folder()) else call.folder())
-        with closing(store):
-            report = importing.import_bundle(store, name, call.folder().parent, path, dry_run=dry_run)[1]
-    call.show(report, lambda: _imported(report))
-
-
-def _imported(report: Imported) -> None:
-    output.line(
-        f"{'Would add' if report.dry_run else 'Added'} to {report.agent}: {_counts(report.added) or 'nothing new'}."
-    )
-    if report.erased:
-        output.line(f"Its tombstones withdraw {count(len(report.erased), 'memory', 'memories')} here.")
-    for conflict in report.conflicts:
-        output.line(output.badge("notice"), conflict)
-    if report.unapproved:
-        listed = " ".join(map(ids.short, report.unapproved[:10])) + " …" * (len(report.unapproved) > 10)
-        output.line(
-            f"These have checks that will not run until `perdure approve ID`; `perdure why ID` shows each: {listed}"
-        )
+commands(importing.import_)
 
 
 @commands

@@ -1,0 +1,35 @@
+"""Bringing in memories that other products kept. A reader turns files into rows, and knows nothing of the store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+from perdure import Agent
+from perdure.integrations.importers import admitting
+from perdure.integrations.importers.formats import FORMATS, open_source
+from perdure.integrations.importers.report import ImportReport, LeftOut
+
+__all__ = ["FORMATS", "ImportReport", "LeftOut", "import_memories"]
+
+
+def import_memories(
+    agent: Agent,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    dry_run: bool = False,
+    date_order: str | None = None,
+    encoding: str | None = None,
+    text_field: str | None = None,
+    ignore_scopes: bool = False,
+    progress: Callable[[int, float], object] | None = None,
+) -> ImportReport:
+    """Add the memories in a file or folder as `unverified`. A bad row is reported, and the rest go in.
+
+    `format` is one of `FORMATS`, and is detected if left out. `date_order` is `dmy`, `mdy` or `ymd`. `progress` is
+    called with the number of rows so far and the share of the input that has been read.
+    """
+    admitting.require_operator(agent)
+    with open_source(path, format, date_order=date_order, encoding=encoding, text_field=text_field) as reading:
+        return admitting.run(agent, reading, dry_run=dry_run, ignore_scopes=ignore_scopes, progress=progress)

@@ -1,0 +1,178 @@
+"""Markdown notes. Each paragraph and each item of a list is a memory, led by the headings that it stands under."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from markdown_it import MarkdownIt
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from perdure import BadInput
+from perdure.integrations.importers import dates
+from perdure.integrations.importers.rows import DATE, Rejected, Row, Rows, Skipped, as_meta, take
+from perdure.integrations.importers.source import MIB, Source
+
+FILE_BYTES = 4 * MIB
+SUFFIXES = (".md", ".markdown")
+_FRONT = re.compile(r"\s*---[ \t]*\n(.{0,16000}?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+_SETTING = re.compile(r"^[ \t]*([\w-]+):[ \t]+(.+)", re.MULTILINE)
+_BULLET = re.compile(r"[ \t]*(?:[-+*]|\d+[.)])(?:[ \t]+|$)")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
+_SAYS_NOTHING = re.compile(r"(?:[\w-]+\.md\b.*|(?:long-term |project |auto )?memor(?:y|ies)(?: index)?|notes)", re.I)
+
+
+@dataclass
+class Page:
+    name: str
+    front: dict[str, Any]
+    when: Any
+    body: str  # with empty lines in place of the front matter, so that lines keep their numbers
+
+
+@dataclass
+class Block:
+    line: int
+    text: str
+    headings: list[str]
+    comment: str  # the HTML comment that came last before it, under the same heading
+    is_code: bool
+
+
+def read(source: Source) -> Rows:
+    return pages(source, files(source), lambda page: (row(page, block) for block in blocks(page)))
+
+
+def files(source: Source) -> list[Path]:
+    """The Markdown files in a folder, but for hidden ones, with its links and the folders that cannot be listed."""
+    if not source.path.is_dir():
+        return [source.path]
+    found: list[Path] = []
+    for folder, folders, names in os.walk(source.path, onerror=lambda error: found.append(Path(error.filename))):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "node_modules"]
+        found.extend(Path(folder, name) for name in folders if os.path.islink(Path(folder, name)))
+        found.extend(Path(folder, name) for name in names if name.lower().endswith(SUFFIXES) and name[0] != ".")
+    if not found:
+        raise BadInput(f"{source.path} has no Markdown files")
+    return sorted(found)
+
+
+def pages(source: Source, paths: Sequence[Path], read_page: Callable[[Page], Rows]) -> Rows:
+    for path in source.counting(paths):
+        name = source.name_of(path)
+        if path != source.path and os.path.islink(path):
+            yield Skipped(name, "links are not followed")
+            continue
+        try:
+            if os.path.isdir(path):
+                raise BadInput(f"cannot list the folder {path}")
+            text = source.whole(FILE_BYTES, path)
+        except BadInput as error:
+            if path == source.path:
+                raise
+            yield Rejected(name, str(error))
+            continue
+        front: dict[str, Any] = {}
+        if (found := _FRONT.match(text)) and (front := _front_matter(found[1])):
+            text = "\n" * found[0].count("\n") + text[found.end() :]
+        front, in_name = as_meta(front), _DAY.match(path.name)
+        yield from read_page(Page(name, front, take(front, DATE) or (in_name and in_name[0]), text))
+
+
+def _front_matter(text: str) -> dict[str, Any]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            front = YAML(typ="base", pure=True).load(text)  # builds only text, lists and tables
+    except (YAMLError, RecursionError, TypeError):  # most often a colon in a description
+        return {name: value.strip().strip("\"'") for name, value in _SETTING.findall(text)}
+    return {str(name): value for name, value in front.items()} if isinstance(front, dict) else {}
+
+
+@cache
+def _parser() -> MarkdownIt:
+    # Lines that are merely indented, or that start with a tag or look like a link's definition, are still notes.
+    return MarkdownIt("commonmark").disable(["inline", "code", "reference", "html_block"])
+
+
+def blocks(page: Page) -> Iterator[Block]:
+    body, comments = _without_comments(page.body)
+    lines, tokens = body.split("\n"), _parser().parse(body)
+    headings: dict[str, str] = {}
+    lead: Block | None = None  # a paragraph that ends in a colon, which says what follows it
+    comment, lead_is_used = "", False
+    for place, token in enumerate(tokens):
+        is_item = token.type == "list_item_open" and token.level == 1
+        if token.map is None or not (is_item or token.level == 0) or token.type.endswith("list_open"):
+            continue
+        start, end = token.map
+        while comments and comments[-1][0] <= start:
+            comment = comments.pop()[1]
+        text = "\n".join(lines[start:end])
+        if is_item and (bullet := _BULLET.match(text)):
+            text = " " * bullet.end() + text[bullet.end() :]
+        text = "\n".join(line.rstrip() for line in textwrap.dedent(text).split("\n")).strip()
+        is_code = token.type == "fence"
+        if lead and not is_item and not (is_code and not lead_is_used):
+            yield from [] if lead_is_used else [lead]
+            lead = None
+        if token.type == "heading_open":
+            headings = {tag: title for tag, title in headings.items() if tag < token.tag}
+            headings[token.tag], comment = tokens[place + 1].content, ""
+        elif token.type != "hr" and text:
+            block = Block(start + 1, text, list(headings.values()), comment, is_code)
+            if lead:
+                block.text, lead_is_used = lead.text + ("\n" if is_code else " ") + text, True
+            if token.type == "paragraph_open" and text.rstrip("*_").endswith(":") and len(text) < 200:
+                lead, lead_is_used = block, False
+            else:
+                yield block
+    yield from [lead] if lead and not lead_is_used else []
+
+
+def _without_comments(body: str) -> tuple[str, list[tuple[int, str]]]:
+    """The text with the comments that start a line blanked, and each of them by its line, last first."""
+    lines, comments = body.split("\n"), []
+    opened: int | None = None
+    in_fence = False
+    for number, line in enumerate(lines):
+        if opened is None:
+            in_fence ^= line.lstrip().startswith(("```", "~~~"))
+            opened = number if not in_fence and line.lstrip().startswith("<!--") else None
+        if opened is not None and "-->" in line:
+            comments.append((opened, " ".join(lines[opened : number + 1]).partition("-->")[0]))
+            lines[opened : number + 1] = [""] * (number - opened) + [line.partition("-->")[2]]
+            opened = None
+    return "\n".join(lines), comments[::-1]
+
+
+def row(page: Page, block: Block) -> Row:
+    when, subjects = page.when, []
+    for heading in block.headings:
+        if _is_date(heading):
+            when = heading
+        elif day := _DAY.match(heading):
+            when = day[0]
+            subjects.append(heading[day.end() :].strip(" -–—:"))
+        elif not _SAYS_NOTHING.fullmatch(heading):
+            subjects.append(heading.rstrip(":"))
+    subject = " / ".join(filter(None, subjects))
+    text = (subject and subject + (":\n" if block.is_code else ": ")) + block.text
+    return Row(where=f"{page.name}, line {block.line}", text=text, when=when, meta=page.front | {"file": page.name})
+
+
+def _is_date(heading: str) -> bool:
+    # A number alone, or a version like 1.2.10, is a title.
+    if re.fullmatch(r"[\d,]*|\d+\.\d+|\d+\.\d+\.\d\d?", heading):
+        return False
+    try:
+        return dates.parse(heading, None) is not None
+    except BadInput as error:
+        return isinstance(error, dates.Ambiguous)
