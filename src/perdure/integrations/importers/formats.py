@@ -84,6 +84,8 @@ def detect(source: Source) -> str:
     if source.path.is_dir():
         return _of_folder(source)
     head, suffix = source.head(), source.path.suffix.lower()
+    if not head.strip():
+        raise BadInput(f"{source.path} is empty")
     if re.match(r'\s*\{\s*"perdure_bundle"', head):
         return BUNDLE
     if suffix in markdown.SUFFIXES:
@@ -96,15 +98,13 @@ def detect(source: Source) -> str:
         return "letta" if suffix == ".af" else _of_json(head, source.text_field)
     if tables.find_header(head, source.text_field):
         return "csv"
-    if not head.strip():
-        raise BadInput(f"{source.path} is empty")
     raise BadInput(f"cannot tell the format of {source.path}; give --from, one of {', '.join(FORMATS)}, {BUNDLE}")
 
 
 def _of_json(head: str, text_field: str | None) -> str:
-    names = set(re.findall(r'"(\w{1,40})\\?"\s*:', head))
     if text_field:
         return "jsonl"
+    names = set(re.findall(r'"(\w{1,40})\\?"\s*:', head))
     if re.match(r'\s*"?\{(?:\s|\\n)*\\?"agents\\?"\s*:', head) or names >= {"agents", "block_ids"}:
         return "letta"
     if names & {"entityType", "relationType"} and not names & {"text", "memory"}:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from perdure.integrations.importers import json_records, tables
-from perdure.integrations.importers.rows import Record, Rejected, Rows, from_fields
+from perdure.integrations.importers.rows import Record, Rejected, Row, Rows, Skipped, from_fields
 from perdure.integrations.importers.source import Source
+
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
 
 
 def read_jsonl(source: Source) -> Rows:
@@ -14,7 +16,9 @@ def read_jsonl(source: Source) -> Rows:
 
 
 def read_csv(source: Source) -> Rows:
-    return _by_name(tables.records(source), source)
+    for row in _by_name(tables.records(source), source):
+        is_total = isinstance(row, Row) and row.when is None and str(row.text).lower().rstrip(":") in _TOTALS
+        yield Skipped(row.where, "it is a spreadsheet's row of totals") if is_total else row
 
 
 def _by_name(records: Iterable[Record | Rejected], source: Source) -> Rows:

@@ -13,6 +13,7 @@ from perdure.integrations.importers.source import MIB, RECORD_CHARS, Source
 
 _WRAPPERS = ("results", "records", "memories", "items", "data")
 _SOLID = re.compile(r"[^\s\ufeff]")
+_REMARKS = ("```", "//", "#")  # lines that pasting and editing by hand leave around the data
 # Data frames write NaN for a blank.
 DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
@@ -30,7 +31,7 @@ def why_not(error: Exception) -> str:
 
 
 def _is_one_a_line(head: str) -> bool:
-    lines = [line.strip() for line in head.split("\n") if line.strip()][:20]
+    lines = [line.strip() for line in head.split("\n") if line.strip() and not line.startswith(_REMARKS)][:2]
     if not lines or lines[0].startswith("[") or lines[0].endswith(("[", "{")) or len(lines[0]) > MIB // 8:
         return False
     if lines[0].endswith(",") and not lines[0].endswith("},"):  # a torn line, or the start of a document
@@ -68,7 +69,8 @@ def _lines(text: TextIO) -> Iterator[Record | Rejected]:
             yield Rejected(where, f"it is longer than {RECORD_CHARS:,} characters")
             continue
         rest = line.strip(" \t\n\ufeff\x1a")
-        while rest:  # joining files that lack a final newline puts two records on a line
+        # Joining files that lack a final newline puts two records on a line.
+        while rest and not rest.startswith(_REMARKS):
             try:
                 value, end = DECODER.raw_decode(rest)
             except (ValueError, RecursionError) as error:
@@ -89,6 +91,9 @@ class _Walk:
         numbers = count(1)
         try:
             while self._next():
+                if self._held.startswith(_REMARKS, self._at):
+                    self._at = self._held.find("\n", self._at) + 1 or len(self._held)
+                    continue
                 for value in self._outermost():
                     yield from _unwrap(f"record {next(numbers)}", value)
         except (ValueError, RecursionError) as error:
@@ -142,8 +147,11 @@ class _Walk:
         while True:
             try:
                 value, end = DECODER.raw_decode(self._held, self._at)
-            except json.JSONDecodeError:
-                if len(self._held) - self._at > RECORD_CHARS or not self._read_more():
+            except json.JSONDecodeError as error:
+                if len(self._held) - self._at > RECORD_CHARS:
+                    error.msg = f"no record ends within {RECORD_CHARS:,} characters"
+                    raise
+                if not self._read_more():
                     raise
             else:
                 # A number at the end of what is held may go on.

@@ -52,24 +52,30 @@ def _block(where: str, block: object, scope: object) -> Rows:
         yield Skipped(where, "the block is empty")
     else:
         meta = as_meta({name: block.get(name) for name in ("label", "description", "metadata")})
-        yield Row(where=where, text=block["value"], when=block.get("created_at"), scope=scope, meta=meta)
+        text = block["value"].strip() if isinstance(block["value"], str) else block["value"]
+        yield Row(where=where, text=text, when=block.get("created_at"), scope=scope, meta=meta)
 
 
 def _message(where: str, message: object, name: object, scope: object) -> Rows:
     if not isinstance(message, dict):
         yield Rejected(where, "it is not a JSON object")
-    elif message.get("role") in ("user", "assistant") and (text := "\n".join(_said(message)).strip()):
-        when, role, thread = message.get("created_at"), message["role"], f"letta {name or 'agent'}"
+        return
+    role = str(message.get("role")).strip().lower()
+    if role in ("user", "assistant") and (text := "\n".join(_said(message)).strip()):
+        when, thread = message.get("created_at"), f"letta {name or 'agent'}"
         yield Row(where=where, text=text, when=when, scope=scope, kind="observation", speaker=role, thread=thread)
-    else:
+    elif role in ("user", "assistant", "system", "tool", "approval", "summary"):
         yield Skipped(where, "it is a system message or a tool's")
+    else:
+        yield Rejected(where, f"its role is {role!r:.40}, which Letta does not have")
 
 
 def _said(message: dict[str, Any]) -> Iterator[str]:
     """Older agents speak through the tool `send_message`, and get the user's words and heartbeats packed in JSON."""
     calls = [call.get("function") for call in _list(message, "tool_calls") if isinstance(call, dict)]
     sent = [call.get("arguments") for call in calls if isinstance(call, dict) and call.get("name") == "send_message"]
-    parts = [part.get("text") for part in _list(message, "content") if isinstance(part, dict)]
+    content = [part for part in _list(message, "content") if isinstance(part, dict)]
+    parts = [part.get("text") for part in content if "reasoning" not in str(part.get("type"))]
     for text in sent or parts or [message.get("content")]:
         with suppress(ValueError, RecursionError, TypeError, AttributeError):
             packed = DECODER.decode(text)  # type: ignore[arg-type]

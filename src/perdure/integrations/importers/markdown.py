@@ -80,6 +80,8 @@ def pages(source: Source, paths: Sequence[Path], read_page: Callable[[Page], Row
                 raise
             yield Rejected(name, str(error))
             continue
+        # An editor's stray spaces must not make another text, nor one that does not break hide a bullet.
+        text = "\n".join(line.rstrip() for line in text.replace("\xa0", " ").split("\n"))
         front: dict[str, Any] = {}
         if (found := _FRONT.match(text)) and (front := _front_matter(found[1])):
             text = "\n" * found[0].count("\n") + text[found.end() :]
@@ -118,7 +120,7 @@ def blocks(page: Page) -> Iterator[Block]:
         text = "\n".join(lines[start:end])
         if is_item and (bullet := _BULLET.match(text)):
             text = " " * bullet.end() + text[bullet.end() :]
-        text = "\n".join(line.rstrip() for line in textwrap.dedent(text).split("\n")).strip()
+        text = textwrap.dedent(text).strip()
         is_code = token.type == "fence"
         if lead and not is_item and not (is_code and not lead_is_used):
             yield from [] if lead_is_used else [lead]
@@ -130,6 +132,7 @@ def blocks(page: Page) -> Iterator[Block]:
             block = Block(start + 1, text, list(headings.values()), comment, is_code)
             if lead:
                 block.text, lead_is_used = lead.text + ("\n" if is_code else " ") + text, True
+                lead = None if is_code else lead
             if token.type == "paragraph_open" and text.rstrip("*_").endswith(":") and len(text) < 200:
                 lead, lead_is_used = block, False
             else:

@@ -10,7 +10,7 @@ from perdure.integrations.importers.markdown import Page
 from perdure.integrations.importers.rows import Rows, Skipped
 from perdure.integrations.importers.source import Source
 
-_MEMORY = re.compile(r"(?:MEMORY|memory|USER)\.md|memory(?:/.+)?|users(?:/(?P<user>[^/]+)(?:/USER\.md)?)?")
+_MEMORY = re.compile(r"(?:memory|user)\.md|memory(?:/.+)?|users(?:/(?P<user>[^/]+)(?:/user\.md)?)?", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"observed: *YYYY-MM-DD")
 _MARKER = re.compile(r"(observed|status):\s*([^|]*[^|\s])")
 
@@ -31,7 +31,7 @@ def _page(page: Page, has_users: bool) -> Rows:
     scope = found["user"] if (found := _MEMORY.fullmatch(page.name)) else None
     if has_users and page.name.lower() == "memory.md":
         scope = "main"  # it is private to the main session, and every scope reads what is unscoped
-    is_profile = page.name.endswith("USER.md")
+    is_profile = page.name.lower().endswith("user.md")
     # The template explains itself, with a fenced example, above the first entry.
     in_template = is_profile and _PLACEHOLDER.search(page.body) is not None
     for block in markdown.blocks(page):

@@ -76,8 +76,11 @@ def as_meta(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def from_fields(where: str, fields: dict[str, Any], text_field: str | None) -> Row | Rejected:
     """A row by its fields' names. Any other field, `check` and `status` among them, is only metadata."""
-    if (text := take(fields, text_names(text_field))) is None:
-        if any(plain_name(name) in text_names(text_field) for name in fields):
+    present = set(map(plain_name, fields))
+    # Only the first: where `text` is empty, a `note` beside it is not the memory.
+    named = [name for name in text_names(text_field) if name in present][:1]
+    if (text := take(fields, named)) is None:
+        if named:
             return Rejected(where, "the text is empty")
         return Rejected(where, f"it has no field `{text_field or 'text'}`; --text-field names another")
     row = Row(where=where, text=text, when=take(fields, DATE), scope=take(fields, SCOPE))

@@ -101,7 +101,7 @@ class Source:
         for high, low, encoding in ((start[1::2], start[::2], "utf-16-le"), (start[::2], start[1::2], "utf-16-be")):
             if high.count(0) > len(high) * 0.3 and low.count(0) < len(low) * 0.1:
                 return encoding, "strict"
-        if start.startswith((b"PK\x03\x04", b"\x1f\x8b")) or b"\0" in start[:64]:
+        if start.startswith((b"PK\x03\x04", b"\x1f\x8b")) or start.count(0) > 2 + len(start) // 50:
             raise BadInput(f"{name} holds binary data, not text; unpack an archive, and save a spreadsheet as CSV")
         file.seek(0)
         lengths = [0, 0]  # bytes that are not UTF-8: in short runs, as accents are, and in whole words

@@ -23,10 +23,14 @@ def find_header(head: str, text_field: str | None) -> tuple[str, int, list[str]]
     """The separator, and the line and cells of the row that is most like a header: a title can be `Notes` too."""
     wanted, best, found = set(text_names(text_field)), 0, None
     for separator in _SEPARATORS:
+        widest = 1
         for line, cells in islice(_rows(io.StringIO(head), separator), _TITLE_ROWS):
             names = [] if isinstance(cells, str) else [name for cell in cells if (name := plain_name(cell))]
-            score = len(set(names) & (KNOWN | wanted)) * 2 + (len(names) > 1)
-            if wanted.intersection(names) and score > best:
+            known = len(set(names) & (KNOWN | wanted))
+            # Under a row as wide as itself, one telling word is a value, as in a column of types that says `note`.
+            is_data = known == 1 and widest > 1 and len(names) <= widest
+            score, widest = known * 2 + (len(names) > 1), max(widest, len(names))
+            if wanted.intersection(names) and score > best and not is_data:
                 best, found = score, (separator, line, [cell.strip() for cell in cells])
     return found
 
@@ -45,7 +49,7 @@ def records(source: Source) -> Iterator[Record | Rejected]:
     if above := sum(bool(line.strip(_SEPARATORS + ' "')) for line in head.split("\n")[: header_line - 1]):
         source.note(f"the header is on line {header_line}; lines above it that were left out: {above}")
     with source.open() as text:
-        for line, cells in _rows(iter(lambda: text.readline(RECORD_CHARS), ""), separator):
+        for line, cells in _rows(iter(lambda: text.readline(RECORD_CHARS), ""), separator, padded=len(header) > 1):
             if line <= header_line:
                 continue
             if isinstance(cells, str):
@@ -57,7 +61,7 @@ def records(source: Source) -> Iterator[Record | Rejected]:
             if any(cells[len(header) :]):
                 problem = f"it has {len(cells)} cells and the header has {len(header)}"
                 yield Rejected(f"line {line}", f"{problem}; put text that holds {separator!r} in double quotes")
-            elif any(cells) and cells != header:
+            elif any(cells) and cells != header and [*filter(None, cells)] != ["```"]:
                 cells += [""] * (len(header) - len(cells))
                 yield f"line {line}", {name: _cell(name, cell) for name, cell in zip(columns, cells, strict=False)}
 
@@ -69,7 +73,7 @@ def _cell(name: str, cell: str) -> Any:
     return cell
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str] | str]]:
+def _rows(lines: Iterable[str], separator: str, *, padded: bool = True) -> Iterator[tuple[int, list[str] | str]]:
     """Each row's first line, with its cells or its fault. An open quote costs one line, not all that follow it."""
     numbered = enumerate(lines, 1)
     again: deque[tuple[int, str]] = deque()
@@ -82,7 +86,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]
 
     while True:
         try:
-            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
+            for cells in csv.reader(feed(), delimiter=separator, skipinitialspace=padded, strict=True):
                 yield taken[0][0], cells
                 taken.clear()
             return
