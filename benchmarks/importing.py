@@ -1,4 +1,4 @@
-"""Whether `perdure import` is linear and streams: 10,000 records against 100,000, each in a process of its own.
+"""Whether `perdure import` is linear and streams: 10,000, 50,000 and 100,000 records, each in a process of its own.
 
 Embedding is excluded. Time is processor time, less that of importing one record; memory is the peak resident size.
 """
@@ -75,11 +75,13 @@ def main():
     options = parser.parse_args()
     harness.heading("Importing")
     for format in options.formats:
-        start, small, large = (measure(format, size) for size in (1, options.records // 10, options.records))
+        sizes = (1, options.records // 10, options.records // 2, options.records)
+        start, small, half, large = (measure(format, size) for size in sizes)
         slowdown = (large[0] - start[0]) / (small[0] - start[0]) / 10
         harness.target(f"{format}: time a record, with ten times the records", slowdown, at_most=1.5)
-        growth = (large[1] - small[1]) / (large[2] - small[2])
-        harness.target(f"{format}: MiB of memory for each MiB more of input", growth, at_most=0.25, unit="")
+        # From half way, since until then the store's page cache of 32 MiB is still filling.
+        growth = (large[1] - half[1]) / (large[2] - half[2])
+        harness.target(f"{format}: memory added by the second half, per MiB of it", growth, at_most=0.25, unit="")
 
 
 if __name__ == "__main__":

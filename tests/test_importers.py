@@ -184,7 +184,7 @@ def test_a_forgotten_scope_does_not_come_back(agent, home):
     agent.forget(scope="ops")
     report = import_memories(agent, path)
     assert (report.added, report.withdrawn, report.scopes) == (0, 1, {})
-    assert b"8443" not in store_bytes(agent.store)
+    assert b"listen" not in store_bytes(agent.store)
 
 
 @pytest.mark.parametrize(
