@@ -22,13 +22,18 @@ def choose(tick: Tick) -> None:
     elif proposer.is_midway():  # the goal that the round began for
         tick.goal = goals.TABLE.get(run.ctx.store, run.row.state.get("chosen", "")) or run.goal
     else:
-        if not run.ever_judged:
-            tick.stop = judging.before_any_work(tick)
+        if not run.ever_judged or (_repeats_itself(tick) and not run.is_judged):
+            tick.stop = judging.unprompted(tick)
         tick.goal = _best(tick, run.goal)
         run.row.state["chosen"] = tick.goal.id
     if tick.stop is None and not proposer.is_midway() and (reason := _why_give_up(tick)):
         finished = proposer.open_ended and run.goal and not run.is_judged and judging.judge(tick, run.goal) == "done"
         tick.stop = Stop("done") if finished else Stop("not_met", reason)
+
+
+def _repeats_itself(tick: Tick) -> bool:
+    """A small model often does not notice that it has finished."""
+    return any(entry.get("setback") == signals.REPEATED for entry in tick.signals.recent[-1:])
 
 
 def _best(tick: Tick, own: GoalRow) -> GoalRow:

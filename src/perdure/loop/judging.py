@@ -54,7 +54,8 @@ def _conclude(tick: Tick, goal: GoalRow) -> None:
         goal_rules.conclude(ctx, goal, "done" if tick.judged == "done" else "active", tick.findings)
 
 
-def before_any_work(tick: Tick) -> Stop | None:
+def unprompted(tick: Tick) -> Stop | None:
+    """Judge the run's goal though nobody has said that it is done."""
     goal = tick.run.goal
     assert goal is not None
     if judge(tick, goal) == "done":

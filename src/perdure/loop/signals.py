@@ -13,6 +13,7 @@ from perdure.system import ids, values
 
 _WINDOW = 24
 _UNKNOWN_FOR_FULL_UNCERTAINTY = 3
+REPEATED = "repeated itself"
 ANOTHER_APPROACH = 0.5  # the frustration from which a call that failed is not made again
 
 
@@ -70,8 +71,8 @@ def _setback(tick: Tick, seen: str) -> str | None:
         return "changed nothing" if seen == before or any(entry["seen"] == seen for entry in recent) else None
     if status not in ("ok", "verified", "unchecked"):
         return f"was {status.replace('_', ' ')}" if status != "failed" else "came to nothing"
-    since = recent if _changed(tick) else streak(recent, tick.goal.id if tick.goal else "")
-    return "repeated itself" if any((one["call"], one["seen"]) == (proposal.call, seen) for one in since) else None
+    since = recent if tick.action is not None or _changed(tick) else streak(recent, tick.goal.id if tick.goal else "")
+    return REPEATED if any((one["call"], one["seen"]) == (proposal.call, seen) for one in since) else None
 
 
 def _changed(tick: Tick) -> bool:

@@ -1,0 +1,1 @@
+"""Experiments on whether memory tells the truth, and on what survives a restart."""
