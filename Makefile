@@ -15,13 +15,16 @@ define install
 @touch $@
 endef
 
-.PHONY: run test lint bench lock clean
+.PHONY: run test test-slow lint bench lock clean
 
 run: $(VENV)/.run
 	@$(BIN)/perdure run examples/release
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto -m 'not slow'
+
+test-slow: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n auto -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

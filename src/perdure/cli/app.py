@@ -17,8 +17,12 @@ from perdure.cli import (
     continuity,
     doctor,
     goals,
+    hosts,
     invocation,
+    lab,
+    lab_persist,
     looking,
+    mcp,
     memories,
     output,
     tasks,
@@ -35,10 +39,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor):
+for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor, mcp, hosts):
     module.commands.add_to(app)
 agents.agent_commands.add_to(app)
 goals.commands.add_to(app)
+lab.commands.include(lab_persist.commands).add_to(app)
 continuity.identity_commands.add_to(app)
 continuity.state_commands.add_to(app)
 

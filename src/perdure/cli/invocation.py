@@ -157,6 +157,10 @@ class Commands:
         self._handlers.append(handler)
         return handler
 
+    def include(self, other: "Commands") -> "Commands":
+        self._handlers += other._handlers
+        return self
+
     def add_to(self, app: typer.Typer) -> None:
         if self._group:
             parent, app = app, typer.Typer(help=self._about, rich_markup_mode=None)

@@ -1,0 +1,5 @@
+"""`perdure lab persist`."""
+
+from perdure.cli.invocation import Commands
+
+commands = Commands()

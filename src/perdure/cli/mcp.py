@@ -1,0 +1,5 @@
+"""`perdure mcp`."""
+
+from perdure.cli.invocation import Commands
+
+commands = Commands()
