@@ -126,7 +126,8 @@ def build(
     **options: Any,
 ) -> Request:
     checks = spelling.parse_all(expect, "expect")
-    authors.admit(ctx, checks, for_action=True, approved=bool(options.get("approve")))
+    waits = bool(options.get("approve")) and not options.get("ensure")  # `ensure` reads its checks before it asks
+    authors.admit(ctx, checks, for_action=True, approved=waits)
     if options.get("rebind"):
         ctx.require_operator("rebind")
     return Request(

@@ -27,6 +27,8 @@ def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False, ap
         if isinstance(check, Custom) and (why := check.unregistered()):
             raise BadInput(why)
         if ctx.policy is not None:
+            if "variables" in check.spec:  # the program that starts the sandbox would obey LD_PRELOAD and its like
+                raise Forbidden("a model's check cannot have `variables`; write NAME=value in the command itself")
             verdict, why = ctx.policy.judge_all(confinement.needs_of(check, ctx.policy), ctx.ground)
             if verdict == "deny" or (verdict == "ask" and not approved):
                 raise Forbidden(f"the check `{check!s:.200}` is not allowed: {why}")
