@@ -8,7 +8,7 @@ from decimal import Decimal
 from time import monotonic
 from typing import Any
 
-from perdure.checks import confinement, documents, matchers, pins, references, wording
+from perdure.checks import confinement, documents, following, matchers, pins, references, wording
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Reading, Unreadable, too_large, value_digest
 from perdure.records import Evidence
@@ -54,7 +54,7 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
         if check.needs_result:
             check = check.locate(result, place)
         if "confined" in check.spec:
-            place = confinement.narrow(check, place)
+            place = confinement.narrow(following.refreshed(check, place), place)
         broken = pins.broken(check, place)
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))

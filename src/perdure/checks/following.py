@@ -1,0 +1,38 @@
+"""The policy for a model that works outside any task. Its checks follow the store's rules as they change."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from perdure.authority.policy import Policy
+from perdure.checks.base import Check
+from perdure.checks.reading import Place, Unreadable
+
+_WRITING = {"tool": "write"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Following(Policy):
+    follows_store: bool = True
+
+
+def _rules_of(store: Path) -> Policy:
+    """A check that could write might leave a link or a test for one of the operator's checks to read or run."""
+    policy = Policy.of_store(store)
+    return policy if _WRITING in policy.allow else policy.joined(Policy(deny=[_WRITING]))
+
+
+def policy_of(store: Path) -> Policy:
+    return _Following(**_rules_of(store).as_data())
+
+
+def refreshed(check: Check, place: Place) -> Check:
+    """A confined check with the rules that hold now, if it follows its store's."""
+    terms = check.spec["confined"]
+    if not (kept := terms["policy"]).get("follows_store"):
+        return check
+    if place.store is None:
+        raise Unreadable("it follows a store's policy, and is being run without a store")
+    rules = replace(_rules_of(place.store), protected=kept.get("protected", []), allow_new=kept.get("allow_new", []))
+    return check.with_options(confined=terms | {"policy": rules.as_data()})
