@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         inbox,
         papers,
         restoring,
+        restricting,
         resuming,
         reviews,
         roster,
@@ -69,6 +70,7 @@ else:  # opening an agent loads none of these
     briefing = LazyModule("perdure.continuity.briefing")
     checkpoints = LazyModule("perdure.continuity.checkpoints")
     restoring = LazyModule("perdure.continuity.restoring")
+    restricting = LazyModule("perdure.continuity.restricting")
     resuming = LazyModule("perdure.continuity.resuming")
     roster = LazyModule("perdure.continuity.roster")
     transcripts = LazyModule("perdure.continuity.transcripts")
@@ -151,6 +153,14 @@ class Agent:
     def scoped(self, scope: str) -> Agent:
         """This agent within a scope: it reads its own and unscoped records, and all that it writes is its own."""
         return Agent(self._ctx.scoped(opening.valid_name(scope, "the scope")))
+
+    def restricted(self, tool: str | None = None) -> Agent:
+        """This agent with a model's authority: the operator's calls are refused, and checks pass policy and sandbox.
+
+        It takes the store's policy and the goals' pins as they are now, so ask again for each call that a model makes.
+        Raises `Forbidden` unless the policy allows `tool`. What you give `act` to run is still yours, and not confined.
+        """
+        return Agent(restricting.restrict(self._ctx, tool))
 
     # Actions
 

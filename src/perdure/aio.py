@@ -169,6 +169,10 @@ class AsyncAgent:
         scoped: AsyncAgent = self._agent.scoped(scope).aio
         return scoped
 
+    async def restricted(self, tool: str | None = None) -> AsyncAgent:
+        restricted: AsyncAgent = (await _in_thread(lambda: self._agent.restricted(tool))).aio
+        return restricted
+
     async def act(self, intent: str, run: Any, *, expect: Any, **options: Any) -> Action:
         """As `Agent.act`. Cancelling it cancels an async tool or ends a command; the checks still give the verdict."""
         inspect.signature(self._agent.act).bind(intent, run, expect=expect, **options)
