@@ -138,8 +138,9 @@ class Agent:
         return self._ctx.scope
 
     @property
-    def store(self) -> Path:
-        return self._ctx.store.folder
+    def store(self) -> Path | str:
+        """Its folder, or its URL without the password."""
+        return self._ctx.store.address
 
     @property
     def workspace(self) -> Path:

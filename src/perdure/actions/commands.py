@@ -89,7 +89,7 @@ class Command(Tool):
         return Outcome("failed" if error else "returned", result, error)
 
     def _start(self, ctx: Context, row: ActionRow) -> children.Child:
-        fence = ctx.store.lease(process_mark(row), wait=5)
+        fence = ctx.store.fence(process_mark(row), wait=5)
         if fence is None:
             raise OSError("an earlier attempt still runs")
         self._cleanup.enter_context(fence)

@@ -15,7 +15,7 @@ from perdure.checks.base import Check
 from perdure.checks.running import Stored
 from perdure.store import actions
 from perdure.store.actions import ActionRow
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 
 def _counted(row: ActionRow) -> Iterable[tuple[int, str, dict[str, Any]]]:

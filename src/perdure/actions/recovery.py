@@ -36,9 +36,9 @@ def recover(ctx: Context, row: ActionRow) -> None:
 def _end_processes(ctx: Context, row: ActionRow) -> None:
     mark = process_mark(row)
     # The watchdog holds this fence until the tree is gone. The sweep is for when it was killed or stopped too.
-    fence = ctx.store.lease(mark, _WATCHDOG_SECONDS)
+    fence = ctx.store.fence(mark, _WATCHDOG_SECONDS)
     ended = children.end_marked(mark)
-    if fence := fence or ctx.store.lease(mark, _WATCHDOG_SECONDS):
+    if fence := fence or ctx.store.fence(mark, _WATCHDOG_SECONDS):
         fence.release()
     if not (fence and ended):
         raise Busy(f"processes of the interrupted action {ids.short(row.id)} still run and could not be ended")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from perdure.errors import Forbidden, NotFound
 from perdure.store import agents
 from perdure.store.agents import AgentRow
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 if TYPE_CHECKING:
     from perdure.authority.policy import Ground, Policy
@@ -38,7 +38,7 @@ class Context:
     ) -> None:
         self.policy = policy  # set where a model is the caller: it confines the checks that the model writes
         self.meaning = meaning or Meaning()
-        self.store = store
+        self.store = store.acting_for(agent.n)
         self.agent = agent
         self.workspace = workspace
         self.role = role
@@ -102,4 +102,8 @@ class Context:
 
     def child_environment(self) -> dict[str, str | None]:
         """What lets a `perdure` command inside a child reach this same agent."""
-        return {"PERDURE_STORE": str(self.store.folder), "PERDURE_AGENT": self.agent.name, "PERDURE_SCOPE": self.scope}
+        return {
+            "PERDURE_STORE": self.store.address_for_children(),
+            "PERDURE_AGENT": self.agent.name,
+            "PERDURE_SCOPE": self.scope,
+        }

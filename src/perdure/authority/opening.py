@@ -6,8 +6,8 @@ import os
 
 from perdure.authority.context import ROLES, Context, Meaning
 from perdure.errors import BadInput
-from perdure.store import agents
-from perdure.store.sqlite import Store
+from perdure.store import agents, location
+from perdure.store.base import NOBODY, WAIT_SECONDS, Store
 from perdure.system import ids, limits, settings
 from perdure.system.text import choice, required
 
@@ -21,28 +21,35 @@ def valid_name(name: object, what: str) -> str:
 
 
 def create_agent(store: Store, name: str, agent_id: str | None = None) -> agents.AgentRow:
-    with store.transaction():
+    with store.acting_for(NOBODY).transaction():
         if (agent := agents.find(store, name)) is None:
             agent = agents.create(store, name, agent_id or ids.random("i"))
             Context(store, agent, store.folder.parent, "operator").journal(agents.CREATED, agent.id, name=name)
         return agent
 
 
-def open_context(name: str, store: Folder | None, workspace: Folder | None, role: str, embedder: object) -> Context:
-    """Creates the store and the agent if they are new."""
+def open_context(
+    name: str,
+    store: location.Named | None,
+    workspace: Folder | None,
+    role: str,
+    embedder: object,
+    *,
+    wait: float = WAIT_SECONDS,
+) -> Context:
+    """Creates the store and the agent if they are new. `wait` bounds each wait for a locked store."""
     valid_name(name, "the agent's name")
     choice(role, "role", ROLES)
     if not (embedder is None or callable(embedder) or embedder == "auto"):
         raise BadInput(f'`embedder` must be "auto", None or a function from texts to vectors, not {embedder!r:.80}')
-    folder = settings.find_store(store)
-    home = folder.parent if workspace is None else settings.folder_path(workspace, "the workspace")
-    if workspace is not None and not home.is_dir() and not folder.is_relative_to(home):
+    home = None if workspace is None else settings.folder_path(workspace, "the workspace")
+    place = location.find(store)
+    if home is not None and not home.is_dir() and not place.folder.is_relative_to(home):
         raise BadInput(f"the workspace {home} does not exist")
-    opened = Store(folder)
+    opened = place.open(wait=wait)
     try:
-        return Context(
-            opened, agents.find(opened, name) or create_agent(opened, name), home, role, None, Meaning(embedder)
-        )
+        agent = agents.find(opened, name) or create_agent(opened, name)
+        return Context(opened, agent, home or place.workspace(opened), role, None, Meaning(embedder))
     except BaseException:
         opened.close()
         raise

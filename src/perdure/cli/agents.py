@@ -5,16 +5,15 @@ from typing import Annotated
 
 import typer
 
-from perdure.agent import Agent, agents
+from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import importing, output
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
+from perdure.continuity import roster
 from perdure.errors import Forbidden, NotFound
 from perdure.records import AgentInfo, Job, Opened, RehydrationOffer
-from perdure.store import folder
 from perdure.store.backup import back_up
-from perdure.store.sqlite import Store
 from perdure.system import clock, ids, settings
 from perdure.system.text import count
 
@@ -31,7 +30,7 @@ def _named(call: Invocation, name: str | None, verb: str | None) -> Context:
     if name is not None:
         call.choose_agent(name)
     if (ctx := call.existing()) is None:
-        raise NotFound(f"the store {call.folder()} has no agent named {call.agent_name or DEFAULT_AGENT}")
+        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or DEFAULT_AGENT}")
     return ctx
 
 
@@ -50,7 +49,7 @@ def _job(job: Job) -> None:
 def list_(call: Invocation, archived: Annotated[bool, flag("--archived", "Archived ones too.")] = False) -> None:
     """List the store's agents."""
     call.require_operator("agent list")
-    call.show_each(agents(call.folder(), archived=archived), _summary, "No agents.")
+    call.show_each(roster.listed(call.location(), archived=archived), _summary, "No agents.")
 
 
 @agent_commands
@@ -173,9 +172,9 @@ def backup(
 ) -> None:
     """Copy the whole store, even while it is in use. The copy is a store of its own."""
     call.require_operator("backup")
-    if not folder.is_store(call.folder()):
-        raise NotFound(f"there is no store at {call.folder()}")
-    store = Store(call.folder(), read_only=True)
+    if not call.location().exists():
+        raise NotFound(f"there is no store at {call.location()}")
+    store = call.location().open(read_only=True)
     call.closing.callback(store.close)
     target = back_up(store, settings.folder_path(path, "the backup"))
     call.show({"path": target}, lambda: output.line(f"Copied the store to {target}."))

@@ -37,7 +37,7 @@ def parse_checks(lines: list[str], option: str) -> list[Check]:
 def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> Context:
     ctx = call.existing(owner_of=record_id, read_only=read_only)
     if ctx is None:
-        raise NotFound(f"nothing in the store {call.folder()} has the id {record_id:.40}")
+        raise NotFound(f"nothing in the store {call.location()} has the id {record_id:.40}")
     return ctx
 
 

@@ -161,7 +161,7 @@ class _Session:
         if found is None:
             raise NotFound(f"there is no agent `{chosen:.80}`; {suggest(chosen, [one.name for one in listed])}")
         now = self._chat.ctx
-        ctx = opening.open_context(found.name, now.store.folder, now.workspace, now.role, "auto").scoped(now.scope)
+        ctx = opening.open_context(found.name, self._call.location(), now.workspace, now.role, "auto").scoped(now.scope)
         self._call.closing.callback(ctx.store.close)
         if found.saved and not self._open(Agent(ctx)):
             return

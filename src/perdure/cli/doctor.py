@@ -10,10 +10,10 @@ from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
 from perdure.continuity import checkpoints
 from perdure.errors import StoreDamaged, StoreError
-from perdure.store import blobs, folder, health
+from perdure.store import blobs, folder, health, location
 from perdure.store import salvage as salvaging
+from perdure.store.base import Store
 from perdure.store.health import Finding
-from perdure.store.sqlite import Store
 
 commands = Commands()
 _ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data
@@ -34,7 +34,7 @@ def _examine(home: Path) -> list[Finding]:
     if not folder.is_store(home):
         return [Finding("database", True, "there is no store here yet")]
     try:
-        store = Store(home, read_only=True)
+        store = location.find(home).open(read_only=True)
         try:
             database = health.database(store)
             return (

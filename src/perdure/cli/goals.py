@@ -59,7 +59,7 @@ def list_(call: Invocation) -> None:
 def check(call: Invocation) -> int:
     """Run the open goals' checks. Exits with 0 only if every goal that is not abandoned is done."""
     if (ctx := call.existing()) is None:  # a mistyped name must not pass a gate
-        raise NotFound(f"the store {call.folder()} has no agent named {call.agent_name or DEFAULT_AGENT}")
+        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or DEFAULT_AGENT}")
     judged = [goal for goal in Agent(ctx).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
     return 0 if all(goal.status == "done" for goal in judged) else 1

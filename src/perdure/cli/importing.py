@@ -20,8 +20,7 @@ from perdure.cli.invocation import DEFAULT_AGENT, Invocation
 from perdure.continuity.bundles import container, importing
 from perdure.errors import BadInput
 from perdure.records import Imported
-from perdure.store import folder
-from perdure.store.sqlite import Store
+from perdure.store.location import Location
 from perdure.system import ids
 from perdure.system.text import choice, count
 
@@ -140,9 +139,10 @@ def _bundle(call: Invocation, path: str, dry_run: bool) -> None:
     name = call.named_agent or header["name"]
     with tempfile.TemporaryDirectory() as scratch:
         # A dry run must not leave a new store behind.
-        store = Store(Path(scratch) if dry_run and not folder.is_store(call.folder()) else call.folder())
+        place = call.location()
+        store = (Location(Path(scratch)) if dry_run and not place.exists() else place).open()
         with closing(store):
-            report = importing.import_bundle(store, name, call.folder().parent, path, dry_run=dry_run)[1]
+            report = importing.import_bundle(store, name, place.workspace(store), path, dry_run=dry_run)[1]
     call.show(report, lambda: _show_bundle(report))
 
 

@@ -15,8 +15,9 @@ from perdure.authority import opening
 from perdure.authority.context import Context, Meaning
 from perdure.cli import output
 from perdure.errors import Forbidden
-from perdure.store import agents, folder, health
-from perdure.store.sqlite import Store
+from perdure.store import agents, health, location
+from perdure.store.base import Store
+from perdure.store.location import Location
 from perdure.system import ids, settings
 
 DEFAULT_AGENT = "default"
@@ -24,7 +25,7 @@ Handler = Callable[..., int | None]
 
 _COMMON = {
     "agent": (str | None, "--agent", "NAME", "The agent. Default: PERDURE_AGENT, else `default`."),
-    "store": (str | None, "--store", "FOLDER", "The store. Default: PERDURE_STORE, else the nearest .perdure upward."),
+    "store": (str | None, "--store", "STORE", "A folder or URL. Default: PERDURE_STORE, else the nearest .perdure."),
     "scope": (str | None, "--scope", "SCOPE", "Work within this scope."),
     "as_json": (bool, "--json", None, "Print one JSON document."),
 }
@@ -70,6 +71,9 @@ class Invocation:
     def choose_agent(self, name: str) -> None:
         self.named_agent, self.agent_name = name, self._own("PERDURE_AGENT", name, "agent")
 
+    def location(self, start: Path | None = None) -> Location:
+        return location.find(self._store, start=start)
+
     def folder(self, start: Path | None = None) -> Path:
         return settings.find_store(self._store, start=start)
 
@@ -84,7 +88,7 @@ class Invocation:
     ) -> Context:
         """The agent, created with its store if it is new."""
         name = self.named_agent or task_agent or self.agent_name or DEFAULT_AGENT
-        ctx = opening.open_context(name, self.folder(start), workspace, self.role, "auto")
+        ctx = opening.open_context(name, self.location(start), workspace, self.role, "auto")
         self.closing.callback(ctx.store.close)
         return ctx.scoped(self.scope)
 
@@ -98,9 +102,9 @@ class Invocation:
 
         Where the operator named none, `owner_of` finds the one that has a record, and `or_only` the only one there is.
         """
-        if not folder.is_store(home := self.folder()):
+        if not (place := self.location()).exists():
             return None
-        store = Store(home, read_only=read_only)
+        store = place.open(read_only=read_only)
         self.closing.callback(store.close)
         found = agents.find(store, self.agent_name or DEFAULT_AGENT)
         others = [agent for agent in agents.every(store) if agent != found] if self.role == "operator" else []
@@ -111,15 +115,18 @@ class Invocation:
             output.note(
                 f"This store's agents: {', '.join(agent.name for agent in others[:10])}. Choose one with --agent."
             )
-        return found and Context(store, found, home.parent, self.role, self.scope, Meaning("auto"))
+        return found and Context(store, found, place.workspace(store), self.role, self.scope, Meaning("auto"))
 
     def spell(self, ctx: Context, *words: str) -> str:
         """A command that reaches this same agent from the current folder, for a person to copy."""
         more = (
             [] if ctx.agent.name == (os.environ.get("PERDURE_AGENT") or DEFAULT_AGENT) else ["--agent", ctx.agent.name]
         )
-        if ctx.store.folder != settings.find_store():
-            more += ["--store", min(os.path.relpath(ctx.store.folder), str(ctx.store.folder), key=len)]
+        if (address := ctx.store.address) != location.find().address:
+            more += [
+                "--store",
+                address if isinstance(address, str) else min(os.path.relpath(address), str(address), key=len),
+            ]
         return shlex.join(["perdure", *words, *more, *(["--scope", ctx.scope] if ctx.scope else [])])
 
     def about(self, ctx: Context, verb: str, record_id: str, *words: str) -> str:

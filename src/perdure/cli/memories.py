@@ -176,7 +176,7 @@ def forget(
         raise BadInput("give the id of a memory, or --scope SCOPE to erase all of a scope")
     ctx = holder_of(call, id) if id else call.existing()
     if ctx is None:
-        raise NotFound(f"the store {call.folder()} has no such agent")
+        raise NotFound(f"the store {call.location()} has no such agent")
     receipt = Agent(ctx).forget(id) if id else Agent(ctx).forget(scope=call.named_scope)
     call.show(receipt, lambda: _receipt(receipt))
 
@@ -228,7 +228,7 @@ def grant(
     """
     call.require_operator("grant")
     if (ctx := call.existing()) is None:
-        raise NotFound(f"the store {call.folder()} has no such agent")
+        raise NotFound(f"the store {call.location()} has no such agent")
     agent = Agent(ctx)
     (agent.revoke if revoke else agent.grant)(reader)
     what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"

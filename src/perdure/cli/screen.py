@@ -84,7 +84,7 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
             block.shown, room = block.shown + 1, room - 1
     lines = [
         output.cropped(
-            (seen.agent + (f", scope {seen.scope}" if seen.scope else ""), "bold"), (f"  {ctx.store.folder}", "dim")
+            (seen.agent + (f", scope {seen.scope}" if seen.scope else ""), "bold"), (f"  {ctx.store.address}", "dim")
         )
     ]
     for block in blocks:

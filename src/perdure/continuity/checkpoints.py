@@ -16,8 +16,8 @@ from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput, Busy
 from perdure.records import Change, Checkpoint
 from perdure.store import actions, blobs, checkpoints, documents, goals, journal, outputs
+from perdure.store.base import Store
 from perdure.store.checkpoints import CheckpointRow
-from perdure.store.sqlite import Store
 from perdure.system import clock, crash, ids, limits, secrets, values
 from perdure.system.locks import Lock
 from perdure.system.text import required, storable

@@ -41,8 +41,8 @@ def send(ctx: Context, text: str, to: str | None) -> Message:
         text=text,
         created_at=clock.now(),
     )
-    with ctx.store.transaction():
-        messages.TABLE.save(ctx.store, row)
+    with theirs.store.transaction():
+        messages.TABLE.save(theirs.store, row)
         theirs.journal("message.received", row.id, text=text[:200], sender=row.sender)
     return public(row)
 

@@ -46,7 +46,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
         left = writeback.write_back(root, then, now, differences)
         crash.point("restore.written")
 
-        with ctx.store.transaction():
+        with ctx.store.transaction(whole=True):  # it frees other agents' keys too
             keys = Rewind(ctx, target, root, chosen, [*left, *then.skipped, *now.skipped])
             keys.follow()
             _reopen_goals(ctx, target)

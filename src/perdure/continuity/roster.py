@@ -10,10 +10,9 @@ from perdure.continuity import checkpoints, extraction, papers, transcripts
 from perdure.errors import Busy, Forbidden, WrongState
 from perdure.memory import erasure as forgetting
 from perdure.records import AgentInfo, Deletion, Memory, Receipt
-from perdure.store import actions, agents, erasure, folder, incarnations, memories
+from perdure.store import actions, agents, erasure, incarnations, location, memories
 from perdure.store import checkpoints as stored
 from perdure.store.backup import back_up
-from perdure.store.sqlite import Store
 from perdure.system import clock, ids, settings, values
 
 
@@ -34,12 +33,12 @@ def info(ctx: Context) -> AgentInfo:
         )
 
 
-def listed(place: str | os.PathLike[str] | None, *, archived: bool) -> list[AgentInfo]:
-    if not folder.is_store(home := settings.find_store(place)):
+def listed(named: location.Named | None, *, archived: bool) -> list[AgentInfo]:
+    if not (place := location.find(named)).exists():
         return []
-    store = Store(home, read_only=True)
+    store = place.open(read_only=True)
     try:
-        every = [info(Context(store, agent, home.parent, "operator")) for agent in agents.every(store)]
+        every = [info(Context(store, agent, place.workspace(store), "operator")) for agent in agents.every(store)]
     finally:
         store.close()
     return [one for one in every if archived or not one.archived]

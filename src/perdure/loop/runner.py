@@ -18,7 +18,8 @@ from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.starting import Choices, Started
 from perdure.loop.state import Stop
 from perdure.loop.task import Task
-from perdure.system import children, ids, settings
+from perdure.store import location
+from perdure.system import children, ids
 
 _TICKS_REPORTED = 200
 
@@ -45,8 +46,8 @@ def run(
         model=model, command=command, functions=functions, fresh=fresh, max_rounds=max_rounds, no_sandbox=no_sandbox
     )
     loaded = tasks.load(task, variables)
-    folder = settings.find_store(store, start=loaded.workspace)
-    ctx = opening.open_context(agent or loaded.agent or "default", folder, loaded.workspace, "operator", "auto")
+    place = location.find(store, start=loaded.workspace)
+    ctx = opening.open_context(agent or loaded.agent or "default", place, loaded.workspace, "operator", "auto")
     try:
         return carry_out(
             ctx if scope is None else ctx.scoped(opening.valid_name(scope, "the scope")), loaded, choices, Progress()

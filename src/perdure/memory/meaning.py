@@ -11,9 +11,9 @@ import numpy as np
 from perdure.memory.embedder import Embedder, Vectors, log, quantised, restored
 from perdure.memory.nearest import Distances, Nearest
 from perdure.store import memories, vectors
+from perdure.store.base import NOBODY, Store
 from perdure.store.memories import MemoryRow
 from perdure.store.search import Candidate
-from perdure.store.sqlite import Store
 from perdure.system import crash
 
 _SPACES_CACHED = 64
@@ -33,7 +33,7 @@ class MeaningSearch:
 
     def _model_for(self, dimensions: int) -> vectors.Model:
         if self._model is None:
-            with self._store.transaction():
+            with self._store.acting_for(NOBODY).transaction():
                 known = (model for model in vectors.models(self._store) if self._embedder.made(model, dimensions))
                 name, fingerprint = self._embedder.name, self._embedder.fingerprint
                 self._model = next(known, None) or vectors.add_model(self._store, name, dimensions, fingerprint)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from perdure.memory.embedder import Vectors, restored
 from perdure.store import vectors
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 _EXACT_NUMBERS = 8_000_000  # about 20,000 vectors of 384 dimensions
 _SAMPLE = 512

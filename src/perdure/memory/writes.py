@@ -180,7 +180,7 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> lis
 def grant(ctx: Context, reader: str, *, granted: bool) -> None:
     """Let another agent read the memories of this agent in this scope, when it works in the same scope."""
     ctx.require_operator("grant" if granted else "revoke")
-    with ctx.store.transaction():
+    with ctx.store.transaction(whole=True):
         other = agents.find(ctx.store, valid_name(reader, "the reader's name"))
         if other is None or other == ctx.agent:
             raise NotFound(f"this store has no other agent named {reader}")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perdure.records import ActionStatus
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 
 STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
@@ -104,6 +104,7 @@ class Counter(NamedTuple):
 
 
 def counter(store: Store, probe: str) -> Counter:
+    store.exclude(probe)
     rows = store.query("SELECT holder, era, total FROM counters WHERE probe = ?", (probe,))
     return Counter(*rows[0]) if rows else Counter("", 0, "0")
 

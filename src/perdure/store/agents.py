@@ -5,7 +5,7 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import NamedTuple
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.system import clock
 
 GENESIS = bytes(32)

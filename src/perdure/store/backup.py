@@ -10,7 +10,7 @@ import apsw
 
 from perdure.errors import BadInput
 from perdure.store import folder
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.system import ids
 
 

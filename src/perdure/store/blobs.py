@@ -8,7 +8,7 @@ from hashlib import sha256
 import zstandard
 
 from perdure.errors import BadInput, StoreDamaged, TooLarge
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.system import limits
 
 PART_BYTES = 4 * limits.MIB

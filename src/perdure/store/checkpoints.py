@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Row, Table
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 
 

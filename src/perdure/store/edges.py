@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 
 def add(store: Store, space: int, dependent: str, premise: str, anchor: str) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from perdure.store import actions, agents, edges, journal, memories, outputs, search
 from perdure.store.actions import ActionRow
 from perdure.store.agents import CREATED
+from perdure.store.base import Store
 from perdure.store.memories import MemoryRow
-from perdure.store.sqlite import Store
 from perdure.system import clock
 
 _OF_A_SPACE = (

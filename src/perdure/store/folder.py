@@ -35,14 +35,14 @@ def damaged(folder: Path, why: object) -> StoreDamaged:
     )
 
 
-def prepare(folder: Path, build: Callable[[Path], None]) -> None:
+def prepare(folder: Path, build: Callable[[Path], None], wait: float = 60) -> None:
     """Make the store unless it exists. The database is built aside and renamed, so it appears whole or not at all."""
     if not is_store(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / "locks").mkdir(mode=0o700, exist_ok=True)
-        lock = NativeLock.take(str(folder / "locks"), "create", wait=60)
+        lock = NativeLock.take(str(folder / "locks"), "create", wait)
         if lock is None:
-            raise StoreError(f"another process has been creating the store {folder} for over a minute")
+            raise StoreError(f"another process has been creating the store {folder} for over {wait:g} seconds")
         with lock:
             if not is_store(folder):
                 _create(folder, build)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.records import GoalStatus
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 
 

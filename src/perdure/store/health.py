@@ -20,7 +20,7 @@ from perdure.store import (
     messages,
     vectors,
 )
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Table
 from perdure.system.text import count
 

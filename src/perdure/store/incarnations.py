@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Row, Table
 
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from perdure.errors import NotFound
 from perdure.records import Event
 from perdure.store.agents import GENESIS, AgentRow
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import PAGE, marks
 from perdure.system import clock, values
 

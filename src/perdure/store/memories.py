@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perdure.records import MemoryStatus
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 from perdure.system import values
 

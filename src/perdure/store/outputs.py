@@ -6,7 +6,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.system import limits
 
 

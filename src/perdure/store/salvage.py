@@ -11,7 +11,8 @@ from typing import Any
 
 from perdure.store import actions, agents, folder, health, journal, memories, pages, search
 from perdure.store.agents import AgentRow
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
+from perdure.store.sqlite import SqliteStore
 from perdure.system import ids
 
 Shape = list[tuple[str, bool]]  # each column's type, and whether it must have a value
@@ -62,7 +63,7 @@ def salvage(damaged: Path) -> Salvage:
         if not (path := damaged.with_name(f"{damaged.name}-salvaged-{number}")).exists()
     )
     draft = target.with_name(f"{target.name}-{ids.random('draft')}")
-    store = Store(draft)
+    store = SqliteStore(draft)
     try:
         with store.transaction():
             kept = _copy_rows(damaged / folder.DATABASE, store)

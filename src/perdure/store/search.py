@@ -16,8 +16,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
+from perdure.store.base import Store
 from perdure.store.memories import Filter, MemoryRow
-from perdure.store.sqlite import Store
 from perdure.store.table import marks
 
 _BATCH = 64

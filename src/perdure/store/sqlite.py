@@ -16,16 +16,16 @@ import apsw
 from perdure.errors import StoreError, StoreFull, StoreTooNew
 from perdure.store import folder as files
 from perdure.store import migrations
+from perdure.store.base import WAIT_SECONDS, Store
 from perdure.system import crash, locks
 
-_BUSY_SECONDS = 60
 
-
-class Store:
+class SqliteStore(Store):
     """Safe across threads, which take turns on one connection, and across a fork, before which it is closed."""
 
-    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, read_only: bool = False, wait: float = WAIT_SECONDS) -> None:
+        self.folder = self.address = folder
+        self._wait = wait
         self.read_only = read_only
         self._locks = os.path.join(folder, "locks")
         self._mutex = threading.RLock()
@@ -34,7 +34,7 @@ class Store:
         with _registry_mutex:
             _open_stores.add(self)
         try:
-            files.prepare(folder, _build)
+            files.prepare(folder, _build, wait)
             with self._mutex:
                 self._connect()
         except (apsw.Error, OSError) as error:
@@ -49,7 +49,7 @@ class Store:
         try:
             # Closing folds the log into the database, which must not happen to a store that we refuse or only read.
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(bool(had_log)))
-            connection.set_busy_timeout(_BUSY_SECONDS * 1000)
+            connection.set_busy_timeout(int(self._wait * 1000))
             if connection.pragma("application_id") != migrations.APPLICATION_ID:
                 raise files.damaged(self.folder, "it is not a perdure database")
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
@@ -67,26 +67,19 @@ class Store:
         return connection
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        """Run one statement and return all its rows."""
         with self._mutex:
             try:
                 return (self._connection or self._connect()).execute(sql, parameters).fetchall()
             except (apsw.Error, OSError, UnicodeDecodeError) as error:
                 raise self.fault(error) from error
 
-    def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
-        rows = self.query(sql, parameters)
-        return rows[0][0] if rows else None
-
     def insert(self, sql: str, parameters: Sequence[Any]) -> int:
-        """Insert one row and return its `n`."""
         with self._mutex:
             self.query(sql, parameters)
             return self._connection.last_insert_rowid() if self._connection else 0
 
     @contextmanager
-    def transaction(self, *, write: bool = True, crash_point: str | None = None) -> Iterator[None]:
-        """One snapshot; with `write`, one durable commit. An inner transaction joins the outer one."""
+    def transaction(self, *, write: bool = True, crash_point: str | None = None, whole: bool = False) -> Iterator[None]:
         with self._mutex:
             if self._connection is not None and self._connection.in_transaction:
                 yield
@@ -105,7 +98,7 @@ class Store:
 
     def purge(self) -> None:
         """Empty the log. `secure_delete` zeroes what is deleted, but the log still has the pages as they were."""
-        for _ in locks.polls(_BUSY_SECONDS):
+        for _ in locks.polls(self._wait):
             if not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)"):
                 return
         raise StoreError(
@@ -113,7 +106,6 @@ class Store:
         )
 
     def lease(self, name: str, wait: float = 0) -> locks.Lock | None:
-        """Own `name` until the lease is released or this process dies. None if another still owns it after `wait`."""
         try:
             try:
                 return locks.NativeLock.take(self._locks, name, wait)
@@ -127,7 +119,6 @@ class Store:
         return locks.NativeLock(self._locks, name).is_held()
 
     def fault(self, error: Exception) -> StoreError:
-        """The perdure error for one from SQLite, from the disk, or from decoding a row."""
         if isinstance(error, apsw.CorruptError | apsw.NotADBError | ValueError):
             if self._connection is not None:
                 self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
@@ -140,7 +131,7 @@ class Store:
                 f"the disk of the store {self.folder} is full. Nothing acknowledged was lost; free some space"
             )
         if isinstance(error, apsw.BusyError):
-            return StoreError(f"the store {self.folder} was locked by another process for over {_BUSY_SECONDS} seconds")
+            return StoreError(f"the store {self.folder} was locked by another process for over {self._wait:g} seconds")
         return StoreError(f"cannot use the store {self.folder}: {error}")
 
     def _is_out_of_space(self, error: Exception) -> bool:
@@ -204,9 +195,9 @@ def _migrate(connection: apsw.Connection, folder: Path) -> None:
 
 
 # SQLite's locks do not survive a fork, but its belief that it holds them does. So no connection crosses one.
-_open_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+_open_stores: weakref.WeakSet[SqliteStore] = weakref.WeakSet()
 _registry_mutex = threading.RLock()
-_paused: list[Store] = []
+_paused: list[SqliteStore] = []
 
 
 def _before_fork() -> None:

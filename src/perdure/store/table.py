@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from perdure.errors import BadInput, NotFound
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 from perdure.system import values
 from perdure.system.text import one_line
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 REBUILD = "keyword search still finds them, and `perdure reindex` or `agent.reindex()` rebuilds them"
 _PAGE = 8192

@@ -25,8 +25,8 @@ from perdure.memory import erasure as forgetting
 from perdure.records import Imported
 from perdure.store import actions, agents, blobs, documents, erasure, goals, incarnations, journal, memories
 from perdure.store import checkpoints as stored
+from perdure.store.base import Store
 from perdure.store.memories import MemoryRow
-from perdure.store.sqlite import Store
 from perdure.store.table import Row, Table
 from perdure.system import crash, ids, limits, secrets, values
 from perdure.system.text import choice, required
@@ -52,7 +52,11 @@ def import_bundle(
     path = container.valid_path(path)
     header = container.verified_header(path)
     try:
-        with checkpoints.turn(store), ExitStack() as leases, store.transaction(crash_point="import.writing"):
+        with (
+            checkpoints.turn(store),
+            ExitStack() as leases,
+            store.transaction(crash_point="import.writing", whole=True),
+        ):
             agent = _agent_for(store, name, header["agent"])
             merge = _Merge(Context(store, agent, workspace, "operator"), header, leases)
             for number, line in container.records(Path(path)):

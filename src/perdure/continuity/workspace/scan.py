@@ -15,7 +15,7 @@ from perdure.continuity.workspace import rules
 from perdure.continuity.workspace.snapshot import Snapshot, encode
 from perdure.errors import BadInput
 from perdure.store import blobs, checkpoints
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 Status = tuple[str, int, int, int, int, int]  # name, mode, size, mtime, ctime, inode
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from perdure.records import Change
 from perdure.store import blobs
-from perdure.store.sqlite import Store
+from perdure.store.base import Store
 
 encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
