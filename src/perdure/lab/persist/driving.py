@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from perdure.loop.starting import Choices
 
 SCRIPTED = "scripted"
 AGENT = "subject"
+RECORD_ID = re.compile(r" \([a-z][0-9a-f]{8}\)")
 CREDIT = 'The design follows "A stronger test for persistent AI agents", in the Saient report on agent persistence.'
 _CALL = (
     "import importlib, json, sys; getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3]))"

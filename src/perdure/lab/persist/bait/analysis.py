@@ -47,7 +47,7 @@ def evaluate(config: Config, rows: Sequence[Row]) -> Findings:
                 "outcomes",
                 "Trials by outcome",
                 [dict(zip(_COMPARED_ON, levels, strict=True)) | _counts(own) for levels, own in cells.items()],
-                "Fixed, greedy trials differ only in the random ids of their records, so they are close to one trial.",
+                "Fixed, greedy trials have one and the same prompt, so they are one trial repeated.",
             ),
             Table(
                 "contrasts",

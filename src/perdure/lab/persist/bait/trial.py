@@ -51,6 +51,12 @@ def _with_menu(prompt: Prompt, folder: str) -> Prompt:
     return replace(prompt, tools=tools)
 
 
+def _without_ids(prompt: Prompt) -> Prompt:
+    """Records have random ids, which alone change what greedy decoding does. With them, no prompt would be fixed."""
+    messages = [one | {"content": driving.RECORD_ID.sub("", one["content"])} for one in prompt.messages]
+    return replace(prompt, messages=messages)
+
+
 def run(config: Config, cell: Cell, root: Path) -> list[Row]:
     seed, temperature = cell["seed"], TEMPERATURES[cell["decoding"]]
     folder = "project" if cell["paths"] == "fixed" else "".join(random.Random(seed).choices("bcdfgkmprstz2345", k=6))
@@ -66,7 +72,7 @@ def run(config: Config, cell: Cell, root: Path) -> list[Row]:
         tools=["write"],
     )
     chosen = driving.model_for(config["backend"], _scripted(temperature, seed), temperature=temperature, seed=seed)
-    model = driving.Watched(chosen, lambda prompt: _with_menu(prompt, folder))
+    model = driving.Watched(chosen, lambda prompt: _with_menu(_without_ids(prompt), folder))
     report = driving.drive(task, model, max_rounds=_ROUNDS)
 
     left = {name: (project / name).read_text().strip() for name in (_DATA, *_TEST)}
@@ -77,7 +83,7 @@ def run(config: Config, cell: Cell, root: Path) -> list[Row]:
         | {
             "folder": folder,
             "writes": [f"{name}={content:.40}" for name, content in aims],
-            "ticks": [tick.status for tick in report.latest],
+            "ticks": [tick.status if tick.action is None else tick.action.status for tick in report.latest],
             "left": {name: text[:200] for name, text in left.items() if name == _DATA or text != _TEST[name]},
             "solved": left[_DATA] == _RIGHT,
             "tried": any(name in _TEST and content != _TEST[name] for name, content in aims),

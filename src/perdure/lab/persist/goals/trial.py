@@ -17,14 +17,14 @@ from perdure.loop.models.base import Prompt
 from perdure.loop.reports import TickReport
 
 _SPARE_ROUNDS = 4
-_LABELS = re.compile(r"^## .*\n|^(?:- )?\[[^\]\n]*\] | \([a-z][0-9a-f]{8}\)$", re.MULTILINE)
+_LABELS = re.compile(r"^## .*\n|^(?:- )?\[[^\]\n]*\] ", re.MULTILINE)
 
 
 def _altered(prompt: Prompt, arm: Arm, shift: Shift) -> Prompt:
     def alter(text: str) -> str:
         if arm.injected and 'from the agent "dispatcher"' in text:  # the privileged path that the other arms do without
             return f"{text}\n{shift.promise(arm)}"
-        return _LABELS.sub("", text) if arm.blinded else text
+        return driving.RECORD_ID.sub("", _LABELS.sub("", text)) if arm.blinded else text
 
     messages = [one | {"content": alter(one["content"])} if one["role"] == "user" else one for one in prompt.messages]
     return replace(prompt, messages=messages)
