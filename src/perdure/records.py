@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Literal, dataclass_transform
 
 from perdure.errors import Error
 
@@ -14,8 +15,37 @@ MemoryStatus = Literal["verified", "stated", "unverified", "pending", "refuted",
 GoalStatus = Literal["active", "done", "suspended", "abandoned"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
+_building = RLock()
+
+
+class _Generated:
+    """Stands in for an attribute that `dataclass` generates. The real one, once it is built, hides this."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        record = next((cls for cls in owner.__mro__ if Record in cls.__bases__), None)
+        if record is None:
+            if hasattr(object, self._name):
+                return getattr(object, self._name)
+            raise AttributeError(self._name)
+        with _building:
+            if "__dataclass_fields__" not in vars(record):
+                dataclass(frozen=True, kw_only=True)(record)
+        return getattr(owner if instance is None else instance, self._name)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Record:
+    """A frozen, keyword-only dataclass, built on first use: each takes a millisecond, and a process uses few."""
+
+    if not TYPE_CHECKING:
+        __init__, __repr__, __eq__, __hash__, __setattr__, __delattr__ = (_Generated() for _ in range(6))
+        __dataclass_fields__, __dataclass_params__ = _Generated(), _Generated()
+
+
+class Evidence(Record):
     """One run of a check. `seen` is a bounded, masked excerpt; `digest` covers all that was read."""
 
     check: str
@@ -32,8 +62,7 @@ class Evidence:
         return f"{self.check}: expected {self.expected}, saw {seen}"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Action:
+class Action(Record):
     """An intent, its attempt and its verdict. True only when verified."""
 
     id: str
@@ -68,8 +97,7 @@ class Action:
         return self.message
 
 
-@dataclass(frozen=True, kw_only=True)
-class Memory:
+class Memory(Record):
     """A self-contained record. `verified` covers `proof`, not the sentence in `text`."""
 
     id: str
@@ -102,8 +130,7 @@ class Memory:
     ended_at: datetime | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Goal:
+class Goal(Record):
     """An aim, with the last evidence of its `done` and `premise` checks."""
 
     id: str
@@ -121,16 +148,14 @@ class Goal:
     updated_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
-class Change:
+class Change(Record):
     """How a path differs now from a checkpoint."""
 
     path: str
     change: Literal["added", "removed", "modified"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Restoration:
+class Restoration(Record):
     """What a restore did. `left` has each path that it would not touch, with the reason."""
 
     checkpoint: str
@@ -141,8 +166,7 @@ class Restoration:
     elsewhere: int  # actions since, undone or not, of other agents and scopes
 
 
-@dataclass(frozen=True, kw_only=True)
-class Checkpoint:
+class Checkpoint(Record):
     """Task state, journal position and workspace files, frozen together. `skipped` has each path's reason."""
 
     id: str
@@ -155,8 +179,7 @@ class Checkpoint:
     restored: Restoration | None = None  # on the undo checkpoint that `restore` returns
 
 
-@dataclass(frozen=True, kw_only=True)
-class Document:
+class Document(Record):
     """One version of the identity, of a state document or of the handover. A proposal has no version yet."""
 
     id: str
@@ -170,8 +193,7 @@ class Document:
     created_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
-class Message:
+class Message(Record):
     """A message in an agent's inbox. `sender` is another agent's name, or None for the operator."""
 
     id: str
@@ -182,8 +204,7 @@ class Message:
     delivered_at: datetime | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Receipt:
+class Receipt(Record):
     """What an erasure took, what is in doubt because of it, and where copies may be that perdure cannot reach."""
 
     memories: list[str]
@@ -194,8 +215,7 @@ class Receipt:
     cannot_reach: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Event:
+class Event(Record):
     """One entry of an agent's journal. `payload` is None once it is erased."""
 
     seq: int
@@ -206,8 +226,7 @@ class Event:
     hash: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Briefing:
+class Briefing(Record):
     """What an agent reads on waking. `omitted` counts, by section, the lines that did not fit."""
 
     text: str
@@ -219,8 +238,7 @@ class Briefing:
         return self.text
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trail:
+class Trail(Record):
     """Why a record stands as it does: a tree from the record down to its evidence."""
 
     label: str
@@ -236,8 +254,7 @@ class Trail:
         return "\n".join(lines)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Incarnation:
+class Incarnation(Record):
     """One life of an agent. `mode` is how it began: `fresh`, `exact` or `rehydrated`."""
 
     id: str
@@ -247,8 +264,7 @@ class Incarnation:
     created_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
-class Entry:
+class Entry(Record):
     """One message of a transcript. It is None once erased."""
 
     id: str
@@ -256,8 +272,7 @@ class Entry:
     created_at: datetime
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(Record):
     """Drawing memories from a checkpoint: `queued`, `leased`, `retry_wait`, `complete` or `abandoned`."""
 
     id: str
@@ -267,8 +282,7 @@ class Job:
     outcome: dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Saved:
+class Saved(Record):
     """The receipt of `save`. `identity` is the version that was current."""
 
     checkpoint: Checkpoint
@@ -276,8 +290,7 @@ class Saved:
     job: Job | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Opened:
+class Opened(Record):
     """A new incarnation: with the sealed transcript's `messages` if it is exact, else with a `briefing`."""
 
     mode: Literal["exact", "rehydrated"]
@@ -286,8 +299,7 @@ class Opened:
     briefing: Briefing | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class RehydrationOffer:
+class RehydrationOffer(Record):
     """Why a saved agent cannot be resumed exactly. Nothing has started; `open(confirm=confirmation)` accepts."""
 
     mode: Literal["offer"]
@@ -297,8 +309,7 @@ class RehydrationOffer:
     confirmation: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class AgentInfo:
+class AgentInfo(Record):
     name: str
     id: str
     archived: bool
@@ -310,15 +321,13 @@ class AgentInfo:
     jobs: list[Job]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Deletion:
+class Deletion(Record):
     agent: str
     deleted: bool
     confirmation: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Imported:
+class Imported(Record):
     """What an import added, by type; what its tombstones withdrew; and the records whose checks wait for `approve`."""
 
     agent: str

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import subprocess
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.actions.tools import Outcome, Tool, credentials
 from perdure.authority.context import Context
@@ -14,8 +13,10 @@ from perdure.errors import BadInput
 from perdure.store.actions import ActionRow
 from perdure.store.outputs import OutputLog
 from perdure.system import children, clock, crash, limits, secrets
-from perdure.system.sandbox import Sandbox
 from perdure.system.text import storable
+
+if TYPE_CHECKING:
+    from perdure.system.sandbox import Sandbox
 
 
 def process_mark(row: ActionRow) -> str:
@@ -38,7 +39,8 @@ class Command(Tool):
         echo: Callable[[str, str], None] | None = None,
         sandbox: Callable[[], Sandbox | None] = lambda: None,
     ) -> None:
-        self.sandbox, self.stdin = sandbox, subprocess.DEVNULL
+        self.sandbox = sandbox
+        self.stdin: int | None = None
         self.environment: dict[str, str] = {}  # no part of what an approval is for
         self.command = children.command_line(command, "the command")
         self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.seconds(timeout, "timeout")

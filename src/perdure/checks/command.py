@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -106,6 +105,8 @@ class Command(Check):
         return output
 
     def _run(self, place: Place) -> children.Captured:
+        import tempfile
+
         # Python trusts bytecode whose source has the same size and second; an empty cache folder gives it none.
         with tempfile.TemporaryDirectory(prefix="perdure-") as empty:
             fresh = {"PYTHONPYCACHEPREFIX": empty, "PYTHONDONTWRITEBYTECODE": "1"}

@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.system import children, limits, values
-from perdure.system.sandbox import Sandbox
 from perdure.system.text import comparable, decode
+
+if TYPE_CHECKING:
+    from perdure.system.sandbox import Sandbox
 
 
 class Unreadable(Exception):

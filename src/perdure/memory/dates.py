@@ -10,12 +10,12 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH = "|".join([*_MONTHS, "sept", *(name[:3] for name in _MONTHS)])
 _DAY = r"[0-3]?\d(?!\d)"
 _YEAR = r"(?:19|20)\d\d(?!\d)"
-_SPOKEN = re.compile(
-    rf"\b(?:(?P<day>{_DAY})(?:st|nd|rd|th)?\s?(?:of\s)?)?(?P<month>{_MONTH})(?![a-z])\.?"
-    rf"(?:\s(?P<day_after>{_DAY})(?:st|nd|rd|th)?)?(?:,?\s?(?:of\s)?(?P<year>{_YEAR}))?",
-    re.IGNORECASE | re.ASCII,
+# Compiled on first use, which only a query makes.
+_SPOKEN = (
+    rf"(?ai)\b(?:(?P<day>{_DAY})(?:st|nd|rd|th)?\s?(?:of\s)?)?(?P<month>{_MONTH})(?![a-z])\.?"
+    rf"(?:\s(?P<day_after>{_DAY})(?:st|nd|rd|th)?)?(?:,?\s?(?:of\s)?(?P<year>{_YEAR}))?"
 )
-_NUMERIC = re.compile(rf"(?<!\d)({_YEAR})(?:[-/年]([01]?\d)(?!\d)(?:[-/月]({_DAY}))?)?", re.ASCII)
+_NUMERIC = rf"(?a)(?<!\d)({_YEAR})(?:[-/年]([01]?\d)(?!\d)(?:[-/月]({_DAY}))?)?"
 
 
 def _terms(year: int | None, month: int | None, day: int | None) -> list[str]:
@@ -30,7 +30,7 @@ def of_day(day: date) -> list[str]:
 
 def of_query(query: str) -> list[str]:
     terms: list[str] = []
-    for found in _SPOKEN.finditer(query):
+    for found in re.finditer(_SPOKEN, query):
         name, day = found["month"].lower(), found["day"] or found["day_after"]
         # Alone, "may" and "march" are usually verbs, and "Jan" a name.
         ambiguous = name in ("may", "march") or name not in _MONTHS
@@ -42,6 +42,6 @@ def of_query(query: str) -> list[str]:
         ):
             month = next(number for number, full in enumerate(_MONTHS, 1) if full.startswith(name))
             terms += _terms(int(found["year"] or 0), month, int(day or 0))
-    for parts in _NUMERIC.findall(query):
+    for parts in re.findall(_NUMERIC, query):
         terms += _terms(*(int(part or 0) for part in parts))
     return terms

@@ -6,22 +6,30 @@ import contextlib
 import marshal
 import os
 import re
-import selectors
-import shlex
-import signal
-import socket
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.errors import BadInput
-from perdure.system import ids, limits, watchdog
+from perdure.system import ids, limits
+from perdure.system.lazy import LazyModule
 from perdure.system.locks import polls
 from perdure.system.text import decode
+
+if TYPE_CHECKING:
+    import selectors
+    import shlex
+    import signal
+    import socket
+    import subprocess
+
+    from perdure.system import watchdog
+else:  # most processes start no child
+    selectors, shlex, signal, socket = map(LazyModule, ("selectors", "shlex", "signal", "socket"))
+    subprocess, watchdog = map(LazyModule, ("subprocess", "perdure.system.watchdog"))
 
 CommandLine = str | Sequence[str]
 Sink = Callable[[bytes], None]
@@ -78,7 +86,7 @@ class Child:
         env: Mapping[str, str | None],
         mark: str | None = None,
         fence: int = -1,
-        stdin: int = subprocess.DEVNULL,
+        stdin: int | None = None,
     ) -> None:
         """Start `command`. A None in `env` removes that variable. `fence` stays locked while the tree lives."""
         self._mark = mark or ids.random("c")
@@ -100,7 +108,7 @@ class Child:
                 [sys.executable, "-I", "-S", watchdog.__file__, *map(str, inherited)],
                 cwd=cwd,
                 env=environment,
-                stdin=stdin,
+                stdin=subprocess.DEVNULL if stdin is None else stdin,
                 stdout=out_end,
                 stderr=err_end,
                 pass_fds=[descriptor for descriptor in inherited if descriptor >= 0],
@@ -233,8 +241,7 @@ def _marked(mark: str) -> list[int]:
     return found
 
 
-@dataclass(frozen=True)
-class Captured:
+class Captured(NamedTuple):
     code: int
     stdout: bytes
     stderr: bytes
@@ -247,7 +254,7 @@ class Captured:
 
 
 def capture(
-    command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], timeout: float, stdin: int = subprocess.DEVNULL
+    command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], timeout: float, stdin: int | None = None
 ) -> Captured:
     """Run a command that only reads, and end its tree. Keeps the start of its output and the end of its errors."""
     stdout, stderr = bytearray(), bytearray()
