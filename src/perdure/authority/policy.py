@@ -7,12 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from perdure.errors import BadInput
-from perdure.system import globs, limits, sandbox, settings, values
-from perdure.system.sandbox import Sandbox
+from perdure.system import globs, limits, settings, values
+from perdure.system.lazy import LazyModule
 from perdure.system.text import one_line, required, suggest
+
+if TYPE_CHECKING:
+    from perdure.system import sandbox
+    from perdure.system.sandbox import Sandbox
+else:  # judging a path needs none of it
+    sandbox = LazyModule("perdure.system.sandbox")
 
 Rule = dict[str, str]  # any of tool, path and host
 _ORDER = ("allow", "ask", "deny")
@@ -144,7 +150,7 @@ class Policy:
             os.path.join(home, settings.STORE_FOLDER),
             *([os.path.realpath(ground.store)] if ground.store else []),
         ]
-        return Sandbox(
+        return sandbox.Sandbox(
             workspace=Path(home),
             writable=[] if read_only else [home, *opened("write")],
             readable=[home, *opened("read"), *opened("write")],
