@@ -21,6 +21,18 @@ _HINT = re.compile(
     r"key|secret|token|pass|credential|authoriz|bearer|@|[sr]k[_-]|gh[pousr]_|github_pat|a[ks]ia|xox|aiza|glpat|hf_|npm_|eyj"
 )
 _PROSE = frozenset("none null true false required missing unset empty changed expired invalid hidden reset".split())  # noqa: SIM905
+_FILE_NAMES = """.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pgpass .npmrc .pypirc .git-credentials
+    credentials credentials.json .ssh .aws .gnupg .kube"""
+_FILE_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore")
+_SECRET_FILES = frozenset(_FILE_NAMES.split())
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
+
+
+def is_secret_file(name: str) -> bool:
+    """Whether a file of this name usually holds credentials."""
+    folded = name.lower()
+    usual = folded in _SECRET_FILES or folded.startswith(".env.") or folded.endswith(_FILE_ENDINGS)
+    return usual and not name.endswith(_TEMPLATES)
 
 
 @cache

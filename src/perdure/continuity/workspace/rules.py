@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import os
 import re
 from functools import lru_cache
@@ -11,16 +10,11 @@ from functools import lru_cache
 from pathspec import GitIgnoreSpec
 
 from perdure.checks import reading
-from perdure.system import limits, settings
+from perdure.system import limits, secrets, settings
 from perdure.system.text import decode
 
 # For each .gitignore on the way down: the length of its folder's path, and its text.
 Ignores = tuple[tuple[int, str], ...]
-
-_CREDENTIALS = """.env .env.* *.env .envrc *.pem *.key *.p12 *.pfx *.jks *.keystore id_rsa id_dsa id_ecdsa id_ed25519
-    .netrc .pgpass .npmrc .pypirc .git-credentials credentials credentials.json .ssh .aws .gnupg .kube"""
-_IS_CREDENTIAL = re.compile("|".join(map(fnmatch.translate, _CREDENTIALS.split())), re.IGNORECASE)
-_TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
 def is_never_touched(name: str) -> bool:
@@ -49,7 +43,7 @@ def reason_to_skip(path: str, ignores: Ignores, *, is_folder: bool) -> str | Non
     if is_never_touched(name):
         return "git's own" if name.lower() == ".git" else "the store"
     # A folder of code may well be called `credentials`.
-    if _IS_CREDENTIAL.match(name) and not name.endswith(_TEMPLATES) and (not is_folder or name[0] == "."):
+    if secrets.is_secret_file(name) and (not is_folder or name[0] == "."):
         return "may hold credentials"
     for start, text in reversed(ignores):  # the nearest file that has a say decides
         if (ignored := _spec(text).check_file(path[start:] + "/" * is_folder).include) is not None:
