@@ -82,6 +82,13 @@ def judge_unasked(ctx: Context, row: GoalRow) -> GoalRow:
     return _judge(ctx, row, asked=False)
 
 
+def judge_for_operator(ctx: Context, row: GoalRow) -> GoalRow:
+    """At the operator's standing request. That covers the commands in their own goals, and none in an agent's."""
+    if row.terms["author"] != "operator":
+        return judge_unasked(ctx, row)
+    return _judge(Context(ctx.store, ctx.agent, ctx.workspace, "operator", ctx.scope, ctx.meaning), row, asked=True)
+
+
 def awaits_acceptance(row: GoalRow) -> bool:
     return "origin" in row.terms and "unapproved" in row.terms
 
