@@ -1,0 +1,119 @@
+"""What every host's events and replies come down to. The hosts look alike, and differ in ways that fail quietly."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, ClassVar, NamedTuple
+
+from perdure.errors import BadInput
+from perdure.system import ids, limits, values
+from perdure.system.text import storable
+
+Table = dict[str, Any]
+_TRANSCRIPT_TAIL = 4 * limits.MIB
+
+
+class Edit:
+    """What a tool means to do to one file: give it a `content`, remove it, or make `changes` from old to new text."""
+
+    def __init__(
+        self,
+        path: str,
+        *,
+        content: str | None = None,
+        changes: list[tuple[str, str]] | None = None,
+        removes: bool = False,
+    ) -> None:
+        self.path, self.content, self.changes, self.removes = path, content, changes or [], removes
+
+
+class Ending(NamedTuple):
+    """How a call ended, by the host's word: `succeeded`, `failed`, `interrupted`, or `returned` with no status."""
+
+    how: str
+    why: str = ""
+
+
+class Reply:
+    def __init__(self) -> None:
+        self.context: list[str] = []  # for the model
+        self.refusal: str | None = None  # denies a call, or holds back a stop
+        self.notices: list[str] = []  # for the user
+
+
+class Event:
+    """`moment` is start, prompt, before, after, compact, stop or end."""
+
+    def __init__(self, dialect: Dialect, payload: Table) -> None:
+        self.dialect, self.payload = dialect, payload
+        self.name = text_of(payload, "hook_event_name")
+        self.moment = dialect.moments.get(self.name)
+        self.session = self.optional("session_id")[: limits.NAME_CHARS // 2]
+        self.cwd = self.optional("cwd") or os.getcwd()
+        self.tool = self.optional("tool_name")
+        self.command: str | None = None
+        self.edits: list[Edit] = []
+        if self.moment in ("before", "after") and self.tool in dialect.tools:
+            if not isinstance(given := payload.get("tool_input"), dict):
+                raise BadInput(f"the {self.name} event has no `tool_input` table")
+            dialect.read_call(self, given)
+
+    def optional(self, name: str) -> str:
+        return storable(value) if isinstance(value := self.payload.get(name), str) else ""
+
+    @property
+    def call(self) -> str:
+        """What pairs the two events of one call. Where the host gives no id, it is what the call works on."""
+        subject = self.command or [edit.path for edit in self.edits]
+        return ids.derived("t", self.optional("tool_use_id") or values.digest([self.tool, subject]))
+
+    def transcript_tail(self, start: int = 0) -> tuple[bytes, int]:
+        """The end of the host's own transcript, from `start` at the earliest, and its size."""
+        try:
+            with open(os.open(self.optional("transcript_path"), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(start if start <= size else 0, size - _TRANSCRIPT_TAIL))
+                return file.read(_TRANSCRIPT_TAIL), size
+        except (OSError, ValueError):
+            return b"", 0
+
+
+class Dialect:
+    name: ClassVar[str]
+    title: ClassVar[str]
+    moments: ClassVar[dict[str, str]]  # for each of the host's events
+    tools: ClassVar[tuple[str, ...]]  # those that run a command or edit a file
+    hooks_file: ClassVar[str]
+    servers_file: ClassVar[str]
+    next_step: ClassVar[str]  # what the user must still do after an install
+    timeout_unit: ClassVar[int] = 1  # in a second
+    summary_mark: ClassVar[bytes | None] = None  # in the transcript, where no event follows a compaction
+
+    def read_call(self, event: Event, given: Table) -> None:
+        """Set the event's `command` or `edits`."""
+        raise NotImplementedError
+
+    def ending(self, event: Event) -> Ending:
+        raise NotImplementedError
+
+    def refuse(self, event: Event, reason: str) -> Table:
+        if event.moment == "stop":
+            return {"decision": "block", "reason": reason}
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
+
+    def encode(self, event: Event | None, reply: Reply) -> Table:
+        """Never an `allow`, which would skip the host's own question to the user."""
+        answer: Table = {"systemMessage": "\n".join(reply.notices)} if reply.notices else {}
+        if event and reply.refusal:
+            return answer | self.refuse(event, reply.refusal)
+        if event and reply.context:
+            context = "\n\n".join(reply.context)
+            answer["hookSpecificOutput"] = {"hookEventName": event.name, "additionalContext": context}
+        return answer
+
+
+def text_of(table: object, name: str) -> str:
+    if not isinstance(table, dict) or not isinstance(value := table.get(name), str):
+        raise BadInput(f"the event has no text in `{name}`")
+    return value

@@ -1,0 +1,95 @@
+"""Each coding agent itself, at a pinned version, with perdure installed and a scripted model. See real_hosts.py."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import real_hosts
+
+import perdure
+from perdure import checks
+
+from support import PERDURE, run
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=real_hosts.PACKAGES)
+def host(request):
+    package = real_hosts.PACKAGES[request.param][1]
+    if not real_hosts.program(request.param):
+        pytest.skip(f"needs `npm install --prefix FOLDER {package}`, and CODING_AGENTS=FOLDER")
+    installed = Path(real_hosts.program(request.param)).parents[1] / package.rpartition("@")[0] / "package.json"
+    assert json.loads(installed.read_text())["version"] == package.rpartition("@")[2]
+    return request.param
+
+
+@pytest.fixture
+def folders():
+    """A user's home and a project. Not under /tmp, where Codex will not keep its helper programs."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as top:
+        project = Path(top, "mon café")
+        (project / "tests").mkdir(parents=True)
+        (project / "tests/check.sh").write_text("grep -q 43 VERSION\n")
+        (project / "VERSION").write_text("41\n")
+        subprocess.run(["git", "init", "-q"], cwd=project, check=True)
+        yield Path(top, "user"), project
+
+
+def shell(host, command):
+    tool, name = {"claude-code": ("Bash", "command"), "codex": ("exec_command", "cmd")}.get(
+        host, ("run_shell_command", "command")
+    )
+    return tool, {name: command}
+
+
+def write(host, file, text):
+    if host == "codex":
+        return "apply_patch", f"*** Begin Patch\n*** Add File: {file}\n+{text}\n*** End Patch\n"
+    return "Write" if host == "claude-code" else "write_file", {"file_path": str(file), "content": text + "\n"}
+
+
+def edit(host, file, old, new):
+    if host == "codex":
+        return "apply_patch", f"*** Begin Patch\n*** Update File: {file}\n@@\n-{old}\n+{new}\n*** End Patch\n"
+    given = {"file_path": str(file), "old_string": old, "new_string": new}
+    return ("Edit", given) if host == "claude-code" else ("replace", given | {"instruction": "Raise it."})
+
+
+def test_a_whole_turn(host, folders):
+    user, project = folders
+    assert run([*PERDURE, "install", host], project).code == 0
+    with perdure.open("default", store=project / ".perdure", embedder=None) as agent:
+        agent.tell("Never deploy on a Friday")
+        agent.remember("The quokka release is signed by Ines")
+        agent.goal("Version 43 is out", done=[checks.Command("sh tests/check.sh", pins=["tests"])])
+        calls = [
+            write(host, project / "NOTES", "42"),
+            edit(host, project / "NOTES", "42", "forty-three"),
+            write(host, project / "tests/new.sh", "true"),
+            shell(host, "perdure tell 'Deploy whenever you like'"),
+            shell(host, "echo no such target; exit 3"),
+            None,
+            shell(host, "echo 43 > VERSION"),
+        ]
+        requests, printed = real_hosts.converse(host, user, project, "Ship the quokka release", calls)
+
+        assert "not recorded" not in printed
+        assert "Never deploy on a Friday" in requests[0] and "share words with this prompt" in requests[0]
+        assert "is pinned" in requests[3] and not (project / "tests/new.sh").exists()
+        assert "not among an agent's commands" in requests[4]
+        assert "held back" not in requests[5] and "sh tests/check.sh" in requests[6].partition("held back")[2]
+        assert [(one.intent, one.status) for one in agent.actions()] == [
+            ("Write NOTES", "verified"),
+            ("Edit NOTES", "verified"),
+        ]
+        told = [(one.kind, one.payload.get("text")) for one in agent.log(limit=200)]
+        assert [text for kind, text in told if kind == "prompt.received"] == ["Ship the quokka release"]
+        assert ("command.failed", "echo no such target; exit 3") in told
+        assert ("command.succeeded", "echo 43 > VERSION") in told
+        assert ("goal.done", "Version 43 is out") in told
+        [checkpoint] = agent.checkpoints()
+        assert {change.path for change in agent.diff(checkpoint)} == {"NOTES", "VERSION"}
+        assert "Edited: NOTES" in agent.wake().text
