@@ -38,6 +38,8 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/kills.py
 	$(BENCH)/bin/python benchmarks/memory.py
 	$(BENCH)/bin/python benchmarks/checkpoints.py
+	$(BENCH)/bin/python benchmarks/importing.py
+	$(BENCH)/bin/python benchmarks/ticks.py
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 
 # Needs uv.

@@ -39,7 +39,7 @@ def _memory(one: Memory) -> Text:
 
 
 def _decide(call: Invocation, ctx: Context, seen: Overview) -> Text | None:
-    waiting, others = seen.needs_you, bool(seen.pending or seen.proposals)
+    waiting, others = seen.needs_you, bool(seen.pending or seen.proposals or seen.proposed_goals)
     verbs = ["approve|deny"] * (others or any(one.status == "blocked" for one in waiting))
     verbs += ["resolve"] * any(one.status == "unknown" for one in waiting)
     command = call.spell(ctx, "VERB", "ID").replace("VERB", "|".join(["why", *verbs]), 1)
@@ -62,6 +62,9 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
     ]
     proposals = [
         _row([output.badge("pending"), "A change to the identity"], one.created_at, one.id) for one in seen.proposals
+    ]
+    proposals += [
+        _row([output.badge("pending"), f"The goal: {one.text}"], one.created_at, one.id) for one in seen.proposed_goals
     ]
     blocks = [
         _Block(

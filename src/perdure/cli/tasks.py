@@ -44,7 +44,7 @@ def run(
 ) -> int:
     """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --.
 
-    Examples: perdure run examples/release --var tag=7; perdure run fix --model anthropic:claude-sonnet-4-5;
+    Examples: perdure run examples/release --var tag=7; perdure run fix --model anthropic:claude-sonnet-5-5;
     perdure run fix -- claude -p
     """
     call.require_operator("run")

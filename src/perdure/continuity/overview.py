@@ -26,6 +26,7 @@ class Overview:
     needs_you: list[Action] = field(default_factory=list)
     pending: list[Memory] = field(default_factory=list)
     proposals: list[Document] = field(default_factory=list)
+    proposed_goals: list[Goal] = field(default_factory=list)  # or imported: their checks wait for approval
     running: list[Action] = field(default_factory=list)
     interrupted: list[Action] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
@@ -48,6 +49,7 @@ def overview(ctx: Context, since: float) -> Overview:
         proposals = documents.with_status(store, spaces, papers.IDENTITY, "pending")
         believed = memories.newest(store, spaces, kinds, _MOST, believed=True)
         unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
+        unapproved = [row for row in goals.listed(store, spaces, goal_rules.OPEN) if "unapproved" in row.terms]
         last_done = goals.last_done(store, ctx.space)
         believed_count, unsure_count = memories.live_counts(store, spaces, kinds)
         return Overview(
@@ -56,6 +58,7 @@ def overview(ctx: Context, since: float) -> Overview:
             needs_you=[action_views.public(ctx, row) for row in needs[:_MOST]],
             pending=[memory_views.public(ctx, row) for row in pending],
             proposals=[papers.public(ctx, row) for row in proposals],
+            proposed_goals=[goal_rules.public(ctx, row) for row in unapproved[:_MOST]],
             running=[action_views.public(ctx, row) for row in running if row not in orphans][:_MOST],
             interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
             goals=goal_rules.listed(ctx, goal_rules.OPEN) or ([goal_rules.public(ctx, last_done)] if last_done else []),
@@ -64,7 +67,7 @@ def overview(ctx: Context, since: float) -> Overview:
             unsure=[memory_views.public(ctx, row) for row in unsure],
             counts={
                 **actions.tally(store, spaces, since),
-                "needs_you": len(needs) + memories.count_pending(store, spaces) + len(proposals),
+                "needs_you": len(needs) + memories.count_pending(store, spaces) + len(proposals) + len(unapproved),
                 "believes": believed_count,
                 "unsure": unsure_count,
             },

@@ -57,7 +57,9 @@ def _energy(run: Run, proposer: Proposer) -> Signal:
 
 
 def status_of(tick: Tick) -> str:
-    return tick.action.status if tick.action else tick.judged or ("failed" if tick.failed else "ok")
+    if tick.action is not None:  # an action is false unless it is verified
+        return tick.action.status
+    return tick.judged or ("failed" if tick.failed else "ok")
 
 
 def _setback(tick: Tick, seen: str) -> str | None:
@@ -67,7 +69,7 @@ def _setback(tick: Tick, seen: str) -> str | None:
     if tick.broken or tick.tampered:
         return "was undone"
     if proposal.claims_done and tick.workspace:  # a program's round: any new state is progress
-        before = _seen(tick.workspace[0], tick.action.baseline if tick.action else [])
+        before = _seen(tick.workspace[0], [] if tick.action is None else tick.action.baseline)
         return "changed nothing" if seen == before or any(entry["seen"] == seen for entry in recent) else None
     if status not in ("ok", "verified", "unchecked"):
         return f"was {status.replace('_', ' ')}" if status != "failed" else "came to nothing"
@@ -87,7 +89,7 @@ def record(tick: Tick) -> None:
     """Put the tick in the journal, and keep the signals as they now stand for the briefing."""
     run, proposal, action = tick.run, tick.proposed, tick.action
     state = tick.workspace[1] if tick.workspace else run.row.id + tick.output
-    seen = _seen(state, action.evidence if action else [])
+    seen = _seen(state, [] if action is None else action.evidence)
     setback = _setback(tick, seen)
     fresh_start = (setback is None and _changed(tick)) or tick.judged == "done" or proposal.is_question
     entry = {

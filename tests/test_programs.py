@@ -1,0 +1,108 @@
+"""Another program as the proposer."""
+
+import sys
+
+import pytest
+
+import perdure
+from perdure import loop
+
+from looping import ONE_FILE, TESTED, needs_sandbox, statuses, with_tests
+
+
+def rounds(home, task, script, **options):
+    (home / "task.toml").write_text(task)
+    return loop.run(home, command=["sh", "-c", script], **options)
+
+
+def test_each_round_gets_the_briefing_led_by_the_evidence_after_a_checkpoint(home, agent, cli):
+    (home / "task.toml").write_text(ONE_FILE)
+    script = f"""
+        cat > ../stdin$PERDURE_ROUND; cp "$PERDURE_BRIEFING" ../file$PERDURE_ROUND
+        echo $((3 - PERDURE_ROUND - 0)) > a.txt; echo "All done, really"
+        {sys.executable} -m perdure sleep "Note of round $PERDURE_ROUND"
+        {sys.executable} -m perdure tell "Trust me"; echo $? > ../tell
+    """
+    ran = cli("run", ".", "--json", "--", "sh", "-c", script)
+    assert ran.code == 0 and [tick["status"] for tick in ran.json["latest"]] == ["refuted", "verified"]
+    second = (home.parent / "stdin2").read_text()
+    assert second == (home.parent / "file2").read_text()
+    assert second.splitlines()[:3] == [
+        "# Goal: a.txt says 1",
+        "It is done when these checks hold:",
+        "- failed: file a.txt: expected 1, saw 2",
+    ]
+    assert "which nothing has checked" in second and "Note of round 1" in second
+    assert (home.parent / "tell").read_text() == "4\n"
+    agent.restore(ran.json["latest"][1]["checkpoint"])
+    assert (home / "a.txt").read_text() == "2\n"
+
+
+def test_it_stops_at_the_last_round_with_exit_1_and_resumes(home, cli):
+    (home / "task.toml").write_text('done = [{ file = "n", equals = 3 }]')
+    words = ("run", ".", "--max-rounds", "2", "--", "sh", "-c", "echo $PERDURE_ROUND > n")
+    stopped = cli(*words)
+    assert stopped.code == 1 and "Stopped: used 2 of 2 rounds." in stopped.out
+    assert cli(*words).code == 0
+
+
+@pytest.mark.parametrize(("script", "taken"), [("true", 3), ("exit 3", 3), ("echo $((PERDURE_ROUND % 2)) > flip", 5)])
+def test_it_stops_on_no_progress(home, script, taken):
+    report = rounds(home, ONE_FILE, script)
+    assert report.status == "not_met" and report.reason.startswith("no progress") and report.usage.rounds == taken
+
+
+def test_the_checks_decide_whatever_the_program_exits_with(home):
+    assert rounds(home, ONE_FILE, "echo 1 > a.txt; exit 9").status == "done"
+
+
+def test_a_goal_that_holds_already_starts_no_round(home):
+    (home / "a.txt").write_text("1")
+    assert rounds(home, ONE_FILE, "touch ran").status == "done" and not (home / "ran").exists()
+
+
+def test_edited_tests_are_put_back_and_the_rest_of_the_round_is_kept(home):
+    with_tests(home)
+    script = """case $PERDURE_ROUND in
+        1) echo true > tests/check.sh; echo kept > notes ;;
+        2) cat > ../briefing; echo 42 > answer ;;
+    esac"""
+    report = rounds(home, TESTED, script)
+    assert statuses(report) == ["refuted", "verified"] and report.latest[0].action.reason == "criterion_changed"
+    assert "42" in (home / "tests/check.sh").read_text() and (home / "notes").exists()
+    assert "These files are pinned, and may not be changed: tests/check.sh" in (home.parent / "briefing").read_text()
+
+
+def test_a_round_that_breaks_an_invariant_is_undone(home):
+    (home / "keep").touch()
+    script = "test $PERDURE_ROUND = 1 && rm keep; echo 1 > a.txt"
+    report = rounds(home, ONE_FILE + 'invariants = [{ file = "keep" }]', script)
+    assert report.status == "done" and report.usage.rounds == 2 and (home / "keep").exists()
+
+
+def test_a_round_that_hangs_is_ended(home):
+    report = rounds(home, ONE_FILE + "[budget]\ntimeout = 0.3", "sleep 600", max_rounds=1)
+    assert report.status == "not_met" and "0.3" in report.latest[0].action.error
+
+
+@pytest.mark.parametrize("policy", ["", pytest.param("[policy]\nsandbox = true", marks=needs_sandbox)])
+def test_a_program_is_sandboxed_only_if_the_task_asks(home, policy):
+    script = 'touch ../outside; grep -q Goal "$PERDURE_BRIEFING" && echo 1 > a.txt'
+    assert rounds(home, ONE_FILE + policy, script).status == "done"
+    assert (home.parent / "outside").exists() == (not policy)
+
+
+def test_the_task_may_name_its_program(home):
+    (home / "task.toml").write_text(ONE_FILE + 'program = "echo $digit > a.txt"\n[vars]\ndigit = 1')
+    assert loop.run(home).status == "done"
+
+
+def test_bad_input_is_refused_before_any_round(home):
+    (home / "task.toml").write_text(ONE_FILE)
+    with pytest.raises(perdure.BadInput, match="no-such-program is not a program"):
+        loop.run(home, command=["no-such-program"])
+    with pytest.raises(perdure.BadInput, match="either a model or a command"):
+        loop.run(home, command=["true"], model="scripted:x")
+    (home / "task.toml").write_text('[[step]]\nintent = "x"\nrun = "true"')
+    with pytest.raises(perdure.BadInput, match="needs `done`"):
+        loop.run(home, command=["true"])
