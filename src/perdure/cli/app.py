@@ -12,9 +12,11 @@ from perdure import __version__
 from perdure.cli import (
     actions,
     agents,
+    browser,
     chat,
     checkpoints,
     continuity,
+    daemon,
     doctor,
     goals,
     hosts,
@@ -26,6 +28,7 @@ from perdure.cli import (
     memories,
     output,
     tasks,
+    ui,
 )
 from perdure.errors import BadInput, Error
 from perdure.system import secrets
@@ -42,6 +45,10 @@ app = typer.Typer(
 for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor, mcp, hosts):
     module.commands.add_to(app)
 agents.agent_commands.add_to(app)
+daemon.commands.add_to(app)
+ui.commands.add_to(app)
+browser.commands.add_to(app)
+browser.packet_commands.add_to(app)
 goals.commands.add_to(app)
 lab.commands.include(lab_persist.commands).add_to(app)
 continuity.identity_commands.add_to(app)

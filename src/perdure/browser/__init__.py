@@ -1,0 +1,1 @@
+"""Browser tools whose values come only from approved packets."""

@@ -1,0 +1,5 @@
+"""`perdure ui` and `perdure token`."""
+
+from perdure.cli.invocation import Commands
+
+commands = Commands()

@@ -1,0 +1,1 @@
+"""The daemon, its HTTP API and its console."""
