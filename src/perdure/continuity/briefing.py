@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import monotonic
 
-from perdure.actions import recovery
+from perdure.actions import late, recovery
 from perdure.authority.context import Context
 from perdure.continuity import budget as fitting
 from perdure.continuity import extraction, goals, inbox, lines
@@ -46,6 +46,7 @@ def wake(
     upkeep.recheck(ctx, upkeep.stalest_first(ctx), seconds=seconds)
     if monotonic() < deadline:
         upkeep.reconfirm(ctx)
+        late.look_for_effects(ctx, until=deadline)
     goals.review(ctx, until=deadline)
     found = recall.find(ctx, about, Filter(spaces=ctx.readable()), min(most, 50)) if about else None
 
