@@ -29,7 +29,7 @@ class Question(Protocol):
 
 
 @cache
-def _extra_is_installed() -> bool:
+def extra_is_installed() -> bool:
     return all(find_spec(name) for name in ("onnxruntime", "tokenizers", "huggingface_hub"))
 
 
@@ -38,7 +38,7 @@ def of(ctx: Context) -> MeaningSearch | None:
     if ctx.meaning.search is None and embedder is not None:
         if not callable(embedder):
             setting = os.environ.get("PERDURE_EMBEDDER", "")
-            if setting.lower() == "none" or not _extra_is_installed():
+            if setting.lower() == "none" or not extra_is_installed():
                 return None
             from perdure.memory import local_model
 
