@@ -2,70 +2,42 @@
 
 One store per conversation, and one record per turn: `speaker: text`, plus ` [image: caption]`. perdure also gets each
 turn's session as its thread, its speaker and its date. Questions are those of categories 1 to 4 that have evidence.
-The score is the mean share of a question's evidence turns among the 10 records returned.
+The score is the mean share of a question's evidence turns among the 10 records returned. `perdure lab recall` gives
+the same score; this puts Mem0 beside it.
 """
 
 import argparse
 import functools
-import json
-import re
 import statistics
 import tempfile
-from datetime import datetime
 from pathlib import Path
 
-import perdure
+from perdure.lab import peers
+from perdure.lab.recall import datasets, retrieval, scoring
 from perdure.memory import local_model
 
 import harness
-import peers
 
 
-def turns(conversation):
-    for session, said in conversation.items():
-        if re.fullmatch(r"session_\d+", session):
-            when = datetime.strptime(conversation[f"{session}_date_time"], "%I:%M %p on %d %B, %Y")
-            for turn in said:
-                image = f" [image: {turn['blip_caption']}]" if turn.get("blip_caption") else ""
-                text = f"{turn['speaker']}: {turn['text']}{image}"
-                yield {
-                    "text": text,
-                    "thread": session,
-                    "speaker": turn["speaker"],
-                    "occurred": when,
-                    "meta": {"id": turn["dia_id"]},
-                }
+def with_perdure(embedder, folder, haystack):
+    store, *answers = retrieval.answers(haystack, folder, embedder, 10)
+    assert not store["refused"]
+    return [answer["found_turns"] for answer in answers]
 
 
-def with_perdure(embedder, folder, records):
-    agent = perdure.open("locomo", store=folder / ".perdure", embedder=embedder)
-    refused = [one for one in agent.remember_many(records) if isinstance(one, perdure.Error)]
-    assert not refused, refused
-    return lambda query: [memory.meta["id"] for memory in agent.recall(query, limit=10)]
-
-
-def with_mem0(folder, records):
+def with_mem0(folder, haystack):
     model = local_model.named(local_model.DEFAULT)
     memory = peers.mem0(folder, lambda text: model([text])[0])
-    for record in records:
-        memory.add(record["text"], user_id="locomo", infer=False, metadata={"turn": record["meta"]["id"]})
-
-    def search(query):
-        return [
-            hit["metadata"]["turn"] for hit in memory.search(query, filters={"user_id": "locomo"}, top_k=10)["results"]
-        ]
-
-    return search
+    for turn in haystack.turns:
+        memory.add(turn["text"], user_id="locomo", infer=False, metadata={"turn": turn["meta"]["id"]})
+    found = (memory.search(question.text, filters={"user_id": "locomo"}, top_k=10) for question in haystack.questions)
+    return [[hit["metadata"]["turn"] for hit in hits["results"]] for hits in found]
 
 
-def shares(sample, system):
+def shares(haystack, system):
     with tempfile.TemporaryDirectory() as folder:
-        search = system(Path(folder), list(turns(sample["conversation"])))
-        questions = [one for one in sample["qa"] if one["category"] in (1, 2, 3, 4) and one.get("evidence")]
-        # A few labels are malformed. They are kept as they are, and so count as missed.
-        return [
-            len(set(one["evidence"]) & set(search(one["question"]))) / len(set(one["evidence"])) for one in questions
-        ]
+        found = system(Path(folder), haystack)
+    return [scoring.share(question.turns, turns) for question, turns in zip(haystack.questions, found, strict=True)]
 
 
 SYSTEMS = {
@@ -80,7 +52,7 @@ def main():
     parser.add_argument("path", type=Path, help="LoCoMo's JSON file, or a part of it")
     parser.add_argument("--only", default="", help="run the systems whose name has this")
     options = parser.parse_args()
-    samples = json.loads(options.path.read_text())
+    samples = list(datasets.haystacks(options.path))
     harness.heading(f"LoCoMo recall@10, {len(samples)} conversations", "mem0ai")
     for (name, system), aim in zip(SYSTEMS.items(), (0.77, 0.79, None), strict=True):
         if options.only in name:

@@ -19,10 +19,10 @@ import apsw
 import numpy as np
 
 import perdure
+from perdure.lab import peers
 
 import corpus
 import harness
-import peers
 
 ROUNDS = 7
 QUESTIONS = corpus.questions(20)

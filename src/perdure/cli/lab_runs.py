@@ -56,7 +56,8 @@ def progress(things: str) -> Iterator[Callable[[int, int], None]]:
             output.write(sys.stderr, "\r\x1b[K")
 
 
-def show_outcome(call: Invocation, outcome: "Outcome", out: Path) -> int:
+def show_outcome(call: Invocation, outcome: "Outcome", out: Path | None) -> int:
+    """`out` is None for a run that is not kept."""
     findings, manifest = outcome.findings, outcome.manifest
 
     def render() -> None:
@@ -67,12 +68,13 @@ def show_outcome(call: Invocation, outcome: "Outcome", out: Path) -> int:
         for sentence in findings.summary:
             output.line(sentence)
         sizes = f"{count(manifest['cells'], 'cell')} and {count(manifest['rows'], 'raw row')}"
-        output.line(f"Sealed {sizes} as {manifest['digest'][:16]}. Report: {out / 'report.html'}")
+        if out:
+            output.line(f"Sealed {sizes} as {manifest['digest'][:16]}. Report: {out / 'report.html'}")
 
     document = {
         **{name: outcome.seal[name] for name in ("experiment", "model")},
         **{name: manifest[name] for name in ("cells", "rows", "exit_code", "digest")},
-        "out": str(out),
+        "out": out and str(out),
         "resumed": outcome.resumed,
         "failed": findings.failed,
         "summary": list(findings.summary),

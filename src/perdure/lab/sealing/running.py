@@ -34,9 +34,13 @@ def run(
     out: Path,
     *,
     jobs: int = 1,
+    local: Config | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Outcome:
-    """Start the run in `out`, or resume it. A folder that holds anything else is refused and left as it is."""
+    """Start the run in `out`, or resume it. A folder that holds anything else is refused and left as it is.
+
+    `local` is added to the configuration that cells get, and is not sealed: it is for where an input lies.
+    """
     assert find(experiment.name) is experiment, "an audit could not find this experiment by its name"
     with needing("lab"):  # before the work, not after it
         import jinja2, matplotlib, scipy  # type: ignore[import-untyped] # noqa: E401, F401, I001
@@ -52,7 +56,7 @@ def run(
         resumed = len(cells) - len(missing)
         if missing or folder.counts()["exit_code"] is None:
             folder.append("start", **{part: seal[part] for part in ("code", "environment")})
-            workers = Workers(experiment.name, config, jobs)
+            workers = Workers(experiment.name, {**config, **(local or {})}, jobs)
             try:
                 with workers:
                     progress(resumed, len(cells))
