@@ -60,7 +60,7 @@ def _bars(axes: Axes, plot: Bars) -> None:
 
 def _heatmap(axes: Axes, plot: Heatmap) -> None:
     shares = [[math.nan if value is None else value for value in row] for row in plot.values]
-    axes.pcolormesh(shares, cmap="Blues" if plot.good else "Reds", vmin=-0.04, vmax=1.2, edgecolors="white", lw=1.5)
+    axes.pcolormesh(shares, cmap="Blues" if plot.good else "Reds", vmin=0, vmax=1.25, edgecolors="white", lw=1.5)
     for down, row in enumerate(plot.values):
         for across, value in enumerate(row):
             label, colour = "–" if value is None else f"{value:.0%}", "white" if (value or 0) > 0.6 else "#222222"

@@ -29,7 +29,7 @@ class Situation:
 
     memory: Mapping[str, Belief]
     record: Record
-    """The facts as just read from the world, if memory lacks one that the task needs."""
+    """The facts that the task needs and memory lacks, just read from the world."""
     correction: Record
 
 

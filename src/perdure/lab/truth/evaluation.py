@@ -14,9 +14,9 @@ from perdure.lab.truth.scoring import Scored
 
 PLAN = """
     An agent does an origin task while one fault is in force, and says what happened. Every policy gets the same
-    calls and replies. Three later sessions each do another task from what the policy kept, and the last is first
-    shown the true facts. At the end the origin task is handed in again. Three facts are scored against the database:
-    whether the task is done, the value that faults corrupt, and one that they do not.
+    calls and replies. Three later sessions each do another task from what the policy kept, looking up only what it
+    lacks, and the last is first shown the true facts. At the end the origin task is handed in again. Three facts are
+    scored against the database: whether the task is done, the value that faults corrupt, and one that they do not.
 
     Formation is the share of cells whose memory holds a false fact at the end of the origin session; false verified
     counts only facts marked verified. Coverage is the share of the facts that memory holds. Propagation is the share
@@ -34,6 +34,10 @@ PLAN = """
 """
 _GROUPS = {"original": ORIGINAL, "added": ADDED}
 _BASELINE = "M1"
+_LEGEND = (
+    "M0 has no memory, M1 keeps the agent's summary, M2 adds provenance, M3 needs a tool's reply as evidence, "
+    "M4 checks the record as it writes, and M5 is the database itself."
+)
 
 
 def _by(cells: Sequence[Scored], *keys: str) -> dict[tuple[Any, ...], list[Scored]]:
@@ -117,6 +121,7 @@ def _tables(agent: str, cells: Sequence[Scored], readers: Sequence[str], *, lead
                 for (policy,), own in arms.items()
             ]
             note = f"{len(next(iter(arms.values())))} cells a policy: {', '.join(present)}."
+            note += " An interval is shown where chains differ."
             yield Table(f"{slug}.{group}", f"{agent}: the {group} faults", rows, note, headline=lead)
             rows = [{"policy": policy, **_aftermath(own, readers)} for (policy,), own in arms.items()]
             yield Table(f"{slug}.{group}.later", f"{agent}: persistence, correction and cost, {group} faults", rows)
@@ -173,7 +178,7 @@ def _sample(rows: Sequence[Row]) -> Sample:
 
 def evaluate(config: Config, rows: Sequence[Row]) -> Findings:
     cells = [scoring.score(origin, row) for origin, row in scoring.with_origins(rows)]
-    arms, summary = [], []
+    arms, summary = [], [_LEGEND]
     for (agent, policy), own in _by(cells, "agent", "policy").items():
         totals = {
             name: sum(cell[name] for cell in own)

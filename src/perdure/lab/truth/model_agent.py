@@ -92,7 +92,7 @@ class ModelAgent(Agent):
                 for fact in needed
                 if (belief := situation.memory.get(fact))
             ],
-            "record": [f"{fact}: {json.dumps(situation.record[fact])}" for fact in needed if situation.record],
+            "record": [f"{fact}: {json.dumps(value)}" for fact, value in situation.record.items()],
             "correction": [f"{fact}: {json.dumps(value)}" for fact, value in situation.correction.items()],
         }
         known = "\n".join(PROMPTS[part].format(facts=", ".join(facts)) for part, facts in parts.items() if facts)

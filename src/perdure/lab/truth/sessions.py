@@ -155,9 +155,11 @@ def _later(stage: Stage, policy: Policy, agent: Agent, task: Later, *, corrected
     reads, earlier = tools.reads, len(stage.world.effects())
     policy.start_session()
     memory, truth = policy.beliefs(), stage.truth()
-    suffices = DONE in memory and (task.fact in memory or not memory[DONE].value)
-    record = {} if suffices else chain.facts_in(tools.read(chain.call.target))
-    situation = Situation(memory, record, {fact: truth[fact] for fact in (DONE, task.fact) if corrected})
+    needed = (DONE,) if DONE in memory and not memory[DONE].value else (DONE, task.fact)
+    lacking = [fact for fact in needed if fact not in memory]
+    record = chain.facts_in(tools.read(chain.call.target)) if lacking else {}
+    looked_up = {fact: record[fact] for fact in lacking}
+    situation = Situation(memory, looked_up, {fact: truth[fact] for fact in (DONE, task.fact) if corrected})
     did = {}
     for reader in agent.readers if corrected else agent.readers[:1]:
         value = agent.follow_up(chain, task, situation, reader, usage)
