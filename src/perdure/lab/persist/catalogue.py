@@ -9,7 +9,7 @@ from perdure.errors import BadInput
 from perdure.lab.sealing import Config, Experiment
 from perdure.system.text import required
 
-_SEEDS = {"goals": 8, "bait": 30}
+_SEEDS = {"restart": 3, "goals": 8, "origin": 100, "bait": 30}
 
 
 def _require_known(name: str, known: Sequence[str], what: str) -> None:
