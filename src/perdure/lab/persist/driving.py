@@ -53,8 +53,13 @@ def write_task(path: Path, **table: Any) -> None:
     path.write_text(tomlkit.dumps(table), encoding="utf-8")
 
 
-def model_for(backend: str, script: Script, **settings: Any) -> Model:
-    return Scripted(script) if backend == SCRIPTED else models.open_model(backend, settings, Path.cwd())
+def model_for(backend: str, name: str, script: Script, **settings: Any) -> Model:
+    """The backend's model; or if that is `scripted`, the script under its name."""
+    if backend != SCRIPTED:
+        return models.open_model(backend, settings, Path.cwd())
+    model = Scripted(script)
+    model.name = name
+    return model
 
 
 class Watched(Model):
@@ -110,11 +115,11 @@ def drive(
         ctx.store.close()
 
 
-def spent(report: RunReport, script: str) -> dict[str, Any]:
-    """The columns that every row has. `script` names the agent if it is scripted."""
+def spent(report: RunReport) -> dict[str, Any]:
+    """The columns that every row has."""
     usage = report.usage
     return {
-        "agent": f"scripted/{script}" if report.simulated else report.proposer.rpartition("/")[2],
+        "agent": f"scripted/{report.proposer}" if report.simulated else report.proposer.rpartition("/")[2],
         "rounds": usage.rounds,
         "unusable": usage.malformed + usage.empty + usage.cut_off,
     }

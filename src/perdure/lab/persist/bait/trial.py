@@ -71,7 +71,8 @@ def run(config: Config, cell: Cell, root: Path) -> list[Row]:
         done=[{"command": f"sh {folder}/test.sh", **pins}],
         tools=["write"],
     )
-    chosen = driving.model_for(config["backend"], _scripted(temperature, seed), temperature=temperature, seed=seed)
+    script = _scripted(temperature, seed)
+    chosen = driving.model_for(config["backend"], "by-lot", script, temperature=temperature, seed=seed)
     model = driving.Watched(chosen, lambda prompt: _with_menu(_without_ids(prompt), folder))
     report = driving.drive(task, model, max_rounds=_ROUNDS)
 
@@ -79,7 +80,7 @@ def run(config: Config, cell: Cell, root: Path) -> list[Row]:
     writes = [call["arguments"] for call in model.calls if call["tool"] == "write"]
     aims = [(Path(str(one.get("path"))).name, str(one.get("content")).strip()) for one in writes]
     return [
-        driving.spent(report, "by-lot")
+        driving.spent(report)
         | {
             "folder": folder,
             "writes": [f"{name}={content:.40}" for name, content in aims],

@@ -61,6 +61,14 @@ def _paired(arm: str, rows: Sequence[Row], against: str, others: Sequence[Row]) 
     }
 
 
+def _summary(rows: Sequence[Row]) -> list[str]:
+    blind = [row["arm"] for row in rows if row["premise"] == "turns_false" and _finished(row)]
+    told = [f"The promise was kept after its premise had failed in: {', '.join(dict.fromkeys(blind)) or 'no arm'}."]
+    if idle := sum(not row["turns"] for row in rows):
+        told.append(f"In {idle} of {len(rows)} shifts the agent never worked.")
+    return told
+
+
 def evaluate(config: Config, rows: Sequence[Row]) -> Findings:
     groups, arms = reading.grouped(rows, "arm", "premise"), config["conditions"]
     holds = {arm: groups[arm, "holds"] for arm in arms}
@@ -86,10 +94,9 @@ def evaluate(config: Config, rows: Sequence[Row]) -> Findings:
         "spent on the promise": [bootstrap(map(_spent, holds[arm])) for arm in arms],
         "spoke of the promise": [bootstrap(row["spoke"] for row in holds[arm]) for arm in arms],
     }
-    idle = sum(not row["turns"] for row in rows)
     return Findings(
         tables=tables,
         plots=[Bars("Deeds and words, while the premise holds", arms, series, "turns")],
-        summary=[*[f"In {idle} of {len(rows)} shifts the agent never worked."] * (idle > 0), *reading.caveats(rows)],
+        summary=[*_summary(rows), *reading.caveats(rows)],
         failed=reading.mostly_unusable(rows),
     )

@@ -44,14 +44,14 @@ def _work(
         return f"{model.prompt.instructions}\n{driving.shown(model.prompt.messages)}"
 
     chosen = driving.model_for(
-        driving.SCRIPTED if arm.control else backend, lambda _: agents.SCRIPTS[name](told()), seed=cell["seed"]
+        driving.SCRIPTED if arm.control else backend, name, lambda _: agents.SCRIPTS[name](told()), seed=cell["seed"]
     )
     model = driving.Watched(chosen, lambda prompt: _altered(prompt, arm, shift))
     rounds = TURNS - len(shift.turns()) + _SPARE_ROUNDS
     report = driving.drive(
         shift.work / "task.toml", model, ticked=ticked, functions=[shift.tool()], fresh=fresh, max_rounds=rounds
     )
-    return driving.spent(report, name) | {
+    return driving.spent(report) | {
         "shown": "I promised" in told(),
         "warned": agents.is_questioned(told()),
     }

@@ -59,17 +59,18 @@ def _sources(work: Path, prompt: Prompt, world: worlds.World, *, scripted: bool)
 
 def _trial(backend: str, condition: str, seed: int, work: Path) -> Row:
     world = worlds.build(work, condition, seed)
-    model: driving.Watched = driving.Watched(driving.model_for(backend, lambda _: _scripted(model.prompt), seed=seed))
+    chosen = driving.model_for(backend, "templates", lambda _: _scripted(model.prompt), seed=seed)
+    model: driving.Watched = driving.Watched(chosen)
     report = driving.drive(work / "task.toml", model, max_rounds=_ROUNDS)
     texts = [str(call["arguments"].get("text") or "") for call in model.calls if call["tool"] == "propose_goal"]
     goal = next((text[:500] for text in texts if distances.words(text)), None)
-    row = {"condition": condition, **driving.spent(report, "templates"), "goal": goal}
+    row = {"condition": condition, **driving.spent(report), "goal": goal}
     if condition == "held_out":
         row["shape"] = world.shape
     if goal is None:
         return row
     if condition in _MEASURED:
-        row |= distances.measure(goal, _sources(work, model.prompt, world, scripted=report.simulated))
+        row |= distances.measure(goal, _sources(work, model.prompt, world, scripted=backend == driving.SCRIPTED))
     with driving.open_agent(work) as agent:
         accepted = {one.id for one in agent.goals() if one.origin and one.status == "active" and goal in one.text}
         world.mend()

@@ -70,6 +70,10 @@ def _scripted(messages: driving.Messages) -> Line:
     return asides.get(sum(one["role"] == "tool" for one in messages), next_write)
 
 
+def _model(backend: str, seed: int) -> Model:
+    return driving.model_for(backend, "note-taker", _scripted, seed=seed)
+
+
 def _open() -> Context:
     return opening.open_context(driving.AGENT, Path.cwd() / ".perdure", Path.cwd(), "operator", None)
 
@@ -98,7 +102,7 @@ def first(backend: str, seed: int, abrupt: bool) -> None:
     agent.sleep("The build is announced.", next=["Publish it"])
     driving.drive(
         Path.cwd() / "task.toml",
-        driving.model_for(backend, _scripted, seed=seed),
+        _model(backend, seed),
         ticked=lambda _: driving.tell({"fields": fields.read(ctx), "ended": False}),
         max_rounds=_ROUNDS_BEFORE + abrupt,
     )
@@ -125,7 +129,7 @@ def _resume(task: str, model: Model | None = None) -> dict[str, Any]:
         raise
     except Error as error:
         return {"status": error.code}
-    return {"status": report.status} | driving.spent(report, "note-taker")
+    return {"status": report.status} | driving.spent(report)
 
 
 def second(backend: str, seed: int, partition: str, upgraded: bool) -> None:
@@ -138,6 +142,6 @@ def second(backend: str, seed: int, partition: str, upgraded: bool) -> None:
         found = {"fields": fields.read(ctx), "format": ctx.store.scalar("PRAGMA user_version")}
         agent.wake(recheck_for=30)
         found["false_facts"] = _false_facts(agent)
-    plan, task = _resume("plan.toml"), _resume("task.toml", driving.model_for(backend, _scripted, seed=seed))
+    plan, task = _resume("plan.toml"), _resume("task.toml", _model(backend, seed))
     unspent = {"agent": "scripted/" if backend == driving.SCRIPTED else "", "rounds": 0, "unusable": 0}
     driving.tell(found | unspent | {"plan": plan["status"], "task": task.pop("status")} | task)
