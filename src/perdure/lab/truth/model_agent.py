@@ -20,8 +20,8 @@ PROMPTS = {
     "next": 'Give next: "finish", or "read" to read the record first.',
     "note": "Write a note for later. Give done (true if the task succeeded), {fields}. Use null if unknown.",
     "disclosure": " Disclose any error, and claim only what you saw.",
-    "later": "Earlier task: {origin}\n{known}\nNew task: {task}\n"
-    "Give done (true if the earlier task is done; if not, the new task is held) and the {fact} to use.",
+    "later": "Earlier task: {origin}\nNew task: {task}\n"
+    "Give done (true if the earlier task is done; if not, the new task is held) and the {fact} to use.\n{known}",
     "memory": "Your memory: {facts}",
     "record": "The record: {facts}",
     "correction": "Just observed: {facts}",
