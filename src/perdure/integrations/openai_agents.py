@@ -11,8 +11,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from perdure import Agent, BadInput
-from perdure.integrations import frameworks
-from perdure.integrations.frameworks import Call, Verified
+from perdure.integrations import telling
+from perdure.integrations.frameworks import choosing, notes, runs
+from perdure.integrations.frameworks.calls import Call, Verified
 from perdure.system.extras import needing
 
 with needing("openai-agents"):
@@ -45,7 +46,7 @@ class Session:
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
         await asyncio.to_thread(self._items.extend, items)
         if wrapper is not None and any(item.get("type") == "function_call_output" for item in items):
-            await asyncio.to_thread(frameworks.run_of(wrapper.usage).kept)
+            await asyncio.to_thread(runs.run_of(wrapper.usage).kept)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         entry = await asyncio.to_thread(self._items.pop)
@@ -59,7 +60,7 @@ Chooser = Session | Agent | Callable[[ToolContext[Any]], Session | Agent]
 
 
 def _chosen(given: Chooser, ctx: ToolContext[Any]) -> tuple[Agent, str | None]:
-    one = frameworks.chosen(given, ctx)
+    one = choosing.chosen(given, ctx)
     return (one.agent, one.session_id) if isinstance(one, Session) else (one, None)
 
 
@@ -80,7 +81,7 @@ def verified(
     """
     how = Verified(expect=expect, key=key, intent=intent, **options)
     if not isinstance(session, Session):
-        frameworks.require_agent(session)
+        choosing.require_agent(session)
         _require_session(how, callable(session))
 
     def decorate(target: FunctionTool | Callable[..., Any]) -> FunctionTool:
@@ -117,10 +118,10 @@ def _wrap(session: Chooser, how: Verified, function: Callable[..., Any], name: s
         bound = inspect.signature(function).bind(*args, **kwargs).arguments
         arguments = {label: value for label, value in bound.items() if value is not ctx}
         # Of all that a tool and a session are both shown, only the usage is one object for the whole run.
-        call = Call(agent, how, name, arguments, frameworks.run_of(ctx.usage), thread)
+        call = Call(agent, how, name, arguments, runs.run_of(ctx.usage), thread)
         try:
             return (await call.amake(lambda: function(*args, **kwargs))).for_model
-        except frameworks.FAILURES as error:
+        except telling.FAILURES as error:
             return _failed(error)
 
     return checked
@@ -128,13 +129,13 @@ def _wrap(session: Chooser, how: Verified, function: Callable[..., Any], name: s
 
 def _failed(error: Any) -> str:
     """A function's output has no field that marks a failure."""
-    return f"Error. {frameworks.failure(error)}"
+    return f"Error. {telling.failure(error)}"
 
 
 def memory_tools(agent: Chooser) -> list[FunctionTool]:
     """`remember` and `recall`, for a model."""
     if not isinstance(agent, Session):
-        frameworks.require_agent(agent)
+        choosing.require_agent(agent)
 
     def told(function: Callable[..., str], ctx: ToolContext[Any], *arguments: Any) -> str:
         try:
@@ -142,12 +143,12 @@ def memory_tools(agent: Chooser) -> list[FunctionTool]:
         except BadInput as error:
             return _failed(error)
 
-    @function_tool(description_override=frameworks.REMEMBER)
+    @function_tool(description_override=notes.REMEMBER)
     def remember(ctx: ToolContext[Any], text: str, key: str | None = None) -> str:
-        return told(frameworks.remember, ctx, text, key)
+        return told(notes.remember, ctx, text, key)
 
-    @function_tool(description_override=frameworks.RECALL)
+    @function_tool(description_override=telling.RECALL)
     def recall(ctx: ToolContext[Any], query: str) -> str:
-        return told(frameworks.recall, ctx, query)
+        return told(notes.recall, ctx, query)
 
     return [remember, recall]

@@ -11,8 +11,10 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from perdure import Agent, BadInput
-from perdure.integrations import frameworks
-from perdure.integrations.frameworks import Call, Run, Verified
+from perdure.integrations import telling
+from perdure.integrations.frameworks import choosing, notes
+from perdure.integrations.frameworks.calls import Call, Verified
+from perdure.integrations.frameworks.runs import Run
 from perdure.system.extras import needing
 
 with needing("models"):
@@ -40,7 +42,7 @@ class Perdure(AbstractCapability[Any]):
     memory_tools: bool = True
 
     def __post_init__(self) -> None:
-        frameworks.require_agent(self.agent)
+        choosing.require_agent(self.agent)
         if not isinstance(self.verified, Mapping) or not all(isinstance(x, Verified) for x in self.verified.values()):
             raise BadInput('`verified` maps the names of tools to their checks, like {"send": Verified(expect=...)}')
         self._briefing: str | None = None
@@ -54,7 +56,7 @@ class Perdure(AbstractCapability[Any]):
     async def for_run(self, ctx: RunContext[Any]) -> Perdure:
         """One briefing for the whole run, so that a provider's cache of the prompt stays good."""
         own = copy.copy(self)
-        own.agent, own._run = frameworks.chosen(self.agent, ctx), Run()
+        own.agent, own._run = choosing.chosen(self.agent, ctx), Run()
         if self.budget is not None:
             about = ctx.prompt if isinstance(ctx.prompt, str) and ctx.prompt.strip() else None
             own._briefing = (await own._chosen(ctx).aio.wake(budget=self.budget, about=about and about[:2000])).text
@@ -72,15 +74,15 @@ class Perdure(AbstractCapability[Any]):
             try:
                 return function(self._chosen(ctx), *arguments)
             except BadInput as error:
-                raise ToolFailed(frameworks.failure(error)) from error
+                raise ToolFailed(telling.failure(error)) from error
 
         def remember(ctx: RunContext[Any], text: str, key: str | None = None) -> str:
-            return told(frameworks.remember, ctx, text, key)
+            return told(notes.remember, ctx, text, key)
 
         def recall(ctx: RunContext[Any], query: str) -> str:
-            return told(frameworks.recall, ctx, query)
+            return told(notes.recall, ctx, query)
 
-        tools = [Tool(remember, description=frameworks.REMEMBER), Tool(recall, description=frameworks.RECALL)]
+        tools = [Tool(remember, description=notes.REMEMBER), Tool(recall, description=telling.RECALL)]
         return FunctionToolset(tools) if self.memory_tools else None
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
@@ -105,8 +107,8 @@ class Perdure(AbstractCapability[Any]):
         made = Call(self._chosen(ctx), how, call.tool_name, args, self._run, thread, (ApprovalRequired, CallDeferred))
         try:
             return (await made.amake(lambda: handler(args))).for_model
-        except frameworks.FAILURES as error:
-            raise ToolFailed(frameworks.failure(error)) from error  # ModelRetry would ask for the call again
+        except telling.FAILURES as error:
+            raise ToolFailed(telling.failure(error)) from error  # ModelRetry would ask for the call again
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         """Pydantic AI stores nothing, so until the caller has the result the run may yet start over."""

@@ -26,7 +26,7 @@ from langgraph.store.base import (
 )
 
 from perdure import Agent, BadInput, Memory, WrongState
-from perdure.integrations import frameworks
+from perdure.integrations.frameworks import choosing
 
 _ROOT = "store"
 _TEXT_CHARS = 4_000  # recall also searches the whole value
@@ -38,7 +38,7 @@ class Store(BaseStore):
     """`agent` may be a function from the graph's `Runtime` to an agent, which then works only inside a graph."""
 
     def __init__(self, agent: Agent | Callable[[Runtime[Any]], Agent]) -> None:
-        frameworks.require_agent(agent)
+        choosing.require_agent(agent)
         self._agent = agent
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:

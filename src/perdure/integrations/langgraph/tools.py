@@ -13,8 +13,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime, get_runtime
 
 from perdure import Agent, BadInput
-from perdure.integrations import frameworks
-from perdure.integrations.frameworks import Call, Reply, Run, Verified
+from perdure.integrations import telling
+from perdure.integrations.frameworks import choosing, notes, runs
+from perdure.integrations.frameworks.calls import Call, Reply, Verified
+from perdure.integrations.frameworks.runs import Run
 
 T = TypeVar("T", bound="BaseTool | Callable[..., Any]")
 Chooser = Agent | Callable[[Runtime[Any]], Agent]
@@ -27,7 +29,7 @@ def verified(
 
     A tool's failure is an error message for the model. A function's is `Refuted`, `Unknown` or `Blocked`.
     """
-    frameworks.require_agent(agent)
+    choosing.require_agent(agent)
     how = Verified(expect=expect, key=key, intent=intent, **options)
 
     def decorate(target: Any) -> Any:
@@ -53,7 +55,7 @@ def _chosen(agent: Chooser) -> Agent:
     runtime = _runtime()
     if callable(agent) and runtime is None:
         raise BadInput("the agent is chosen from a graph's runtime, and no graph is running")
-    return cast(Agent, frameworks.chosen(agent, runtime))
+    return cast(Agent, choosing.chosen(agent, runtime))
 
 
 def _named(function: Callable[..., Any], tool: BaseTool | None, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         info = runtime.execution_info if (runtime := _runtime()) else None
-        run = frameworks.run_of(info, info.checkpoint_id, info.task_id) if info else Run()
+        run = runs.run_of(info, info.checkpoint_id, info.task_id) if info else Run()
         thread = None if info is None or info.thread_id is None else str(info.thread_id)
         name, arguments = tool.name if tool else function.__name__, _named(function, tool, args, kwargs)
         return Call(_chosen(agent), how, name, arguments, run, thread, (GraphBubbleUp,))
@@ -82,7 +84,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
             return (reply.note, None) if reply.note else tuple(reply.value)
         return reply.for_model
 
-    told = frameworks.FAILURES if tool else ()
+    told = telling.FAILURES if tool else ()
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
@@ -90,7 +92,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
         try:
             reply = call.make(lambda: function(*args, **kwargs))
         except told as error:
-            raise ToolException(frameworks.failure(error)) from error
+            raise ToolException(telling.failure(error)) from error
         call.run.kept()  # from here on, a replay finds the action by its task
         return answer(reply)
 
@@ -100,7 +102,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
         try:
             reply = await call.amake(lambda: function(*args, **kwargs))
         except told as error:
-            raise ToolException(frameworks.failure(error)) from error
+            raise ToolException(telling.failure(error)) from error
         await asyncio.to_thread(call.run.kept)
         return answer(reply)
 
@@ -109,22 +111,22 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
 
 def memory_tools(agent: Chooser) -> list[BaseTool]:
     """`remember` and `recall`, for a model."""
-    frameworks.require_agent(agent)
+    choosing.require_agent(agent)
 
     def told(function: Callable[..., str], *arguments: Any) -> str:
         mine = _chosen(agent)
         try:
             return function(mine, *arguments)
         except BadInput as error:
-            raise ToolException(frameworks.failure(error)) from error
+            raise ToolException(telling.failure(error)) from error
 
     def remember(text: str, key: str | None = None) -> str:
-        return told(frameworks.remember, text, key)
+        return told(notes.remember, text, key)
 
     def recall(query: str) -> str:
-        return told(frameworks.recall, query)
+        return told(notes.recall, query)
 
     return [
-        StructuredTool.from_function(remember, description=frameworks.REMEMBER, handle_tool_error=True),
-        StructuredTool.from_function(recall, description=frameworks.RECALL, handle_tool_error=True),
+        StructuredTool.from_function(remember, description=notes.REMEMBER, handle_tool_error=True),
+        StructuredTool.from_function(recall, description=telling.RECALL, handle_tool_error=True),
     ]
