@@ -1,0 +1,8 @@
+"""perdure as an MCP server."""
+
+from perdure.system.extras import needing
+
+with needing("mcp"):
+    from perdure.integrations.mcp.serving import server
+
+__all__ = ["server"]

@@ -1,0 +1,108 @@
+"""Serving streamable HTTP to whoever has the token."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import hmac
+import ipaddress
+import re
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+import uvicorn
+from mcp.server import Server
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from perdure import BadInput
+from perdure.system import limits
+
+_PATH = "/mcp"
+_BODY_BYTES = 4 * limits.MIB
+_TOKEN_CHARS = 16
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SHUTDOWN_SECONDS = 1
+
+
+def valid_token(token: str) -> str:
+    if not re.fullmatch(rf"[!-~]{{{_TOKEN_CHARS},{limits.NAME_CHARS}}}", token):
+        raise BadInput(
+            f"the token must be {_TOKEN_CHARS} to {limits.NAME_CHARS} ASCII characters with no space; "
+            "`openssl rand -hex 32` makes one"
+        )
+    return token
+
+
+def valid_host(name: str) -> str:
+    """A name or an address, as it stands in a URL."""
+    try:
+        return f"[{ipaddress.IPv6Address(name.strip('[]'))}]"
+    except ValueError:
+        if not re.fullmatch(r"[\w.-]{1,253}", name, re.ASCII):
+            raise BadInput(f"{name!r:.80} is not a host; give a name or an address, with no scheme or port") from None
+        return name
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bound here, since uvicorn would log a failure and exit."""
+    address = valid_host(host).strip("[]")
+    try:
+        return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(f"port {port} of {host} is in use; choose another with --port, or 0 for any") from None
+        raise BadInput(f"cannot listen on {host}, port {port}: {error.strerror}") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{valid_host(host)}:{port}{_PATH}"
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def application(server: Server[Any], token: str, hosts: Sequence[str] = ()) -> ASGIApp:
+    """`hosts` are the names, beside loopback's, that `Host` and `Origin` may give."""
+    places = [valid_host(name) + port for name in (*_LOOPBACK, *hosts) for port in ("", ":*")]
+    security = TransportSecuritySettings(
+        allowed_hosts=places,
+        allowed_origins=[f"{scheme}://{place}" for place in places for scheme in ("http", "https")],
+    )
+    # With no sessions, a restart costs clients nothing.
+    inner = server.streamable_http_app(
+        streamable_http_path=_PATH, stateless_http=True, max_request_body_size=_BODY_BYTES, transport_security=security
+    )
+    return _requiring(token, inner)
+
+
+def _requiring(token: str, inner: ASGIApp) -> ASGIApp:
+    """Not the SDK's authentication, which sends clients to an OAuth server that does not exist here."""
+    wanted = hashlib.sha256(token.encode()).digest()  # digests have one length, so timing shows nothing of it
+    refusal = PlainTextResponse(
+        "Send the server's token: Authorization: Bearer TOKEN", 401, {"WWW-Authenticate": "Bearer"}
+    )
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+            matches = hmac.compare_digest(hashlib.sha256(given.strip().encode()).digest(), wanted)
+            if scheme.lower() != "bearer" or not matches:
+                await refusal(scope, receive, send)
+                return
+        await inner(scope, receive, send)
+
+    return guarded
+
+
+def serve(app: ASGIApp, listener: socket.socket) -> None:
+    """Until a signal, which is then raised again."""
+    config = uvicorn.Config(
+        app, ws="none", lifespan="on", log_config=None, access_log=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+    )
+    uvicorn.Server(config).run([listener])
