@@ -1,5 +1,6 @@
 """The `perdure` command."""
 
+import gc
 import sys
 
 
@@ -10,6 +11,7 @@ def main() -> None:
         start += 1 if words[start] == "--json" or "=" in words[start] else 2
     if words[start : start + 1] == ["hook"] and not {"-h", "--help"}.intersection(words):
         # A host runs this at every tool call, and takes typer's exit code for a misspelt option as a denial.
+        gc.disable()  # the process is brief, and most of what it makes is modules
         from perdure.integrations.hosts import hook
 
         hook.main(words[:start] + words[start + 1 :])
