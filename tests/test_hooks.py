@@ -393,11 +393,11 @@ def test_a_faulty_store_gives_a_warning_and_denials_still_stand(cli, home, fault
         holder.stdout.readline()
         if fault == "corrupt":
             database.write_bytes(b"not a database" * 500)
-        events = claude.payload("start"), claude.payload("before", **claude.shell("perdure tell x"))
+        events = claude.payload("prompt", prompt="Hello"), claude.payload("before", **claude.shell("perdure tell x"))
         started, denied = (cli("hook", "claude-code", stdin=json.dumps(event)) for event in events)
         holder.communicate(b"\n")
     assert (started.code, denied.code) == (0, 0) and claude.denial(denied.json)
-    assert {"locked": "is locked", "corrupt": "is damaged"}[fault] in started.json["systemMessage"]
+    assert {"locked": "locked", "corrupt": "is damaged"}[fault] in started.json["systemMessage"]
 
 
 def test_no_hook_loads_the_command_line_or_a_model(claude, agent, home):

@@ -36,8 +36,11 @@ def install(
         raise BadInput(f"the workspace {project} does not exist")
     if project.resolve() == Path.home().resolve() and not uninstall:
         raise BadInput("settings in the home folder apply to every project; run this in a project's folder")
-    agent, store = call.agent_name or DEFAULT_AGENT, str(call.folder(project))
-    options = ["--store", store, "--agent", agent, "--workspace", str(project)]
+    agent, store = call.agent_name or DEFAULT_AGENT, str(call.location(project))
+    options = ["--agent", agent, "--workspace", str(project)]
+    # A database's URL may hold a password, which has no place in a project's settings.
+    is_folder = isinstance(call.location(project).address, Path)
+    options = ["--store", store, *options] if is_folder else options
     options += ["--scope", call.scope] if call.scope else []
     files = plan(dialect, project, None if uninstall else options, server=not no_mcp)
     if not dry_run:
@@ -56,6 +59,8 @@ def install(
 
     report = [{"path": str(project / file.name), "change": file.change, "diff": file.diff()} for file in files]
     call.show({"host": host, "agent": agent, "store": store, "dry_run": dry_run, "files": report}, render)
+    if not (uninstall or is_folder):
+        output.note(f"The store's URL was not written down. Set PERDURE_STORE where {dialect.title} starts.")
     if not (uninstall or no_mcp or find_spec("mcp")):
         output.note("The hooks work as they are. The MCP server needs an extra: pip install 'perdure[mcp]'")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from perdure.authority.context import Context
-from perdure.errors import Error, NotFound
+from perdure.errors import Error, NotFound, StoreError
 from perdure.integrations.hosts import guard, session
 from perdure.integrations.hosts.dialect import Ending, Event, Reply
 from perdure.system import clock, ids
@@ -74,6 +74,8 @@ def _checkpoint_once(ctx: Context, event: Event, reply: Reply) -> None:
         label = f"Before {event.dialect.title} edited" + (f": {state['prompt'][:120]}" if state.get("prompt") else "")
         try:
             checkpoints.create(ctx, session.excerpt(" ".join(label.split()), 200), None, None)
+        except StoreError:
+            raise
         except Error as error:
             reply.notices.append(f"perdure: no checkpoint was taken before this edit: {error}")
 

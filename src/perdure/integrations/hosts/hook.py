@@ -9,8 +9,7 @@ import contextlib
 import json
 import os
 import sys
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 
 from perdure.authority import opening
@@ -18,12 +17,13 @@ from perdure.authority.context import Context
 from perdure.errors import BadInput, Error, TooLarge
 from perdure.integrations import hosts
 from perdure.integrations.hosts.dialect import Event, Reply
+from perdure.store import location
 from perdure.system import limits, settings
 from perdure.system.text import decode, one_line
 
 _OPTIONS = ("--store", "--agent", "--scope", "--workspace")
 _EVENT_BYTES = 64 * limits.MIB
-_STORE_SECONDS = 0.6
+_STORE_SECONDS = 0.6  # for a locked store, since the user waits too
 _HANDLERS = {"before": "calls", "after": "calls", "stop": "stopping"}  # the rest are in `turns`
 
 
@@ -43,7 +43,6 @@ class _Hook:
     def __init__(self) -> None:
         self._event: Event | None = None
         self._reply = Reply()
-        self._leaving = threading.Lock()
 
     def handle(self, words: Sequence[str]) -> None:
         host, options = _arguments(words)
@@ -55,32 +54,14 @@ class _Hook:
 
             # Decided first, so that it stands when the store cannot be opened.
             self._reply.refusal = guard.operators_command(event)
-        with self._impatient():
-            ctx = _open(event, options)
+        ctx = _open(event, options)
         try:
             if event.moment == "before":
                 self._reply.refusal = self._reply.refusal or guard.protected_file(ctx, event)
-            with self._impatient(), ctx.store.transaction():
-                pass
             handlers = import_module(f"{hosts.__name__}.{_HANDLERS.get(event.moment, 'turns')}")
             getattr(handlers, event.moment)(ctx, event, self._reply)
         finally:
             ctx.store.close()
-
-    @contextlib.contextmanager
-    def _impatient(self) -> Iterator[None]:
-        """The store would wait a minute for a lock, and the user would wait with it."""
-
-        def give_up() -> None:
-            self.warn("the store is locked by another process, or does not answer")
-            self.leave()
-
-        timer = threading.Timer(_STORE_SECONDS, give_up)
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
 
     def warn(self, why: str) -> None:
         from perdure.system import secrets
@@ -91,13 +72,12 @@ class _Hook:
             print(warning, file=sys.stderr, flush=True)
 
     def leave(self) -> None:
-        with self._leaving:
-            try:
-                answer = self._event.dialect.encode(self._event, self._reply) if self._event else None
-                answer = answer or ({"systemMessage": self._reply.notices[0]} if self._reply.notices else {})
-                print(json.dumps(answer), flush=True)
-            finally:
-                os._exit(0)
+        try:
+            answer = self._event.dialect.encode(self._event, self._reply) if self._event else None
+            answer = answer or ({"systemMessage": self._reply.notices[0]} if self._reply.notices else {})
+            print(json.dumps(answer), flush=True)
+        finally:
+            os._exit(0)
 
 
 def _arguments(words: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -136,6 +116,6 @@ def _open(event: Event, options: dict[str, str]) -> Context:
     start = settings.folder_path(workspace or event.cwd, "the workspace")
     if not start.is_dir():
         raise BadInput(f"{start} does not exist; if the project moved, run `perdure install` in it again")
-    store = settings.find_store(options.get("store"), start=start)
-    ctx = opening.open_context(option("agent") or "default", store, workspace, "agent", None)
+    store = location.find(options.get("store"), start=start)
+    ctx = opening.open_context(option("agent") or "default", store, workspace, "agent", None, wait=_STORE_SECONDS)
     return ctx.scoped(opening.valid_name(scope, "--scope")) if scope else ctx
