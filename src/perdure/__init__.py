@@ -117,7 +117,5 @@ if not TYPE_CHECKING:
         if name == "checks":
             return import_module("perdure.checks")
         if name in __all__:
-            record = getattr(import_module("perdure.records"), name)
-            hasattr(record, "__dataclass_fields__")  # builds it, for libraries that look into a class's own `__dict__`
-            return record
+            return getattr(import_module("perdure.records"), name)
         raise AttributeError(f"module 'perdure' has no attribute {name!r}")

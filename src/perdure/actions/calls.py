@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from perdure.actions import decisions, lifecycle, request, tools, views
@@ -10,7 +9,7 @@ from perdure.actions.commands import Command
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.records import Action, Blocked, Refuted, Unknown
+from perdure.records import Action, Blocked, Refuted, Unknown, replace
 from perdure.system import clock
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from perdure.actions.tools import Tool
@@ -13,6 +12,7 @@ from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.memory import doubt
+from perdure.records import Struct
 from perdure.store.actions import ActionRow
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import one_line, required, storable
@@ -20,8 +20,7 @@ from perdure.system.text import one_line, required, storable
 Expect = spelling.CheckLike | Sequence[spelling.CheckLike] | None
 
 
-@dataclass(kw_only=True)
-class Request:
+class Request(Struct):
     intent: str
     tool: Tool | None  # None to watch, or when someone else makes the attempt
     checks: list[Check]

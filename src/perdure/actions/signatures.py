@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.system import secrets, values
+from perdure.system.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import inspect
+else:  # only a tool that is a function needs it
+    inspect = LazyModule("inspect")
 
 
 def _opened(value: Any, depth: int = 4) -> Any:

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.actions import signatures
 from perdure.authority.context import Context
 from perdure.checks.base import Check
 from perdure.errors import BadInput, NotAttempted
+from perdure.records import Struct
 from perdure.store.actions import ActionRow
 from perdure.system import children
+from perdure.system.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import inspect
+else:  # only a tool that is a function needs it
+    inspect = LazyModule("inspect")
 
 Runnable = Callable[[], Any] | children.CommandLine
 
 attempting: ContextVar[tuple[Context, ActionRow, str] | None] = ContextVar("perdure_attempting", default=None)
 
 
-@dataclass
-class Outcome:
+class Outcome(Struct, kw_only=False):
     ending: str  # returned, failed, or declined if it is certain that nothing happened
     value: Any = None
     error: str | None = None

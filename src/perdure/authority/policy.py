@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from perdure.errors import BadInput
+from perdure.records import Record, field_names, replace
 from perdure.system import globs, limits, settings, values
 from perdure.system.lazy import LazyModule
 from perdure.system.text import one_line, required, suggest
@@ -48,15 +48,14 @@ class Ground(NamedTuple):
     store: Path | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Policy:
-    allow: list[Rule] = field(default_factory=list)
-    ask: list[Rule] = field(default_factory=list)
-    deny: list[Rule] = field(default_factory=list)
+class Policy(Record):
+    allow: list[Rule] = []
+    ask: list[Rule] = []
+    deny: list[Rule] = []
     sandbox: bool | None = None  # unset: on for a model, and off for a program
     network: bool | None = None
-    protected: list[str] = field(default_factory=list)  # globs of pinned files, and of those that define the task
-    allow_new: list[str] = field(default_factory=list)
+    protected: list[str] = []  # globs of pinned files, and of those that define the task
+    allow_new: list[str] = []
 
     @classmethod
     def parse(cls, table: object) -> Policy:
@@ -74,7 +73,7 @@ class Policy:
             return cls.parse(table)
 
     def as_data(self) -> dict[str, Any]:
-        return {one.name: value for one in fields(self) if (value := getattr(self, one.name)) not in (None, [])}
+        return {name: value for name in field_names(self) if (value := getattr(self, name)) not in (None, [])}
 
     def joined(self, other: Policy) -> Policy:
         """Both policies' rules. Where both set `sandbox` or `network`, the other's holds."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from perdure.authority.policy import Ground, Need, Policy
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput
+from perdure.records import replace
 from perdure.system import limits
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from perdure.authority.policy import Policy
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
+from perdure.records import replace
 
 _WRITING = {"tool": "write"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class _Following(Policy):
     follows_store: bool = True
 

@@ -7,11 +7,11 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from perdure.records import Record, Struct
 from perdure.system import children, limits, values
 from perdure.system.text import comparable, decode
 
@@ -23,14 +23,13 @@ class Unreadable(Exception):
     """The world could not be read, so the check neither held nor failed."""
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Record, kw_only=False):
     """Where a check runs. `pins` holds the hashes that its pinned files must still have."""
 
     workspace: Path
     store: Path | None = None
     pins: dict[str, dict[str, str]] | None = None
-    env: dict[str, str | None] = field(default_factory=dict)
+    env: dict[str, str | None] = {}
     sandbox: Sandbox | None = None
     require_host: Callable[[str], None] = lambda _: None  # raises Unreadable for a host that is out of bounds
 
@@ -43,8 +42,7 @@ class Place:
         return target if target.startswith("/") else f"{self.workspace}/{target}"
 
 
-@dataclass(kw_only=True, slots=True)
-class Reading:
+class Reading(Struct):
     value: Any = None
     absent: bool = False  # the target is not there
     flawed: bool = False  # it is there, and fails an option of the check's own kind

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from time import monotonic
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 from perdure.checks import confinement, documents, following, matchers, pins, references, wording
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Reading, Unreadable, too_large, value_digest
-from perdure.records import Evidence
+from perdure.records import Evidence, Struct
 from perdure.system import clock
 from perdure.system.locks import polls
 
@@ -19,8 +18,7 @@ _ZERO = Decimal(0)
 Stored = dict[str, Any]  # evidence as the store keeps it
 
 
-@dataclass(slots=True)
-class Finding:
+class Finding(Struct, kw_only=False):
     """One run of a check. `check` has `{result.…}` filled in; `value` is what a fact would keep."""
 
     check: Check

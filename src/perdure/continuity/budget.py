@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
 
 from perdure.memory.echo import HEADINGS, LEFT_OUT
-from perdure.records import Briefing
+from perdure.records import Briefing, Struct
 
 _WIDE = "[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af]"
 
@@ -16,8 +15,7 @@ def quarters(text: str) -> int:
     return len(text) if text.isascii() else len(text) + 3 * re.subn(_WIDE, "", text)[1]
 
 
-@dataclass
-class Section:
+class Section(Struct, kw_only=False):
     name: str
     lines: list[str]
     share: float  # of the budget that it may take before the others have had their turn
@@ -25,7 +23,7 @@ class Section:
     by_need: list[int] | None = None  # the order in which to keep its lines, if not their own
     unbroken: bool = False  # stop at the first line that does not fit, rather than try later ones
     stable: bool = False  # it gets its share first and no more, so nothing else can move where it is cut
-    kept: set[int] = field(default_factory=set)
+    kept: set[int] = set()
 
     def take(self, allowance: float, room: int, *, at_least_one: bool) -> int:
         """Keep what fits in both the allowance and the room. Returns what that cost."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from perdure.authority.context import Context
 from perdure.authority.policy import Policy
 from perdure.checks.base import Check
 from perdure.continuity import goals as goal_rules
+from perdure.records import replace
 from perdure.store import goals
 
 

@@ -7,14 +7,13 @@ NeedsReading before it has written anything; the caller runs that check and asks
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 from perdure.authority.context import Context
 from perdure.checks import matchers, wording
 from perdure.checks.running import Finding
 from perdure.memory import doubt, facts, ledger, upkeep
 from perdure.memory.claims import Claim
-from perdure.records import MemoryStatus
+from perdure.records import MemoryStatus, replace
 from perdure.store import edges, memories
 from perdure.store.memories import MemoryRow
 from perdure.system import clock, values

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
 from datetime import date, datetime
 from time import monotonic
 from typing import Any
@@ -15,7 +14,7 @@ from perdure.checks.file import File
 from perdure.checks.running import Finding
 from perdure.errors import BadInput, TooLarge
 from perdure.memory import doubt, echo, facts, ledger, terms
-from perdure.records import MemoryStatus
+from perdure.records import MemoryStatus, Struct
 from perdure.store import memories
 from perdure.store.memories import MemoryRow
 from perdure.system import clock, ids, limits, secrets, values
@@ -34,13 +33,12 @@ OPTIONS = (
 )
 
 
-@dataclass
-class Claim:
+class Claim(Struct, kw_only=False):
     row: MemoryRow
     rebind: bool = False
     approved: bool = False  # by the operator, after it waited for that
     settled: MemoryRow | None = None  # the answer, where it is known without admission
-    findings: dict[str, Finding] = field(default_factory=dict)
+    findings: dict[str, Finding] = {}
     vector: bytes | None = None
 
 

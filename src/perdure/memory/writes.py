@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -15,7 +14,7 @@ from perdure.checks.base import Check
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
 from perdure.memory import admission, claims, facts, ledger, semantic, upkeep, views
 from perdure.memory.claims import Claim
-from perdure.records import Memory
+from perdure.records import Memory, replace
 from perdure.store import agents, memories
 from perdure.store.memories import MemoryRow
 from perdure.system import ids

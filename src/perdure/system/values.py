@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import math
 import os
@@ -69,7 +68,9 @@ def plain(value: Any, name: str, *, strict: bool = False) -> Any:
 
 
 def _stand_in(item: Any) -> Any:
-    if dataclasses.is_dataclass(item) and not isinstance(item, type):
+    if hasattr(type(item), "__dataclass_fields__"):
+        import dataclasses
+
         return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
     if isinstance(item, set | frozenset):
         return sorted(item, key=repr)
