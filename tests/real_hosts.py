@@ -14,6 +14,7 @@ PACKAGES = {
     "gemini": ("gemini", "@google/gemini-cli@0.72.0"),
 }
 DONE = "Scripted model: done."
+SUMMARY = "<state_snapshot>Scripted summary.</state_snapshot>"
 
 
 def program(host):
@@ -22,7 +23,7 @@ def program(host):
     return folder and shutil.which(PACKAGES[host][0], path=os.path.join(folder, "node_modules", ".bin"))
 
 
-def _anthropic(call, number):
+def _anthropic(call, number, _tokens):
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": DONE}
     if call:
         block = {"type": "tool_use", "id": f"toolu_{number}", "name": call[0], "input": {}}
@@ -39,13 +40,13 @@ def _anthropic(call, number):
     ]
 
 
-def _responses(call, number):
+def _responses(call, number, tokens):
     item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": DONE}]}
     if call and isinstance(call[1], str):
         item = {"type": "custom_tool_call", "call_id": f"call_{number}", "name": call[0], "input": call[1]}
     elif call:
         item = {"type": "function_call", "call_id": f"call_{number}", "name": call[0], "arguments": json.dumps(call[1])}
-    usage = {"input_tokens": 10, "output_tokens": 10, "total_tokens": 20}
+    usage = {"input_tokens": tokens, "output_tokens": 10, "total_tokens": tokens + 10}
     return [
         {"type": "response.created", "response": {"id": f"resp_{number}"}},
         {"type": "response.output_item.done", "item": item},
@@ -53,15 +54,18 @@ def _responses(call, number):
     ]
 
 
-def _gemini(call, _number):
+def _gemini(call, _number, tokens):
     part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": DONE}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    return [{"candidates": [candidate], "usageMetadata": {"promptTokenCount": 10, "totalTokenCount": 20}}]
+    return [{"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens, "totalTokenCount": tokens + 10}}]
 
 
 @contextmanager
-def scripted_model(host, calls):
-    """Makes each of `calls` (a tool and its input, or None to end the turn), then ends every turn."""
+def scripted_model(host, calls, full_at):
+    """Makes each of `calls` (a tool and its input, or None to end the turn), then ends every turn.
+
+    In its reply number `full_at`, it says that the context is full.
+    """
     script, spell = list(calls), {"claude-code": _anthropic, "codex": _responses, "gemini": _gemini}[host]
 
     class Handler(BaseHTTPRequestHandler):
@@ -69,8 +73,16 @@ def scripted_model(host, calls):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             is_the_agent = bool(body.get("tools")) and bool(body.get("stream") or "stream" in self.path)
             server.requests += [json.dumps(body, ensure_ascii=False)] * is_the_agent
-            events = spell(script.pop(0) if script and is_the_agent else None, len(server.requests))
+            number = len(server.requests)
+            tokens = 900_000 if is_the_agent and number == full_at else 10
+            events = spell(script.pop(0) if script and is_the_agent else None, number, tokens)
             self.send_response(200)
+            if self.path.endswith((":generateContent", ":countTokens")):  # Gemini, compacting
+                summary = json.dumps(events[0] | {"totalTokens": 10}).replace(DONE, SUMMARY)
+                self.send_header("Content-Type", "application/json")
+                self.end_headers()
+                self.wfile.write(summary.encode())
+                return
             self.send_header("Content-Type", "text/event-stream")
             self.end_headers()
             for event in events:
@@ -145,10 +157,10 @@ def _gemini_setup(user, project, url):
     return ["--model", "gemini-2.5-flash", "--approval-mode", "yolo", "-p"], variables
 
 
-def converse(host, user, project, prompt, calls, *options):
+def converse(host, user, project, prompt, calls, *options, full_at=None):
     """One headless run. Returns what the host sent to the model, request by request, and what it printed."""
     user.mkdir(exist_ok=True)
-    with scripted_model(host, calls) as model:
+    with scripted_model(host, calls, full_at) as model:
         setup = {"claude-code": _claude_setup, "codex": _codex_setup, "gemini": _gemini_setup}[host]
         words, variables = setup(user, project, model.url)
         path = f"{os.path.dirname(shutil.which('node'))}:/usr/bin:/bin"

@@ -197,6 +197,7 @@ def test_files_outside_the_workspace_and_of_secrets_are_not_read(claude, agent, 
     assert agent.actions() == [] and b"private words" not in store_bytes(agent.store)
 
 
+@pytest.mark.slow
 def test_each_turn_has_one_checkpoint_even_with_parallel_edits(claude, agent):
     claude.send("prompt", prompt="Add three files")
     with ThreadPoolExecutor() as pool:
@@ -319,6 +320,7 @@ def test_the_allow_list_names_real_commands():
             command = command.commands[word]
 
 
+@pytest.mark.slow
 def test_a_stop_is_held_back_three_times_with_the_evidence(host, agent, pinned):
     answers = []
     for _ in range(4):
@@ -344,6 +346,7 @@ def test_a_stop_runs_no_command_of_an_agents_and_is_not_held_by_what_cannot_be_r
     assert claude.send("stop") == {} and (home / "RAN").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 def test_compaction_twice_saves_one_handover_and_is_never_blocked(host, agent):
     agent.sleep("The schema is half migrated", next=["Run the second migration"])
     host.send("prompt", prompt="Finish the migration")
@@ -358,6 +361,15 @@ def test_compaction_twice_saves_one_handover_and_is_never_blocked(host, agent):
         briefing = context(host.send("start", source="compact"))
     for kept in ("Finish the migration", "The schema is half migrated", "Run the second migration"):
         assert kept in briefing
+
+
+def test_a_session_that_ends_hands_over_unless_the_agent_just_did(claude, agent):
+    for own_note in (None, "Make is broken"):
+        claude.exit(claude.shell("make"), 2)
+        if own_note:
+            agent.sleep(own_note)
+        assert claude.send("end", reason="other") == {}
+        assert ("Last seen failing: make" in agent.wake().text) == (own_note is None)
 
 
 @pytest.mark.parametrize(

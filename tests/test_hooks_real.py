@@ -93,3 +93,19 @@ def test_a_whole_turn(host, folders):
         [checkpoint] = agent.checkpoints()
         assert {change.path for change in agent.diff(checkpoint)} == {"NOTES", "VERSION"}
         assert "Edited: NOTES" in agent.wake().text
+
+
+def test_a_compaction_is_followed_by_a_briefing_with_the_handover(host, folders):
+    user, project = folders
+    assert run([*PERDURE, "install", host, "--no-mcp"], project).code == 0
+    # Gemini compacts only between turns, and a stop that is held back starts a new one.
+    assert run([*PERDURE, "goal", "add", "Finish", "--done", "file DONE"], project).code == 0
+    calls = [write(host, project / "NOTES", "42"), shell(host, "seq 2000"), None, shell(host, "touch DONE")]
+    requests, _ = real_hosts.converse(host, user, project, "Take notes", calls, full_at=3)
+    if host == "claude-code":
+        real_hosts.converse(host, user, project, "/compact", [], "--continue")
+        requests += real_hosts.converse(host, user, project, "Go on", [], "--continue")[0]
+    assert "Edited: NOTES" not in requests[1]
+    assert "The user last asked: Take notes | Edited: NOTES" in requests[-1]
+    with perdure.open("default", store=project / ".perdure", embedder=None) as agent:
+        assert "handover.written" in [one.kind for one in agent.log(limit=200)]

@@ -95,6 +95,8 @@ def after(ctx: Context, event: Event, reply: Reply) -> None:
         _record_unknown(ctx, command, f"interrupted: {why}")
     with session.changing(ctx, name) as state:
         state.get("calls", {}).pop(event.call, None)
+        if edited or ending.how == "failed":
+            state["worked_at"] = clock.now()
         for path in edited:
             session.keep_last(state, "edited", path, 8)
         if command:

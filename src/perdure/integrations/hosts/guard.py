@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import pairwise
 
 from perdure.authority.context import Context
 from perdure.integrations.hosts import shell
@@ -27,17 +28,18 @@ def operators_command(event: Event) -> str | None:
     """Why the call is denied, if it runs a `perdure` command that is not on the agent's allow-list."""
     if "perdure" not in (event.command or ""):
         return None
+    inherited = f"PERDURE_ROLE={os.environ.get('PERDURE_ROLE')}"  # the host gives its shell what it gives a hook
     for simple in shell.commands(event.command or "", event.cwd):
         words = simple.arguments[: simple.arguments.index("--")] if "--" in simple.arguments else simple.arguments
-        named = [word for at, word in enumerate(words) if word[:1] != "-" and words[at - 1] not in _TAKE_A_VALUE]
+        named = [word for flag, word in pairwise(["", *words]) if word[:1] != "-" and flag not in _TAKE_A_VALUE]
         roles = [variable for variable in simple.variables if variable.startswith("PERDURE_ROLE=")]
-        if simple.program != "perdure" or not named or named[0] == "help" or words[-1] == "--help":
+        if simple.program != "perdure" or not named or words[len(named) :] in (["--help"], ["-h"]):
             continue
         spellings = {named[0], " ".join(named[:2])}
         is_group = any(one.startswith(named[0] + " ") for one in (*HARMLESS, *AS_AGENT_ONLY))
         command = one_line(" ".join(named[: 1 + is_group]), 60)
         if spellings.intersection(AS_AGENT_ONLY):
-            if roles[-1:] != [AS_AGENT]:
+            if (roles or [inherited])[-1] != AS_AGENT:
                 return (
                     f"`perdure {command}` would run with the operator's authority here. "
                     f"The perdure MCP tools, or `{AS_AGENT} perdure {command} …`, have an agent's."

@@ -96,7 +96,8 @@ def end(ctx: Context, event: Event, reply: Reply) -> None:
     name = session.name_of(event)
     calls.close_unreported(ctx, name, subagents=True)
     with session.changing(ctx, name) as state:
-        if state.get("edited") or state.get("failing"):
+        last = papers.current(ctx, ctx.space, papers.HANDOVER, papers.HANDOVER)
+        if state.get("worked_at", 0) > (last.created_at if last else 0):  # else the last one says it all
             _hand_over(ctx, event, state)
         state.clear()
 
