@@ -18,7 +18,9 @@ from perdure.cli import (
     continuity,
     daemon,
     doctor,
+    fleet,
     goals,
+    handoff,
     hosts,
     invocation,
     lab,
@@ -49,6 +51,8 @@ daemon.commands.add_to(app)
 ui.commands.add_to(app)
 browser.commands.add_to(app)
 browser.packet_commands.add_to(app)
+fleet.commands.add_to(app)
+handoff.commands.add_to(app)
 goals.commands.add_to(app)
 lab.commands.include(lab_persist.commands).add_to(app)
 continuity.identity_commands.add_to(app)
