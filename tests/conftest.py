@@ -1,4 +1,5 @@
 import os
+import runpy
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -7,12 +8,27 @@ from hypothesis import HealthCheck, settings
 
 import perdure
 
-from support import PERDURE, run
+import postgres
+from support import PERDURE, ROOT, run
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--store", choices=["sqlite", "postgres"], default="sqlite", help="what every test's stores are")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite: about SQLite's own files; `--store postgres` leaves these out")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("store") == "postgres":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sqlite")])
+        items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -31,6 +47,28 @@ def _own_environment(monkeypatch):
     monkeypatch.setenv("PERDURE_DEBUG", "1")
     monkeypatch.setenv("PERDURE_EMBEDDER", "none")  # the tests of the real model turn it on
     monkeypatch.setenv("COLUMNS", "80")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """A PostgreSQL server that tests share. `new_store()` gives the URL of a store in it."""
+    if why := postgres.why_unavailable():
+        pytest.skip(why)
+    with postgres.Server(durable=False) as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def _kind_of_store(request, monkeypatch, _own_environment):
+    """With `--store postgres`, a store named by a folder is a schema instead, here and in every child process."""
+    if request.config.getoption("store") == "postgres":
+        from perdure.store import location
+
+        switch = ROOT / "tests" / "on_postgres"
+        monkeypatch.setenv("TEST_POSTGRES_URL", request.getfixturevalue("server").url())
+        monkeypatch.setenv("PYTHONPATH", str(switch), prepend=os.pathsep)
+        monkeypatch.setattr(location, "at_folder", runpy.run_path(switch / "sitecustomize.py")["at_folder"])
+        monkeypatch.setenv("PGPASSWORD", postgres.PASSWORD)
 
 
 @pytest.fixture

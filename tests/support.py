@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,9 +60,18 @@ def pid_in(path):
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
 
 
-def store_bytes(folder):
-    """Every byte of every file in a store. Read by another process, since closing a database drops one's locks."""
-    command = ["find", str(folder), "-type", "f", "-exec", "cat", "{}", "+"]
+def store_bytes(store):
+    """Every byte of every file in a store. Read by another process, since closing a database drops one's locks.
+
+    Of a store in PostgreSQL, every cell of every table.
+    """
+    from perdure.store import location
+
+    if isinstance((place := location.find(store)).address, str):
+        with closing(place.open(read_only=True)) as opened:
+            rows = [row for table in opened.tables() for row in opened.query(f"SELECT * FROM {table}")]
+        return b"\n".join(cell if isinstance(cell, bytes) else str(cell).encode() for row in rows for cell in row)
+    command = ["find", str(store), "-type", "f", "-exec", "cat", "{}", "+"]
     return subprocess.run(command, capture_output=True, check=True).stdout
 
 

@@ -65,8 +65,11 @@ def build(folder, layout):
 
 @settings(max_examples=120)
 @given(trees, trees)
-def test_restore_reproduces_any_tree_and_its_undo_the_other(first, second):
-    with tempfile.TemporaryDirectory() as name, perdure.open("a", store=f"{name}/.perdure", embedder=None) as agent:
+def test_restore_reproduces_any_tree_and_its_undo_the_other(tmp_path, first, second):
+    with (
+        tempfile.TemporaryDirectory() as name,
+        perdure.open("a", store=tmp_path / ".perdure", workspace=name, embedder=None) as agent,
+    ):
         home = Path(name)
         build(home, first)
         before, checkpoint = tree(home), agent.checkpoint()
@@ -297,7 +300,7 @@ def test_a_restore_that_was_killed_is_finished_by_running_it_again(home, agent, 
     assert tree(home) == after
 
 
-@pytest.mark.parametrize("harm", ["DELETE FROM blobs", "UPDATE blobs SET data = x'00'"])
+@pytest.mark.parametrize("harm", ["DELETE FROM blobs", "UPDATE blobs SET data = substr(data, 1, 1)"])
 def test_a_missing_blob_or_an_unknown_id_changes_nothing(home, agent, cli, harm):
     write(home, a="1", z="precious")
     checkpoint = agent.checkpoint()

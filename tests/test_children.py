@@ -26,7 +26,7 @@ def test_a_timeout_ends_the_tree_before_the_verdict(home, agent):
 
 def test_output_goes_to_a_bounded_file_that_keeps_both_ends(agent):
     action = agent.act("Flood", "echo first; yes | head -c 20000000; echo last", expect=[])
-    log = (agent.store / "output" / f"{action.id}.log").read_text()
+    log = agent._ctx.store.output(action.id, 2**30).decode()
     assert log.startswith("first\n") and log.endswith("last\n") and "bytes left out" in log
     assert len(log) <= limits.OUTPUT_BYTES and len(action.result["stdout"]) <= limits.RESULT_OUTPUT_BYTES
 

@@ -51,6 +51,7 @@ def test_bad_input_exits_2_with_one_line_and_creates_nothing(home, cli, words, m
     assert ran.json["error"]["code"] in ("bad_input", "not_found") and not list(home.iterdir())
 
 
+@pytest.mark.sqlite
 def test_status_is_read_only(home, cli):
     assert cli("status").code == 0 and not list(home.iterdir())
     cli("do", "Half", "--expect", "file a", "--", "touch a", env={"PERDURE_CRASH_AT": "attempt.returned"})

@@ -14,7 +14,7 @@ from perdure.checks import File
 from perdure.system.crash import POINTS
 
 from crashing import checker
-from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run
+from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run, store_bytes
 
 WORKER = [sys.executable, ROOT / "tests" / "crashing" / "worker.py"]
 ACTION_POINTS = POINTS[: POINTS.index("recovery.started")]
@@ -126,7 +126,7 @@ def start(home, script):
 
 def test_a_script_killed_half_way_leaves_no_fact_and_is_briefed_as_not_done(home, agent):
     with start(home, "echo 2 of 5 ok; sleep 60; touch out.json") as owner:
-        eventually(lambda: list(agent.store.glob("output/*")))
+        eventually(lambda: b"2 of 5 ok\n" in store_bytes(agent.store))
         owner.kill()
     line = next(line for line in agent.wake().text.splitlines() if "Process five files" in line)
     assert "refuted" in line and "not done" in line

@@ -93,6 +93,7 @@ def test_a_scope_is_erased_whole_and_alone(home, cli):
         assert zebra.remember("A new start").scope == "zebra@example.com"
 
 
+@pytest.mark.sqlite
 def test_sqlite_leaves_no_copy_of_rows_that_grew_and_moved(agent):
     """Erasure rests on this. SQLite 3.51 fails it."""
     store, chance = agent._ctx.store, random.Random(1)

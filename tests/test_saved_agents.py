@@ -37,7 +37,7 @@ BREAKS = {
     "changed": lambda agent: agent._ctx.store.query("UPDATE entries SET message = '1'"),
     "cut short": lambda agent: agent._ctx.store.query("DELETE FROM entries WHERE n = 2"),
     "has acted": lambda agent: agent.act("Later", lambda: None, expect=[]),
-    "journal": lambda agent: agent._ctx.store.query("UPDATE journal SET hash = x'00'"),
+    "journal": lambda agent: agent._ctx.store.query("UPDATE journal SET hash = substr(hash, 1, 1)"),
 }
 
 

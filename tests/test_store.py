@@ -11,7 +11,7 @@ import pytest
 
 import perdure
 from perdure.checks import File
-from perdure.store import migrations, salvage
+from perdure.store import location, migrations, salvage
 
 from support import Appender, fail, python, run, store_bytes
 
@@ -35,6 +35,7 @@ def tamper(database, sql):
         connection.execute(sql).fetchall()
 
 
+@pytest.mark.sqlite
 def test_the_store_is_durable_private_and_ignored_by_git(home, agent):
     agent.act("Print", "echo hello", expect=[])
     store = agent._ctx.store
@@ -53,6 +54,7 @@ def test_16_processes_write_to_a_new_store_beside_a_reader(home):
         assert len(reader.actions("unchecked")) == len(list(reader.memories())) == 800
 
 
+@pytest.mark.sqlite
 def test_a_writer_killed_in_the_middle_of_a_commit_loses_nothing_acknowledged(home):
     """strace delivers the kill at a chosen write to the log, between the pages of one commit."""
     if not shutil.which("strace"):
@@ -75,6 +77,7 @@ def test_a_writer_killed_in_the_middle_of_a_commit_loses_nothing_acknowledged(ho
     assert run([sys.executable, "-m", "perdure", "doctor"], home).code == 0
 
 
+@pytest.mark.sqlite
 def test_a_full_disk_loses_no_acknowledged_write(home):
     if run(["sh", "-c", "unshare -rm mount -t tmpfs none ."], home).code:
         pytest.skip("cannot mount a small file system: no user namespaces")
@@ -118,6 +121,7 @@ def test_two_projects_named_app_have_separate_stores_and_a_subfolder_uses_its_ow
     assert [action["intent"] for action in cli("actions", "--json", cwd=home / "two/app/src").json] == ["Start two"]
 
 
+@pytest.mark.sqlite
 def test_a_moved_project_keeps_its_facts_checkable(home, tmp_path):
     with perdure.open("a", store=home / ".perdure") as agent:
         agent.act("Set", "echo 1 > v", expect=[File("v", fact="v")])
@@ -128,6 +132,7 @@ def test_a_moved_project_keeps_its_facts_checkable(home, tmp_path):
         assert agent.get("v").value == "2"
 
 
+@pytest.mark.sqlite
 def test_a_store_from_a_newer_version_is_refused_untouched(home, cli):
     database = fill(home, 2)
     tamper(database, f"PRAGMA user_version = {len(migrations.STEPS) + 1}")
@@ -138,6 +143,7 @@ def test_a_store_from_a_newer_version_is_refused_untouched(home, cli):
     assert store_bytes(database.parent) == before
 
 
+@pytest.mark.sqlite
 def test_a_migration_is_all_or_nothing_and_runs_once_among_many_processes(home):
     fill(home, 2)
     upgrade = "import perdure; from perdure.store import migrations as m; m.STEPS += ({!r},); print(len(perdure.open('default').actions()))"  # noqa: E501
@@ -164,6 +170,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.sqlite
 def test_a_damaged_store_is_kept_named_and_salvaged(home, cli, damage):
     database = fill(home, 300, padding=1500)
     harm, least_kept = DAMAGE[damage]
@@ -180,6 +187,7 @@ def test_a_damaged_store_is_kept_named_and_salvaged(home, cli, damage):
             assert agent.recall("write") and agent.act("Again", fail, expect=[], key="w-50").replayed
 
 
+@pytest.mark.sqlite
 def test_salvage_reads_commits_that_are_still_in_the_log(home, cli):
     database = fill(home, 1)
     dies = "import os, perdure; agent = perdure.open('default'); agent.act('Late', lambda: 1, expect=[]); os._exit(0)"
@@ -189,6 +197,7 @@ def test_salvage_reads_commits_that_are_still_in_the_log(home, cli):
         assert "Late" in [action.intent for action in agent.actions()]
 
 
+@pytest.mark.sqlite
 def test_an_action_that_only_the_journal_remembers_is_not_repeated(home, cli):
     cli(
         "do",
@@ -207,6 +216,7 @@ def test_an_action_that_only_the_journal_remembers_is_not_repeated(home, cli):
         assert (action.status, action.error) == ("unknown", None)
 
 
+@pytest.mark.sqlite
 def test_no_two_tables_share_a_shape(agent):
     shapes = [[kind for kind, _ in shape] for shape in salvage.shapes(agent._ctx.store).values()]
     assert len({tuple(shape) for shape in shapes}) == len(shapes) > 5
@@ -224,7 +234,9 @@ def test_no_two_tables_share_a_shape(agent):
     ],
 )
 def test_doctor_finds_an_altered_journal_and_accepts_an_erased_one(home, cli, sql, found):
-    tamper(fill(home, 2), sql)
+    fill(home, 2)
+    with closing(location.find(home / ".perdure").open()) as store:
+        store.query(sql)
     ran = cli("doctor")
     assert (ran.code, (found or "the chain verifies") in ran.out) == (5 if found else 0, True)
 
@@ -235,6 +247,7 @@ def test_a_closed_agent_says_so(agent):
         agent.actions()
 
 
+@pytest.mark.sqlite
 def test_opening_an_agent_loads_no_heavy_library(home):
     fill(home, 1)
     loaded = python("import sys, perdure; perdure.open('default'); print(*sys.modules)", home).out.split()

@@ -103,6 +103,12 @@ class StoreTooNew(StoreError):
     code = "store_too_new"
 
 
+class LeaseLost(StoreError):
+    """Another process has taken over what this one owned, so its commit was refused."""
+
+    code = "lease_lost"
+
+
 class StoreFull(StoreError):
     """The disk is full. Every acknowledged write is kept."""
 

@@ -1,6 +1,7 @@
 """Checks the guarantees from the world and the store's files alone. It imports nothing from perdure."""
 
 import json
+import os
 import re
 import shutil
 import sqlite3
@@ -22,6 +23,17 @@ def copy_of(folder, name):
             yield connection
 
 
+def store_of(home):
+    if "TEST_POSTGRES_URL" not in os.environ:
+        return copy_of(home / ".perdure", "store.db")
+    import psycopg
+
+    schema = "t" + sha256(os.fsencode(home / ".perdure")).hexdigest()[:20]  # as on_postgres/sitecustomize.py has it
+    store = psycopg.connect(os.environ["TEST_POSTGRES_URL"], options=f"-c search_path={schema}")
+    store.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+    return store
+
+
 def effects(home):
     outbox = home / "outbox"
     numbers = [*map(int, re.findall(r"<(\d+)>", outbox.read_text()))] if outbox.exists() else []
@@ -33,7 +45,7 @@ def effects(home):
 
 def violations(home, acknowledged, *, finished=False):
     """What is wrong, as sentences. With `finished`, every action must also have ended verified."""
-    with copy_of(home / ".perdure", "store.db") as store:
+    with store_of(home) as store:
         statuses = {int(key): status for key, status in store.execute("SELECT key, status FROM actions")}
         happened = effects(home)
         found = [f"effect {number} happened {times} times" for number, times in happened.items() if times > 1]
@@ -54,7 +66,7 @@ def _unproven(store):
     for memory, evidence, earned_by in store.execute(rows):
         if [one["outcome"] for one in json.loads(evidence or "[]")] != ["held"] or earned_by != "verified":
             yield f"the fact {memory} has no evidence"
-    live_events = "SELECT action FROM memories WHERE kind = 'event' AND live"
+    live_events = "SELECT action FROM memories WHERE kind = 'event' AND live = 1"
     for (action,) in store.execute(f"SELECT id FROM actions WHERE status = 'verified' AND id NOT IN ({live_events})"):
         yield f"the verdict on {action} was stored without its event"
 

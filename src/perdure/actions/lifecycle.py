@@ -16,6 +16,7 @@ from perdure.authority.context import Context
 from perdure.checks import authors, pins, running
 from perdure.checks.base import Check
 from perdure.checks.running import Finding
+from perdure.errors import LeaseLost
 from perdure.memory import doubt, facts
 from perdure.records import Action
 from perdure.store import actions
@@ -29,6 +30,15 @@ def undo_key(row: ActionRow) -> str:
 
 
 def act(ctx: Context, request: Request) -> Action:
+    try:
+        return _act(ctx, request)
+    except LeaseLost:
+        if request.tool and request.tool.key:
+            raise
+        return _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+
+
+def _act(ctx: Context, request: Request) -> Action:
     action_id = _identify(ctx, request)
     deadline = monotonic() + request.wait
     row = None
@@ -198,6 +208,8 @@ def _commit_intent(ctx: Context, request: Request, row: ActionRow, baseline: lis
     row.changed = row.free = row.undone = False
     if row.hold:
         row.hold.pop("before", None)
+    if request.tool and (holder := ctx.store.holder(row.id)):
+        row.terms |= {"holder": holder, "repeatable": request.repeatable}
     with ctx.store.transaction(crash_point="intent.writing"):
         counters.claim(ctx.store, row)
         actions.TABLE.save(ctx.store, row)

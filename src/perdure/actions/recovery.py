@@ -8,7 +8,7 @@ from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks.running import Finding
 from perdure.errors import Busy
-from perdure.store import actions
+from perdure.store import actions, hosts
 from perdure.store.actions import ActionRow
 from perdure.system import children, clock, crash, ids
 
@@ -21,9 +21,11 @@ def is_awaited(row: ActionRow) -> bool:
 
 
 def recover(ctx: Context, row: ActionRow) -> None:
-    """Give a running action its verdict. The caller holds its lease, which proves that its owner is gone."""
+    """Give a running action its verdict. The caller holds its lease, so its owner can commit nothing more."""
     crash.point("recovery.started")
-    if "processes" in row.terms:
+    if "holder" in row.terms and not hosts.has_ended(row.terms["holder"]):
+        _allow_for_a_late_effect(ctx, row)
+    elif "processes" in row.terms:
         _end_processes(ctx, row)
     row.error = row.error or (
         "interrupted before its verdict" if row.deadline is None else "not settled by its deadline"
@@ -31,6 +33,16 @@ def recover(ctx: Context, row: ActionRow) -> None:
     findings = commit.observe(ctx, row)
     decided = commit.judge(ctx, row, findings, "declined" if row.ending == "declined" else None)
     commit.commit(ctx, row, decided._replace(reason="recovered") if decided.status == "verified" else decided, findings)
+
+
+def _allow_for_a_late_effect(ctx: Context, row: ActionRow) -> None:
+    """The owner is paused or on another host, so a world that has not changed yet proves nothing."""
+    has_returned = row.ending is not None and "processes" not in row.terms
+    if not (has_returned or row.terms["repeatable"]):
+        row.terms["at_most_once"] = True
+        row.error = row.error or "its owner lost its lease, and may still be at work"
+        with ctx.store.transaction():
+            actions.TABLE.save(ctx.store, row, "terms")
 
 
 def _end_processes(ctx: Context, row: ActionRow) -> None:

@@ -46,7 +46,7 @@ def open_context(
     place = location.find(store)
     if home is not None and not home.is_dir() and not place.folder.is_relative_to(home):
         raise BadInput(f"the workspace {home} does not exist")
-    opened = place.open(wait=wait)
+    opened = place.open(wait=wait, home=home)
     try:
         agent = agents.find(opened, name) or create_agent(opened, name)
         return Context(opened, agent, home or place.workspace(opened), role, None, Meaning(embedder))

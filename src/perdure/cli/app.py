@@ -28,6 +28,7 @@ from perdure.cli import (
     looking,
     mcp,
     memories,
+    migrate,
     output,
     tasks,
     ui,
@@ -44,7 +45,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor, mcp, hosts):
+for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor, migrate, mcp, hosts):
     module.commands.add_to(app)
 agents.agent_commands.add_to(app)
 daemon.commands.add_to(app)

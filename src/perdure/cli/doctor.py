@@ -9,11 +9,12 @@ import typer
 from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
 from perdure.continuity import checkpoints
-from perdure.errors import StoreDamaged, StoreError
-from perdure.store import blobs, folder, health, location
+from perdure.errors import BadInput, StoreDamaged, StoreError
+from perdure.store import blobs, health
 from perdure.store import salvage as salvaging
 from perdure.store.base import Store
 from perdure.store.health import Finding
+from perdure.store.location import Location
 
 commands = Commands()
 _ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data
@@ -30,11 +31,11 @@ def _contents(store: Store) -> list[Finding]:
     return [Finding("checkpoints", True, "all that they hold reads back whole")] if needed else []
 
 
-def _examine(home: Path) -> list[Finding]:
-    if not folder.is_store(home):
+def _examine(home: Location) -> list[Finding]:
+    if not home.exists():
         return [Finding("database", True, "there is no store here yet")]
     try:
-        store = location.find(home).open(read_only=True)
+        store = home.open(read_only=True)
         try:
             database = health.database(store)
             return (
@@ -55,15 +56,20 @@ def doctor(
 ) -> int:
     """Verify the database and each journal's chain. A damaged store is kept, and salvaged into a new one."""
     call.require_operator("doctor")
-    home = call.folder()
+    home = call.location()
     findings = _examine(home)
     ok = all(finding.ok for finding in findings if finding.name not in _ADVICE)
-    saved = salvaging.salvage(home) if not findings[0].ok or (salvage and folder.is_store(home)) else None
-    call.show({"store": home, "ok": ok, "findings": findings, "salvage": saved}, lambda: _show(home, findings, saved))
+    folder = home.address if isinstance(home.address, Path) else None  # a server's files are its own to mend
+    if salvage and folder is None:
+        raise BadInput("--salvage reads a SQLite store's files; restore this one from the server's backups")
+    saved = salvaging.salvage(folder) if folder and (not findings[0].ok or (salvage and home.exists())) else None
+    call.show(
+        {"store": home.address, "ok": ok, "findings": findings, "salvage": saved}, lambda: _show(home, findings, saved)
+    )
     return 0 if ok else StoreError.exit_code
 
 
-def _show(home: Path, findings: list[Finding], saved: salvaging.Salvage | None) -> None:
+def _show(home: Location, findings: list[Finding], saved: salvaging.Salvage | None) -> None:
     output.line((str(home), "bold"))
     for finding in findings:
         output.line(

@@ -27,9 +27,12 @@ Paths = Sequence[str | os.PathLike[str]] | str | os.PathLike[str]
 _WAIT_SECONDS = 600
 
 
-def turn(store: Store) -> Lock:
-    """Contents are shared by the whole store, so those who add, read back or delete them take turns."""
-    if (lease := store.lease("blobs", _WAIT_SECONDS)) is None:
+def turn(store: Store, only: Path | None = None) -> Lock:
+    """Contents are shared by the whole store, so those who add, read back or delete them take turns.
+
+    One who deletes nothing, and reads `only` this workspace, need not wait for those in others.
+    """
+    if (lease := store.lease_part("blobs", only and str(only), _WAIT_SECONDS)) is None:
         raise Busy(f"another checkpoint or restore has been under way in this store for over {_WAIT_SECONDS} seconds")
     return lease
 
@@ -57,7 +60,7 @@ def create(ctx: Context, label: str | None, max_file: object, max_total: object,
     caps = Caps(
         _cap(max_file, "max_file", limits.CHECKPOINT_FILE_BYTES), _cap(max_total, "max_total", limits.CHECKPOINT_BYTES)
     )
-    with turn(ctx.store):
+    with turn(ctx.store, ctx.workspace):
         return public(*take(ctx, ctx.workspace, label, caps, seal=seal))
 
 

@@ -69,7 +69,7 @@ def inspect(tick: Tick) -> None:
 
 def _compare(tick: Tick, checkpoint: str) -> None:
     ctx, policy = tick.run.ctx, tick.run.policy
-    with checkpoints.turn(ctx.store):
+    with checkpoints.turn(ctx.store, ctx.workspace):
         row = checkpoints.find(ctx, checkpoint)
         then, now = Snapshot.load(ctx.store, row.manifest), checkpoints.look(ctx, row)
         tick.workspace = values.digest(then.folders), values.digest(now.folders)

@@ -54,7 +54,7 @@ def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Rece
         others=job.others,
         in_doubt=in_doubt,
         still_quoted_in=quoted,
-        cannot_reach=[*CANNOT_REACH],
+        cannot_reach=[*CANNOT_REACH, *ctx.store.out_of_reach],
     )
 
 

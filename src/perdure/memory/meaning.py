@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from perdure.memory.embedder import Embedder, Vectors, log, quantised, restored
-from perdure.memory.nearest import Distances, Nearest
+from perdure.memory.nearest import Distances, Nearest, in_store
 from perdure.store import memories, vectors
 from perdure.store.base import NOBODY, Store
 from perdure.store.memories import MemoryRow
@@ -92,7 +92,10 @@ class MeaningSearch:
             )
         )
         with self._store.transaction(write=False), self._mutex:
-            measured = [self._index(space, model).measure(vector) for space in spaces]
+            measured = [
+                in_store(self._store, space, model, vector) or self._index(space, model).measure(vector)
+                for space in spaces
+            ]
         return _Question(vector, model, measured, self._embedder.least_similarity)
 
     def _index(self, space: int, model: vectors.Model) -> Nearest:

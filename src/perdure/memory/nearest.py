@@ -59,6 +59,15 @@ class Distances(NamedTuple):
         return list(chosen.tolist())
 
 
+def in_store(store: Store, space: int, model: vectors.Model, query: Vectors) -> Distances | None:
+    """Where the store measures vectors itself, nothing is cached here."""
+    if (measured := store.similarities(space, model.n, query.tolist())) is None:
+        return None
+    memories = np.frombuffer(measured[0], ">i8").astype(np.int64)
+    similarities = np.nan_to_num(np.frombuffer(measured[1], ">f4").astype(np.float32))
+    return Distances(memories, -similarities, similarities, {n: place for place, n in enumerate(memories.tolist())})
+
+
 class Nearest:
     def __init__(self, space: int, model: vectors.Model, erasures: int) -> None:
         self.erasures = erasures

@@ -183,5 +183,5 @@ def grant(ctx: Context, reader: str, *, granted: bool) -> None:
         other = agents.find(ctx.store, valid_name(reader, "the reader's name"))
         if other is None or other == ctx.agent:
             raise NotFound(f"this store has no other agent named {reader}")
-        agents.set_grant(ctx.store, agents.space_of(other, ctx.scope), ctx.space, granted=granted)
+        agents.set_grant(ctx.store, other, ctx.agent, ctx.scope, granted=granted)
         ctx.journal("scope.granted" if granted else "scope.revoked", other.id, reader=reader)

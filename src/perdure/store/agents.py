@@ -85,9 +85,12 @@ def spaces_of(store: Store, agent: AgentRow) -> list[int]:
     return [n for (n,) in store.query("SELECT n FROM spaces WHERE agent = ?", (agent.n,))]
 
 
-def set_grant(store: Store, reader: int, space: int, *, granted: bool) -> None:
+def set_grant(store: Store, to: AgentRow, owner: AgentRow, scope: str | None, *, granted: bool) -> None:
+    reader, space = space_of(to, scope), space_of(owner, scope)
     store.query("DELETE FROM grants WHERE reader = ? AND space = ?", (reader, space))
     if granted:
+        add_nameless_space(store, to, reader)  # so that the grant leads to both agents
+        add_space(store, owner, scope)
         store.query("INSERT INTO grants (reader, space) VALUES (?, ?)", (reader, space))
 
 

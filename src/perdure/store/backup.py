@@ -9,13 +9,14 @@ from pathlib import Path
 import apsw
 
 from perdure.errors import BadInput
-from perdure.store import folder
+from perdure.store import folder, moving
 from perdure.store.base import Store
+from perdure.store.sqlite import SqliteStore
 from perdure.system import ids
 
 
 def back_up(store: Store, target: Path) -> Path:
-    """`target` becomes a store of its own, as of one moment. It appears whole or not at all."""
+    """`target` becomes a SQLite store of its own, as of one moment. It appears whole or not at all."""
     if target.is_relative_to(store.folder) or (target.exists() and any(target.iterdir())):
         raise BadInput(f"a backup needs a new or empty folder outside the store, and {target} is not one")
 
@@ -31,9 +32,13 @@ def back_up(store: Store, target: Path) -> Path:
 
     draft = target.with_name(f"{target.name}-{ids.random('draft')}")
     try:
-        folder.prepare(draft, copy)
-        if (store.folder / "output").is_dir():
-            shutil.copytree(store.folder / "output", draft / "output")
+        if isinstance(store, SqliteStore):
+            folder.prepare(draft, copy)
+            if (store.folder / "output").is_dir():
+                shutil.copytree(store.folder / "output", draft / "output")
+        else:
+            with closing(SqliteStore(draft)) as made:
+                moving.copy(store, made)
         draft.rename(target)
     except (apsw.Error, OSError) as error:
         raise BadInput(f"cannot write the backup {target}: {getattr(error, 'strerror', None) or error}") from None

@@ -22,6 +22,7 @@ class Store(ABC):
     folder: Path  # holds the settings, if it exists. Paths beside it are stored as relative
     address: Path | str  # what opens it again, with no password
     read_only: bool
+    out_of_reach: tuple[str, ...] = ()  # where the engine keeps copies that `purge` cannot clear
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -56,6 +57,10 @@ class Store(ABC):
     def lease(self, name: str, wait: float = 0) -> Lock | None:
         """Own `name` until the lease is released or its owner is gone. None if another still owns it after `wait`."""
 
+    def lease_part(self, name: str, part: str | None, wait: float) -> Lock | None:
+        """Own one part of `name`, beside the owners of other parts where the engine allows that; or with None all."""
+        return self.lease(name, wait)
+
     @abstractmethod
     def is_leased(self, name: str) -> bool: ...
 
@@ -66,6 +71,47 @@ class Store(ABC):
     def fence(self, name: str, wait: float = 0) -> Lock | None:
         """A lock of this host alone, which a child keeps held for as long as it has the descriptor."""
         return self.lease(name, wait)
+
+    def similarities(self, space: int, model: int, query: Sequence[float]) -> tuple[bytes, bytes] | None:
+        """A space's memories and their cosines to `query`, as big-endian int64 and float32, if the engine can tell."""
+        return None
+
+    @abstractmethod
+    def output(self, action_id: str, size: int) -> bytes:
+        """The end of what an action's command printed."""
+
+    @abstractmethod
+    def add_output(self, action_id: str, data: bytes) -> None:
+        """Output that cannot be kept is dropped, since it must never stop an attempt."""
+
+    @abstractmethod
+    def erase_output(self, action_id: str) -> None: ...
+
+    @abstractmethod
+    def format(self) -> int: ...
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Raises StoreDamaged if the engine finds its own structures broken."""
+
+    @abstractmethod
+    def exposure(self) -> str | None:
+        """Who else can read it, and how to mend that."""
+
+    @abstractmethod
+    def tables(self) -> dict[str, list[str]]:
+        """The columns of each table."""
+
+    def after_copying(self, home: Path) -> None:  # noqa: B027
+        """Take up rows that came with their numbers from a store whose paths start from `home`."""
+
+    @abstractmethod
+    def refuse_writes(self, why: str | None) -> None:
+        """From this commit on, every process's entry in a journal fails with `why`. None ends that."""
+
+    @abstractmethod
+    def refusal(self) -> str | None:
+        """What `refuse_writes` was last given."""
 
     @abstractmethod
     def purge(self) -> None:

@@ -14,6 +14,7 @@ from perdure.system import limits
 PART_BYTES = 4 * limits.MIB
 # Of one commit. Each rewrites much of the index of digests, and other writers wait for it.
 _BATCH_BYTES = 32 * limits.MIB
+_ADD = "INSERT INTO blobs (digest, parts, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 def has(store: Store, digest: str) -> bool:
@@ -125,6 +126,6 @@ class Writer:
     def flush(self) -> None:
         if self._waiting:
             with self._store.transaction():
-                for digest, (parts, data) in self._waiting.items():
-                    self._store.query("INSERT INTO blobs (digest, parts, data) VALUES (?, ?, ?)", (digest, parts, data))
+                for digest, (parts, data) in sorted(self._waiting.items()):  # one order, so no two wait on each other
+                    self._store.query(_ADD, (digest, parts, data))
         self._waiting, self._waiting_bytes = {}, 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from perdure.store import actions, agents, edges, journal, memories, outputs, search
+from perdure.store import actions, agents, edges, journal, memories, search
 from perdure.store.actions import ActionRow
 from perdure.store.agents import CREATED
 from perdure.store.base import Store
@@ -64,7 +64,7 @@ def blank_action(store: Store, row: ActionRow) -> None:
     )
     actions.TABLE.save(store, blank)
     edges.remove(store, row.id)
-    outputs.erase(store, row.id)
+    store.erase_output(row.id)
 
 
 def erase_entries_about(store: Store, subjects: Iterable[str]) -> None:
@@ -78,7 +78,7 @@ def delete_agent(store: Store, agent: agents.AgentRow) -> None:
         for memory in memories.TABLE.in_space(store, space):
             delete_memory(store, memory)
         for action in actions.TABLE.in_space(store, space):
-            outputs.erase(store, action.id)
+            store.erase_output(action.id)
         _delete_rows(store, space, ("actions", *_OF_A_SPACE))
     journal.delete_all(store, agent)
     store.query("DELETE FROM spaces WHERE agent = ?", (agent.n,))
@@ -120,12 +120,13 @@ def prune_entries(store: Store, spaces: Iterable[int], before: float) -> int:
     needed = [one for space in spaces for (one,) in store.query(_NEEDED_ACTIONS, (space, space))]
     rows = store.query(
         """UPDATE journal SET salt = NULL, payload = NULL
-        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?) AND space IN (SELECT value FROM json_each(?))
+        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?)
+        AND space IN (SELECT CAST(value AS BIGINT) FROM json_each(?))
         AND coalesce(subject, '') NOT IN (SELECT value FROM json_each(?))
         AND NOT EXISTS (SELECT 1 FROM memories WHERE id = journal.subject AND live = 1) RETURNING kind, subject""",
         (before, CREATED, journal.SALVAGED, json.dumps(spaces), json.dumps(needed)),
     )
     for action_id in {subject for kind, subject in rows if kind.startswith("action.")}:
         if (row := actions.TABLE.get(store, action_id)) and row.updated_at < before:
-            outputs.erase(store, action_id)
+            store.erase_output(action_id)
     return len(rows)

@@ -12,7 +12,6 @@ from perdure.store import (
     agents,
     checkpoints,
     documents,
-    folder,
     goals,
     incarnations,
     journal,
@@ -47,14 +46,12 @@ class Finding:
 
 def database(store: Store) -> Finding:
     try:
-        faults = [fault for (fault,) in store.query("PRAGMA integrity_check(3)") if fault != "ok"]
-        if faults:
-            return Finding("database", False, str(folder.damaged(store.folder, faults[0].splitlines()[-1])))
+        store.verify()
         totals = {table: sum(1 for _ in table.stream(store, "1 = 1")) for table in TABLES}
         sizes = [count(total, table.noun, table.name) for table, total in totals.items() if total] or ["no records"]
     except StoreDamaged as error:
         return Finding("database", False, str(error))
-    return Finding("database", True, f"format {store.scalar('PRAGMA user_version')}; {', '.join(sizes)}")
+    return Finding("database", True, f"format {store.format()}; {', '.join(sizes)}")
 
 
 def records(store: Store) -> list[Finding]:
@@ -80,8 +77,5 @@ def meaning(store: Store) -> list[Finding]:
 
 
 def privacy(store: Store) -> Finding:
-    shared = store.folder.stat().st_mode & 0o077 and (store.folder / folder.DATABASE).stat().st_mode & 0o077
-    detail = (
-        f"others can read the store; mend that with chmod -R go= '{store.folder}'" if shared else "its owner's alone"
-    )
-    return Finding("privacy", not shared, detail)
+    exposed = store.exposure()
+    return Finding("privacy", not exposed, exposed or "its owner's alone")

@@ -9,6 +9,7 @@ from perdure.store import folder as files
 from perdure.store.base import WAIT_SECONDS, Store
 from perdure.store.sqlite import SqliteStore
 from perdure.system import settings
+from perdure.system.extras import needing
 
 
 class Location:
@@ -21,16 +22,44 @@ class Location:
     def __str__(self) -> str:
         return str(self.address)
 
-    def exists(self) -> bool:
+    def exists(self, wait: float = WAIT_SECONDS) -> bool:
         return files.is_store(self.folder)
 
-    def open(self, *, read_only: bool = False, wait: float = WAIT_SECONDS) -> Store:
-        """Creates the store if it is new. `wait` bounds each wait for a store that is locked or out of reach."""
+    def open(self, *, read_only: bool = False, wait: float = WAIT_SECONDS, home: Path | None = None) -> Store:
+        """Creates the store if it is new. `wait` bounds each wait for a store that is locked or out of reach.
+
+        `home` is where the paths in a new store start from, if it has no folder of its own to say so.
+        """
         return SqliteStore(self.folder, read_only=read_only, wait=wait)
 
     def workspace(self, store: Store) -> Path:
         """The workspace of a caller who names none."""
         return self.folder.parent
+
+
+class _Database(Location):
+    """A store in PostgreSQL. `folder` is where a store would be if none were named."""
+
+    def __init__(self, text: str, folder: Path) -> None:
+        from perdure.system.database_url import DatabaseUrl
+
+        self.folder, self._url = folder, DatabaseUrl.parse(text)
+        self.address = str(self._url.without("passfile"))
+
+    def exists(self, wait: float = WAIT_SECONDS) -> bool:
+        with needing("fleet"):
+            from perdure.store.postgres.store import exists
+        return exists(self._url, wait)
+
+    def open(self, *, read_only: bool = False, wait: float = WAIT_SECONDS, home: Path | None = None) -> Store:
+        with needing("fleet"):
+            from perdure.store.postgres.store import PostgresStore
+        return PostgresStore(self._url, home or self.folder.parent, read_only=read_only, wait=wait)
+
+    def workspace(self, store: Store) -> Path:
+        """The store's home for a caller who is in it, as if the store were a folder there."""
+        home = store.folder.parent
+        return home if "home" in self._url.options or self.folder.is_relative_to(home) else self.folder.parent
 
 
 Named = str | os.PathLike[str] | Location
@@ -40,4 +69,11 @@ def find(store: Named | None = None, *, start: Path | None = None) -> Location:
     """The store named, else `PERDURE_STORE`, else the nearest `.perdure` from `start` upward, else one in `start`."""
     if isinstance(store, Location):
         return store
-    return Location(settings.find_store(store, start=start))
+    named = os.environ.get("PERDURE_STORE") or None if store is None else store
+    if settings.is_database_url(named):
+        return _Database(str(named), settings.nearest_store(start))
+    return at_folder(settings.find_store(named, start=start))
+
+
+def at_folder(folder: Path) -> Location:
+    return Location(folder)

@@ -89,9 +89,9 @@ def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
 
 
 def live_under(store: Store, space: int, prefix: str) -> list[MemoryRow]:
-    """Text is ordered by its UTF-8 bytes, and no character has the byte FF."""
-    condition = "space = ? AND live = 1 AND key IS NOT NULL AND key >= ? AND key < ? || x'ff' ORDER BY key"
-    return TABLE.where(store, condition, (space, prefix, prefix))
+    """Text is ordered by its code points. The last of them is not printable, so no key has it."""
+    condition = "space = ? AND live = 1 AND key IS NOT NULL AND key >= ? AND key < ? ORDER BY key"
+    return TABLE.where(store, condition, (space, prefix, prefix + "\U0010ffff"))
 
 
 def for_key_as_of(store: Store, space: int, key: str, at: float) -> MemoryRow | None:

@@ -1,7 +1,14 @@
 """The schema, as the steps that build it. A released step never changes; a change is a new step.
 
 A *space* is one agent's records in one scope. Times are seconds since the epoch.
+
+The steps are in SQLite's spelling, and `postgres.dialect` translates them, leaving out each line that is marked as
+SQLite's. A table whose first column is `n` is copied by `migrate` and by a backup.
 """
+
+from perdure.errors import StoreTooNew
+
+SQLITE_ONLY = "-- SQLite"
 
 APPLICATION_ID = 0x50524452  # "PRDR"
 
@@ -132,10 +139,11 @@ CREATE INDEX memories_content ON memories (content, occurred) WHERE content IS N
 CREATE INDEX memories_withdrawn ON memories (content) WHERE status IN ('refuted', 'forgotten');
 CREATE INDEX memories_strand ON memories (strand, position) WHERE strand IS NOT NULL;
 
-CREATE VIRTUAL TABLE memory_terms USING fts5(tokens, content = '', detail = none, columnsize = 0, tokenize = 'ascii');
-INSERT INTO memory_terms (memory_terms, rank) VALUES ('secure-delete', 1), ('pgsz', 950), ('automerge', 2);
-CREATE TABLE search_state (indexed_to INTEGER NOT NULL) STRICT;
-INSERT INTO search_state VALUES (0);
+CREATE VIRTUAL TABLE memory_terms -- SQLite
+USING fts5(tokens, content = '', detail = none, columnsize = 0, tokenize = 'ascii'); -- SQLite
+INSERT INTO memory_terms (memory_terms, rank) VALUES ('secure-delete', 1), ('pgsz', 950), ('automerge', 2); -- SQLite
+CREATE TABLE search_state (indexed_to INTEGER NOT NULL) STRICT; -- SQLite
+INSERT INTO search_state VALUES (0); -- SQLite
 
 CREATE TABLE models (
     n INTEGER PRIMARY KEY,
@@ -293,3 +301,12 @@ CREATE UNIQUE INDEX runs_unfinished ON runs (space, task) WHERE ended_at IS NULL
 """
 
 STEPS: tuple[str, ...] = (_FORMAT_1,)
+
+
+def require_readable(version: int, store: object) -> int:
+    if version > len(STEPS):
+        raise StoreTooNew(
+            f"the store {store} has format {version}, and this perdure reads formats up to {len(STEPS)}. "
+            "It was not changed; upgrade perdure to open it"
+        )
+    return version

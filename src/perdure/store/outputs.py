@@ -1,31 +1,15 @@
-"""What an attempt's command printed: one bounded file for each action, holding the start and the end."""
+"""What an attempt's command printed: one bounded log for each action, holding the start and the end."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-from pathlib import Path
 
 from perdure.store.base import Store
 from perdure.system import limits
 
 
-def path_of(store: Store, action_id: str) -> Path:
-    return store.folder / "output" / f"{action_id}.log"
-
-
 def tail(store: Store, action_id: str, size: int = 4096) -> str:
-    try:
-        with open(path_of(store, action_id), "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - size))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
-
-
-def erase(store: Store, action_id: str) -> None:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        path_of(store, action_id).unlink()
+    return store.output(action_id, size).decode(errors="replace")
 
 
 class OutputLog:
@@ -34,11 +18,11 @@ class OutputLog:
     _HALF = limits.OUTPUT_BYTES // 2
 
     def __init__(self, store: Store, action_id: str) -> None:
-        self._path = path_of(store, action_id)
+        self._store, self._action_id = store, action_id
         self._size = 0
         self._end = bytearray()
         with contextlib.suppress(OSError):
-            erase(store, action_id)
+            store.erase_output(action_id)
 
     def write(self, masked: str) -> None:
         data = masked.encode()
@@ -55,7 +39,4 @@ class OutputLog:
 
     def _append(self, data: bytes) -> None:
         if data:
-            with contextlib.suppress(OSError):
-                self._path.parent.mkdir(mode=0o700, exist_ok=True)
-                with open(os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-                    file.write(data)
+            self._store.add_output(self._action_id, data)

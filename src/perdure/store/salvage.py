@@ -71,8 +71,7 @@ def salvage(damaged: Path) -> Salvage:
             lost_actions = _mark_lost_actions(store)
             lost_memories = store.scalar(_NAMED_BUT_GONE)
             store.query("DELETE FROM vectors WHERE memory NOT IN (SELECT n FROM memories)")
-            store.query("UPDATE spaces SET indexed = 0")
-            search.catch_up(store)
+            search.rebuild(store)
             memories.recount_live(store)
         store.close()
         if (damaged / "output").is_dir():

@@ -1,100 +1,61 @@
-"""The keyword index: for each space and term, the memories that have it.
-
-FTS5 is used only as a list of postings. A token is a hash of the space and the term, so a search reads nothing of other
-scopes, and the index, whose inner pages can keep the start of a deleted token, holds no text.
-
-Writing to FTS5 costs more than the rest of a commit, so memories join it in batches. A search reads the few that are
-still waiting straight from their rows, and so finds a memory as soon as it is stored.
-"""
+"""The keyword index, which has for each space and term the memories that have it; and the rows that ranking reads."""
 
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
-from hashlib import blake2b
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from perdure.store import fts5
 from perdure.store.base import Store
 from perdure.store.memories import Filter, MemoryRow
-from perdure.store.table import marks
-
-_BATCH = 64
+from perdure.store.sqlite import SqliteStore
 
 
-@lru_cache(maxsize=1 << 15)
-def _token(space: int, term: str) -> str:
-    return blake2b(f"{space} {term}".encode(), digest_size=6).hexdigest()
+class _Index(Protocol):
+    def added(self, store: Store, row: MemoryRow) -> None: ...
+    def rebuild(self, store: Store) -> None: ...
+    def remove(self, store: Store, row: MemoryRow) -> None: ...
+    def after_deleting(self, store: Store) -> None: ...
+    def postings(self, store: Store, spaces: Sequence[int], terms: Sequence[str]) -> Postings: ...
+    def has_term(self, store: Store, spaces: Sequence[int], term: str) -> bool: ...
 
 
-def _tokens(space: int, terms: str | None) -> str:
-    return " ".join([_token(space, term) for term in {*(terms or "").split()}])
+Postings = tuple[int, dict[str, list[int]]]
 
 
-def _match(spaces: Sequence[int], term: str) -> str:
-    return " OR ".join(f'"{_token(space, term)}"' for space in spaces)
+def _index(store: Store) -> _Index:
+    if type(store) is SqliteStore:
+        return fts5
+    from perdure.store.postgres import keywords
 
-
-def _indexed_to(store: Store) -> int:
-    return int(store.scalar("SELECT indexed_to FROM search_state"))
+    return keywords
 
 
 def added(store: Store, row: MemoryRow) -> None:
-    if row.n % _BATCH == 0:
-        catch_up(store)
+    _index(store).added(store, row)
 
 
-def catch_up(store: Store) -> None:
-    """Index every memory that is waiting."""
-    last = _indexed_to(store)
-    sizes: Counter[int] = Counter()
-    while rows := store.query("SELECT n, space, terms FROM memories WHERE n > ? ORDER BY n LIMIT 500", (last,)):
-        for last, space, terms in rows:
-            if terms:
-                store.query("INSERT INTO memory_terms (rowid, tokens) VALUES (?, ?)", (last, _tokens(space, terms)))
-                sizes[space] += 1
-    for space, count in sizes.items():
-        store.query("UPDATE spaces SET indexed = indexed + ? WHERE n = ?", (count, space))
-    store.query("UPDATE search_state SET indexed_to = ?", (last,))
+def rebuild(store: Store) -> None:
+    _index(store).rebuild(store)
 
 
 def remove(store: Store, row: MemoryRow) -> None:
     """Take a memory out of the index, before its terms are erased."""
-    if row.terms and row.n <= _indexed_to(store):
-        sql = "INSERT INTO memory_terms (memory_terms, rowid, tokens) VALUES ('delete', ?, ?)"
-        store.query(sql, (row.n, _tokens(row.space, row.terms)))
-        store.query("UPDATE spaces SET indexed = indexed - 1 WHERE n = ?", (row.space,))
+    _index(store).remove(store, row)
 
 
 def after_deleting(store: Store) -> None:
-    """SQLite gives the number of a deleted last row to the next one, which must not pass for indexed."""
-    store.query("UPDATE search_state SET indexed_to = min(indexed_to, (SELECT coalesce(max(n), 0) FROM memories))")
+    _index(store).after_deleting(store)
 
 
-def postings(store: Store, spaces: Sequence[int], terms: Sequence[str]) -> tuple[int, dict[str, list[int]]]:
+def postings(store: Store, spaces: Sequence[int], terms: Sequence[str]) -> Postings:
     """How many memories these spaces have, and the numbers of those with each term, whatever their status."""
-    waiting = store.query(
-        f"SELECT n, ' ' || terms || ' ' FROM memories WHERE n > ? AND space + 0 IN ({marks(spaces)}) AND terms != ''",
-        (_indexed_to(store), *spaces),
-    )
-    found = {}
-    for term in terms:
-        match = _match(spaces, term)
-        # One JSON array crosses into Python several times faster than a row for each.
-        indexed = store.scalar("SELECT json_group_array(rowid) FROM memory_terms WHERE memory_terms MATCH ?", (match,))
-        spaced = f" {term} "
-        found[term] = json.loads(indexed) + [n for n, text in waiting if spaced in text]
-    size = store.scalar(f"SELECT sum(indexed) FROM spaces WHERE n IN ({marks(spaces)})", spaces) or 0
-    return size + len(waiting), found
+    return _index(store).postings(store, spaces, terms)
 
 
 def has_term(store: Store, spaces: Sequence[int], term: str) -> bool:
-    waiting = f"SELECT 1 FROM memories WHERE n > ? AND space + 0 IN ({marks(spaces)}) AND instr(' ' || terms || ' ', ?)"
-    return bool(
-        store.scalar("SELECT 1 FROM memory_terms WHERE memory_terms MATCH ? LIMIT 1", (_match(spaces, term),))
-        or store.scalar(f"{waiting} LIMIT 1", (_indexed_to(store), *spaces, f" {term} "))
-    )
+    return _index(store).has_term(store, spaces, term)
 
 
 class Candidate(NamedTuple):
@@ -116,18 +77,19 @@ def _candidates(store: Store, source: str, picks: object, allowed: Filter, model
     columns = f"m.n, terms, status, doubt IS NOT NULL, speaker, strand, position, {vector}"
     # CROSS JOIN fixes the order, so that the few picks lead.
     tables = f"json_each(?) pick CROSS JOIN memories m ON {source}"
-    sql = f"SELECT {columns} FROM {tables} WHERE terms NOT NULL AND {condition}"
+    sql = f"SELECT {columns} FROM {tables} WHERE terms IS NOT NULL AND {condition}"
     return list(map(Candidate._make, store.query(sql, (json.dumps(picks), *parameters))))
 
 
 def passing(store: Store, numbers: Sequence[int], allowed: Filter, model: int | None) -> list[Candidate]:
     """Those of these memories that the filter lets through, with their vectors from `model`."""
-    return _candidates(store, "m.n = pick.value", numbers, allowed, model)
+    return _candidates(store, "m.n = CAST(pick.value AS BIGINT)", numbers, allowed, model)
 
 
 def at_places(store: Store, places: Sequence[tuple[int, int]], allowed: Filter, model: int | None) -> list[Candidate]:
     """The same, for the memories at these positions of these threads."""
-    return _candidates(store, "strand = pick.value ->> 0 AND position = pick.value ->> 1", places, allowed, model)
+    at = "strand = CAST(pick.value ->> 0 AS BIGINT) AND position = CAST(pick.value ->> 1 AS BIGINT)"
+    return _candidates(store, at, places, allowed, model)
 
 
 def containing(store: Store, text: str, allowed: Filter, limit: int) -> list[int]:

@@ -7,13 +7,13 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import apsw
 
-from perdure.errors import StoreError, StoreFull, StoreTooNew
+from perdure.errors import StoreError, StoreFull
 from perdure.store import folder as files
 from perdure.store import migrations
 from perdure.store.base import WAIT_SECONDS, Store
@@ -118,6 +118,54 @@ class SqliteStore(Store):
     def is_leased(self, name: str) -> bool:
         return locks.NativeLock(self._locks, name).is_held()
 
+    def _output(self, action_id: str) -> Path:
+        return self.folder / "output" / f"{action_id}.log"
+
+    def output(self, action_id: str, size: int) -> bytes:
+        try:
+            with open(self._output(action_id), "rb") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - size))
+                return file.read()
+        except OSError:
+            return b""
+
+    def add_output(self, action_id: str, data: bytes) -> None:
+        with suppress(OSError):
+            (path := self._output(action_id)).parent.mkdir(mode=0o700, exist_ok=True)
+            with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+                file.write(data)
+
+    def erase_output(self, action_id: str) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self._output(action_id).unlink()
+
+    def format(self) -> int:
+        return int(self.scalar("PRAGMA user_version"))
+
+    def verify(self) -> None:
+        if faults := [fault for (fault,) in self.query("PRAGMA integrity_check(3)") if fault != "ok"]:
+            raise files.damaged(self.folder, faults[0].splitlines()[-1])
+
+    def exposure(self) -> str | None:
+        shared = self.folder.stat().st_mode & 0o077 and (self.folder / files.DATABASE).stat().st_mode & 0o077
+        return f"others can read the store; mend that with chmod -R go= '{self.folder}'" if shared else None
+
+    def tables(self) -> dict[str, list[str]]:
+        names = self.query("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY rowid")
+        return {
+            name: [one for (one,) in self.query("SELECT name FROM pragma_table_info(?)", (name,))] for (name,) in names
+        }
+
+    def refuse_writes(self, why: str | None) -> None:
+        self.query("DROP TRIGGER IF EXISTS moved")
+        if why is not None:
+            quoted = why.replace("'", "''")
+            self.query(f"CREATE TRIGGER moved BEFORE INSERT ON journal BEGIN SELECT RAISE(ABORT, '{quoted}'); END")
+
+    def refusal(self) -> str | None:
+        trigger: str | None = self.scalar("SELECT sql FROM sqlite_schema WHERE name = 'moved'")
+        return trigger and trigger.partition("'")[2].rpartition("'")[0].replace("''", "'")
+
     def fault(self, error: Exception) -> StoreError:
         if isinstance(error, apsw.CorruptError | apsw.NotADBError | ValueError):
             if self._connection is not None:
@@ -130,6 +178,8 @@ class SqliteStore(Store):
             return StoreFull(
                 f"the disk of the store {self.folder} is full. Nothing acknowledged was lost; free some space"
             )
+        if getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER:
+            return StoreError(str(error).removeprefix("ConstraintError: "))
         if isinstance(error, apsw.BusyError):
             return StoreError(f"the store {self.folder} was locked by another process for over {self._wait:g} seconds")
         return StoreError(f"cannot use the store {self.folder}: {error}")
@@ -178,13 +228,7 @@ def _migrate(connection: apsw.Connection, folder: Path) -> None:
     newest = len(migrations.STEPS)
 
     def found() -> int:
-        version: int = connection.pragma("user_version")
-        if version > newest:
-            raise StoreTooNew(
-                f"the store {folder} has format {version}, and this perdure reads formats up to {newest}. "
-                "It was not changed; upgrade perdure to open it"
-            )
-        return version
+        return migrations.require_readable(connection.pragma("user_version"), folder)
 
     if found() < newest:
         connection.execute("BEGIN IMMEDIATE")

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.errors import BadInput
-from perdure.system import ids, limits
+from perdure.system import ids, limits, settings
 from perdure.system.lazy import LazyModule
 from perdure.system.locks import polls
 from perdure.system.text import decode
@@ -94,6 +94,10 @@ class Child:
         self._open = True
         self.left_processes = True
         merged = {**os.environ, "PWD": str(cwd), **env, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
+        if settings.is_database_url(store := merged.get("PERDURE_STORE")):
+            from perdure.system.database_url import without_secrets
+
+            merged["PERDURE_STORE"] = without_secrets(str(store))
         merged[_LINEAGE] = f"{os.environ.get(_LINEAGE, '')} {self._mark}".strip()
         environment = {_encoded(name): _encoded(value) for name, value in merged.items() if value is not None}
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command

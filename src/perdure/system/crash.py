@@ -29,6 +29,8 @@ POINTS = (
     "reindex.batch",
     "import.record",
     "import.writing",
+    "migrate.table",
+    "migrate.writing",
 )
 
 _target, _, _visit = os.environ.get("PERDURE_CRASH_AT", "").partition(":")

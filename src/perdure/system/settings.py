@@ -17,15 +17,27 @@ _SECTIONS = ("policy", "model")
 
 
 def find_store(store: str | os.PathLike[str] | None = None, *, start: Path | None = None) -> Path:
-    """The store named, else `PERDURE_STORE`, else the nearest `.perdure` from `start` upward, else one in `start`."""
+    """The folder named, else `PERDURE_STORE`, else the nearest `.perdure` from `start` upward, else one in `start`."""
     named = os.environ.get("PERDURE_STORE") or None if store is None else store
     if named is None:
-        start = start or Path.cwd()
-        nearest = (folder / STORE_FOLDER for folder in (start, *start.parents))
-        return next((folder for folder in nearest if os.path.isdir(folder)), start / STORE_FOLDER)
-    if isinstance(named, str) and "://" in named:
-        raise BadInput(f"the store must be a folder; this version cannot open a {named.partition('://')[0]} URL")
+        return nearest_store(start)
+    if isinstance(named, str | os.PathLike) and is_database_url(os.fspath(named)):
+        raise BadInput("give a PostgreSQL URL as text, not as a path")
+    if isinstance(named, str) and ("://" in named or "password=" in named):
+        raise BadInput("the store must be a folder, or a URL like postgresql://USER@HOST:PORT/DATABASE")
     return folder_path(named, "the store")
+
+
+def nearest_store(start: Path | None) -> Path:
+    start = start or Path.cwd()
+    nearest = (folder / STORE_FOLDER for folder in (start, *start.parents))
+    return next((folder for folder in nearest if os.path.isdir(folder)), start / STORE_FOLDER)
+
+
+def is_database_url(text: object) -> bool:
+    """Whether it is meant as a PostgreSQL URL, well formed or not."""
+    scheme, colon, _ = text.lstrip().lower().partition(":") if isinstance(text, str) else ("", "", "")
+    return bool(colon) and scheme.partition("+")[0] in ("postgres", "postgresql")
 
 
 def folder_path(path: object, what: str) -> Path:

@@ -1,0 +1,209 @@
+"""One PostgreSQL store. Agents write side by side, and each as if it were alone."""
+
+from __future__ import annotations
+
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from perdure.errors import Error, StoreDamaged, StoreError
+from perdure.store import hosts
+from perdure.store.base import Store
+from perdure.store.postgres import dialect, schema, session
+from perdure.store.postgres.server import Server
+from perdure.store.postgres.session import Session
+from perdure.system import crash, settings
+from perdure.system.database_url import DatabaseUrl
+from perdure.system.locks import Lock, polls
+
+_TAKE_TURN = "SELECT take_turn(?)"
+
+
+def exists(url: DatabaseUrl, wait: float) -> bool:
+    server = Server(url, wait)
+    try:
+        with server.connect() as wire:
+            return schema.found(wire, server.schema) is not None
+    except psycopg.Error as error:
+        raise server.fault(error) from None
+
+
+class PostgresStore(Store):
+    out_of_reach = ("old row versions in PostgreSQL's files, and its write-ahead log, replicas and archives",)
+
+    def __init__(self, url: DatabaseUrl, home: Path, *, read_only: bool, wait: float) -> None:
+        """`home` is what a new store's relative paths start from."""
+        given = settings.folder_path(url.options["home"], "the URL's `home`") if "home" in url.options else None
+        self._session: Session = session.join(url, wait, given or home)
+        self._url, self.address, self.read_only = url, str(url.without("passfile")), read_only
+        self.folder = (given or self._session.home) / settings.STORE_FOLDER
+        self._agent: int | None = None
+        self._closed = threading.Event()  # shared with its views
+
+    def acting_for(self, agent: int) -> Store:
+        if agent == self._agent:
+            return self
+        view = object.__new__(PostgresStore)
+        view.__dict__.update(self.__dict__, _agent=agent)
+        return view
+
+    def _require_open(self) -> None:
+        if self._closed.is_set():
+            raise StoreError(f"the store {self.address} was closed; open the agent again")
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        transaction, writes = self._session.current.transaction, dialect.writes(sql)
+        if transaction is None:
+            self._require_open()
+            if not writes:
+                return self._session.server.run([(sql, parameters)])[0]
+            with self.transaction():
+                return self.query(sql, parameters)
+        if writes and transaction.writes and "RETURNING" not in sql:
+            transaction.send(sql, parameters)
+            return []
+        return transaction.ask(sql, parameters)
+
+    def insert(self, sql: str, parameters: Sequence[Any]) -> int:
+        if (transaction := self._session.current.transaction) is not None:
+            return transaction.insert(sql, parameters)
+        with self.transaction():
+            return self.insert(sql, parameters)
+
+    @contextmanager
+    def transaction(self, *, write: bool = True, crash_point: str | None = None, whole: bool = False) -> Iterator[None]:
+        whose = None if whole else self._agent
+        if (outer := self._session.current.transaction) is not None:
+            if write and outer.writes and outer.turns.isdisjoint((whose, None)):
+                outer.turns.add(whose)
+                outer.send(_TAKE_TURN, (whose,))
+            yield
+            return
+        self._require_open()
+        with self._session.transaction(write=write and not self.read_only, whose=whose):
+            yield
+            if crash_point:
+                crash.point(crash_point)
+
+    def exclude(self, name: str) -> None:
+        if (transaction := self._session.current.transaction) is not None and transaction.writes:
+            # Below -2, since -1 and -2 are taken.
+            transaction.send(_TAKE_TURN, (-3 - (zlib.crc32(name.encode()) >> 2),))
+
+    def lease(self, name: str, wait: float = 0) -> Lock | None:
+        self._require_open()
+        return self._session.leases.take(name, wait, self._session.release)
+
+    def lease_part(self, name: str, part: str | None, wait: float) -> Lock | None:
+        # A part is only ever taken under the whole, and whoever keeps the whole first sees every part's owner out.
+        prefix = f"{name}/"
+        for _ in polls(wait, longest=0.1):
+            with ExitStack() as held:
+                if (whole := self.lease(name)) is None:
+                    continue
+                held.enter_context(whole)
+                if part is not None:
+                    if own := self.lease(prefix + blake2b(ascii(part).encode(), digest_size=12).hexdigest()):
+                        return own
+                    continue
+                for (other,) in self.query("SELECT name FROM leases WHERE starts_with(name, ?)", (prefix,)):
+                    if (freed := self.lease(other, wait)) is None:
+                        return None
+                    freed.release()
+                held.pop_all()
+                return whole
+        return None
+
+    def is_leased(self, name: str) -> bool:
+        return self._session.leases.is_held(name)
+
+    def holder(self, name: str) -> str | None:
+        return next((lease.mark for lease in self._session.leases.of_this_thread() if lease.name == name), None)
+
+    def fence(self, name: str, wait: float = 0) -> Lock | None:
+        return hosts.lock(name, wait)
+
+    def similarities(self, space: int, model: int, query: Sequence[float]) -> tuple[bytes, bytes]:
+        vector = f"[{','.join([f'{number:.5g}' for number in query])}]"
+        ((memories, cosines),) = self.query(
+            "SELECT * FROM similarities(?, ?, ?, ?)", (space, model, len(query), vector)
+        )
+        return memories or b"", cosines or b""
+
+    def output(self, action_id: str, size: int) -> bytes:
+        rows = self.query("SELECT data FROM outputs WHERE action = ? ORDER BY n", (action_id,))
+        return b"".join(data for (data,) in rows)[-size:]
+
+    def add_output(self, action_id: str, data: bytes) -> None:
+        adding = ("INSERT INTO outputs (action, data) VALUES (?, ?)", (action_id, data))
+        if (transaction := self._session.current.transaction) is not None:
+            transaction.send(*adding)
+            return
+        with suppress(Error):  # and not waited for: the command would stall while nobody read what it prints
+            self._session.server.run([adding], wait=0)
+
+    def erase_output(self, action_id: str) -> None:
+        self.query("DELETE FROM outputs WHERE action = ?", (action_id,))
+
+    def purge(self) -> None:
+        """No statement overwrites what PostgreSQL has deleted. `out_of_reach` says so."""
+
+    def format(self) -> int:
+        return int(self.scalar("SELECT version FROM perdure_format"))
+
+    def verify(self) -> None:
+        """The server checks each page as it reads it."""
+
+    def exposure(self) -> str | None:
+        is_public = self.scalar("SELECT has_table_privilege('public', 'memories', 'SELECT')")
+        return "every role can read the store; revoke its tables from PUBLIC" if is_public else None
+
+    def tables(self) -> dict[str, list[str]]:
+        listed: dict[str, list[str]] = {}
+        for table, column in self.query(
+            "SELECT relname::text, attname::text FROM pg_attribute JOIN pg_class c ON c.oid = attrelid"
+            " WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r' AND attnum > 0"
+            " AND NOT attisdropped AND attgenerated = '' ORDER BY c.oid, attnum"
+        ):
+            listed.setdefault(table, []).append(column)
+        return listed
+
+    def after_copying(self, home: Path) -> None:
+        self.query("UPDATE perdure_format SET home = ?", (str(home),))
+        self._session.home = home
+        for table, columns in self.tables().items():
+            if "n" in columns and table not in ("spaces", "journal", "memory_terms", "outputs"):
+                self.query(f"SELECT setval(pg_get_serial_sequence('{table}', 'n'), max(n)) FROM {table}")
+        self.query(
+            """INSERT INTO tied SELECT DISTINCT unnest(ARRAY[reader.agent, owner.agent]) FROM edges e
+            JOIN memories m ON m.id = e.premise JOIN spaces reader ON reader.n = e.space
+            JOIN spaces owner ON owner.n = m.space WHERE reader.agent != owner.agent ON CONFLICT DO NOTHING"""
+        )
+
+    def refuse_writes(self, why: str | None) -> None:
+        self.query("DROP TRIGGER IF EXISTS moved ON journal")
+        if why is not None:
+            quoted = why.replace("'", "''")
+            self.query(f"CREATE TRIGGER moved BEFORE INSERT ON journal EXECUTE FUNCTION refuse_as_moved('{quoted}')")
+
+    def refusal(self) -> str | None:
+        why = self.scalar("SELECT tgargs FROM pg_trigger WHERE tgrelid = 'journal'::regclass AND tgname = 'moved'")
+        return why[:-1].decode() if why else None
+
+    def fault(self, error: Exception) -> StoreError:
+        return StoreDamaged(f"a row of the store {self.address} is damaged ({error}). It is kept as it is")
+
+    def address_for_children(self) -> str:
+        passfile = self._session.password_file()
+        return str(self._url._replace(options=self._url.options | ({"passfile": passfile} if passfile else {})))
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            session.leave(self._session)

@@ -1,0 +1,115 @@
+"""One connection, which sends many statements in a single round trip."""
+
+from __future__ import annotations
+
+import select
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any
+
+import psycopg
+from psycopg import abc, pq
+from psycopg.adapt import Buffer, Transformer
+from psycopg.pq.abc import PGresult
+from psycopg.types.numeric import NumericBinaryLoader
+
+from perdure.store.postgres import dialect
+
+Statement = tuple[str, Sequence[Any]]
+
+_MOST_PREPARED = 400
+_MOST_PREPARED_PARAMETERS = 48  # a longer list is seldom the same length twice
+_ROWS, _FAILED, _SYNCED = pq.ExecStatus.TUPLES_OK, pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_SYNC
+
+
+class _Sum(NumericBinaryLoader):
+    """The sum of integers is an integer, as it is in SQLite."""
+
+    def load(self, data: Buffer) -> Any:
+        return int(super().load(data))
+
+
+def _encoded(value: Any) -> bytes | None:
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd").encode()  # text cannot hold NUL here
+    if value is None or isinstance(value, bytes):
+        return value
+    return b"%d" % value if isinstance(value, int) else repr(float(value)).encode()
+
+
+class Wire(psycopg.Connection[Any]):
+    """The server infers each parameter's type from its place, so Python's own types need not match the columns'."""
+
+    @cached_property
+    def _names(self) -> dict[str, bytes]:
+        return {}
+
+    @cached_property
+    def _loader(self) -> abc.Transformer:
+        self.adapters.register_loader("numeric", _Sum)
+        return Transformer(self)
+
+    def exchange(self, statements: Sequence[Statement]) -> list[list[Any]]:
+        """The rows of each statement. After the first that fails, none runs."""
+        try:
+            preparing = self._send(statements)
+            results = self._receive()
+        except BaseException:
+            self.pgconn.finish()  # half-way through an exchange it is of no more use
+            raise
+        answers = []
+        for new, result in zip_longest(preparing, results):
+            if result.status == _FAILED:
+                raise psycopg.errors.error_from_result(result)
+            if new:
+                self._names[new[0]] = new[1]
+            elif result.status == _ROWS and result.ntuples:
+                self._loader.set_pgresult(result)
+                answers.append(self._loader.load_rows(0, result.ntuples, tuple))
+            else:
+                answers.append([])
+        return answers
+
+    def _send(self, statements: Sequence[Statement]) -> list[tuple[str, bytes] | None]:
+        """For each result to come, the statement and name that it prepares, or None if it answers a statement."""
+        pgconn, names = self.pgconn, self._names
+        preparing: list[tuple[str, bytes] | None] = []
+        new: dict[str, bytes] = {}
+        pgconn.enter_pipeline_mode()
+        for sql, parameters in statements:
+            name = names.get(sql) or new.get(sql)
+            if not name and len(names) < _MOST_PREPARED and len(parameters) <= _MOST_PREPARED_PARAMETERS:
+                name = new[sql] = b"s%d" % (len(names) + len(new))
+                pgconn.send_prepare(name, dialect.statement(sql))
+                preparing.append((sql, name))
+            values = [*map(_encoded, parameters)]
+            formats = [type(value) is bytes for value in parameters]
+            if name:
+                pgconn.send_query_prepared(name, values, formats, 1)
+            else:
+                pgconn.send_query_params(dialect.statement(sql), values, None, formats, 1)
+            preparing.append(None)
+        pgconn.pipeline_sync()
+        return preparing
+
+    def _receive(self) -> list[PGresult]:
+        pgconn, socket = self.pgconn, select.poll()
+        results: list[PGresult] = []
+        while pgconn.flush():
+            socket.register(pgconn.socket, select.POLLIN | select.POLLOUT)
+            socket.poll()
+            pgconn.consume_input()
+        socket.register(pgconn.socket, select.POLLIN)
+        while True:
+            while pgconn.is_busy():
+                socket.poll()
+                pgconn.consume_input()
+            if (result := pgconn.get_result()) is None:
+                if self.closed:
+                    raise psycopg.OperationalError("the connection was lost")
+            elif result.status == _SYNCED:
+                pgconn.exit_pipeline_mode()
+                return results
+            else:
+                results.append(result)
