@@ -8,21 +8,25 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import apsw
 
+from perdure.authority.policy import Need
 from perdure.checks import base, custom, references
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, Unreadable, missing
-from perdure.errors import BadInput
-from perdure.system import children, limits, values
+from perdure.errors import BadInput, SecretRefused
+from perdure.system import children, extras, limits, settings, values
+
+if TYPE_CHECKING:
+    from perdure.system.database_url import DatabaseUrl
 
 _WRITES = r"\s*(insert|update|delete|replace|create|drop|alter|attach|vacuum|begin)\b"
 
 
 class Sql(Check):
-    """The result of `query` on the SQLite file `database`: one cell as a scalar, else a list of rows."""
+    """The result of `query` on a SQLite file or a PostgreSQL URL: one cell as a scalar, else a list of rows."""
 
     kind = "sql"
     own_options = {"query": base.text, "params": custom.arguments}
@@ -43,9 +47,24 @@ class Sql(Check):
     def valid_target(self, target: Any) -> Any:
         if references.is_env(target):
             return dict(target)
-        if "://" in (path := base.text(target, self.kind)):
-            raise BadInput(f"`sql` takes the path of a SQLite file, and cannot read a {path.partition(':')[0]:.20} URL")
+        if settings.is_database_url(path := base.text(target, self.kind)):
+            if _url(path).secrets:
+                raise SecretRefused(
+                    "a check is stored, so its URL cannot hold a password. Put that in PGPASSWORD or ~/.pgpass, "
+                    'or give the whole URL as { env = "NAME" }'
+                )
+        elif "://" in path:
+            raise BadInput(f"`sql` reads a SQLite file or a PostgreSQL URL, not a {path.partition(':')[0]:.20} URL")
         return path
+
+    def needs(self) -> list[Need]:
+        if not settings.is_database_url(self.target):
+            return super().needs()
+        host, port = _only_host(_url(self.target))
+        return [Need("sql", host=f"[{host}]:{port}" if ":" in host else f"{host}:{port}")]
+
+    def probe_identity(self, workspace: str) -> dict[str, Any]:
+        return {} if settings.is_database_url(self.target) else super().probe_identity(workspace)
 
     def validate(self) -> None:
         if "query" not in self.spec:
@@ -75,12 +94,15 @@ class Sql(Check):
         return self.with_options(params=filled)
 
     def read(self, place: Place) -> Reading:
-        if "://" in self.target:
-            raise Unreadable("only a SQLite file can be read")
-        try:
-            answer = self._ask(os.path.realpath(place.path(self.target), strict=True), place)
-        except (FileNotFoundError, NotADirectoryError):
-            return missing("no such database")
+        if settings.is_database_url(self.target):
+            answer = self._ask_server()
+        elif "://" in self.target:
+            raise Unreadable("only a SQLite file or a PostgreSQL URL can be read")
+        else:
+            try:
+                answer = self._ask(os.path.realpath(place.path(self.target), strict=True), place)
+            except (FileNotFoundError, NotADirectoryError):
+                return missing("no such database")
         if error := answer.get("error"):
             if error.startswith("no such table"):
                 return missing(error)
@@ -103,6 +125,18 @@ class Sql(Check):
                 return Reading(value=rows)
         return Reading(value=rows[0][0] if len(rows) == len(columns) == 1 else rows)
 
+    def _ask_server(self) -> Any:
+        from perdure.system import threads
+
+        with extras.needing("fleet"):
+            from perdure.checks import sql_postgres
+        url, sql, params = _url(self.target), self.spec["query"], self.spec.get("params", [])
+        host = _only_host(url) if "confined" in self.spec else None
+        # The server's own limit does not cover a server that has stopped answering.
+        return threads.within(
+            self.timeout, lambda: sql_postgres.query(url, sql, params, self.timeout, confined_to=host)
+        )
+
     def _ask(self, path: str, place: Place) -> Any:
         from perdure.checks import sql_reader
 
@@ -123,6 +157,20 @@ class Sql(Check):
         if done.code or done.overflowed:
             raise Unreadable(done.last_words()[:200])
         return json.loads(done.stdout)
+
+
+def _url(text: str) -> DatabaseUrl:
+    from perdure.system.database_url import DatabaseUrl
+
+    return DatabaseUrl.parse(text)
+
+
+def _only_host(url: DatabaseUrl) -> tuple[str, str]:
+    """Options, lists of hosts and sockets could each lead elsewhere than to the host that a policy allowed."""
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|(\w[\w.-]*))(?::(\d+))?", url.hosts)
+    if not found or url.options.keys() - {"sslmode"}:
+        raise BadInput("here a PostgreSQL URL must name one host by name or address, and no option but `sslmode`")
+    return found[1] or found[2], str(int(found[3] or 5432))
 
 
 def _open_in_apsw(path: str) -> bool:
