@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from perdure.agent import Agent, agents
+from perdure.agent import Agent
 from perdure.authority import opening
 from perdure.authority.context import Context
 from perdure.cli import output, render, screen, tasks, watching
 from perdure.cli.invocation import Commands, Invocation
-from perdure.continuity import overview
+from perdure.continuity import overview, roster
 from perdure.errors import BadInput, Error, NotFound, StoreError
 from perdure.loop import task as task_files
 from perdure.loop.chat import Chat
@@ -151,7 +151,7 @@ class _Session:
 
     def agents(self, chosen: str) -> None:
         """[NAME]  Pick a saved agent, and open it."""
-        listed = agents(self._agent.store)
+        listed = roster.listed(self._call.location(), archived=False)
         for number, one in enumerate([] if chosen else listed, 1):
             saved = f"saved {clock.age(one.saved_at.timestamp())}" if one.saved_at else "never saved"
             output.line(f"{number}. {one.name}", (f"  {saved}; {count(one.memories, 'memory', 'memories')}", "dim"))

@@ -18,7 +18,7 @@ from perdure.errors import Forbidden
 from perdure.store import agents, health, location
 from perdure.store.base import Store
 from perdure.store.location import Location
-from perdure.system import ids, settings
+from perdure.system import ids
 
 DEFAULT_AGENT = "default"
 Handler = Callable[..., int | None]
@@ -73,9 +73,6 @@ class Invocation:
 
     def location(self, start: Path | None = None) -> Location:
         return location.find(self._store, start=start)
-
-    def folder(self, start: Path | None = None) -> Path:
-        return settings.find_store(self._store, start=start)
 
     def require_operator(self, command: str) -> None:
         if self.role != "operator":

@@ -32,7 +32,7 @@ def turn(store: Store, only: Path | None = None) -> Lock:
 
     One who deletes nothing, and reads `only` this workspace, need not wait for those in others.
     """
-    if (lease := store.lease_part("blobs", only and str(only), _WAIT_SECONDS)) is None:
+    if (lease := store.lease_part("blobs", str(only) if only else None, _WAIT_SECONDS)) is None:
         raise Busy(f"another checkpoint or restore has been under way in this store for over {_WAIT_SECONDS} seconds")
     return lease
 
