@@ -109,7 +109,10 @@ def recall(server, path):
     harness.heading(f"LoCoMo recall@10 on both stores, {len(samples)} conversations", "psycopg")
     for label, embedder in (("no model", None), ("semantic extra", "auto")):
         means = []
-        for name, store in (("SQLite", lambda folder: folder / ".perdure"), ("PostgreSQL", lambda _: server.new_store())):
+        for name, store in (
+            ("SQLite", lambda folder: folder / ".perdure"),
+            ("PostgreSQL", lambda _: server.new_store()),
+        ):
             system = functools.partial(found_turns, store, embedder)
             every = [share for sample in samples for share in locomo.shares(sample, system)]
             means.append(statistics.mean(every))
