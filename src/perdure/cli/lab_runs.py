@@ -34,19 +34,20 @@ def run_sealed(call: Invocation, experiment: "Experiment", config: "Config", out
 @contextmanager
 def progress(things: str) -> Iterator[Callable[[int, int], None]]:
     """On standard error: one line that is rewritten on a terminal, and a line every ten seconds in a log."""
-    live, began, shown = sys.stderr.isatty(), time.monotonic(), 0.0
-    first: int | None = None
+    live, shown = sys.stderr.isatty(), 0.0
+    moments: list[float] = []
 
     def advance(done: int, total: int) -> None:
-        nonlocal first, shown
-        now = time.monotonic()
-        if first is None:
-            first, rest = done, ", resuming" if done else ""
+        nonlocal shown
+        moments.append(now := time.monotonic())
+        line = f"{done:,} of {total:,} {things}"
+        if len(moments) == 1:
+            line += ", resuming" if done else ""
         elif done < total and now - shown < (0.1 if live else 10):
             return
-        else:
-            rest = f", about {clock.span((now - began) / (done - first) * (total - done))} left" if done < total else ""
-        shown, line = now, f"{done:,} of {total:,} {things}{rest}"
+        elif done < total and len(moments) > 3:  # the first also pays for starting the workers
+            line += f", about {clock.span((now - moments[1]) / (len(moments) - 2) * (total - done))} left"
+        shown = now
         output.write(sys.stderr, f"\r{line}\x1b[K" if live else f"{line}\n")
 
     try:

@@ -68,7 +68,7 @@ def audit(path: Path, *, strict: bool = False) -> Audit:
             problems.append(f"{name} is not what the raw rows give")
     if revised:
         origin = seal["code"]["commit"] or seal["code"]["version"]
-        (problems if strict else result.notes).append(
+        (problems if problems or strict else result.notes).append(
             f"the evaluator's source has changed since this run of perdure {origin:.12}"
             + ("; audit it with that version, or pass --rescore" if problems or strict else ", but not its results")
         )

@@ -54,7 +54,7 @@ def run(
         folder = _sealed(out, seal)
         missing = folder.missing(cells)
         resumed = len(cells) - len(missing)
-        if missing or folder.counts()["exit_code"] is None:
+        if missing or folder.counts()["exit_code"] != 0:
             folder.append("start", **{part: seal[part] for part in ("code", "environment")})
             workers = Workers(experiment.name, {**config, **(local or {})}, jobs)
             try:
@@ -124,8 +124,9 @@ def _close(experiment: Experiment, folder: Folder, resumed: int) -> Outcome:
     evaluator, closed = provenance.evaluator_hash(experiment), folder.manifest()
     files = findings.files()
     hashes = {name: digest(content) for name, content in files.items()}
-    same = closed and closed["evaluator"] == evaluator and closed["files"] == hashes | {REPORT: closed["files"][REPORT]}
-    if not same or not (folder.path / REPORT).exists():
+    page = folder.path / REPORT
+    standing = hashes | {REPORT: page.exists() and digest(page.read_bytes())}
+    if not closed or (closed["evaluator"], closed["files"]) != (evaluator, standing):
         files[REPORT] = report.page(experiment, folder, findings, evaluator).encode()
     for name in closed["files"].keys() - files.keys() - {REPORT} if closed else ():
         if (stale := folder.path / name).resolve().is_relative_to(folder.path.resolve()):

@@ -57,9 +57,10 @@ def configure(given: Mapping[str, Any]) -> dict[str, Any]:
         raise MissingExtra("the policy mem0 needs its library: pip install mem0ai")
     if (backend := given.get("backend", "scripted")) == "scripted":
         return config | {"backend": backend, "model": " and ".join(AGENTS)}
-    settings = {"temperature": 0.0} | options.model_settings(backend)
-    if "name" not in settings:
-        raise BadInput("`backend` needs a `name`: the model to ask")
+    settings: dict[str, Any] = {"temperature": 0.0, **options.model_settings(backend)}
+    if ":" not in settings.get("name", ""):
+        name = settings.get("name", "")
+        raise BadInput(f"there is no backend named {name!r:.40}; use scripted, PROVIDER:MODEL or a server's URL")
     secrets.refuse(settings["name"], "the backend", mend='give it in a --config file, as key = { env = "NAME" }')
     with closing(models.open_model(settings["name"], settings, Path.cwd())) as model:
         # A local server may name its model by a path, which has no place in a published run.

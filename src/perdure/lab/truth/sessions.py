@@ -81,7 +81,8 @@ class Trajectory:
 
 def run_cell(config: Config, cell: Cell, scratch: Path) -> Iterator[Row]:
     """The origin session's row, whose policy is None, and then a row for each policy."""
-    agent = AGENTS.get(cell["agent"]) or _model_agent(json.dumps(config["backend"]), cell["agent"])
+    backend, name = config["backend"], cell["agent"]
+    agent = AGENTS[name] if backend == "scripted" else _model_agent(json.dumps(backend), name)
     with closing(Stage(cell, scratch / "origin")) as stage:
         chain, usage = stage.chain, Usage()
         trajectory = _origin(stage, agent, usage)
