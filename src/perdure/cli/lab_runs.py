@@ -101,7 +101,7 @@ def show_table(table: "Table") -> None:
     ]
     grid, total = rich.table.Table(box=None, pad_edge=False, header_style="dim"), 0
     for place, column in enumerate(table.columns):
-        width = max(1, *map(len, column.split()), *(min(row[place].cell_len, 48) for row in cells))
+        width = max(1, *map(len, column.split()), *(min(row[place].cell_len, 52) for row in cells))
         is_text = isinstance(table.rows[0].get(column), str)
         grid.add_column(output.text(column), justify="left" if is_text else "right", width=width, overflow="fold")
         total += width + 2
