@@ -98,9 +98,10 @@ def test_a_whole_turn(host, folders):
 def test_a_compaction_is_followed_by_a_briefing_with_the_handover(host, folders):
     user, project = folders
     assert run([*PERDURE, "install", host, "--no-mcp"], project).code == 0
-    # Gemini compacts only between turns, and a stop that is held back starts a new one.
-    assert run([*PERDURE, "goal", "add", "Finish", "--done", "file DONE"], project).code == 0
-    calls = [write(host, project / "NOTES", "42"), shell(host, "seq 2000"), None, shell(host, "touch DONE")]
+    calls = [write(host, project / "NOTES", "42"), *(shell(host, f"seq {size}") for size in (2000, 2001, 3))]
+    if host == "gemini":  # it compacts only between turns, and a stop that is held back starts a new one
+        assert run([*PERDURE, "goal", "add", "Finish", "--done", "file DONE"], project).code == 0
+        calls[2:] = [None, shell(host, "touch DONE")]
     requests, _ = real_hosts.converse(host, user, project, "Take notes", calls, full_at=3)
     if host == "claude-code":
         real_hosts.converse(host, user, project, "/compact", [], "--continue")
