@@ -70,6 +70,12 @@ class Forbidden(Error):
     exit_code = 4
 
 
+class Unbound(Forbidden):
+    """The daemon cannot tell that the caller is its operator or one of its workers, so it does nothing for it."""
+
+    code = "unbound"
+
+
 class Busy(Error):
     """Another process holds what the call needs."""
 
