@@ -65,6 +65,16 @@ def head(store: Store, agent: AgentRow) -> tuple[int, str]:
     return seq, link.hex()
 
 
+def heads(store: Store) -> dict[AgentRow, int]:
+    """The last entry of every agent that is not archived. One cheap read shows which of them have changed."""
+    rows = store.query("SELECT n, id, name, head_seq FROM agents WHERE deleted_at IS NULL AND archived = 0")
+    return {AgentRow(*row[:3]): row[3] for row in rows}
+
+
+def spaces_after(store: Store, agent: AgentRow, seq: int) -> set[int]:
+    return _column(store, agent, "space", seq, _LAST_SEQ, "kind != ?", "run.tick")
+
+
 def _column(
     store: Store, agent: AgentRow, column: str, after: int, last: int, condition: str, parameter: object
 ) -> set[Any]:

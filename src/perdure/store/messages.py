@@ -26,6 +26,11 @@ def waiting(store: Store, space: int, limit: int = -1) -> list[MessageRow]:
     return TABLE.where(store, f"{_WAITING} ORDER BY source = 'user' DESC, n LIMIT ?", (space, limit))
 
 
+def newest_waiting(store: Store, space: int, *, not_from: str) -> str | None:
+    row = TABLE.first(store, f"{_WAITING} AND coalesce(sender, '') != ? ORDER BY n DESC", (space, not_from))
+    return row.id if row else None
+
+
 def count_waiting(store: Store, space: int) -> int:
     return TABLE.count(store, _WAITING, (space,))
 
