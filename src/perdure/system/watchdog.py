@@ -25,8 +25,8 @@ def main(control: int, fence: int, outputs: list[int]) -> None:
     for descriptor in (control, fence, *outputs):
         if descriptor >= 0:
             os.set_inheritable(descriptor, False)
-    _adopt_orphans()
-    wakeups = _signals_as_bytes()
+    adopt_orphans()
+    wakeups = signals_as_bytes()
     argv, env = marshal.loads(_read(control, int.from_bytes(_read(control, 4))))
     try:
         child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ))
@@ -50,7 +50,7 @@ def main(control: int, fence: int, outputs: list[int]) -> None:
         _drain(outputs, wakeups)
 
 
-def _adopt_orphans() -> None:
+def adopt_orphans() -> None:
     """On Linux, descendants whose parent dies become our children, even after `setsid`."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError):
@@ -59,7 +59,7 @@ def _adopt_orphans() -> None:
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def _signals_as_bytes() -> int:
+def signals_as_bytes() -> int:
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -79,7 +79,7 @@ def _tell(control: int, line: str) -> None:
     os.write(control, line.encode() + b"\n")
 
 
-def _ready(descriptors: list[int]) -> list[int]:
+def ready(descriptors: list[int]) -> list[int]:
     # Inherited descriptors can be numbered past what `select` takes.
     poll = select.poll()
     for descriptor in descriptors:
@@ -87,11 +87,11 @@ def _ready(descriptors: list[int]) -> list[int]:
     return [descriptor for descriptor, _ in poll.poll()]
 
 
-def _told_to_stop(wakeups: int) -> bool:
+def told_to_stop(wakeups: int) -> bool:
     return any(number != signal.SIGCHLD for number in os.read(wakeups, 4096))
 
 
-def _reap() -> tuple[dict[int, int], bool]:
+def reap() -> tuple[dict[int, int], bool]:
     """The exit statuses of the children that ended, and whether any child is left."""
     ended: dict[int, int] = {}
     while True:
@@ -107,21 +107,25 @@ def _reap() -> tuple[dict[int, int], bool]:
 def _watch(control: int, wakeups: int, child: int) -> bool:
     """Report the child's exit, and wait for perdure's word. True if survivors are to live."""
     while True:
-        if control in _ready([control, wakeups]):
+        if control in ready([control, wakeups]):
             return os.read(control, 1) == RELEASE
-        if _told_to_stop(wakeups):
+        if told_to_stop(wakeups):
             return False
-        ended, any_left = _reap()
+        ended, any_left = reap()
         if child in ended:
             _tell(control, f"exit {ended[child]} {int(any_left or sys.platform != 'linux')}")
 
 
 def _end_tree(child: int) -> None:
-    if sys.platform != "linux" or _reap()[1]:
+    if sys.platform != "linux" or reap()[1]:
         with contextlib.suppress(OSError):
             os.killpg(child, signal.SIGKILL)
+    end_descendants()
+
+
+def end_descendants() -> None:
     # Each death hands us the next generation, so this ends when the tree is empty.
-    while _reap()[1]:
+    while reap()[1]:
         for pid in _descendants():
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
@@ -144,11 +148,11 @@ def _drain(outputs: list[int], wakeups: int) -> None:
     """Discard what released processes print: with no reader, their next write would kill them."""
     os.chdir("/")
     while outputs:
-        for descriptor in _ready([*outputs, wakeups]):
+        for descriptor in ready([*outputs, wakeups]):
             if descriptor == wakeups:
-                if _told_to_stop(wakeups):
+                if told_to_stop(wakeups):
                     return
-                _reap()
+                reap()
             elif not os.read(descriptor, 65536):
                 outputs.remove(descriptor)
 
