@@ -71,10 +71,7 @@ def _conclusion(call: Invocation, ctx: Context, report: RunReport) -> None:
     if report.latest or report.steps:
         output.line()
     output.line(output.badge("done" if report.status == "done" else "not_met"), (f"Goal: {report.goal.text}", "bold"))
-    stoppers = [
-        one for tick in report.latest[-1:] for one in (tick.question, tick.undo, tick.action) if one is not None
-    ]
-    stopper = next((one for one in stoppers if one.status == report.status), None)
+    stopper = runner.stopper(report)
     for evidence in report.goal.evidence if stopper is None else ():
         output.line(" " * output.BADGE_WIDTH, (str(evidence), "dim" if evidence.outcome == "held" else ""))
     if report.proposer != "steps":

@@ -1,4 +1,4 @@
-"""The tables of a task that say how a model or a program works: its budget, its model and its MCP servers."""
+"""The tables of a task: its budget, its model, its MCP servers and whom it notifies."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _positive(value: Any, name: str) -> int:
     return values.whole(value, name, 1, 10**12)
 
 
-def _duration(value: Any, name: str) -> float:
+def duration(value: Any, name: str) -> float:
     if not (seconds := clock.seconds(value, name)):
         raise BadInput(f"`{name}` must be more than 0")
     return seconds
@@ -79,8 +79,8 @@ class Budget:
         readers: dict[str, _Reader] = {
             "rounds": _positive,
             "tokens": _positive,
-            "time": _duration,
-            "timeout": _duration,
+            "time": duration,
+            "timeout": duration,
         }
         return cls(
             **_read(table, "budget", readers | {"patience": lambda value, name: values.whole(value, name, 1, 20)})
@@ -95,7 +95,7 @@ def model_settings(given: object) -> dict[str, Any]:
         "max_tokens": _positive,
         "temperature": _temperature,
         "seed": lambda value, name: values.whole(value, name, 0, 2**31),
-        "timeout": _duration,
+        "timeout": duration,
         "tool_calls": values.flag,
         "save_cache": values.flag,
     }
@@ -117,8 +117,37 @@ class McpServer:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,23}", name):
             raise BadInput(f"`{name:.80}` cannot name an MCP server: use up to 24 letters, digits and -")
         readers: dict[str, _Reader] = {"command": lambda value, _: children.command_line(value, "`command`")}
-        readers |= {"url": _text, "env": _texts, "token": _credential, "read_only": names, "timeout": _duration}
+        readers |= {"url": _text, "env": _texts, "token": _credential, "read_only": names, "timeout": duration}
         server = cls(name=name, **_read(table, f"mcp.{name}", readers))
         if (server.command is None) == (server.url is None):
             raise BadInput(f"[mcp.{name}] needs either `command` or `url`")
         return server
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notify:
+    """A command, or a webhook's `url`, which may be a reference since many such URLs are credentials."""
+
+    command: str | list[str] | None = None
+    url: str | Mapping[str, str] | None = None
+    token: Mapping[str, str] | None = None
+
+    @classmethod
+    def parse(cls, given: object) -> Notify:
+        if references.is_env(given) or (isinstance(given, str) and re.match(r"\s*\w+://", given)):
+            given = {"url": given}
+        elif not isinstance(given, Mapping):
+            given = {"command": given}
+        readers: dict[str, _Reader] = {"command": lambda value, _: children.command_line(value, "`notify`")}
+        notify = cls(**_read(given, "notify", readers | {"url": _webhook, "token": _credential}))
+        if (notify.command is None) == (notify.url is None):
+            raise BadInput("[notify] needs either `command` or `url`")
+        return notify
+
+
+def _webhook(value: Any, _name: str) -> str | Mapping[str, str]:
+    if references.is_env(value):
+        return dict(value)
+    if not isinstance(value, str) or not re.fullmatch(r"https?://[^\s/]\S*", value.strip()):
+        raise BadInput("the webhook in `notify` must be a URL that starts with http:// or https://")
+    return value.strip()

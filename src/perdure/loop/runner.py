@@ -18,6 +18,7 @@ from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.starting import Choices, Started
 from perdure.loop.state import Stop
 from perdure.loop.task import Task
+from perdure.records import Action
 from perdure.store import location
 from perdure.system import children, ids
 
@@ -56,7 +57,10 @@ def run(
         ctx.store.close()
 
 
-def carry_out(ctx: Context, task: Task, choices: Choices, progress: Progress) -> RunReport:
+def carry_out(
+    ctx: Context, task: Task, choices: Choices, progress: Progress, stop: Callable[[], bool] = bool
+) -> RunReport:
+    """Once `stop` is true no further tick begins, and the run is reported as still `running`."""
     ctx.require_operator("run")
     with ExitStack() as held:
         if choices.max_rounds is None:  # a caller that takes only some rounds takes them in turn with others
@@ -69,11 +73,18 @@ def carry_out(ctx: Context, task: Task, choices: Choices, progress: Progress) ->
         held.callback(started.proposer.close)
         latest: deque[TickReport] = deque(maxlen=_TICKS_REPORTED)
         progress.run_started(_report(started, Stop("running"), latest))
-        while True:
+        while not stop():
             taken = tick.take(started.run, started.proposer)
             latest.extend(filter(None, [taken.report]))
             if taken.stop:
                 return _report(started, taken.stop, latest)
+        return _report(started, Stop("running"), latest)
+
+
+def stopper(report: RunReport) -> Action | None:
+    """The action that the run stopped at, if it was one."""
+    last = [one for tick in report.latest[-1:] for one in (tick.question, tick.undo, tick.action) if one is not None]
+    return next((one for one in last if one.status == report.status), None)
 
 
 def _report(started: Started, stop: Stop, latest: Sequence[TickReport]) -> RunReport:

@@ -13,8 +13,9 @@ from perdure.authority.opening import valid_name
 from perdure.authority.policy import Policy
 from perdure.checks import references, spelling
 from perdure.errors import BadInput, TooLarge
-from perdure.loop import options, variables
-from perdure.loop.options import Budget, McpServer
+from perdure.loop import options, schedule, variables
+from perdure.loop.options import Budget, McpServer, Notify
+from perdure.loop.schedule import Schedule
 from perdure.loop.source import Source
 from perdure.system import children, clock, limits, values
 from perdure.system.text import choice, required, suggest
@@ -23,6 +24,7 @@ _FLAGS = ("repeatable", "at_most_once", "ensure", "must_change", "approve")
 _TASK_KEYS = (
     *("agent", "goal", "done", "priority", "invariants", "vars", "step"),
     *("model", "program", "instructions", "tools", "functions", "mcp", "policy", "budget"),
+    *("every", "cron", "timezone", "on_message", "notify", "hung_after"),
 )
 _STEP_KEYS = ("intent", "run", "expect", "undo", "on_refuted", "key", "retries", "timeout", *_FLAGS)
 _ALSO_CALLED = {
@@ -32,6 +34,10 @@ _ALSO_CALLED = {
     "checks": "expect",
     "check": "expect",
     "variables": "vars",
+    "schedule": "cron",
+    "interval": "every",
+    "tz": "timezone",
+    "webhook": "notify",
 }
 _ON_REFUTED = ("stop", "undo", "ask", "continue")
 _SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
@@ -74,6 +80,9 @@ class Task:
     servers: list[McpServer]
     policy: Policy
     budget: Budget
+    schedule: Schedule
+    notify: Notify | None
+    hung_after: float | None
 
     @property
     def workspace(self) -> Path:
@@ -83,6 +92,7 @@ class Task:
         """The task, and the workspace's scripts that it has perdure run with no sandbox."""
         yield from (self.source.path.name, *self.functions)
         commands = [one["command"] for one in self.variables.values() if isinstance(one, dict)]
+        commands += [self.notify and self.notify.command]
         for command in filter(None, (*commands, *(server.command for server in self.servers))):
             words = re.findall(r"[^\s\"';&|()<>]+", command) if isinstance(command, str) else command
             scripts = (word for word in words if word.endswith(_SCRIPTS) or word.startswith("./"))
@@ -104,9 +114,14 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
             raise BadInput("`vars` must be a table; write [vars] before the variables")
         if not steps and not table.get("done") and not for_chat:
             raise BadInput("the task has nothing to do or to check; give it a [[step]], or `done` checks")
+    with source.place(""):
+        if "every" in table and "cron" in table:
+            raise BadInput("a task has either `every` or `cron`, not both")
+        if "timezone" in table and "cron" not in table:
+            raise BadInput("`timezone` says how `cron` is read, and this task has no `cron`")
     for name, definition in defined.items():
         with source.place("[vars]", "vars"):
-            if name in ("done", "goal", "invariants") and name not in table:
+            if name in ("done", "goal", "invariants", "every", "cron") and name not in table:
                 raise BadInput(f"`{name}` is below [vars], which makes it a variable; move it above")
             variables.validate(name, definition)
     defined = defined | _overrides(overrides or {}, [*defined, *variables.names_in(table)], source)
@@ -138,6 +153,14 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
         servers=setting("mcp", [], _servers),
         policy=setting("policy", Policy(), Policy.parse),
         budget=setting("budget", Budget(), Budget.parse),
+        schedule=Schedule(
+            every=setting("every", None, schedule.every),
+            cron=setting("cron", None, schedule.cron),
+            timezone=setting("timezone", "UTC", schedule.timezone),
+            on_message=setting("on_message", True, lambda value: values.flag(value, "on_message")),
+        ),
+        notify=setting("notify", None, Notify.parse),
+        hung_after=setting("hung_after", None, lambda value: options.duration(value, "hung_after")),
     )
 
 
