@@ -87,7 +87,7 @@ def test_a_connection_lost_at_any_round_trip_of_an_action_loses_and_doubles_noth
                 break
         proxy.break_at(0, how)
         kinds = [event.kind for event in agent.log(limit=1000)]
-        assert number > 6 and kinds.count("action.started") == kinds.count("action.verified") == number
+        assert number > 5 and kinds.count("action.started") == kinds.count("action.verified") == number
         assert len(list(agent.memories())) == 2 * number and len(agent.recall("Send", limit=100)) >= number
         assert_whole(agent)
 

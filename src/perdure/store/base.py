@@ -72,6 +72,10 @@ class Store(ABC):
         """A lock of this host alone, which a child keeps held for as long as it has the descriptor."""
         return self.lease(name, wait)
 
+    def append_entry(self, agent: int, name: str, header: bytes, cells: Sequence[Any]) -> bool:
+        """Chain an entry to a journal without reading its head first. False if the engine cannot."""
+        return False
+
     def similarities(self, space: int, model: int, query: Sequence[float]) -> tuple[bytes, bytes] | None:
         """A space's memories and their cosines to `query`, as big-endian int64 and float32, if the engine can tell."""
         return None

@@ -39,19 +39,26 @@ def _digest(salt: bytes, payload: bytes) -> bytes:
     return sha256(salt + payload).digest()
 
 
-def _link(before: bytes, seq: int, space: int, at: float, kind: str, subject: str | None, digest: bytes) -> bytes:
-    return sha256(before + f"{seq}\n{space}\n{at:.6f}\n{kind}\n{subject or ''}\n".encode() + digest).digest()
+def _header(space: int, at: float, kind: str, subject: str | None, digest: bytes) -> bytes:
+    return f"\n{space}\n{at:.6f}\n{kind}\n{subject or ''}\n".encode() + digest
+
+
+def _link(before: bytes, seq: int, header: bytes) -> bytes:
+    return sha256(b"%b%d%b" % (before, seq, header)).digest()
 
 
 def append(store: Store, agent: AgentRow, space: int, kind: str, subject: str | None, payload: dict[str, Any]) -> None:
     """Add an entry, inside the transaction that makes the change it tells of."""
+    at, salt, text = clock.now(), os.urandom(16), values.dumps(payload)
+    digest = _digest(salt, text.encode())
+    header = _header(space, at, kind, subject, digest)
+    if store.append_entry(agent.n, agent.name, header, (space, at, kind, subject, digest, salt, text)):
+        return
     heads = store.query("SELECT head_seq + 1, head_hash FROM agents WHERE n = ? AND deleted_at IS NULL", (agent.n,))
     if not heads:
         raise NotFound(f"the agent {agent.name} was deleted or replaced by an import; open it again")
     seq, before = heads[0]
-    at, salt, text = clock.now(), os.urandom(16), values.dumps(payload)
-    digest = _digest(salt, text.encode())
-    link = _link(before, seq, space, at, kind, subject, digest)
+    link = _link(before, seq, header)
     store.query(
         "INSERT INTO journal (n, space, at, kind, subject, digest, hash, salt, payload)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -156,7 +163,7 @@ def _walk(store: Store, agent: AgentRow) -> Iterator[Break]:
         for seq, space, at, kind, subject, digest, link, salt, payload in rows:
             if seq != last + 1:
                 yield Break(seq, f"entries {last + 1} to {seq - 1} are missing")
-            elif link != _link(before, seq, space, at, kind, subject, digest):
+            elif link != _link(before, seq, _header(space, at, kind, subject, digest)):
                 yield Break(seq, f"entry {seq} does not match its hash")
             elif (salt or payload) and digest != _digest(salt or b"", payload or b""):
                 yield Break(seq, f"the payload of entry {seq} was altered")

@@ -12,7 +12,7 @@ from perdure.errors import BadInput, StoreError
 from perdure.store import migrations
 from perdure.store.postgres import dialect
 
-ALREADY_COMMITTED, LEASE_LOST = "PD001", "PD002"
+ALREADY_COMMITTED, LEASE_LOST, AGENT_GONE = "PD001", "PD002", "PD003"
 
 _FORMAT_1 = r"""
 CREATE FUNCTION instr(whole text, part text) RETURNS int LANGUAGE sql IMMUTABLE RETURN strpos(whole, part);
@@ -86,7 +86,7 @@ END $$;
 
 -- Each writer's last commit, which tells one whose reply was lost whether it happened.
 CREATE TABLE writers (id text PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL) WITH (fillfactor = 20);
-CREATE FUNCTION begin_writing(whose int, writer text, next bigint, names text[], holders text[]) RETURNS void
+CREATE FUNCTION begin_writing(whose int, writer text, next bigint, names text[], holders text[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO writers VALUES (writer, next, now())
@@ -98,6 +98,24 @@ BEGIN
         PERFORM FROM leases WHERE name = names[place] AND holder = holders[place] FOR KEY SHARE;
         IF NOT FOUND THEN RAISE SQLSTATE 'PD002'; END IF;
     END LOOP;
+    -- A transaction that is played again compares this, and so knows whether another has come between.
+    RETURN (SELECT head_seq FROM agents WHERE n = whose);
+END $$;
+
+-- What `journal.append` does, without its round trip.
+CREATE PROCEDURE append_entry(
+    agent bigint, named text, header bytea,
+    space bigint, at float8, kind text, subject text, digest bytea, salt bytea, payload text
+) LANGUAGE plpgsql AS $$
+DECLARE seq bigint; link bytea;
+BEGIN
+    UPDATE agents SET head_seq = head_seq + 1,
+        head_hash = sha256(head_hash || convert_to((head_seq + 1)::text, 'UTF8') || header)
+    WHERE n = agent AND deleted_at IS NULL RETURNING head_seq, head_hash INTO seq, link;
+    IF NOT FOUND THEN
+        RAISE 'the agent % was deleted or replaced by an import; open it again', named USING ERRCODE = 'PD003';
+    END IF;
+    INSERT INTO journal VALUES ((agent << 40) + seq, space, at, kind, subject, digest, link, salt, payload);
 END $$;
 
 -- For a row that must get the number that it had before a lost connection. A crash can set its sequence back.

@@ -15,7 +15,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
-from perdure.errors import BadInput, Error, LeaseLost, StoreError, StoreFull
+from perdure.errors import BadInput, Error, LeaseLost, NotFound, StoreError, StoreFull
 from perdure.store.postgres import schema
 from perdure.store.postgres.wire import Statement, Wire
 from perdure.system import clock
@@ -132,6 +132,8 @@ class Server:
                 "this process lost its lease, to a takeover or to a crash of the server, and so committed nothing. "
                 "Call again to go on from what is on record"
             )
+        if isinstance(error, psycopg.Error) and error.sqlstate == schema.AGENT_GONE:
+            return NotFound(error.diag.message_primary)
         if isinstance(error, errors.RaiseException):
             return StoreError(error.diag.message_primary)
         if isinstance(error, errors.DiskFull):

@@ -129,6 +129,10 @@ class PostgresStore(Store):
     def fence(self, name: str, wait: float = 0) -> Lock | None:
         return hosts.lock(name, wait)
 
+    def append_entry(self, agent: int, name: str, header: bytes, cells: Sequence[Any]) -> bool:
+        self.query("CALL append_entry(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (agent, name, header, *cells))
+        return True
+
     def similarities(self, space: int, model: int, query: Sequence[float]) -> tuple[bytes, bytes]:
         vector = f"[{','.join([f'{number:.5g}' for number in query])}]"
         ((memories, cosines),) = self.query(

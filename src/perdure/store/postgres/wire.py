@@ -30,10 +30,10 @@ class _Sum(NumericBinaryLoader):
         return int(super().load(data))
 
 
-def _encoded(value: Any) -> bytes | None:
+def _encoded(value: Any) -> bytes:
     if isinstance(value, str):
         return value.replace("\0", "\ufffd").encode()  # text cannot hold NUL here
-    if value is None or isinstance(value, bytes):
+    if isinstance(value, bytes):
         return value
     return b"%d" % value if isinstance(value, int) else repr(float(value)).encode()
 
@@ -83,7 +83,7 @@ class Wire(psycopg.Connection[Any]):
                 name = new[sql] = b"s%d" % (len(names) + len(new))
                 pgconn.send_prepare(name, dialect.statement(sql))
                 preparing.append((sql, name))
-            values = [*map(_encoded, parameters)]
+            values = [value if value is None else _encoded(value) for value in parameters]
             formats = [type(value) is bytes for value in parameters]
             if name:
                 pgconn.send_query_prepared(name, values, formats, 1)
