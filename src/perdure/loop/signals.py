@@ -19,7 +19,8 @@ ANOTHER_APPROACH = 0.5  # the frustration from which a call that failed is not m
 
 def compute(run: Run, proposer: Proposer) -> Signals:
     entries = journal.numbered(run.ctx.store, run.ctx.agent, run.row.state.get("recent", []))
-    return _of([entry.payload for entry in entries if entry.payload], run, proposer)
+    # After a salvage, the number of a lost tick may have gone to another entry.
+    return _of([entry.payload for entry in entries if entry.payload and entry.kind == "run.tick"], run, proposer)
 
 
 def _of(recent: list[dict[str, Any]], run: Run, proposer: Proposer) -> Signals:
