@@ -129,6 +129,8 @@ def _resume(task: str, model: Model | None = None) -> dict[str, Any]:
         raise
     except Error as error:
         return {"status": error.code}
+    except Exception as error:  # a fault of perdure's own is a result, and must not end the experiment
+        return {"status": f"crashed: {type(error).__name__}"}
     return {"status": report.status} | driving.spent(report)
 
 
