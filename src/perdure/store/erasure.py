@@ -14,7 +14,7 @@ from perdure.system import clock
 
 _OF_A_SPACE = (
     *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
-    *("documents", "messages", "edges", "vectors", "grants"),
+    *("documents", "messages", "edges", "vectors", "grants", "access_tokens"),
 )
 
 

@@ -82,6 +82,8 @@ CREATE TABLE actions (
 ) STRICT;
 CREATE INDEX actions_recent ON actions (space, status, updated_at);
 CREATE INDEX actions_idle ON actions (space) WHERE free = 1 OR status IN ('blocked', 'refuted');
+CREATE INDEX actions_asking ON actions (space) WHERE status = 'blocked' AND reason IN ('approval', 'expired');
+CREATE INDEX actions_unknown ON actions (space) WHERE status = 'unknown' AND free = 0;
 
 CREATE TABLE counters (
     n INTEGER PRIMARY KEY,
@@ -188,6 +190,18 @@ CREATE TABLE messages (
     delivered_at REAL
 ) STRICT;
 CREATE INDEX messages_waiting ON messages (space, delivered_at);
+
+CREATE TABLE access_tokens (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    digest TEXT NOT NULL UNIQUE,
+    read_only INTEGER NOT NULL,
+    label TEXT,
+    workspace TEXT,
+    created_at REAL NOT NULL,
+    expires_at REAL
+) STRICT;
 
 CREATE TABLE edges (
     n INTEGER PRIMARY KEY,
