@@ -32,8 +32,11 @@ def listed(ctx: Context, status: str | Sequence[str] | None) -> list[Action]:
 
 
 @contextmanager
-def _owned(ctx: Context, action: str | Action) -> Iterator[ActionRow]:
-    """The caller's own action, under its lease, and settled first if its owner died."""
+def _owned(ctx: Context, action: str | Action, seen: clock.Moment | None = None) -> Iterator[ActionRow]:
+    """The caller's own action, under its lease, and settled first if its owner died.
+
+    `seen` is its `updated_at` as it was shown to the caller, whose word is about that version and no later one.
+    """
     action_id = actions.TABLE.find(ctx.store, action.id if isinstance(action, Action) else action, [ctx.space]).id
     lease = ctx.store.lease(action_id, _WAIT_SECONDS)
     if lease is None:
@@ -42,6 +45,8 @@ def _owned(ctx: Context, action: str | Action) -> Iterator[ActionRow]:
         row = actions.TABLE.find(ctx.store, action_id, [ctx.space])
         if row.status == "running" and row.deadline is None:
             recovery.recover(ctx, row)
+        if seen is not None and clock.moment(clock.instant(seen, "seen")) != clock.moment(row.updated_at):
+            raise WrongState(f"the action {ids.short(row.id)} has changed since it was shown; look at it again")
         yield row
 
 
@@ -72,11 +77,11 @@ def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -
         return views.public(ctx, actions.TABLE.find(ctx.store, row.id, [ctx.space]))
 
 
-def resolve(ctx: Context, action: str | Action, happened: bool) -> Action:
+def resolve(ctx: Context, action: str | Action, happened: bool, *, seen: clock.Moment | None = None) -> Action:
     ctx.require_operator("resolve")
     if not isinstance(happened, bool):
         raise BadInput(f"`happened` must be True or False, not {happened!r:.40}")
-    with _owned(ctx, action) as row:
+    with _owned(ctx, action, seen) as row:
         if row.status not in ("unknown", "refuted", "running") or row.undone:
             raise _wrong_state(row, "only an unknown, a refuted or an intended one can be resolved")
         decided = (
@@ -87,11 +92,13 @@ def resolve(ctx: Context, action: str | Action, happened: bool) -> Action:
         return views.public(ctx, row)
 
 
-def decide(ctx: Context, action: str | Action, *, approve_for: clock.Duration | None) -> Action:
+def decide(
+    ctx: Context, action: str | Action, *, approve_for: clock.Duration | None, seen: clock.Moment | None = None
+) -> Action:
     """Approve a blocked action for a time, or with None deny it."""
     ctx.require_operator("deny" if approve_for is None else "approve")
     seconds = None if approve_for is None else clock.seconds(approve_for, "expires_in")
-    with _owned(ctx, action) as row:
+    with _owned(ctx, action, seen) as row:
         if row.status != "blocked" or not approvals.is_asked(row):
             raise _wrong_state(row, "it is not waiting for approval")
         if seconds is None:

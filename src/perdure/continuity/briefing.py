@@ -48,7 +48,7 @@ def wake(
         upkeep.reconfirm(ctx)
         late.look_for_effects(ctx, until=deadline)
     goals.review(ctx, until=deadline)
-    found = recall.find(ctx, about, Filter(spaces=ctx.readable()), min(most, 50)) if about else None
+    found = _bearing_on(ctx, about, most)
 
     # With mail, one write: two wakes at once must not both deliver a message.
     has_mail = deliver and messages.count_waiting(ctx.store, ctx.space) > 0
@@ -60,9 +60,15 @@ def wake(
     return briefing
 
 
-def preview(ctx: Context, budget: int) -> Briefing:
+def preview(ctx: Context, budget: int, *, about: str | None = None, with_mail: bool = False) -> Briefing:
     """The briefing as the records stand: nothing is settled, rechecked or delivered."""
-    return _render(ctx, values.whole(budget, "budget", 1, _MOST_TOKENS), [], None)[0]
+    most = _most_lines(budget := values.whole(budget, "budget", 1, _MOST_TOKENS))
+    mail = messages.waiting(ctx.store, ctx.space, most) if with_mail else []
+    return _render(ctx, budget, mail, _bearing_on(ctx, about, most))[0]
+
+
+def _bearing_on(ctx: Context, about: str | None, most: int) -> list[MemoryRow] | None:
+    return recall.find(ctx, about, Filter(spaces=ctx.readable()), min(most, 50)) if about else None
 
 
 def _most_lines(budget: int) -> int:

@@ -12,7 +12,9 @@ from perdure.system import clock
 Waiting = Action | Memory | Document | Goal
 
 
-def decide(ctx: Context, record: str | Waiting, *, approve_for: clock.Duration | None) -> Waiting:
+def decide(
+    ctx: Context, record: str | Waiting, *, approve_for: clock.Duration | None, seen: clock.Moment | None = None
+) -> Waiting:
     """Approve, or with None deny. An id's first letter is its kind."""
     record_id = record.id if isinstance(record, Waiting) else record
     letter = record_id[:1] if isinstance(record_id, str) else ""
@@ -26,7 +28,7 @@ def decide(ctx: Context, record: str | Waiting, *, approve_for: clock.Duration |
         )
     if letter == "d":
         return papers.decide(ctx, record_id, approved=approve_for is not None)
-    return decisions.decide(ctx, record_id, approve_for=approve_for)
+    return decisions.decide(ctx, record_id, approve_for=approve_for, seen=seen)
 
 
 def repin(ctx: Context, record: str | Action | Goal) -> Action | Goal:

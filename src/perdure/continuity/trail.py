@@ -27,14 +27,15 @@ _DEPTH = 6
 _BRANCHES = 20
 
 
-def why(ctx: Context, record_id: str) -> Trail:
+def why(ctx: Context, record_id: str, *, history: bool = True) -> Trail:
+    """Without an action's `history`, the cost does not grow with the journal."""
     with ctx.store.transaction(write=False):
         rows = [row for table in TABLES for row in table.matching(ctx.store, record_id, _visible(ctx, table))]
         if not rows:
             raise NotFound(f"no record has the id {one_line(record_id, 40)}")
         if len(rows) > 1:
             raise BadInput(f"{record_id} starts several ids, among them {', '.join(row.id for row in rows)}")
-        return _Walk(ctx).branch("", rows[0].id, _DEPTH)
+        return _Walk(ctx, history).branch("", rows[0].id, _DEPTH)
 
 
 def log(ctx: Context, limit: int, since: clock.Moment | None) -> list[Event]:
@@ -85,8 +86,8 @@ def _judgement(hashes: dict[str, str] | None) -> str | None:
 class _Walk:
     """Opens each record once, and only those that the caller may read."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
+    def __init__(self, ctx: Context, history: bool) -> None:
+        self._ctx, self._history = ctx, history
         self._opened: set[str] = set()
 
     def branch(self, relation: str, record_id: str, depth: int) -> Trail:
@@ -135,7 +136,7 @@ class _Walk:
         unread = [] if row.evidence or row.baseline else [Check.stored(spec) for spec in row.checks]
         printed = outputs.tail(store, row.id).strip().splitlines()[-5:]
         # Finding its entries reads the whole journal, so only the action that was asked about gets them.
-        events = journal.about(store, self._ctx.agent, row.id) if depth == _DEPTH - 1 else []
+        events = journal.about(store, self._ctx.agent, row.id) if self._history and depth == _DEPTH - 1 else []
         history = " → ".join(event.kind.partition(".")[2] for event in events[-12:])
         returned = row.ending == "returned" and ("exit 0" if "processes" in row.terms else wording.excerpt(row.result))
         return [
