@@ -50,6 +50,7 @@ for module in (tasks, chat, actions, looking, memories, continuity, checkpoints,
 agents.agent_commands.add_to(app)
 daemon.commands.add_to(app)
 ui.commands.add_to(app)
+ui.token_commands.add_to(app)
 browser.commands.add_to(app)
 browser.packet_commands.add_to(app)
 fleet.commands.add_to(app)

@@ -1,5 +1,120 @@
 """`perdure ui` and `perdure token`."""
 
-from perdure.cli.invocation import Commands
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.cli import output
+from perdure.cli.arguments import flag, option
+from perdure.cli.invocation import Commands, Invocation
+from perdure.errors import BadInput, NotFound
+from perdure.service import web
+from perdure.store.base import Store
+from perdure.system import clock, ids
+
+if TYPE_CHECKING:
+    from perdure.service.web.tokens import Token
+
 
 commands = Commands()
+token_commands = Commands("token", "Make, list and revoke the API's tokens.")
+
+
+@commands
+def ui(
+    call: Invocation,
+    port: Annotated[int, option("N", "0 takes any that is free.")] = web.PORT,
+    host: Annotated[str, option("ADDRESS", "Where to listen. Beyond loopback, put TLS in front.")] = web.HOST,
+    open_it: Annotated[bool, flag("--open", "Open the sign-in link in a browser.")] = False,
+) -> None:
+    """Serve the console and the API, without running any task."""
+    call.require_operator("ui")
+    place = call.location()
+    with web.server(place, host, port) as serving:
+
+        def shown() -> None:
+            output.line(("perdure console", "bold"), (f"  {place}", "dim"))
+            output.line(f"Sign in with this link, which works once:  {serving.sign_in}")
+            output.line((f"The API is at {serving.address}/api. Ctrl-C stops the server.", "dim"))
+
+        call.show(serving._asdict(), shown)
+        if open_it:
+            typer.launch(serving.sign_in)
+        _until_stopped()
+
+
+def _until_stopped() -> None:
+    """Stopping is how a server ends, so it is no interruption."""
+    stopped = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda *_: stopped.set())
+    stopped.wait()
+
+
+def _store(call: Invocation) -> Store:
+    store = call.location().open()
+    call.closing.callback(store.close)
+    return store
+
+
+def _line(one: "Token") -> None:
+    whose = (
+        "the operator" if one.agent is None else f"agent {one.agent}" + (f", scope {one.scope}" if one.scope else "")
+    )
+    ends = f", expires in {clock.span(one.expires_at.timestamp() - clock.now())}" if one.expires_at else ""
+    output.line(
+        f"{ids.short(one.id)}  {whose}{', read only' * one.read_only}",
+        f"  {one.label}" if one.label else "",
+        (f"  made {clock.age(one.created_at.timestamp())}{ends}", "dim"),
+    )
+
+
+@token_commands
+def create(
+    call: Invocation,
+    label: Annotated[str | None, typer.Argument(metavar="[LABEL]", help="What it is for.")] = None,
+    operator: Annotated[bool, flag("--operator", "With all of the operator's authority, over every agent.")] = False,
+    read_only: Annotated[bool, flag("--read-only", "It can change nothing.")] = False,
+    expires: Annotated[str | None, option("TIME", "How long it lasts, such as 30d. Default: until revoked.")] = None,
+    workspace: Annotated[str | None, option("FOLDER", "An agent's workspace. Default: the store's parent.")] = None,
+) -> None:
+    """Print a new token, for --operator or for one --agent. It is shown only this once."""
+    from perdure.service.web import tokens
+
+    call.require_operator("token")
+    if operator == (call.named_agent is not None):
+        raise BadInput("say whose token it is: either --operator, or --agent NAME")
+    if operator and (workspace or call.named_scope):
+        raise BadInput("the operator's token reaches everything; --scope and --workspace are for an agent's")
+    holder = None if operator else call.context(workspace=workspace)
+    made = tokens.create(
+        holder.store if holder else _store(call), holder, label=label, read_only=read_only, expires_in=expires
+    )
+    call.show(made, lambda: output.write(sys.stdout, f"{made.secret}\n"))
+    if not call.json:
+        output.note(f"It is not shown again. To end it:  perdure token revoke {ids.short(made.id)}")
+
+
+@token_commands
+def list_(call: Invocation) -> None:
+    """List the tokens that work, signed-in browsers among them."""
+    from perdure.service.web import tokens
+
+    call.require_operator("token")
+    call.show_each(tokens.listed(_store(call)) if call.location().exists() else [], _line, "No tokens.")
+
+
+@token_commands
+def revoke(call: Invocation, id: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token.")]) -> None:
+    """End a token at once, also for a server that is running."""
+    from perdure.service.web import tokens
+
+    call.require_operator("token")
+    if not call.location().exists():
+        raise NotFound(f"there is no store at {call.location()}")
+    ended = tokens.revoke(_store(call), id.strip())
+    call.show(ended, lambda: output.line(f"Revoked {ids.short(ended.id)}."))

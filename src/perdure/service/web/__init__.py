@@ -1,0 +1,31 @@
+"""The JSON API and the console. This file is light; what `server` starts needs the `serve` extra."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, NamedTuple
+
+from perdure.system.extras import needing
+
+if TYPE_CHECKING:
+    from perdure.service.supervision import Supervision
+    from perdure.store.location import Location
+
+HOST, PORT = "127.0.0.1", 7373
+
+
+class Serving(NamedTuple):
+    address: str  # such as http://127.0.0.1:7373
+    sign_in: str  # a link that signs one browser in as the operator, once
+
+
+def server(
+    place: Location, host: str = HOST, port: int = PORT, supervisor: Supervision | None = None
+) -> AbstractContextManager[Serving]:
+    """Serve a store from a background thread, creating it if it is new. Port 0 takes any free one.
+
+    Entering raises `BadInput` if the address cannot be bound.
+    """
+    with needing("serve"):
+        from perdure.service.web import listening
+    return listening.serve(place, host, port, supervisor)

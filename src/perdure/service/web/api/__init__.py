@@ -1,0 +1,35 @@
+"""Every route needs a bearer token, and a request has only its token's authority.
+
+An agent's token reaches that agent alone, and the checks that it sends pass the store's policy and sandbox.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import TypeAdapter
+
+from perdure.service.web.answers import Failure
+from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service, workers
+
+
+def add_to(app: FastAPI) -> None:
+    for module in (service, decisions, agents, actions, memories, goals, checkpoints, workers):
+        app.include_router(module.routes.router)
+    generated = app.openapi
+
+    def described() -> dict[str, Any]:
+        """With what the gate adds, and without FastAPI's own shape of errors, which is never sent."""
+        document = generated()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        failure = TypeAdapter(Failure).json_schema(ref_template="#/components/schemas/{model}")
+        document["components"]["schemas"] |= failure.pop("$defs") | {"Failure": failure}
+        for name in ("HTTPValidationError", "ValidationError"):
+            document["components"]["schemas"].pop(name, None)
+        for operation in (one for path in document["paths"].values() for one in path.values()):
+            operation["responses"].pop("422", None)
+        return document
+
+    app.openapi = described  # type: ignore[method-assign]

@@ -1,0 +1,82 @@
+"""Actions. The server runs checks, and never a tool: the caller makes the attempt, between `intend` and `settle`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from perdure.actions import decisions, recovery, views
+from perdure.agent import Agent
+from perdure.authority.context import Context
+from perdure.records import Action, ActionStatus
+from perdure.service.web.api.decisions import Seen
+from perdure.service.web.api.routing import AnyCaller, Body, Check, Duration, Id, Operator, Routes, acting
+from perdure.service.web.paging import Page, Paged, by_change
+from perdure.store import actions, browsing
+
+routes = Routes("actions")
+
+
+class Intent(Body):
+    intent: str
+    expect: list[Check]
+    key: str | None = None
+    deadline: Duration = 3600
+    because: list[str] = []
+    repeatable: bool = False
+    at_most_once: bool = False
+    ensure: bool = False
+    must_change: bool = False
+    approve: bool = False
+    wait: Annotated[float, Field(ge=0, le=60, description="Seconds to wait for another caller with this key.")] = 10
+
+
+class Report(Body):
+    result: Any = None
+    error: Annotated[str | None, Field(description="The failure, if the attempt reported one.")] = None
+
+
+class Resolution(Body):
+    happened: bool
+    seen: Seen = None
+
+
+@routes.get("/actions")
+def list_actions(ctx: AnyCaller, window: Paged, status: ActionStatus | None = None) -> Page[Action]:
+    """Actions, the last changed first. Listing settles none."""
+    statuses = [status] if status else actions.STATUSES
+    rows = browsing.of_actions(ctx.store, ctx.spaces, statuses, window.before_change, window.fetch)
+    return window.of(rows, lambda row: views.public(ctx, row), by_change)
+
+
+@routes.post("/actions")
+def intend(ctx: Annotated[Context, acting("intend")], body: Intent) -> Action:
+    """Record an intent and its baseline. Make the attempt only if it comes back `running` and not `replayed`."""
+    return Agent(ctx).intend(**dict(body))
+
+
+@routes.get("/actions/{id}")
+def get_action(ctx: AnyCaller, id: Id) -> Action:
+    """One action."""
+    return views.public(ctx, actions.TABLE.find(ctx.store, id, ctx.spaces))
+
+
+@routes.post("/actions/{id}/settle")
+def settle(ctx: Annotated[Context, acting("settle")], id: Id, body: Report | None = None) -> Action:
+    """Run an intended action's checks, and commit the verdict that they give."""
+    return Agent(ctx).settle(id, **(body or Report()).given())
+
+
+@routes.post("/actions/{id}/look")
+def look_again(ctx: Operator, id: Id) -> Action:
+    """Read the checks of an unknown or an interrupted action once more. It is never attempted."""
+    action = get_action(ctx, id)
+    if action.status != "running":
+        return decisions.look_again(ctx, action)
+    recovery.settle_if_orphaned(ctx, action.id)
+    return views.public(ctx, actions.TABLE.find(ctx.store, action.id, ctx.spaces))
+
+
+@routes.post("/actions/{id}/resolve")
+def resolve(ctx: Operator, id: Id, body: Resolution) -> Action:
+    """The operator's word on whether it happened. If it did not, its key can run again."""
+    return decisions.resolve(ctx, id, body.happened, seen=body.seen)

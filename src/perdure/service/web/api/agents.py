@@ -1,0 +1,103 @@
+"""Agents: how they stand, their briefing, their inbox and their journal."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import Field
+
+from perdure.agent import Agent
+from perdure.authority.context import Context
+from perdure.continuity import briefing, inbox, trail, transcripts
+from perdure.records import Briefing, Document, Event, Incarnation, Message, Trail
+from perdure.service.web import standing
+from perdure.service.web.api.routing import AnyCaller, Body, Id, Routes, TheCaller, TheSite, acting
+from perdure.service.web.paging import Page, Paged
+from perdure.service.web.standing import Standing
+from perdure.store import browsing, incarnations, messages
+
+routes = Routes("agents", "/agents")
+MOST_TOKENS = 100_000
+
+
+class Waking(Body):
+    budget: Annotated[int, Field(ge=1, le=MOST_TOKENS)] = 2000
+    about: str | None = None
+    recheck_for: Annotated[float, Field(ge=0, le=60, description="Seconds.")] = 1
+
+
+class Handover(Body):
+    note: str
+    next: list[str] = []
+
+
+class Letter(Body):
+    text: str
+    to: Annotated[str | None, Field(description="Another agent's name. It arrives as `external`.")] = None
+
+
+@routes.get("")
+def list_agents(site: TheSite, caller: TheCaller, window: Paged) -> Page[Standing]:
+    """Agents, by name. An agent's token lists only its own."""
+    rows = [caller.agent] if caller.agent else browsing.of_agents(site.reader, window.after, window.fetch)
+    tasks = site.tasks()
+    return window.of(rows, lambda row: standing.of(site.context(caller, row.name, None), tasks))
+
+
+@routes.get("/{agent}")
+def get_agent(ctx: AnyCaller, site: TheSite) -> Standing:
+    """Whether it is at work, when it last was, and what waits for the operator."""
+    return standing.of(ctx, site.tasks())
+
+
+@routes.get("/{agent}/incarnations")
+def list_incarnations(ctx: AnyCaller, window: Paged) -> Page[Incarnation]:
+    """Its lives, newest first."""
+    rows = browsing.in_space(ctx.store, incarnations.TABLE, ctx.space, window.before, window.fetch)
+    return window.of(rows, transcripts.public)
+
+
+@routes.get("/{agent}/briefing")
+def preview_briefing(
+    ctx: Annotated[Context, acting("wake")],
+    budget: Annotated[int, Query(ge=1, le=MOST_TOKENS)] = 2000,
+    about: str | None = None,
+) -> Briefing:
+    """The briefing as the records stand. Nothing is settled, rechecked or delivered."""
+    return briefing.preview(ctx, budget, about=about, with_mail=True)
+
+
+@routes.post("/{agent}/wake")
+def wake(ctx: Annotated[Context, acting("wake")], body: Waking | None = None) -> Briefing:
+    """Settle what was interrupted, recheck facts, deliver messages, and return the briefing."""
+    return Agent(ctx).wake(**(body or Waking()).given())
+
+
+@routes.post("/{agent}/sleep")
+def sleep(ctx: Annotated[Context, acting("sleep")], body: Handover) -> Document:
+    """Leave the handover for the next wake."""
+    return Agent(ctx).sleep(body.note, next=body.next)
+
+
+@routes.get("/{agent}/messages")
+def list_messages(ctx: AnyCaller, window: Paged) -> Page[Message]:
+    """Its inbox, newest first. Listing delivers none."""
+    return window.of(browsing.in_space(ctx.store, messages.TABLE, ctx.space, window.before, window.fetch), inbox.public)
+
+
+@routes.post("/{agent}/messages")
+def send_message(ctx: Annotated[Context, acting("send")], body: Letter) -> Message:
+    """Put a message in this agent's inbox, or with `to` in another's. Only the operator's has the source `user`."""
+    return Agent(ctx).send(body.text, to=body.to)
+
+
+@routes.get("/{agent}/log")
+def list_events(ctx: AnyCaller, window: Paged) -> Page[Event]:
+    """Its journal, newest first."""
+    events = browsing.of_journal(ctx.store, ctx.agent, ctx.spaces, window.before, window.fetch)
+    return window.of(events, lambda event: event, lambda event: event.seq)
+
+
+@routes.get("/{agent}/records/{id}/why")
+def why(ctx: Annotated[Context, acting("why")], id: Id) -> Trail:
+    """The trail from a memory, an action or a goal down to its evidence."""
+    return trail.why(ctx, id)

@@ -1,0 +1,79 @@
+"""What waits for the operator, and their word on it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Path
+from pydantic import Field
+
+from perdure.continuity import reviews
+from perdure.records import Action, Document, Goal, Memory
+from perdure.service.web import needs
+from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorSite, Routes
+from perdure.service.web.paging import Page, Paged
+from perdure.system import limits
+from perdure.system.text import choice
+
+routes = Routes("decisions", "")
+Seen = Annotated[
+    str | None,
+    Field(description="The action's `updated_at` as you saw it. If it has changed since, the answer is 409."),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Need:
+    """`record` is an action, a memory, a goal or a document."""
+
+    kind: str
+    agent: str
+    scope: str | None
+    record: Any
+
+
+class Denial(Body):
+    seen: Seen = None
+
+
+class Approval(Denial):
+    expires_in: Duration = limits.APPROVAL_SECONDS
+
+
+@routes.get("/needs")
+def count_needs(site: OperatorSite) -> dict[str, int]:
+    """How many records of each kind wait for the operator, in every agent and scope."""
+    return needs.counts(site.reader, None)
+
+
+@routes.get("/needs/{kind}")
+def list_needs(
+    site: OperatorSite, kind: Annotated[str, Path(json_schema_extra={"enum": [*needs.KINDS]})], window: Paged
+) -> Page[Need]:
+    """Those of one kind, newest first."""
+    wanted = needs.KINDS[choice(kind, "kind", needs.KINDS)]
+
+    def need(row: Any) -> Need | None:
+        if (ctx := site.owner(row.space)) is None:
+            return None
+        return Need(kind=kind, agent=ctx.agent.name, scope=ctx.scope, record=wanted.public(ctx, row))
+
+    return window.of(wanted.queue.page(site.reader, None, window.before, window.fetch), need)
+
+
+@routes.post("/agents/{agent}/records/{id}/approve")
+def approve(ctx: Operator, id: Id, body: Approval | None = None) -> Action | Memory | Document | Goal:
+    """Allow one attempt of a blocked action; or admit a pending memory, a proposed goal or an identity."""
+    body = body or Approval()
+    return reviews.decide(ctx, id, approve_for=body.expires_in, seen=body.seen)
+
+
+@routes.post("/agents/{agent}/records/{id}/deny")
+def deny(ctx: Operator, id: Id, body: Denial | None = None) -> Action | Memory | Document | Goal:
+    """Refuse a blocked action, a pending memory, a proposed goal or an identity."""
+    return reviews.decide(ctx, id, approve_for=None, seen=body.seen if body else None)
+
+
+@routes.post("/agents/{agent}/records/{id}/repin")
+def repin(ctx: Operator, id: Id) -> Action | Goal:
+    """Accept the pinned files of an action or a goal as they are now."""
+    return reviews.repin(ctx, id)

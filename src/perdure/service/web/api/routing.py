@@ -1,0 +1,104 @@
+"""How a route is declared, and what it can ask for."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Path, Query
+from pydantic import BaseModel, ConfigDict, Field
+from starlette.requests import Request
+from starlette.responses import Response
+
+from perdure import records
+from perdure.authority.context import Context
+from perdure.continuity import restricting
+from perdure.errors import Forbidden
+from perdure.service.web import answers
+from perdure.service.web.site import Site
+from perdure.service.web.tokens import Caller
+
+Handler = Callable[..., Any]
+_FAILURE = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Failure"}}}}
+_FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {**_FAILURE, "description": "Refused. `code` says why."},
+    "5XX": {**_FAILURE, "description": "The store cannot be used."},
+}
+
+for _record in records.Record.__subclasses__():
+    dataclasses.is_dataclass(_record)  # a record becomes one on first being asked, and pydantic does not ask
+
+
+class Routes:
+    """A handler returns records. Its return annotation documents them, and its docstring the route."""
+
+    def __init__(self, tag: str, prefix: str = "/agents/{agent}") -> None:
+        self.router = APIRouter(prefix="/api" + prefix, tags=[tag], responses=_FAILURES)
+        self.get, self.post, self.delete = (partial(self._route, method) for method in ("GET", "POST", "DELETE"))
+
+    def _route(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            @wraps(handler)
+            def answer(**given: Any) -> Response:
+                result = handler(**given)
+                return result if isinstance(result, Response) else answers.as_json(result)
+
+            self.router.add_api_route(path, answer, methods=[method], **options)
+            return handler
+
+        return add
+
+
+class Body(BaseModel):
+    """An unknown field is refused, so one that claims a role or an agent is never taken for granted."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+TheSite = Annotated[Site, Depends(_site)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def _for_operator(site: TheSite, caller: TheCaller) -> Site:
+    if caller.agent is not None:
+        raise Forbidden("this route is for the operator, and this token is an agent's")
+    return site
+
+
+def acting(tool: str | None = None, *, operator: bool = False) -> Any:
+    """The context of the agent in the path. `tool` is the name that the policy allows or denies the route by."""
+
+    def context(
+        request: Request,
+        agent: Annotated[str, Path(description="Its name or its id.")],
+        scope: Annotated[str | None, Query(description="Work within this scope. An agent's token has its own.")] = None,
+    ) -> Context:
+        site, caller = request.app.state.site, request.state.caller
+        # A search may record its embedder, so it too needs the connection that writes.
+        ctx: Context = site.context(caller, agent, scope, writes=request.method != "GET" or tool in ("recall", "wake"))
+        if operator:
+            ctx.require_operator(request.scope["route"].name)
+        return ctx if caller.agent is None else restricting.restrict(ctx, tool)
+
+    return Depends(context)
+
+
+OperatorSite = Annotated[Site, Depends(_for_operator)]
+AnyCaller = Annotated[Context, acting()]
+Operator = Annotated[Context, acting(operator=True)]
+Id = Annotated[str, Path(description="An id, or a unique start of one.")]
+Check = Annotated[dict[str, Any] | str, Field(description='A check, such as {"file": "VERSION", "equals": 42}.')]
+Duration = Annotated[float | str, Field(description="Seconds, or text such as 15m, 24h or 7d.")]

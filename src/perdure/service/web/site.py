@@ -1,0 +1,78 @@
+"""What every request shares: the store, the daemon if there is one, and the way from a caller to a context."""
+
+from __future__ import annotations
+
+import os
+
+from perdure.authority.context import Context, Meaning
+from perdure.authority.opening import valid_name
+from perdure.errors import Forbidden, NotFound
+from perdure.service.supervision import Supervision, TaskStatus
+from perdure.service.web.metrics import Metrics
+from perdure.service.web.tokens import Caller, Invitation
+from perdure.store import agents, browsing
+from perdure.store.agents import AgentRow
+from perdure.store.location import Location
+from perdure.system import values
+
+_REQUESTS_A_SECOND = 50
+
+
+class Site:
+    def __init__(self, place: Location, host: str, supervisor: Supervision | None) -> None:
+        self.rate = values.whole(os.environ.get("PERDURE_API_RATE") or _REQUESTS_A_SECOND, "PERDURE_API_RATE", 1, 10**6)
+        named = os.environ.get("PERDURE_ALLOWED_HOSTS", "").replace(",", " ").split()
+        self.hosts = {name.lower() for name in ("localhost", host, *named)}
+        self.supervisor = supervisor
+        self.invitation = Invitation()
+        # Two connections, so that pages still load while a write waits for another process.
+        self.writer = place.open()
+        try:
+            self.reader = place.open(read_only=True)
+        except BaseException:
+            self.writer.close()
+            raise
+        self.workspace = place.workspace(self.writer)
+        self._meaning = Meaning("auto")
+        self.metrics = Metrics(self.reader, supervisor)
+
+    def close(self) -> None:
+        self.reader.close()
+        self.writer.close()
+
+    def _agent(self, named: str) -> AgentRow | None:
+        """By its name, or by its id, which suits a URL whatever the name is."""
+        valid_name(named, "the agent's name")
+        return agents.find(self.reader, named) or browsing.agent_with_id(self.reader, named)
+
+    def context(self, caller: Caller, named: str, scope: str | None, *, writes: bool = False) -> Context:
+        """The role, and for an agent's token the agent, scope and workspace too, come from the caller alone."""
+        store, workspace = self.writer if writes else self.reader, self.workspace
+        scope = None if scope is None else valid_name(scope, "the scope")
+        if caller.agent is None:
+            if (agent := self._agent(named)) is None:
+                raise NotFound(f"this store has no agent named {named:.80}")
+        else:
+            agent = caller.agent
+            if named not in (agent.name, agent.id):  # the same answer whether or not that agent exists
+                raise Forbidden(f"this token reaches only the agent {agent.name}")
+            if scope not in (None, caller.scope):
+                raise Forbidden("this token does not reach that scope")
+            scope, workspace = (
+                caller.scope,
+                Context(store, agent, workspace, "agent").real_path(caller.row.workspace or "."),
+            )
+        return Context(store, agent, workspace, caller.role, scope, self._meaning)
+
+    def owner(self, space: int) -> Context | None:
+        """For the operator, the context that a record was written in. None once its scope is forgotten."""
+        owner = agents.owner_of(self.reader, space)
+        return Context(self.reader, owner[0], self.workspace, "operator", owner[1]) if owner else None
+
+    def tasks(self) -> list[TaskStatus]:
+        return self.supervisor.tasks() if self.supervisor else []
+
+    def daemon(self) -> Supervision:
+        if self.supervisor is None:
+            raise NotFound("this server has no workers, since it is `perdure ui`; `perdure serve` runs tasks")
+        return self.supervisor
