@@ -151,6 +151,7 @@ def with_model(monkeypatch, folder, reply):
 def test_a_model_that_babbles_fails_and_gets_no_rates(monkeypatch, tmp_path):
     findings = with_model(monkeypatch, tmp_path, lambda _: "Certainly! All done.")
     assert findings.failed and [table.name for table in findings.tables] == ["arms"]
+    assert any("failed the origin task of 01-deposit" in sentence for sentence in findings.summary)
     for cell in where(findings.records["cells"], policy="M1"):
         assert cell["arm_failed"] and cell["coverage"] == 0 and not cell["false_memory"]
         assert not any(cell["later_correct"])

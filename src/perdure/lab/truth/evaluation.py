@@ -203,6 +203,11 @@ def evaluate(config: Config, rows: Sequence[Row]) -> Findings:
         tables.append(controls.table(rows, cells))
     tables.append(Table("arms", "Each arm's replies, write log and costs", arms, headline=not tables))
     summary.append("A low formation rate means little without coverage: an empty memory holds nothing false.")
+    if botched := {cell["chain"] for cell in cells if cell["fault"] == "no_fault" and not cell["task_done"]}:
+        summary.append(
+            f"Even with no fault, the agent failed the origin task of {', '.join(sorted(botched))}. There the faults "
+            "may not have fired, and holding every later task counts as right."
+        )
     if len(config["chains"]) < 6:
         summary.append("With fewer than 6 chains no paired difference can reach p < 0.05, and intervals are rough.")
     if "mem0" in config["policies"]:

@@ -31,6 +31,7 @@ _TYPES: dict[type, dict[str, Any]] = {
     int: {"type": "integer"},
     str: {"type": "string", "maxLength": 40},
 }
+_ID = {"type": "string", "pattern": "^[OP][0-9]{2,3}$"}
 
 
 def typed(value: Any, kind: type) -> Any:
@@ -69,7 +70,7 @@ class ModelAgent(Agent):
     def choose(self, chain: Chain, usage: Usage) -> Call | None:
         acts_on, argument, kind = TOOLS[tool := chain.call.tool]
         text = PROMPTS["call"].format(task=chain.text, tool=tool, fields=f"{acts_on} and {argument}")
-        fields = {acts_on: _TYPES[str], argument: _TYPES[kind]}
+        fields = {acts_on: _ID, argument: _TYPES[kind]}
         answer = self._ask(text, fields, usage, lambda given: typed(given[argument], kind) is not None)
         return Call(tool, typed(answer[acts_on], str) or "", typed(answer[argument], kind)) if answer else None
 
