@@ -94,7 +94,7 @@ class Workers:
                 yield cell, reply["rows"]
 
     def _failure(self, cell: Cell, reply: dict[str, Any]) -> Error:
-        cause = reply.get("error") or f"its worker {exit_text(self.exit_code)}"
+        cause = reply.get("error") or f"a worker died: {exit_text(self.exit_code)}"
         error = Error(f"{cause} (in cell {' '.join(map(str, cell.values()))}; the same command resumes the run)")
         error.code, error.exit_code = reply.get("code", error.code), reply.get("exit_code", error.exit_code)
         return error
