@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perdure.records import ActionStatus
@@ -14,7 +13,6 @@ from perdure.store.table import Row, Table, marks
 STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
 
 
-@dataclass(kw_only=True, slots=True)
 class ActionRow(Row):
     key: str | None
     intent: str

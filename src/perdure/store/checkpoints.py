@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from perdure.store.base import Store
 from perdure.store.table import Row, Table
 
 
-@dataclass(kw_only=True, slots=True)
 class CheckpointRow(Row):
     label: str | None
     workspace: str

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 
 
-@dataclass(kw_only=True, slots=True)
 class DocumentRow(Row):
     kind: str
     name: str

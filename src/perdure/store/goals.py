@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from perdure.records import GoalStatus
@@ -11,7 +10,6 @@ from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 
 
-@dataclass(kw_only=True, slots=True)
 class GoalRow(Row):
     text: str
     status: GoalStatus
@@ -23,7 +21,6 @@ class GoalRow(Row):
     updated_at: float
 
 
-@dataclass(kw_only=True, slots=True)
 class RunRow(Row):
     task: str
     goal: str
@@ -32,7 +29,7 @@ class RunRow(Row):
     position: int = 0  # the first step that this pass has not got past
     phase: str = "attempt"  # what is owed for that step: attempt, undo or ask
     ticks: int = 0
-    state: dict[str, Any] = field(default_factory=dict)  # what it has spent, its signals, and where its proposer stands
+    state: dict[str, Any] = {}  # what it has spent, its signals, and where its proposer stands
     created_at: float
     ended_at: float | None = None
 

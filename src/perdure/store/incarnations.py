@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from perdure.store.base import Store
 from perdure.store.table import Row, Table
 
 
-@dataclass(kw_only=True, slots=True)
 class IncarnationRow(Row):
     mode: str  # fresh, exact or rehydrated
     parent: str | None
@@ -19,14 +17,12 @@ class IncarnationRow(Row):
     created_at: float
 
 
-@dataclass(kw_only=True, slots=True)
 class EntryRow(Row):
     transcript: str
     message: Any  # None once it is erased
     created_at: float
 
 
-@dataclass(kw_only=True, slots=True)
 class JobRow(Row):
     checkpoint: str
     status: str

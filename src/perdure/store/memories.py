@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from perdure.records import MemoryStatus
+from perdure.records import MemoryStatus, Record
 from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
 from perdure.system import values
@@ -18,7 +17,6 @@ _TROUBLED = "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
 STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten")
 
 
-@dataclass(kw_only=True, slots=True)
 class MemoryRow(Row):
     kind: str
     status: MemoryStatus
@@ -57,8 +55,7 @@ KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
 TABLE = Table("memories", "memory", MemoryRow, as_json=("value", "proof", "evidence", "because", "meta"))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Filter:
+class Filter(Record):
     """Which memories a listing or a search may return. With no status and no time, the live ones."""
 
     spaces: Sequence[int]

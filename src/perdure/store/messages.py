@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from perdure.store.base import Store
 from perdure.store.table import Row, Table
 
 
-@dataclass(kw_only=True, slots=True)
 class MessageRow(Row):
     sender: str | None
     source: str

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from perdure.errors import BadInput, NotFound
+from perdure.records import Struct, field_names
 from perdure.store.base import Store
 from perdure.system import values
 from perdure.system.text import one_line
@@ -16,8 +16,7 @@ from perdure.system.text import one_line
 PAGE = 500
 
 
-@dataclasses.dataclass(kw_only=True, slots=True)
-class Row:
+class Row(Struct):
     n: int = 0  # the order of insertion; 0 until the row is stored
     id: str
     space: int
@@ -35,7 +34,7 @@ class Table(Generic[R]):
         self.name = name
         self.noun = noun
         self._row = row
-        self._columns = [field.name for field in dataclasses.fields(row)]
+        self._columns = field_names(row)
         self._json = frozenset(as_json)
         self._json_places = [place for place, column in enumerate(self._columns) if column in self._json]
         self._cells = attrgetter(*self._columns)
