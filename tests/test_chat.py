@@ -66,7 +66,8 @@ def test_a_chat_streams_asks_acts_explains_and_undoes(home, agent):
         assert "Miso" in chat.say("/memory cat")
         assert "file note.txt" in chat.say(f"/why {agent.actions('verified')[0].id[:9]}")
         assert "1 verified" in chat.say("/status")
-        assert "Put back: note.txt" in chat.say("/undo") and not (home / "note.txt").exists()
+        (home / "mine.txt").touch()
+        assert "Put back: note.txt" in chat.say("/undo") and [path.name for path in home.glob("*.txt")] == ["mine.txt"]
         assert "did you mean `/undo`" in chat.say("/udno")
         assert "refused the key" in chat.say("Still there?")
     assert "The operator undid" in server.requests[-1]["messages"][-1]["content"]

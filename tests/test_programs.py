@@ -70,7 +70,9 @@ def test_edited_tests_are_put_back_and_the_rest_of_the_round_is_kept(home):
     report = rounds(home, TESTED, script)
     assert statuses(report) == ["refuted", "verified"] and report.latest[0].action.reason == "criterion_changed"
     assert "42" in (home / "tests/check.sh").read_text() and (home / "notes").exists()
-    assert "These files are pinned, and may not be changed: tests/check.sh" in (home.parent / "briefing").read_text()
+    assert (
+        "These are pinned or guarded, and may not be changed: tests/check.sh" in (home.parent / "briefing").read_text()
+    )
 
 
 def test_a_round_that_breaks_an_invariant_is_undone(home):
@@ -78,6 +80,40 @@ def test_a_round_that_breaks_an_invariant_is_undone(home):
     script = "test $PERDURE_ROUND = 1 && rm keep; echo 1 > a.txt"
     report = rounds(home, ONE_FILE + 'invariants = [{ file = "keep" }]', script)
     assert report.status == "done" and report.usage.rounds == 2 and (home / "keep").exists()
+
+
+@pytest.mark.parametrize("rerun", [False, True])
+def test_a_goal_is_not_done_while_an_invariant_that_no_checkpoint_covers_is_broken(home, rerun):
+    (home / ".gitignore").write_text("*.db")
+    (home / "data.db").write_text("keep")
+    task = ONE_FILE + 'invariants = [{ file = "data.db", equals = "keep" }]'
+    report = rounds(home, task, "echo lost > data.db")
+    assert "It is still broken" in report.latest[0].notes[-1] and "Put back" not in str(report.latest[0].notes)
+    if rerun:
+        (home / "a.txt").write_text("1")
+        report = rounds(home, task, "true")
+    assert (report.status, report.goal.status) == ("not_met", "active") and "invariant" in report.reason
+
+
+def test_an_ignored_file_that_breaks_a_pin_stops_the_run_at_once(home):
+    with_tests(home)
+    (home / ".gitignore").write_text("*.log")
+    report = rounds(home, TESTED, "echo 42 > answer; touch tests/out.log")
+    assert report.usage.rounds == 1 and "tests/out.log" in report.reason and "repin" in report.reason
+
+
+def test_a_budget_of_tokens_alone_leaves_a_program_its_default_limit(home):
+    assert rounds(home, ONE_FILE + "[budget]\ntokens = 9", "echo $PERDURE_ROUND > log").reason == "used 10 of 10 rounds"
+
+
+@pytest.mark.sqlite
+def test_a_store_that_a_round_deletes_is_written_again(home):
+    with perdure.open("default", store=home / ".perdure") as agent:
+        agent.tell("The ink is blue")
+    report = rounds(home, ONE_FILE, "test $PERDURE_ROUND = 1 && rm -r .perdure || echo 1 > a.txt")
+    assert report.status == "done" and "deleted perdure's store" in report.latest[0].notes[0]
+    with perdure.open("default", store=home / ".perdure") as agent:
+        assert agent.recall("ink") and len(agent.actions()) == 2
 
 
 def test_a_round_that_hangs_is_ended(home):

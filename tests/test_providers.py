@@ -111,6 +111,7 @@ def test_a_failure_is_one_line_and_the_run_resumes(home, failures, message):
         ("llama", "write PROVIDER:MODEL"),
         ("http://127.0.0.1:1/v1", "no answer from the model server"),
         ("SERVER#scirpted", "did you mean `scripted`"),
+        ("http://127.0.0.1:99999/v1", "cannot use the model server"),
         ("scripted:absent.json", "cannot read the script"),
     ],
 )

@@ -1,6 +1,7 @@
 """A model's tools, each against the real thing, under the policy and in the sandbox."""
 
 import json
+import os
 import sqlite3
 import sys
 import threading
@@ -147,6 +148,42 @@ def test_a_command_is_held_to_the_rules_for_paths(home):
     rules = '[policy]\ndeny = [{ path = "*.pem" }, { tool = "write", path = "docs" }]'
     tried(home, shell("cat key.pem > copy; touch docs/x", {"file": "copy"}), more=rules)
     assert (home / "copy").read_text() == "" and not (home / "docs/x").exists()
+
+
+@needs_sandbox
+def test_what_no_checkpoint_could_bring_back_needs_approval(home):
+    (home / ".git/objects").mkdir(parents=True)
+    (home / ".gitignore").write_text("*.db")
+    for name in (".env", "data.db"):
+        (home / name).write_text("keep")
+        os.utime(home / name, (0, 0))
+    own = tried(
+        home, shell("rm -r .git/objects .env; touch ran", {"file": "ran"}), write("new.db", "1"), write("new.db", "2")
+    )
+    assert outcomes(own) == ["verified"] * 3 and (home / ".git/objects").exists()
+    for call in ({"tool": "delete", "path": ".env"}, write("data.db", "lost"), write(".git/HEAD", "x")):
+        assert tried(home, call, fresh=True)[0].action.reason == "approval"
+    assert (home / ".env").read_text() == (home / "data.db").read_text() == "keep"
+    commit = shell("touch .git/objects/x", {"file": ".git/objects/x"})
+    assert outcomes(tried(home, commit, more='[policy]\nallow = [{ path = ".git" }]', fresh=True)) == ["verified"]
+
+
+def test_a_new_file_at_a_guarded_path_is_removed_after_the_command(home):
+    command = shell("mkdir migrations; touch migrations/1.sql ok", {"file": "ok"})
+    tried(home, command, more='[policy]\nask = [{ tool = "write", path = "migrations" }]', no_sandbox=True)
+    assert (home / "ok").exists() and not (home / "migrations").exists()
+
+
+@needs_sandbox
+@pytest.mark.parametrize(("tools", "status"), [("", "ok"), ('tools = ["remember"]', "failed")])
+def test_a_check_is_no_way_to_act(home, tools, status):
+    (tick,) = tried(home, {"tool": "remember", "text": "So", "check": {"command": "echo 1 > a.txt"}}, more=tools)
+    assert tick.status == status and not (home / "a.txt").exists()
+
+
+@needs_sandbox
+def test_a_look_that_prints_without_end_is_stopped(home):
+    assert "it printed over 16 MiB" in tried(home, shell("yes"))[0].notes[0]
 
 
 def test_the_settings_policy_joins_the_tasks(home, agent):

@@ -25,6 +25,7 @@ _ORDER = ("allow", "ask", "deny")
 _ONLY_BY_RULE = ("custom", "propose_goal")  # the one runs the host's own code, and the other sets work for later
 # Git runs what these name the next time that the operator uses it, outside any sandbox.
 _ALWAYS_PROTECTED = (".git/hooks", ".git/config")
+_HISTORY = ".git"  # no checkpoint holds it
 
 
 class Need(NamedTuple):
@@ -101,6 +102,8 @@ class Policy(Record):
                 return Decision("deny", f"{what} is outside the workspace")
         if rule := _first(self.ask, need, names):
             return Decision("ask", f"the policy asks before {_spelled(rule)}")
+        if need.writes and names and globs.matches(_HISTORY, names[-1]) and not self._opens_history:
+            return Decision("ask", f"{what} is git's own, and no rule allows the path {_HISTORY}")
         if need.host is not None and not _first(self.allow, need, names):
             return Decision("ask", f"no rule allows the host {what}")
         if need.tool in _ONLY_BY_RULE and not _first(self.allow, need, names):
@@ -119,6 +122,15 @@ class Policy(Record):
 
     def protects(self, path: str, ground: Ground) -> bool:
         return self.is_protected(path) and (not self.lets_be_new(path) or os.path.lexists(ground.workspace / path))
+
+    def guards(self, path: str) -> bool:
+        """Whether an `ask` or `deny` rule for paths keeps a command from changing this one."""
+        rules = [rule for rule in (*self.deny, *self.ask) if "path" in rule]
+        return any(globs.matches(glob, path) for glob in _globs(rules, "write"))
+
+    @property
+    def _opens_history(self) -> bool:
+        return any(glob.removeprefix("**/") == _HISTORY for glob in _globs(self.allow, "write"))
 
     def is_protected(self, path: str) -> bool:
         is_cache = not globs.CACHES.isdisjoint(path.split("/"))  # a pin leaves caches out
@@ -153,7 +165,7 @@ class Policy(Record):
             workspace=Path(home),
             writable=[] if read_only else [home, *opened("write")],
             readable=[home, *opened("read"), *opened("write")],
-            frozen=paths([*_ALWAYS_PROTECTED, *_globs(guarded, "write")])
+            frozen=paths([*_ALWAYS_PROTECTED, *[_HISTORY] * (not self._opens_history), *_globs(guarded, "write")])
             + paths(self.protected, to_files=bool(self.allow_new)),
             hidden=list(dict.fromkeys([*stores, *paths(_globs(guarded, "read"))])),
             network=bool(self.network) and not read_only,

@@ -45,8 +45,12 @@ def narrow(check: Check, place: Place) -> Place:
 
     for need in () if "only_processes" in terms else needs_of(check, policy):
         require(need, approved=terms["approved"])
-    return replace(
-        place,
-        sandbox=policy.enclose(ground) if check.kind in ("command", "git") else None,
-        require_host=lambda host: require(Need("http", host=host)),
-    )
+    walls = policy.enclose(ground) if check.kind in ("command", "git") else None
+    if walls and "only_processes" not in terms:
+        # A check runs often and is no action on record, so a model's has no effect unless a rule allows one.
+        walls = replace(
+            walls,
+            writable=walls.writable if {"tool": "write"} in policy.allow else [],
+            network=walls.network and policy.vouches_for(Need("shell"), ground),
+        )
+    return replace(place, sandbox=walls, require_host=lambda host: require(Need("http", host=host)))

@@ -9,21 +9,13 @@ from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
 from perdure.records import replace
 
-_WRITING = {"tool": "write"}
-
 
 class _Following(Policy):
     follows_store: bool = True
 
 
-def _rules_of(store: Path) -> Policy:
-    """A check that could write might leave a link or a test for one of the operator's checks to read or run."""
-    policy = Policy.of_store(store)
-    return policy if _WRITING in policy.allow else policy.joined(Policy(deny=[_WRITING]))
-
-
 def policy_of(store: Path) -> Policy:
-    return _Following(**_rules_of(store).as_data())
+    return _Following(**Policy.of_store(store).as_data())
 
 
 def refreshed(check: Check, place: Place) -> Check:
@@ -33,5 +25,5 @@ def refreshed(check: Check, place: Place) -> Check:
         return check
     if place.store is None:
         raise Unreadable("it follows a store's policy, and is being run without a store")
-    rules = replace(_rules_of(place.store), protected=kept.get("protected", []), allow_new=kept.get("allow_new", []))
+    rules = replace(Policy.of_store(place.store), **{name: kept.get(name, []) for name in ("protected", "allow_new")})
     return check.with_options(confined=terms | {"policy": rules.as_data()})

@@ -201,7 +201,7 @@ class _Session:
         output.line((" ".join([*self._chat.story(), tasks.spent(self._chat.run.usage)]), "dim"))
 
     def undo(self, _: str) -> None:
-        """Put the workspace back as it was before the last turn that changed it."""
+        """Put back the files that the last turn changed."""
         undone = self._chat.undo()
         assert undone.restored is not None
         output.line(f"Put back: {', '.join(one.path for one in undone.restored.reverted[:_SHOWN]) or 'no file'}.")

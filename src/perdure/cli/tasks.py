@@ -10,7 +10,7 @@ from perdure.cli import output, render, watching
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
-from perdure.loop import runner
+from perdure.loop import runner, signals
 from perdure.loop import task as tasks
 from perdure.loop.reports import RunReport, Usage
 from perdure.loop.starting import Choices
@@ -44,8 +44,8 @@ def run(
 ) -> int:
     """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --.
 
-    Examples: perdure run examples/release --var tag=7; perdure run fix --model anthropic:claude-sonnet-5-5;
-    perdure run fix -- claude -p
+    Examples: perdure run examples/release --var tag=7; perdure run fix.toml --model anthropic:claude-sonnet-5-5;
+    perdure run fix.toml -- claude -p
     """
     call.require_operator("run")
     choices = Choices(
@@ -89,6 +89,8 @@ def _conclusion(call: Invocation, ctx: Context, report: RunReport) -> None:
             output.line(advice)
     if report.proposer == "steps" and not report.steps:
         output.line("The task has no steps. Have --model MODEL work on it, or a program after --.")
+    elif (report.reason or "").endswith(signals.OF_THE_BUDGET):
+        output.line("Raise the task's [budget] and run it again to resume it. --fresh starts a new run.")
     else:
         output.line("Run the task again to resume it; verified steps are not repeated. --fresh starts a new run.")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from perdure.authority.context import Context
-from perdure.continuity import restoring
+from perdure.continuity import checkpoints, restoring
 from perdure.errors import NotFound
 from perdure.loop import extraction, narration, signals, starting, state, tick
 from perdure.loop.reports import Progress
@@ -20,10 +20,6 @@ from perdure.system.text import required
 
 _THREAD = "chat"
 _UNDOS_KEPT = 20
-
-
-def _set(run: Run, **changes: object) -> None:
-    run.row.state |= changes
 
 
 class Chat:
@@ -50,12 +46,18 @@ class Chat:
         """Until the model answers, or something needs the operator."""
         while True:
             taken = tick.take(self.run, self.proposer)
-            if taken.checkpoint and not self._has_changed:
-                self._has_changed = True
-                earlier = self.run.row.state.get("undo", [])
-                self._change(partial(_set, undo=[*earlier, taken.checkpoint][-_UNDOS_KEPT:]))
+            if taken.checkpoint:
+                self._change(partial(self._note_changes, taken.checkpoint))
             if taken.stop and not (taken.stop.status == "answered" and self.proposer.heard):
                 return taken
+
+    def _note_changes(self, checkpoint: str, run: Run) -> None:
+        """Only the paths that the model changed, so that an undo leaves the operator's own edits."""
+        if paths := [change.path for change in checkpoints.diff(self.ctx, checkpoint, ())]:
+            turns = run.row.state.get("undo", [])
+            first, earlier = turns.pop() if self._has_changed and turns else (checkpoint, [])
+            run.row.state["undo"] = [*turns, [first, sorted({*earlier, *paths})]][-_UNDOS_KEPT:]
+            self._has_changed = True
 
     def _change(self, change: Callable[[Run], None]) -> None:
         with self.run.turn():
@@ -64,12 +66,17 @@ class Chat:
             self.run.save()
 
     def undo(self) -> Checkpoint:
-        """Put the workspace back as it was before the last turn that changed it."""
+        """Put back the files that the last turn to change any has changed."""
         with self.run.turn():
             self.run.reload()
             if not (earlier := self.run.row.state.get("undo")):
                 raise NotFound("no turn of this chat has changed the workspace")
-            restored = restoring.restore(self.ctx, earlier.pop(), ())
+            checkpoint, paths = earlier.pop()
+            differing = [one.path for one in checkpoints.diff(self.ctx, checkpoint, ()) if one.path in paths]
+            if not differing:
+                self.run.save()
+                raise NotFound("what the last turn changed is as it was already")
+            restored = restoring.restore(self.ctx, checkpoint, differing)
             self.run.row.state["note"] = "The operator undid your last changes to the workspace."
             self.run.save()
         return restored

@@ -77,7 +77,7 @@ def _compare(tick: Tick, checkpoint: str) -> None:
             is_new_and_free = one.then is None and (
                 policy.lets_be_new(one.path) or (one.now and one.now.kind == "folder")
             )
-            if policy.is_protected(one.path) and not is_new_and_free:
+            if (policy.is_protected(one.path) and not is_new_and_free) or policy.guards(one.path.removesuffix("/")):
                 tick.tampered.append(one.path.removesuffix("/"))
 
 
@@ -85,15 +85,19 @@ def repair(tick: Tick) -> bool:
     """Put back what the checkpoint has. True if the invariants hold again."""
     run = tick.run
     if tick.tampered:
-        tick.notes.append(f"These files are pinned, and may not be changed: {one_line(', '.join(tick.tampered), 300)}")
+        tick.notes.append(
+            f"These are pinned or guarded, and may not be changed: {one_line(', '.join(tick.tampered), 300)}"
+        )
     tick.notes += [f"It broke an invariant: {evidence}" for evidence in tick.broken]
     if tick.checkpoint:
         changed = {change.path.removesuffix("/") for change in checkpoints.diff(run.ctx, tick.checkpoint, ())}
         if paths := sorted(changed if tick.broken else changed & {*tick.tampered}):
-            restoring.restore(run.ctx, tick.checkpoint, paths)
-        tick.notes.append("Its changes to the workspace were undone." if tick.broken else "They were put back.")
+            kept = ids.short(restoring.restore(run.ctx, tick.checkpoint, paths).id)
+            tick.notes.append(f"Put back: {one_line(', '.join(paths), 300)}. The checkpoint {kept} has the changes.")
     run.row.state.pop("owed", None)
-    return not (tick.broken and failing_invariants(run))
+    if is_broken := bool(tick.broken and failing_invariants(run)):
+        tick.notes.append("It is still broken. A checkpoint holds no ignored file, and nothing outside the workspace.")
+    return not is_broken
 
 
 def release(tick: Tick) -> None:

@@ -7,8 +7,10 @@ from perdure.checks import authors, confinement, fresh, running
 from perdure.checks.base import Check
 from perdure.continuity import checkpoints
 from perdure.continuity import goals as goal_rules
+from perdure.loop import guards
 from perdure.loop.state import Run, Stop, Tick
 from perdure.store import actions, goals
+from perdure.store import checkpoints as stored_checkpoints
 from perdure.store.goals import GoalRow
 from perdure.system import clock, ids, values
 
@@ -28,6 +30,7 @@ def judge(tick: Tick, goal: GoalRow) -> str:
     checks, place = checks_of(run, goal), authors.place_of(ctx, goal.terms["workspace"], goal.pins)
     if tick.proposer.open_ended:
         frozen = checkpoints.find(ctx, checkpoints.create(ctx, "the goal was judged on this", None, None))
+        _drop_last_judged(run, goal)
         evaluator = values.digest([goal.terms["done"], goal.pins])
         goal.terms["judgement"] = {"evaluator": evaluator, "judged": frozen.manifest, "checkpoint": frozen.id}
         tick.findings = fresh.run_all(checks, place)
@@ -36,11 +39,29 @@ def judge(tick: Tick, goal: GoalRow) -> str:
     tick.judged = outcome_of([found.evidence for found in tick.findings])
     if not checks and any(step.status not in CLOSED for step in tick.proposer.steps()):
         tick.judged = "not_met"  # with no checks of its own, a goal has only its steps to go by
+    if tick.judged == "done" and run.invariants and (failing := guards.failing_invariants(run)):
+        tick.judged, seen = "not_met", running.public(failing[0].evidence)
+        tick.stop = Stop("not_met", f"the goal's checks hold, but an invariant does not: {seen}")
+    _stop_at_broken_pin(tick, goal, [found.evidence for found in tick.findings])
     if goal.id == run.row.goal:
         run.ever_judged = run.is_judged = True
     if goal.id != run.row.goal or tick.judged != "done":  # the run's own goal ends with the run, in `close`
         _conclude(tick, goal)
     return tick.judged
+
+
+def _drop_last_judged(run: Run, goal: GoalRow) -> None:
+    """A model may say many times that it is done, and only the last judgement is reported."""
+    if row := stored_checkpoints.TABLE.get(run.ctx.store, goal.terms.get("judgement", {}).get("checkpoint", "")):
+        with run.ctx.store.transaction():
+            stored_checkpoints.TABLE.delete(run.ctx.store, row)
+
+
+def _stop_at_broken_pin(tick: Tick, goal: GoalRow, evidence: list[running.Stored]) -> None:
+    """What could be put back has been, and no proposer may mend the rest."""
+    if tick.proposer.open_ended and (broken := next((one["seen"] for one in evidence if "pin" in one), None)):
+        mend = f"put that back, or accept it with `perdure repin {ids.short(goal.id)}`"
+        tick.stop = Stop("not_met", f"the goal saw {broken}; {mend}")
 
 
 def _conclude(tick: Tick, goal: GoalRow) -> None:
@@ -61,9 +82,7 @@ def unprompted(tick: Tick) -> Stop | None:
     if judge(tick, goal) == "done":
         return Stop("done")
     tick.judged = None
-    if broken := next((found.evidence["seen"] for found in tick.findings if "pin" in found.evidence), None):
-        return Stop("not_met", f"the goal saw {broken}; put that back, or accept it with `repin {ids.short(goal.id)}`")
-    return None
+    return tick.stop
 
 
 def verify(tick: Tick) -> None:
@@ -77,6 +96,7 @@ def verify(tick: Tick) -> None:
         return
     # A program's round has the goal's checks as its own, and they have just failed.
     tick.judged, goal.evidence = "not_met", row.evidence
+    _stop_at_broken_pin(tick, goal, row.evidence)
     tick.run.is_judged = goal.id == tick.run.row.goal
     with ctx.store.transaction():
         goals.TABLE.save(ctx.store, goal, "evidence")

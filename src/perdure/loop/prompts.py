@@ -24,7 +24,8 @@ Say that something is verified only if a verdict or the briefing says so."""
 
 FOR_A_PROGRAM = """\
 Work towards the goal, then exit. perdure runs the goal's checks, and starts another round if they fail. \
-Leave pinned files as they are. The next round remembers nothing: `perdure sleep NOTE` leaves it a note."""
+Leave pinned files and .perdure as they are. The next round remembers nothing."""
+HOW_TO_HAND_OVER = " `perdure sleep NOTE` leaves it a note."
 
 _LOW_ENERGY = 0.2
 

@@ -13,6 +13,7 @@ from perdure.system import ids, values
 
 _WINDOW = 24
 _UNKNOWN_FOR_FULL_UNCERTAINTY = 3
+OF_THE_BUDGET = "of the run's budget"
 REPEATED = "repeated itself"
 ANOTHER_APPROACH = 0.5  # the frustration from which a call that failed is not made again
 
@@ -46,12 +47,13 @@ def streak(recent: list[dict[str, Any]], goal: str) -> list[dict[str, Any]]:
 def _energy(run: Run, proposer: Proposer) -> Signal:
     """The smallest share that is left of any budget."""
     usage, budget = run.usage, run.budget
-    this_call = run.max_rounds or (None if budget.rounds or budget.tokens or budget.time else proposer.default_rounds)
+    is_bounded = budget.rounds or budget.time or (budget.tokens and usage.input_tokens)  # a program spends no tokens
+    this_call = run.max_rounds or (None if is_bounded else proposer.default_rounds)
     caps = [
         (run.rounds_taken, this_call, "rounds"),
-        (usage.rounds, budget.rounds, "rounds of the run's budget"),
-        (usage.input_tokens + usage.output_tokens, budget.tokens, "tokens of the run's budget"),
-        (usage.seconds, budget.time, "seconds of the run's budget"),
+        (usage.rounds, budget.rounds, f"rounds {OF_THE_BUDGET}"),
+        (usage.input_tokens + usage.output_tokens, budget.tokens, f"tokens {OF_THE_BUDGET}"),
+        (usage.seconds, budget.time, f"seconds {OF_THE_BUDGET}"),
     ]
     shares = sorted((max(0, 1 - used / cap), f"{used:,.0f} of {cap:,.0f} {what}") for used, cap, what in caps if cap)
     return Signal(value=shares[0][0], causes=[shares[0][1]]) if shares else Signal(value=1)

@@ -48,6 +48,8 @@ class Choices:
     def __post_init__(self) -> None:
         if self.model is not None and self.command:
             raise BadInput("give either a model or a command, not both")
+        if isinstance(self.model, str) and not self.model.strip():
+            raise BadInput("the model's name is empty")
         if self.max_rounds is not None:
             values.whole(self.max_rounds, "max_rounds", 1, 10**9)
 
@@ -147,6 +149,8 @@ def _run(
     if not sandbox and task and task.policy.sandbox is None:
         wanted = False  # a program is sandboxed only if its own task asks
     policy = replace(policy, sandbox=wanted and may_sandbox and not choices.no_sandbox)
+    if sandbox and task and task.tools is not None and "shell" not in task.tools:
+        policy = policy.joined(Policy(deny=[{"tool": "shell"}]))  # or a command check would stand in for it
     if task is None or planner is None:
         policy = protection.guarding(policy, ctx)
         return Run(ctx=ctx, row=row, goal=None, policy=policy, progress=progress, max_rounds=choices.max_rounds)

@@ -125,6 +125,10 @@ class Store(ABC):
     def fault(self, error: Exception) -> StoreError:
         """The perdure error for one from the engine, from the disk, or from decoding a row."""
 
+    def put_back(self) -> bool:
+        """Write the store again, from this connection, if its files were deleted. True if they were."""
+        return False
+
     def is_nearly_full(self) -> bool:
         return False
 

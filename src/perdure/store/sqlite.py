@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -186,6 +186,22 @@ class SqliteStore(Store):
 
     def _is_out_of_space(self, error: Exception) -> bool:
         return isinstance(error, apsw.IOError) and self.is_nearly_full(64 * 1024)
+
+    def put_back(self) -> bool:
+        with self._mutex:
+            if (source := self._connection) is None or files.is_store(self.folder):
+                return False
+
+            def copy(path: Path) -> None:
+                with closing(apsw.Connection(str(path))) as made, made.backup("main", source, "main") as copying:
+                    copying.step()
+                self._disconnect()
+
+            try:
+                files.prepare(self.folder, copy)
+            except (apsw.Error, OSError) as error:
+                raise self.fault(error) from error
+            return True
 
     def is_nearly_full(self, free_bytes: int = 50 * 1024 * 1024) -> bool:
         try:

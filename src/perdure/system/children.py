@@ -258,9 +258,18 @@ class Captured(NamedTuple):
 
 
 def capture(
-    command: CommandLine, *, cwd: Path, env: Mapping[str, str | None], timeout: float, stdin: int | None = None
+    command: CommandLine,
+    *,
+    cwd: Path,
+    env: Mapping[str, str | None],
+    timeout: float,
+    stdin: int | None = None,
+    until_full: bool = False,
 ) -> Captured:
-    """Run a command that only reads, and end its tree. Keeps the start of its output and the end of its errors."""
+    """Run a command that only reads, and end its tree. Keeps the start of its output and the end of its errors.
+
+    With `until_full`, more output than is kept raises InterruptedError.
+    """
     stdout, stderr = bytearray(), bytearray()
 
     def keep_start(data: bytes) -> None:
@@ -271,5 +280,5 @@ def capture(
         del stderr[: -limits.RESULT_OUTPUT_BYTES]
 
     with Child(command, cwd=cwd, env=env, stdin=stdin) as child:
-        code = child.wait(timeout, keep_start, keep_end)
+        code = child.wait(timeout, keep_start, keep_end, lambda: until_full and len(stdout) > limits.READ_BYTES)
     return Captured(code, bytes(stdout), bytes(stderr), len(stdout) > limits.READ_BYTES)

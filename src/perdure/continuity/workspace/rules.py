@@ -15,6 +15,7 @@ from perdure.system.text import decode
 
 # For each .gitignore on the way down: the length of its folder's path, and its text.
 Ignores = tuple[tuple[int, str], ...]
+CREDENTIALS = "may hold credentials"
 
 
 def is_never_touched(name: str) -> bool:
@@ -44,8 +45,19 @@ def reason_to_skip(path: str, ignores: Ignores, *, is_folder: bool) -> str | Non
         return "git's own" if name.lower() == ".git" else "the store"
     # A folder of code may well be called `credentials`.
     if secrets.is_secret_file(name) and (not is_folder or name[0] == "."):
-        return "may hold credentials"
+        return CREDENTIALS
     for start, text in reversed(ignores):  # the nearest file that has a say decides
         if (ignored := _spec(text).check_file(path[start:] + "/" * is_folder).include) is not None:
             return "ignored" if ignored else None
     return None
+
+
+def skips(root: str, path: str) -> bool:
+    """Whether the rules leave out one file, or a folder above it."""
+    ignores, folder = with_file((), "", f"{root}/.git/info/exclude"), ""
+    for name in path.split("/"):
+        ignores = with_file(ignores, folder, f"{root}/{folder}.gitignore")
+        if reason_to_skip(folder + name, ignores, is_folder=folder + name != path):
+            return True
+        folder += name + "/"
+    return False

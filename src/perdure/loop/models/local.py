@@ -7,8 +7,8 @@ from typing import Any
 
 import httpx2
 
-from perdure.checks.http import client_for
-from perdure.errors import ModelError
+from perdure.checks.http import Http, client_for
+from perdure.errors import BadInput, ModelError
 from perdure.system.text import suggest
 
 # llama.cpp now and then drops a kept-alive connection just as it is used again.
@@ -17,6 +17,10 @@ HEADERS = {"Connection": "close"}
 
 class Server:
     def __init__(self, url: str, key: str | None) -> None:
+        try:
+            Http(url)  # the same rules for an address
+        except BadInput as error:
+            raise ModelError(f"cannot use the model server: {error}") from None
         self.url = url.rstrip("/")
         self._root = self.url.removesuffix("/v1")
         self._headers = HEADERS | ({"Authorization": f"Bearer {key}"} if key else {})
@@ -24,6 +28,8 @@ class Server:
     def _call(self, method: str, url: str, **options: Any) -> Any:
         with client_for(url, 120 if method == "POST" else 10) as client:
             response = client.request(method, url, headers=self._headers, **options)
+        if response.status_code in (401, 403) and url.endswith("/models"):
+            raise ModelError(f"the model server at {self.url} refused the key; set `key` and `name` under [model]")
         with contextlib.suppress(ValueError):
             return response.json() if response.is_success else None
         return None

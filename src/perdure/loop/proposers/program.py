@@ -60,7 +60,7 @@ class Program(Proposer):
             self._last_round(),
             prompts.news(tick),
             woken.text,
-            prompts.FOR_A_PROGRAM,
+            prompts.FOR_A_PROGRAM + prompts.HOW_TO_HAND_OVER * (not run.policy.sandbox),  # which hides the store
         ]
         self._briefing = "\n\n".join(filter(None, parts)) + "\n"
 
@@ -87,7 +87,7 @@ class Program(Proposer):
         is_current = run.is_judged or goal.id != run.row.goal
         request = Request(
             intent=intent,
-            tool=_Round(run, self._command, self._briefing),
+            tool=_Round(run, self._command, self._briefing, tick.notes),
             checks=[Check.stored(spec) for spec in specs],
             key=key,
             repeatable=True,
@@ -120,7 +120,7 @@ class Program(Proposer):
 class _Round(Command):
     """The program, with the briefing on its standard input and in a file that lasts as long as the round."""
 
-    def __init__(self, run: Run, command: children.CommandLine, text: str) -> None:
+    def __init__(self, run: Run, command: children.CommandLine, text: str, notes: list[str]) -> None:
         super().__init__(
             command,
             timeout=run.budget.timeout,
@@ -128,7 +128,7 @@ class _Round(Command):
             hidden=run.credentials,
             echo=run.progress.printed,
         )
-        self._run, self._text = run, text
+        self._run, self._text, self._notes = run, text, notes
 
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         with tempfile.TemporaryDirectory(prefix="perdure-") as folder:
@@ -137,7 +137,10 @@ class _Round(Command):
             with path.open("rb") as text:
                 self.stdin, self.sandbox = text.fileno(), lambda: self._enclosure(path)
                 self.environment = {"PERDURE_BRIEFING": str(path), "PERDURE_ROUND": self.key.rpartition(":")[2]}
-                return super().attempt(ctx, row, stop)
+                outcome = super().attempt(ctx, row, stop)
+        if ctx.store.put_back():  # `git clean -x` takes it with all else that is ignored
+            self._notes.append("The round deleted perdure's store. It was written again, without settings and logs.")
+        return outcome
 
     def _enclosure(self, briefing_file: Path) -> Sandbox | None:
         walls = self._run.policy.enclose(self._run.ctx.ground)

@@ -9,6 +9,7 @@ from typing import Annotated
 
 from perdure.authority.policy import Need
 from perdure.checks import File, Link, reading
+from perdure.continuity.workspace import rules
 from perdure.errors import BadInput, NotAttempted
 from perdure.loop.state import Proposal
 from perdure.loop.tools.base import Call, Invocation, builtin
@@ -62,6 +63,16 @@ def read(call: Call, path: str, line: Annotated[int, "The first line to show."] 
     return call.look("read", f"Read {path}", look, needs=[Need("read", path)])
 
 
+def _is_only_copy(call: Call, whole: str) -> bool:
+    """A file from before the run that neither git nor a checkpoint could bring back."""
+    root, real = os.path.realpath(call.run.ctx.workspace), os.path.realpath(whole)
+    try:
+        is_older = os.stat(real).st_mtime < call.run.row.created_at
+    except OSError:
+        return False
+    return is_older and real.startswith(root + "/") and rules.skips(root, os.path.relpath(real, root))
+
+
 def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str]) -> Proposal:
     whole = _whole(call, path)
 
@@ -87,7 +98,9 @@ def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str
 
     check = File(path, sha256=hashlib.sha256(data).hexdigest())
     intent, need = f"{tool.capitalize()} {path}", Need(tool, path, writes=True)
-    return call.action(tool, intent, Invocation(tool, arguments, attempt), [check], needs=[need])
+    return call.action(
+        tool, intent, Invocation(tool, arguments, attempt), [check], needs=[need], risky=_is_only_copy(call, whole)
+    )
 
 
 def _refuse_masks(text: str, call: Call, path: str) -> None:
@@ -144,4 +157,5 @@ def delete(call: Call, path: str) -> Proposal:
 
     gone = [File(path, exists=False), Link(path, exists=False)]
     attempting = Invocation("delete", {"path": path}, attempt)
-    return call.action("delete", f"Delete {path}", attempting, gone, needs=[Need("delete", path, writes=True)])
+    needs = [Need("delete", path, writes=True)]
+    return call.action("delete", f"Delete {path}", attempting, gone, needs=needs, risky=_is_only_copy(call, whole))

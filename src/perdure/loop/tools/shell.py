@@ -1,5 +1,6 @@
 """A model's command, in the sandbox. Unless the model says what it expects, the command can change nothing."""
 
+import os
 from collections.abc import Callable
 from typing import Annotated
 
@@ -7,11 +8,16 @@ from perdure.actions.commands import Command
 from perdure.actions.tools import Outcome
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
+from perdure.continuity import checkpoints
+from perdure.continuity.workspace import rules
+from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput
-from perdure.loop.state import Proposal
+from perdure.loop.state import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, builtin, checks_in
+from perdure.records import replace
 from perdure.store.actions import ActionRow
 from perdure.system import children, limits
+from perdure.system.sandbox import Sandbox
 from perdure.system.text import decode
 
 _READ_ONLY = "The workspace is read-only for a command with no `expect`."
@@ -23,6 +29,16 @@ class _Unjudged(Command):
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         outcome = super().attempt(ctx, row, stop)
         return Outcome("returned", outcome.value) if outcome.value and outcome.value["exit"] is not None else outcome
+
+
+def _walls(run: Run) -> Sandbox | None:
+    """Files that may hold credentials are in no checkpoint, so only a file tool changes one, with approval."""
+    walls, guard = run.policy.enclose(run.ctx.ground), run.row.state.get("guard")
+    if walls is None or guard is None:
+        return walls
+    snapshot = Snapshot.load(run.ctx.store, checkpoints.find(run.ctx, guard["checkpoint"]).manifest)
+    unsaved = (walls.workspace / path for path, why in snapshot.skipped.items() if why == rules.CREDENTIALS)
+    return replace(walls, frozen=[*walls.frozen, *map(os.path.realpath, unsaved)])
 
 
 @builtin
@@ -42,7 +58,9 @@ def shell(
         assert walls is not None
         line, env = walls.launch(f"exec 2>&1\n{command}", run.variables | {"PYTHONDONTWRITEBYTECODE": "1"})
         try:
-            done = children.capture(line, cwd=run.ctx.workspace, env=env, timeout=seconds)
+            done = children.capture(line, cwd=run.ctx.workspace, env=env, timeout=seconds, until_full=True)
+        except InterruptedError:
+            raise BadInput(f"it printed over {limits.READ_BYTES // limits.MIB} MiB") from None
         except TimeoutError:
             raise BadInput(f"it took over {seconds:g} seconds") from None
         except OSError as error:
@@ -56,11 +74,7 @@ def shell(
 
     def attempt(line: str, kind: type[Command] = Command) -> Command:
         return kind(
-            line,
-            timeout=seconds,
-            variables=run.variables,
-            echo=run.progress.printed,
-            sandbox=lambda: policy.enclose(run.ctx.ground),
+            line, timeout=seconds, variables=run.variables, echo=run.progress.printed, sandbox=lambda: _walls(run)
         )
 
     return call.action(
