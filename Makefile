@@ -40,6 +40,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/checkpoints.py
 	$(BENCH)/bin/python benchmarks/importing.py
 	$(BENCH)/bin/python benchmarks/ticks.py
+	$(BENCH)/bin/python benchmarks/hooks.py
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 
 # Needs uv.
