@@ -1,0 +1,1 @@
+"""`perdure serve`. Its processes: the daemon > a watchdog > the nursery > a worker for each run > its commands."""

@@ -1,0 +1,165 @@
+"""Workers as the daemon sees them: launched, bound, listened to, and ended if they hang or will not stop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import partial
+
+from perdure.errors import Error, Unbound
+from perdure.service.daemon import wire
+from perdure.service.daemon.forking import Nursery, Process
+from perdure.service.daemon.home import Home
+from perdure.service.daemon.peers import Peer
+from perdure.service.daemon.wire import Assignment, Ending
+from perdure.system import children, clock
+
+_SILENT_SECONDS = 30.0
+_LAST_WORDS_SECONDS = 5.0
+_BEATS = 4
+
+
+def beat_for(hung_after: float) -> float:
+    return min(1.0, hung_after / _BEATS)
+
+
+@dataclass(kw_only=True, eq=False)
+class Worker:
+    assignment: Assignment
+    hung_after: float
+    log: Callable[[str, bool], None]
+    started: Callable[[str, str | None], None] = lambda *_: None
+
+    process: Process | None = None
+    heard_at: float = field(default_factory=time.monotonic)
+    stop_by: float | None = None
+    _forked: asyncio.Event = field(default_factory=asyncio.Event)
+    _hung_up: asyncio.Event = field(default_factory=asyncio.Event)
+    _writer: asyncio.StreamWriter | None = None
+    _ending: Ending | None = None
+    _silent_beats: int = 0  # counted, not timed: a daemon that was itself suspended blames nobody
+    _quiet: float = 0
+
+    def stop(self, grace: float) -> None:
+        """It ends after its tick. If that takes longer than `grace`, it is killed."""
+        self.stop_by = min(time.monotonic() + grace, self.stop_by or float("inf"))
+        self._tell(wire.encode(op="stop"))
+        if not grace and self.process:
+            self._kill(self.process)
+
+    def _tell(self, message: bytes) -> None:
+        if self._writer is not None and not self._writer.is_closing():
+            self._writer.write(message)
+
+    def _kill(self, process: Process, hung: str | None = None) -> None:
+        forced = Ending(status="stopped", follows="resume", reason="by force, in the middle of a tick")
+        self._ending = self._ending or (Ending(status="hung", follows="retry", reason=hung) if hung else forced)
+        process.kill()
+
+    async def watch(self, process: Process) -> Ending:
+        self.process, self.heard_at = process, time.monotonic()
+        self._forked.set()
+        beat, killed_at = self.assignment.beat, None
+        while not (await asyncio.wait([process.exit], timeout=beat))[0]:
+            self._silent_beats += 1
+            silent = self._silent_beats * beat
+            if killed_at is not None:
+                if time.monotonic() - killed_at > _SILENT_SECONDS:
+                    break  # stuck in the kernel. Its lease keeps a second worker from doubling it
+                continue
+            if self.stop_by is not None and time.monotonic() >= self.stop_by:
+                self._kill(process)
+            elif silent > min(self.hung_after, _SILENT_SECONDS):
+                self._kill(process, f"no heartbeat for {clock.span(silent)}")
+            elif self._quiet > self.hung_after:
+                self._kill(process, f"no tick and no output for {clock.span(self._quiet)}")
+            else:
+                continue
+            killed_at = time.monotonic()
+        if self._writer is not None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._hung_up.wait(), _LAST_WORDS_SECONDS)
+            self._writer.close()
+        return self._ending or Ending(
+            status="crashed", follows="retry", reason=children.exit_text(process.exit.result())
+        )
+
+    async def is_process_of(self, peer: Peer) -> bool:
+        await self._forked.wait()
+        return self.process is not None and self.process.pid == peer.pid and not self.process.exit.done()
+
+    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Nothing that it says names an agent or a task: it speaks for the one that it was launched for."""
+        self._writer = writer
+        self._tell(wire.encode(assignment=asdict(self.assignment)))
+        if self.stop_by is not None:
+            self._tell(wire.encode(op="stop"))
+        try:
+            while (line := await reader.readline()).endswith(b"\n"):
+                self.heard_at, self._silent_beats = time.monotonic(), 0
+                self._hear(json.loads(line))
+                await asyncio.sleep(0)  # one that prints without end must not starve the others
+        finally:
+            self._hung_up.set()
+
+    def _hear(self, message: wire.Message) -> None:
+        match message["op"]:
+            case "beat":
+                self._quiet = message["quiet"]
+            case "log":
+                self._quiet = 0
+                self.log(message["text"], message["printed"])
+            case "ended":
+                self._ending = Ending(**message["ending"])
+            case "started":
+                try:
+                    self.started(message["run"], message["mail"])
+                    self._tell(wire.encode(op="go"))
+                except Error as error:
+                    self._tell(wire.refusal(error))
+
+    def never_started(self, error: OSError) -> Ending:
+        self._forked.set()
+        return Ending(status="crashed", follows="retry", reason=f"no worker could be started: {error.strerror}")
+
+
+class Launcher:
+    def __init__(self, home: Home, fence: int, log: Callable[[str], None]) -> None:
+        self._start_nursery = partial(Nursery, home, fence, log)
+        self._nursery: Nursery | None = None
+        self._changing = asyncio.Lock()
+        self._unbound: dict[str, Worker] = {}
+
+    async def see_through(self, worker: Worker) -> Ending:
+        self._unbound[nonce := secrets.token_hex(32)] = worker
+        try:
+            async with self._changing:
+                if self._nursery is None or self._nursery.has_ended:
+                    await self.end()
+                    self._nursery = self._start_nursery()
+            process = await self._nursery.fork(nonce)
+        except OSError as error:
+            return worker.never_started(error)
+        else:
+            return await worker.watch(process)
+        finally:
+            self._unbound.pop(nonce, None)
+
+    async def bind(self, nonce: object, peer: Peer) -> Worker:
+        """A nonce is spent by its first use, whoever makes it."""
+        worker = self._unbound.pop(nonce, None) if isinstance(nonce, str) else None
+        if worker is None:
+            raise Unbound("that launch nonce was never issued, or is spent")
+        if peer.uid != os.getuid() or not await worker.is_process_of(peer):
+            raise Unbound("that launch nonce was issued to another process")
+        return worker
+
+    async def end(self) -> None:
+        if self._nursery is not None:
+            await self._nursery.end()
