@@ -174,6 +174,16 @@ def test_an_edit_is_verified_as_hosts_make_it_and_refuted_otherwise(
     assert KEY not in repr(agent.actions())
 
 
+def test_a_notebooks_cell_is_looked_for_as_json(claude, agent, home):
+    given = {"notebook_path": str(home / "n.ipynb"), "new_source": 'print("hi")\n'}
+    for source in ("print(1)\n", given["new_source"]):
+        (home / "n.ipynb").write_text(json.dumps({"cells": []}))
+        in_process(agent, claude, "before", **(call := claude.call("NotebookEdit", given)))
+        (home / "n.ipynb").write_text(json.dumps({"cells": [{"source": [source]}]}, indent=1))
+        in_process(agent, claude, "after", **call)
+    assert [one.status for one in agent.actions()] == ["refuted", "verified"]
+
+
 def test_a_patch_is_checked_file_by_file_and_one_that_fails_unreported_is_refuted(agent, home):
     codex = Host("codex", home)
     (home / "gone").write_text("x\n"), (home / "from").write_text("a\nb\nc\n")
