@@ -37,6 +37,7 @@ LONGMEMEVAL = {
 }
 
 
+@pytest.mark.slow
 def test_locomo_is_scored_sealed_and_audited_without_its_text_or_path(cli, home):
     (home / "données.json").write_text(json.dumps([LOCOMO, LOCOMO], indent=1), "utf-16")
     ran = cli("lab", "recall", "données.json", "--limit", "1", "--out", "out", "--json")
@@ -84,6 +85,7 @@ def test_a_wrong_file_is_refused_before_any_work(home, content, complaint):
         retrieval.configure(home / "data.json", 10, None)
 
 
+@pytest.mark.slow
 def test_an_embedder_that_cannot_load_is_an_error_and_not_a_keyword_score(cli, home):
     (home / "data.json").write_text(json.dumps([LOCOMO]))
     ran = cli("lab", "recall", "data.json", "--embedder", home, env={"PERDURE_DEBUG": ""})

@@ -101,6 +101,7 @@ def reseal(folder, change):
     (folder / "manifest.json").write_text(json.dumps(forged.manifest(), indent=2) + "\n")
 
 
+@pytest.mark.slow
 def test_a_table_that_the_raw_rows_do_not_give_fails_even_with_mended_hashes(cli, copy):
     (copy / "tables/arms.csv").write_bytes(b"better\n")
     reseal(copy, lambda event: event.get("files", {}).update({"tables/arms.csv": provenance.digest(b"better\n")}))
@@ -108,6 +109,7 @@ def test_a_table_that_the_raw_rows_do_not_give_fails_even_with_mended_hashes(cli
     assert ran.code == 1 and "tables/arms.csv is not what the raw rows give" in ran.out
 
 
+@pytest.mark.slow
 def test_a_changed_evaluator_passes_only_with_the_same_results_and_rescoring_is_on_record(copy, monkeypatch):
     monkeypatch.setattr(provenance, "evaluator_hash", lambda _: "another")
     assert "not its results" in sealing.audit(copy).notes[0] and sealing.audit(copy).passed
@@ -201,6 +203,7 @@ def saved(rows, separator=",", **options):
     return out.getvalue()
 
 
+@pytest.mark.slow
 def test_the_sample_is_blind_and_the_gate_is_90_percent_of_50(cli, copy):
     sheet = (copy / "sample.csv").read_text("utf-8-sig")
     assert len(sheet.splitlines()) == 51 and not any(word in sheet for word in ("M1", "M4", "silent", "naive"))

@@ -195,6 +195,7 @@ def test_an_unknown_name_lists_the_valid_ones(given, complaint):
         configuration.configure(given)
 
 
+@pytest.mark.slow
 def test_a_file_fixes_the_same_grid_as_the_options_however_it_was_saved(cli, home):
     (home / "grid.toml").write_bytes('# mine\r\nchains = [2, "chain01"]\r\npolicies = "m1"\r\n'.encode("utf-16"))
     (home / "grid.json").write_text('{"chains": ["01-deposit", "shipment"], "policies": ["M1"]}', "utf-8-sig")
