@@ -229,6 +229,28 @@ def test_the_published_runs_pass_their_audit(folder):
 
 
 @pytest.mark.slow
+def test_a_run_on_a_model_server_stops_at_a_refusal_then_resumes_and_ends(cli, site):
+    def complete(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        handler.do_GET()
+
+    site.RequestHandlerClass.do_POST = complete
+    kind = {"Content-Type": "application/json"}
+    site.pages["/v1/models"] = (200, '{"data": [{"id": "/models/scripted.gguf"}]}', kind)
+    site.pages["/v1/chat/completions"] = (401, "{}", kind)
+    words = ["lab", "truth", "--backend", f"{site.url}/v1", "--out", "out", "--chain", "1", "--fault", "no_fault"]
+    ran = cli(*words, "--policy", "M1")
+    assert ran.code == 2 and "resumes the run" in ran.err
+
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Sure!"}}
+    reply = {"id": "1", "object": "chat.completion", "created": 1, "model": "scripted", "choices": [choice]}
+    site.pages["/v1/chat/completions"] = (200, json.dumps(reply), kind)
+    ran = cli(*words, "--policy", "M1", "--json")
+    assert (ran.code, ran.json["failed"], ran.json["model"]) == (1, True, "scripted.gguf")
+    assert cli("lab", "audit", "out", "--json").json["manifest"]["exit_codes"] == [2, 0]
+
+
+@pytest.mark.slow
 def test_a_real_model_takes_the_test(cli, home):
     if reason := llama.missing():
         pytest.skip(reason)

@@ -1,5 +1,6 @@
 """The processes that run cells. They send rows up a pipe, and are not told where results go."""
 
+import atexit
 import json
 import os
 import selectors
@@ -21,6 +22,15 @@ _OPERATORS_OWN = ("PERDURE_STORE", "PERDURE_AGENT", "PERDURE_SCOPE")
 
 
 def serve() -> None:
+    code = _take_orders()
+    # An ordinary exit would wait for ever on the thread of a model that a cell left open.
+    atexit._run_exitfuncs()
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)
+
+
+def _take_orders() -> int:
     # Private copies of both pipes, so that nothing a cell prints or reads can touch them.
     orders, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -31,13 +41,14 @@ def serve() -> None:
                 rows = list(find(order["experiment"]).run(order["config"], order["cell"], Path(scratch)))
             replies.write(json.dumps({"rows": rows}, allow_nan=False) + "\n")
     except (BrokenPipeError, KeyboardInterrupt):
-        os._exit(130)
+        return 130
     except Exception as raised:
         if os.environ.get("PERDURE_DEBUG"):
             traceback.print_exc()
         error = raised if isinstance(raised, Error) else Error(f"{raised!r}. PERDURE_DEBUG=1 shows where")
         replies.write(json.dumps({"error": str(error), "code": error.code, "exit_code": error.exit_code}) + "\n")
-        sys.exit(error.exit_code)
+        return error.exit_code
+    return 0
 
 
 class Workers:
