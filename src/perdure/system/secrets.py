@@ -19,6 +19,7 @@ _QUOTED_OR_BARE = r"""(?:\\?"(?P<double>[^"\n\\]{4,512})\\?"|'(?P<single>[^'\n]{
 # Most text has none of these, and one scan for them costs far less than the patterns do.
 _HINT = re.compile(
     r"key|secret|token|pass|credential|authoriz|bearer|@|[sr]k[_-]|gh[pousr]_|github_pat|a[ks]ia|xox|aiza|glpat|hf_|npm_|eyj"
+    r"|perdure_"
 )
 _PROSE = frozenset("none null true false required missing unset empty changed expired invalid hidden reset".split())  # noqa: SIM905
 _FILE_NAMES = """.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pgpass .npmrc .pypirc .git-credentials
@@ -42,7 +43,7 @@ def _shapes() -> re.Pattern[str]:
         r"|(?<![\w-])(?:"
         r"sk-(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
         r"|A[KS]IA[0-9A-Z]{16}\b|xox[abeprs]-[\w-]{10,}|AIza[\w-]{30,}|glpat-[\w-]{20,}|(?:hf|npm)_[A-Za-z0-9]{30,}"
-        r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
+        r"|perdure_[0-9a-f]{64}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
         re.ASCII,
     )
 
