@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 
 from perdure.actions import recovery
 from perdure.actions import views as action_views
-from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.continuity import goals as goal_rules
 from perdure.continuity import papers
 from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
-from perdure.store import actions, documents, goals, memories
+from perdure.store import actions, browsing, documents, goals, memories
 
 _MOST = 50
 
@@ -39,9 +38,11 @@ class Overview:
 def overview(ctx: Context, since: float) -> Overview:
     store, spaces = ctx.store, ctx.spaces
     with store.transaction(write=False):
-        open_rows = list(actions.listed(store, spaces, ["unknown", "blocked", "running"]))[::-1]
-        needs = [row for row in open_rows if _needs_the_operator(row)]
-        running = [row for row in open_rows if row.status == "running"]
+        queues = (browsing.APPROVALS, browsing.UNKNOWN)
+        needs = [row for queue in queues for row in queue.page(store, spaces, browsing.END, _MOST)]
+        needs.sort(key=lambda row: row.n, reverse=True)
+        waiting = sum(queue.size(store, spaces) for queue in (*queues, browsing.PENDING))
+        running = list(actions.listed(store, spaces, ["running"]))[::-1]
         orphans = [row for row in running if not recovery.is_awaited(row) and not store.is_leased(row.id)]
         did = actions.newest(store, spaces, None, limit=_MOST, since=since)
         kinds = memories.KINDS_BUT_EVENTS
@@ -67,15 +68,8 @@ def overview(ctx: Context, since: float) -> Overview:
             unsure=[memory_views.public(ctx, row) for row in unsure],
             counts={
                 **actions.tally(store, spaces, since),
-                "needs_you": len(needs) + memories.count_pending(store, spaces) + len(proposals) + len(unapproved),
+                "needs_you": waiting + len(proposals) + len(unapproved),
                 "believes": believed_count,
                 "unsure": unsure_count,
             },
         )
-
-
-def _needs_the_operator(row: actions.ActionRow) -> bool:
-    if row.status == "blocked":
-        reason = action_views.reason_of(row)
-        return reason == "expired" or (reason == "approval" and approvals.good_until(row) is None)
-    return row.status == "unknown" and not row.free
