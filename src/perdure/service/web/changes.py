@@ -53,7 +53,7 @@ def _shared(old: list[str], new: list[str]) -> int:
     return next((place for place, (left, right) in pairs if left != right), min(len(old), len(new)))
 
 
-def _lines(before: str, after: str) -> tuple[list[str], str | None]:
+def compare(before: str, after: str) -> tuple[list[str], str | None]:
     old, new = before.splitlines(), after.splitlines()
     same_start = max(0, _shared(old, new) - _CONTEXT)
     same_end = max(0, _shared(old[same_start:][::-1], new[same_start:][::-1]) - _CONTEXT)
@@ -91,7 +91,7 @@ def patch(ctx: Context, row: CheckpointRow, then: Snapshot, one: Change) -> Patc
         return without_lines(f"larger than {_BYTES // limits.KIB} KiB")
     if (before := decode(kept)) is None or (after := decode(now)) is None:
         return without_lines("not text")
-    lines, note = _lines(secrets.mask(before), secrets.mask(after)) if kept or now else ([], "an empty file")
+    lines, note = compare(secrets.mask(before), secrets.mask(after)) if kept or now else ([], "an empty file")
     return Patch(path=one.path, change=one.change, lines=lines, note=note)
 
 

@@ -1,16 +1,20 @@
-"""The console."""
+"""The console: pages that only read, rendered here, whose buttons call the API.
+
+Another page is a route in one of these modules and a template; `rendering.SECTIONS` and `rendering.TABS` link to it.
+"""
+
+from pathlib import Path
 
 from fastapi import FastAPI
-from starlette.requests import Request
-from starlette.responses import Response
+from starlette.staticfiles import StaticFiles
 
-from perdure.errors import Error
-from perdure.service.web import answers
+from perdure.service.web.console import agent_pages, record_pages, signing_in, store_pages
+from perdure.service.web.console.rendering import refusal
 
-
-def refusal(request: Request, error: Error) -> Response:
-    return answers.failure(error)
+__all__ = ["add_to", "refusal"]
 
 
 def add_to(app: FastAPI) -> None:
-    pass
+    for module in (signing_in, store_pages, agent_pages, record_pages):
+        app.include_router(module.pages, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -1,0 +1,169 @@
+"""The console's pages as they are served. test_console_browser.py presses their buttons."""
+
+import re
+from html.parser import HTMLParser
+
+import pytest
+from serving import ScriptedDaemon, furnish, opened, served
+
+import perdure
+
+MARKUP = "\"'><script>alert(1)</script><img src=x onerror=alert(1)>{{ 7 * 7 }}"
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    def addresses(self):
+        return [found[name] for _, found in self.tags for name in ("href", "src", "action") if name in found]
+
+
+def crawl(server):
+    """Every page that links lead to from the first."""
+    pages, waiting = {}, ["/"]
+    while waiting:
+        if (path := waiting.pop()) not in pages:
+            answer = server.page(path)
+            assert answer.status_code == 200, path
+            pages[path] = page = Parsed(answer.text if "html" in answer.headers["Content-Type"] else "")
+            links = [link for link in page.addresses() if not link.startswith("#")]
+            waiting += [path.partition("?")[0] + link if link.startswith("?") else link for link in links]
+    return pages
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    home = tmp_path_factory.mktemp("shop")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PERDURE_EMBEDDER", "none")
+        patch.setenv("PERDURE_API_RATE", "10000")
+        patch.setenv("PERDURE_ALLOWED_HOSTS", "console.example")
+        made = furnish(home)
+        with opened(home, MARKUP) as agent:
+            agent.set_identity(MARKUP)
+            agent.set_identity(MARKUP + " and more", propose=True)
+            agent.checkpoint(MARKUP)
+            (home / MARKUP.replace("/", "")).write_text(MARKUP)
+            agent.send(MARKUP)
+            agent.sleep(MARKUP, next=[MARKUP])
+            agent.tell(MARKUP, key=MARKUP, value=MARKUP)
+            agent.goal(MARKUP, done=[{"file": MARKUP}])
+            agent.act(MARKUP, ["echo", MARKUP], key=MARKUP, expect=[{"file": "NOTES.md", "equals": MARKUP}])
+            agent.scoped(MARKUP).act(MARKUP, ["echo", MARKUP, "\u202egpj.exe"], expect=[{"file": MARKUP}], approve=True)
+            agent.scoped(MARKUP).remember(MARKUP, source="external", speaker=MARKUP)
+        with served(home, ScriptedDaemon()) as server:
+            server.made, server.pages = made, crawl(server)
+            yield server
+
+
+def test_stored_text_stays_text_and_nothing_is_loaded_from_elsewhere(shared):
+    assert sum(MARKUP in page.text for page in shared.pages.values()) > 20
+    for path, page in shared.pages.items():
+        assert [found for tag, found in page.tags if tag == "script"] in ([], [{"src": "/static/console.js"}]), path
+        assert not [name for _, found in page.tags for name in found if name.startswith("on") or name == "style"], path
+        assert all(re.match(r"/(?!/)|[?#]", address) for address in page.addresses()), path
+    for name in ("console.css", "console.js"):
+        assert not re.search(r"https?:|@import|url\(|innerHTML", shared.http.get(f"/static/{name}").text)
+
+
+def test_a_character_that_would_disguise_a_command_is_spelled_out(shared):
+    assert "\\u202egpj.exe" in shared.pages["/"].text
+    assert not any("\u202e" in page.text for page in shared.pages.values())
+
+
+def test_no_page_is_shown_without_the_operators_pass(shared):
+    with opened(shared.home, "release-bot") as bot:
+        token = shared.token(bot)
+    for path in shared.pages:
+        if not path.startswith("/static/"):
+            for answer in (shared.http.get(path), shared.page(path, token)):
+                assert (answer.status_code, "release-bot" in answer.text) == (401, False), path
+    assert shared.http.post("/sign-in", json={"key": token}).status_code == 403
+
+
+def test_every_answer_carries_the_content_security_policy(shared):
+    for answer in (shared.page("/"), shared.http.get("/"), shared.page("/none"), shared.ask("GET", "/health")):
+        policy = answer.headers["Content-Security-Policy"]
+        assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+
+
+def test_the_cookie_alone_decides_nothing(shared):
+    cookie = shared.http.post("/sign-in", json={"key": shared.operator}).headers["Set-Cookie"]
+    shared.http.cookies.clear()
+    assert "HttpOnly" in cookie and shared.operator not in cookie
+    pair, path = cookie.partition(";")[0], f"/agents/release-bot/records/{shared.made.approval.id}/approve"
+    its_pass = pair.partition("=")[2]
+    for headers in ({"Cookie": pair}, {"Cookie": pair, "Authorization": f"Bearer {its_pass}"}):
+        assert shared.http.post("/api" + path, headers=headers).status_code == 401
+    assert shared.http.post("/sign-in", json={"key": its_pass}, headers={"Cookie": pair}).status_code == 401
+    for origin in ("http://elsewhere.example", "http://127.0.0.1:1", "null"):
+        assert shared.ask("POST", path, headers={"Origin": origin}).status_code == 403
+    assert shared.get(f"/agents/release-bot/actions/{shared.made.approval.id}")["approved_until"] is None
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost:1", 200),
+        ("[::1]:1", 200),
+        ("Console.example", 200),
+        ("elsewhere.example", 400),
+        ("localhost.example", 400),
+    ],
+)
+def test_only_known_host_headers_are_answered(shared, host, status):
+    assert shared.ask("GET", "/health", headers={"Host": host}).status_code == status
+    assert shared.http.get("/sign-in", headers={"Host": host}).status_code == status
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "says"),
+    [
+        ("/agents/nobody", 404, "no agent named nobody"),
+        ("/agents/billing/timeline?status=fine", 400, "`status` cannot be"),
+        ("/agents/billing/briefing?budget=x", 400, "`budget`"),
+        ("/records/zzz", 404, "No record"),
+        ("/records/m", 400, "several ids"),
+        ("/needs/%3Cb%3E", 404, "named <b>"),
+        ("/static/../rendering.py", 404, "Nothing"),
+    ],
+)
+def test_a_bad_address_gets_a_page_that_says_why(shared, path, status, says):
+    answer = shared.page(path)
+    assert answer.status_code == status
+    assert says in Parsed(answer.text).text
+
+
+def test_the_briefing_is_the_one_that_a_wake_gives(shared):
+    with opened(shared.home, "sleeper") as agent:
+        agent.tell("Be brief")
+        agent.send("Good morning")
+        shown = Parsed(shared.page("/agents/sleeper/briefing").text).text
+        briefing = agent.wake().text
+    assert "Good morning" in briefing and briefing in shown
+
+
+def test_a_models_check_is_shown_as_the_fact_and_its_sentence_as_a_reading(shared):
+    with opened(shared.home, "boaster") as agent:
+        agent.restricted().remember("All tests pass", check="file CHANGELOG.md")
+    shown = Parsed(shared.page("/agents/boaster/memory").text).text
+    assert shown.index("file CHANGELOG.md showed") < shown.index("The agent's reading “All tests pass”")
+
+
+def test_every_page_of_an_empty_store_says_how_to_begin(home):
+    with served(home) as server:
+        assert "perdure do" in crawl(server)["/"].text
+        perdure.open("new", store=home / ".perdure").close()
+        pages = crawl(server)
+    for path, command in {"memory": "tell", "goals": "goal add", "checkpoints": "checkpoint"}.items():
+        assert f"perdure {command}" in pages[f"/agents/new/{path}"].text
+    assert "All clear" in pages["/"].text and "perdure serve" in pages["/tasks"].text
