@@ -20,6 +20,7 @@ from perdure.system import clock, ids, values
 CANNOT_REACH = (
     "files in the workspace, and their checkpointed copies",
     "earlier exports and backups of the store",
+    "the daemon's logs, and notices that it has sent",
     "whatever a model or embedding provider has received",
     "messages sent to other agents, and what they remembered of it",
     "blocks that the file system has freed but not yet overwritten",
