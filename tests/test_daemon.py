@@ -16,6 +16,8 @@ import perdure
 from perdure import checks
 from perdure.errors import Unbound
 from perdure.service.daemon import wire
+from perdure.service.web import tokens
+from perdure.store import location
 
 from support import eventually, is_running, pid_in, store_bytes
 
@@ -303,14 +305,33 @@ def test_the_store_may_be_deeper_than_a_sockets_address_allows(home, daemon):
 
 
 @slow
-def test_the_api_steers_the_daemon_and_systemd_hears_when_it_is_ready(home, daemon, cli):
+def test_a_postgresql_store_is_served_alike(home, daemon, server, cli):
+    daemon.store = server.new_store()
+    write_task(home, "job", APPEND + "approve = true\n")
+    daemon.serve("job", "--notify", "cat >> told")
+    subject = json.loads(eventually(lambda: lines_of(home / "told"), 60)[0])["subject"]
+    assert cli("serve", "--no-http", "--store", daemon.store).code == 4
+    daemon.process.kill()
+    daemon.serve("job")
+    with perdure.open("job", store=daemon.store, workspace=home, embedder=None) as agent:
+        agent.approve(subject)
+        daemon.until("job", "idle", "done")
+        agent.send("Again")
+    daemon.until("job", "waiting", runs=2)
+    assert cli("stop", "--store", daemon.store).code == 0 and daemon.processes() == {}
+    assert lines_of(home / "job/out") == ["x"]
+
+
+@slow
+def test_the_api_steers_the_daemon_and_systemd_hears_when_it_is_ready(home, daemon):
     write_task(home, "job", 'cron = "@yearly"\n' + APPEND)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind("\0" + (name := os.urandom(8).hex()))
         systemd.settimeout(30)
         ready = daemon.serve("job", http=True, env={"NOTIFY_SOCKET": "@" + name})
         assert systemd.recv(100) == b"READY=1"
-    headers = {"Authorization": f"Bearer {cli('token', 'create', '--operator').out.strip()}"}
+    with closing(location.find(daemon.store).open()) as store:
+        headers = {"Authorization": f"Bearer {tokens.create(store, None).secret}"}
     with httpx2.Client(base_url=ready["address"], trust_env=False, timeout=30) as api:
         assert api.post("/api/workers/job/start").status_code == 401
         assert api.post("/api/workers/job/start", headers=headers).is_success

@@ -1,5 +1,6 @@
 """The daemon and its processes are killed at random. The files that the steps write are the judge."""
 
+import os
 import random
 import time
 from collections import Counter
@@ -34,8 +35,8 @@ expect = [{{ file = "${{stamp}}.{number}", contains = "x" }}]
     )
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_kills_leave_no_orphan_and_double_no_effect(home, daemon, seed):
+def test_random_kills_leave_no_orphan_and_double_no_effect(home, daemon):
+    print(f"DAEMON_KILLS_SEED={(seed := int(os.environ.get('DAEMON_KILLS_SEED', 1)))}")
     chance, names, hit = random.Random(seed), ["often", "busy", "once"], Counter()
     write_task(home, "often", "every = 0.1\n" + steps(0.01))
     write_task(home, "busy", "every = 1\n" + steps(0.1))

@@ -136,6 +136,9 @@ def test_days_of_missed_cron_times_make_one_run(home, files, monkeypatch):
     task.ended(wire.Ending(status="done", follows="done", run="r1"), 1)
     assert restarted("2027-01-04T10:02Z").status().next_run.timestamp() == at("2027-01-05T09:00Z")
 
+    write_task(home, "job", f'cron = "0 10 * * *"\n{APPEND}')
+    assert restarted("2027-01-04T10:03Z").status().state == "idle"  # an edit makes no time a missed one
+
     next(files.folder.glob("task-*.json")).write_text("{")
     assert "is damaged" in restarted("2027-01-05T10:00Z").status().problem
 

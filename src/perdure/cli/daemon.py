@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import select
 import shlex
 import signal
+import sys
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -63,7 +65,7 @@ def serve(
         recheck=clock.seconds(recheck, "--recheck"),
         notify=Notify.parse(notify) if notify else None,
         scope=call.scope,
-        echo=lambda text: output.note(text.rstrip("\n")),
+        echo=_echo,
     )
     paths = terms.named(tasks or [])
     life.serve(
@@ -75,6 +77,13 @@ def serve(
         logs=Path(logs).expanduser() if logs else None,
         ready=lambda ready: call.show(ready, lambda: _announce(ready)),
     )
+
+
+def _echo(text: str) -> None:
+    """A pipe that nobody reads must not stall the daemon. What is left out here is in its log."""
+    with contextlib.suppress(OSError):
+        if select.select([], [sys.stderr], [], 0)[1]:
+            os.write(sys.stderr.fileno(), text.encode(errors="replace")[: select.PIPE_BUF])
 
 
 def _announce(ready: "Ready") -> None:

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from perdure.authority import opening
 from perdure.errors import BadInput, Busy, Error, StoreError
 from perdure.service import web
 from perdure.service.daemon import client, terms, wire
@@ -20,6 +21,7 @@ from perdure.service.daemon.home import Home
 from perdure.service.daemon.served import Served
 from perdure.service.daemon.supervisor import Options, Supervisor
 from perdure.service.supervision import TaskStatus
+from perdure.store import agents as stored_agents
 from perdure.store.base import Store
 from perdure.store.location import Location
 from perdure.system import children, ids
@@ -66,6 +68,8 @@ def serve(
             note = ids.derived("", str(path.relative_to(root) if path.is_relative_to(root) else path), options.scope)
             tasks.append(Served(name, path, home, note, agents))
             tasks[-1].reread()
+        for agent in {task.agent for task in tasks if task.agent} - {one.name for one in stored_agents.every(store)}:
+            opening.create_agent(store, agent)  # so that it can be sent a message before its first run
 
         def announce(serving: web.Serving | None) -> None:
             address, sign_in = serving or (None, None)

@@ -48,8 +48,7 @@ class Notifier:
             self._told = dict.fromkeys(home.read("told") or ())
 
     def post(self, notice: Notice, notify: Notify, folder: Path) -> None:
-        """Tasks that name the same target share it, so that it hears of their agent's needs once."""
-        outbox = self._outboxes.setdefault(repr(notify), _Outbox(notify, folder))
+        outbox = self._outboxes.setdefault(repr((notify, notify.command and folder)), _Outbox(notify, folder))
         key = ids.derived("", notice.id, repr(notify))
         if key not in self._told and len(outbox.waiting) < _MOST_WAITING and not self._is_closing:
             outbox.waiting.setdefault(key, notice)

@@ -12,18 +12,31 @@ import gc
 import os
 import signal
 import sys
+import tempfile
 import traceback
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from perdure.service.daemon import worker
+from perdure.authority import opening
+from perdure.errors import Error
+from perdure.loop import runner
+from perdure.loop import task as tasks
+from perdure.loop.reports import Progress
+from perdure.loop.starting import Choices
+from perdure.service.daemon import runs, worker
+from perdure.store import location
 from perdure.system import watchdog
 
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _prctl = ctypes.CDLL(None).prctl
 # What perdure imports on first use, and most runs use.
-_PRELOADED = ("selectors", "shlex", "subprocess", "tomllib", "cronsim", "zoneinfo", "httpx2")
+_PRELOADED = ("selectors", "shlex", "subprocess", "cronsim", "zoneinfo", "httpx2")
+_REHEARSAL = """
+every = "1h"
+vars = { name = "task.toml" }
+step = [{ intent = "Read ${name}", expect = [{ file = "${name}", contains = "step", fact = "task" }] }]
+"""
 
 
 def main(socket_path: Path) -> None:
@@ -34,12 +47,25 @@ def main(socket_path: Path) -> None:
     wakeups = watchdog.signals_as_bytes()
     for name in _PRELOADED:
         import_module(name)
+    with contextlib.suppress(OSError, Error):
+        _rehearse()
     gc.freeze()  # or each worker's collector would copy every page that it shares with us
     try:
         with contextlib.suppress(ConnectionError):
             _serve(daemon, wakeups, socket_path)
     finally:
         watchdog.end_descendants()
+
+
+def _rehearse() -> None:
+    """Much is compiled on first use. One run in a store that is thrown away does that once, for every worker."""
+    with tempfile.TemporaryDirectory(prefix="perdure-") as folder:
+        Path(folder, "task.toml").write_text(_REHEARSAL)
+        task = tasks.load(folder)
+        place = location.Location(task.workspace / "store")
+        ctx = opening.open_context("rehearsal", place, task.workspace, "operator", None)
+        with contextlib.closing(ctx.store):
+            runs.ending_of(runner.carry_out(ctx, task, Choices(), Progress()))
 
 
 def _serve(daemon: int, wakeups: int, socket_path: Path) -> None:

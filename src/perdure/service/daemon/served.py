@@ -31,7 +31,8 @@ def pause_after(failures: int) -> float:
 class Record:
     """What outlasts the daemon. It quotes nothing from the store, so `forget` has nothing to erase here."""
 
-    seen: float  # when it was first served
+    seen: float  # when it was first served, or with this `cron`
+    cron: str | None = None
     began: float | None = None  # the time that the schedule counts on from
     heard: str | None = None  # the newest message that was waiting when the last run began
     open_run: str | None = None
@@ -76,8 +77,11 @@ class Served:
             self.terms, self.problem = task_terms.read(self.path), None
             if (agent := self._agents[0] or self.terms.agent or self._agents[1]) != self.agent:
                 self._recall(agent)
-        except Error as error:
-            self.problem = secrets.mask(str(error))
+            # Times that a `cron` names count as missed only from when the daemon first knew of it.
+            if (cron := self.terms.schedule.cron and str(self.terms.schedule)) != self.record.cron:
+                self._save(replace(self.record, cron=cron, seen=clock.now()))
+        except Exception as error:  # whatever one file causes, the other tasks go on
+            self.problem = secrets.mask(str(error) if isinstance(error, Error) else f"internal error: {error!r}")
         self._plan()
         return True
 
@@ -91,12 +95,10 @@ class Served:
             raise StoreError(
                 f"{self._home.folder / name}.json is damaged, so its last run is unknown; remove it and save the task"
             ) from None
-        was_stopped = self.record.is_stopped
-        self.record = replace(record, is_stopped=record.is_stopped or was_stopped)
-        # On disk from the start, so that a first due time can be missed, and made up for.
-        if was_stopped or (stored is None and self.terms and self.terms.schedule.cron):
-            self._home.write(name, asdict(self.record))
+        was_stopped, self.record = self.record.is_stopped, record
         self.agent, self.waits_on, self.mail, self.turn = agent, None, None, self.turn + 1
+        if was_stopped:
+            self.stop()
 
     def _save(self, record: Record) -> None:
         self._home.write(ids.derived("task-", self._note, self.agent), asdict(record))
@@ -108,7 +110,7 @@ class Served:
             return
         schedule, began = self.terms.schedule, self.record.began
         if schedule.cron:
-            self.due = schedule.after(began or self.record.seen)
+            self.due = schedule.after(max(began or 0, self.record.seen))
         else:  # `min`, for a clock that was set back
             self.due = self.record.seen if began is None else schedule.after(min(began, clock.now()))
 

@@ -149,12 +149,13 @@ class Supervisor:
             self._post(notice)
 
     def _post(self, notice: Notice) -> None:
-        if self._options.notify:
-            self._notifier.post(notice, self._options.notify, self._folder)
+        """A target that several tasks name hears of their agent's needs once."""
+        targets = [(self._options.notify, self._folder)]
         for task in self.tasks.values():
-            is_concerned = task.name == notice.task if notice.task else task.agent == notice.agent
-            if is_concerned and task.terms and task.terms.notify:
-                self._notifier.post(notice, task.terms.notify, task.path.parent)
+            if task.terms and (task.name == notice.task if notice.task else task.agent == notice.agent):
+                targets.append((task.terms.notify, task.path.parent))
+        for notify, folder in {repr(notify): (notify, folder) for notify, folder in targets if notify}.values():
+            self._notifier.post(notice, notify, folder)
 
     async def _watch(self) -> None:
         lookout, trouble = Lookout(self._store, self._options.scope, self._options.recheck), None
