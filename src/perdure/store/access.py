@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from perdure.store.base import Store
 from perdure.store.table import Row, Table
 
 OPERATOR = 0  # the `space` of a token that is no agent's
 
 
-@dataclass(kw_only=True, slots=True)
 class TokenRow(Row):
     digest: str
     read_only: bool

@@ -1,6 +1,5 @@
 """How a route is declared, and what it can ask for."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Annotated, Any
@@ -10,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from perdure import records
 from perdure.authority.context import Context
 from perdure.continuity import restricting
 from perdure.errors import Forbidden
@@ -24,9 +22,6 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
     "4XX": {**_FAILURE, "description": "Refused. `code` says why."},
     "5XX": {**_FAILURE, "description": "The store cannot be used."},
 }
-
-for _record in records.Record.__subclasses__():
-    dataclasses.is_dataclass(_record)  # a record becomes one on first being asked, and pydantic does not ask
 
 
 class Routes:
