@@ -84,6 +84,7 @@ def test_a_full_disk_loses_no_acknowledged_write(home):
     script = """
 mount -t tmpfs -o size=1500k none disk && cd disk && head -c 700k /dev/zero > ballast
 "$0" -c "$1" w 100000 500 > ../acknowledged 2> ../error
+"$0" -m perdure do Fill -- true 2> /dev/null  # a large write that failed may leave room for one small intent
 "$0" -m perdure do Touch -- touch ../ran; echo $? > ../code
 rm ballast && "$0" -m perdure doctor && "$0" -m perdure actions --json > ../actions.json
 """

@@ -39,6 +39,12 @@ class LineageConflict(BadInput):
     code = "lineage_conflict"
 
 
+class EnvelopeRefused(BadInput):
+    """A handoff's envelope was altered, is for another store, or is out of date."""
+
+    code = "envelope_refused"
+
+
 class NotFound(BadInput, LookupError):
     """No record has that id."""
 
@@ -74,6 +80,13 @@ class Unbound(Forbidden):
     """The daemon cannot tell that the caller is its operator or one of its workers, so it does nothing for it."""
 
     code = "unbound"
+
+
+class Fenced(Error):
+    """The agent was handed off to another store. Here it can only be read and erased."""
+
+    code = "fenced"
+    exit_code = 4
 
 
 class Busy(Error):

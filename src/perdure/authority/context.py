@@ -52,6 +52,11 @@ class Context:
         if self.role != "operator":
             raise Forbidden(f"`{call}` is for the operator, and this call has an agent's authority")
 
+    def require_unfenced(self) -> None:
+        """For a call that would do something before its first entry in the journal, which is where the fence is."""
+        if fence := agents.fence_of(self.store, self.agent):
+            raise agents.fenced(self.agent.name, fence)
+
     def scoped(self, scope: str | None) -> Context:
         return Context(self.store, self.agent, self.workspace, self.role, scope, self.meaning, self.policy)
 

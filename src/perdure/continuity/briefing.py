@@ -40,6 +40,7 @@ def wake(
     budget = values.whole(budget, "budget", 1, _MOST_TOKENS)
     seconds = clock.seconds(recheck_for, "recheck_for")
     most = _most_lines(budget)
+    ctx.require_unfenced()
     recovery.settle_orphans(ctx)
     extraction.drain(ctx)
     deadline = monotonic() + seconds

@@ -14,7 +14,7 @@ from perdure.checks.running import Finding
 from perdure.errors import BadInput, WrongState
 from perdure.memory import doubt, facts
 from perdure.records import Goal, GoalStatus
-from perdure.store import actions, goals
+from perdure.store import actions, agents, goals
 from perdure.store.goals import GoalRow
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import count, required
@@ -220,7 +220,8 @@ def public(ctx: Context, row: GoalRow) -> Goal:
 
 
 def reviewed(ctx: Context) -> list[Goal]:
-    review(ctx)
+    if not agents.fence_of(ctx.store, ctx.agent):
+        review(ctx)
     return listed(ctx)
 
 

@@ -31,6 +31,7 @@ def send(ctx: Context, text: str, to: str | None) -> Message:
     recipient = ctx.agent if to is None else agents.find(ctx.store, valid_name(to, "the recipient's name"))
     if recipient is None:
         raise NotFound(f"this store has no agent named {to}")
+    ctx.require_unfenced()
     theirs = Context(ctx.store, recipient, ctx.workspace, ctx.role, ctx.scope)
     from_operator = to is None and ctx.role == "operator"
     row = MessageRow(

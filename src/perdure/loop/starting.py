@@ -69,6 +69,7 @@ def _new_row(ctx: Context, name: str) -> RunRow:
 
 def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> Started:
     """The caller has the agent's turn."""
+    ctx.require_unfenced()
     name = ctx.stored_path(task.source.path)
     unfinished = goals.unfinished_run(ctx.store, ctx.space, name)
     kept = None if choices.fresh else unfinished
@@ -122,6 +123,7 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
 
 def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:
     """An agent has one chat in each scope, which never ends. A task lends it tools, a policy and invariants."""
+    ctx.require_unfenced()
     row = goals.unfinished_run(ctx.store, ctx.space, _CHAT) or _new_row(ctx, _CHAT)
     run = _run(
         ctx, row, task, Planner(ctx, task, {}) if task else None, choices, progress, sandbox=True, may_sandbox=True

@@ -10,7 +10,7 @@ from perdure.checks import authors, running
 from perdure.checks.base import Check
 from perdure.checks.running import Finding
 from perdure.memory import doubt, facts, ledger
-from perdure.store import memories
+from perdure.store import agents, memories
 from perdure.store.memories import MemoryRow
 from perdure.system import clock
 
@@ -126,7 +126,8 @@ def reconfirm(ctx: Context) -> None:
 
 def still_in_doubt(ctx: Context, fallen: Iterable[MemoryRow]) -> list[MemoryRow]:
     """Of the memories just put in doubt, those that the caller may see and that their own checks do not save."""
-    reconfirm(ctx)
+    if not agents.fence_of(ctx.store, ctx.agent):
+        reconfirm(ctx)
     rows = (memories.TABLE.get(ctx.store, one) for one in dict.fromkeys(row.id for row in fallen))
     return [row for row in rows if row and row.doubt and row.space in ctx.spaces]
 

@@ -160,6 +160,7 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
 
 
 def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> list[Memory]:
+    ctx.require_unfenced()
     if memory is None:
         rows = memories.with_checks(ctx.store, ctx.spaces)
     else:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from hashlib import blake2b
 from typing import NamedTuple
 
+from perdure.errors import Fenced
 from perdure.store.base import Store
-from perdure.system import clock
+from perdure.system import clock, ids
 
 GENESIS = bytes(32)
 CREATED = "agent.created"
@@ -49,6 +50,23 @@ def is_archived(store: Store, agent: AgentRow) -> bool:
 
 def set_archived(store: Store, agent: AgentRow, archived: bool) -> None:
     store.query("UPDATE agents SET archived = ? WHERE n = ?", (int(archived), agent.n))
+
+
+def fence_of(store: Store, agent: AgentRow) -> str | None:
+    """The handoff that took the agent away from this store."""
+    fence: str | None = store.scalar("SELECT fence FROM agents WHERE n = ?", (agent.n,))
+    return fence
+
+
+def set_fence(store: Store, agent: AgentRow, handoff: str | None) -> None:
+    store.query("UPDATE agents SET fence = ? WHERE n = ?", (handoff, agent.n))
+
+
+def fenced(name: str, handoff: str) -> Fenced:
+    return Fenced(
+        f"the agent {name} left this store with the handoff {ids.short(handoff)}, so here it can only be read "
+        "and erased; see `perdure handoff status`"
+    )
 
 
 def holder_of(store: Store, space: int) -> int | None:

@@ -79,7 +79,7 @@ def delete_agent(store: Store, agent: agents.AgentRow) -> None:
             delete_memory(store, memory)
         for action in actions.TABLE.in_space(store, space):
             store.erase_output(action.id)
-        _delete_rows(store, space, ("actions", *_OF_A_SPACE))
+        _delete_rows(store, space, ("actions", "handoffs", *_OF_A_SPACE))
     journal.delete_all(store, agent)
     store.query("DELETE FROM spaces WHERE agent = ?", (agent.n,))
     marker = "UPDATE agents SET name = 'deleted ' || id, deleted_at = ?, head_seq = 0, head_hash = ? WHERE n = ?"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from perdure.errors import NotFound
 from perdure.records import Event
-from perdure.store.agents import GENESIS, AgentRow
+from perdure.store.agents import GENESIS, AgentRow, fenced
 from perdure.store.base import Store
 from perdure.store.table import PAGE, marks
 from perdure.system import clock, values
@@ -24,6 +24,13 @@ from perdure.system import clock, values
 SEQ_BITS = 40
 _LAST_SEQ = (1 << SEQ_BITS) - 1
 SALVAGED = "store.salvaged"
+# All that may happen to an agent that was handed off: erasing, housekeeping, and what other agents' changes do to it.
+_PAST_A_FENCE = {
+    *("memory.forgotten", "memory.erased", "memory.refuted", "record.erased", "scope.forgotten", "memory.kept_local"),
+    *("transcript.removed", "transcript.cleared", "store.pruned", "checkpoint.pruned", SALVAGED),
+    *("agent.archived", "agent.unarchived", "scope.granted", "scope.revoked"),
+    *("memory.doubted", "memory.trusted", "action.undone", "action.reinstated"),
+}
 
 
 class Break(NamedTuple):
@@ -52,12 +59,17 @@ def append(store: Store, agent: AgentRow, space: int, kind: str, subject: str | 
     at, salt, text = clock.now(), os.urandom(16), values.dumps(payload)
     digest = _digest(salt, text.encode())
     header = _header(space, at, kind, subject, digest)
-    if store.append_entry(agent.n, agent.name, header, (space, at, kind, subject, digest, salt, text)):
+    passes, cells = kind in _PAST_A_FENCE, (space, at, kind, subject, digest, salt, text)
+    if not passes and store.append_entry(agent.n, agent.name, header, cells):
         return
-    heads = store.query("SELECT head_seq + 1, head_hash FROM agents WHERE n = ? AND deleted_at IS NULL", (agent.n,))
+    heads = store.query(
+        "SELECT head_seq + 1, head_hash, fence FROM agents WHERE n = ? AND deleted_at IS NULL", (agent.n,)
+    )
     if not heads:
         raise NotFound(f"the agent {agent.name} was deleted or replaced by an import; open it again")
-    seq, before = heads[0]
+    seq, before, fence = heads[0]
+    if fence and not passes:
+        raise fenced(agent.name, fence)
     link = _link(before, seq, header)
     store.query(
         "INSERT INTO journal (n, space, at, kind, subject, digest, hash, salt, payload)"
@@ -73,8 +85,10 @@ def head(store: Store, agent: AgentRow) -> tuple[int, str]:
 
 
 def heads(store: Store) -> dict[AgentRow, int]:
-    """The last entry of every agent that is not archived. One cheap read shows which of them have changed."""
-    rows = store.query("SELECT n, id, name, head_seq FROM agents WHERE deleted_at IS NULL AND archived = 0")
+    """The last entry of every agent that is not archived or fenced. One cheap read shows which have changed."""
+    rows = store.query(
+        "SELECT n, id, name, head_seq FROM agents WHERE deleted_at IS NULL AND archived = 0 AND fence IS NULL"
+    )
     return {AgentRow(*row[:3]): row[3] for row in rows}
 
 

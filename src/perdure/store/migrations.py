@@ -21,7 +21,8 @@ CREATE TABLE agents (
     head_seq INTEGER NOT NULL,
     head_hash BLOB NOT NULL,
     archived INTEGER NOT NULL DEFAULT 0,
-    deleted_at REAL
+    deleted_at REAL,
+    fence TEXT
 ) STRICT;
 
 CREATE TABLE spaces (
@@ -295,6 +296,16 @@ CREATE TABLE jobs (
     outcome TEXT
 ) STRICT;
 CREATE INDEX jobs_status ON jobs (space, status);
+
+CREATE TABLE handoffs (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    status TEXT NOT NULL,
+    secret BLOB NOT NULL,
+    terms TEXT NOT NULL,
+    moved_at REAL NOT NULL
+) STRICT;
 
 CREATE TABLE runs (
     n INTEGER PRIMARY KEY,

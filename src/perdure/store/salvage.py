@@ -109,7 +109,7 @@ def _mend_journals(store: Store) -> int:
     agent_n, seq = f"n >> {journal.SEQ_BITS}", f"& {(1 << journal.SEQ_BITS) - 1}"
     births = f"SELECT {agent_n}, subject, payload ->> 'name', at FROM journal WHERE kind = ?"
     for born in store.query(births, (agents.CREATED,)):
-        store.query("INSERT OR IGNORE INTO agents VALUES (?, ?, ?, ?, 0, ?, 0, NULL)", (*born, agents.GENESIS))
+        store.query("INSERT OR IGNORE INTO agents VALUES (?, ?, ?, ?, 0, ?, 0, NULL, NULL)", (*born, agents.GENESIS))
     lost = 0
     for agent in agents.every(store):
         agents.add_space(store, agent, None)

@@ -12,7 +12,7 @@ from perdure.errors import BadInput, StoreError
 from perdure.store import migrations
 from perdure.store.postgres import dialect
 
-ALREADY_COMMITTED, LEASE_LOST, AGENT_GONE = "PD001", "PD002", "PD003"
+ALREADY_COMMITTED, LEASE_LOST, AGENT_GONE, AGENT_FENCED = "PD001", "PD002", "PD003", "PD004"
 
 _FORMAT_1 = r"""
 CREATE FUNCTION instr(whole text, part text) RETURNS int LANGUAGE sql IMMUTABLE RETURN strpos(whole, part);
@@ -107,13 +107,15 @@ CREATE PROCEDURE append_entry(
     agent bigint, named text, header bytea,
     space bigint, at float8, kind text, subject text, digest bytea, salt bytea, payload text
 ) LANGUAGE plpgsql AS $$
-DECLARE seq bigint; link bytea;
+DECLARE seq bigint; link bytea; handoff text;
 BEGIN
     UPDATE agents SET head_seq = head_seq + 1,
         head_hash = sha256(head_hash || convert_to((head_seq + 1)::text, 'UTF8') || header)
-    WHERE n = agent AND deleted_at IS NULL RETURNING head_seq, head_hash INTO seq, link;
+    WHERE n = agent AND deleted_at IS NULL RETURNING head_seq, head_hash, fence INTO seq, link, handoff;
     IF NOT FOUND THEN
         RAISE 'the agent % was deleted or replaced by an import; open it again', named USING ERRCODE = 'PD003';
+    ELSIF handoff IS NOT NULL THEN
+        RAISE '%', named USING ERRCODE = 'PD004', DETAIL = handoff;
     END IF;
     INSERT INTO journal VALUES ((agent << 40) + seq, space, at, kind, subject, digest, link, salt, payload);
 END $$;

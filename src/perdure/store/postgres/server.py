@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from perdure.errors import BadInput, Error, LeaseLost, NotFound, StoreError, StoreFull
+from perdure.store import agents
 from perdure.store.postgres import schema
 from perdure.store.postgres.wire import Statement, Wire
 from perdure.system import clock
@@ -134,6 +135,8 @@ class Server:
             )
         if isinstance(error, psycopg.Error) and error.sqlstate == schema.AGENT_GONE:
             return NotFound(error.diag.message_primary)
+        if isinstance(error, psycopg.Error) and error.sqlstate == schema.AGENT_FENCED:
+            return agents.fenced(error.diag.message_primary or "", error.diag.message_detail or "")
         if isinstance(error, errors.RaiseException):
             return StoreError(error.diag.message_primary)
         if isinstance(error, errors.DiskFull):
