@@ -353,7 +353,7 @@ class Trail(Record):
 
 
 class Incarnation(Record):
-    """One life of an agent. `mode` is how it began: `fresh`, `exact` or `rehydrated`."""
+    """One life of an agent. `mode` is how it began: `fresh`, `exact`, `rehydrated`, or by a `handoff`."""
 
     id: str
     mode: str
@@ -411,6 +411,7 @@ class AgentInfo(Record):
     name: str
     id: str
     archived: bool
+    fenced: bool
     identity: int | None
     memories: int
     saved: str | None
@@ -434,6 +435,54 @@ class Imported(Record):
     conflicts: list[str]
     unapproved: list[str]
     dry_run: bool
+
+
+class Manifest(Record):
+    """All that a handoff would carry. Nothing has left; the same call with `confirm=confirmation` sends exactly this.
+
+    `left_out` has the reason for each path that stays, and `left_behind` counts the records that do, by reason.
+    """
+
+    agent: str
+    agent_id: str
+    to: str
+    records: list[dict[str, Any]]
+    files: list[str]
+    bytes: int
+    left_out: dict[str, str]
+    left_behind: dict[str, int]
+    notices: list[str]
+    confirmation: str
+
+
+class Handoff(Record):
+    """One trip of an agent, as this store knows it. `fenced` is true of the one that keeps it from acting here."""
+
+    id: str
+    agent: str
+    status: Literal["sent", "back", "received", "returned", "reclaimed"]
+    to: str | None
+    fenced: bool
+    moved_at: datetime
+
+
+class Arrival(Record):
+    """What an envelope brought. `incarnation` is None where both stores went on as the agent, which is a conflict."""
+
+    handoff: Handoff
+    replayed: bool
+    checkpoint: str
+    incarnation: str | None
+    added: dict[str, int]
+    erased: list[str]
+    conflicts: list[str]
+    unapproved: list[str]
+
+
+class Reclaim(Record):
+    handoff: Handoff
+    reclaimed: bool
+    confirmation: str | None
 
 
 class ActionFailed(Error):

@@ -37,6 +37,7 @@ def _named(call: Invocation, name: str | None, verb: str | None) -> Context:
 def _summary(one: AgentInfo) -> None:
     saved = f"saved {clock.age(one.saved_at.timestamp())}" if one.saved_at else "never saved"
     notes = [count(one.memories, "memory", "memories"), count(len(one.incarnations), "incarnation"), saved]
+    notes += ["handed off"] * one.fenced
     output.line((one.name, "bold"), (f"  {', '.join(notes + ['archived'] * one.archived)}", "dim"))
 
 

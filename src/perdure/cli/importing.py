@@ -19,7 +19,7 @@ from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Invocation
 from perdure.continuity.bundles import container, importing
 from perdure.errors import BadInput
-from perdure.records import Imported
+from perdure.records import Arrival, Imported
 from perdure.store.location import Location
 from perdure.system import ids
 from perdure.system.text import choice, count
@@ -150,8 +150,12 @@ def _show_bundle(report: Imported) -> None:
     output.line(
         f"{'Would add' if report.dry_run else 'Added'} to {report.agent}: {counts(report.added) or 'nothing new'}."
     )
+    show_merge(report)
+
+
+def show_merge(report: Imported | Arrival) -> None:
     if report.erased:
-        output.line(f"Its tombstones withdraw {count(len(report.erased), 'memory', 'memories')} here.")
+        output.line(f"Its tombstones withdraw {count(len(report.erased), 'record')} here.")
     for conflict in report.conflicts:
         output.line(output.badge("notice"), conflict)
     if report.unapproved:

@@ -54,12 +54,16 @@ def _cap(given: object, name: str, default: int) -> int:
     return values.size(given if given is not None else setting or default, name)
 
 
+def caps_for(max_file: object, max_total: object) -> Caps:
+    return Caps(
+        _cap(max_file, "max_file", limits.CHECKPOINT_FILE_BYTES), _cap(max_total, "max_total", limits.CHECKPOINT_BYTES)
+    )
+
+
 def create(ctx: Context, label: str | None, max_file: object, max_total: object, *, seal: bool = False) -> Checkpoint:
     if label is not None:
         secrets.refuse(required(label, "the label", limits.NAME_CHARS), "the label")
-    caps = Caps(
-        _cap(max_file, "max_file", limits.CHECKPOINT_FILE_BYTES), _cap(max_total, "max_total", limits.CHECKPOINT_BYTES)
-    )
+    caps = caps_for(max_file, max_total)
     with turn(ctx.store, ctx.workspace):
         return public(*take(ctx, ctx.workspace, label, caps, seal=seal))
 
@@ -75,26 +79,43 @@ def take(
 ) -> tuple[CheckpointRow, Snapshot]:
     started, writer = clock.now(), blobs.Writer(ctx.store)
     scan = Scan(ctx.store, root, caps, writer)
-    manifest = writer.add(scan.snapshot.manifest().encode())
     crash.point("checkpoint.scanned")
     with ctx.store.transaction(crash_point="checkpoint.writing"):
         writer.flush()
         scan.save()
-        row = CheckpointRow(
-            id=ids.random("c"),
-            space=ctx.space,
-            label=label,
-            workspace=ctx.stored_path(root),
-            manifest=manifest,
-            files=scan.snapshot.files,
-            bytes=scan.snapshot.bytes,
-            state=_state(ctx, root, seal) | {"caps": list(caps), "scanned_from": started},
-            restoring=restoring,
-            created_at=clock.now(),
-        )
-        checkpoints.TABLE.save(ctx.store, row)
-        ctx.journal("checkpoint.taken", row.id, text=label, files=row.files)
+        row = record(ctx, root, label, scan.snapshot, caps, started, restoring, seal=seal)
     return row, scan.snapshot
+
+
+def record(
+    ctx: Context,
+    root: Path,
+    label: str | None,
+    snapshot: Snapshot,
+    caps: Caps,
+    scanned_from: float,
+    restoring: dict[str, Any] | None = None,
+    *,
+    seal: bool,
+) -> CheckpointRow:
+    """Freeze the task's state beside a snapshot whose contents are stored. Call it inside a transaction."""
+    writer = blobs.Writer(ctx.store)
+    row = CheckpointRow(
+        id=ids.random("c"),
+        space=ctx.space,
+        label=label,
+        workspace=ctx.stored_path(root),
+        manifest=writer.add(snapshot.manifest().encode()),
+        files=snapshot.files,
+        bytes=snapshot.bytes,
+        state=_state(ctx, root, seal) | {"caps": list(caps), "scanned_from": scanned_from},
+        restoring=restoring,
+        created_at=clock.now(),
+    )
+    writer.flush()
+    checkpoints.TABLE.save(ctx.store, row)
+    ctx.journal("checkpoint.taken", row.id, text=label, files=row.files)
+    return row
 
 
 def _state(ctx: Context, root: Path, seal: bool) -> dict[str, Any]:

@@ -24,6 +24,7 @@ def info(ctx: Context) -> AgentInfo:
             name=ctx.agent.name,
             id=ctx.agent.id,
             archived=agents.is_archived(store, ctx.agent),
+            fenced=agents.fence_of(store, ctx.agent) is not None,
             identity=identity.version if identity else None,
             memories=memories.count_live(store, ctx.spaces),
             saved=saved.id if saved else None,

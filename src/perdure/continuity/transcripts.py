@@ -21,13 +21,16 @@ def public(row: IncarnationRow) -> Incarnation:
     )
 
 
-def begin(ctx: Context, mode: str, checkpoint: str | None = None, transcript: str | None = None) -> IncarnationRow:
+def begin(
+    ctx: Context, mode: str, checkpoint: str | None = None, transcript: str | None = None, *, after: str | None = None
+) -> IncarnationRow:
+    """`after` is its parent, if that is not the current incarnation."""
     parent = incarnations.current(ctx.store, ctx.space)
     row = IncarnationRow(
         id=ids.random("l"),
         space=ctx.space,
         mode=mode,
-        parent=parent.id if parent else None,
+        parent=after or (parent.id if parent else None),
         checkpoint=checkpoint,
         transcript=transcript or ids.random("t"),
         created_at=clock.now(),

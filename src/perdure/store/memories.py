@@ -85,6 +85,10 @@ def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
     return TABLE.first(store, "space = ? AND key = ? AND live = 1", (space, key))
 
 
+def with_key(store: Store, space: int, key: str) -> list[MemoryRow]:
+    return TABLE.where(store, "space = ? AND key = ?", (space, key))
+
+
 def live_under(store: Store, space: int, prefix: str) -> list[MemoryRow]:
     """Text is ordered by its code points. The last of them is not printable, so no key has it."""
     condition = "space = ? AND live = 1 AND key IS NOT NULL AND key >= ? AND key < ? ORDER BY key"

@@ -1,9 +1,14 @@
-"""The bundle file: JSON Lines, with a header first and a hash of all that came before it last."""
+"""The bundle file: JSON Lines, with a header first and a hash of all that came before it last.
+
+With a `key`, that hash is signed.
+"""
 
 from __future__ import annotations
 
+import hmac
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
@@ -16,17 +21,19 @@ from perdure.system.text import required
 
 FORMAT = 1
 Line = dict[str, Any]
-_OPENING = b'{"perdure_bundle":'
+OPENING = b'{"perdure_bundle":'
 
 
 def valid_path(path: object) -> Path:
     return Path(required(os.fspath(path) if isinstance(path, os.PathLike) else path, "the path", 4096)).expanduser()
 
 
-def _require_replaceable(path: Path) -> None:
+def require_writable(path: Path) -> None:
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise BadInput(f"cannot write {path}: its folder is missing or read-only")
     try:
         with reading.regular_file(str(path)) as (descriptor, _):
-            if os.read(descriptor, len(_OPENING)) in (b"", _OPENING):
+            if os.read(descriptor, len(OPENING)) in (b"", OPENING):
                 return
     except FileNotFoundError:
         return
@@ -39,9 +46,14 @@ def _encoded(line: Line) -> bytes:
     return json.dumps(line, separators=(",", ":")).encode() + b"\n"
 
 
-def write(path: Path, header: Line, lines: Iterable[Line]) -> str:
+def _closing(digest: str, key: bytes | None) -> bytes:
+    signature = {"hmac": hmac.new(key, digest.encode(), sha256).hexdigest()} if key else {}
+    return _encoded({"sha256": digest, **signature})
+
+
+def write(path: Path, header: Line, lines: Iterable[Line], key: bytes | None = None) -> str:
     """Returns the hash. The file is private, and appears whole or not at all."""
-    _require_replaceable(path)
+    require_writable(path)
     draft, digest = path.with_name(f".{path.name}-{ids.random('draft')}"), sha256()
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -50,7 +62,7 @@ def write(path: Path, header: Line, lines: Iterable[Line]) -> str:
                     digest.update(data)
                     file.write(data)
                     crash.point("export.record")
-            file.write(_encoded({"sha256": digest.hexdigest()}))
+            file.write(_closing(digest.hexdigest(), key))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
@@ -61,13 +73,13 @@ def write(path: Path, header: Line, lines: Iterable[Line]) -> str:
     return digest.hexdigest()
 
 
-def _raw_lines(path: Path) -> Iterator[bytes]:
+def _raw_lines(path: Path, key: bytes | None) -> Iterator[bytes]:
     """Each line but the last. Raises at the end unless that one vouches for them all."""
     try:
         with reading.regular_file(str(path)) as (descriptor, status), open(descriptor, "rb", closefd=False) as file:
             if status.st_size > limits.BUNDLE_BYTES:
                 raise TooLarge(reading.too_large(str(path), limits.BUNDLE_BYTES))
-            if os.pread(descriptor, len(_OPENING), 0) != _OPENING:
+            if os.pread(descriptor, len(OPENING), 0) != OPENING:
                 raise BadInput(f"{path} is not a perdure bundle, or was saved in another encoding")
             digest, line = sha256(), b""
             while following := file.readline(limits.BUNDLE_LINE_BYTES + 1):
@@ -81,17 +93,20 @@ def _raw_lines(path: Path) -> Iterator[bytes]:
         raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if not line.startswith(b'{"sha256":"') or not line.endswith(b"\n"):
         raise BadInput(f"{path} is cut short: it lacks its closing hash")
-    if line != _encoded({"sha256": digest.hexdigest()}):
+    if re.sub(rb',"hmac":"\w{64}"', b"", line, count=1) != _closing(digest.hexdigest(), None):
         raise BadInput(f"{path} was altered: it does not match its hash")
+    if key and not hmac.compare_digest(line, _closing(digest.hexdigest(), key)):
+        raise BadInput(f"{path} was altered or forged: it does not match its signature")
 
 
-def verified_header(path: Path) -> Line:
-    lines = _raw_lines(path)
-    first = next(lines, b"")
-    for _ in lines:
-        pass
+def verified_header(path: Path, key: bytes | None = None) -> Line:
+    """With the file's hash added, as `sha256`."""
+    lines = _raw_lines(path, key)
+    digest = sha256(first := next(lines, b""))
+    for line in lines:
+        digest.update(line)
     try:
-        header: Line = json.loads(first)
+        header: Line = json.loads(first) | {"sha256": digest.hexdigest()}
         if header["perdure_bundle"] > FORMAT:
             raise BadInput(
                 f"{path} has format {header['perdure_bundle']}, and this perdure reads up to {FORMAT}; upgrade it"
@@ -105,6 +120,6 @@ def verified_header(path: Path) -> Line:
     raise BadInput(f"{path} has a malformed header")
 
 
-def records(path: Path) -> Iterator[tuple[int, bytes]]:
+def records(path: Path, key: bytes | None = None) -> Iterator[tuple[int, bytes]]:
     """Each record with its line number. The hash is checked again, since the file may have changed meanwhile."""
-    return ((number, line) for number, line in enumerate(_raw_lines(path), 1) if number > 1)
+    return ((number, line) for number, line in enumerate(_raw_lines(path, key), 1) if number > 1)

@@ -6,7 +6,7 @@ import base64
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,15 +64,23 @@ def _line(kind: str, row: Row, **instead: Any) -> Line:
 
 
 def _lines(ctx: Context, spaces: list[int]) -> Iterator[Line]:
-    store = ctx.store
-    saved = [row for space in spaces for row in stored.TABLE.in_space(store, space)]
-    for digest, parts, data in blobs.packed(store, checkpoints.contents_of(ctx.store, {row.manifest for row in saved})):
+    saved = [row for space in spaces for row in stored.TABLE.in_space(ctx.store, space)]
+    yield from contents(ctx, {row.manifest for row in saved})
+    yield from records(ctx, spaces, saved)
+
+
+def contents(ctx: Context, manifests: set[str]) -> Iterator[Line]:
+    for digest, parts, data in blobs.packed(ctx.store, checkpoints.contents_of(ctx.store, manifests)):
         yield {
             "type": "blob",
             "digest": digest,
             "parts": parts,
             "data": None if data is None else base64.b64encode(data).decode(),
         }
+
+
+def records(ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRow] = ()) -> Iterator[Line]:
+    store = ctx.store
     erased = journal.subjects_of(store, ctx.agent, "record.erased")
     yield from ({"type": "erased", "id": one} for one in sorted(erased) if one.startswith("d"))
     for space in spaces:

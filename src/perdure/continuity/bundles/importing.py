@@ -2,37 +2,20 @@
 
 from __future__ import annotations
 
-import base64
-import json
 import os
-from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
 
-from perdure.actions import views as action_views
 from perdure.authority import opening
 from perdure.authority.context import Context
 from perdure.authority.opening import valid_name
-from perdure.checks import spelling
 from perdure.continuity import checkpoints, roster
-from perdure.continuity import goals as goal_rules
 from perdure.continuity.bundles import container
-from perdure.continuity.bundles.container import Line
-from perdure.errors import BadInput, LineageConflict, StoreDamaged
-from perdure.memory import admission, doubt, ledger, views
-from perdure.memory import erasure as forgetting
+from perdure.continuity.bundles.merging import Merge
+from perdure.errors import BadInput, LineageConflict
 from perdure.records import Imported
-from perdure.store import actions, agents, blobs, documents, erasure, goals, incarnations, journal, memories
-from perdure.store import checkpoints as stored
+from perdure.store import agents, erasure, journal
 from perdure.store.base import Store
-from perdure.store.memories import MemoryRow
-from perdure.store.table import Row, Table
-from perdure.system import crash, ids, limits, secrets, values
-from perdure.system.text import choice, required
-
-R = TypeVar("R", bound=Row)
-_NOT_RECHECKED = "it was verified in another store, and not yet here; approving it runs its check"
 
 
 class _DryRun(Exception):
@@ -51,26 +34,17 @@ def import_bundle(
 ) -> tuple[agents.AgentRow, Imported]:
     path = container.valid_path(path)
     header = container.verified_header(path)
+    if "handoff" in header:
+        raise BadInput(f"{path} is a handoff's envelope; take it in with `perdure handoff receive`")
     try:
         with (
             checkpoints.turn(store),
             ExitStack() as leases,
             store.transaction(crash_point="import.writing", whole=True),
         ):
-            agent = _agent_for(store, name, header["agent"])
-            merge = _Merge(Context(store, agent, workspace, "operator"), header, leases)
-            for number, line in container.records(Path(path)):
-                try:
-                    merge.take(values.plain(json.loads(line), "the record"))
-                except (ValueError, TypeError, LookupError, AttributeError, RecursionError, StoreDamaged) as error:
-                    why = (
-                        str(error)
-                        if isinstance(error, BadInput | StoreDamaged)
-                        else f"a malformed record ({error!r:.120})"
-                    )
-                    raise BadInput(f"{path}:{number}: {why}. Nothing was imported") from None
-                crash.point("import.record")
-            merge.drop_unwanted_blobs()
+            agent = agent_for(store, name, header["agent"])
+            merge = Merge(Context(store, agent, workspace, "operator"), header, leases)
+            merge.read(path)
             report = merge.report(dry_run)
             if dry_run:
                 raise _DryRun
@@ -83,7 +57,7 @@ def import_bundle(
     return agent, report
 
 
-def _agent_for(store: Store, name: str, agent_id: str) -> agents.AgentRow:
+def agent_for(store: Store, name: str, agent_id: str) -> agents.AgentRow:
     """Keys and tombstones are derived from the agent's id, so a bundle can only join an agent with its own."""
     if known := next((agent for agent in agents.every(store) if agent.id == agent_id), None):
         if known.name != name:
@@ -99,232 +73,3 @@ def _agent_for(store: Store, name: str, agent_id: str) -> agents.AgentRow:
             )
         erasure.delete_agent(store, namesake)
     return opening.create_agent(store, valid_name(name, "the agent's name"), valid_name(agent_id, "the agent's id"))
-
-
-def _or_none(line: Line, *names: str) -> Line:
-    """A bundle leaves out what is null."""
-    return dict.fromkeys(names) | line
-
-
-class _Merge:
-    def __init__(self, ctx: Context, header: Line, leases: ExitStack) -> None:
-        self.ctx, self._store, self._header, self._leases = ctx, ctx.store, header, leases
-        self._space = 0
-        self._owner: Context | None = None  # of the space being read; None if either store has forgotten it
-        self._added: Counter[str] = Counter()
-        self._conflicts: list[str] = []
-        self._unapproved: list[str] = []
-        self._erased: list[str] = []
-        self._their_lives: dict[int, set[str]] = {}
-        self._has_new_lives: set[int] = set()
-        self._new_documents: set[tuple[int, str, str]] = set()
-        self._gone = journal.subjects_of(self._store, ctx.agent, "record.erased")
-        self._known_gone = set(self._gone)
-        self._new_blobs: set[str] = set()
-        self._whole: set[str] = set()
-
-    def take(self, line: Line) -> None:
-        kind = line.pop("type")
-        if kind not in ("blob", "erased", "space") and line["space"] != self._space:
-            raise BadInput("a record is not in the space that precedes it")
-        takers = (
-            "blob",
-            "erased",
-            "space",
-            "tombstone",
-            "action",
-            "memory",
-            "document",
-            "goal",
-            "run",
-            "incarnation",
-            "checkpoint",
-        )
-        if choice(kind, "type", takers) in takers[:5] or self._owner is not None:
-            self._added[kind] += bool(getattr(self, f"_take_{kind}")(line))
-
-    def drop_unwanted_blobs(self) -> None:
-        """Those of checkpoints that were not taken in, such as a forgotten scope's."""
-        if unwanted := self._new_blobs - blobs.with_parts(self._store, checkpoints.needed_contents(self._store)):
-            self._added["blob"] -= blobs.delete(self._store, unwanted)
-
-    def report(self, dry_run: bool) -> Imported:
-        for space, theirs in self._their_lives.items():
-            ours = incarnations.current(self._store, space)
-            if ours and ours.id not in theirs and space in self._has_new_lives:
-                self._conflicts.append(
-                    "lineage: the agent has had incarnations in both stores; this store's stays current"
-                )
-        return Imported(
-            agent=self.ctx.agent.name,
-            added={kind: count for kind, count in self._added.items() if count and kind != "space"},
-            erased=self._erased,
-            conflicts=self._conflicts,
-            unapproved=self._unapproved,
-            dry_run=dry_run,
-        )
-
-    def _add(self, table: Table[R], letter: str, row: R) -> bool:
-        if not (row.id[:1] == letter and row.id.isascii() and row.id.isalnum()) or row.n:
-            raise BadInput("a record has a malformed id")
-        if is_new := table.get(self._store, row.id) is None:
-            table.save(self._store, row)
-        return is_new
-
-    def _workspace(self, theirs: str) -> str:
-        return (
-            self.ctx.stored_workspace if theirs == self._header["workspace"] else required(theirs, "a workspace", 4096)
-        )
-
-    def _take_blob(self, line: Line) -> bool:
-        data = None if line["data"] is None else base64.b64decode(line["data"], validate=True)
-        if is_new := blobs.add_packed(self._store, line["digest"], line["parts"], data):
-            self._new_blobs.add(line["digest"])
-        return is_new
-
-    def _take_erased(self, line: Line) -> None:
-        """A document that was forgotten in the other store."""
-        self._gone.add(line["id"])
-        if (row := documents.TABLE.get(self._store, line["id"])) and agents.holder_of(
-            self._store, row.space
-        ) == self.ctx.agent.n:
-            forgetting.erase(self.ctx.owning(row.space), row.id, self._leases)
-            self._erased.append(row.id)
-        elif line["id"] not in self._known_gone:
-            self.ctx.journal("record.erased", valid_name(line["id"], "an id"))
-
-    def _take_space(self, line: Line) -> None:
-        store, agent, self._space = self._store, self.ctx.agent, line["space"]
-        scope = line["scope"] and valid_name(line["scope"], "a scope")
-        holder, named = agents.holder_of(store, self._space), agents.owner_of(store, self._space)
-        if holder not in (None, agent.n) or (not line["forgotten"] and agents.space_of(agent, scope) != self._space):
-            raise BadInput("a space does not belong to the bundle's agent")
-        if line["forgotten"] and named:
-            self._conflicts.append(
-                f"scope {named[1]}: it was forgotten in the other store; forget it here for the rest of it"
-            )
-        if line["forgotten"]:
-            agents.add_nameless_space(store, agent, self._space)
-        elif holder is None:
-            agents.add_space(store, agent, scope)
-        self._owner = None if line["forgotten"] or (holder and not named) else self.ctx.scoped(scope)
-
-    def _take_tombstone(self, line: Line) -> bool:
-        status = choice(line["status"], "status", ("forgotten", "refuted"))
-        local = memories.TABLE.get(self._store, line["id"])
-        alike = [
-            one for one in memories.with_content(self._store, line["content"]) if one.created_at <= line["ended_at"]
-        ]
-        for one in {one.id: one for one in (local, *alike) if one and one.space == self._space}.values():
-            if (row := memories.TABLE.get(self._store, one.id)) and row.status not in ("forgotten", status):
-                owner = self.ctx.owning(row.space)
-                if status == "forgotten":
-                    forgetting.erase(owner, row.id, self._leases)
-                else:
-                    ledger.retire(owner, row, "refuted", "it was retracted in another store")
-                self._erased.append(row.id)
-        return self._add(memories.TABLE, "m", MemoryRow(**line, live=False, text=""))
-
-    def _take_memory(self, line: Line) -> bool:
-        row, ctx = MemoryRow(**line), self._owner
-        assert ctx is not None
-        if memories.TABLE.get(self._store, row.id):
-            return False
-        secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
-        choice(row.kind, "kind", memories.KINDS)
-        row.content = ledger.content_hash(ctx, row.text)
-        withdrawn = memories.withdrawn(self._store, row.content)
-        same = (one for one in memories.like(self._store, row, any_key=False) if one.live and one.value == row.value)
-        if any(admission.may_be_the_same(one, row) for one in withdrawn) or next(same, None):
-            return False
-        if choice(row.status, "status", ("verified", "stated", "unverified")) == "verified" and not (
-            row.proof and row.evidence
-        ):
-            raise BadInput("a verified memory has no evidence")
-        row.doubt = _NOT_RECHECKED if row.status == "verified" else doubt.about(self._store, row.because)
-        if row.proof:
-            spelling.parse(row.proof["check"])
-            row.proof |= {"workspace": self._workspace(row.proof["workspace"]), "unapproved": True}
-        if row.key is not None and (ours := memories.live_for_key(self._store, row.space, row.key)):
-            row.status, row.live, row.doubt, row.ended_at = "superseded", False, None, row.created_at
-            if not doubt.same_value(ours, row):
-                self._conflicts.append(
-                    f"key {row.key}: this store keeps {ids.short(ours.id)}, and sets {ids.short(row.id)} aside"
-                )
-        views.public(ctx, ledger.add(ctx, row))
-        self._unapproved += [row.id] if row.proof and row.live else []
-        return True
-
-    def _take_action(self, line: Line) -> bool:
-        row = actions.ActionRow(**line, checks=[], terms={"workspace": ".", "author": "operator", "lost": True})
-        choice(row.status, "status", ("verified", "refuted", "unknown", "unchecked"))
-        earned = (memories.TABLE.get(self._store, memory_id) for memory_id in row.memories or ())
-        if self._owner is None or any(one and one.status == "forgotten" for one in earned):
-            row.key, row.intent, row.result = None, "", None
-        row.intent, row.result, row.memories = secrets.mask(row.intent), secrets.mask_value(row.result), None
-        action_views.public(self.ctx, row)
-        ours = actions.TABLE.get(self._store, row.id)
-        if (
-            ours
-            and row.status in ("verified", "unchecked")
-            and not row.free
-            and (ours.status != row.status or ours.free)
-        ):
-            self._conflicts.append(
-                f"action {ids.short(row.id)}: {row.status} in the bundle but not here, so its key could run again"
-            )
-        return self._add(actions.TABLE, "a", row)
-
-    def _take_document(self, line: Line) -> bool:
-        row = documents.DocumentRow(**_or_none(line, "value"))
-        secrets.refuse(row.value, "a document")
-        if row.kind == "identity":
-            required(row.value, "the identity", limits.IDENTITY_CHARS)
-        elif row.kind == "handover":
-            [required(text, "the handover", limits.MESSAGE_CHARS) for text in (row.value["note"], *row.value["next"])]
-        name = (row.space, row.kind, row.name)
-        ours = documents.versions(self._store, *name, 1)
-        if ours and name not in self._new_documents:
-            if row.status == "current" and ours[0].value != row.value and not documents.TABLE.get(self._store, row.id):
-                self._conflicts.append(f"{row.kind} {row.name}: this store keeps its own version")
-            return False
-        self._new_documents.add(name)
-        return row.id not in self._gone and self._add(documents.TABLE, "d", row)
-
-    def _take_goal(self, line: Line) -> bool:
-        row = goals.GoalRow(**line)
-        choice(row.status, "status", goal_rules.STATUSES)
-        spelling.parse_all([*row.terms["done"], *row.terms["premise"]], "done")
-        row.terms |= {"workspace": self._workspace(row.terms["workspace"]), "unapproved": True}
-        goal_rules.public(self.ctx, row)
-        if (
-            (ours := goals.TABLE.get(self._store, row.id))
-            and ours.status in goal_rules.OPEN
-            and row.status not in goal_rules.OPEN
-        ):
-            self._conflicts.append(f"goal {ids.short(row.id)}: {row.status} in the bundle, and still open here")
-        if is_new := self._add(goals.TABLE, "g", row):
-            self._unapproved += [row.id] if row.status in goal_rules.OPEN else []
-        return is_new
-
-    def _take_run(self, line: Line) -> bool:
-        row = goals.RunRow(**line)
-        return goals.unfinished_run(self._store, row.space, row.task) is None and self._add(goals.RUNS, "r", row)
-
-    def _take_incarnation(self, line: Line) -> bool:
-        row = incarnations.IncarnationRow(**_or_none(line, "parent", "checkpoint"), imported=True)
-        self._their_lives.setdefault(row.space, set()).add(row.id)
-        if is_new := self._add(incarnations.TABLE, "l", row):
-            self._has_new_lives.add(row.space)
-        return is_new
-
-    def _take_checkpoint(self, line: Line) -> bool:
-        # Whatever folder it names, it can only ever be restored into this workspace.
-        cells: Line = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
-        row = stored.CheckpointRow(**cells)
-        for digest in checkpoints.contents_of(self._store, {row.manifest}) - self._whole:
-            blobs.verify(self._store, digest)
-            self._whole.add(digest)
-        row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]
-        row.state |= {"last_output": None, "imported": True}
-        return self._add(stored.TABLE, "c", row)

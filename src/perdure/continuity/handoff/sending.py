@@ -1,0 +1,146 @@
+"""Leaving a store, outward or back: review, fence, and only then write the envelope.
+
+So a kill leaves either an agent that has not left, or one that has and whose envelope can be written again.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+
+from perdure.actions import recovery
+from perdure.authority.context import Context
+from perdure.continuity import checkpoints
+from perdure.continuity.bundles import container, exporting
+from perdure.continuity.bundles.container import Line
+from perdure.continuity.handoff import files, trips
+from perdure.continuity.handoff.choosing import Choice, Selection
+from perdure.continuity.handoff.invitations import Destination
+from perdure.continuity.workspace.snapshot import Snapshot
+from perdure.errors import BadInput, Busy, WrongState
+from perdure.records import Handoff, Manifest
+from perdure.store import actions, agents, handoffs, incarnations
+from perdure.store import checkpoints as stored
+from perdure.store.handoffs import HandoffRow
+from perdure.system import clock, ids, values
+
+Named = str | os.PathLike[str]
+
+
+def send(ctx: Context, path: Named, to: Named | None, choice: Choice, confirm: str | None) -> Manifest | Handoff:
+    target = _target(ctx, path)
+    destination = None if to is None else Destination(ctx, to)
+    if (
+        (row := trips.fencing(ctx))
+        and row.status == "sent"
+        and (not destination or destination.name == row.terms["to"])
+    ):
+        return _write(ctx, row, target)
+    ctx.require_unfenced()
+    if destination is None:
+        raise BadInput("a handoff needs `to`: the other store, or the file of an invitation from it")
+
+    def new_row() -> HandoffRow:
+        key, secret = destination.invitation()
+        return HandoffRow(id=key, space=ctx.space, status="", secret=secret, terms={"to": destination.name}, moved_at=0)
+
+    return _Departure(ctx, "sent", destination.name, choice, destination.check()).go(target, confirm, new_row)
+
+
+def send_back(ctx: Context, path: Named, choice: Choice, confirm: str | None) -> Manifest | Handoff:
+    target = _target(ctx, path)
+    if (row := trips.fencing(ctx)) and row.status == "returned":
+        return _write(ctx, row, target)
+    ctx.require_unfenced()
+    received = [one for one in handoffs.history(ctx.store, ctx.space) if one.status == "received"]
+    if not received:
+        raise WrongState(f"the agent {ctx.agent.name} has no handoff to return; `perdure handoff send` begins one")
+    to = f"the store that sent the handoff {received[-1].id}"
+    return _Departure(ctx, "returned", to, choice, []).go(target, confirm, received.pop)
+
+
+def _target(ctx: Context, path: Named) -> Path:
+    container.require_writable(target := exporting.outside_the_store(ctx, path))
+    return target
+
+
+class _Departure:
+    def __init__(self, ctx: Context, status: str, to: str, choice: Choice, notices: list[str]) -> None:
+        self._ctx, self._status, self._to, self._choice, self._notices = ctx, status, to, choice, notices
+
+    def go(self, target: Path, confirm: str | None, handoff: Callable[[], HandoffRow]) -> Manifest | Handoff:
+        ctx, store, choice = self._ctx, self._ctx.store, self._choice
+        for running in [*actions.listed(store, agents.spaces_of(store, ctx.agent), ["running"])]:
+            recovery.settle_if_orphaned(ctx, running.id)
+        caps, started = checkpoints.caps_for(None, None), clock.now()
+        with checkpoints.turn(store, ctx.workspace):
+            snapshot = files.filtered(ctx, caps, choice.include, choice.exclude)
+            with store.transaction(write=False):
+                manifest = self._manifest(snapshot, confirm)
+            if confirm is None:
+                return manifest
+            row = handoff()
+            with store.transaction(crash_point="checkpoint.writing"):
+                self._manifest(snapshot, confirm)  # again, now that nothing can come between it and the fence
+                label = f"handoff {ids.short(row.id)}, {self._status}"
+                saved = checkpoints.record(ctx, ctx.workspace, label, snapshot, caps, started, seal=True)
+                row.terms["left"] = {"checkpoint": saved.id, "spaces": choice.spaces}
+                trips.move(ctx, row, self._status)
+                agents.set_fence(store, ctx.agent, row.id)
+        return _write(ctx, row, target)
+
+    def _manifest(self, snapshot: Snapshot, confirm: str | None) -> Manifest:
+        ctx = self._ctx
+        ctx.require_unfenced()
+        for row in actions.listed(ctx.store, agents.spaces_of(ctx.store, ctx.agent), ["running"]):
+            how = "settle or resolve it first" if recovery.is_awaited(row) else "hand off when it has ended"
+            raise Busy(f"the action {ids.short(row.id)} is running, and its verdict must cross with it; {how}")
+        if stored.unfinished_restores(ctx.store, ctx.space):
+            raise WrongState("a restore was cut short, so the workspace is half of one state; run it again first")
+        chosen = Selection(ctx, self._choice.spaces)
+        parts = (ctx.agent.id, self._to, snapshot.manifest(), *chosen.lines)
+        token = values.digest([*map(values.digest, parts)])[:16]
+        if confirm not in (None, token):
+            raise WrongState(
+                "that confirmation is for another manifest: a record, a file or a choice has changed since. "
+                "Nothing was sent; review it again"
+            )
+        return Manifest(
+            agent=ctx.agent.name,
+            agent_id=ctx.agent.id,
+            to=self._to,
+            records=chosen.lines,
+            files=sorted(path for folder in snapshot.folders for path in snapshot.listing(folder)),
+            bytes=snapshot.bytes,
+            left_out=dict(sorted(snapshot.skipped.items())),
+            left_behind=dict(chosen.left_behind),
+            notices=[*self._notices, *chosen.notices],
+            confirmation=token,
+        )
+
+
+def _write(ctx: Context, row: HandoffRow, target: Path) -> Handoff:
+    """Behind the fence the records can only be erased, so this never holds more than was reviewed."""
+    with ctx.store.transaction(write=False):
+        saved = checkpoints.find(ctx, row.terms["left"]["checkpoint"])
+        ctx = Context(ctx.store, ctx.agent, ctx.real_path(saved.workspace), ctx.role)
+        life = incarnations.current(ctx.store, ctx.space)
+        header = {
+            "agent": ctx.agent.id,
+            "name": ctx.agent.name,
+            "workspace": ".",
+            "handoff": row.id,
+            "status": row.status,
+            "moved_at": row.moved_at,
+            "incarnation": life and life.id,
+            "lineage": [one.id for one in incarnations.TABLE.in_space(ctx.store, ctx.space)],
+        }
+        checkpoint: Line = {"type": "checkpoint", "space": ctx.space, "caps": saved.state["caps"]}
+        checkpoint |= {"manifest": saved.manifest, "files": saved.files, "bytes": saved.bytes}
+        records = Selection(ctx, row.terms["left"]["spaces"]).lines
+        container.write(
+            target, header, chain(exporting.contents(ctx, {saved.manifest}), records, [checkpoint]), row.secret
+        )
+        return trips.public(ctx, row)
