@@ -173,6 +173,7 @@ def test_nothing_private_crosses(home, agent, far, out, tmp_path):
         "memories: a local path or a credential": 1,
         "goals: a local path or a credential": 1,
     }
+    assert [*manifest.left_out][:3] == ["a.ini", "log", "wide.txt"] and "keeps 3 files" in manifest.notices[-1]
     vouched = agent.handoff_send(out, include=["a.ini", "invitation"], **choices)
     assert vouched.files == ["a.ini", "kept", "near"]
     agent.handoff_send(out, confirm=manifest.confirmation, **choices)

@@ -17,6 +17,7 @@ from perdure.system import secrets
 from perdure.system.text import decode
 
 _EXCLUDED = "excluded"
+FLAGGED = _CREDENTIAL, _LOCAL_PATH = "holds what looks like a credential", "holds a local path"
 _OVERLAP_BYTES = 4096  # so that nothing hides across two parts of a large file
 
 
@@ -66,8 +67,8 @@ def _screen(ctx: Context, local: LocalPaths, path: str, entry: Entry, *, vouched
         if not vouched:
             text = decode(data := before + part)
             if text and secrets.mask(text) != text:
-                return 0, "holds what looks like a credential"
+                return 0, _CREDENTIAL
             if local.are_in_file(text or data.decode(errors="replace")):
-                return 0, "holds a local path"
+                return 0, _LOCAL_PATH
         size, before = size + len(part), part[-_OVERLAP_BYTES:]
     return size, None

@@ -25,6 +25,7 @@ from perdure.store import actions, agents, handoffs, incarnations
 from perdure.store import checkpoints as stored
 from perdure.store.handoffs import HandoffRow
 from perdure.system import clock, ids, values
+from perdure.system.text import count
 
 Named = str | os.PathLike[str]
 
@@ -107,6 +108,11 @@ class _Departure:
                 "that confirmation is for another manifest: a record, a file or a choice has changed since. "
                 "Nothing was sent; review it again"
             )
+        if flagged := sum(why in files.FLAGGED for why in snapshot.skipped.values()):
+            chosen.notices.append(
+                f"The screen keeps {count(flagged, 'file')} here, and it can mistake code for a credential. "
+                "`include` any that the agent needs, once you have read it."
+            )
         return Manifest(
             agent=ctx.agent.name,
             agent_id=ctx.agent.id,
@@ -114,7 +120,7 @@ class _Departure:
             records=chosen.lines,
             files=sorted(path for folder in snapshot.folders for path in snapshot.listing(folder)),
             bytes=snapshot.bytes,
-            left_out=dict(sorted(snapshot.skipped.items())),
+            left_out=dict(sorted(snapshot.skipped.items(), key=lambda one: (one[1] not in files.FLAGGED, one))),
             left_behind=dict(chosen.left_behind),
             notices=[*self._notices, *chosen.notices],
             confirmation=token,
