@@ -11,6 +11,7 @@ from perdure.cli.arguments import Id, holder_of
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.continuity import overview
 from perdure.records import Action, Event
+from perdure.store import agents
 from perdure.system import clock, ids
 
 commands = Commands()
@@ -36,6 +37,8 @@ def status(
         )
     else:
         call.show(seen, lambda: screen.show(call, ctx, seen, since))
+        if fence := agents.fence_of(ctx.store, ctx.agent):
+            output.note(f"Note: {agents.fenced(ctx.agent.name, fence)}")
 
 
 @commands
