@@ -15,7 +15,7 @@ define install
 @touch $@
 endef
 
-.PHONY: run test test-slow lint bench lock clean
+.PHONY: run test test-slow test-postgres lint bench lock clean
 
 run: $(VENV)/.run
 	@$(BIN)/perdure run examples/release
@@ -25,6 +25,9 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto -m slow
+
+test-postgres: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,6 +45,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/ticks.py
 	$(BENCH)/bin/python benchmarks/hooks.py
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
+	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)")
 
 # Needs uv.
 lock:
