@@ -158,7 +158,7 @@ def whole(trial, monkeypatch):
 @needs_strace
 def test_a_power_cut_takes_no_acknowledged_record(whole):
     row = whole("lost_writes")
-    assert all(name.startswith("world: files") for name in row["fields"].keys() - whole_fields(row))
+    assert row["fields"].keys() - whole_fields(row) == {"world: files by a command"}
     assert row["fields"]["world: files by a command"] == [0, 1]
     assert (row["false_facts"], row["sent"]) == (0, 1)
 

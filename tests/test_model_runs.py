@@ -285,6 +285,7 @@ def test_a_goal_from_an_anomaly_keeps_its_origin_and_competes(home, agent):
     report = pursue(home, task, proposing(safe), write("mode", "safe"), write("a.txt", "1"))
     proposed = next(goal for goal in agent.goals() if goal.origin)
     assert report.status == proposed.status == "done" and "# Goal: (simulated) Make the mode safe" in report.told[2]
+    assert "Your last goal is done." in report.told[-2]
     assert agent.memory(proposed.origin).value == "wild"
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from perdure.errors import StoreDamaged, StoreError
+from perdure.system import durable
 from perdure.system.locks import NativeLock
 
 DATABASE = "store.db"
@@ -62,8 +63,8 @@ def _create(folder: Path, build: Callable[[Path], None]) -> None:
     _write_new(draft, "")  # SQLite gives its own files the mode of this one
     build(draft)
     draft.rename(folder / DATABASE)
-    _sync(folder)
-    _sync(folder.parent)
+    durable.sync_folder(folder)
+    durable.sync_folder(folder.parent)
     _write_new(folder / _MARKER, _MARKER_TEXT)
 
 
@@ -71,11 +72,3 @@ def _write_new(path: Path, text: str) -> None:
     if not path.exists() or not path.stat().st_size:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
             file.write(text)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

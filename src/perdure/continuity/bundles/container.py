@@ -16,7 +16,7 @@ from typing import Any
 
 from perdure.checks import reading
 from perdure.errors import BadInput, TooLarge
-from perdure.system import crash, ids, limits
+from perdure.system import crash, durable, limits
 from perdure.system.text import required
 
 FORMAT = 1
@@ -54,22 +54,17 @@ def _closing(digest: str, key: bytes | None) -> bytes:
 def write(path: Path, header: Line, lines: Iterable[Line], key: bytes | None = None) -> str:
     """Returns the hash. The file is private, and appears whole or not at all."""
     require_writable(path)
-    draft, digest = path.with_name(f".{path.name}-{ids.random('draft')}"), sha256()
+    digest = sha256()
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        with durable.replacing(path, private=True) as file:
             for part in ([{"perdure_bundle": FORMAT, **header}], lines):
                 for data in map(_encoded, part):
                     digest.update(data)
                     file.write(data)
                     crash.point("export.record")
             file.write(_closing(digest.hexdigest(), key))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
     return digest.hexdigest()
 
 

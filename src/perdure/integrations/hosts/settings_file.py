@@ -7,11 +7,10 @@ import contextlib
 import difflib
 import os
 import stat
-import tempfile
 from pathlib import Path
 
 from perdure.errors import BadInput, TooLarge
-from perdure.system import limits
+from perdure.system import durable, limits
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _MOST_BYTES = limits.MIB
@@ -81,16 +80,6 @@ class SettingsFile:
             raise BadInput(f"cannot write {self.name}: {error.strerror}") from None
 
     def _write(self, data: bytes) -> None:
-        self._target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".perdure-", dir=self._target.parent) as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            if self._data is not None:
-                status = self._target.stat()
-                with contextlib.suppress(PermissionError):
-                    os.chown(draft, status.st_uid, status.st_gid)
-                draft.chmod(stat.S_IMODE(status.st_mode))
-            draft.replace(self._target)
+        durable.make_folders(self._target.parent)
+        with durable.replacing(self._target) as file:
+            file.write(data)

@@ -14,6 +14,7 @@ from perdure.loop.state import Proposal, Proposer, Run, Tick
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import recall
+from perdure.store import goals
 from perdure.store.memories import Filter
 from perdure.system import ids, limits, values
 
@@ -89,6 +90,9 @@ class Conversation(Proposer):
     def _what_is_new(self, tick: Tick) -> list[str]:
         run, goal, told = self._run, tick.goal, []
         is_another_goal = goal is not None and goal.id != run.row.state.get("assigned")
+        if is_another_goal and (last := goals.TABLE.get(run.ctx.store, run.row.state.get("assigned") or "")):
+            why = "another now scores higher" if last.status == "active" else last.reason
+            told.append(lines.note(f"Your last goal is {last.status}{f': {why}' if why else ''}."))
         if about := goal.text if goal and is_another_goal else self.heard:
             known = self.grounds()
             found = recall.find(run.ctx, about, Filter(spaces=run.ctx.readable()), _RECALLED)

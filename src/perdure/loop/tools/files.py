@@ -3,8 +3,8 @@
 import contextlib
 import hashlib
 import os
-import stat
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 from perdure.authority.policy import Need
@@ -13,7 +13,7 @@ from perdure.continuity.workspace import rules
 from perdure.errors import BadInput, NotAttempted
 from perdure.loop.state import Proposal
 from perdure.loop.tools.base import Call, Invocation, builtin
-from perdure.system import ids, limits, secrets
+from perdure.system import durable, ids, limits, secrets
 from perdure.system.text import decode, required
 
 _LISTED = 200
@@ -77,23 +77,12 @@ def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str
     whole = _whole(call, path)
 
     def attempt() -> None:
-        """Written aside and renamed, so that the file is whole or as it was."""
-        target = os.path.realpath(whole)
-        draft = os.path.join(os.path.dirname(target), f".perdure-{ids.derived('', call.key)}")
+        target = Path(os.path.realpath(whole))
         try:
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(draft)
-            with open(draft, "xb") as file:
+            durable.make_folders(target.parent)
+            with durable.replacing(target, tag=ids.derived("", call.key)) as file:
                 file.write(data)
-                with contextlib.suppress(FileNotFoundError):
-                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, target)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                os.unlink(draft)
             raise NotAttempted(f"{path}: {error.strerror}") from None
 
     check = File(path, sha256=hashlib.sha256(data).hexdigest())
@@ -154,6 +143,7 @@ def delete(call: Call, path: str) -> Proposal:
             os.unlink(whole)
         except OSError as error:
             raise NotAttempted(f"{path}: {error.strerror}") from None
+        durable.sync_folder(Path(whole).parent)
 
     gone = [File(path, exists=False), Link(path, exists=False)]
     attempting = Invocation("delete", {"path": path}, attempt)

@@ -1,0 +1,48 @@
+"""Writing a file so that it is whole or as it was, and outlasts a power cut once the call returns."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from perdure.system import ids
+
+
+def sync_folder(folder: Path) -> None:
+    """A file's name is on disk only once its folder is."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folders(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folders(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync_folder(folder.parent)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, private: bool = False, tag: str | None = None) -> Iterator[BinaryIO]:
+    """Unless it is `private`, a file keeps its owner and mode. A write with a `tag` clears what a kill left of one."""
+    draft = path.with_name(f".perdure-{tag or ids.random('')}")
+    draft.unlink(missing_ok=True)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666), "wb") as file:
+            if not private and path.exists():
+                with contextlib.suppress(PermissionError):
+                    os.fchown(file.fileno(), path.stat().st_uid, path.stat().st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
