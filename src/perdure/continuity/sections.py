@@ -56,9 +56,12 @@ class Sections:
 
     def attention(self) -> Section:
         store, spaces = self._store, self._ctx.spaces
-        waiting = [row for status in _OPEN for row in actions.newest(store, spaces, [status], limit=self._most)]
-        # A denial is an answer, which the handover tells of; it does not need attention for ever.
-        told = [lines.action(row) for row in waiting if row.reason not in _REFUSED]
+        told: list[str] = []
+        waiting: list[actions.ActionRow] = []
+        for status in _OPEN:  # the budget has room for `most` lines in all, so the statuses share that many
+            waiting += (rows := actions.newest(store, spaces, [status], limit=self._most - len(told)))
+            # A denial is an answer, which the handover tells of; it does not need attention for ever.
+            told += [lines.action(row) for row in rows if row.reason not in _REFUSED]
         troubled = memories.troubled(store, spaces, self._most)
         for row in troubled:
             if rival := row.conflict and memories.TABLE.get(store, row.conflict):

@@ -135,6 +135,7 @@ CREATE UNIQUE INDEX memories_live_key ON memories (space, key) WHERE live = 1 AN
 CREATE INDEX memories_key ON memories (space, key, created_at) WHERE key IS NOT NULL;
 CREATE INDEX memories_stalest ON memories (space, tried_at) WHERE live = 1 AND tried_at IS NOT NULL;
 CREATE INDEX memories_troubled ON memories (space) WHERE live = 1 AND coalesce(doubt, conflict) IS NOT NULL;
+CREATE INDEX memories_standing ON memories (space, status, kind) WHERE kind != 'event';
 CREATE INDEX memories_pending ON memories (space) WHERE status = 'pending';
 CREATE INDEX memories_told ON memories (space) WHERE status = 'stated' AND kind NOT IN ('observation', 'event');
 CREATE INDEX memories_drifted ON memories (space, drifted_at) WHERE drifted_at IS NOT NULL;
