@@ -5,6 +5,8 @@ take one. In case either fails, a check that the store did not start with is sto
 """
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -12,7 +14,6 @@ from serving import ScriptedDaemon, furnish, opened, served
 
 from perdure.checks import running
 
-from support import run
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +56,7 @@ def test_every_answer_fits_the_document(home, tmp_path, monkeypatch, role):
         token = server.operator if role == "operator" else server.token(bot)
         chosen = "--exclude-operation-id" if role == "operator" else "--include-operation-id"
         names = TAKE_CHECKS if role == "operator" else TAKE_CHECKS | {"settle", "take_checkpoint", "send_message"}
-        ran = run(
+        ran = subprocess.run(
             [
                 *(
                     sys.executable,
@@ -79,11 +80,14 @@ def test_every_answer_fits_the_document(home, tmp_path, monkeypatch, role):
                 *("--checks", "all", "--exclude-checks", "positive_data_acceptance", "--suppress-health-check", "all"),
                 *(word for name in sorted(names) for word in (chosen, name)),
             ],
-            tmp_path,
-            {"NO_PROXY": "*", "no_proxy": "*"},
+            cwd=tmp_path,
+            env=os.environ | {"NO_PROXY": "*", "no_proxy": "*"},
+            capture_output=True,
+            text=True,
+            timeout=900,
         )
     assert stopped == []
-    assert ran.code == 0, ran.out + ran.err
+    assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
 def _takes_checks(document, operation):

@@ -16,26 +16,33 @@ from perdure.system import clock
 
 END = 2**62  # a position that is after every row
 _IN_USE = "SELECT s.n FROM spaces s JOIN agents a ON a.n = s.agent WHERE a.archived = 0"
+# Some spaces; all of one agent's, which can be too many to name; or with None, all but archived agents'.
+Whose = Sequence[int] | AgentRow | None
+
+
+def _spaces(whose: Whose) -> tuple[str, list[int]]:
+    if isinstance(whose, AgentRow):
+        return "SELECT n FROM spaces WHERE agent = ?", [whose.n]
+    return (_IN_USE, []) if whose is None else (marks(whose), [*whose])
 
 
 class Queue(NamedTuple):
-    """Rows that wait for a person. The condition repeats that of an index; a `?` in it is the time now."""
+    """Rows that wait for something. The condition repeats that of an index; a `?` in it is the time now."""
 
     table: Table[Any]
     condition: str
 
-    def _where(self, spaces: Sequence[int] | None) -> tuple[str, list[Any]]:
-        """With no spaces, those of every agent that is not archived."""
-        where = f"space IN ({_IN_USE if spaces is None else marks(spaces)}) AND {self.condition}"
-        return where, [*(spaces or ()), *[clock.now()] * self.condition.count("?")]
+    def _where(self, whose: Whose) -> tuple[str, list[Any]]:
+        spaces, parameters = _spaces(whose)
+        return f"space IN ({spaces}) AND {self.condition}", [*parameters, *[clock.now()] * self.condition.count("?")]
 
-    def page(self, store: Store, spaces: Sequence[int] | None, before: int, limit: int) -> list[Any]:
-        where, parameters = self._where(spaces)
+    def page(self, store: Store, whose: Whose, before: int, limit: int) -> list[Any]:
+        where, parameters = self._where(whose)
         sql = f"SELECT n FROM {self.table.name} WHERE {where} AND n < ? ORDER BY n DESC LIMIT ?"
         return self.table.numbered(store, [n for (n,) in store.query(sql, (*parameters, before, limit))])
 
-    def size(self, store: Store, spaces: Sequence[int] | None, most: int = -1) -> int:
-        where, parameters = self._where(spaces)
+    def size(self, store: Store, whose: Whose, most: int = -1) -> int:
+        where, parameters = self._where(whose)
         sql = f"SELECT count(*) FROM (SELECT 1 FROM {self.table.name} WHERE {where} LIMIT ?) waiting"
         return int(store.scalar(sql, (*parameters, most)))
 
@@ -45,6 +52,7 @@ APPROVALS = Queue(
     "status = 'blocked' AND reason IN ('approval', 'expired') AND intent != ''"
     " AND coalesce(CAST(hold ->> 'until' AS DOUBLE PRECISION), 0) < ?",
 )
+RUNNING = Queue(actions.TABLE, "status = 'running'")
 UNKNOWN = Queue(actions.TABLE, "status = 'unknown' AND free = 0 AND intent != ''")
 PENDING = Queue(memories.TABLE, "status = 'pending'")
 TROUBLED = Queue(memories.TABLE, "live = 1 AND coalesce(doubt, conflict) IS NOT NULL")
@@ -86,10 +94,16 @@ def of_memories(
         # `|| ''` keeps the planner on the queue's own index.
         condition = f"space = ? AND {queue.condition} AND kind || '' IN ({marks(kinds)})"
         return _walks(store, memories.TABLE, [(condition, (space, *kinds)) for space in spaces], before, limit)
-    live = status not in ("refuted", "superseded", "forgotten")
-    condition = f"space = ? AND live = {live:d} AND kind = ?" + " AND status = ?" * (status is not None)
-    walks = [(condition, (space, kind, *filter(None, [status]))) for space in spaces for kind in kinds]
-    return _walks(store, memories.TABLE, walks, before, limit)
+    live = f"live = {status not in ('refuted', 'superseded', 'forgotten'):d}"
+
+    def walk(space: int, kind: str) -> tuple[str, Sequence[Any]]:
+        if status is None:
+            return f"space = ? AND {live} AND kind = ?", (space, kind)
+        if kind == "event":  # no index has their status, since every action would pay for it
+            return f"space = ? AND {live} AND kind = 'event' AND status = ?", (space, status)
+        return f"space = ? AND status = ? AND kind = ? AND kind != 'event' AND 0 + {live}", (space, status, kind)
+
+    return _walks(store, memories.TABLE, [walk(space, kind) for space in spaces for kind in kinds], before, limit)
 
 
 def of_actions(
@@ -131,6 +145,11 @@ def of_agents(store: Store, after: int, limit: int) -> list[AgentRow]:
     start = store.scalar("SELECT name FROM agents WHERE n = ?", (after,)) or ""
     sql = "SELECT n, id, name FROM agents WHERE deleted_at IS NULL AND name > ? ORDER BY name LIMIT ?"
     return [AgentRow(*row) for row in store.query(sql, (start, limit))]
+
+
+def count_live(store: Store, whose: Whose) -> int:
+    spaces, parameters = _spaces(whose)
+    return int(store.scalar(f"SELECT sum(live) FROM spaces WHERE n IN ({spaces})", parameters) or 0)
 
 
 def count_agents(store: Store) -> int:

@@ -40,7 +40,8 @@ def _answer(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     if error.status_code == 405:
         fault = answers.Fault("wrong_method", f"this path does not take {request.method}")
-        return answers.as_json(answers.Failure(fault), 405, error.headers)
+        allowed = ", ".join(api.methods_at(request.scope["path"]))
+        return answers.as_json(answers.Failure(fault), 405, {"Allow": allowed} if allowed else error.headers)
     if error.status_code == 404:
         return _refuse(request, NotFound("nothing is at this path"))
     return _refuse(request, BadInput("the body is not JSON in UTF-8, or is nested too deep"))

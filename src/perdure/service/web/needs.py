@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from perdure.actions import views as action_views
@@ -29,6 +29,6 @@ KINDS = {
 }
 
 
-def counts(store: Store, spaces: Sequence[int] | None, most: int = -1) -> dict[str, int]:
-    """How many of each kind wait, up to `most`: in these spaces, or for every agent that is not archived."""
-    return {name: kind.queue.size(store, spaces, most) for name, kind in KINDS.items()}
+def counts(store: Store, whose: browsing.Whose, most: int = -1) -> dict[str, int]:
+    """How many of each kind wait, up to `most`."""
+    return {name: kind.queue.size(store, whose, most) for name, kind in KINDS.items()}

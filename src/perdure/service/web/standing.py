@@ -13,7 +13,7 @@ from perdure.continuity import transcripts
 from perdure.records import Incarnation
 from perdure.service.supervision import TaskStatus
 from perdure.service.web import needs
-from perdure.store import actions, agents, browsing, incarnations, memories
+from perdure.store import agents, browsing, incarnations
 from perdure.store.actions import ActionRow
 from perdure.system import clock, ids
 
@@ -44,9 +44,9 @@ def is_interrupted(ctx: Context, row: ActionRow) -> bool:
     return row.status == "running" and not recovery.is_awaited(row) and not ctx.store.is_leased(row.id)
 
 
-def _liveness(ctx: Context, spaces: Sequence[int], tasks: Sequence[TaskStatus]) -> Liveness:
+def _liveness(ctx: Context, whose: browsing.Whose, tasks: Sequence[TaskStatus]) -> Liveness:
     """From locks, which end with their holder, and from the daemon's workers. Never from a pid that was stored."""
-    running = list(actions.listed(ctx.store, spaces, ["running"]))
+    running = browsing.RUNNING.page(ctx.store, whose, browsing.END, MOST_COUNTED)
     if ctx.store.is_leased(ids.derived("tick", ctx.agent.id)) or any(not is_interrupted(ctx, row) for row in running):
         return "working"
     states = {task.state for task in tasks}
@@ -62,14 +62,14 @@ def _liveness(ctx: Context, spaces: Sequence[int], tasks: Sequence[TaskStatus]) 
 def of(ctx: Context, tasks: Sequence[TaskStatus]) -> Standing:
     """The operator, within no scope, is told of all of them."""
     store, is_whole = ctx.store, ctx.role == "operator" and ctx.scope is None
-    spaces = agents.spaces_of(store, ctx.agent) if is_whole else ctx.spaces
+    whose = ctx.agent if is_whole else ctx.spaces
     current = incarnations.current(store, ctx.space)
     return Standing(
         name=ctx.agent.name,
         id=ctx.agent.id,
-        liveness=_liveness(ctx, spaces, [task for task in tasks if task.agent == ctx.agent.name]),
+        liveness=_liveness(ctx, whose, [task for task in tasks if task.agent == ctx.agent.name]),
         last_active=clock.maybe_moment(browsing.last_active(store, ctx.agent)),
-        memories=memories.count_live(store, spaces),
-        needs=needs.counts(store, spaces, MOST_COUNTED),
+        memories=browsing.count_live(store, whose),
+        needs=needs.counts(store, whose, MOST_COUNTED),
         incarnation=transcripts.public(current) if current else None,
     )

@@ -8,15 +8,24 @@ from __future__ import annotations
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
 from perdure.service.web.answers import Failure
 from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service, workers
 
+_ROUTERS = [one.routes.router for one in (service, decisions, agents, actions, memories, goals, checkpoints, workers)]
+
+
+def methods_at(path: str) -> list[str]:
+    """Starlette names those of the first route that has the path, and no others."""
+    routes = (route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute))
+    return sorted({method for route in routes if route.path_regex.match(path) for method in route.methods or ()})
+
 
 def add_to(app: FastAPI) -> None:
-    for module in (service, decisions, agents, actions, memories, goals, checkpoints, workers):
-        app.include_router(module.routes.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     generated = app.openapi
 
     def described() -> dict[str, Any]:

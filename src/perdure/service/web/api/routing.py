@@ -79,7 +79,9 @@ def acting(tool: str | None = None, *, operator: bool = False) -> Any:
     def context(
         request: Request,
         agent: Annotated[str, Path(description="Its name or its id.")],
-        scope: Annotated[str | None, Query(description="Work within this scope. An agent's token has its own.")] = None,
+        scope: Annotated[
+            str | None, Query(min_length=1, description="Work within this scope. An agent's token has its own.")
+        ] = None,
     ) -> Context:
         site, caller = request.app.state.site, request.state.caller
         # A search may record its embedder, so it too needs the connection that writes.

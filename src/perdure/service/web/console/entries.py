@@ -12,7 +12,7 @@ from perdure.continuity import inbox, papers
 from perdure.memory import views as memory_views
 from perdure.service.web import changes, standing
 from perdure.service.web.site import Site
-from perdure.store import actions, memories
+from perdure.store import actions, agents, memories
 
 # By the first letter of an id. A goal is shown from its row: its record counts every action since it was set.
 _NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message"}
@@ -39,9 +39,11 @@ class Entry:
             return "interrupted"
         return str(self.row.source if self.noun == "message" else self.row.status)
 
-    def related(self, record_id: str) -> Any:
-        """The row of a memory or an action that this one names, unless it is gone."""
-        return memories.TABLE.get(self.ctx.store, record_id) or actions.TABLE.get(self.ctx.store, record_id)
+    def related(self, record_id: str) -> Entry | None:
+        """A memory or an action that this one names, unless it is gone."""
+        store = self.ctx.store
+        row = memories.TABLE.get(store, record_id) or actions.TABLE.get(store, record_id)
+        return Entry(self.ctx, row) if row and agents.owner_of(store, row.space) else None
 
     @property
     def against_identity(self) -> list[str]:

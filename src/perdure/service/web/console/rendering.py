@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from functools import cache
 from typing import Any
 from urllib.parse import urlencode
@@ -51,6 +52,7 @@ def _templates() -> jinja2.Environment:
         "pretty": wording.pretty,
         "spelled": wording.spelled,
         "segment": wording.segment,
+        "quoted": shlex.quote,
         "short": ids.short,
         "span": clock.span,
         "text": values.as_text,

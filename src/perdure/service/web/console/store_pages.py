@@ -11,7 +11,7 @@ from perdure.service.web.console.entries import Entry, owned
 from perdure.service.web.console.rendering import render
 from perdure.service.web.paging import Page, Paged, Window
 from perdure.service.web.site import Site
-from perdure.store import agents, browsing
+from perdure.store import browsing
 
 pages = APIRouter()
 _OF_A_KIND = 5
@@ -19,22 +19,22 @@ _LATEST = 8
 _LOG_LINES = 300
 
 
-def _waiting(site: Site, kind: str, spaces: list[int] | None, window: Window) -> Page[Entry]:
-    page = window.of(needs.KINDS[kind].queue.page(site.reader, spaces, window.before, window.fetch), lambda row: row)
+def _waiting(site: Site, kind: str, whose: browsing.Whose, window: Window) -> Page[Entry]:
+    page = window.of(needs.KINDS[kind].queue.page(site.reader, whose, window.before, window.fetch), lambda row: row)
     return Page(owned(site, page.items, needs.KINDS[kind].public), page.next)
 
 
 @pages.get("/")
 def home(request: Request, site: TheSite, caller: TheCaller, agent: str | None = None) -> Response:
     ctx = site.context(caller, agent, None) if agent else None
-    spaces = agents.spaces_of(site.reader, ctx.agent) if ctx else None
+    whose = ctx.agent if ctx else None
     tasks = [task for task in site.tasks() if ctx is None or task.agent == ctx.agent.name]
     return render(
         request,
         "home",
         only=ctx,
-        groups={kind: _waiting(site, kind, spaces, Window(_OF_A_KIND)) for kind in needs.KINDS},
-        counts=needs.counts(site.reader, spaces, standing.MOST_COUNTED),
+        groups={kind: _waiting(site, kind, whose, Window(_OF_A_KIND)) for kind in needs.KINDS},
+        counts=needs.counts(site.reader, whose, standing.MOST_COUNTED),
         failing=[task for task in tasks if task.state in ("broken", "backoff")],
         latest=owned(site, browsing.latest_actions(site.reader, _LATEST)),
         agent_count=browsing.count_agents(site.reader),
@@ -47,8 +47,8 @@ def of_a_kind(
 ) -> Response:
     if kind not in needs.KINDS:
         raise NotFound(f"there is no kind of decision named {kind:.80}")
-    spaces = agents.spaces_of(site.reader, site.context(caller, agent, None).agent) if agent else None
-    return render(request, "needs", kind=kind, page=_waiting(site, kind, spaces, window))
+    whose = site.context(caller, agent, None).agent if agent else None
+    return render(request, "needs", kind=kind, page=_waiting(site, kind, whose, window))
 
 
 @pages.get("/agents")

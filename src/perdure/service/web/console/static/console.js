@@ -20,17 +20,18 @@ async function send(method, url, body) {
 
 // Keeping the page fresh
 
-let latestFetch = 0;
+let refreshes = 0;
 let isCalling = false;
 
 async function fetchPage() {
-  const mine = ++latestFetch;
+  const before = refreshes;
   const answer = await fetch(location.href).catch(() => null);
   if (answer?.status === 401) location.reload();
   const text = answer?.ok ? await answer.text().catch(() => null) : null;
   one("#offline").hidden = Boolean(text);
   document.body.classList.toggle("offline", !text);
-  return text && mine === latestFetch ? new DOMParser().parseFromString(text, "text/html") : null;
+  // A page that was asked for before a decision must not replace one from after it.
+  return text && before === refreshes ? new DOMParser().parseFromString(text, "text/html") : null;
 }
 
 function replace(region, fresh) {
@@ -41,6 +42,7 @@ function replace(region, fresh) {
 }
 
 async function refresh() {
+  refreshes += 1;
   const page = await fetchPage();
   if (!page) return;
   one("#changed").hidden = true;
