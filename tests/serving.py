@@ -1,6 +1,7 @@
 """A served store, one with something of every kind in it, and a scripted stand-in for the daemon."""
 
 import json
+import runpy
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -8,6 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import httpx2
+import pytest
 
 import perdure
 from perdure import checks
@@ -16,6 +18,8 @@ from perdure.service import web
 from perdure.service.supervision import Counters, Outcome, TaskStatus
 from perdure.service.web import tokens
 from perdure.store import location
+
+from support import ROOT
 
 
 class Server:
@@ -57,6 +61,20 @@ def served(home, supervisor=None):
         finally:
             server.http.close()
             server.store.close()
+
+
+@contextmanager
+def for_a_module(request):
+    """What conftest.py sets for each test, and comes too late for a server that a module's tests share."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PERDURE_EMBEDDER", "none")
+        patch.setenv("PERDURE_API_RATE", "10000")
+        if request.config.getoption("store") == "postgres":
+            patch.setenv("TEST_POSTGRES_URL", request.getfixturevalue("server").url())
+            patch.setattr(
+                location, "at_folder", runpy.run_path(ROOT / "tests/on_postgres/sitecustomize.py")["at_folder"]
+            )
+        yield patch
 
 
 class ScriptedDaemon:

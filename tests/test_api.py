@@ -12,7 +12,7 @@ from contextlib import closing
 import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from serving import ScriptedDaemon, furnish, opened, served
+from serving import ScriptedDaemon, for_a_module, furnish, opened, served
 
 import perdure
 from perdure.service import web
@@ -33,12 +33,10 @@ FOR_AGENTS = {
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def shared(tmp_path_factory, request):
     """One server for the tests that leave its agents as they are, or make their own."""
     home = tmp_path_factory.mktemp("shop")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PERDURE_EMBEDDER", "none")
-        patch.setenv("PERDURE_API_RATE", "10000")
+    with for_a_module(request):
         made, daemon = furnish(home), ScriptedDaemon()
         with served(home, daemon) as server:
             server.made, server.daemon = made, daemon

@@ -14,7 +14,6 @@ from serving import ScriptedDaemon, furnish, opened, served
 
 from perdure.checks import running
 
-
 pytestmark = pytest.mark.slow
 
 NO_CHECKS = '[policy]\ndeny = ["read", "write", "shell", "sql", "http", "port", "custom", { host = "*" }]'

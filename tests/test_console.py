@@ -4,7 +4,7 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from serving import ScriptedDaemon, furnish, opened, served
+from serving import ScriptedDaemon, for_a_module, furnish, opened, served
 
 import perdure
 
@@ -41,11 +41,9 @@ def crawl(server):
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def shared(tmp_path_factory, request):
     home = tmp_path_factory.mktemp("shop")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PERDURE_EMBEDDER", "none")
-        patch.setenv("PERDURE_API_RATE", "10000")
+    with for_a_module(request) as patch:
         patch.setenv("PERDURE_ALLOWED_HOSTS", "console.example")
         made = furnish(home)
         with opened(home, MARKUP) as agent:

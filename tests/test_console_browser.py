@@ -157,7 +157,7 @@ def test_restoring_one_path_then_all_then_taking_it_back(console, home):
     assert (home / "site/VERSION").read_text() == "41\n"
 
 
-def test_the_decisions_on_a_records_own_page(console, home):
+def test_the_decisions_on_a_records_own_page(console, home, site):
     page, made, bot = console.page, console.made, console.bot
     main, told = page.locator("main"), page.get_by_role("status")
     page.goto(f"/records/{made.decision.id}")
@@ -178,13 +178,16 @@ def test_the_decisions_on_a_records_own_page(console, home):
     press(main, "Settle it now")
     expect(told).to_contain_text("Verified: Export the ledger")
 
-    (home / "state").mkdir()
-    (home / "state/queue.db").write_text("not a database")
-    unread = bot.act("Fill the queue", bool, expect=[{"sql": "state/queue.db", "query": "SELECT 1"}])
+    site.pages["/queue"] = 200, "empty"
+    unread = bot.act(
+        "Fill the queue",
+        lambda: site.pages.update({"/queue": (503, "busy")}),
+        expect=[{"http": f"{site.url}/queue", "equals": "full"}],
+    )
     page.goto(f"/records/{unread.id}")
-    (home / "state/queue.db").write_text("")
+    site.pages["/queue"] = 200, "full"
     press(main, "Check again")
-    expect(told).to_contain_text("Fill the queue")
+    expect(told).to_contain_text("Verified: Fill the queue")
 
     page.goto(f"/records/{made.goal.id}")
     press(main, "Abandon")

@@ -15,8 +15,8 @@ from perdure.store.table import R, Table, marks
 from perdure.system import clock
 
 END = 2**62  # a position that is after every row
-_IN_USE = "SELECT s.n FROM spaces s JOIN agents a ON a.n = s.agent WHERE a.archived = 0"
-# Some spaces; all of one agent's, which can be too many to name; or with None, all but archived agents'.
+_IN_USE = "SELECT s.n FROM spaces s JOIN agents a ON a.n = s.agent WHERE a.archived = 0 AND a.fence IS NULL"
+# Some spaces; all of one agent's, which can be too many to name; or with None, all but those archived or handed off.
 Whose = Sequence[int] | AgentRow | None
 
 

@@ -43,7 +43,7 @@ _STATUSES: tuple[tuple[Any, int], ...] = (
     (Unauthorized, 401),
     (errors.Forbidden, 403),
     (errors.NotFound, 404),
-    ((errors.WrongState, errors.KeyConflict, errors.Busy), 409),
+    ((errors.WrongState, errors.KeyConflict, errors.Busy, errors.Fenced), 409),
     (BodyTooLarge, 413),
     (RateLimited, 429),
     (errors.BadInput, 400),

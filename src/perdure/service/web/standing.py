@@ -18,7 +18,7 @@ from perdure.store.actions import ActionRow
 from perdure.system import clock, ids
 
 MOST_COUNTED = 100
-Liveness = Literal["working", "interrupted", "failing", "waiting", "scheduled", "stopped", "idle", "archived"]
+Liveness = Literal["working", "interrupted", "failing", "waiting", "scheduled", "stopped", "idle", "archived", "away"]
 _BY_WORKER: dict[Liveness, tuple[str, ...]] = {
     "working": ("running", "stopping"),
     "failing": ("backoff", "broken"),
@@ -46,6 +46,8 @@ def is_interrupted(ctx: Context, row: ActionRow) -> bool:
 
 def _liveness(ctx: Context, whose: browsing.Whose, tasks: Sequence[TaskStatus]) -> Liveness:
     """From locks, which end with their holder, and from the daemon's workers. Never from a pid that was stored."""
+    if agents.fence_of(ctx.store, ctx.agent):
+        return "away"
     running = browsing.RUNNING.page(ctx.store, whose, browsing.END, MOST_COUNTED)
     if ctx.store.is_leased(ids.derived("tick", ctx.agent.id)) or any(not is_interrupted(ctx, row) for row in running):
         return "working"
