@@ -28,6 +28,16 @@ intent = "Wait for the gate"
 run = "echo $$ > pid; until [ -e gate ]; do sleep 0.02; done; echo x >> first"
 expect = [{ file = "first" }]
 """
+POKE = """
+import pathlib, subprocess
+from perdure import loop
+
+@loop.tool(read_only=True)
+def poke() -> None:
+    "Start a process."
+    print("poking")
+    pathlib.Path("pid").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+"""
 
 
 @pytest.fixture
@@ -148,6 +158,17 @@ def test_a_message_answers_a_models_question(home, daemon):
         agent.send("Red")
     assert daemon.until("painter", "idle", "done")["runs"] == 1
     assert "simulated" in daemon.log("painter")
+
+
+@slow
+def test_what_a_function_tool_prints_is_logged_and_what_it_starts_ends_with_its_worker(home, daemon):
+    write_task(home, "job", 'model = "scripted:script.json"\nfunctions = "tools.py"\ndone = [{ file = "pid" }]\n')
+    (home / "job/script.json").write_text(json.dumps([{"tool": "poke"}, {"tool": "done"}]))
+    (home / "job/tools.py").write_text(POKE)
+    daemon.serve("job")
+    daemon.until("job", "idle", "done")
+    assert "| poking" in daemon.log("job")
+    eventually(lambda: not is_running(pid_in(home / "job/pid")))
 
 
 @slow
