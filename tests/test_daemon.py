@@ -354,11 +354,11 @@ def test_the_api_steers_the_daemon_and_systemd_hears_when_it_is_ready(home, daem
     with closing(location.find(daemon.store).open()) as store:
         headers = {"Authorization": f"Bearer {tokens.create(store, None).secret}"}
     with httpx2.Client(base_url=ready["address"], trust_env=False, timeout=30) as api:
-        assert api.post("/api/workers/job/start").status_code == 401
-        assert api.post("/api/workers/job/start", headers=headers).is_success
+        assert api.post("/api/tasks/job/start").status_code == 401
+        assert api.post("/api/tasks/job/start", headers=headers).is_success
         daemon.until("job", "idle", "done")
-        assert "Verified: Append" in api.get("/api/workers/job/logs", headers=headers).text
-        assert api.post("/api/workers/job/stop", headers=headers).json()["state"] == "stopped"
+        assert "Verified: Append" in api.get("/api/tasks/job/logs", headers=headers).text
+        assert api.post("/api/tasks/job/stop", headers=headers).json()["state"] == "stopped"
     daemon.stop()
 
 
