@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from perdure.errors import BadInput
 from perdure.store import folder as files
 from perdure.store.base import WAIT_SECONDS, Store
 from perdure.store.sqlite import SqliteStore
@@ -36,6 +37,10 @@ class Location:
         """The workspace of a caller who names none."""
         return self.folder.parent
 
+    def with_home(self, home: Path) -> Location:
+        """This store, for a host on which its relative paths start from `home`."""
+        raise BadInput(f"the store {self} is a folder, which only this host can use")
+
 
 class _Database(Location):
     """A store in PostgreSQL. `folder` is where a store would be if none were named."""
@@ -60,6 +65,11 @@ class _Database(Location):
         """The store's home for a caller who is in it, as if the store were a folder there."""
         home = store.folder.parent
         return home if "home" in self._url.options or self.folder.is_relative_to(home) else self.folder.parent
+
+    def with_home(self, home: Path) -> Location:
+        moved = _Database(str(self.address), self.folder)
+        moved._url = self._url._replace(options=self._url.options | {"home": str(home)})
+        return moved
 
 
 Named = str | os.PathLike[str] | Location
