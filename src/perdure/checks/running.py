@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from decimal import Decimal
 from time import monotonic
@@ -53,6 +54,8 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
             check = check.locate(result, place)
         if "confined" in check.spec:
             place = confinement.narrow(following.refreshed(check, place), place)
+        if check.kind not in ("http", "port", "custom") and not os.path.isdir(place.workspace.parent):
+            raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
         broken = pins.broken(check, place)
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))
