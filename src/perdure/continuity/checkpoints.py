@@ -207,6 +207,7 @@ def prune(ctx: Context, keep: int, older_than: clock.Duration) -> dict[str, int]
         rows = list(checkpoints.TABLE.in_space(ctx.store, ctx.space))
         guarded = {one for row in rows if row.restoring for one in (row.id, row.restoring["checkpoint"])}
         guarded |= {row.id for row in [checkpoints.last_save(ctx.store, ctx.space)] if row}
+        guarded |= {row.id for row in rows if row.state.get("in_use")}  # a fleet's only copy of a workspace
         old = [row for row in rows[: max(0, len(rows) - keep)] if row.created_at <= before and row.id not in guarded]
         for row in old:
             checkpoints.TABLE.delete(ctx.store, row)
