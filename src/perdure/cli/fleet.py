@@ -1,5 +1,187 @@
 """`perdure fleet`."""
 
-from perdure.cli.invocation import Commands
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.authority.context import Context
+from perdure.cli import output, render
+from perdure.cli.arguments import flag, option
+from perdure.cli.invocation import Commands, Invocation
+from perdure.cli.tasks import variables
+from perdure.errors import NotFound
+from perdure.loop import task as tasks
+from perdure.system import clock, secrets, values
+from perdure.system.extras import needing
+from perdure.system.text import count, one_line
+
+if TYPE_CHECKING:
+    from perdure.service.fleet.site import Site
+    from perdure.service.fleet.standing import Standing
 
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
+_SKIPPED_SHOWN = 10
+
+Address = Annotated[str | None, option("HOST:PORT", "The Temporal server. Default: TEMPORAL_ADDRESS.")]
+Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default: TEMPORAL_NAMESPACE, else `default`.")]
+Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
+
+
+def _site(
+    call: Invocation, command: str, temporal: str | None, namespace: str | None, queue: str = "default"
+) -> "Site":
+    from perdure.service.fleet.site import Site
+
+    call.require_operator(f"fleet {command}")
+    site = Site.of(call.location(), temporal, namespace, queue)
+    with needing("fleet"):
+        import temporalio  # noqa: F401
+    return site
+
+
+def _agent(call: Invocation) -> Context:
+    if (ctx := call.existing(or_only=True)) is None:
+        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or 'default'}")
+    return ctx
+
+
+@commands
+def worker(
+    call: Invocation,
+    temporal: Address = None,
+    namespace: Namespace = None,
+    queue: Queue = "default",
+    folder: Annotated[str, option("FOLDER", "This worker's own, for its copies of workspaces.")] = "perdure-worker",
+    slots: Annotated[int, option("N", "Tasks at once.")] = 8,
+    turn: Annotated[str, option("TIME", "After this long a task queues again, between two ticks.")] = "60s",
+    keep: Annotated[int, option("N", "Workspaces of resting tasks to keep on disk.")] = 200,
+) -> None:
+    """Run submitted tasks on this host, until Ctrl-C or SIGTERM."""
+    site = _site(call, "worker", temporal, namespace, queue)
+    from perdure.service.fleet import worker as workers
+
+    options = workers.Options(
+        folder=Path(folder),
+        slots=values.whole(slots, "--slots", 1, 1000),
+        turn=clock.seconds(turn, "--turn"),
+        copies=values.whole(keep, "--keep", 0, 10_000),
+    )
+
+    def log(text: str) -> None:
+        stamp = clock.moment(clock.now()).strftime("%Y-%m-%dT%H:%M:%SZ")
+        output.write(sys.stderr if call.json else sys.stdout, f"{stamp} {one_line(secrets.mask(text), 4000)}\n")
+
+    def ready(name: str) -> None:
+        told = f"Worker {name} is ready: {count(slots, 'slot')}, queue {site.queue}, store {site.place}"
+        call.show({"worker": name, "queue": site.queue, "slots": slots}, lambda: log(told))
+
+    workers.serve(site, options, ready, log)
+
+
+@commands
+def submit(
+    call: Invocation,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")],
+    temporal: Address = None,
+    namespace: Namespace = None,
+    queue: Queue = "default",
+    fresh: Annotated[bool, flag("--fresh", "Leave the unfinished run, and start a new one.")] = False,
+    var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
+    wait: Annotated[bool, flag("--wait", "Return when the run stops, with its exit code.")] = False,
+) -> int:
+    """Hand a task and its folder to the fleet. Given again, it sends your edits and resumes the run."""
+    site = _site(call, "submit", temporal, namespace, queue)
+    from perdure.service.fleet import orders, standing
+
+    orders.require_fit(loaded := tasks.load(task, variables(var or [])))
+    with orders.connected(site) as fleet:
+        ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent)
+        skipped = fleet.submit(ctx, loaded, fresh=fresh)
+        if not fleet.workers():
+            output.note("No worker is on this queue yet. The task waits for one: perdure fleet worker")
+    for path, why in [*skipped.items()][:_SKIPPED_SHOWN]:
+        output.note(one_line(f"Not sent: {path} ({why})"))
+    if len(skipped) > _SKIPPED_SHOWN:
+        output.note(f"Not sent: {len(skipped) - _SKIPPED_SHOWN:,} more")
+    if loaded.notify or loaded.hung_after:
+        output.note("A fleet does not follow `notify` or `hung_after`.")
+    while (now := standing.now(ctx)).state not in (*standing.AT_REST, "backoff") and wait:
+        time.sleep(0.5)
+    call.show(now, lambda: _show(call, ctx, now))
+    if not wait:
+        return 0
+    return (
+        1 if now.problem or now.state == "stopped" or now.status == "abandoned" else render.exit_code(now.status or "")
+    )
+
+
+@commands
+def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
+    """Show the workers, and each task with what it waits for. --agent shows one agent's."""
+    site = _site(call, "status", temporal, namespace, queue)
+    from perdure.service.fleet import orders, standing
+
+    with orders.connected(site) as fleet:
+        workers = fleet.workers()
+    listed = []
+    if call.agent_name:
+        listed = [(ctx := _agent(call), standing.now(ctx))]
+    elif site.place.exists():
+        store = site.place.open(read_only=True)
+        call.closing.callback(store.close)
+        listed = standing.every(store)
+    if call.json:
+        seen = [{"name": name, "seen_at": at} for name, at in workers.items()]
+        output.document({"workers": seen, "tasks": [one for _, one in listed]})
+        return
+    for ctx, one in listed:
+        _show(call, ctx, one)
+    tally = Counter(_word(one).replace("_", " ") for _, one in listed)
+    told = ", ".join(f"{times:,} {word}" for word, times in tally.most_common())
+    output.line(
+        f"{count(len(listed), 'task')}: {told}" if listed else "No task was submitted: perdure fleet submit TASK"
+    )
+    told = ", ".join(f"{name} ({clock.age(at.timestamp())})" for name, at in sorted(workers.items()))
+    output.line(
+        f"Workers that asked for work: {told}" if workers else "No worker is on this queue: perdure fleet worker"
+    )
+
+
+@commands
+def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
+    """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
+    site = _site(call, "stop", temporal, namespace)
+    from perdure.service.fleet import orders, standing
+
+    with orders.connected(site) as fleet:
+        fleet.stop(ctx := _agent(call))
+    now = standing.now(ctx)
+    call.show(now, lambda: _show(call, ctx, now))
+
+
+@commands
+def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
+    """Copy an agent's workspace out of the fleet, as its last tick left it."""
+    _site(call, "fetch", None, None)
+    from perdure.service.fleet import orders
+
+    files = orders.fetch(_agent(call), Path(folder))
+    call.show({"folder": folder, "files": files}, lambda: output.line(f"Wrote {count(files, 'file')} to {folder}"))
+
+
+def _word(one: "Standing") -> str:
+    return one.status if one.status and one.state in ("idle", "waiting") else one.state
+
+
+def _show(call: Invocation, ctx: Context, one: "Standing") -> None:
+    about = [one.schedule, count(one.runs, "run")] if one.schedule != "once" or one.runs > 1 else []
+    about += [f"on {one.worker}"] if one.state == "running" else [clock.age(one.at.timestamp())] if one.at else []
+    whose = one.agent + (f" ({one.scope})" if one.scope else "")
+    output.line(output.badge(_word(one)), (whose, "bold"), f"  {one.task}  ", (", ".join(about), "dim"))
+    told = [one.action.message, *render.next_move(call, ctx, one.action)] if one.action is not None else []
+    for text in filter(None, (one.problem, *told)):
+        output.line(" " * output.BADGE_WIDTH, text)

@@ -25,7 +25,7 @@ ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local serve
 NoSandbox = Annotated[bool, flag("--no-sandbox", "Let a model's commands run with no sandbox and no approval.")]
 
 
-def _variables(pairs: list[str]) -> dict[str, str]:
+def variables(pairs: list[str]) -> dict[str, str]:
     if malformed := [pair for pair in pairs if "=" not in pair]:
         raise BadInput(f"--var takes NAME=VALUE, and `{malformed[0]:.80}` has no =")
     return dict(pair.split("=", 1) for pair in pairs)
@@ -51,7 +51,7 @@ def run(
     choices = Choices(
         model=model, command=call.command or None, fresh=fresh, max_rounds=max_rounds, no_sandbox=no_sandbox
     )
-    loaded = tasks.load(task, _variables(var or []))
+    loaded = tasks.load(task, variables(var or []))
     ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent, start=loaded.workspace)
     if call.json:
         report = runner.carry_out(ctx, loaded, choices, watching.Quiet())

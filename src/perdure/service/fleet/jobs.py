@@ -1,0 +1,149 @@
+"""A submitted task as the store has it, and whether it wants a worker. An agent has at most one in each scope."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+from perdure.authority.context import Context, Meaning
+from perdure.errors import NotFound
+from perdure.loop.schedule import Schedule
+from perdure.service.daemon.wire import Ending
+from perdure.store import actions, agents, documents, fleet, goals, journal, messages
+from perdure.store.base import Store
+from perdure.store.documents import DocumentRow
+from perdure.system import clock, ids
+
+WORKSPACES = "perdure-workspaces"
+
+
+@dataclass(kw_only=True)
+class Job:
+    name: str
+    file: str  # the task's, in the workspace
+    variables: dict[str, str]
+    schedule: Schedule
+    queue: str
+    heartbeat: float
+
+    submitted: str  # the checkpoint of the operator's files
+    applied: str | None = None  # the last of those that the workspace has taken in
+    checkpoint: str | None = None  # the workspace as the last tick left it
+    saved_at: int = 0  # the entry of the journal up to which that checkpoint has every effect
+    copy: str | None = None  # names the one worker's folder that is at least as new as the checkpoint
+    copy_since: int = 0  # the entry at which that folder was made, or the open run began
+
+    due: bool = False  # a run is owed. However many due times pass, it is one
+    stopped: bool = False
+    run: str | None = None  # the open one
+    leave: str | None = None  # a run that the next one is not to resume
+    heard: str | None = None  # the newest message that was waiting when the open or last run began
+    waits_on: tuple[str, float] | None = None  # an action, and when it last changed
+    known_mail: str | None = None  # the newest message that did not end that wait
+    runs: int = 0
+    last: tuple[str, str | None, float] | None = None  # how the last turn ended: a status, what follows, and when
+    problem: str | None = None
+    worker: str | None = None
+    turns: int = 0
+
+    seen: int | None = 0  # the document's version
+
+
+def id_of(ctx: Context) -> str:
+    """Also the id of its workflow and its schedule, and the name of its lease and its folder."""
+    return ids.derived("d", fleet.KIND, ctx.space)
+
+
+def context(store: Store, job_id: str) -> Context | None:
+    """The agent of a task, in the task's folder on this host. None if the task was erased."""
+    row = documents.TABLE.get(store, job_id)
+    return context_of(store, row) if row else None
+
+
+def context_of(store: Store, row: DocumentRow) -> Context | None:
+    if (owner := agents.owner_of(store, row.space)) is None:
+        return None
+    return Context(store, owner[0], store.folder.parent / WORKSPACES / row.id, "operator", owner[1], Meaning("auto"))
+
+
+def from_row(row: DocumentRow) -> Job:
+    return Job(**row.value | {"schedule": Schedule(**row.value["schedule"]), "seen": row.version})
+
+
+def find(ctx: Context) -> Job | None:
+    row = documents.TABLE.get(ctx.store, id_of(ctx))
+    return from_row(row) if row else None
+
+
+def require(ctx: Context) -> Job:
+    return from_row(_row(ctx))
+
+
+def _row(ctx: Context) -> DocumentRow:
+    if (row := documents.TABLE.get(ctx.store, id_of(ctx))) is None:
+        raise NotFound(f"the fleet has no task of {ctx.agent.name}; see `perdure fleet status`")
+    return row
+
+
+def add(ctx: Context, job: Job) -> None:
+    row = DocumentRow(
+        id=id_of(ctx),
+        space=ctx.space,
+        kind=fleet.KIND,
+        name=fleet.KIND,
+        status=fleet.STATUS,
+        author="operator",
+        value=None,
+        created_at=clock.now(),
+    )
+    _save(ctx, row, job)
+
+
+def _save(ctx: Context, row: DocumentRow, job: Job) -> None:
+    row.value = asdict(job)
+    row.version = row.value.pop("seen")
+    documents.TABLE.save(ctx.store, row, "version", "value")
+
+
+@contextmanager
+def changing(ctx: Context) -> Iterator[Job]:
+    """One transaction, so the agent's messages and decisions come wholly before it or wholly after."""
+    with ctx.store.transaction():
+        yield (job := from_row(row := _row(ctx)))
+        _save(ctx, row, job)
+
+
+def head(ctx: Context) -> int:
+    return journal.head(ctx.store, ctx.agent)[0]
+
+
+def mail(ctx: Context) -> str | None:
+    return messages.newest_waiting(ctx.store, ctx.space, not_from=ctx.agent.name)
+
+
+def is_wanted(ctx: Context, job: Job) -> bool:
+    """Read from the records alone, so a signal that comes twice, or with no cause, starts nothing."""
+    if job.stopped or agents.is_archived(ctx.store, ctx.agent):
+        return False
+    if job.waits_on:
+        action = actions.TABLE.get(ctx.store, job.waits_on[0])
+        is_decided = action is None or abs(action.updated_at - job.waits_on[1]) > 1e-5
+        return is_decided or mail(ctx) not in (None, job.known_mail) or has_ended(ctx, job)
+    return job.due or job.run is not None or (job.schedule.on_message and mail(ctx) not in (None, job.heard))
+
+
+def has_ended(ctx: Context, job: Job) -> bool:
+    """Whether the open run is open no longer: its goal was abandoned, or its worker died just as it finished."""
+    run = goals.RUNS.get(ctx.store, job.run) if job.run else None
+    return job.run is not None and (run is None or run.ended_at is not None)
+
+
+def note(job: Job, ending: Ending) -> None:
+    """The reason of an ending quotes records, so only an error's is kept, and `forget` has nothing to erase here."""
+    job.last, job.waits_on = (ending.status, ending.follows, clock.now()), ending.waits_on
+    job.problem = ending.reason if ending.status == "error" else None
+    if ending.follows in ("done", "failed"):
+        job.run = None
+    if ending.follows == "failed":
+        job.leave = ending.run

@@ -1,0 +1,168 @@
+"""A worker. Its threads, connections and folders are bounded by its options, however many agents there are."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from temporalio import activity
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from perdure.errors import BadInput, Busy, StoreError
+from perdure.service.fleet import copies, jobs, relay, turns, workflows
+from perdure.service.fleet.jobs import Job
+from perdure.service.fleet.site import Site
+from perdure.service.fleet.temporal import Temporal
+from perdure.service.fleet.workflows import Next, Order
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    folder: Path
+    slots: int
+    turn: float
+    copies: int
+
+
+def serve(site: Site, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
+    """Until a signal, after which the ticks under way are finished. A second signal ends it at once."""
+    asyncio.run(_serve(site, options, ready, log))
+
+
+async def _serve(site: Site, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
+    name = f"{os.getpid()}@{socket.gethostname()}"
+    temporal = await Temporal.connect(site.address, site.namespace, name)
+    site.place.open().close()  # a new store must not take this worker's folder for its home
+    with _alone_in(options.folder) as home, closing(site.place.with_home(home).open()) as store:
+        shift = _Shift(turns.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
+        await shift.work(site.queue, lambda: ready(name))
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[Path]:
+    """Two workers in one folder would write each other's workspaces."""
+    try:
+        (folder / jobs.WORKSPACES).mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(folder / jobs.WORKSPACES, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise BadInput(f"cannot keep workspaces in {folder}: {error.strerror}; name another with --folder") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Busy(f"another worker uses {folder}; give this one its own with --folder") from None
+        yield folder.resolve()
+    finally:
+        os.close(descriptor)
+
+
+class _Shift:
+    def __init__(self, host: turns.Host, temporal: Temporal, options: Options) -> None:
+        self._host, self._temporal, self._options = host, temporal, options
+        self._loop = asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(options.slots, "perdure turn")
+        self._closing = threading.Event()
+        self._in_use: set[str] = set()
+        self._folders = threading.Lock()
+
+    async def work(self, queue: str, ready: Callable[[], None]) -> None:
+        worker = Worker(
+            self._temporal.client,
+            task_queue=queue,
+            workflows=[workflows.Run, workflows.Due],
+            activities=[self.ticks, self.mark_due],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            # Histories are short, so none is cached: a waiting agent costs no memory, and waits for no one worker.
+            max_cached_workflows=0,
+            max_concurrent_workflow_tasks=8,
+            max_concurrent_local_activities=4,
+            max_concurrent_activities=self._options.slots,
+            graceful_shutdown_timeout=timedelta(days=365),
+        )
+        signals = (signal.SIGINT, signal.SIGTERM)
+
+        def close() -> None:
+            self._host.log("Finishing the ticks under way. Another signal ends them.")
+            self._closing.set()
+            self._shutdown = asyncio.ensure_future(worker.shutdown())
+            for number in signals:
+                self._loop.remove_signal_handler(number)
+                signal.signal(number, signal.SIG_DFL)
+
+        for number in signals:
+            self._loop.add_signal_handler(number, close)
+        host = self._host
+        threading.Thread(
+            target=relay.watch, args=(host.store, self._wake, self._closing, host.log), daemon=True
+        ).start()
+        ready()
+        try:
+            await worker.run()
+        except RuntimeError as error:
+            raise StoreError(f"Temporal at {self._temporal.address} gives this worker no work: {error}") from None
+        finally:
+            self._closing.set()
+            self._threads.shutdown(wait=False)
+
+    def _wake(self, job_id: str, job: Job) -> None:
+        asyncio.run_coroutine_threadsafe(self._temporal.wake(job_id, job), self._loop).result()
+
+    @activity.defn(name=workflows.TICKS)
+    async def ticks(self, order: Order) -> Next:
+        given_up = threading.Event()
+        turn = self._loop.run_in_executor(self._threads, self._turn, order, given_up)
+        while not turn.done():
+            try:
+                await asyncio.wait([turn], timeout=order.heartbeat / 4)
+                activity.heartbeat()
+            except asyncio.CancelledError:  # Temporal has passed it on. The slot is taken until the tick has ended
+                given_up.set()
+        return turn.result()
+
+    def _turn(self, order: Order, given_up: threading.Event) -> Next:
+        with self._folders:
+            if order.job in self._in_use:  # by a turn from before a pause, which has lost its lease but not its folder
+                return turns.busy(order)
+            self._in_use.add(order.job)
+        try:
+            return turns.take(self._host, order, lambda: given_up.is_set() or self._closing.is_set())
+        finally:
+            with self._folders, suppress(OSError):
+                self._in_use.remove(order.job)
+                self._make_room()
+
+    def _make_room(self) -> None:
+        folder = self._host.store.folder.parent / jobs.WORKSPACES
+        idle = [name for name in copies.oldest_first(folder) if name not in self._in_use]
+        for name in idle[: max(0, len(idle) - self._options.copies)]:
+            copies.discard(folder / name)
+
+    @activity.defn(name=workflows.MARK_DUE)
+    async def mark_due(self, job_id: str) -> bool:
+        try:
+            if not await asyncio.to_thread(self._mark_due, job_id):
+                await self._temporal.unfollow(job_id)
+        except Exception as error:
+            self._host.log(f"a due time is held up: {turns.told(error)}")
+            return False
+        return True
+
+    def _mark_due(self, job_id: str) -> bool:
+        """False if the task was erased."""
+        if (ctx := jobs.context(self._host.store, job_id)) is None:
+            return False
+        with jobs.changing(ctx) as job:
+            # A run that waits looks again, since the world may have answered.
+            job.due, job.waits_on, job.seen = not job.stopped, None, job.seen and 0
+        relay.pass_on(ctx, self._wake)
+        return True
