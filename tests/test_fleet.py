@@ -1,5 +1,6 @@
 """A fleet on real PostgreSQL and Temporal. Workers share no folder with each other or with the operator."""
 
+import json
 import signal
 import sys
 import time
@@ -308,3 +309,25 @@ def test_a_run_that_was_begun_outside_the_fleet_is_not_repeated_unasked(fleet):
     assert perdure.loop.run(folder, store=fleet.url).status == "blocked"
     assert "unfinished run outside the fleet" in one_line(fleet.cli("fleet", "submit", folder), 2)
     assert fleet.standings() == {}
+
+
+@slow
+def test_a_scripted_model_goes_on_though_its_workspace_is_restored_at_every_tick(fleet):
+    tools = """
+from pathlib import Path
+from perdure.loop import tool
+
+@tool(expect=lambda: [{"file": "loud.txt", "equals": "HI"}])
+def shout():
+    "Copy hello.txt in capitals."
+    here = Path(__file__).parent
+    (here / "loud.txt").write_text((here / "hello.txt").read_text().upper())
+"""
+    script = json.dumps([{"tool": "write", "path": "hello.txt", "content": "hi"}, {"tool": "shout"}, {"tool": "done"}])
+    task = 'model = "scripted:script.json"\nfunctions = "tools.py"\ndone = [{ file = "loud.txt", equals = "HI" }]'
+    fleet.submit("bot", task, **{"script.json": script, "tools.py": tools})
+    fleet.start("--turn", 0, "--keep", 0)
+    with opened(fleet, "bot") as agent:
+        agent.approve(fleet.reaches("bot", "waiting", "blocked").action.id)  # the function has no undo
+        fleet.reaches("bot", "idle", "done")
+        assert [one.status for one in agent.actions()] == ["verified", "verified"]

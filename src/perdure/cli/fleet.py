@@ -91,7 +91,7 @@ def submit(
     queue: Queue = "default",
     fresh: Annotated[bool, flag("--fresh", "Leave the unfinished run, and start a new one.")] = False,
     var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
-    wait: Annotated[bool, flag("--wait", "Return when the run stops, with its exit code.")] = False,
+    wait: Annotated[bool, flag("--wait", "Return when the task rests, with its run's exit code.")] = False,
 ) -> int:
     """Hand a task and its folder to the fleet. Given again, it sends your edits and resumes the run."""
     site = _site(call, "submit", temporal, namespace, queue)
@@ -109,7 +109,7 @@ def submit(
         output.note(f"Not sent: {len(skipped) - _SKIPPED_SHOWN:,} more")
     if loaded.notify or loaded.hung_after:
         output.note("A fleet does not follow `notify` or `hung_after`.")
-    while (now := standing.now(ctx)).state not in (*standing.AT_REST, "backoff") and wait:
+    while (now := standing.now(ctx)).state not in standing.AT_REST and wait and not now.problem:
         time.sleep(0.5)
     call.show(now, lambda: _show(call, ctx, now))
     if not wait:
