@@ -44,6 +44,8 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/importing.py
 	$(BENCH)/bin/python benchmarks/ticks.py
 	$(BENCH)/bin/python benchmarks/hooks.py
+	$(BENCH)/bin/python benchmarks/daemon.py
+	$(BENCH)/bin/python benchmarks/pages.py
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)")
 

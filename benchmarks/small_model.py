@@ -1,6 +1,6 @@
 """How often SmolLM2-360M, behind llama.cpp, finishes a three-step task under `perdure run`.
 
-Each try has its own words, files and seed, samples at a temperature of 0.7, and gets 12 rounds. The task offers the
+Each try has its own words and files, decodes greedily, and gets 12 rounds. The task offers the
 four file tools. The script itself then reads the files. It needs `llama-server` on PATH, and `python tests/llama.py`.
 """
 
@@ -25,11 +25,12 @@ def attempt(folder, url, seed, tools):
     chance = random.Random(seed)
     wanted = dict(zip((f"{name}.txt" for name in chance.sample(NAMES, 3)), chance.sample(WORDS, 3), strict=True))
     folder.mkdir()
+    steps = ", ".join(f'{name} containing "{word}"' for name, word in wanted.items())
+    done = ", ".join(f'{{ file = "{name}", equals = "{word}" }}' for name, word in wanted.items())
     (folder / "task.toml").write_text(
-        f'goal = "Write {", then ".join(f"{word} to {name}" for name, word in wanted.items())}."\n'
-        f"done = [{', '.join(f'{{ file = {name!r}, equals = {word!r} }}' for name, word in wanted.items())}]\n"
+        f"goal = 'Create three files: {steps}.'\ndone = [{done}]\n"
         + (f"tools = {tools}\n" if tools else "")
-        + f"[model]\ntemperature = 0.7\nseed = {seed}\nmax_tokens = 120\n"
+        + "[model]\ntemperature = 0\nmax_tokens = 120\n"
     )
     report = loop.run(folder, model=url, max_rounds=12)
     holds = all(

@@ -18,6 +18,7 @@ def test_done_only_triggers_the_checks_and_their_evidence_goes_back(home, agent)
     report = pursue(home, ONE_FILE, "I wrote a.txt and verified it.", write("a.txt", "2"), DONE, write("a.txt", "1"))
     assert statuses(report) == ["not_met", "verified", "not_met", "verified", "done"]
     assert "file a.txt: expected 1, saw no such file" in report.told[1] and "saw 2" in report.told[3]
+    assert report.told[2].endswith("Still to do: file a.txt: expected 1, saw 2") and "hold now" in report.told[4]
     assert report.latest[0].flags == ['no check bears out "I wrote a.txt and verified it."']
     assert all("I wrote" not in memory.text for memory in agent.memories())
 

@@ -67,8 +67,11 @@ def test_a_server_that_refuses_tools_gets_actions_as_json_with_a_schema(home):
     assert statuses(report) == ["failed", "verified", "done"] and report.usage.malformed == 1
     last = server.requests[-1]
     assert "tools" not in last and "Verified!" not in json.dumps(last["messages"])
-    names = [one["properties"]["tool"]["const"] for one in last["response_format"]["json_schema"]["schema"]["anyOf"]]
-    assert {"write", "shell", "done"} <= {*names}
+    before, after = (
+        {one["properties"]["tool"]["const"] for one in request["response_format"]["json_schema"]["schema"]["anyOf"]}
+        for request in server.requests[-2:]
+    )
+    assert {"write", "shell"} <= before and after - before == {"done"}  # once something has changed
 
 
 def test_when_the_server_says_that_the_context_is_full_the_agent_sleeps(home):

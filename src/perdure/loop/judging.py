@@ -102,6 +102,17 @@ def verify(tick: Tick) -> None:
         goals.TABLE.save(ctx.store, goal, "evidence")
 
 
+def glance(tick: Tick) -> list[str] | None:
+    """After a change, the goal's checks that still fail, if all only read files. It informs, and ends no goal."""
+    if tick.goal is None or tick.action is None or not tick.action.changed or tick.judged or tick.stop:
+        return None
+    checks = checks_of(tick.run, tick.goal)
+    if any(check.kind != "file" or check.within for check in checks):
+        return None
+    findings = running.run_all(checks, authors.place_of(tick.run.ctx, tick.goal.terms["workspace"]))
+    return [str(running.public(found.evidence)) for found in findings if not found.held]
+
+
 def close(tick: Tick) -> None:
     run = tick.run
     if tick.stop and tick.stop.status == "done" and run.goal and run.row.ended_at is None:

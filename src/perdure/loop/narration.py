@@ -21,7 +21,9 @@ def result(tick: Tick, room: int) -> str:
     if tick.judged == "done":
         told.append("The goal's checks hold.")
     elif tick.judged and tick.goal:
-        told += ["The goal is not done:", *prompts.standing(tick.goal)]
+        told += ["The goal is not done:", *(one for one in prompts.standing(tick.goal) if not one.startswith("- held"))]
+    elif tick.unmet is not None:
+        told.append(f"Still to do: {tick.unmet[0]}" if tick.unmet else prompts.CHECKS_HOLD)
     if (text := secrets.mask(tick.output)) and len(
         text
     ) > room:  # the end of an output is where its verdict tends to be

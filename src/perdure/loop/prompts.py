@@ -27,6 +27,7 @@ Work towards the goal, then exit. perdure runs the goal's checks, and starts ano
 Leave pinned files and .perdure as they are. The next round remembers nothing."""
 HOW_TO_HAND_OVER = " `perdure sleep NOTE` leaves it a note."
 
+CHECKS_HOLD = "The checks hold now. Call done, unless work is left."
 _LOW_ENERGY = 0.2
 
 

@@ -167,6 +167,7 @@ class Tick:
     workspace: tuple[str, str] | None = None  # its digest before and after
     judged: str | None = None  # done, not_met or unknown
     findings: list[Finding] = field(default_factory=list)
+    unmet: list[str] | None = None  # from a glance at the goal, which is no judgement
 
     moves: list[Move] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the proposer and the operator alike

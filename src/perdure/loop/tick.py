@@ -57,6 +57,8 @@ def verify(tick: Tick) -> None:
     """Check the invariants and the pinned files, and the goal if it is said to be done."""
     guards.inspect(tick)
     judging.verify(tick)
+    if tick.proposer.open_ended and not (tick.broken or tick.tampered):
+        tick.unmet = judging.glance(tick)
 
 
 def update(tick: Tick) -> None:

@@ -20,6 +20,7 @@ class Prompt:
     instructions: str
     messages: list[dict[str, Any]]  # as the transcript keeps them
     tools: list[dict[str, Any]] = field(default_factory=list)  # each a name, a description and parameters
+    futile: tuple[str, ...] = ()  # tools that cannot help now; a schema leaves them out, and the prompt stays as it is
     shape: dict[str, Any] | None = None  # with no tools: a JSON schema for the text
     round: int = 0
     seconds: float = 3600

@@ -7,18 +7,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from perdure.loop import prompts
 from perdure.system import ids
 
 _THINKING = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)|\A(?:(?!<think).)*?</think(?:ing)?>", re.DOTALL)
 _MOST_STARTS = 20
-_EXAMPLE = """\
-Example.
-Goal: Write blue to sky.txt, and green to grass.txt.
-{"tool": "write", "arguments": {"path": "sky.txt", "content": "blue"}}
-Verified: Write sky.txt
-{"tool": "write", "arguments": {"path": "grass.txt", "content": "green"}}
-Verified: Write grass.txt
-{"tool": "done", "arguments": {}}"""
+_EXAMPLE = (
+    "# Goal: Write blue to sky.txt, then green to grass.txt.\nIt is done when these checks hold:\n"
+    "- failed: file sky.txt: expected blue, saw no such file\n"
+    "- failed: file grass.txt: expected green, saw no such file",
+    '{"tool": "write", "arguments": {"path": "sky.txt", "content": "blue"}}',
+    "Verified: Write sky.txt\nStill to do: file grass.txt: expected green, saw no such file",
+    '{"tool": "write", "arguments": {"path": "grass.txt", "content": "green"}}',
+    f"Verified: Write grass.txt\n{prompts.CHECKS_HOLD}",
+    '{"tool": "done", "arguments": {}}',
+    "That was an example, and none of it happened. The real work follows.",
+)
 
 
 def without_thinking(text: str) -> str:
@@ -32,8 +36,14 @@ def instructions(tools: list[dict[str, Any]]) -> str:
         names = ", ".join(name + "?" * (name not in needed) for name in properties)
         hints = "".join(f" {name}: {one['description']}" for name, one in properties.items() if "description" in one)
         told.append(f"- {tool['name']}({names}): {tool['description']}{hints}")
-    has_example = {"write", "done"} <= {tool["name"] for tool in tools}
-    return "\n".join(told) + f"\n\n{_EXAMPLE}" * has_example
+    return "\n".join(told)
+
+
+def example(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A worked example, as turns: a small model takes one in its instructions for the task itself."""
+    turns = _EXAMPLE if {"write", "done"} <= {tool["name"] for tool in tools} else ()
+    roles = ("user", "assistant")
+    return [{"role": roles[place % 2], "content": text, "calls": [], "model": ""} for place, text in enumerate(turns)]
 
 
 def schema(tools: list[dict[str, Any]]) -> dict[str, Any]:

@@ -134,7 +134,8 @@ class Provider(Model):
 
     async def _request(self, prompt: Prompt, as_json: bool, seconds: float) -> pydantic_ai.ModelResponse:
         instructions = prompt.instructions + (f"\n\n{json_actions.instructions(prompt.tools)}" if as_json else "")
-        history = wire.history(prompt.messages, instructions, self.name, as_json=as_json)
+        messages = [*json_actions.example(prompt.tools if as_json else []), *prompt.messages]
+        history = wire.history(messages, instructions, self.name, as_json=as_json)
         tools = [
             pydantic_ai.ToolDefinition(
                 name=tool["name"],
@@ -145,9 +146,10 @@ class Provider(Model):
             for tool in ([] if as_json else prompt.tools)
             if tool["name"] != "say"  # with tool calling, an answer is plain text
         ]
+        useful = [tool for tool in prompt.tools if tool["name"] not in prompt.futile] or prompt.tools
         options: dict[str, Any] = {
             "model_settings": self._request_settings(
-                json_actions.schema(prompt.tools) if as_json else prompt.shape, seconds
+                json_actions.schema(useful) if as_json else prompt.shape, seconds
             ),
             "model_request_parameters": models.ModelRequestParameters(function_tools=tools),
             "instrument": False,

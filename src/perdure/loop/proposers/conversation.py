@@ -188,6 +188,7 @@ class Conversation(Proposer):
                 instructions=self._instructions,
                 messages=self._window.messages,
                 tools=self._schemas,
+                futile=("done",) if run.is_judged and tick.goal and tick.goal.id == run.row.goal else (),
                 round=run.usage.rounds,
                 seconds=tick.seconds_left(),
                 count=lambda trouble: run.spend(**{trouble: 1}),
