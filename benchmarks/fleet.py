@@ -19,9 +19,8 @@ from perdure.store import fleet as stored
 import harness
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-import temporal
-
 import postgres
+import temporal
 
 SLOTS, FEW, MANY = 4, 1, 9
 STEP = """

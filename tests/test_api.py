@@ -12,7 +12,6 @@ from contextlib import closing
 import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from serving import ScriptedDaemon, for_a_module, furnish, opened, served
 
 import perdure
 from perdure.service import web
@@ -20,6 +19,7 @@ from perdure.service.web import gate
 from perdure.store import location
 from perdure.system import clock, values
 
+from serving import ScriptedDaemon, for_a_module, furnish, opened, served
 from support import PERDURE, eventually, store_bytes
 
 BOT = "/agents/release-bot"

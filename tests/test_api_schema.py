@@ -10,9 +10,10 @@ import subprocess
 import sys
 
 import pytest
-from serving import ScriptedDaemon, furnish, opened, served
 
 from perdure.checks import running
+
+from serving import ScriptedDaemon, furnish, opened, served
 
 pytestmark = pytest.mark.slow
 

@@ -4,9 +4,10 @@ import re
 from html.parser import HTMLParser
 
 import pytest
-from serving import ScriptedDaemon, for_a_module, furnish, opened, served
 
 import perdure
+
+from serving import ScriptedDaemon, for_a_module, furnish, opened, served
 
 MARKUP = "\"'><script>alert(1)</script><img src=x onerror=alert(1)>{{ 7 * 7 }}"
 

@@ -2,9 +2,10 @@
 
 from types import SimpleNamespace
 
-import chromium
 import pytest
 from playwright.sync_api import expect
+
+import chromium
 from serving import ScriptedDaemon, furnish, opened, served
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,6 @@ from contextlib import closing
 
 import httpx2
 import pytest
-from daemons import APPEND, Daemons, kill, lines_of, write_task
 
 import perdure
 from perdure import checks
@@ -19,6 +18,7 @@ from perdure.service.daemon import wire
 from perdure.service.web import tokens
 from perdure.store import location
 
+from daemons import APPEND, Daemons, kill, lines_of, write_task
 from support import eventually, is_running, pid_in, store_bytes
 
 slow = pytest.mark.slow

@@ -7,8 +7,8 @@ from collections import Counter
 from contextlib import closing
 
 import pytest
-from daemons import Daemons, kill, lines_of, write_task
 
+from daemons import Daemons, kill, lines_of, write_task
 from support import eventually
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,6 @@ from datetime import datetime
 from itertools import pairwise
 
 import pytest
-from daemons import APPEND, write_task
 
 from perdure.errors import BadInput, Unbound
 from perdure.loop import task as tasks
@@ -18,6 +17,8 @@ from perdure.service.daemon.served import Served, pause_after
 from perdure.service.daemon.workers import Launcher, Worker
 from perdure.store import location
 from perdure.system import clock
+
+from daemons import APPEND, write_task
 
 
 def at(text):

@@ -6,7 +6,6 @@ import sys
 import time
 
 import pytest
-import temporal
 
 import perdure
 import perdure.loop
@@ -15,6 +14,7 @@ from perdure.service.fleet import workflows
 from perdure.service.fleet.temporal import spec_of
 
 import postgres
+import temporal
 from support import run
 
 slow = pytest.mark.slow

@@ -4,11 +4,11 @@ import signal
 import time
 
 import pytest
-import temporal
 
 import perdure
 
 import postgres
+import temporal
 
 AGENTS, SLOTS, LEASE = 50, 2, 5
 

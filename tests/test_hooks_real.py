@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import real_hosts
 
 import perdure
 from perdure import checks
 
+import real_hosts
 from support import PERDURE, run
 
 pytestmark = pytest.mark.slow

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime
 
 import pytest
-from mcp_clients import TOOLS, Model
 
 import perdure
 from perdure import checks
 from perdure.integrations.mcp import server
+
+from mcp_clients import TOOLS, Model
 
 PUBLISH = {"intent": "Publish 42", "key": "p42", "expect": [{"file": "VERSION", "equals": 42, "fact": "version"}]}
 

@@ -5,12 +5,13 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from mcp_clients import TOOLS, Model
 
 import perdure
 from perdure import checks
 from perdure.integrations.mcp import server
 from perdure.system import sandbox
+
+from mcp_clients import TOOLS, Model
 
 PRIVATE = "zebra-71"
 sandboxed = pytest.mark.skipif(bool(sandbox.why_unavailable()), reason=f"{sandbox.why_unavailable()}")

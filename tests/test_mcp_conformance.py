@@ -6,10 +6,10 @@ import threading
 
 import pytest
 import uvicorn
-from mcp_clients import TOKEN
 
 from perdure.integrations.mcp import http, server
 
+from mcp_clients import TOKEN
 from support import run
 
 PROGRAM = shutil.which("mcp-conformance")

@@ -12,10 +12,10 @@ import httpx2
 import mcp
 import pytest
 from mcp.client.oauth import BearerAuth
-from mcp_clients import TOKEN, TOOLS, line_from, send, shake_hands, started
 
 from perdure.system import sandbox
 
+from mcp_clients import TOKEN, TOOLS, line_from, send, shake_hands, started
 from support import eventually, is_running
 
 slow = pytest.mark.slow

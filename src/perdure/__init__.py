@@ -26,6 +26,7 @@ from perdure.errors import (
     StoreFull,
     StoreTooNew,
     TooLarge,
+    Unbound,
     WrongState,
 )
 
@@ -116,6 +117,7 @@ __all__ = [
     "StoreTooNew",
     "TooLarge",
     "Trail",
+    "Unbound",
     "Unknown",
     "WrongState",
     "agents",

@@ -12,7 +12,6 @@ from perdure import __version__
 from perdure.cli import (
     actions,
     agents,
-    browser,
     chat,
     checkpoints,
     continuity,
@@ -51,8 +50,6 @@ agents.agent_commands.add_to(app)
 daemon.commands.add_to(app)
 ui.commands.add_to(app)
 ui.token_commands.add_to(app)
-browser.commands.add_to(app)
-browser.packet_commands.add_to(app)
 fleet.commands.add_to(app)
 handoff.commands.add_to(app)
 goals.commands.add_to(app)

@@ -148,9 +148,7 @@ class Provider(Model):
         ]
         useful = [tool for tool in prompt.tools if tool["name"] not in prompt.futile] or prompt.tools
         options: dict[str, Any] = {
-            "model_settings": self._request_settings(
-                json_actions.schema(useful) if as_json else prompt.shape, seconds
-            ),
+            "model_settings": self._request_settings(json_actions.schema(useful) if as_json else prompt.shape, seconds),
             "model_request_parameters": models.ModelRequestParameters(function_tools=tools),
             "instrument": False,
         }

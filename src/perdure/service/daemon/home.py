@@ -9,7 +9,7 @@ from typing import Any
 
 from perdure.errors import BadInput, StoreError
 from perdure.store.location import Location
-from perdure.system import ids
+from perdure.system import durable, ids
 
 
 class Home:
@@ -62,17 +62,9 @@ class Home:
 
     def write(self, name: str, value: Any) -> None:
         """Whole or not at all, and on disk before it returns."""
-        draft, path = self.folder / "draft", self.folder / f"{name}.json"
+        path = self.folder / f"{name}.json"
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-                file.write(json.dumps(value))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-            folder = os.open(self.folder, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            with durable.replacing(path, private=True, tag="draft") as file:
+                file.write(json.dumps(value).encode())
         except OSError as error:
             raise StoreError(f"cannot write {path}: {error.strerror}") from None

@@ -1,1 +1,0 @@
-"""Browser tools whose values come only from approved packets."""
