@@ -10,9 +10,10 @@ from collections.abc import Callable
 from time import monotonic
 
 from perdure.authority.context import Context
-from perdure.errors import Error, LeaseLost
+from perdure.errors import LeaseLost
 from perdure.service.fleet import jobs
 from perdure.service.fleet.jobs import Job
+from perdure.service.fleet.turns import told
 from perdure.store import fleet
 from perdure.store.base import Store
 
@@ -40,8 +41,8 @@ def watch(store: Store, wake: Wake, closing: threading.Event, log: Callable[[str
                 with lease:
                     while not closing.wait(_look(store, wake, closing, log)):
                         pass
-        except Error as error:
-            log(f"signals are held up: {error}")
+        except Exception as error:
+            log(f"signals are held up: {told(error)}")
         closing.wait(4 * _PAUSE_SECONDS)
 
 
@@ -56,7 +57,7 @@ def _look(store: Store, wake: Wake, closing: threading.Event, log: Callable[[str
                 pass_on(ctx, wake)
         except LeaseLost:
             raise
-        except Error as error:  # one task's trouble must not hold up the others
-            log(f"a signal is held up: {error}")
+        except Exception as error:  # one task's trouble must not hold up the others
+            log(f"a signal is held up: {told(error)}")
             pause = max(pause, 10 * _PAUSE_SECONDS)
     return min(pause, 10.0)
