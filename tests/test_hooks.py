@@ -322,10 +322,10 @@ def test_what_a_shell_may_and_may_not_do(claude, agent, pinned):
 def test_the_allow_list_names_real_commands():
     import typer
 
-    from perdure.cli.app import app
+    from perdure.cli.app import tree
 
     for name in (*guard.HARMLESS, *guard.AS_AGENT_ONLY):
-        command = typer.main.get_command(app)
+        command = typer.main.get_command(tree())
         for word in name.split():
             command = command.commands[word]
 

@@ -4,61 +4,58 @@ import os
 import signal
 import sys
 import traceback
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from perdure import __version__
-from perdure.cli import (
-    actions,
-    agents,
-    chat,
-    checkpoints,
-    continuity,
-    daemon,
-    doctor,
-    fleet,
-    goals,
-    handoff,
-    hosts,
-    invocation,
-    lab,
-    lab_persist,
-    looking,
-    mcp,
-    memories,
-    migrate,
-    output,
-    tasks,
-    ui,
-)
+from perdure.cli import invocation, output
 from perdure.errors import BadInput, Error
 from perdure.system import secrets
 from perdure.system.text import one_line
 
-app = typer.Typer(
-    name="perdure",
-    help="Verified actions and checked memory for agents that run for days or months.",
-    epilog="Exit codes: 0 done, 1 refuted or goal not met, 2 bad input, 3 unknown, 4 blocked, 5 store fault.",
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (tasks, chat, actions, looking, memories, continuity, checkpoints, agents, doctor, migrate, mcp, hosts):
-    module.commands.add_to(app)
-agents.agent_commands.add_to(app)
-daemon.commands.add_to(app)
-ui.commands.add_to(app)
-ui.token_commands.add_to(app)
-fleet.commands.add_to(app)
-handoff.commands.add_to(app)
-goals.commands.add_to(app)
-lab.commands.include(lab_persist.commands).add_to(app)
-continuity.identity_commands.add_to(app)
-continuity.state_commands.add_to(app)
+# Each module's commands. Loading them all would double the time that any one takes to start.
+MODULES = {
+    "tasks": "run",
+    "chat": "chat",
+    "actions": "do undo approve deny resolve repin",
+    "looking": "status actions log why wake",
+    "memories": "remember tell made recall memories get recheck retract forget prune reindex grant",
+    "continuity": "sleep send inbox identity state",
+    "checkpoints": "checkpoint checkpoints diff restore",
+    "goals": "goal",
+    "agents": "agent export import backup",
+    "doctor": "doctor",
+    "migrate": "migrate",
+    "mcp": "mcp",
+    "hosts": "install hook",
+    "daemon": "serve ps start stop logs",
+    "ui": "ui token",
+    "fleet": "fleet",
+    "handoff": "handoff",
+    "lab": "lab",
+}
 
 
-@app.callback(invoke_without_command=True)
+def tree(command: str | None = None) -> typer.Typer:
+    """The commands of the module that has `command`, or else all."""
+    app = typer.Typer(
+        name="perdure",
+        help="Verified actions and checked memory for agents that run for days or months.",
+        epilog="Exit codes: 0 done, 1 refuted or goal not met, 2 bad input, 3 unknown, 4 blocked, 5 store fault.",
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback(invoke_without_command=True)(root)
+    for name in [name for name, commands in MODULES.items() if command in commands.split()] or MODULES:
+        for group in vars(import_module(f"perdure.cli.{name}")).values():
+            if isinstance(group, invocation.Commands):
+                group.add_to(app)
+    return app
+
+
 def root(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
@@ -83,7 +80,7 @@ def main() -> None:
     words, trailing = invocation.arrange(sys.argv[1:])
     as_json = "--json" in words
     try:
-        code = app(args=words, prog_name="perdure", standalone_mode=False, obj=trailing)
+        code = tree(words[0] if words else None)(args=words, prog_name="perdure", standalone_mode=False, obj=trailing)
     except typer.TyperException as error:
         code = _fail(BadInput(error.format_message()), as_json)
     except Error as error:

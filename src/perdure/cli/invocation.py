@@ -161,9 +161,8 @@ class Commands:
         self._handlers.append(handler)
         return handler
 
-    def include(self, other: "Commands") -> "Commands":
+    def include(self, other: "Commands") -> None:
         self._handlers += other._handlers
-        return self
 
     def add_to(self, app: typer.Typer) -> None:
         if self._group:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from perdure.cli import lab_runs, output
+from perdure.cli import lab_persist, lab_runs, output
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.system.text import count
@@ -143,3 +143,6 @@ def agreement(
 
     call.show({"passed": passed, "gate": sample.gate, "size": sample.size, "pairs": pairs}, render)
     return int(not passed)
+
+
+commands.include(lab_persist.commands)
