@@ -46,6 +46,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/hooks.py
 	$(BENCH)/bin/python benchmarks/daemon.py
 	$(BENCH)/bin/python benchmarks/pages.py
+	$(BENCH)/bin/python benchmarks/fleet.py
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)")
 
