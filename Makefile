@@ -23,8 +23,9 @@ run: $(VENV)/.run
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto -m 'not slow'
 
+# One at a time: their servers and models take every core.
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto -m slow
+	$(BIN)/python -m pytest -q -m slow
 
 test-postgres: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres
