@@ -381,6 +381,7 @@ def test_a_port_in_use_is_a_clear_error_and_makes_no_store(home):
     assert not (home / "s").exists()
 
 
+@pytest.mark.slow
 def test_the_commands_make_serve_and_revoke_tokens(cli, home):
     assert "--operator" in cli("token", "create").err
     assert cli("token", "create", "--operator", env={"PERDURE_ROLE": "agent"}).code == 4

@@ -167,6 +167,7 @@ def test_a_bad_bundle_is_named_and_changes_nothing(bundle, other, tmp_path):
 
 
 @pytest.mark.parametrize("crash_at", ["import.record:1", "import.record:9", "import.writing"])
+@pytest.mark.slow
 def test_a_killed_import_leaves_nothing_and_can_be_run_again(bundle, cli, tmp_path, crash_at):
     store = ("--store", tmp_path / "new" / ".perdure")
     assert cli("import", bundle, "--dry-run", *store).code == 0 and not (tmp_path / "new").exists()

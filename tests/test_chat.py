@@ -5,6 +5,7 @@ import os
 from contextlib import contextmanager
 
 import pexpect
+import pytest
 
 import perdure
 
@@ -73,6 +74,7 @@ def test_a_chat_streams_asks_acts_explains_and_undoes(home, agent):
     assert "The operator undid" in server.requests[-1]["messages"][-1]["content"]
 
 
+@pytest.mark.slow
 def test_a_chat_is_saved_and_goes_on_in_a_new_process_with_its_history(home, agent):
     facts = json.dumps({"facts": [{"quote": "deploy on Fridays", "text": "No Friday deploys"}]})
     with model_server(says("Noted."), says(facts), says("Again, noted.")) as server:
@@ -89,6 +91,7 @@ def test_a_chat_is_saved_and_goes_on_in_a_new_process_with_its_history(home, age
     assert said[2].endswith("We never deploy on Fridays.")
 
 
+@pytest.mark.slow
 def test_the_picker_opens_a_saved_agent_and_rehydrates_only_on_a_yes(home, agent):
     with perdure.open("scribe", store=home / ".perdure", embedder=None) as scribe:
         scribe.tell("The ink is blue")
@@ -110,6 +113,7 @@ def test_the_picker_opens_a_saved_agent_and_rehydrates_only_on_a_yes(home, agent
     assert "The ink is blue" in sent and "zebra-71" not in sent
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_turn_and_the_chat_goes_on(home, agent):
     with model_server(says("Thinking |forever"), says("Here.")) as server, chatting(home, server) as chat:
         chat.say("Ponder", "Thinking ")

@@ -275,6 +275,7 @@ def test_a_task_runs_its_restored_steps_again(home, cli):
 
 
 @pytest.mark.parametrize("crash_at", ["checkpoint.scanned", "checkpoint.writing"])
+@pytest.mark.slow
 def test_an_interrupted_checkpoint_of_a_nested_repository_changes_nothing(home, cli, crash_at):
     write(home, **{"inner/a": "1", "b": "2"})
     run(["git", "init", "-q", "inner"], home)

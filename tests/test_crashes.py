@@ -188,6 +188,7 @@ perdure.open("default").act("Order", order, key="k", expect=["file outbox within
         "evidence.read:6",
     ],
 )
+@pytest.mark.slow
 def test_the_example_finishes_after_a_kill(home, cli, crash_at):
     shutil.copytree(ROOT / "examples" / "release", home / "release", ignore=shutil.ignore_patterns("out", ".perdure"))
     assert cli("run", "release", env={"PERDURE_CRASH_AT": crash_at}).code == KILLED

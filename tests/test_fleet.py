@@ -81,6 +81,7 @@ def one_line(ran, code):
     return ran.err
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_line_and_creates_nothing(cli, home):
     (home / "task.toml").write_text(WRITE)
     nowhere = f"127.0.0.1:{postgres.free_port()}"

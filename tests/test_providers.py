@@ -128,6 +128,7 @@ def test_a_model_that_cannot_be_used_is_named_in_one_line(home, monkeypatch, mod
     assert "\n" not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_the_command_gives_a_dead_server_one_line_and_exit_2(home, cli):
     (home / "task.toml").write_text(ONE_FILE)
     ran = cli("run", ".", "--model", "http://127.0.0.1:1/v1")

@@ -172,6 +172,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_a_damaged_store_is_kept_named_and_salvaged(home, cli, damage):
     database = fill(home, 300, padding=1500)
     harm, least_kept = DAMAGE[damage]

@@ -45,6 +45,7 @@ def test_a_written_plan_goes_through_the_same_stages(home):
     assert [[*tick.trace] for tick in loop.run(home).latest] == [NAMES, NAMES]
 
 
+@pytest.mark.slow
 def test_32_processes_that_take_one_tick_each_end_at_tick_32(home, agent):
     (home / "task.toml").write_text(ONE_FILE)
     (home / "script.json").write_text(json.dumps([write(f"file-{n}", "x") for n in range(40)]))
@@ -77,6 +78,7 @@ def test_a_kill_repeats_no_recorded_model_call_and_no_effect(home, agent, monkey
 
 
 @pytest.mark.parametrize("stage", NAMES[NAMES.index("propose") :])
+@pytest.mark.slow
 def test_a_kill_repeats_no_round_of_a_program(home, stage):
     (home / "task.toml").write_text('done = [{ file = "rounds", equals = "1\\n2" }]')
     command = ["sh", "-c", "echo $PERDURE_ROUND >> rounds"]
