@@ -54,7 +54,7 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
             check = check.locate(result, place)
         if "confined" in check.spec:
             place = confinement.narrow(following.refreshed(check, place), place)
-        if check.kind not in ("http", "port", "custom") and not os.path.isdir(os.path.dirname(place.workspace)):
+        if check.kind not in ("http", "port", "custom") and not os.path.isdir(place.workspace.parent):
             raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
         broken = pins.broken(check, place)
         if not broken:
