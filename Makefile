@@ -4,6 +4,7 @@ UV := $(shell command -v uv 2>/dev/null)
 VENV := .venv
 BIN := $(VENV)/bin
 BENCH := .venv-bench
+ON_POSTGRES := actions aio bundles checkpoints crashes forget goals memory model_runs recall saved_agents store tick wake
 
 # $(call install,VENV,LOCK): the locked packages, then perdure itself, editable.
 define install
@@ -28,7 +29,7 @@ test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -m slow
 
 test-postgres: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres
+	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres $(ON_POSTGRES:%=tests/test_%.py)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
