@@ -76,10 +76,11 @@ def prepare():
     if MODEL.is_file():
         return
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
-    files = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-    source = Path(snapshot_download(REPOSITORY, allow_patterns=files))
+    # Each file by its name: a mirror need not be able to list a repository.
+    for name in ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]:
+        source = Path(hf_hub_download(REPOSITORY, name)).parent
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         draft = Path(scratch) / MODEL.name
