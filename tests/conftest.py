@@ -58,17 +58,19 @@ def server():
         yield started
 
 
-@pytest.fixture(autouse=True)
-def _kind_of_store(request, monkeypatch, _own_environment):
+@pytest.fixture(autouse=True, scope="session")
+def _kind_of_store(request):
     """With `--store postgres`, a store named by a folder is a schema instead, here and in every child process."""
-    if request.config.getoption("store") == "postgres":
-        from perdure.store import location
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("store") == "postgres":
+            from perdure.store import location
 
-        switch = ROOT / "tests" / "on_postgres"
-        monkeypatch.setenv("TEST_POSTGRES_URL", request.getfixturevalue("server").url())
-        monkeypatch.setenv("PYTHONPATH", str(switch), prepend=os.pathsep)
-        monkeypatch.setattr(location, "at_folder", runpy.run_path(switch / "sitecustomize.py")["at_folder"])
-        monkeypatch.setenv("PGPASSWORD", postgres.PASSWORD)
+            switch = ROOT / "tests" / "on_postgres"
+            patch.setenv("TEST_POSTGRES_URL", request.getfixturevalue("server").url())
+            patch.setenv("PYTHONPATH", str(switch), prepend=os.pathsep)
+            patch.setattr(location, "at_folder", runpy.run_path(switch / "sitecustomize.py")["at_folder"])
+            patch.setenv("PGPASSWORD", postgres.PASSWORD)
+        yield
 
 
 @pytest.fixture
