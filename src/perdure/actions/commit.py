@@ -80,8 +80,19 @@ def judge(ctx: Context, row: ActionRow, findings: Sequence[Finding], ending: str
     )
 
 
-def commit(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding], *, whole: bool = False) -> None:
-    """`whole` writes the entire row, for an action that reaches its verdict without having been stored as running."""
+def commit(
+    ctx: Context,
+    row: ActionRow,
+    decided: Verdict,
+    findings: Sequence[Finding],
+    *,
+    whole: bool = False,
+    last: bool = False,
+) -> None:
+    """`whole` writes the entire row, for an action that reaches its verdict without having been stored as running.
+
+    `last` says that the caller has no more use for the action's lease.
+    """
     crash.point("evidence.read")
     with ctx.store.transaction(crash_point="verdict.writing"):
         attempt_just_ended = row.status == "running"
@@ -103,6 +114,8 @@ def commit(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Fi
         if whole:
             doubt.rest(ctx, row.id, row.terms.get("because", ()))
         actions.TABLE.save(ctx.store, row, *(() if whole else (*_SETTLED, "hold", "updated_at")))
+        if last:
+            ctx.store.last_under(row.id)
     crash.point("verdict.committed")
     if any("fact" in spec for spec in row.checks):
         upkeep.reconfirm(ctx)

@@ -44,12 +44,10 @@ def _act(ctx: Context, request: Request) -> Action:
     row = None
     for _ in polls(request.wait):
         with ExitStack() as held:
-            lease = ctx.store.lease(action_id)
-            if lease:
-                held.enter_context(lease)
-            if row := actions.TABLE.get(ctx.store, action_id):
+            is_ours, row = actions.TABLE.claim(ctx.store, action_id, held)
+            if row:
                 request.require_same(ctx, row)
-            if lease and (row is None or _settle_leftovers(ctx, row)):
+            if is_ours and (row is None or _settle_leftovers(ctx, row)):
                 crash.point("key.locked")
                 return _proceed(ctx, request, row or _new_row(ctx, request, action_id), held, deadline)
         if request.stop() or (row and recovery.is_awaited(row) and request.deadline is not None):
@@ -212,7 +210,7 @@ def _commit_intent(ctx: Context, request: Request, row: ActionRow, baseline: lis
         row.terms |= {"holder": holder, "repeatable": request.repeatable}
     with ctx.store.transaction(crash_point="intent.writing"):
         counters.claim(ctx.store, row)
-        actions.TABLE.save(ctx.store, row)
+        actions.TABLE.save(ctx.store, row, numbered=False)
         doubt.rest(ctx, row.id, row.terms.get("because", ()))
         ctx.journal("action.started", row.id, text=row.intent, attempt=row.attempts, command=row.terms.get("command"))
     crash.point("intent.committed")
@@ -235,7 +233,7 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Acti
             decided = commit.judge(ctx, row, findings, row.ending)
     finally:
         tool.finish(keep_processes=False)
-    commit.commit(ctx, row, decided, findings)
+    commit.commit(ctx, row, decided, findings, last=True)
     return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)
 
 

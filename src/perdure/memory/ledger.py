@@ -39,7 +39,7 @@ def add(ctx: Context, row: MemoryRow, *, replacing: MemoryRow | None = None) -> 
     row.content = row.content or (None if is_verdict else content_hash(ctx, row.text))
     if row.strand is not None and row.position is None:
         row.position = memories.next_position(ctx.store, row.strand)
-    memories.TABLE.save(ctx.store, row)
+    memories.TABLE.save(ctx.store, row, numbered=not is_verdict)
     if not is_verdict:  # the action's own entry says the same
         ctx.journal("memory.added", row.id, text=row.text[:200], status=row.status, replaces=row.previous)
     if is_new:

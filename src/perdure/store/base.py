@@ -14,6 +14,7 @@ from perdure.system.locks import Lock
 WAIT_SECONDS = 60.0
 # Stands for an agent in `acting_for`, for rows that are nobody's: the lists of agents and of models.
 NOBODY = 0
+UNNUMBERED = -1  # for the `n` of a row that is stored, where nobody waited to learn it
 
 
 class Store(ABC):
@@ -36,6 +37,10 @@ class Store(ABC):
     def insert(self, sql: str, parameters: Sequence[Any]) -> int:
         """Insert one row and return its `n`. Of one agent's rows, a later commit has the higher numbers."""
 
+    def insert_unnumbered(self, sql: str, parameters: Sequence[Any]) -> int:
+        """As `insert`, but gives UNNUMBERED where the number would cost a round trip."""
+        return self.insert(sql, parameters)
+
     @abstractmethod
     def transaction(
         self, *, write: bool = True, crash_point: str | None = None, whole: bool = False
@@ -56,6 +61,19 @@ class Store(ABC):
     @abstractmethod
     def lease(self, name: str, wait: float = 0) -> Lock | None:
         """Own `name` until the lease is released or its owner is gone. None if another still owns it after `wait`."""
+
+    def lease_and_query(self, name: str, sql: str, parameters: Sequence[Any]) -> tuple[Lock | None, list[Any]]:
+        """Try for a lease, and then read."""
+        lease = self.lease(name)
+        try:
+            return lease, self.query(sql, parameters)
+        except BaseException:
+            if lease:
+                lease.release()
+            raise
+
+    def last_under(self, name: str) -> None:  # noqa: B027
+        """This transaction is the last that needs this thread's lease, which may therefore end with its commit."""
 
     def lease_part(self, name: str, part: str | None, wait: float) -> Lock | None:
         """Own one part of `name`, beside the owners of other parts where the engine allows that; or with None all."""

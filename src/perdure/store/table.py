@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -44,14 +45,17 @@ class Table(Generic[R]):
         self._changeable = tuple(self._columns[3:])
         self._updates: dict[tuple[str, ...], str] = {}
 
-    def save(self, store: Store, row: R, *columns: str) -> None:
-        """Insert a new row. Of a stored one, write the named columns, or all."""
+    def save(self, store: Store, row: R, *columns: str, numbered: bool = True) -> None:
+        """Insert a new row. Of a stored one, write the named columns, or all.
+
+        Without `numbered`, a new row's `n` may say no more than that it is stored.
+        """
         if not row.n:
             cells = list(self._cells(row))
             for place in self._json_places:
                 if cells[place] is not None:
                     cells[place] = values.dumps(cells[place])
-            row.n = store.insert(self._insert, cells[1:])
+            row.n = (store.insert if numbered else store.insert_unnumbered)(self._insert, cells[1:])
             return
         columns = columns or self._changeable
         if (sql := self._updates.get(columns)) is None:
@@ -95,6 +99,16 @@ class Table(Generic[R]):
 
     def get(self, store: Store, record_id: str) -> R | None:
         return self.first(store, "id = ?", (record_id,))
+
+    def claim(self, store: Store, record_id: str, held: ExitStack) -> tuple[bool, R | None]:
+        """Try for the lease that is named by an id, to be kept in `held`. Whether it was got, and then the row."""
+        lease, rows = store.lease_and_query(record_id, self._select + "id = ?", (record_id,))
+        if lease:
+            held.enter_context(lease)
+        try:
+            return lease is not None, self.load(rows[0]) if rows else None
+        except ValueError as error:
+            raise store.fault(error) from error
 
     def matching(self, store: Store, prefix: object, spaces: Sequence[int] | None) -> list[R]:
         """A few of the rows whose id starts with `prefix`, in these spaces or in any."""

@@ -10,7 +10,9 @@ from perdure.store.table import PAGE, marks
 from perdure.store.tokens import token, tokens
 
 _ADD = "INSERT INTO memory_terms VALUES (?, CAST(? AS tsvector))"
-_ADD_AND_COUNT = f"WITH added AS ({_ADD}) UPDATE spaces SET indexed = indexed + 1 WHERE n = ?"
+_ADD_AND_COUNT = """
+    WITH added AS (INSERT INTO memory_terms SELECT n, CAST(? AS tsvector) FROM memories WHERE id = ?)
+    UPDATE spaces SET indexed = indexed + 1 WHERE n = ?"""
 _POSTINGS = """
     SELECT ARRAY(SELECT n FROM memory_terms WHERE tokens @@ CAST(wanted AS tsquery) ORDER BY n)
     FROM unnest(string_to_array(?, ',')) WITH ORDINALITY AS terms (wanted, place) ORDER BY place"""
@@ -22,7 +24,7 @@ def _match(spaces: Sequence[int], term: str) -> str:
 
 def added(store: Store, row: MemoryRow) -> None:
     if row.terms:
-        store.query(_ADD_AND_COUNT, (row.n, tokens(row.space, row.terms), row.space))
+        store.query(_ADD_AND_COUNT, (tokens(row.space, row.terms), row.id, row.space))
 
 
 def rebuild(store: Store) -> None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from perdure.errors import Error
 from perdure.store import hosts
 from perdure.store.postgres.server import Server
+from perdure.store.postgres.wire import Statement
 from perdure.system.locks import Lock, polls
 
 _NOT_DURABLE = "set_config('synchronous_commit', 'off', true)"
@@ -43,26 +45,29 @@ class Leases:
         self._keeper: threading.Thread | None = None
         self._stopped = threading.Event()
 
-    def take(self, name: str, wait: float, let_go: Callable[[Lease], None]) -> Lease | None:
-        lease = Lease(name, let_go)
+    def take(
+        self, name: str, wait: float, let_go: Callable[[Lease], None], *then: Statement
+    ) -> tuple[Lease | None, list[Any]]:
+        """The lease, and the rows of a read that follows it in the same round trip."""
+        lease, rows = Lease(name, let_go), list[Any]()
         try:
             for _ in polls(wait, longest=0.1):
-                holder = self._ask(lease, None)
+                holder, rows = self._ask(lease, None, then)
                 if holder != lease.mark and (holder is None or hosts.has_ended(holder)):
-                    holder = self._ask(lease, holder)
+                    holder, rows = self._ask(lease, holder, then)
                 if holder == lease.mark:
                     self._held[lease.mark] = lease
                     self._start_keeper()
-                    return lease
+                    return lease, rows
         finally:
             if lease.mark not in self._held:
                 lease.presence.release()
-        return None
+        return None, rows
 
-    def _ask(self, lease: Lease, gone: str | None) -> str | None:
+    def _ask(self, lease: Lease, gone: str | None, then: Sequence[Statement]) -> tuple[str | None, list[Any]]:
         parameters = (lease.name, lease.mark, f"{self._server.term} seconds", gone)
-        holder: str | None = self._server.run([("SELECT take_lease(?, ?, ?, ?)", parameters)])[0][0][0]
-        return holder
+        answers = self._server.run([("SELECT take_lease(?, ?, ?, ?)", parameters), *then])
+        return answers[0][0][0], answers[-1]
 
     def release(self, lease: Lease) -> None:
         """Where the server cannot be told, the lease runs out; and this host sees at once that it is free."""
@@ -72,6 +77,11 @@ class Leases:
                     self._server.run([(_RELEASE, (lease.name, lease.mark))], wait=min(1, self._server.wait))
             finally:
                 lease.presence.release()
+
+    def drop(self, lease: Lease) -> None:
+        """For one whose row a commit has deleted."""
+        if self._held.pop(lease.mark, None):
+            lease.presence.release()
 
     def is_held(self, name: str) -> bool:
         (rows,) = self._server.run([("SELECT holder FROM leases l WHERE name = ? AND NOT has_expired(l)", (name,))])

@@ -74,12 +74,12 @@ CREATE TRIGGER tie AFTER INSERT ON grants FOR EACH ROW EXECUTE FUNCTION tie();
 
 -- The second key of a lock is an agent's number, -1 for the store, -2 for the tied agents, or less for a name.
 CREATE FUNCTION take_turn(whose int) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE store int := 'agents'::regclass::oid::int;
+DECLARE store int := 'agents'::regclass::oid::int; nothing text;
 BEGIN
     IF whose IS NULL THEN
         PERFORM pg_advisory_xact_lock(store, -1);
     ELSE
-        PERFORM pg_advisory_xact_lock_shared(store, -1);
+        nothing := pg_advisory_xact_lock_shared(store, -1);  -- an assignment starts no executor, as PERFORM would
         PERFORM pg_advisory_xact_lock(store, coalesce((SELECT -2 FROM tied WHERE agent = whose), whose));
     END IF;
 END $$;
@@ -89,8 +89,11 @@ CREATE TABLE writers (id text PRIMARY KEY, serial bigint NOT NULL, at timestampt
 CREATE FUNCTION begin_writing(whose int, writer text, next bigint, names text[], holders text[]) RETURNS bigint
 LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO writers VALUES (writer, next, now())
-    ON CONFLICT (id) DO UPDATE SET serial = next, at = now() WHERE writers.serial < next;
+    UPDATE writers SET serial = next, at = now() WHERE id = writer AND serial < next;
+    IF NOT FOUND THEN
+        INSERT INTO writers VALUES (writer, next, now())
+        ON CONFLICT (id) DO UPDATE SET serial = next, at = now() WHERE writers.serial < next;
+    END IF;
     IF NOT FOUND THEN RAISE SQLSTATE 'PD001'; END IF;
     PERFORM take_turn(whose);
     FOR place IN 1 .. cardinality(names) LOOP

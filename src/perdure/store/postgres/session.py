@@ -44,6 +44,7 @@ class Session:
         self.current, self.leases = _Current(), Leases(self.server)
         self._writers: list[Writer] = []
         self._password_file: int | None = None
+        self._for_children: str | None = None
 
     @contextmanager
     def transaction(self, *, write: bool, whose: int | None) -> Iterator[Transaction]:
@@ -65,7 +66,11 @@ class Session:
         transaction.fenced = fenced
         try:
             yield transaction
+            for lease in transaction.ending:
+                transaction.send("DELETE FROM leases WHERE name = ? AND holder = ?", (lease.name, lease.mark))
             transaction.commit()
+            for lease in transaction.ending:
+                self.leases.drop(lease)
         finally:
             self.current.transaction = None
             try:
@@ -83,7 +88,13 @@ class Session:
         else:
             self.leases.release(lease)
 
-    def password_file(self) -> str | None:
+    def address_for_children(self) -> str:
+        if self._for_children is None:
+            url, passfile = self.server.url, self._passfile()
+            self._for_children = str(url._replace(options=url.options | ({"passfile": passfile} if passfile else {})))
+        return self._for_children
+
+    def _passfile(self) -> str | None:
         """A file in memory, in the form of `.pgpass`, that this user's processes can read while this one lives."""
         if not (password := self.server.url.secrets.get("password")) or not hasattr(os, "memfd_create"):
             return None

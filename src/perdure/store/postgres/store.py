@@ -14,7 +14,7 @@ import psycopg
 
 from perdure.errors import Error, StoreDamaged, StoreError
 from perdure.store import hosts
-from perdure.store.base import Store
+from perdure.store.base import UNNUMBERED, Store
 from perdure.store.postgres import dialect, schema, session
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.session import Session
@@ -41,7 +41,7 @@ class PostgresStore(Store):
         """`home` is what a new store's relative paths start from."""
         given = settings.folder_path(url.options["home"], "the URL's `home`") if "home" in url.options else None
         self._session: Session = session.join(url, wait, given or home)
-        self._url, self.address, self.read_only = url, str(url.without("passfile")), read_only
+        self.address, self.read_only = str(url.without("passfile")), read_only
         self.folder = (given or self._session.home) / settings.STORE_FOLDER
         self._agent: int | None = None
         self._closed = threading.Event()  # shared with its views
@@ -76,6 +76,12 @@ class PostgresStore(Store):
         with self.transaction():
             return self.insert(sql, parameters)
 
+    def insert_unnumbered(self, sql: str, parameters: Sequence[Any]) -> int:
+        if (transaction := self._session.current.transaction) is None:
+            return self.insert(sql, parameters)
+        transaction.send_insert(sql, parameters)
+        return UNNUMBERED
+
     @contextmanager
     def transaction(self, *, write: bool = True, crash_point: str | None = None, whole: bool = False) -> Iterator[None]:
         whose = None if whole else self._agent
@@ -98,7 +104,17 @@ class PostgresStore(Store):
 
     def lease(self, name: str, wait: float = 0) -> Lock | None:
         self._require_open()
-        return self._session.leases.take(name, wait, self._session.release)
+        return self._session.leases.take(name, wait, self._session.release)[0]
+
+    def lease_and_query(self, name: str, sql: str, parameters: Sequence[Any]) -> tuple[Lock | None, list[Any]]:
+        if self._session.current.transaction is not None:
+            return super().lease_and_query(name, sql, parameters)
+        self._require_open()
+        return self._session.leases.take(name, 0, self._session.release, (sql, parameters))
+
+    def last_under(self, name: str) -> None:
+        if (transaction := self._session.current.transaction) is not None:
+            transaction.ending += [lease for lease in transaction.fenced if lease.name == name]
 
     def lease_part(self, name: str, part: str | None, wait: float) -> Lock | None:
         # A part is only ever taken under the whole, and whoever keeps the whole first sees every part's owner out.
@@ -204,8 +220,7 @@ class PostgresStore(Store):
         return StoreDamaged(f"a row of the store {self.address} is damaged ({error}). It is kept as it is")
 
     def address_for_children(self) -> str:
-        passfile = self._session.password_file()
-        return str(self._url._replace(options=self._url.options | ({"passfile": passfile} if passfile else {})))
+        return self._session.address_for_children()
 
     def close(self) -> None:
         if not self._closed.is_set():

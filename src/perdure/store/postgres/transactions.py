@@ -19,6 +19,7 @@ from psycopg import errors
 
 from perdure.errors import StoreError
 from perdure.store.postgres import schema
+from perdure.store.postgres.leases import Lease
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.wire import Statement, Wire
 
@@ -48,12 +49,14 @@ class Transaction:
     def __init__(self, server: Server, opening: list[Statement], *, writes: bool) -> None:
         self.writes = writes
         self.turns: set[int | None] = set()
-        self.fenced: Sequence[object] = ()
+        self.fenced: Sequence[Lease] = ()
+        self.ending: list[Lease] = []
         self.afterwards: list[Callable[[], None]] = []
         self._server = server
         self._wire: Wire | None = None
         self._lost_pids: list[int] = []
         self._waiting, self._opening = [*opening], opening
+        self._inserts: list[int] = []  # places in `_waiting`
         self._sent: list[Statement] | None = []
         self._answers: list[list[Any]] = []
         self._bytes = 0
@@ -69,10 +72,13 @@ class Transaction:
         self._waiting.append((sql, parameters))
         return [*self._flush()]
 
+    def send_insert(self, sql: str, parameters: Sequence[Any]) -> None:
+        self._inserts.append(len(self._waiting))
+        self._waiting.append((sql + " RETURNING n", parameters))
+
     def insert(self, sql: str, parameters: Sequence[Any]) -> int:
-        n: int = self.ask(sql := sql + " RETURNING n", parameters)[0][0]
-        if self._sent is not None:  # the caller has the number, so a second playing must give the row the same
-            self._sent[-1] = (_numbered(sql), (n, *parameters))
+        self.send_insert(sql, parameters)
+        n: int = self._flush()[0][0]
         return n
 
     def commit(self) -> None:
@@ -106,10 +112,14 @@ class Transaction:
             if isinstance(error, psycopg.Error):
                 raise self._server.fault(error) from None
             raise
-        self._keep(batch, answers)
+        if batch[-1] is not _COMMIT:
+            self._keep(batch, answers)
         return answers[-1]
 
     def _keep(self, batch: list[Statement], answers: list[list[Any]]) -> None:
+        while self._inserts:  # the caller may learn a row's number, so a second playing must give it the same
+            sql, parameters = batch[place := self._inserts.pop()]
+            batch[place] = (_numbered(sql), (answers[place][0][0], *parameters))
         if self._sent is not None:
             self._sent += batch
             self._answers += answers
