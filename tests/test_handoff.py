@@ -43,18 +43,18 @@ def confirmed(call, *words, **options):
 
 def send(source, target, path, **options):
     invitation = path.with_suffix(f".{os.urandom(4).hex()}")
-    target.handoff_invite(invitation)
-    return confirmed(source.handoff_send, path, to=invitation, **options)
+    target.handoff.invite(invitation)
+    return confirmed(source.handoff.send, path, to=invitation, **options)
 
 
 def carry(source, target, path, **options):
     send(source, target, path, **options)
-    return target.handoff_receive(path)
+    return target.handoff.receive(path)
 
 
 def bring_back(source, target, path, **options):
-    confirmed(source.handoff_return, path, **options)
-    return target.handoff_receive(path)
+    confirmed(source.handoff.send_back, path, **options)
+    return target.handoff.receive(path)
 
 
 def head(agent):
@@ -101,7 +101,7 @@ def test_a_task_begun_on_sqlite_is_finished_on_postgresql_and_comes_home(home, t
 
     assert cli("run", "task.toml", env=world | {"PERDURE_CRASH_AT": "verdict.committed"}).code == -9
     assert there("handoff", "invite", tmp_path / "invitation").code == 0
-    words = ("handoff", "send", out, "--to", tmp_path / "invitation", "--memory")
+    words = ("handoff", "send", out, "--to", tmp_path / "invitation")
     review = cli(*words)
     assert review.code == 4 and "Send the first" in review.out and "task.toml" in review.out and not out.exists()
     assert cli(*words, "--confirm", review.out.split()[-1]).code == 0
@@ -112,7 +112,7 @@ def test_a_task_begun_on_sqlite_is_finished_on_postgresql_and_comes_home(home, t
     with opened(fleet, url) as agent:
         agent.restore(arrived["checkpoint"])
         assert (ran := there("run", "task.toml")).code == 0, ran.out + ran.err
-        confirmed(agent.handoff_return, back, memory=True)
+        confirmed(agent.handoff.send_back, back)
         with pytest.raises(perdure.Fenced, match="default left this store with the handoff h"):
             agent.act("Send more", fail, expect=[])
         agent.forget(agent.get("sent").id)
@@ -130,22 +130,22 @@ def test_a_task_begun_on_sqlite_is_finished_on_postgresql_and_comes_home(home, t
 
 def test_a_store_within_reach_needs_no_invitation_and_shows_no_password(agent, server, tmp_path, out):
     url = server.new_store()
-    manifest = agent.handoff_send(out, to=url)
-    sent = agent.handoff_send(out, to=url, confirm=manifest.confirmation)
+    manifest = agent.handoff.send(out, to=url)
+    sent = agent.handoff.send(out, to=url, confirm=manifest.confirmation)
     assert "quince" not in f"{manifest} {sent}" and b"quince" not in store_bytes(agent.store) + out.read_bytes()
     with opened(tmp_path / "fleet", url) as there:
-        assert there.handoff_receive(out).handoff.id == sent.id and there.id == agent.id
+        assert there.handoff.receive(out).handoff.id == sent.handoff.id and there.id == agent.id
 
 
 def test_nothing_private_crosses(home, agent, far, out, tmp_path):
-    agent.tell("Be brief")
-    agent.scoped("alice").tell("Alice likes tea")
+    agent.tell("A horse in no scope")
+    (alice := agent.scoped("alice")).tell("Alice likes tea")
     agent.scoped("bob").tell("Bob keeps a horse")
-    agent.remember("A page says horse", source="external")
-    agent.remember("The horse is grey", meta={"local_only": True})
-    agent.keep_local(agent.tell("The first horse", key="pet"))
-    agent.tell("The second horse", key="pet")
-    agent.remember("The horse's notes are in /home/ada/notes.txt")
+    alice.remember("A page says horse", source="external")
+    alice.remember("The horse is grey", meta={"local_only": True})
+    alice.handoff.keep_local(alice.tell("The first horse", key="pet"))
+    alice.tell("The second horse", key="pet")
+    alice.remember("The horse's notes are in /home/ada/notes.txt")
     agent.transcript.append("A private horse")
     agent.send("A horse in the inbox")
     agent.state["where"] = [f"{home}/site", "/Users/ada/Desktop/x", "https://example.com/home/page"]
@@ -160,13 +160,14 @@ def test_nothing_private_crosses(home, agent, far, out, tmp_path):
     (home / "away").symlink_to(tmp_path)
     (home / "near").symlink_to("kept")
     agent.export(home / "all.bundle")
-    far.handoff_invite(invitation := home / "invitation")
+    far.handoff.invite(invitation := home / "invitation")
 
-    assert not any(one["type"] == "memory" for one in agent.handoff_send(out, to=invitation).records)
-    choices = {"to": invitation, "memory": True, "memory_of": "alice", "exclude": "big"}
-    manifest = agent.handoff_send(out, **choices)
+    assert not any(one["type"] == "memory" for one in agent.handoff.send(out, to=invitation).records)
+    choices = {"to": invitation, "memory_of": "alice", "exclude": "big"}
+    manifest = agent.handoff.send(out, **choices)
     assert manifest.files == ["kept", "near"] and manifest.left_out["log"] == "holds a local path"
     assert manifest.left_behind == {
+        "memories: in no scope": 1,
         "memories: not chosen": 1,
         "memories: pending": 1,
         "memories: local-only": 2,
@@ -174,36 +175,38 @@ def test_nothing_private_crosses(home, agent, far, out, tmp_path):
         "goals: a local path or a credential": 1,
     }
     assert [*manifest.left_out][:3] == ["a.ini", "log", "wide.txt"] and "keeps 3 files" in manifest.notices[-1]
-    vouched = agent.handoff_send(out, include=["a.ini", "invitation"], **choices)
+    vouched = agent.handoff.send(out, include=["a.ini", "invitation"], **choices)
     assert vouched.files == ["a.ini", "kept", "near"]
-    agent.handoff_send(out, confirm=manifest.confirmation, **choices)
+    sent = agent.handoff.send(out, confirm=manifest.confirmation, **choices)
+    assert (manifest.handoff, sent.confirmation, sent.handoff.fenced) == (None, None, True)
+    assert (sent.records, sent.files, sent.bytes) == (manifest.records, manifest.files, manifest.bytes)
     lines = [json.loads(line) for line in out.read_text().splitlines()[1:-2]]
     assert [line for line in lines if line["type"] != "blob"] == manifest.records
     secret = json.loads(invitation.read_text())["secret"]
     assert [word for word in ("horse", "/ada", TOKEN, tmp_path.name, secret) if word in out.read_text()] == []
 
-    far.restore(far.handoff_receive(out).checkpoint)
+    far.restore(far.handoff.receive(out).checkpoint)
     assert {path.name for path in far.workspace.iterdir()} == {".perdure", "kept", "near"}
-    assert texts(far.scoped("alice")) == ["Alice likes tea", "Be brief"] and far.recall("brief")
+    assert texts(far.scoped("alice")) == ["Alice likes tea"] and far.scoped("alice").recall("tea")
     assert far.state["where"] == [f"{far.workspace}/site", "[local path]", "https://example.com/home/page"]
     assert far.act("Read", fail, expect=[], key=f"read {tmp_path}").replayed
 
 
 def test_a_confirmation_is_for_one_manifest(home, agent, far, out, tmp_path):
-    agent.tell("Be brief")
+    agent.scoped("alice").tell("Be brief")
     changes = [
         lambda: (home / "new").write_text("x"),
         lambda: agent.act("Send", "true", expect=[]),
         lambda: agent.state.set("n", 1),
-        lambda: {"memory": True},
+        lambda: {"memory_of": "alice"},
         lambda: {"to": tmp_path / "third"},
     ]
     for change in changes:
-        token = agent.handoff_send(out, to=far.store).confirmation
+        token = agent.handoff.send(out, to=far.store).confirmation
         other = changed if isinstance(changed := change(), dict) else {}
         with pytest.raises(perdure.WrongState, match="another manifest"):
-            agent.handoff_send(out, **{"to": far.store, "confirm": token} | other)
-    assert not out.exists() and not (tmp_path / "third").exists() and agent.handoff_status() == []
+            agent.handoff.send(out, **{"to": far.store, "confirm": token} | other)
+    assert not out.exists() and not (tmp_path / "third").exists() and agent.handoff.status() == []
 
 
 @pytest.mark.parametrize(("answer", "code"), [("", 4), ("y", 0)])
@@ -247,7 +250,7 @@ def test_a_fenced_agent_can_only_be_read_and_erased(home, agent, far, out):
             lambda: agent.send("Hello", to="peer"),
             lambda: peer.send("Hello", to="default"),
             lambda: confirmed(agent.open),
-            lambda: agent.handoff_send(out, to=home / "third"),
+            lambda: agent.handoff.send(out, to=home / "third"),
             agent.wake,
             agent.recheck,
             agent.checkpoint,
@@ -307,7 +310,7 @@ def test_keys_cross_both_ways_and_no_effect_is_doubled(home, agent, far, out, ba
     agent.act("Send", first, expect=[], key="a")
     agent.act("Send", declined, expect=[], key="b")
     agent.act("Send", lambda: (third(), fail()), expect=[], key="c")
-    assert "1 unknown or refuted action" in agent.handoff_send(out, to=far.store).notices[0]
+    assert "1 unknown or refuted action" in agent.handoff.send(out, to=far.store).notices[0]
     far.restore(carry(agent, far, out).checkpoint)
     *_, unknown = actions = call_all(far)
     assert [one.status for one in actions] == ["unchecked", "unchecked", "unknown"]
@@ -323,44 +326,46 @@ def test_a_return_appends_and_keeps_what_it_follows(home, agent, far, out, back)
     (home / "a.ini").write_text(f"token = {TOKEN}")
     (home / "gone").write_text("x")
     agent.state["n"], agent.state["old"], agent.state["path"] = 1, 1, "/srv/ada"
-    one = agent.act("Publish", "echo 1 > V", expect=[File("V", fact="v")], key="1")
-    agent.tell("Tea", key="drink")
+    ours = agent.scoped("shop")
+    one = ours.act("Publish", "echo 1 > V", expect=[File("V", fact="v")], key="1")
+    ours.tell("Tea", key="drink")
     far.restore(carry(agent, far, out).checkpoint)
     far.state["n"] = 2
     far.state.delete("old")
-    far.remember("Coffee", key="drink")
-    far.act("Publish", "echo 2 > V; rm gone", expect=[File("V", fact="v")], key="2")
+    far.scoped("shop").remember("Coffee", key="drink")
+    far.scoped("shop").act("Publish", "echo 2 > V; rm gone", expect=[File("V", fact="v")], key="2")
     lives = agent.info().incarnations
-    arrival = bring_back(far, agent, back, memory=True)
+    arrival = bring_back(far, agent, back, memory_of="shop")
     agent.restore(arrival.checkpoint)
     assert [one.value for one in agent.state.history("n")] == [1, 2] and "old" not in agent.state
     assert agent.state["path"] == "/srv/ada" and (home / "a.ini").exists() and not (home / "gone").exists()
-    assert agent.get("v").value == "2" and agent.memory(one.memories[1]).status == "superseded"
-    assert agent.get("drink").text == "Tea" and [line[:9] for line in arrival.conflicts] == ["key drink"]
+    assert ours.get("v").value == "2" and ours.memory(one.memories[1]).status == "superseded"
+    assert ours.get("drink").text == "Tea" and [line[:9] for line in arrival.conflicts] == ["key drink"]
     assert agent.info().incarnations[: len(lives)] == lives and agent.info().incarnations[-1].id == arrival.incarnation
-    assert agent.act("Publish", "echo 3 > V", expect=[File("V", fact="v")], key="3")
-    assert carry(agent, far, out, memory=True).incarnation and far.get("v").value == "3"
-    assert [(one.status, one.fenced) for one in far.handoff_status()] == [("returned", False), ("received", False)]
+    assert ours.act("Publish", "echo 3 > V", expect=[File("V", fact="v")], key="3")
+    assert carry(agent, far, out, memory_of="shop").incarnation and far.scoped("shop").get("v").value == "3"
+    assert [(one.status, one.fenced) for one in far.handoff.status()] == [("returned", False), ("received", False)]
 
 
 def test_a_fact_stays_bound_to_its_probe_in_a_workspace_at_another_place(home, agent, out, tmp_path):
-    agent.act("Publish", "echo 1 > V", expect=[File("V", fact="v")])
+    agent.scoped("shop").act("Publish", "echo 1 > V", expect=[File("V", fact="v")])
     with opened(tmp_path / "work", tmp_path / "stores" / ".perdure") as there:
-        carry(agent, there, out, memory=True)
-        assert there.act("Publish", "echo 2 > V", expect=[File("V", fact="v")]) and there.get("v").value == "2"
+        carry(agent, there, out, memory_of="shop")
+        assert (shop := there.scoped("shop")).get("v").value == "1"
+        assert shop.act("Publish", "echo 2 > V", expect=[File("V", fact="v")]) and shop.get("v").value == "2"
 
 
 def test_tombstones_win_both_ways(agent, far, out, back):
-    here, there, _ = (agent.tell(text) for text in ("zebra-71", "quagga-72", "Be brief"))
+    here, there, _ = (agent.scoped("shop").tell(text) for text in ("zebra-71", "quagga-72", "Be brief"))
     agent.scoped("alice").tell("okapi-73")
-    carry(agent, far, out, memory=True, memory_of="alice")
-    agent.forget(here.id)
+    carry(agent, far, out, memory_of=["shop", "alice"])
+    agent.scoped("shop").forget(here.id)
     agent.forget(scope="alice")
-    far.forget(there.id)
-    assert bring_back(far, agent, back, memory=True, memory_of="alice").erased == [there.id]
+    far.scoped("shop").forget(there.id)
+    assert bring_back(far, agent, back, memory_of=["shop", "alice"]).erased == [there.id]
     carry(agent, far, out)
     for one in (agent, far):
-        assert texts(one) == ["Be brief"]
+        assert texts(one.scoped("shop")) == ["Be brief"]
         assert not any(word in store_bytes(one.store) for word in (b"zebra", b"quagga", b"okapi"))
 
 
@@ -375,16 +380,16 @@ def test_an_action_forgotten_in_one_store_is_erased_in_the_other_and_keeps_its_k
 
 
 def test_an_altered_or_misdirected_envelope_is_refused(agent, far, out, back, tmp_path):
-    agent.tell("Be brief")
-    send(agent, far, out, memory=True)
+    agent.scoped("shop").tell("Be brief")
+    send(agent, far, out, memory_of="shop")
     with opened(tmp_path / "third") as third:
         with pytest.raises(perdure.EnvelopeRefused, match="for another store"):
-            third.handoff_receive(out)
+            third.handoff.receive(out)
         with pytest.raises(perdure.BadInput, match="handoff receive"):
             third.import_bundle(out)
     for source, target, path in [(agent, far, out), (far, agent, back)]:
         if source is far:
-            confirmed(far.handoff_return, back, memory=True)
+            confirmed(far.handoff.send_back, back, memory_of="shop")
         good, before = path.read_bytes(), head(target)
         for data, why in [
             (good.replace(b"brief", b"grief"), "does not match its hash"),
@@ -395,51 +400,51 @@ def test_an_altered_or_misdirected_envelope_is_refused(agent, far, out, back, tm
         ]:
             path.write_bytes(data)
             with pytest.raises(perdure.EnvelopeRefused, match=why):
-                target.handoff_receive(path)
+                target.handoff.receive(path)
         path.write_bytes(good)
         with pytest.raises(perdure.EnvelopeRefused, match="written by this store"):
-            source.handoff_receive(path)
-        assert head(target) == before and target.handoff_receive(path).incarnation
+            source.handoff.receive(path)
+        assert head(target) == before and target.handoff.receive(path).incarnation
 
 
 def test_a_retry_gets_the_same_answer_and_a_replay_is_refused(agent, far, out, back, tmp_path):
     for trip, target, path in [(carry, far, out), (bring_back, agent, back)]:
         first = trip(agent if target is far else far, target, path)
         target.state["n"] = first.incarnation
-        before, again = head(target), target.handoff_receive(path)
+        before, again = head(target), target.handoff.receive(path)
         assert again.replayed and (again.incarnation, again.checkpoint) == (first.incarnation, first.checkpoint)
         assert head(target) == before
     send(agent, far, tmp_path / "later")
     for target, path in [(far, out), (agent, back)]:
         with pytest.raises(perdure.EnvelopeRefused, match="is a replay"):
-            target.handoff_receive(path)
+            target.handoff.receive(path)
         with pytest.raises(perdure.Fenced):
             target.wake()
 
 
 def test_an_invitation_admits_one_agent_once(agent, far, out, back, tmp_path):
-    far.handoff_invite(invitation := tmp_path / "invitation")
+    far.handoff.invite(invitation := tmp_path / "invitation")
     assert invitation.stat().st_mode & 0o077 == 0
     invitation.write_text(invitation.read_text(), encoding="utf-16", newline="\r\n")
     with pytest.raises(perdure.BadInput, match="this store's own"):
-        far.handoff_send(out, to=invitation)
-    confirmed(agent.handoff_send, out, to=invitation)
-    far.handoff_receive(out)
+        far.handoff.send(out, to=invitation)
+    confirmed(agent.handoff.send, out, to=invitation)
+    far.handoff.receive(out)
     with opened(tmp_path / "third") as third:
-        confirmed(third.handoff_send, out, to=invitation)
+        confirmed(third.handoff.send, out, to=invitation)
     with pytest.raises(perdure.EnvelopeRefused, match="another agent"):
-        far.handoff_receive(out)
+        far.handoff.receive(out)
     bring_back(far, agent, back)
     with pytest.raises(perdure.BadInput, match="used before"):
-        agent.handoff_send(out, to=invitation)
+        agent.handoff.send(out, to=invitation)
 
 
 def test_a_return_after_a_reclaim_is_a_conflict_that_overwrites_nothing(agent, far, out, back, tmp_path):
     agent.state["n"], there_only = 0, Appender(tmp_path / "outbox")
     agent.act("Send", fail, expect=[File("never")], key="there")
     carry(agent, far, out)
-    assert not agent.handoff_reclaim().reclaimed and agent.handoff_status()[-1].fenced
-    assert confirmed(agent.handoff_reclaim).reclaimed
+    assert not agent.handoff.reclaim().reclaimed and agent.handoff.status()[-1].fenced
+    assert confirmed(agent.handoff.reclaim).reclaimed
     far.resolve(far.actions()[0], False)
     far.act("Send", there_only, expect=[], key="there")
     for number, one in enumerate((agent, far), 1):
@@ -454,16 +459,16 @@ def test_a_return_after_a_reclaim_is_a_conflict_that_overwrites_nothing(agent, f
 
 def test_an_envelope_from_before_a_reclaim_cannot_wake_a_second_copy(agent, far, out, back, tmp_path):
     send(agent, far, lost := tmp_path / "lost")
-    confirmed(agent.handoff_reclaim)
+    confirmed(agent.handoff.reclaim)
     carry(agent, far, out)
-    confirmed(far.handoff_return, back)
+    confirmed(far.handoff.send_back, back)
     with pytest.raises(perdure.EnvelopeRefused, match="out of date"):
-        far.handoff_receive(lost)
-    confirmed(agent.handoff_reclaim)
+        far.handoff.receive(lost)
+    confirmed(agent.handoff.reclaim)
     with opened(tmp_path / "third") as third:
         carry(agent, third, out)
         with pytest.raises(perdure.EnvelopeRefused, match="once the agent is back"):
-            agent.handoff_receive(back)
+            agent.handoff.receive(back)
 
 
 def test_an_agent_can_go_round_three_stores(agent, far, out, tmp_path):
@@ -472,24 +477,24 @@ def test_an_agent_can_go_round_three_stores(agent, far, out, tmp_path):
             source.state["n"] = number
             assert carry(source, target, out).conflicts == []
         assert agent.state["n"] == 2
-        assert [any(one.fenced for one in each.handoff_status()) for each in (agent, far, third)] == [False, True, True]
+        assert [any(one.fenced for one in each.handoff.status()) for each in (agent, far, third)] == [False, True, True]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("verb", ["send", "return"])
 def test_after_a_kill_at_most_one_store_acts_and_running_it_again_finishes(agent, far, out, cli, verb):
     source, target, to = agent, far, ["--to", far.store]
-    agent.tell("Be brief")
+    agent.scoped("shop").tell("Be brief")
     if verb == "return":
-        carry(agent, far, out, memory=True)
+        carry(agent, far, out, memory_of="shop")
         source, target, to = far, agent, []
         out.unlink()
     source.state["n"] = 1
 
     def acting():
-        return [bool(rows := one.handoff_status()) and not rows[-1].fenced for one in (source, target)]
+        return [bool(rows := one.handoff.status()) and not rows[-1].fenced for one in (source, target)]
 
-    words = ["handoff", verb, out, *to, "--memory"]
+    words = ["handoff", verb, out, *to, "--memory-of", "shop"]
     words += ["--confirm", cli(*words, "--json", cwd=source.workspace).json["confirmation"]]
     assert cli(*words, cwd=source.workspace, env={"PERDURE_CRASH_AT": "checkpoint.writing"}).code == -9
     assert source.wake() and not out.exists()
@@ -502,7 +507,7 @@ def test_after_a_kill_at_most_one_store_acts_and_running_it_again_finishes(agent
     for point in ("import.record:3", "import.writing"):
         assert cli("handoff", "receive", out, cwd=target.workspace, env={"PERDURE_CRASH_AT": point}).code == -9
         assert acting() == [False, False] and "n" not in target.state
-    assert target.handoff_receive(out).incarnation and acting() == [False, True] and target.state["n"] == 1
+    assert target.handoff.receive(out).incarnation and acting() == [False, True] and target.state["n"] == 1
 
 
 def test_bad_input_leaves_the_agent_where_it_is(home, agent, far, out, tmp_path):
@@ -519,12 +524,15 @@ def test_bad_input_leaves_the_agent_where_it_is(home, agent, far, out, tmp_path)
         (out, {"to": far.store, "include": ".perdure"}, "cannot be included"),
     ]:
         with pytest.raises(perdure.BadInput, match=why):
-            confirmed(agent.handoff_send, path, **options)
-    for call, why in [(lambda: agent.handoff_return(out), "no handoff"), (agent.handoff_reclaim, "nothing to reclaim")]:
+            confirmed(agent.handoff.send, path, **options)
+    for call, why in [
+        (lambda: agent.handoff.send_back(out), "no handoff"),
+        (agent.handoff.reclaim, "nothing to reclaim"),
+    ]:
         with pytest.raises(perdure.WrongState, match=why):
             call()
     for one in (agent.scoped("alice"), agent.restricted()):
-        for call in (one.handoff_send, one.handoff_return, one.handoff_receive):
+        for call in (one.handoff.send, one.handoff.send_back, one.handoff.receive):
             with pytest.raises(perdure.Forbidden):
                 call(out)
     assert agent.wake() and note.read_text() == "mine"
@@ -534,4 +542,4 @@ def test_a_run_that_cannot_cross_keeps_the_agent_here(home, agent, far, out, cli
     (home / "task.toml").write_text(TASK.replace('[{ file = "sent", equals', '[{ file = "/srv/ada/sent", equals'))
     assert cli("run", "task.toml", env={"WORLD": str(tmp_path / "world")}).code == 1
     with pytest.raises(perdure.WrongState, match="unfinished run of task"):
-        agent.handoff_send(out, to=far.store)
+        agent.handoff.send(out, to=far.store)

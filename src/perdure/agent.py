@@ -37,7 +37,8 @@ if TYPE_CHECKING:
     from perdure.continuity.bundles import markdown as readable
     from perdure.continuity.checkpoints import Paths
     from perdure.continuity.goals import Checks
-    from perdure.continuity.handoff import choosing, invitations, receiving, sending, trips
+    from perdure.continuity.handoff import calls as handoffs
+    from perdure.continuity.handoff.calls import Handoffs
     from perdure.continuity.reviews import Waiting
     from perdure.continuity.state import State
     from perdure.continuity.transcripts import Conversation, Transcript
@@ -47,7 +48,6 @@ if TYPE_CHECKING:
     from perdure.records import (
         Action,
         AgentInfo,
-        Arrival,
         Briefing,
         Change,
         Checkpoint,
@@ -55,14 +55,11 @@ if TYPE_CHECKING:
         Document,
         Event,
         Goal,
-        Handoff,
         Imported,
-        Manifest,
         Memory,
         Message,
         Opened,
         Receipt,
-        Reclaim,
         RehydrationOffer,
         Saved,
         Trail,
@@ -82,11 +79,7 @@ else:  # opening an agent loads none of these
     exporting = LazyModule("perdure.continuity.bundles.exporting")
     importing = LazyModule("perdure.continuity.bundles.importing")
     readable = LazyModule("perdure.continuity.bundles.markdown")
-    choosing = LazyModule("perdure.continuity.handoff.choosing")
-    invitations = LazyModule("perdure.continuity.handoff.invitations")
-    receiving = LazyModule("perdure.continuity.handoff.receiving")
-    sending = LazyModule("perdure.continuity.handoff.sending")
-    trips = LazyModule("perdure.continuity.handoff.trips")
+    handoffs = LazyModule("perdure.continuity.handoff.calls")
     goals = LazyModule("perdure.continuity.goals")
     inbox = LazyModule("perdure.continuity.inbox")
     papers = LazyModule("perdure.continuity.papers")
@@ -552,64 +545,10 @@ class Agent:
         """Copy the whole store, even while it is in use."""
         return roster.backup(self._ctx, folder)
 
-    # Handoff
-
-    def keep_local(self, id: str | Memory) -> Memory:
-        """Keep a memory, and every other value of its key, out of all handoffs."""
-        return choosing.keep_local(self._ctx, id)
-
-    def handoff_invite(self, path: opening.Folder) -> str:
-        """Write the invitation that lets another store send one agent to this one. Returns the handoff's id."""
-        self._ctx.require_operator("handoff")
-        return invitations.write(self._ctx.store, path)
-
-    def handoff_send(
-        self,
-        path: opening.Folder,
-        *,
-        to: opening.Folder | None = None,
-        memory: bool = False,
-        memory_of: Sequence[str] | str = (),
-        include: Paths = (),
-        exclude: Paths = (),
-        confirm: str | None = None,
-    ) -> Manifest | Handoff:
-        """Show what would cross to `to`, a store or an invitation. `confirm` fences the agent and writes the envelope.
-
-        `memory` adds the memories that have no scope, and `memory_of` those of these scopes. `include` vouches for
-        files that the screen would leave out. Once the agent has left, this writes the same envelope again.
-        """
-        return sending.send(
-            self._ctx, path, to, choosing.choice(self._ctx, memory, memory_of, include, exclude), confirm
-        )
-
-    def handoff_return(
-        self,
-        path: opening.Folder,
-        *,
-        memory: bool = False,
-        memory_of: Sequence[str] | str = (),
-        include: Paths = (),
-        exclude: Paths = (),
-        confirm: str | None = None,
-    ) -> Manifest | Handoff:
-        """As `handoff_send`, to the store that the agent came from."""
-        return sending.send_back(
-            self._ctx, path, choosing.choice(self._ctx, memory, memory_of, include, exclude), confirm
-        )
-
-    def handoff_receive(self, path: opening.Folder) -> Arrival:
-        """Take in an envelope, sent or returned. An agent that has done nothing yet becomes the envelope's."""
-        self._ctx, arrival = receiving.into(self._ctx, path)
-        return arrival
-
-    def handoff_reclaim(self, *, confirm: str | None = None) -> Reclaim:
-        """Lift the fence with no return. What the agent did elsewhere is unknown here, and can be done twice."""
-        return trips.reclaim(self._ctx, confirm)
-
-    def handoff_status(self) -> list[Handoff]:
-        """The agent's handoffs, the latest last."""
-        return trips.listed(self._ctx)
+    @property
+    def handoff(self) -> Handoffs:
+        """Move the agent to another store, and back."""
+        return handoffs.Handoffs(self._ctx, lambda arrived: setattr(self, "_ctx", arrived))
 
     def close(self) -> None:
         """Close the store, for this agent and every scoped view of it."""

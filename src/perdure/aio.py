@@ -186,6 +186,10 @@ class AsyncAgent:
     def transcript(self) -> AsyncAgent:
         return AsyncAgent(self._agent.transcript, self._ctx)
 
+    @property
+    def handoff(self) -> AsyncAgent:
+        return AsyncAgent(self._agent.handoff, self._ctx)
+
     def conversation(self, name: str) -> AsyncAgent:
         return AsyncAgent(self._agent.conversation(name), self._ctx)
 

@@ -437,8 +437,19 @@ class Imported(Record):
     dry_run: bool
 
 
+class Handoff(Record):
+    """One trip of an agent, as this store knows it. `fenced` is true of the one that keeps it from acting here."""
+
+    id: str
+    agent: str
+    status: Literal["sent", "back", "received", "returned", "reclaimed"]
+    to: str | None
+    fenced: bool
+    moved_at: datetime
+
+
 class Manifest(Record):
-    """All that a handoff would carry. Nothing has left; the same call with `confirm=confirmation` sends exactly this.
+    """All that a handoff carries. While `handoff` is None nothing has left, and `confirm=confirmation` sends just this.
 
     `left_out` has the reason for each path that stays, and `left_behind` counts the records that do, by reason.
     """
@@ -452,18 +463,8 @@ class Manifest(Record):
     left_out: dict[str, str]
     left_behind: dict[str, int]
     notices: list[str]
-    confirmation: str
-
-
-class Handoff(Record):
-    """One trip of an agent, as this store knows it. `fenced` is true of the one that keeps it from acting here."""
-
-    id: str
-    agent: str
-    status: Literal["sent", "back", "received", "returned", "reclaimed"]
-    to: str | None
-    fenced: bool
-    moved_at: datetime
+    confirmation: str | None
+    handoff: Handoff | None
 
 
 class Arrival(Record):

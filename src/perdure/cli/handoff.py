@@ -24,8 +24,7 @@ commands = Commands("handoff", "Move an agent between two stores.")
 
 Envelope = Annotated[str, typer.Argument(metavar="FILE", help="The envelope.")]
 Workspace = Annotated[str | None, option("FOLDER", "The agent's workspace. Default: the store's parent.")]
-Unscoped = Annotated[bool, flag("--memory", "Take the admitted memories that have no scope.")]
-Scopes = Annotated[list[str] | None, option("SCOPE", "Take the admitted memories of this scope.")]
+Scopes = Annotated[list[str] | None, option("SCOPE", "Take the admitted memories of this scope. No others cross.")]
 Include = Annotated[list[str] | None, option("PATH", "Take this file or folder even if the screen flags it.")]
 Exclude = Annotated[list[str] | None, option("PATH", "Leave this file or folder out.")]
 Everything = Annotated[bool, flag("--all", "List every record and file, however many there are.")]
@@ -96,7 +95,6 @@ def send(
     to: Annotated[
         str | None, option("STORE", "The other store's folder or URL, or the file of its invitation.")
     ] = None,
-    memory: Unscoped = False,
     memory_of: Scopes = None,
     include: Include = None,
     exclude: Exclude = None,
@@ -106,9 +104,9 @@ def send(
 ) -> int:
     """Review what would cross, then fence the agent here and write its envelope. A review alone exits with 4."""
     agent = Agent(_existing(call, workspace))
-    chosen = _chosen(memory, memory_of, include, exclude)
+    chosen = _chosen(memory_of, include, exclude)
     return _leave(
-        call, path, lambda token: agent.handoff_send(path, to=to, confirm=token, **chosen), confirm, everything
+        call, path, lambda token: agent.handoff.send(path, to=to, confirm=token, **chosen), confirm, everything
     )
 
 
@@ -116,7 +114,6 @@ def send(
 def return_(
     call: Invocation,
     path: Envelope,
-    memory: Unscoped = False,
     memory_of: Scopes = None,
     include: Include = None,
     exclude: Exclude = None,
@@ -126,29 +123,28 @@ def return_(
 ) -> int:
     """As send, to the store that the agent came from."""
     agent = Agent(_existing(call, workspace))
-    chosen = _chosen(memory, memory_of, include, exclude)
-    return _leave(call, path, lambda token: agent.handoff_return(path, confirm=token, **chosen), confirm, everything)
+    chosen = _chosen(memory_of, include, exclude)
+    return _leave(call, path, lambda token: agent.handoff.send_back(path, confirm=token, **chosen), confirm, everything)
 
 
-def _chosen(memory: bool, *lists: list[str] | None) -> dict[str, Any]:
-    return {"memory": memory} | {
-        name: one or [] for name, one in zip(("memory_of", "include", "exclude"), lists, strict=True)
-    }
+def _chosen(*lists: list[str] | None) -> dict[str, Any]:
+    return {name: one or [] for name, one in zip(("memory_of", "include", "exclude"), lists, strict=True)}
 
 
 def _leave(
-    call: Invocation, path: str, go: Callable[[str | None], Manifest | Handoff], confirm: str | None, everything: bool
+    call: Invocation, path: str, go: Callable[[str | None], Manifest], confirm: str | None, everything: bool
 ) -> int:
-    again = confirm is None
-    if isinstance(result := go(confirm), Manifest):
-        manifest, again = result, False
+    manifest = go(confirm)
+    again = confirm is None and manifest.handoff is not None
+    if manifest.confirmation:
         call.show(manifest, lambda: _show_manifest(manifest, everything))
         if not _agreed(call, f"Send this, and stop {manifest.agent} from acting here?", manifest.confirmation):
             return Forbidden.exit_code
-        result = go(manifest.confirmation)
-    assert isinstance(result, Handoff)
+        manifest = go(manifest.confirmation)
+    result = manifest.handoff
+    assert result is not None
     if call.json:
-        output.document(result)
+        output.document(manifest)
         return 0
     state = "had already left, so this is what was reviewed then" if again else "is now fenced here"
     output.line(f"Wrote {path}, the envelope of the handoff {ids.short(result.id)}. {result.agent} {state}.")
@@ -186,7 +182,7 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
     for title, items in sections.items():
         _section(title, items, everything)
     taken = of("memory", lambda one: f"{one['status']}  {one['text']}")
-    _section("Memories", taken, everything, empty="none; --memory and --memory-of choose them")
+    _section("Memories", taken, everything, empty="none; only those of a scope cross, with --memory-of SCOPE")
     _section(f"Files, {count(manifest.bytes, 'byte')}", manifest.files, everything, empty="none")
     lives, tombstones = len(of("incarnation", str)), len(of("tombstone", str) + of("erased", str))
     output.line(("Lineage", "bold"), f": {count(lives, 'incarnation')}, and {count(tombstones, 'tombstone')}")
@@ -231,7 +227,7 @@ def status(call: Invocation) -> None:
     """List the handoffs of the agent named, or else of every agent."""
     store = _store(call, read_only=True)
     chosen = [one for one in agents.every(store) if call.agent_name in (None, one.name)]
-    every = (Agent(Context(store, one, store.folder.parent, call.role)).handoff_status() for one in chosen)
+    every = (Agent(Context(store, one, store.folder.parent, call.role)).handoff.status() for one in chosen)
     call.show_each((one for listed in every for one in listed), _show_handoff, "No handoffs.")
 
 
@@ -249,11 +245,11 @@ def _show_handoff(one: Handoff) -> None:
 def reclaim(call: Invocation, confirm: Confirm = None) -> int:
     """Lift the fence when the other store is lost. Effects can then happen twice. Unconfirmed, it exits with 4."""
     agent = Agent(_existing(call))
-    result = agent.handoff_reclaim(confirm=confirm)
+    result = agent.handoff.reclaim(confirm=confirm)
     if result.confirmation and not call.json:
         output.line(_RECLAIMING)
         if _agreed(call, f"Reclaim {agent.name}?", result.confirmation):
-            result = agent.handoff_reclaim(confirm=result.confirmation)
+            result = agent.handoff.reclaim(confirm=result.confirmation)
     call.show(result, lambda: output.line(f"{agent.name} can act here again.") if result.reclaimed else None)
     return 0 if result.reclaimed else Forbidden.exit_code
 
@@ -261,5 +257,5 @@ def reclaim(call: Invocation, confirm: Confirm = None) -> int:
 @commands
 def keep_local(call: Invocation, id: Id) -> None:
     """Keep a memory, and every other value of its key, out of all handoffs."""
-    memory = Agent(holder_of(call, id)).keep_local(id)
+    memory = Agent(holder_of(call, id)).handoff.keep_local(id)
     call.show(memory, lambda: output.line(f"{ids.short(memory.id)} is local-only."))

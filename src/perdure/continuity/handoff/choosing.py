@@ -21,7 +21,7 @@ from perdure.memory import views, writes
 from perdure.records import Memory
 from perdure.store import agents, memories
 from perdure.store.memories import MemoryRow
-from perdure.system import ids, secrets, values
+from perdure.system import ids, secrets
 from perdure.system.text import count
 
 _LOCAL_ONLY = "local_only"
@@ -29,14 +29,14 @@ _NOT_PORTABLE = "a local path or a credential"
 
 
 class Choice(NamedTuple):
-    spaces: list[int]  # those whose memories cross
+    spaces: list[int]  # of the scopes whose memories cross
     include: list[str]
     exclude: list[str]
 
 
-def choice(ctx: Context, memory: bool, memory_of: Sequence[str] | str, include: Paths, exclude: Paths) -> Choice:
+def choice(ctx: Context, memory_of: Sequence[str] | str, include: Paths, exclude: Paths) -> Choice:
     roster.require_whole(ctx, "handoff")
-    spaces = {ctx.space} if values.flag(memory, "memory") else set()
+    spaces = set()
     for scope in memory_of if isinstance(memory_of, list | tuple) else [memory_of]:
         spaces.add(space := agents.space_of(ctx.agent, valid_name(scope, "a scope")))
         if agents.owner_of(ctx.store, space) is None:
@@ -124,6 +124,8 @@ class Selection:
     def _memory(self, line: Line) -> Line | None:
         if line["id"] in self._local_only:
             why = "local-only"
+        elif line["space"] == self._ctx.space:
+            why = "in no scope"
         elif line["space"] not in self._chosen:
             why = "not chosen"
         elif kept := self._portable_memory(line):

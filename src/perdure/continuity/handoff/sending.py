@@ -20,7 +20,7 @@ from perdure.continuity.handoff.choosing import Choice, Selection
 from perdure.continuity.handoff.invitations import Destination
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput, Busy, WrongState
-from perdure.records import Handoff, Manifest
+from perdure.records import Manifest, replace
 from perdure.store import actions, agents, handoffs, incarnations
 from perdure.store import checkpoints as stored
 from perdure.store.handoffs import HandoffRow
@@ -30,7 +30,7 @@ from perdure.system.text import count
 Named = str | os.PathLike[str]
 
 
-def send(ctx: Context, path: Named, to: Named | None, choice: Choice, confirm: str | None) -> Manifest | Handoff:
+def send(ctx: Context, path: Named, to: Named | None, choice: Choice, confirm: str | None) -> Manifest:
     target = _target(ctx, path)
     destination = None if to is None else Destination(ctx, to)
     if (
@@ -50,7 +50,7 @@ def send(ctx: Context, path: Named, to: Named | None, choice: Choice, confirm: s
     return _Departure(ctx, "sent", destination.name, choice, destination.check()).go(target, confirm, new_row)
 
 
-def send_back(ctx: Context, path: Named, choice: Choice, confirm: str | None) -> Manifest | Handoff:
+def send_back(ctx: Context, path: Named, choice: Choice, confirm: str | None) -> Manifest:
     target = _target(ctx, path)
     if (row := trips.fencing(ctx)) and row.status == "returned":
         return _write(ctx, row, target)
@@ -58,8 +58,7 @@ def send_back(ctx: Context, path: Named, choice: Choice, confirm: str | None) ->
     received = [one for one in handoffs.history(ctx.store, ctx.space) if one.status == "received"]
     if not received:
         raise WrongState(f"the agent {ctx.agent.name} has no handoff to return; `perdure handoff send` begins one")
-    to = f"the store that sent the handoff {received[-1].id}"
-    return _Departure(ctx, "returned", to, choice, []).go(target, confirm, received.pop)
+    return _Departure(ctx, "returned", _sender_of(received[-1]), choice, []).go(target, confirm, received.pop)
 
 
 def _target(ctx: Context, path: Named) -> Path:
@@ -71,7 +70,7 @@ class _Departure:
     def __init__(self, ctx: Context, status: str, to: str, choice: Choice, notices: list[str]) -> None:
         self._ctx, self._status, self._to, self._choice, self._notices = ctx, status, to, choice, notices
 
-    def go(self, target: Path, confirm: str | None, handoff: Callable[[], HandoffRow]) -> Manifest | Handoff:
+    def go(self, target: Path, confirm: str | None, handoff: Callable[[], HandoffRow]) -> Manifest:
         ctx, store, choice = self._ctx, self._ctx.store, self._choice
         for running in [*actions.listed(store, agents.spaces_of(store, ctx.agent), ["running"])]:
             recovery.settle_if_orphaned(ctx, running.id)
@@ -108,26 +107,36 @@ class _Departure:
                 "that confirmation is for another manifest: a record, a file or a choice has changed since. "
                 "Nothing was sent; review it again"
             )
+        notices = [*self._notices, *chosen.notices]
         if flagged := sum(why in files.FLAGGED for why in snapshot.skipped.values()):
-            chosen.notices.append(
+            notices.append(
                 f"The screen keeps {count(flagged, 'file')} here, and it can mistake code for a credential. "
                 "`include` any that the agent needs, once you have read it."
             )
-        return Manifest(
-            agent=ctx.agent.name,
-            agent_id=ctx.agent.id,
-            to=self._to,
-            records=chosen.lines,
-            files=sorted(path for folder in snapshot.folders for path in snapshot.listing(folder)),
-            bytes=snapshot.bytes,
-            left_out=dict(sorted(snapshot.skipped.items(), key=lambda one: (one[1] not in files.FLAGGED, one))),
-            left_behind=dict(chosen.left_behind),
-            notices=[*self._notices, *chosen.notices],
-            confirmation=token,
-        )
+        return replace(_listed(ctx, self._to, chosen, snapshot), notices=notices, confirmation=token)
 
 
-def _write(ctx: Context, row: HandoffRow, target: Path) -> Handoff:
+def _listed(ctx: Context, to: str, chosen: Selection, snapshot: Snapshot) -> Manifest:
+    return Manifest(
+        agent=ctx.agent.name,
+        agent_id=ctx.agent.id,
+        to=to,
+        records=chosen.lines,
+        files=sorted(path for folder in snapshot.folders for path in snapshot.listing(folder)),
+        bytes=snapshot.bytes,
+        left_out=dict(sorted(snapshot.skipped.items(), key=lambda one: (one[1] not in files.FLAGGED, one))),
+        left_behind=dict(chosen.left_behind),
+        notices=[],
+        confirmation=None,
+        handoff=None,
+    )
+
+
+def _sender_of(row: HandoffRow) -> str:
+    return f"the store that sent the handoff {row.id}"
+
+
+def _write(ctx: Context, row: HandoffRow, target: Path) -> Manifest:
     """Behind the fence the records can only be erased, so this never holds more than was reviewed."""
     with ctx.store.transaction(write=False):
         saved = checkpoints.find(ctx, row.terms["left"]["checkpoint"])
@@ -145,8 +154,9 @@ def _write(ctx: Context, row: HandoffRow, target: Path) -> Handoff:
         }
         checkpoint: Line = {"type": "checkpoint", "space": ctx.space, "caps": saved.state["caps"]}
         checkpoint |= {"manifest": saved.manifest, "files": saved.files, "bytes": saved.bytes}
-        records = Selection(ctx, row.terms["left"]["spaces"]).lines
+        chosen = Selection(ctx, row.terms["left"]["spaces"])
         container.write(
-            target, header, chain(exporting.contents(ctx, {saved.manifest}), records, [checkpoint]), row.secret
+            target, header, chain(exporting.contents(ctx, {saved.manifest}), chosen.lines, [checkpoint]), row.secret
         )
-        return trips.public(ctx, row)
+        listed = _listed(ctx, row.terms.get("to") or _sender_of(row), chosen, Snapshot.load(ctx.store, saved.manifest))
+        return replace(listed, bytes=saved.bytes, handoff=trips.public(ctx, row))
