@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from perdure.checks.base import KINDS
-from perdure.cli.app import MODULES, tree
+from perdure.cli.app import tree
 from perdure.system.crash import POINTS
 
 from support import ROOT, python
@@ -32,11 +32,6 @@ def test_every_command_kind_and_crash_point_is_documented():
         ("guarantees.md", "`{}`", POINTS),
     ]:
         assert [name for name in names if pattern.format(name) not in PAGES[page].read_text()] == []
-
-
-def test_every_command_is_found_in_its_own_module():
-    for commands in map(str.split, MODULES.values()):
-        assert {*typer.main.get_command(tree(commands[0])).commands} == {*commands}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -63,10 +63,7 @@ def do(
     wait: Annotated[str, typer.Option(metavar="TIME", help="For another process that has the key.")] = "60s",
     workspace: Annotated[str | None, typer.Option(metavar="FOLDER", help="Default: the store's parent.")] = None,
 ) -> int:
-    """Run a command as an action, and let checks give the verdict.
-
-    Example: perdure do "Publish 42" --key publish-42 --expect 'file site/VERSION equals=42' -- ./publish.sh 42
-    """
+    """Run a command as an action, and let checks give the verdict."""
     if (more_checks and not expect) or not (call.command or expect):
         raise BadInput("write the command after --, as in: perdure do INTENT --expect CHECK -- COMMAND...")
     checks = parse_checks([*(expect or ()), *(more_checks or ())], "--expect")
@@ -95,10 +92,7 @@ def do(
 
 @commands
 def undo(call: Invocation, id: Id) -> int:
-    """Run a command that puts back what an action changed.
-
-    Example: perdure undo a41f09c2 -- ./publish.sh 41
-    """
+    """Run a command that puts back what an action changed."""
     call.require_operator("undo")
     if not call.command:
         raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from perdure import __version__
-from perdure.cli import invocation, output
+from perdure.cli import help, invocation, output
 from perdure.errors import BadInput, Error
 from perdure.system import secrets
 from perdure.system.text import one_line
@@ -42,6 +42,7 @@ def tree(command: str | None = None) -> typer.Typer:
     """The commands of the module that has `command`, or else all."""
     app = typer.Typer(
         name="perdure",
+        cls=help.Root,
         help="Verified actions and checked memory for agents that run for days or months.",
         epilog="Exit codes: 0 done, 1 refuted or goal not met, 2 bad input, 3 unknown, 4 blocked, 5 store fault.",
         rich_markup_mode=None,

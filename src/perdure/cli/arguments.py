@@ -10,13 +10,16 @@ import typer
 from perdure.authority.context import Context
 from perdure.checks import reading, spelling
 from perdure.checks.base import Check
+from perdure.cli import completion
 from perdure.cli.invocation import Invocation
 from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
 from perdure.system.text import decode
 
 Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]
-Id = Annotated[str, typer.Argument(metavar="ID", help="An id, or a unique start of one.")]
+Id = Annotated[
+    str, typer.Argument(metavar="ID", help="An id, or a unique start of one.", autocompletion=completion.record_ids)
+]
 
 
 def flag(name: str, text: str) -> typer.models.OptionInfo:

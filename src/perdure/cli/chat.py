@@ -224,10 +224,7 @@ def chat(
     model: tasks.ModelName = None,
     no_sandbox: tasks.NoSandbox = False,
 ) -> None:
-    """Talk with an agent, whose actions are verified as in a task.
-
-    Example: perdure chat --model http://127.0.0.1:8080/v1
-    """
+    """Talk with an agent, whose actions are verified as in a task."""
     call.require_operator("chat")
     if call.json:
         raise BadInput("a chat has no JSON form")

@@ -49,10 +49,7 @@ def serve(
     recheck: Annotated[str, option("TIME", "How often each fact and goal is checked again. 0 is never.")] = "15m",
     logs: Annotated[str | None, option("FOLDER", "Default: one in ~/.local/state/perdure.")] = None,
 ) -> None:
-    """Keep tasks running, on their schedules and when messages arrive, and serve the console.
-
-    Example: perdure serve backup reports/daily.toml --notify 'mail -s perdure me@example.com'
-    """
+    """Keep tasks running, on their schedules and when messages arrive, and serve the console."""
     from perdure.loop.options import Notify
     from perdure.service.daemon import life, terms
     from perdure.service.daemon.supervisor import Options

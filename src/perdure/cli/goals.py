@@ -37,10 +37,7 @@ def add(
     because: Annotated[list[str] | None, option("ID", "A memory that it rests on.")] = None,
     priority: Annotated[int, option("N", "Its worth beside other goals, from 1 to 100.")] = 1,
 ) -> None:
-    """Set a goal.
-
-    Example: perdure goal add "The tests pass" --done 'command "pytest -q" pins=tests'
-    """
+    """Set a goal."""
     if more and premise:
         raise typer.BadParameter("with --premise, put --done or --premise before each check")
     done_checks, premises = parse_checks([*done, *(more or ())], "--done"), parse_checks(premise or [], "--premise")

@@ -13,7 +13,7 @@ import typer
 from perdure.agent import Agent
 from perdure.authority import opening
 from perdure.authority.context import Context, Meaning
-from perdure.cli import output
+from perdure.cli import completion, help, output
 from perdure.errors import Forbidden
 from perdure.store import agents, health, location
 from perdure.store.base import Store
@@ -166,11 +166,11 @@ class Commands:
 
     def add_to(self, app: typer.Typer) -> None:
         if self._group:
-            parent, app = app, typer.Typer(help=self._about, rich_markup_mode=None)
+            parent, app = app, typer.Typer(cls=help.Group, help=self._about, rich_markup_mode=None)
             parent.add_typer(app, name=self._group)
         for handler in self._handlers:
             summary = (handler.__doc__ or "").partition("\n")[0]
-            app.command(handler.__name__.rstrip("_").replace("_", "-"), short_help=summary)(
+            app.command(handler.__name__.rstrip("_").replace("_", "-"), cls=help.Command, short_help=summary)(
                 _with_common_options(handler)
             )
 
@@ -190,7 +190,8 @@ def _with_common_options(handler: Handler) -> Callable[..., None]:
         for own in [*inspect.signature(handler).parameters.values()][1:]
     ]
     for name, (kind, flag, metavar, text) in _COMMON.items():
-        option = typer.Option(flag, metavar=metavar, help=text)
+        offered = completion.agent_names if name == "agent" else None
+        option = typer.Option(flag, metavar=metavar, help=text, autocompletion=offered)
         parameters.append(parameter(name, Annotated[kind, option], False if kind is bool else None))
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in parameters}

@@ -59,10 +59,7 @@ def remember(
     fresh_for: Annotated[str | None, option("TIME", "Doubt it if it cannot be rechecked for this long.")] = None,
     rebind: Rebind = False,
 ) -> int:
-    """Store the agent's own claim: verified if its check holds, else unverified or refuted.
-
-    Example: perdure remember "The site runs 42" --key site.version --check 'file site/VERSION equals=42'
-    """
+    """Store the agent's own claim: verified if its check holds, else unverified or refuted."""
     proof = parse_checks([check], "--check")[0] if check else None
     text, agent = given(text), call.agent()
     details: dict[str, Any] = {"occurred": occurred, "thread": thread, "speaker": speaker, "fresh_for": fresh_for}
@@ -90,10 +87,7 @@ def tell(
     because: Because = None,
     rebind: Rebind = False,
 ) -> int:
-    """Give the agent the operator's word, which every briefing then carries.
-
-    Example: perdure tell "Never deploy on a Friday"
-    """
+    """Give the agent the operator's word, which every briefing then carries."""
     call.require_operator("tell")
     text, agent = given(text), call.agent()
     return _written(
@@ -222,10 +216,7 @@ def grant(
     reader: Annotated[str, typer.Argument(metavar="READER", help="The other agent.")],
     revoke: Annotated[bool, flag("--revoke", "Take the grant back.")] = False,
 ) -> None:
-    """Let another agent read this agent's memories in this scope.
-
-    Example: perdure grant billing --agent support --scope alice
-    """
+    """Let another agent read this agent's memories in this scope."""
     call.require_operator("grant")
     if (ctx := call.existing()) is None:
         raise NotFound(f"the store {call.location()} has no such agent")

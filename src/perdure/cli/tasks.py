@@ -42,11 +42,7 @@ def run(
     no_sandbox: NoSandbox = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="On a terminal, show all that steps print.")] = False,
 ) -> int:
-    """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --.
-
-    Examples: perdure run examples/release --var tag=7; perdure run fix.toml --model anthropic:claude-sonnet-5-5;
-    perdure run fix.toml -- claude -p
-    """
+    """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --."""
     call.require_operator("run")
     choices = Choices(
         model=model, command=call.command or None, fresh=fresh, max_rounds=max_rounds, no_sandbox=no_sandbox

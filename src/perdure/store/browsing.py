@@ -164,3 +164,9 @@ def agent_with_id(store: Store, agent_id: str) -> AgentRow | None:
 def scopes(store: Store, agent: AgentRow, limit: int) -> list[str]:
     sql = "SELECT scope FROM spaces WHERE agent = ? AND scope IS NOT NULL ORDER BY scope LIMIT ?"
     return [scope for (scope,) in store.query(sql, (agent.n, limit))]
+
+
+def newest_ids(store: Store, table: Table[Any], prefix: str, limit: int) -> list[str]:
+    """Of any agent's records, the ids that start with `prefix`."""
+    sql = f"SELECT id FROM {table.name} WHERE id >= ? AND id < ? ORDER BY n DESC LIMIT ?"
+    return [record_id for (record_id,) in store.query(sql, (prefix, prefix + "z", limit))]

@@ -1,0 +1,20 @@
+"""`python -m surface` adds to the snapshot and writes the reference; with `json`, it only prints that part."""
+
+import sys
+
+import surface
+from support import ROOT
+from surface import reference
+from surface.documents import documents
+
+if sys.argv[1:] == ["json"]:
+    print("\n".join(documents()))
+    sys.exit()
+
+parts = {name: set(part()) for name, part in (surface.PARTS | {"json": documents}).items()}
+gone = [f"{name}: {line}" for name, now in parts.items() for line in sorted(surface.recorded(name) - now)]
+if gone:
+    sys.exit("\n".join(["Programs may rely on these, and they are gone or changed:", *gone]))
+surface.SNAPSHOT.write_text("".join(f"{name}: {line}\n" for name, now in parts.items() for line in sorted(now)))
+for name, text in reference.pages().items():
+    (ROOT / "docs" / name).write_text(text)
