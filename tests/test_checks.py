@@ -70,6 +70,9 @@ def outcome(look):
         ('{"a": ["xy", 2]}', {"at": "a", "contains": "2"}, True),
         ('{"a": ["xy", 2]}', {"at": "a", "contains": "x"}, False),
         ('{"a": {"env": "prod", "b": 1}}', {"at": "a", "contains": {"env": "prod"}}, True),
+        ('{"id":"r","order":1}', {"contains": {"order": 1}}, True),
+        ('{"id":"r","order":12}', {"contains": {"order": 1}}, False),
+        ('log: {"order": 1}', {"contains": {"order": 1}}, True),
         ('{"a": ', {"at": "a", "exists": False}, False),
     ],
 )

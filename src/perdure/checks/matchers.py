@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -54,7 +55,10 @@ def same(left: Any, right: Any) -> bool:
 
 
 def contains(seen: Any, wanted: Any) -> bool:
-    """A part of text, an item of a list, or a key or some entries of a table."""
+    """A part of text, an item of a list, or a key or some entries of a table. Text may spell the table."""
+    if isinstance(seen, str) and isinstance(wanted, dict):
+        with suppress(ValueError, RecursionError):
+            seen = values.plain(json.loads(comparable(seen)), "the text")
     if isinstance(seen, list):
         # A query of one column gives rows of one cell each.
         return any(same(item, wanted) or same(item, [wanted]) for item in seen)
