@@ -548,3 +548,44 @@ def test_a_credential_that_a_check_names_is_masked_in_the_tools_output(agent, mo
     monkeypatch.setenv("PAY", "open-sesame")
     agent.act("Pay", "echo $PAY", expect=[Command("true", variables={"K": {"env": "PAY"}})])
     assert b"open-sesame" not in store_bytes(agent.store)
+
+
+def test_a_lost_result_can_be_brought_later_and_the_checks_still_decide(home, agent, send):
+    def refund():
+        send()
+        (home / "re_1").write_text("paid")
+        raise TimeoutError("the reply was lost")
+
+    def call():
+        return agent.act("Refund", refund, expect=File("{result.id}", equals="paid"), key="k")
+
+    lost = call()
+    assert verdict(lost) == ("unknown", "unreadable")
+    with pytest.raises(perdure.Forbidden):
+        agent.restricted().settle(lost, {"id": "re_1"})
+    with pytest.raises(perdure.WrongState, match="lost result"):
+        agent.settle(lost)
+    assert agent.settle(lost, {"id": "re_2"}).status == call().status == "refuted"
+    assert verdict(agent.settle(lost, {"id": "re_1"})) == ("verified", "late")
+    assert (call().result, call().error, send.calls) == ({"id": "re_1"}, None, 1)
+    with pytest.raises(perdure.WrongState):
+        agent.settle(agent.act("Mail", fail, expect=[]), {"id": "re_1"})
+
+
+def test_the_operator_finds_what_waits_in_any_scope(home, agent, cli):
+    agent.act("Own", fail, expect=[])
+    agent.scoped("alice").act("Done", bool, expect=[])
+    agent.scoped("bob").intend("Overdue", expect=[], deadline=0)
+    agent.scoped("carol").remember("From a page", source="external")
+    named = ("--agent", agent.name)
+
+    assert cli("status", *named, "--json").json["scopes_in_need"] == ["carol", "bob"]
+    assert "carol, bob" in cli("status", *named).out
+    assert cli("status", *named, "--json", env={"PERDURE_ROLE": "agent"}).json["scopes_in_need"] == []
+    unknown = agent.actions("unknown", all_scopes=True)
+    assert [(one.scope, one.intent) for one in unknown] == [(None, "Own"), ("bob", "Overdue")]
+    assert [one["scope"] for one in cli("actions", *named, "--all-scopes", "--json").json] == [None, "alice", "bob"]
+    assert "--scope bob" in cli("resolve", unknown[1].id, "--happened").err
+    for narrower in (agent.restricted(), agent.scoped("alice")):
+        with pytest.raises(perdure.Forbidden):
+            narrower.actions(all_scopes=True)

@@ -1,4 +1,6 @@
 import asyncio
+import inspect
+import sys
 import threading
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 import perdure
 from perdure.checks import File
 
-from support import Appender, eventually, is_running
+from support import Appender, eventually, is_running, run
 
 SENT = [File("outbox", equals="sent")]
 
@@ -108,3 +110,46 @@ def test_a_blocking_call_runs_an_async_tool_unless_that_would_block_a_loop(home,
 
     assert "agent.aio.act" in asyncio.run(main()).error
     assert agent.act("Send", tool, expect=SENT)
+
+
+@pytest.mark.parametrize("part", ["self", "state", "transcript", "conversation", "handoff"])
+def test_every_call_has_an_awaitable_twin_with_its_parameters(agent, part):
+    blocking, twin = (
+        one if part == "self" else one.conversation("c") if part == "conversation" else getattr(one, part)
+        for one in (agent, agent.aio)
+    )
+    for name in (name for name in dir(blocking) if name[0] != "_" and name != "aio"):
+        assert hasattr(twin, name), f"add `{name}` to {type(twin).__name__} in aio.py"
+        if callable(method := getattr(blocking, name)):
+            assert inspect.signature(getattr(twin, name)).parameters == inspect.signature(method).parameters
+            assert inspect.iscoroutinefunction(getattr(twin, name)) == (name not in ("scoped", "conversation", "tool"))
+
+
+@pytest.mark.slow
+def test_a_users_mypy_sees_the_real_signatures(home):
+    # Strict mypy fails on an ignore that nothing needs, so each one asserts that its mistake is caught.
+    (home / "user.py").write_text(
+        """
+from typing import assert_type
+import perdure
+
+async def main(agent: perdure.AsyncAgent) -> None:
+    assert_type(await agent.scoped("a").recall("q", limit=3), list[perdure.Memory])
+    assert_type(await agent.act("Do", "true", expect=[], key="k"), perdure.Action)
+    assert_type([one async for one in await agent.memories()], list[perdure.Memory])
+    assert_type(await agent.state.names(), list[str])
+    await agent.act("Do", "true")  # type: ignore[call-arg]
+    await agent.recall("q", limit="3")  # type: ignore[arg-type]
+    await agent.tell("x", speakr="a")  # type: ignore[call-arg]
+    await agent.remembr("x")  # type: ignore[attr-defined]
+    agent.remember("x")  # type: ignore[unused-coroutine]
+
+    @agent.tool(key=str)
+    async def double(number: int) -> int:
+        return 2 * number
+
+    assert_type(await double(2), int)
+"""
+    )
+    checked = run([sys.executable, "-m", "mypy", "--strict", "user.py"], home)
+    assert checked.code == 0, checked.out

@@ -145,3 +145,29 @@ def test_pruning_keeps_the_chain_the_keys_and_every_live_proof(home, agent, cli,
     assert str(agent.why(agent.get("version").id)) == proof
     assert agent.act("Routine", send, expect=[], key="5").replayed and send.calls == 70
     assert agent.remember("Written afterwards") in agent.recall("afterwards")
+
+
+@pytest.mark.parametrize("reply", ["arrives", "is lost"])
+def test_an_erased_scopes_refund_is_not_paid_again_and_asking_leaves_no_trace(home, agent, reply):
+    paid, zebra = Appender(home / "payments"), agent.scoped("zebra")
+
+    def pay():
+        paid()
+        (home / "re_zebra").write_text("zebra was paid")
+        if reply == "is lost":
+            raise TimeoutError("no reply about zebra")
+        return {"id": "re_zebra"}
+
+    def refund():
+        return zebra.act("Refund zebra", pay, expect=File("{result.id}", contains="zebra"), key="refund-zebra")
+
+    first = refund()
+    agent.forget(scope="zebra")
+    again = refund()
+    assert (again.status, again.replayed, again.result, paid.calls) == (first.status, True, None, 1)
+    assert traces(agent, "zebra") == [] == agent.actions(all_scopes=True)
+    if again:
+        assert "erased" in again.message
+    else:
+        zebra.resolve(again, happened=False)
+        assert not refund().replayed and paid.calls == 2

@@ -32,6 +32,7 @@ from perdure.errors import (
 
 if TYPE_CHECKING:
     from perdure import checks
+    from perdure.aio import AsyncAgent
     from perdure.records import (
         Action,
         ActionFailed,
@@ -73,6 +74,7 @@ __all__ = [
     "Agent",
     "AgentInfo",
     "Arrival",
+    "AsyncAgent",
     "BadInput",
     "Blocked",
     "Briefing",
@@ -132,6 +134,8 @@ if not TYPE_CHECKING:
         """Load the checks and the records on first use, since a short-lived process may need neither."""
         if name == "checks":
             return import_module("perdure.checks")
+        if name == "AsyncAgent":
+            return import_module("perdure.aio").AsyncAgent
         if name in __all__:
             return getattr(import_module("perdure.records"), name)
         raise AttributeError(f"module 'perdure' has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from perdure.authority import opening
 from perdure.system import limits
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from perdure import aio
-    from perdure.actions import calls, decisions
+    from perdure.actions import awaiting, calls, decisions
     from perdure.actions.request import Expect
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from perdure.continuity.transcripts import Conversation, Transcript
     from perdure.errors import Error
     from perdure.memory import chat, erasure, reads, semantic, writes
+    from perdure.memory.claims import Details
     from perdure.memory.doubt import Premises
     from perdure.records import (
         Action,
@@ -67,6 +68,7 @@ if TYPE_CHECKING:
     from perdure.system.clock import Duration, Moment
 else:  # opening an agent loads none of these
     aio = LazyModule("perdure.aio")
+    awaiting = LazyModule("perdure.actions.awaiting")
     calls = LazyModule("perdure.actions.calls")
     decisions = LazyModule("perdure.actions.decisions")
     briefing = LazyModule("perdure.continuity.briefing")
@@ -152,7 +154,7 @@ class Agent:
     @property
     def aio(self) -> aio.AsyncAgent:
         """The same calls, awaitable."""
-        return aio.AsyncAgent(self, self._ctx)
+        return aio.AsyncAgent(self)
 
     def scoped(self, scope: str) -> Agent:
         """This agent within a scope: it reads its own and unscoped records, and all that it writes is its own."""
@@ -233,7 +235,7 @@ class Agent:
         """
 
         def decorate(function: Any) -> Any:
-            return aio.wrap(self._ctx, function, expect=expect, key=key, intent=intent, **options)
+            return awaiting.wrap(self._ctx, function, expect=expect, key=key, intent=intent, **options)
 
         return decorate if function is None else decorate(function)
 
@@ -274,16 +276,19 @@ class Agent:
         )
 
     def settle(self, id: str | Action, result: Any = None, *, error: str | None = None) -> Action:
-        """Run an intended action's checks and commit its verdict. Give `error` if the attempt reported a failure."""
+        """Run an intended action's checks and commit its verdict. Give `error` if the attempt reported a failure.
+
+        The operator can also bring the lost `result` of any action whose checks need one.
+        """
         return decisions.settle(self._ctx, id, result, error)
 
     def undo(self, id: str | Action, run: Runnable) -> Action:
         """Attempt `run` as an action that expects the baseline of `id`. Once it is verified, that key can run again."""
         return calls.undo(self._ctx, id, run)
 
-    def actions(self, status: str | Sequence[str] | None = None) -> list[Action]:
-        """Actions, oldest first, after settling those whose owner died."""
-        return decisions.listed(self._ctx, status)
+    def actions(self, status: str | Sequence[str] | None = None, *, all_scopes: bool = False) -> list[Action]:
+        """Actions, oldest first, after settling those whose owner died. `all_scopes` is the operator's."""
+        return decisions.listed(self._ctx, status, all_scopes=all_scopes)
 
     def resolve(self, id: str | Action, happened: bool) -> Action:
         """The operator's word on whether an action happened. If it did not, its key can run again."""
@@ -347,19 +352,33 @@ class Agent:
         """For each table of `remember`'s arguments, in order, its memory or the error that refused it."""
         return writes.remember_many(self._ctx, items)
 
-    def tell(self, text: str, *, key: str | None = None, **options: Any) -> Memory:
+    def tell(
+        self,
+        text: str,
+        *,
+        kind: str = "fact",
+        key: str | None = None,
+        check: CheckLike | None = None,
+        **options: Unpack[Details],
+    ) -> Memory:
         """Store the operator's word, as `stated`. `options` are those of `remember`."""
-        return writes.tell(self._ctx, text, key=key, **options)
+        return writes.tell(self._ctx, text, kind=kind, key=key, check=check, **options)
 
-    def made(self, path: opening.Folder, text: str | None = None, **options: Any) -> Memory:
+    def made(
+        self, path: opening.Folder, text: str | None = None, *, key: str | None = None, **options: Unpack[Details]
+    ) -> Memory:
         """Record a file that the agent made, by its path and hash. A later change to it casts doubt on the record."""
-        return writes.made(self._ctx, path, text, **options)
+        return writes.made(self._ctx, path, text, key=key, **options)
 
     def add_messages(
         self, messages: Sequence[Mapping[str, Any]], *, thread: str = "chat", start: int | None = None
     ) -> list[Memory]:
         """Store a chat's turns. A resent chat adds nothing. `start` is the first message's position in the thread."""
         return chat.add_messages(self._ctx, messages, thread, start)
+
+    def verify(self, id: str | Memory, check: CheckLike) -> Memory:
+        """Give an `unverified` memory a check: it is `verified` if that holds, and `refuted` if it fails."""
+        return writes.verify(self._ctx, id, check)
 
     def recheck(self, id: str | Memory | None = None, *, commands: bool = False) -> list[Memory]:
         """Run live facts' probes again, and return what changed. `commands`, or an id, asks for those that run code."""

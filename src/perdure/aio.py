@@ -1,151 +1,29 @@
-"""The same calls, awaitable. Each runs in a thread of its own, while an async tool runs on the caller's loop."""
+"""The same calls, awaitable. Each takes its signature from the blocking one, so that the two cannot differ."""
 
 from __future__ import annotations
 
-import asyncio
-import concurrent.futures
-import contextlib
-import contextvars
 import functools
 import inspect
-import threading
-import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from pathlib import Path
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from perdure.actions import calls, signatures, tools
-from perdure.authority.context import Context
-from perdure.errors import BadInput
+from perdure.actions import awaiting
+from perdure.actions.tools import Runnable
+from perdure.agent import Agent
+from perdure.continuity.handoff.calls import Handoffs
+from perdure.continuity.state import State
+from perdure.continuity.transcripts import Conversation, Transcript
 from perdure.records import Action
-from perdure.system import limits
-from perdure.system.text import suggest
 
+B = TypeVar("B")
+P = ParamSpec("P")
 T = TypeVar("T")
 
-_CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
-_TOOL_OPTIONS = (
-    *("expect", "key", "intent", "undo", "because", "wait", "rebind"),
-    *("repeatable", "at_most_once", "ensure", "must_change", "approve"),
-)
-_GRACE_SECONDS = 1.0
-_gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
 
-
-class Cancelled(Exception):
-    """The task that awaited the action was cancelled."""
-
-
-async def _in_thread(call: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
-    loop = asyncio.get_running_loop()
-    done: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def work() -> None:
-        try:
-            done.set_result(call())
-        except BaseException as error:
-            done.set_exception(error)
-
-    # A call from inside a tool skips the gate, or tools that all wait for one would hold every place.
-    gate = (
-        contextlib.nullcontext()
-        if tools.attempting.get()
-        else _gates.setdefault(loop, asyncio.Semaphore(_CALLS_AT_ONCE))
-    )
-    async with gate:
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), name="perdure-aio").start()
-        finished = asyncio.wrap_future(done)
-        finished.add_done_callback(lambda future: future.cancelled() or future.exception())
-        try:
-            return await asyncio.shield(finished)
-        except asyncio.CancelledError:
-            on_cancel()
-            # Long enough for a verdict. A thread that needs longer keeps the action, and commits by itself.
-            await asyncio.wait([finished], timeout=_GRACE_SECONDS)
-            raise
-
-
-class _OnLoop(tools.Function):
-    """A function whose awaitable result is awaited on the caller's loop."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        super().__init__(function)
-        self._loop = asyncio.get_running_loop()
-        self._task: asyncio.Future[Any] | None = None
-        self._cancelled = False
-
-    def call(self) -> Any:
-        value = self.function()
-        if not inspect.isawaitable(value):
-            return value
-        ended = threading.Event()
-
-        def start() -> None:
-            self._task = asyncio.ensure_future(value)
-            self._task.add_done_callback(lambda _: ended.set())
-            if self._cancelled:
-                self._task.cancel()
-
-        self._loop.call_soon_threadsafe(start)
-        # The verdict waits for the task to end, not just to be cancelled: its clean-up may still have an effect.
-        while not ended.wait(0.2):
-            if self._loop.is_closed() or (not threading.main_thread().is_alive() and not self._loop.is_running()):
-                raise Cancelled("its event loop ended")
-        assert self._task is not None
-        if self._task.cancelled():
-            raise Cancelled("the caller gave up")
-        return self._task.result()
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        if self._task is not None:
-            self._task.cancel()
-
-
-def _on_loop(run: Any) -> Any:
-    return _OnLoop(run) if callable(run) else run
-
-
-async def act(ctx: Context, intent: str, run: Any, **options: Any) -> Action:
-    tool = run if options.get("timeout") is not None else _on_loop(run)
-    options["undo"] = _on_loop(options.get("undo"))
-    cancelled = threading.Event()
-
-    def cancel() -> None:
-        cancelled.set()
-        if isinstance(tool, _OnLoop):
-            tool.cancel()
-
-    return await _in_thread(lambda: calls.act(ctx, intent, tool, stop=cancelled.is_set, **options), cancel)
-
-
-def wrap(ctx: Context, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`function`, with each call an action. `intent`, `expect` and `key` may be functions of the same arguments."""
-
-    if unknown := [name for name in options if name not in _TOOL_OPTIONS]:
-        raise BadInput(f"`tool` has no option `{unknown[0]}`; {suggest(unknown[0], _TOOL_OPTIONS)}")
-    tools.require_no_generator(function)
-
-    def plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, functools.partial[Any], dict[str, Any]]:
-        inspect.signature(function).bind(*args, **kwargs)  # a wrong call is the caller's TypeError, not an attempt
-        call, given = functools.partial(function, *args, **kwargs), dict(options)
-        for name in (name for name in given if callable(given[name])):
-            bound = functools.partial(given[name], *args, **kwargs)
-            given[name] = bound if name == "undo" else bound()
-        return given.pop("intent") or signatures.call_text(call)[: limits.EXCERPT_CHARS], call, given
-
-    @functools.wraps(function)
-    def blocking(*args: Any, **kwargs: Any) -> Any:
-        intent, call, given = plan(args, kwargs)
-        tool = tools.Function(call)
-        return calls.value_or_raise(calls.act(ctx, intent, tool, **given), tool)
-
-    @functools.wraps(function)
-    async def awaitable(*args: Any, **kwargs: Any) -> Any:
-        intent, call, given = plan(args, kwargs)
-        tool = _OnLoop(call)
-        return calls.value_or_raise(await act(ctx, intent, tool, **given), tool)
-
-    return awaitable if inspect.iscoroutinefunction(function) else blocking
+class _View(Generic[B]):
+    def __init__(self, blocking: B) -> None:
+        self._blocking = blocking
 
 
 class _Listing(list[T]):
@@ -156,64 +34,183 @@ class _Listing(list[T]):
             yield item
 
 
-class AsyncAgent:
-    """`agent.aio`: every method of the agent, as a coroutine function."""
+def _awaited(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[_View[B], P], Coroutine[Any, Any, T]]:
+    async def call(self: _View[B], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await awaiting.in_thread(lambda: method(self._blocking, *args, **kwargs))
 
-    _IMMEDIATE = frozenset({"name", "id", "scope", "store", "workspace", "tool"})
+    functools.update_wrapper(call, method)
+    return call
 
-    def __init__(self, agent: Any, ctx: Context) -> None:
-        self._agent = agent
-        self._ctx = ctx
+
+def _listing(method: Callable[Concatenate[B, P], Iterator[T]]) -> Callable[Concatenate[B, P], _Listing[T]]:
+    def call(self: B, /, *args: P.args, **kwargs: P.kwargs) -> _Listing[T]:
+        return _Listing(method(self, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _cancellable(
+    act: Callable[Concatenate[Agent, P], Action],
+) -> Callable[Concatenate[_View[Agent], P], Coroutine[Any, Any, Action]]:
+    """Cancelling it cancels an async tool or ends a command; the checks still give the verdict."""
+    signature = inspect.signature(act)
+
+    async def call(self: _View[Agent], /, *args: P.args, **kwargs: P.kwargs) -> Action:
+        given = signature.bind(self._blocking, *args, **kwargs).arguments
+        return await awaiting.act(given.pop("self")._ctx, **given)
+
+    functools.update_wrapper(call, act)
+    return call
+
+
+class AsyncState(_View[State]):
+    """`agent.aio.state`."""
+
+    get = _awaited(State.get)
+    document = _awaited(State.document)
+    set = _awaited(State.set)
+    update = _awaited(State.update)
+    delete = _awaited(State.delete)
+    history = _awaited(State.history)
+    names = _awaited(State.names)
+
+
+class AsyncTranscript(_View[Transcript]):
+    """`agent.aio.transcript`."""
+
+    append = _awaited(Transcript.append)
+    entries = _awaited(Transcript.entries)
+
+
+class AsyncConversation(_View[Conversation]):
+    """`agent.aio.conversation(name)`."""
+
+    extend = _awaited(Conversation.extend)
+    entries = _awaited(Conversation.entries)
+    pop = _awaited(Conversation.pop)
+    clear = _awaited(Conversation.clear)
+
+
+class AsyncHandoffs(_View[Handoffs]):
+    """`agent.aio.handoff`."""
+
+    invite = _awaited(Handoffs.invite)
+    send = _awaited(Handoffs.send)
+    send_back = _awaited(Handoffs.send_back)
+    receive = _awaited(Handoffs.receive)
+    status = _awaited(Handoffs.status)
+    reclaim = _awaited(Handoffs.reclaim)
+    keep_local = _awaited(Handoffs.keep_local)
+
+
+class AsyncAgent(_View[Agent]):
+    """`agent.aio`: every call of `Agent`, awaitable. Only `scoped`, `conversation`, `tool` and properties are not."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self.tool = agent.tool
+
+    @property
+    def name(self) -> str:
+        return self._blocking.name
+
+    @property
+    def id(self) -> str:
+        return self._blocking.id
+
+    @property
+    def scope(self) -> str | None:
+        return self._blocking.scope
+
+    @property
+    def store(self) -> Path | str:
+        return self._blocking.store
+
+    @property
+    def workspace(self) -> Path:
+        return self._blocking.workspace
+
+    @property
+    def state(self) -> AsyncState:
+        return AsyncState(self._blocking.state)
+
+    @property
+    def transcript(self) -> AsyncTranscript:
+        return AsyncTranscript(self._blocking.transcript)
+
+    @property
+    def handoff(self) -> AsyncHandoffs:
+        return AsyncHandoffs(self._blocking.handoff)
+
+    def conversation(self, name: str) -> AsyncConversation:
+        return AsyncConversation(self._blocking.conversation(name))
 
     def scoped(self, scope: str) -> AsyncAgent:
-        scoped: AsyncAgent = self._agent.scoped(scope).aio
-        return scoped
+        return AsyncAgent(self._blocking.scoped(scope))
 
     async def restricted(self, tool: str | None = None) -> AsyncAgent:
-        restricted: AsyncAgent = (await _in_thread(lambda: self._agent.restricted(tool))).aio
-        return restricted
+        return AsyncAgent(await awaiting.in_thread(lambda: self._blocking.restricted(tool)))
 
-    async def act(self, intent: str, run: Any, *, expect: Any, **options: Any) -> Action:
-        """As `Agent.act`. Cancelling it cancels an async tool or ends a command; the checks still give the verdict."""
-        inspect.signature(self._agent.act).bind(intent, run, expect=expect, **options)
-        return await act(self._ctx, intent, run, expect=expect, **options)
+    async def undo(self, id: str | Action, run: Runnable) -> Action:
+        tool = awaiting.on_loop(run)
+        return await awaiting.in_thread(lambda: self._blocking.undo(id, tool))
 
-    @property
-    def state(self) -> AsyncAgent:
-        return AsyncAgent(self._agent.state, self._ctx)
-
-    @property
-    def transcript(self) -> AsyncAgent:
-        return AsyncAgent(self._agent.transcript, self._ctx)
-
-    @property
-    def handoff(self) -> AsyncAgent:
-        return AsyncAgent(self._agent.handoff, self._ctx)
-
-    def conversation(self, name: str) -> AsyncAgent:
-        return AsyncAgent(self._agent.conversation(name), self._ctx)
-
-    async def undo(self, id: str | Action, run: Any) -> Any:
-        tool = _on_loop(run)
-        return await _in_thread(lambda: self._agent.undo(id, tool))
-
-    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
-        method = getattr(self._agent, name)
-        if name in self._IMMEDIATE or name.startswith("_"):
-            return method  # type: ignore[no-any-return]
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            returned = method(*args, **kwargs)
-            return _Listing(returned) if isinstance(returned, Iterator) else returned
-
-        @functools.wraps(method)
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
-            return await _in_thread(lambda: call(*args, **kwargs))
-
-        return awaited
+    act = _cancellable(Agent.act)
+    memories = _awaited(_listing(Agent.memories))
+    intend = _awaited(Agent.intend)
+    settle = _awaited(Agent.settle)
+    actions = _awaited(Agent.actions)
+    resolve = _awaited(Agent.resolve)
+    approve = _awaited(Agent.approve)
+    deny = _awaited(Agent.deny)
+    repin = _awaited(Agent.repin)
+    remember = _awaited(Agent.remember)
+    remember_many = _awaited(Agent.remember_many)
+    tell = _awaited(Agent.tell)
+    made = _awaited(Agent.made)
+    add_messages = _awaited(Agent.add_messages)
+    verify = _awaited(Agent.verify)
+    recheck = _awaited(Agent.recheck)
+    retract = _awaited(Agent.retract)
+    forget = _awaited(Agent.forget)
+    prune = _awaited(Agent.prune)
+    grant = _awaited(Agent.grant)
+    revoke = _awaited(Agent.revoke)
+    reindex = _awaited(Agent.reindex)
+    get = _awaited(Agent.get)
+    keyed = _awaited(Agent.keyed)
+    memory = _awaited(Agent.memory)
+    recall = _awaited(Agent.recall)
+    wake = _awaited(Agent.wake)
+    sleep = _awaited(Agent.sleep)
+    identity = _awaited(Agent.identity)
+    set_identity = _awaited(Agent.set_identity)
+    send = _awaited(Agent.send)
+    inbox = _awaited(Agent.inbox)
+    goal = _awaited(Agent.goal)
+    goals = _awaited(Agent.goals)
+    abandon = _awaited(Agent.abandon)
+    checkpoint = _awaited(Agent.checkpoint)
+    checkpoints = _awaited(Agent.checkpoints)
+    diff = _awaited(Agent.diff)
+    restore = _awaited(Agent.restore)
+    prune_checkpoints = _awaited(Agent.prune_checkpoints)
+    why = _awaited(Agent.why)
+    log = _awaited(Agent.log)
+    info = _awaited(Agent.info)
+    save = _awaited(Agent.save)
+    open = _awaited(Agent.open)
+    archive = _awaited(Agent.archive)
+    unarchive = _awaited(Agent.unarchive)
+    delete = _awaited(Agent.delete)
+    export = _awaited(Agent.export)
+    import_bundle = _awaited(Agent.import_bundle)
+    backup = _awaited(Agent.backup)
+    close = _awaited(Agent.close)
 
     async def __aenter__(self) -> AsyncAgent:
         return self
 
-    def __aexit__(self, *_: object) -> Awaitable[None]:
-        return _in_thread(self._agent.close)
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from perdure.actions import commit, counters, lifecycle, recovery, views
@@ -14,7 +15,7 @@ from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.checks import authors, pins
 from perdure.checks.base import Check
-from perdure.errors import BadInput, Busy, WrongState
+from perdure.errors import BadInput, Busy, Forbidden, WrongState
 from perdure.memory import facts
 from perdure.records import Action
 from perdure.store import actions, memories
@@ -25,10 +26,22 @@ from perdure.system.text import choices
 _WAIT_SECONDS = 10.0
 
 
-def listed(ctx: Context, status: str | Sequence[str] | None) -> list[Action]:
+def listed(ctx: Context, status: str | Sequence[str] | None, *, all_scopes: bool = False) -> list[Action]:
     statuses = choices(status, "status", actions.STATUSES)
+    if all_scopes:
+        return _of_all_scopes(ctx, statuses)
     recovery.settle_orphans(ctx)
     return [views.public(ctx, row) for row in actions.listed(ctx.store, ctx.spaces, statuses)]
+
+
+def _of_all_scopes(ctx: Context, statuses: Sequence[str] | None) -> list[Action]:
+    ctx.require_operator("all_scopes")
+    if ctx.scope is not None:
+        raise Forbidden("a call within one scope cannot list the others")
+    for row in list(actions.of_agent(ctx.store, ctx.agent.n, ["running"])):
+        recovery.settle_if_orphaned(ctx, row.id)
+    owning = cache(ctx.owning)
+    return [views.public(owning(row.space), row) for row in actions.of_agent(ctx.store, ctx.agent.n, statuses)]
 
 
 @contextmanager
@@ -54,19 +67,27 @@ def _wrong_state(row: ActionRow, rule: str) -> WrongState:
     return WrongState(f"the action {ids.short(row.id)} is {'undone' if row.undone else row.status}; {rule}")
 
 
+def _needs_result(row: ActionRow) -> bool:
+    return any(Check.stored(spec).needs_result for spec in row.checks)
+
+
 def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -> Action:
     with _owned(ctx, action) as row:
         if row.status in commit.CLOSED:
             return views.public(ctx, row, replayed=True)
-        if row.deadline is None or row.status == "blocked":
-            raise _wrong_state(row, "only one that `intend` started can be settled")
+        if row.status == "blocked" or (row.deadline is None and not (result is not None and _needs_result(row))):
+            raise _wrong_state(
+                row, "`settle` takes one that `intend` started, or the lost result of one whose checks need it"
+            )
+        if row.deadline is None:
+            ctx.require_operator("settle of an action that `intend` did not start")
         outcome = Outcome("returned" if error is None else "failed", result, error and str(error))
         if row.status == "running":
             lifecycle.record_outcome(ctx, row, outcome)
             findings = commit.observe(ctx, row)
             commit.commit(ctx, row, commit.judge(ctx, row, findings, row.ending), findings)
         elif not row.free:
-            if row.ending is None or result is not None:  # the report came after the deadline
+            if row.ending is None or result is not None:  # the report came after the deadline, or after a crash
                 commit.note_outcome(row, outcome)
                 with ctx.store.transaction():
                     actions.TABLE.save(ctx.store, row, "ending", "result", "error")

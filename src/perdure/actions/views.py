@@ -32,6 +32,7 @@ _MEANINGS = {
     ("blocked", "busy"): "another action is changing the same value",
 }
 _EVIDENCE_IN_A_MESSAGE = 5
+_ERASED = "an action whose details and result were erased"
 
 
 def meaning(status: str, reason: str | None) -> str | None:
@@ -49,7 +50,7 @@ def message(row: ActionRow) -> str:
     reason = reason_of(row)
     approved = reason == "approval" and approvals.good_until(row)
     why = "approved, and runs when it is next called" if approved else meaning(row.status, reason)
-    parts = [f"{row.status.capitalize()}: {one_line(row.intent)}" + (f" ({why})" if why else "")]
+    parts = [f"{row.status.capitalize()}: {one_line(row.intent) or _ERASED}" + (f" ({why})" if why else "")]
     if row.status in ("refuted", "unknown"):
         against = [str(running.public(one)) for one in row.evidence or () if one["outcome"] != "held"]
         parts += against[:_EVIDENCE_IN_A_MESSAGE]

@@ -1,6 +1,7 @@
 """Arguments that several commands take, and how they are read."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from perdure.authority.context import Context
 from perdure.checks import reading, spelling
 from perdure.checks.base import Check
 from perdure.cli import completion
-from perdure.cli.invocation import Invocation
+from perdure.cli.invocation import Invocation, owners
 from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
 from perdure.system.text import decode
@@ -41,6 +42,10 @@ def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> C
     ctx = call.existing(owner_of=record_id, read_only=read_only)
     if ctx is None:
         raise NotFound(f"nothing in the store {call.location()} has the id {record_id:.40}")
+    if ctx.scope is None and ctx.role == "operator":
+        scopes = {scope for agent, scope in owners(ctx.store, record_id) if agent == ctx.agent}
+        if len(scopes) == 1 and (scope := scopes.pop()):
+            raise NotFound(f"the record {record_id:.40} is in a scope; add --scope {shlex.quote(scope)}")
     return ctx
 
 

@@ -106,8 +106,9 @@ class Invocation:
         found = agents.find(store, self.agent_name or DEFAULT_AGENT)
         others = [agent for agent in agents.every(store) if agent != found] if self.role == "operator" else []
         if self.agent_name is None and others:
-            owners = _owners(store, owner_of) if owner_of else others if or_only and not found else []
-            found = owners[0] if len(owners) == 1 else found
+            holders = [*{agent for agent, _ in owners(store, owner_of)}] if owner_of else []
+            choices = others if or_only and not found and not owner_of else holders
+            found = choices[0] if len(choices) == 1 else found
         if found is None and others:
             output.note(
                 f"This store's agents: {', '.join(agent.name for agent in others[:10])}. Choose one with --agent."
@@ -145,9 +146,10 @@ class Invocation:
             render(item)
 
 
-def _owners(store: Store, prefix: str) -> list[agents.AgentRow]:
+def owners(store: Store, prefix: str) -> set[tuple[agents.AgentRow, str | None]]:
+    """The agents and scopes that have a record whose id starts so."""
     spaces = {row.space for table in health.TABLES for row in table.matching(store, prefix, None)}
-    return list({owner[0] for space in spaces if (owner := agents.owner_of(store, space))})
+    return {owner for space in spaces if (owner := agents.owner_of(store, space))}
 
 
 class Commands:

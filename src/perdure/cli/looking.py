@@ -7,7 +7,7 @@ import typer
 
 from perdure.agent import Agent
 from perdure.cli import output, render, screen
-from perdure.cli.arguments import Id, holder_of
+from perdure.cli.arguments import Id, flag, holder_of
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.continuity import overview
 from perdure.records import Action, Event
@@ -45,15 +45,17 @@ def status(
 def actions(
     call: Invocation,
     status: Annotated[list[str] | None, typer.Option(metavar="STATUS", help="Only those with this status.")] = None,
+    all_scopes: Annotated[bool, flag("--all-scopes", "In every scope of the agent.")] = False,
 ) -> None:
     """List actions, after settling any whose owner died."""
     ctx = call.existing()
-    listed = Agent(ctx).actions(status or None) if ctx else []
+    listed = Agent(ctx).actions(status or None, all_scopes=all_scopes) if ctx else []
     call.show_each(listed, _action, "No actions.")
 
 
 def _action(one: Action) -> None:
-    output.line((f"{ids.short(one.id)}  {clock.age(one.updated_at.timestamp()):>8}  ", "dim"), *render.headline(one))
+    lead = f"{ids.short(one.id)}  {clock.age(one.updated_at.timestamp()):>8}  "
+    output.line((lead, "dim"), *render.headline(one), (f"  in {one.scope}" if one.scope else "", "dim"))
 
 
 @commands

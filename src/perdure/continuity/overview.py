@@ -11,7 +11,7 @@ from perdure.continuity import goals as goal_rules
 from perdure.continuity import papers
 from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
-from perdure.store import actions, browsing, documents, goals, memories
+from perdure.store import actions, agents, browsing, documents, goals, memories
 
 _MOST = 50
 
@@ -32,7 +32,23 @@ class Overview:
     did: list[Action] = field(default_factory=list)
     believes: list[Memory] = field(default_factory=list)
     unsure: list[Memory] = field(default_factory=list)
+    scopes_in_need: list[str] = field(default_factory=list)  # for an operator who named no scope
     counts: dict[str, int] = field(default_factory=dict)
+
+
+def _scopes_in_need(ctx: Context) -> list[str]:
+    """The scopes in which something waits for the operator, or for the call that settles it."""
+    if ctx.scope is not None or ctx.role != "operator":
+        return []
+    queues = (browsing.UNKNOWN, browsing.APPROVALS, browsing.PENDING, browsing.IDENTITIES, browsing.PROPOSED_GOALS)
+    rows = [row for queue in queues for row in queue.page(ctx.store, ctx.agent, browsing.END, _MOST)]
+    rows += [row for row in actions.of_agent(ctx.store, ctx.agent.n, ["running"]) if _is_orphan(ctx, row)]
+    owners = (agents.owner_of(ctx.store, space) for space in dict.fromkeys(row.space for row in rows))
+    return [owner[1] for owner in owners if owner and owner[1]][:_MOST]
+
+
+def _is_orphan(ctx: Context, row: actions.ActionRow) -> bool:
+    return not recovery.is_awaited(row) and not ctx.store.is_leased(row.id)
 
 
 def overview(ctx: Context, since: float) -> Overview:
@@ -43,7 +59,7 @@ def overview(ctx: Context, since: float) -> Overview:
         needs.sort(key=lambda row: row.n, reverse=True)
         waiting = sum(queue.size(store, spaces) for queue in (*queues, browsing.PENDING))
         running = list(actions.listed(store, spaces, ["running"]))[::-1]
-        orphans = [row for row in running if not recovery.is_awaited(row) and not store.is_leased(row.id)]
+        orphans = [row for row in running if _is_orphan(ctx, row)]
         did = actions.newest(store, spaces, None, limit=_MOST, since=since)
         kinds = memories.KINDS_BUT_EVENTS
         pending = memories.pending(store, spaces, _MOST)
@@ -66,6 +82,7 @@ def overview(ctx: Context, since: float) -> Overview:
             did=[action_views.public(ctx, row) for row in did if row.status not in ("running", "blocked")],
             believes=[memory_views.public(ctx, row) for row in believed],
             unsure=[memory_views.public(ctx, row) for row in unsure],
+            scopes_in_need=_scopes_in_need(ctx),
             counts={
                 **actions.tally(store, spaces, since),
                 "needs_you": waiting + len(proposals) + len(unapproved),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from datetime import date, datetime
 from time import monotonic
-from typing import Any
+from typing import Any, TypedDict
 
 from perdure.authority.context import Context
 from perdure.checks import authors, pins, reading, spelling
@@ -14,7 +15,7 @@ from perdure.checks.file import File
 from perdure.checks.running import Finding
 from perdure.errors import BadInput, TooLarge
 from perdure.memory import doubt, echo, facts, ledger, terms
-from perdure.records import MemoryStatus, Struct
+from perdure.records import MemoryStatus, Struct, replace
 from perdure.store import memories
 from perdure.store.memories import MemoryRow
 from perdure.system import clock, ids, limits, secrets, values
@@ -33,10 +34,26 @@ OPTIONS = (
 )
 
 
+class Details(TypedDict, total=False):
+    """The arguments of `remember` that `tell` and `made` pass on."""
+
+    value: Any
+    because: doubt.Premises
+    source: str | None
+    confidence: float | None
+    occurred: clock.Moment | None
+    thread: str | None
+    speaker: str | None
+    meta: Mapping[str, Any] | None
+    fresh_for: clock.Duration | None
+    rebind: bool
+
+
 class Claim(Struct, kw_only=False):
     row: MemoryRow
     rebind: bool = False
     approved: bool = False  # by the operator, after it waited for that
+    checking: str | None = None  # the id of the stored memory that it brings a check for
     settled: MemoryRow | None = None  # the answer, where it is known without admission
     findings: dict[str, Finding] = {}
     vector: bytes | None = None
@@ -114,6 +131,18 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
     elif check is not None:
         row.proof = _proof(ctx, row, check, claim.rebind)
     return claim
+
+
+def checking(ctx: Context, stored: MemoryRow, written: spelling.CheckLike) -> Claim:
+    """A stored memory said again with a check, so that admission takes the two for one."""
+    check = spelling.parse(written)
+    if check.fact not in (None, stored.key):
+        raise BadInput(
+            f"a stored memory cannot take the key `{check.fact}`; drop `fact`, or `remember` it with that key"
+        )
+    row = replace(stored, n=0, id=ids.random("m"), source="agent", evidence=None, checked_at=None, tried_at=None)
+    row.proof = _proof(ctx, row, check, rebind=False)
+    return Claim(row, checking=stored.id)
 
 
 def _proof(ctx: Context, row: MemoryRow, check: Check, rebind: bool) -> facts.Proof:

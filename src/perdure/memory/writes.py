@@ -11,6 +11,7 @@ from perdure.authority.context import Context
 from perdure.authority.opening import valid_name
 from perdure.checks import authors, running
 from perdure.checks.base import Check
+from perdure.checks.spelling import CheckLike
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
 from perdure.memory import admission, claims, facts, ledger, semantic, upkeep, views
 from perdure.memory.claims import Claim
@@ -33,6 +34,19 @@ def tell(ctx: Context, text: str, **options: Any) -> Memory:
 
 def made(ctx: Context, path: str | os.PathLike[str], text: str | None, **options: Any) -> Memory:
     return _one(ctx, claims.of_work(ctx, path, text, options))
+
+
+def verify(ctx: Context, memory: str | Memory, check: CheckLike) -> Memory:
+    return _one(ctx, claims.checking(ctx, _unverified(ctx, memory), check))
+
+
+def _unverified(ctx: Context, memory: str | Memory) -> MemoryRow:
+    row = own(ctx, memory)
+    if row.action is not None and row.kind == "event":
+        raise WrongState(f"the memory {ids.short(row.id)} states an action's verdict, and takes no other check")
+    if row.status != "unverified":
+        raise WrongState(f"the memory {ids.short(row.id)} is {row.status}; only an unverified one takes a check")
+    return row
 
 
 def _one(ctx: Context, claim: Claim) -> Memory:
@@ -93,6 +107,8 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
 
 
 def _decide(ctx: Context, claim: Claim) -> MemoryRow:
+    if claim.checking:
+        _unverified(ctx, claim.checking)  # it may have been retracted or forgotten while its check ran
     if not claim.approved:
         return admission.decide(ctx, claim)
     waiting = _waiting(ctx, claim.row.id)  # it may have been decided or forgotten while its check ran

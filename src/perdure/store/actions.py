@@ -57,6 +57,13 @@ def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None =
     return TABLE.stream(store, *_with_status(spaces, statuses))
 
 
+def of_agent(store: Store, agent: int, statuses: Sequence[str] | None) -> Iterator[ActionRow]:
+    """In all of its scopes, which can be too many to name."""
+    statuses = STATUSES if statuses is None else statuses
+    condition = f"space IN (SELECT n FROM spaces WHERE agent = ?) AND status IN ({marks(statuses)}) AND intent != ''"
+    return TABLE.stream(store, condition, (agent, *statuses))
+
+
 def newest(
     store: Store, spaces: Sequence[int], statuses: Sequence[str] | None, *, limit: int, since: float = 0
 ) -> list[ActionRow]:
