@@ -1,0 +1,43 @@
+"""The support and migrate examples. `make examples` runs both at full size."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import python, run
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.sqlite
+def test_the_support_example_holds_its_claims_at_a_small_size(home):
+    ran = run([sys.executable, EXAMPLES / "support/run.py", "100"], home)
+    assert ran.code == 0, ran.out + ran.err
+    assert json.loads(ran.out.splitlines()[-1])["refunded"] == 100
+
+
+@pytest.mark.parametrize("name", ["support", "migrate"])
+def test_an_example_passes_a_users_strict_mypy(home, name):
+    ran = run([sys.executable, "-m", "mypy", "--strict", EXAMPLES / name], home)
+    assert ran.code == 0, ran.out
+
+
+def test_the_generated_export_has_the_shape_that_mem0_writes(home):
+    pytest.importorskip("mem0", reason="Mem0 is not installed")
+    exported = python(
+        "import json, pathlib; from perdure.lab import peers\n"
+        "memory = peers.mem0(pathlib.Path('mem0').resolve(), lambda text: [1, 0], dimensions=2)\n"
+        "text = 'Is allergic to peanuts and shellfish'\n"
+        "memory.add(text, user_id='user-0', metadata={'generated': True}, infer=False)\n"
+        "print(json.dumps(memory.get_all(filters={'user_id': 'user-0'})))",
+        home,
+    )
+    runpy.run_path(str(EXAMPLES / "migrate/old_memories.py"))["write_mem0"](home / "ours.json")
+    theirs, ours = json.loads(exported.out), json.loads((home / "ours.json").read_text())
+    assert [*ours] == [*theirs] and [*ours["results"][0]] == [*theirs["results"][0]]
+    differing = {name for name, value in theirs["results"][0].items() if value != ours["results"][0][name]}
+    assert differing == {"id", "created_at", "updated_at"}
