@@ -103,6 +103,22 @@ def test_a_write_with_no_key_is_made_once_whichever_round_trip_is_lost(server, h
         assert_whole(agent)
 
 
+def test_an_action_takes_three_round_trips_and_leaves_no_lease(server, home):
+    with postgres.Proxy(server.port) as proxy, opened(server.new_store(port=proxy.port, lease=3600), home) as agent:
+        for name in "ab":
+            before = proxy.requests
+            assert agent.act("Send", Appender(home / name), key=name, expect=[checks.File(name, equals="sent")])
+        assert proxy.requests - before == 3 and not agent._ctx.store.query("SELECT name FROM leases")
+
+
+def test_waiting_for_an_owner_on_this_host_leaves_the_server_alone(server, home):
+    with postgres.Proxy(server.port) as proxy, opened(server.new_store(port=proxy.port, lease=3600), home) as agent:
+        store = agent._ctx.store
+        with store.lease("turn"):
+            before = proxy.requests
+            assert store.lease("turn", 0.3) is None and proxy.requests - before == 1
+
+
 def test_a_transaction_that_another_overtook_while_its_connection_was_lost_keeps_nothing(server, url, home):
     with opened(url, home) as agent:
         with pytest.raises(perdure.StoreError, match="another process wrote first"), agent._ctx.store.transaction():
@@ -311,7 +327,7 @@ def test_a_check_is_run_where_it_was_made_from_whatever_folder(url, home, tmp_pa
         ("postgresql://perdure:x@{password}@{host}/perdure", "%40"),
         ("postgresql://perdure:x/{password}@{host}/perdure", "%2F"),
         ("postgresql://perdure:{password}", "HOST:PORT"),
-        ("postgresql:/perdure:{password}@{host}/perdure", "USER:PASSWORD"),
+        ("postgresql:/perdure:{password}@{host}/perdure", "USER@HOST"),
         ("mysql://perdure:{password}@{host}/perdure", "postgresql://"),
         ("host=127.0.0.1 password={password}", "postgresql://"),
     ],

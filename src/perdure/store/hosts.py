@@ -56,6 +56,13 @@ def new_mark() -> tuple[str, Lock]:
     return f"{host}-{token}", held
 
 
+def is_here(mark: str) -> bool:
+    """True only where it is certain that the holder is on this host, and has not let go."""
+    folder, here = _here()
+    host, _, token = mark.partition("-")
+    return host == here and token.isalnum() and NativeLock(folder, token).is_held()
+
+
 def has_ended(mark: str) -> bool:
     """True only where it is certain that the holder has let go or died."""
     folder, here = _here()

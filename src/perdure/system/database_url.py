@@ -28,8 +28,8 @@ class DatabaseUrl(NamedTuple):
         parts = re.fullmatch(_PARTS, text.strip(), re.IGNORECASE)
         if not parts or not unquote(text.strip()).isprintable():
             raise BadInput(
-                "a PostgreSQL URL reads postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with %40 for any other @ and %2F for any other /"
+                "a PostgreSQL URL reads postgresql://USER@HOST:PORT/DATABASE. A password follows USER after a colon, "
+                "with %40 for each @ in it and %2F for each /"
             )
         user, password, hosts, database, query = parts.groups("")
         for host in hosts.split(","):

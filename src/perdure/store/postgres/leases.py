@@ -50,8 +50,13 @@ class Leases:
     ) -> tuple[Lease | None, list[Any]]:
         """The lease, and the rows of a read that follows it in the same round trip."""
         lease, rows = Lease(name, let_go), list[Any]()
+        holder, ask_by = None, 0.0
         try:
             for _ in polls(wait, longest=0.1):
+                # Many who all kept asking the server would take the processor from the one that they wait for.
+                if holder and monotonic() < ask_by and hosts.is_here(holder):
+                    continue
+                ask_by = monotonic() + self._server.term / 10
                 holder, rows = self._ask(lease, None, then)
                 if holder != lease.mark and (holder is None or hosts.has_ended(holder)):
                     holder, rows = self._ask(lease, holder, then)

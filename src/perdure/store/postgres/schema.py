@@ -51,9 +51,10 @@ CREATE FUNCTION has_expired(lease leases) RETURNS boolean LANGUAGE sql
 
 -- Returns whoever holds the lease afterwards. `gone` is a holder that the caller knows to have ended.
 CREATE FUNCTION take_lease(wanted text, taker text, term interval, gone text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE nothing text;  -- an assignment starts no executor, as PERFORM would
 BEGIN
     -- The holder's first commit makes the lease durable. If a crash loses it before that, the commit is refused.
-    PERFORM set_config('synchronous_commit', 'off', true);
+    nothing := set_config('synchronous_commit', 'off', true);
     LOOP
         INSERT INTO leases VALUES (wanted, taker, term, clock_timestamp()) ON CONFLICT DO NOTHING;
         IF FOUND THEN RETURN taker; END IF;
@@ -79,15 +80,16 @@ BEGIN
     IF whose IS NULL THEN
         PERFORM pg_advisory_xact_lock(store, -1);
     ELSE
-        nothing := pg_advisory_xact_lock_shared(store, -1);  -- an assignment starts no executor, as PERFORM would
+        nothing := pg_advisory_xact_lock_shared(store, -1);
         PERFORM pg_advisory_xact_lock(store, coalesce((SELECT -2 FROM tied WHERE agent = whose), whose));
     END IF;
 END $$;
 
 -- Each writer's last commit, which tells one whose reply was lost whether it happened.
 CREATE TABLE writers (id text PRIMARY KEY, serial bigint NOT NULL, at timestamptz NOT NULL) WITH (fillfactor = 20);
-CREATE FUNCTION begin_writing(whose int, writer text, next bigint, names text[], holders text[]) RETURNS bigint
+CREATE FUNCTION begin_writing(whose int, writer text, next bigint, names text[], holders text[]) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE nothing text;
 BEGIN
     UPDATE writers SET serial = next, at = now() WHERE id = writer AND serial < next;
     IF NOT FOUND THEN
@@ -95,14 +97,12 @@ BEGIN
         ON CONFLICT (id) DO UPDATE SET serial = next, at = now() WHERE writers.serial < next;
     END IF;
     IF NOT FOUND THEN RAISE SQLSTATE 'PD001'; END IF;
-    PERFORM take_turn(whose);
+    nothing := take_turn(whose);
     FOR place IN 1 .. cardinality(names) LOOP
         -- The row stays locked, so a takeover comes wholly before this transaction or wholly after it.
         PERFORM FROM leases WHERE name = names[place] AND holder = holders[place] FOR KEY SHARE;
         IF NOT FOUND THEN RAISE SQLSTATE 'PD002'; END IF;
     END LOOP;
-    -- A transaction that is played again compares this, and so knows whether another has come between.
-    RETURN (SELECT head_seq FROM agents WHERE n = whose);
 END $$;
 
 -- What `journal.append` does, without its round trip.

@@ -13,6 +13,7 @@ from typing import Any
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from perdure.errors import BadInput, Error, LeaseLost, NotFound, StoreError, StoreFull
@@ -60,6 +61,8 @@ class Server:
         self.transactions = threading.BoundedSemaphore(self._size)
         self._mutex = threading.Lock()
         self.pool: ConnectionPool[Wire] | None = None
+        # The pool hands its connections out in turn. The one last used is warm, on the server too.
+        self.spare: list[Wire] = []
 
     def connect(self) -> Wire:
         """A connection outside the pool. Only a server that says that it is starting is waited for."""
@@ -103,14 +106,27 @@ class Server:
         """A connection, and another each time that the caller comes back. Raises when `wait` has passed."""
         wait = self.wait if wait is None else wait
         for _ in polls(wait, longest=0.25):
-            with suppress(PoolTimeout):
-                yield (self.pool or self._open_pool()).getconn(0.5)
+            if (wire := self._take()) is not None:
+                yield wire
         self.connect().close()  # raises, and says why
         raise StoreError(f"the store {self.url} gave no working connection for {wait:g} seconds")
 
+    def _take(self) -> Wire | None:
+        try:
+            return self.spare.pop()
+        except IndexError:
+            with suppress(PoolTimeout):
+                return (self.pool or self._open_pool()).getconn(0.5)
+        return None
+
     def give_back(self, wire: Wire) -> None:
-        if self.pool is not None:
-            self.pool.putconn(wire)
+        if self.pool is None:
+            return
+        with self._mutex:
+            if not (self.spare or self.pool.closed) and wire.pgconn.transaction_status == TransactionStatus.IDLE:
+                self.spare.append(wire)
+                return
+        self.pool.putconn(wire)
 
     def run(self, statements: Sequence[Statement], wait: float | None = None) -> list[list[Any]]:
         """Statements that may safely run twice, as one transaction."""
@@ -150,3 +166,5 @@ class Server:
     def close(self) -> None:
         if self.pool is not None:
             self.pool.close(timeout=1)
+            with self._mutex, suppress(IndexError):
+                self.spare.pop().close()

@@ -23,6 +23,8 @@ _READING: list[Statement] = [
     ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()),
     ("SET LOCAL idle_in_transaction_session_timeout = 0", ()),  # it keeps nobody waiting
 ]
+# A transaction that is played again compares this, and so knows whether another has come between.
+_HEAD = "SELECT head_seq FROM agents WHERE n = ?"
 
 
 class _Current(threading.local):
@@ -48,7 +50,7 @@ class Session:
 
     @contextmanager
     def transaction(self, *, write: bool, whose: int | None) -> Iterator[Transaction]:
-        server, opening, writer, fenced = self.server, _READING, None, []
+        server, opening, begin, writer, fenced = self.server, _READING, None, None, []
         if not server.transactions.acquire(timeout=server.wait):
             raise StoreError(f"all connections to {server.url} were busy for {server.wait:g} seconds; raise its `pool`")
         if write:
@@ -60,8 +62,8 @@ class Session:
             fenced = self.leases.of_this_thread()
             names, marks = (_array([one.name for one in fenced]), _array([one.mark for one in fenced]))
             begin = ("SELECT begin_writing(?, ?, ?, ?, ?)", (whose, writer.id, writer.serial, names, marks))
-            opening = [("BEGIN", ()), begin]
-        self.current.transaction = transaction = Transaction(server, opening, writes=write)
+            opening = [("BEGIN", ()), begin, (_HEAD, (whose,))]
+        self.current.transaction = transaction = Transaction(server, opening, begin)
         transaction.turns.add(whose)
         transaction.fenced = fenced
         try:
@@ -153,7 +155,8 @@ def _after_fork() -> None:
     global _mutex
     _mutex = threading.RLock()
     for session in _sessions.values():
-        _inherited.append(session.server.pool)  # never used, and never closed, since the parent goes on with it
+        # Never used, and never closed, since the parent goes on with them.
+        _inherited.append((session.server.pool, session.server.spare))
         session.server.start_afresh()
         session._start_afresh()
 

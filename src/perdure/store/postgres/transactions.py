@@ -30,7 +30,6 @@ _BYTES_A_ROW = 2048
 _END_LOST = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE pid = ? AND application_name = ? AND pid != pg_backend_pid()"""
-_COMMIT: Statement = ("COMMIT", ())
 
 
 @cache
@@ -46,8 +45,9 @@ class Writer:
 
 
 class Transaction:
-    def __init__(self, server: Server, opening: list[Statement], *, writes: bool) -> None:
-        self.writes = writes
+    def __init__(self, server: Server, opening: list[Statement], begin: Statement | None) -> None:
+        """`begin` is all of the `opening` that one which writes needs, if it takes a single round trip."""
+        self.writes, self._begin = begin is not None, begin
         self.turns: set[int | None] = set()
         self.fenced: Sequence[Lease] = ()
         self.ending: list[Lease] = []
@@ -60,6 +60,7 @@ class Transaction:
         self._sent: list[Statement] | None = []
         self._answers: list[list[Any]] = []
         self._bytes = 0
+        self._is_committing = False
         self._failure: Exception | None = None
 
     def send(self, sql: str, parameters: Sequence[Any] = ()) -> None:
@@ -84,9 +85,14 @@ class Transaction:
     def commit(self) -> None:
         if self._failure is not None:
             raise self._failure
-        if self.writes:
-            self._waiting.append(_COMMIT)
-            self._flush()
+        if self._begin is None:
+            return
+        self._is_committing = True
+        if self._sent == []:  # one round trip is a transaction by itself, and leaves no answers to compare
+            self._waiting[: len(self._opening)] = [self._begin]
+        else:
+            self._waiting.append(("COMMIT", ()))
+        self._flush()
 
     def end(self) -> None:
         """Roll back whatever is not committed."""
@@ -106,13 +112,13 @@ class Transaction:
         try:
             answers = self._exchange(batch)
         except BaseException as error:
-            if getattr(error, "sqlstate", None) == schema.ALREADY_COMMITTED and batch[-1] is _COMMIT:
+            if getattr(error, "sqlstate", None) == schema.ALREADY_COMMITTED and self._is_committing:
                 return []
             self._failure = StoreError(f"an earlier statement of this transaction in {self._server.url} failed")
             if isinstance(error, psycopg.Error):
                 raise self._server.fault(error) from None
             raise
-        if batch[-1] is not _COMMIT:
+        if not self._is_committing:
             self._keep(batch, answers)
         return answers[-1]
 
@@ -137,7 +143,7 @@ class Transaction:
                 if (answers := self._try(self._play_again, batch)) is not None:
                     return answers
         except StoreError as error:
-            if self._wire is None and self._lost_pids and batch[-1] is _COMMIT:
+            if self._wire is None and self._lost_pids and self._is_committing:
                 raise StoreError(f"{error}. Its last commit may or may not have happened") from None
             raise
         raise AssertionError("`tries` never ends without raising")

@@ -30,12 +30,24 @@ class _Sum(NumericBinaryLoader):
         return int(super().load(data))
 
 
-def _encoded(value: Any) -> bytes:
-    if isinstance(value, str):
-        return value.replace("\0", "\ufffd").encode()  # text cannot hold NUL here
-    if isinstance(value, bytes):
-        return value
-    return b"%d" % value if isinstance(value, int) else repr(float(value)).encode()
+def _encoded(parameters: Sequence[Any]) -> tuple[list[bytes | None], list[int] | None]:
+    """Their values, and which of them are binary if any is."""
+    values: list[bytes | None] = []
+    formats = None
+    for value in parameters:
+        if value is None:
+            values.append(None)
+        elif isinstance(value, str):
+            values.append(value.replace("\0", "\ufffd").encode())  # text cannot hold NUL here
+        elif isinstance(value, int):
+            values.append(b"%d" % value)
+        elif isinstance(value, bytes):
+            formats = formats or [0] * len(parameters)
+            formats[len(values)] = 1
+            values.append(value)
+        else:
+            values.append(repr(float(value)).encode())
+    return values, formats
 
 
 class Wire(psycopg.Connection[Any]):
@@ -60,11 +72,11 @@ class Wire(psycopg.Connection[Any]):
             raise
         answers = []
         for new, result in zip_longest(preparing, results):
-            if result.status == _FAILED:
+            if (status := result.status) == _FAILED:
                 raise psycopg.errors.error_from_result(result)
             if new:
                 self._names[new[0]] = new[1]
-            elif result.status == _ROWS and result.ntuples:
+            elif status == _ROWS and result.ntuples:
                 self._loader.set_pgresult(result)
                 answers.append(self._loader.load_rows(0, result.ntuples, tuple))
             else:
@@ -83,8 +95,7 @@ class Wire(psycopg.Connection[Any]):
                 name = new[sql] = b"s%d" % (len(names) + len(new))
                 pgconn.send_prepare(name, dialect.statement(sql))
                 preparing.append((sql, name))
-            values = [value if value is None else _encoded(value) for value in parameters]
-            formats = [type(value) is bytes for value in parameters]
+            values, formats = _encoded(parameters)
             if name:
                 pgconn.send_query_prepared(name, values, formats, 1)
             else:
