@@ -23,12 +23,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite: about SQLite's own files; `--store postgres` leaves these out")
+    config.addinivalue_line("markers", "any_store: opens no store, or names its own; `--store postgres` leaves it out")
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("store") == "postgres":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sqlite")])
-        items[:] = [item for item in items if not item.get_closest_marker("sqlite")]
+    if config.getoption("store") != "postgres":
+        return
+    left_out = {item for item in items if item.get_closest_marker("sqlite") or item.get_closest_marker("any_store")}
+    config.hook.pytest_deselected(items=[*left_out])
+    items[:] = [item for item in items if item not in left_out]
+    for item in items:
+        if isinstance(given := getattr(item.cls, "settings", None), settings):  # each example makes a schema
+            item.cls.settings = settings(given, max_examples=given.max_examples // 4)
 
 
 @pytest.hookimpl(wrapper=True)

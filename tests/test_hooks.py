@@ -405,6 +405,7 @@ def test_a_usage_error_is_no_denial(cli, words):
     assert ran.code == 0 and set(ran.json) == {"systemMessage"}
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("fault", ["locked", "corrupt"])
 def test_a_faulty_store_gives_a_warning_and_denials_still_stand(cli, home, fault):
     perdure.open("default", store=home / ".perdure").close()

@@ -32,6 +32,7 @@ def put(home, name, data):
     return home / name
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("host", hosts.NAMES)
 def test_the_installed_command_works_from_anywhere_and_leaves_with_uninstall(cli, home, host):
     dialect = hosts.named(host)

@@ -8,6 +8,8 @@ import perdure
 from perdure.lab import sealing
 from perdure.lab.recall import datasets, retrieval, scoring
 
+pytestmark = pytest.mark.any_store  # an experiment makes its own
+
 LOCOMO = {
     "conversation": {
         "speaker_a": "Ana",

@@ -21,6 +21,8 @@ from perdure.lab.truth import EXPERIMENT, configuration
 
 from support import PERDURE, ROOT, eventually, is_running, run
 
+pytestmark = pytest.mark.any_store  # an experiment makes its own
+
 GRID = ["--fault", "no_fault,silent_wrong_value,explicit_error,stale_value", "--policy", "M1,M4", "--jobs", "1"]
 
 

@@ -18,6 +18,8 @@ from perdure.loop.models import Scripted
 import llama
 from support import ROOT, Appender
 
+pytestmark = pytest.mark.any_store  # an experiment makes its own
+
 NAIVE, ORACLE = "scripted/naive", "scripted/oracle"
 SIX = ["M0", "M1", "M2", "M3", "M4", "M5"]
 

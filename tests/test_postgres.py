@@ -1,6 +1,7 @@
 """What is PostgreSQL's own. `pytest --store postgres` runs the rest of the suite on it too."""
 
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -20,9 +21,9 @@ from perdure.store import health, location, migrations
 
 import postgres
 from postgres import PASSWORD
-from support import PERDURE, Appender, eventually, python, store_bytes
+from support import PERDURE, Appender, eventually, python, run, store_bytes
 
-pytestmark = [pytest.mark.slow, pytest.mark.sqlite]  # they name their own stores, so one run is enough
+pytestmark = [pytest.mark.slow, pytest.mark.any_store]
 
 # An owner that stops itself before or after its effect, and says how its call ended.
 OWNER = """
@@ -302,6 +303,24 @@ def test_a_child_reaches_the_store_and_no_password_is_inherited_stored_or_shown(
     assert [one.code for one in ran] == [0] * 4 and "From the child" in ran[1].out
     assert "PERDURE_STORE=postgresql://perdure@" in (seen := (home / "seen").read_text())
     assert PASSWORD not in repr(ran) + seen + repr(store_bytes(url)) and not (home / ".perdure").exists()
+
+
+def test_an_installed_hook_takes_the_url_from_its_environment_and_outlives_the_server(server, url, home, cli):
+    assert cli("install", "claude-code", env={"PERDURE_STORE": url}).code == 0
+    assert not any(PASSWORD in path.read_text() for path in home.rglob("*") if path.is_file())
+    with opened(url, home) as agent:
+        agent.tell("Never deploy on a Friday")
+    [hook] = json.loads(next(home.glob(".claude/settings*")).read_text())["hooks"]["SessionStart"][0]["hooks"]
+
+    def answer(store, **event):
+        return run(["sh", "-c", hook["command"]], "/", {"PERDURE_STORE": store}, json.dumps(event | {"cwd": "/"}))
+
+    assert "Never deploy on a Friday" in answer(url, hook_event_name="SessionStart").out
+    away = server.url(port=postgres.free_port())
+    warned = answer(away, hook_event_name="SessionStart")
+    assert warned.code == 0 and "cannot reach" in warned.json["systemMessage"] and PASSWORD not in warned.out
+    denied = answer(away, hook_event_name="PreToolUse", tool_name="Bash", tool_input={"command": "perdure tell x"})
+    assert denied.json["hookSpecificOutput"]["permissionDecision"] == "deny"
 
 
 def test_a_check_is_run_where_it_was_made_from_whatever_folder(url, home, tmp_path, cli):
