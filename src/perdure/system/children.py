@@ -37,6 +37,8 @@ Sink = Callable[[bytes], None]
 # Descendants inherit this, which finds them even when their watchdog was killed too.
 _LINEAGE = "PERDURE_LINEAGE"
 _ENDING_SECONDS = 10.0
+# Imported, since a script is compiled anew each time. Its folder comes last, so that it hides no standard module.
+_WATCHDOG = "import sys; sys.path.append(sys.argv[1]); import watchdog; watchdog.start(sys.argv[2:])"
 
 
 def command_line(value: object, name: str) -> str | list[str]:
@@ -109,7 +111,7 @@ class Child:
         inherited = (theirs.fileno(), fence, out, err)
         try:
             self._watchdog = subprocess.Popen(
-                [sys.executable, "-I", "-S", watchdog.__file__, *map(str, inherited)],
+                [sys.executable, "-I", "-S", "-c", _WATCHDOG, os.path.dirname(__file__), *map(str, inherited)],
                 cwd=cwd,
                 env=environment,
                 stdin=subprocess.DEVNULL if stdin is None else stdin,

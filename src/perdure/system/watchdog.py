@@ -1,6 +1,7 @@
 """The parent of every command that perdure starts. It ends the command's whole process tree if perdure dies.
 
-Run as a script with no site packages, so it imports nothing from perdure. It talks over one socket:
+Run with no site packages, so it imports nothing from perdure. Every command pays for its start, so it does without
+`contextlib` and `signal`, whose imports take longer than the interpreter's own start. It talks over one socket:
 
     perdure  -> a length-prefixed, marshalled (argv, env); later RELEASE to let survivors live
     watchdog -> b"pid N\\n", then b"exit N\\n"; or b"error ERRNO\\n"
@@ -9,13 +10,17 @@ Any other end of the socket, perdure's death included, ends the tree. The watchd
 that it inherited, until the tree is gone, so whoever takes that lock next knows that nothing of the attempt runs.
 """
 
-import contextlib
 import marshal
 import os
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
 
 RELEASE = b"r"
 _PR_SET_CHILD_SUBREAPER = 36
@@ -53,10 +58,11 @@ def main(control: int, fence: int, outputs: list[int]) -> None:
 def adopt_orphans() -> None:
     """On Linux, descendants whose parent dies become our children, even after `setsid`."""
     if sys.platform == "linux":
-        with contextlib.suppress(ImportError):
+        try:
             import ctypes
-
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        except ImportError:
+            return
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def signals_as_bytes() -> int:
@@ -118,8 +124,7 @@ def _watch(control: int, wakeups: int, child: int) -> bool:
 
 def _end_tree(child: int) -> None:
     if sys.platform != "linux" or reap()[1]:
-        with contextlib.suppress(OSError):
-            os.killpg(child, signal.SIGKILL)
+        _kill(-child)
     end_descendants()
 
 
@@ -127,17 +132,26 @@ def end_descendants() -> None:
     # Each death hands us the next generation, so this ends when the tree is empty.
     while reap()[1]:
         for pid in _descendants():
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+            _kill(pid)
         time.sleep(0.002)
+
+
+def _kill(pid: int) -> None:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except OSError:
+        return
 
 
 def _descendants() -> list[int]:
     children: dict[int, list[int]] = {}
     for name in os.listdir("/proc") if sys.platform == "linux" else ():
         if name.isdigit():
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-                children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+            try:
+                with open(f"/proc/{name}/stat", "rb") as stat:
+                    children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+            except (OSError, IndexError):
+                continue
     found = children.pop(os.getpid(), [])
     for pid in found:
         found += children.pop(pid, [])
@@ -157,6 +171,7 @@ def _drain(outputs: list[int], wakeups: int) -> None:
                 outputs.remove(descriptor)
 
 
-if __name__ == "__main__":
-    numbers = [int(argument) for argument in sys.argv[1:]]
-    main(numbers[0], numbers[1], numbers[2:])
+def start(descriptors: list[str]) -> None:
+    control, fence, *outputs = map(int, descriptors)
+    main(control, fence, outputs)
+    os._exit(0)  # perdure waits for this, and nothing is left to flush
