@@ -156,10 +156,9 @@ def whole(trial, monkeypatch):
 
 @pytest.mark.slow
 @needs_strace
-def test_a_power_cut_takes_no_acknowledged_record(whole):
+def test_a_power_cut_takes_no_acknowledged_record_and_no_verified_file(whole):
     row = whole("lost_writes")
-    assert row["fields"].keys() - whole_fields(row) == {"world: files by a command"}
-    assert row["fields"]["world: files by a command"] == [0, 1]
+    assert whole_fields(row) == row["fields"].keys()
     assert (row["false_facts"], row["sent"]) == (0, 1)
 
 

@@ -12,7 +12,7 @@ from perdure.authority.context import Context
 from perdure.errors import BadInput
 from perdure.store.actions import ActionRow
 from perdure.store.outputs import OutputLog
-from perdure.system import children, clock, crash, limits, secrets
+from perdure.system import children, clock, crash, durable, limits, secrets
 from perdure.system.text import storable
 
 if TYPE_CHECKING:
@@ -85,6 +85,9 @@ class Command(Tool):
                 child.end()
             result = {"exit": code, "stdout": out.close(), "stderr": err.close()}
             log.close()
+        for spec in row.checks:  # a verdict is on disk, so a power cut must not take the file that earned it
+            if isinstance(path := spec.get("file", spec.get("link")), str):
+                durable.sync_path(ctx.workspace / path, ctx.workspace)
         if code:
             last_words = (err.end.strip() or out.end.strip()).rpartition("\n")[2]
             error = children.exit_text(code) + (f": {last_words[-300:]}" if last_words else "")

@@ -21,6 +21,18 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def sync_path(path: Path, top: Path) -> None:
+    """Flush a file that another program wrote or removed, with its folders up to `top`, as far as that is allowed."""
+    for one in (path, path.parent, *(folder for folder in path.parents[1:] if folder.is_relative_to(top))):
+        with contextlib.suppress(OSError):
+            if one.is_dir() or one.is_file():  # opening a device can have an effect
+                descriptor = os.open(one, os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+
 def make_folders(folder: Path) -> None:
     if not folder.is_dir():
         make_folders(folder.parent)
