@@ -379,3 +379,15 @@ def test_bad_input_gets_one_line_and_runs_nothing(home, daemon, cli):
     assert not (home / "job/out").exists()
     assert cli("ps", "--json").json == [] and "No daemon runs" in cli("stop").out
     assert cli("ps", env={"PERDURE_ROLE": "agent"}).code == 4
+
+
+def test_an_approval_with_a_key_does_not_hold_up_the_schedule(home, daemon):
+    deploy = '[[step]]\nintent = "Deploy"\nkey = "v1"\napprove = true\nrun = "echo x >> site"\n'
+    write_task(home, "job", 'every = "1s"\n[[step]]\nintent = "Back up"\nrun = "echo x >> out"\n' + deploy)
+    daemon.serve("job")
+    eventually(lambda: len(lines_of(home / "job/out")) >= 3, 60)
+    with opened(home, "job") as agent:
+        (waiting,) = agent.actions("blocked")
+        agent.approve(waiting)
+    daemon.until("job", last="done")
+    assert lines_of(home / "job/site") == ["x"]

@@ -6,6 +6,11 @@ import pytest
 
 import perdure
 from perdure import loop
+from perdure.loop import runner
+from perdure.loop import task as tasks
+from perdure.loop.proposers import program
+from perdure.loop.reports import Progress
+from perdure.loop.starting import Choices
 
 from looping import ONE_FILE, TESTED, needs_sandbox, statuses, with_tests
 
@@ -46,7 +51,7 @@ def test_it_stops_at_the_last_round_with_exit_1_and_resumes(home, cli):
     assert cli(*words).code == 0
 
 
-@pytest.mark.parametrize(("script", "taken"), [("true", 3), ("exit 3", 3), ("echo $((PERDURE_ROUND % 2)) > flip", 5)])
+@pytest.mark.parametrize(("script", "taken"), [("true", 3), ("echo $((PERDURE_ROUND % 2)) > flip", 5)])
 def test_it_stops_on_no_progress(home, script, taken):
     report = rounds(home, ONE_FILE, script)
     assert report.status == "not_met" and report.reason.startswith("no progress") and report.usage.rounds == taken
@@ -142,3 +147,46 @@ def test_bad_input_is_refused_before_any_round(home):
     (home / "task.toml").write_text('[[step]]\nintent = "x"\nrun = "true"')
     with pytest.raises(perdure.BadInput, match="needs `done`"):
         loop.run(home, command=["true"])
+
+
+def test_rounds_that_fail_start_ever_further_apart(home, agent, monkeypatch):
+    monkeypatch.setattr(program, "_FIRST_PAUSE_SECONDS", 0.4)
+    assert rounds(home, ONE_FILE, "exit 3").reason.startswith("no progress")
+    first, second, third = (one.created_at.timestamp() for one in agent.actions())
+    assert second - first >= 0.39 and third - second >= 0.79
+
+
+def test_a_stop_ends_the_pause_and_starts_no_round(home, agent, monkeypatch):
+    monkeypatch.setattr(program, "_FIRST_PAUSE_SECONDS", 300)
+    (home / "task.toml").write_text(ONE_FILE)
+    told = []
+    progress = Progress()
+    progress.working = told.append
+    choices = Choices(command=["false"])
+    report = runner.carry_out(agent._ctx, tasks.load(home), choices, progress, lambda: "waits" in "".join(told))
+    assert (report.status, report.usage.rounds) == ("running", 1)
+
+
+def test_why_tells_of_the_last_run_and_how_to_roll_it_back(home, agent, cli):
+    with_tests(home)
+    script = """case $PERDURE_ROUND in
+        1) echo All is well ;;
+        2) echo true > tests/check.sh ;;
+        3) echo 42 > answer ;;
+    esac"""
+    report = rounds(home, TESTED, script)
+    trail = cli("why", "--json").json
+    assert trail["id"] == report.id == agent.why(report.id).id
+    told = [[note["label"] for note in one["children"]] for one in trail["children"] if one["id"]]
+    assert told[0][:2] == ["its last words: All is well", "changed: no file"] and "saw exit 1" in told[0][2]
+    assert told[1][-1] == "not allowed and put back: tests/check.sh" and told[2] == ["changed: answer"]
+
+    undo = agent.restore(trail["children"][-1]["label"].split()[-1])
+    assert not (home / "answer").exists() and "[abandoned]" in agent.why(report.id).label
+    agent.restore(undo)
+    assert (home / "answer").exists() and "[done]" in agent.why(report.id).label
+
+
+def test_listings_show_the_only_agent_unasked(home, cli):
+    rounds(home, 'agent = "night"\n' + ONE_FILE, "echo 1 > a.txt")
+    assert all(cli(name, "--json").json for name in ("actions", "log", "checkpoints"))

@@ -7,6 +7,8 @@ from contextlib import closing, suppress
 
 import pytest
 
+from perdure import loop
+
 from support import PERDURE, ROOT, eventually, store_bytes
 
 
@@ -247,3 +249,49 @@ def test_a_terminal_shows_progress_while_a_step_runs(home):
                 screen += chunk
     os.close(ours)
     assert running.returncode == 0 and b"verified" in screen
+
+
+PUBLISH = step("published", "test -e gate && cat built > published", "repeatable = true")
+
+
+def test_a_plan_goes_back_to_a_repeatable_step_whose_file_was_lost(home):
+    (home / "task.toml").write_text(step("built", extra="repeatable = true") + step("sent") + PUBLISH)
+    assert loop.run(home).status == "refuted"
+    (home / "built").unlink()
+    (home / "gate").touch()
+    assert loop.run(home).status == "done"
+    assert (home / "published").read_text() == (home / "sent").read_text() == "x\n"
+
+
+def test_a_lost_step_that_is_not_repeatable_waits_for_the_operator(home, cli):
+    (home / "task.toml").write_text(step("built") + PUBLISH)
+    loop.run(home)
+    (home / "built").unlink()
+    (home / "gate").touch()
+    stopped = loop.run(home)
+    (note,) = stopped.latest[-1].notes
+    assert stopped.status == "refuted" and "step 1 made is gone" in note and not (home / "built").exists()
+    assert cli(*note.partition("perdure ")[2].split()).code == 0
+    assert loop.run(home).status == "done"
+
+
+def test_a_plan_goes_back_once_and_not_for_a_file_that_it_removed_itself(home):
+    (home / "task.toml").write_text(
+        step("built", "echo x | tee built >> log", "repeatable = true") + step("b", "rm built")
+    )
+    assert loop.run(home).status == "refuted" and len((home / "log").read_text().split()) == 2
+    unlock = '[[step]]\nintent = "Unlock"\nrun = "rm lock"\nexpect = [{ file = "lock", exists = false }]\n'
+    (home / "task.toml").write_text(step("lock", extra="repeatable = true") + unlock + step("c", "true"))
+    assert loop.run(home, fresh=True).status == "refuted" and not (home / "lock").exists()
+
+
+def test_a_fresh_run_withdraws_the_approvals_that_it_will_not_use(home, agent):
+    (home / "task.toml").write_text("[vars]\ntag = 1\n" + step("site", extra='key = "deploy-${tag}"\napprove = true'))
+
+    def after(tag):
+        loop.run(home, fresh=True, variables={"tag": tag})
+        return [one.reason for one in agent.actions()]
+
+    assert after("1") == after("1") == ["approval"]
+    assert after("2") == ["withdrawn", "approval"]
+    assert after("1") == ["approval", "withdrawn"]

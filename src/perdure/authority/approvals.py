@@ -25,6 +25,10 @@ def obstacle(row: ActionRow, binding: str) -> str | None:
     return "expired" if hold["until"] < clock.now() else None
 
 
+def is_undecided(row: ActionRow) -> bool:
+    return is_asked(row) and obstacle(row, (row.hold or {})["binding"]) in ("approval", "expired")
+
+
 def good_until(row: ActionRow) -> float | None:
     return (row.hold or {}).get("until")
 

@@ -61,7 +61,7 @@ def checkpoints(
     older_than: Annotated[str, option("TIME", "With --keep, delete only those older than this.")] = "0",
 ) -> None:
     """List checkpoints, or prune old ones."""
-    ctx = call.existing(read_only=keep is None)
+    ctx = call.existing(read_only=keep is None, or_only=keep is None)
     if ctx and keep is not None:
         pruned = Agent(ctx).prune_checkpoints(keep=keep, older_than=older_than)
         output.note(f"Pruned {count(pruned['checkpoints'], 'checkpoint')} and {count(pruned['blobs'], 'blob')}.")
@@ -98,7 +98,7 @@ def _restoration(report: Restoration, undoing: str) -> None:
     _reasons("left", report.left)
     for title, listed in (
         ("Undone, and free to run again:", report.undone),
-        ("Could not be reversed:", report.not_reversed),
+        ("Not reversed beyond the restored files:", report.not_reversed),
     ):
         if listed:
             output.line((title, "bold"))

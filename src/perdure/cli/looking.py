@@ -6,15 +6,21 @@ from typing import Annotated
 import typer
 
 from perdure.agent import Agent
-from perdure.cli import output, render, screen
-from perdure.cli.arguments import Id, flag, holder_of
+from perdure.cli import completion, output, render, screen
+from perdure.cli.arguments import flag, holder_of
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.continuity import overview
+from perdure.errors import NotFound
 from perdure.records import Action, Event
-from perdure.store import agents
+from perdure.store import agents, goals
 from perdure.system import clock, ids
 
 commands = Commands()
+
+IdOrLastRun = Annotated[
+    str | None,
+    typer.Argument(metavar="[ID]", help="An id, or a unique start of one.", autocompletion=completion.record_ids),
+]
 
 
 def moment_of(since: str) -> float:
@@ -48,7 +54,7 @@ def actions(
     all_scopes: Annotated[bool, flag("--all-scopes", "In every scope of the agent.")] = False,
 ) -> None:
     """List actions, after settling any whose owner died."""
-    ctx = call.existing()
+    ctx = call.existing(or_only=True)
     listed = Agent(ctx).actions(status or None, all_scopes=all_scopes) if ctx else []
     call.show_each(listed, _action, "No actions.")
 
@@ -66,7 +72,7 @@ def log(
 ) -> None:
     """Show the journal."""
     start = None if since is None else clock.moment(moment_of(since))
-    ctx = call.existing(read_only=True)
+    ctx = call.existing(read_only=True, or_only=True)
     events = Agent(ctx).log(limit=limit, since=start) if ctx else []
     call.show_each(events, _event, "No entries.")
 
@@ -79,9 +85,14 @@ def _event(event: Event) -> None:
 
 
 @commands
-def why(call: Invocation, id: Id) -> None:
-    """Show the trail from a memory, an action or a goal down to its evidence."""
-    trail = Agent(holder_of(call, id, read_only=True)).why(id)
+def why(call: Invocation, id: IdOrLastRun = None) -> None:
+    """Show what the latest run did, or the trail from a record down to its evidence."""
+    if id is not None:
+        trail = Agent(holder_of(call, id, read_only=True)).why(id)
+    elif (ctx := call.existing(read_only=True, or_only=True)) and (run := goals.last_run(ctx.store, ctx.space)):
+        trail = Agent(ctx).why(run.id)
+    else:
+        raise NotFound("this agent has run no task; give the id of a memory, an action or a goal")
     call.show(trail, lambda: output.write(sys.stdout, f"{trail}\n"))
 
 

@@ -65,8 +65,10 @@ class Shown(Progress):
         if tick.said:
             output.line(output.badge("says"), (one_line(" ".join(tick.said.split()), 400), "italic"))
         flags(tick)
-        if tick.tool != "done" or tick.intent != "Check the goal":  # a plan's end is told by the conclusion
-            outcome(tick, f"{tick.step or tick.number}. ")
+        if (
+            tick.tool != "done" or tick.intent != "Check the goal" or tick.notes
+        ):  # a plan's end is told by the conclusion
+            outcome(tick, "" if tick.tool == "program" else f"{tick.step or tick.number}. ")  # a round has its number
 
 
 def step(one: StepReport) -> None:

@@ -190,6 +190,8 @@ def _reached(row: GoalRow) -> tuple[Decimal | int, Decimal | int, bool]:
 
 
 def progress(row: GoalRow) -> str:
+    if not row.terms["done"]:
+        return "by its steps"
     reached, aim, of_checks = _reached(row)
     return f"{reached} of {count(int(aim), 'check') if of_checks else aim}"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import replace
 
 from perdure.actions import recovery, views
@@ -51,6 +52,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
             keys.follow()
             _reopen_goals(ctx, target)
             if not chosen:
+                _follow_runs(ctx, target)
                 _put_state_back(ctx, target)
             for row in (*unfinished, undo):
                 if row.restoring == request or not chosen:
@@ -98,6 +100,18 @@ def _put_state_back(ctx: Context, target: CheckpointRow) -> None:
     for run in goals.unfinished_runs(store, [ctx.space]):
         run.position, run.phase = state["plans"].get(run.id, (0, "attempt"))
         goals.RUNS.save(store, run, "position", "phase")
+
+
+def _follow_runs(ctx: Context, target: CheckpointRow) -> None:
+    """A run that has ended cannot be judged again, so its goal is given up with its files, and returns with them."""
+    for goal in filter(None, (goals.TABLE.get(ctx.store, one) for one in target.state["goals"])):
+        if goal.status == "done" and "run" in goal.terms:
+            goal.terms["was_done"] = goal.updated_at
+            goals.TABLE.save(ctx.store, goal, "terms")
+            goal_rules.conclude(ctx, goal, "abandoned", reason=f"it was rolled back to {ids.short(target.id)}")
+    for goal in goals.listed(ctx.store, [ctx.space], ["abandoned"]):
+        if goal.terms.get("was_done", math.inf) <= target.created_at <= goal.updated_at:
+            goal_rules.conclude(ctx, goal, "done")
 
 
 def _reopen_goals(ctx: Context, target: CheckpointRow) -> None:

@@ -15,7 +15,7 @@ from perdure.system import clock, ids
 from perdure.system.text import count
 
 _OPEN = ("unknown", "blocked", "running")
-_REFUSED = ("denied", "policy")
+_REFUSED = ("denied", "policy", "withdrawn")
 _DONE_SHOWN = _FAILED_SHOWN = 8
 _RECENT_ACTIONS = 50
 _CHANGES_SECONDS = 7 * 86_400  # how far back changes go for an agent that never sleeps

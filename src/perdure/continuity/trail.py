@@ -1,4 +1,4 @@
-"""Looking back: the journal, and the tree from a belief, an action or a goal down to its evidence."""
+"""Looking back: the journal, and the tree from a belief, an action, a goal or a run down to its evidence."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ from perdure.checks.base import Check
 from perdure.errors import BadInput, NotFound
 from perdure.memory import doubt
 from perdure.records import Event, Trail
-from perdure.store import actions, documents, edges, goals, journal, memories, messages, outputs
+from perdure.store import actions, checkpoints, documents, edges, goals, journal, memories, messages, outputs
 from perdure.store.actions import ActionRow
 from perdure.store.documents import DocumentRow
-from perdure.store.goals import GoalRow
+from perdure.store.goals import GoalRow, RunRow
 from perdure.store.memories import MemoryRow
 from perdure.store.messages import MessageRow
 from perdure.store.table import Row, Table
 from perdure.system import clock, ids, values
-from perdure.system.text import one_line
+from perdure.system.text import count, one_line
 
 TABLES: tuple[Table[Any], ...] = (memories.TABLE, actions.TABLE, goals.TABLE, documents.TABLE, messages.TABLE)
+_ROOTS = (*TABLES, goals.RUNS)
 _DEPTH = 6
 _BRANCHES = 20
 
@@ -30,7 +31,7 @@ _BRANCHES = 20
 def why(ctx: Context, record_id: str, *, history: bool = True) -> Trail:
     """Without an action's `history`, the cost does not grow with the journal."""
     with ctx.store.transaction(write=False):
-        rows = [row for table in TABLES for row in table.matching(ctx.store, record_id, _visible(ctx, table))]
+        rows = [row for table in _ROOTS for row in table.matching(ctx.store, record_id, _visible(ctx, table))]
         if not rows:
             raise NotFound(f"no record has the id {one_line(record_id, 40)}")
         if len(rows) > 1:
@@ -91,12 +92,14 @@ class _Walk:
         self._opened: set[str] = set()
 
     def branch(self, relation: str, record_id: str, depth: int) -> Trail:
-        found = (table.matching(self._ctx.store, record_id, _visible(self._ctx, table)) for table in TABLES)
+        found = (table.matching(self._ctx.store, record_id, _visible(self._ctx, table)) for table in _ROOTS)
         row = next((rows[0] for rows in found if rows), None)
         if row is None:
             return Trail(
                 label=f"{relation}{ids.short(record_id)}, which is gone, or not for this agent to read", id=record_id
             )
+        if isinstance(row, RunRow):
+            return self._run(row)
         children: list[Trail] = []
         if depth and record_id not in self._opened:
             self._opened.add(record_id)
@@ -152,6 +155,41 @@ class _Walk:
             *self._branches("earned", [one for one in row.memories or () if one not in self._opened], 0),
         ]
 
+    def _run(self, row: RunRow) -> Trail:
+        store, goal = self._ctx.store, goals.TABLE.get(self._ctx.store, row.goal)
+        entries = journal.about(store, self._ctx.agent, row.id)
+        ticks = [entry.payload for entry in entries if entry.kind == "run.tick" and entry.payload]
+        usage = row.state.get("usage", {})
+        spent = f"{count(usage.get('rounds', 0), 'step' if row.steps else 'round')} in "
+        spent += f"{clock.span(usage.get('seconds', 0))}, from {clock.stamp(row.created_at)}"
+        began_on = next((one.get("checkpoint") for one in ticks if one["tick"] == 1), None)
+        is_kept = began_on and checkpoints.TABLE.get(store, began_on)
+        children = [
+            *_notes(task=row.task, took=spent, reason=goal and goal.reason),
+            *(self._attempt(action_id, f"[not run] {intent}", {}) for action_id, intent in row.steps),
+            *(self._attempt(one.get("action"), f"tick {one['text']}", one) for one in ticks),
+            *_evidence("the goal", goal.evidence if goal else None),
+            *_notes(to_roll_its_files_back=is_kept and f"perdure restore {ids.short(str(began_on))}"),
+        ]
+        standing = f"[{goal.status}] {one_line(goal.text, 300)}" if goal else one_line(row.task)
+        return Trail(label=f"run {ids.short(row.id)} {standing}", id=row.id, children=tuple(children))
+
+    def _attempt(self, action_id: str | None, otherwise: str, tick: dict[str, Any]) -> Trail:
+        """One step or round: what it printed, beside what it changed and what the checks saw."""
+        if not (rows := action_id and actions.TABLE.matching(self._ctx.store, action_id, self._ctx.spaces)):
+            return Trail(label=one_line(otherwise, 300))
+        row = rows[0]
+        printed = isinstance(row.result, dict) and str(row.result.get("stdout", "")).strip().splitlines()
+        against = [str(running.public(one)) for one in row.evidence or () if one["outcome"] != "held"]
+        children = [
+            *_notes(its_last_words=printed and printed[-1], error=row.error),
+            *_notes(changed=tick.get("changed", "checkpoint" in tick and "processes" in row.terms and "no file")),
+            *(Trail(label=f"checked: {one}") for one in against),
+            *_notes(not_allowed_and_put_back=tick.get("put_back")),
+        ]
+        label = f"action {ids.short(row.id)} [{row.status}{', undone' * row.undone}] {one_line(row.intent, 300)}"
+        return Trail(label=label, id=row.id, children=tuple(children))
+
     def _document(self, row: DocumentRow, depth: int) -> list[Trail]:
         return [Trail(label=one_line(line)) for line in values.as_text(row.value).splitlines()]
 
@@ -159,7 +197,8 @@ class _Walk:
         waiting = [*row.terms["done"], *row.terms["premise"]] if "unapproved" in row.terms else []
         unread = [] if row.evidence else [Check.stored(spec) for spec in row.terms["done"]]
         return [
-            *_notes(reason=row.reason, judged=_judgement(row.terms.get("judgement"))),
+            *_notes(reason=row.reason, run=ids.short(row.terms.get("run", ""))),
+            *_notes(judged=_judgement(row.terms.get("judgement"))),
             *self._branches("proposed from", [row.terms.get("origin")], depth),
             *(Trail(label=f"check awaiting approval: {one_line(values.dumps(spec))}") for spec in waiting),
             *(Trail(label=f"done when: {wording.described(one)}") for one in unread),

@@ -74,6 +74,8 @@ def _compare(tick: Tick, checkpoint: str) -> None:
         then, now = Snapshot.load(ctx.store, row.manifest), checkpoints.look(ctx, row)
         tick.workspace = values.digest(then.folders), values.digest(now.folders)
         for one in snapshots.differences(then, now, []):
+            if not one.path.endswith("/"):
+                tick.changed.append(one.path)
             is_new_and_free = one.then is None and (
                 policy.lets_be_new(one.path) or (one.now and one.now.kind == "folder")
             )
@@ -92,6 +94,7 @@ def repair(tick: Tick) -> bool:
     if tick.checkpoint:
         changed = {change.path.removesuffix("/") for change in checkpoints.diff(run.ctx, tick.checkpoint, ())}
         if paths := sorted(changed if tick.broken else changed & {*tick.tampered}):
+            tick.put_back = paths
             kept = ids.short(restoring.restore(run.ctx, tick.checkpoint, paths).id)
             tick.notes.append(f"Put back: {one_line(', '.join(paths), 300)}. The checkpoint {kept} has the changes.")
     run.row.state.pop("owed", None)

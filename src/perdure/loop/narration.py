@@ -60,7 +60,8 @@ def story(run: Run) -> list[str]:
     """The agent's account of itself, in which no model has a word."""
     ctx, row, goal = run.ctx, run.row, run.goal
     aim = (
-        f"on {lines.quoted(goal.text, 200)}, which is {goal.status} at {goal_rules.progress(goal)}"
+        f"on {lines.quoted(goal.text, 200)}, which is {goal.status}"
+        + f" at {goal_rules.progress(goal)}" * bool(goal.terms["done"])
         if goal
         else "in a chat"
     )

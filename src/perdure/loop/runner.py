@@ -71,6 +71,7 @@ def carry_out(
         with state.turn(ctx, progress):
             started = starting.task_run(ctx, task, choices, progress)
         held.callback(started.proposer.close)
+        started.run.is_stopping = stop
         latest: deque[TickReport] = deque(maxlen=_TICKS_REPORTED)
         progress.run_started(_report(started, Stop("running"), latest))
         while not stop():

@@ -10,8 +10,10 @@ from perdure.loop.state import Proposer, Run, Signal, Signals, Tick
 from perdure.records import Evidence
 from perdure.store import journal
 from perdure.system import ids, values
+from perdure.system.text import one_line
 
 _WINDOW = 24
+_PATHS_CHARS = 300
 _UNKNOWN_FOR_FULL_UNCERTAINTY = 3
 OF_THE_BUDGET = "of the run's budget"
 REPEATED = "repeated itself"
@@ -67,7 +69,7 @@ def status_of(tick: Tick) -> str:
 
 def _setback(tick: Tick, seen: str) -> str | None:
     proposal, status, recent = tick.proposed, status_of(tick), tick.signals.recent
-    if tick.waits or proposal.answers or tick.judged == "done" or not tick.proposer.open_ended:
+    if tick.waits or proposal.answers or tick.judged == "done":
         return None
     if tick.broken or tick.tampered:
         return "was undone"
@@ -91,6 +93,8 @@ def _seen(state: str, evidence: list[Evidence]) -> str:
 def record(tick: Tick) -> None:
     """Put the tick in the journal, and keep the signals as they now stand for the briefing."""
     run, proposal, action = tick.run, tick.proposed, tick.action
+    if not tick.proposer.open_ended:  # no signal steers a written plan, and its actions tell all that it did
+        return
     state = tick.workspace[1] if tick.workspace else run.row.id + tick.output
     seen = _seen(state, [] if action is None else action.evidence)
     setback = _setback(tick, seen)
@@ -106,12 +110,13 @@ def record(tick: Tick) -> None:
         "setback": setback,
         "progress": fresh_start or None,
         "simulated": tick.proposer.simulated or None,
+        "checkpoint": tick.checkpoint,
+        "changed": one_line(", ".join(tick.changed), _PATHS_CHARS) or None,
+        "put_back": one_line(", ".join(tick.put_back), _PATHS_CHARS) or None,
         "trace": tick.trace,
     }
     entry = {name: value for name, value in entry.items() if value is not None}
     run.ctx.journal("run.tick", run.row.id, **entry)
-    if not tick.proposer.open_ended:
-        return
     run.row.state["recent"] = [*run.row.state.get("recent", []), journal.head(run.ctx.store, run.ctx.agent)[0]][
         -_WINDOW:
     ]
@@ -123,3 +128,4 @@ def record(tick: Tick) -> None:
 def start_over(run: Run) -> None:
     """A person has had their say, so earlier setbacks no longer count."""
     run.row.state["recent"] = []
+    run.row.state.pop("failed_rounds", None)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.authority.policy import Policy
 from perdure.checks import authors, pins
@@ -24,7 +25,7 @@ from perdure.loop.reports import Progress
 from perdure.loop.state import Proposer, Run
 from perdure.loop.task import Task
 from perdure.loop.tools.toolbox import Toolbox
-from perdure.store import goals, incarnations
+from perdure.store import actions, goals, incarnations
 from perdure.store.goals import RunRow
 from perdure.system import children, clock, crash, ids, settings, values
 
@@ -108,6 +109,7 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
         undone.callback(proposer.close)
         if unfinished and choices.fresh:
             goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh")
+            _withdraw_requests(ctx, unfinished, row)
         if not goal.n:
             goal.terms["run"] = row.id
             goal_rules.add(ctx, goal)
@@ -119,6 +121,17 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
         "The task's steps are left out, since it has another proposer." if task.steps and proposer.open_ended else None
     )
     return Started(run, proposer, kept is not None, _KEPT_GOAL if edited else unused)
+
+
+def _withdraw_requests(ctx: Context, left: RunRow, new: RunRow) -> None:
+    """No run would use an approval of a step that the new one lacks, so it must not go on asking for one."""
+    for action_id in {step[0] for step in left.steps} - {step[0] for step in new.steps}:
+        row = actions.TABLE.get(ctx.store, action_id)
+        if row and row.status == "blocked" and row.reason in ("approval", "expired"):
+            approvals.use(row)
+            row.reason, row.updated_at = "withdrawn", clock.now()
+            actions.TABLE.save(ctx.store, row, "reason", "hold", "updated_at")
+            ctx.journal("action.withdrawn", row.id, text=row.intent)
 
 
 def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:

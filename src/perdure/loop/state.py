@@ -59,6 +59,7 @@ class Run:
     credentials: dict[str, str] = field(default_factory=dict)
     instructions: str | None = None
     max_rounds: int | None = None
+    is_stopping: Callable[[], bool] = bool  # true once the caller wants no further tick
     rounds_taken: int = 0
     ever_judged: bool = False
     is_judged: bool = False  # the goal's evidence is newer than any change
@@ -163,7 +164,9 @@ class Tick:
     question: Action | None = None
     output: str = ""  # what a look or a tool returned
     broken: list[str] = field(default_factory=list)  # invariants that fail
+    changed: list[str] = field(default_factory=list)  # files that differ from the checkpoint
     tampered: list[str] = field(default_factory=list)  # protected paths that changed
+    put_back: list[str] = field(default_factory=list)
     workspace: tuple[str, str] | None = None  # its digest before and after
     judged: str | None = None  # done, not_met or unknown
     findings: list[Finding] = field(default_factory=list)
@@ -207,6 +210,10 @@ class Proposer:
 
     def propose(self, tick: Tick) -> Proposal:
         raise NotImplementedError
+
+    def go_back(self, tick: Tick) -> bool:
+        """The run is about to stop short of its goal. True if there is earlier work to do again first."""
+        return False
 
     def conclude(self, tick: Tick) -> None:
         """Note the outcome, inside the tick's last transaction."""

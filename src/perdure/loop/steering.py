@@ -42,6 +42,9 @@ def follow(tick: Tick) -> None:
     ends_the_run = tick.judged == "done" or not tick.proposer.open_ended
     if tick.stop is None and tick.judged and ends_the_run and tick.goal and tick.goal.id == tick.run.row.goal:
         tick.stop = Stop(tick.judged)
+    if tick.stop in (Stop("refuted"), Stop("not_met")) and move != "ask" and tick.proposer.go_back(tick):
+        tick.stop = None
+        tick.moves[-1] = "replan"
 
 
 def _owe(tick: Tick, phase: str) -> None:

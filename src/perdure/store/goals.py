@@ -47,6 +47,11 @@ def last_done(store: Store, space: int) -> GoalRow | None:
     return TABLE.first(store, "space = ? AND status = 'done' ORDER BY n DESC", (space,))
 
 
+def last_run(store: Store, space: int) -> RunRow | None:
+    """Of a task: a chat has no goal."""
+    return RUNS.first(store, "space = ? AND goal != '' ORDER BY n DESC", (space,))
+
+
 def unfinished_run(store: Store, space: int, task: str) -> RunRow | None:
     return RUNS.first(store, "space = ? AND task = ? AND ended_at IS NULL", (space, task))
 

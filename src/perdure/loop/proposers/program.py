@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,12 +21,14 @@ from perdure.errors import BadInput
 from perdure.loop import judging, prompts
 from perdure.loop.state import Proposal, Proposer, Run, Stop, Tick
 from perdure.store.actions import ActionRow
-from perdure.system import children, sandbox
+from perdure.system import children, clock, sandbox
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import one_line
 
 _BRIEFING_TOKENS = 3000
 _LAST_WORDS_CHARS = 1500
+_FIRST_PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 300.0
 
 
 class Program(Proposer):
@@ -51,6 +55,10 @@ class Program(Proposer):
         run, goal = self._run, tick.goal
         if self.is_midway() or goal is None:
             return
+        self._pause(tick)
+        if run.is_stopping():
+            tick.stop = Stop("running")
+            return
         if goal.id != run.row.goal:
             judging.judge(tick, goal)
             tick.judged = None
@@ -63,6 +71,18 @@ class Program(Proposer):
             prompts.FOR_A_PROGRAM + prompts.HOW_TO_HAND_OVER * (not run.policy.sandbox),  # which hides the store
         ]
         self._briefing = "\n\n".join(filter(None, parts)) + "\n"
+
+    def _pause(self, tick: Tick) -> None:
+        """A program that fails at once, on a rate limit or a dead network, would spend its rounds in a moment."""
+        run = self._run
+        if not (failed := run.row.state.get("failed_rounds")) or not (last := run.action_for(self._key(back=1))):
+            return
+        apart = min(_FIRST_PAUSE_SECONDS * 2 ** min(failed - 1, 20), _LONGEST_PAUSE_SECONDS)
+        if (left := min(apart, last.created_at + apart - clock.now(), tick.seconds_left() / 2)) > 0:
+            run.progress.working(f"The program failed, so the next round waits {clock.span(math.ceil(left))}")
+            until = time.monotonic() + left
+            while (left := until - time.monotonic()) > 0 and not run.is_stopping():
+                time.sleep(min(left, 0.1))
 
     def _last_round(self) -> str:
         last = self._run.action_for(self._key(back=1))
@@ -110,7 +130,8 @@ class Program(Proposer):
         if tick.action is None:
             return
         run.spend(rounds=1)
-        run.row.state |= {"round": run.row.state.get("round", 0) + 1, "notes": tick.notes}
+        failed = run.row.state.get("failed_rounds", 0) + 1 if tick.action.error else 0
+        run.row.state |= {"round": run.row.state.get("round", 0) + 1, "notes": tick.notes, "failed_rounds": failed}
         if tick.proposed.earlier is None:
             inbox.deliver(run.ctx, tick.mail)
         if (tick.action.error or "").startswith("could not start"):

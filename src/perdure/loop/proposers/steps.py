@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from perdure.actions import views
 from perdure.actions.commit import CLOSED
+from perdure.loop import losses
 from perdure.loop.plan import PlannedStep
 from perdure.loop.reports import StepReport
 from perdure.loop.state import Move, Proposal, Proposer, Run, Tick
 from perdure.store import actions
-from perdure.system import crash, secrets
+from perdure.system import crash, ids, secrets
 
 _MOVES: dict[str, Move] = {"stop": "fail", "undo": "undo", "ask": "ask", "continue": "go_on"}
 
@@ -20,6 +21,8 @@ class Steps(Proposer):
     def __init__(self, run: Run, planned: list[PlannedStep]) -> None:
         self._run, self._planned = run, planned
         self._reports: dict[int, StepReport] = {}
+        self._redone: set[str] = set()
+        self._back_to: int | None = None
         row = run.row
         row.steps = [[one.action_id, secrets.mask(one.request.intent)] for one in planned]
         row.position = min(row.position, len(planned))
@@ -54,8 +57,29 @@ class Steps(Proposer):
             on_unknown="ask",
         )
 
+    def go_back(self, tick: Tick) -> bool:
+        """A file may have been lost, or used up by whatever it was for. So only a harmless repeat is made unasked."""
+        ctx = self._run.ctx
+        for planned, row, seen in losses.find(ctx, self._planned[: self._run.row.position]):
+            request, number = planned.request, planned.step.number
+            gone = f"What step {number} made is gone ({seen})."
+            if (request.repeatable or request.ensure) and not request.at_most_once and row.id not in self._redone:
+                self._redone.add(row.id)
+                self._back_to = number - 1 if self._back_to is None else self._back_to
+                row.undone = row.free = True
+                with ctx.store.transaction():
+                    actions.TABLE.save(ctx.store, row, "undone", "free")
+                    ctx.journal("action.undone", row.id, text=gone)
+                tick.notes.append(f"{gone} It runs again.")
+            else:
+                tick.notes.append(f"{gone} If it is safe to repeat:  perdure undo {ids.short(row.id)} -- true")
+        return self._back_to is not None
+
     def conclude(self, tick: Tick) -> None:
         row, number = self._run.row, tick.proposed.step
+        if self._back_to is not None:
+            row.position, row.phase, self._back_to = self._back_to, "attempt", None
+            return
         if number is None:
             self._reports = {report.number: report for report in self.steps()}
             row.position = 0  # the next pass gives the steps that were passed over another chance

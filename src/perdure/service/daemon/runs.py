@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from perdure.authority import opening
+from perdure.authority import approvals, opening
 from perdure.authority.context import Context
 from perdure.loop import runner
 from perdure.loop import task as tasks
@@ -13,7 +13,8 @@ from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.starting import Choices
 from perdure.loop.task import Task
 from perdure.service.daemon.wire import Ending
-from perdure.store import goals, location, messages
+from perdure.store import actions, goals, location, messages
+from perdure.store.goals import RunRow
 from perdure.system import ids
 from perdure.system.text import one_line
 
@@ -71,9 +72,18 @@ def _run(link: Link, ctx: Context, task: Task) -> Ending:
         row = goals.RUNS.get(ctx.store, given.resume)
         goal = row and goals.TABLE.get(ctx.store, row.goal)
         return Ending(status=goal.status if goal else "abandoned", follows="done", run=given.resume)
-    choices = Choices(fresh=given.fresh or (unfinished is not None and unfinished.id == given.leave))
+    is_left = unfinished and (unfinished.id == given.leave or (given.is_overdue and _can_wait(ctx, task, unfinished)))
+    choices = Choices(fresh=given.fresh or bool(is_left))
     mail = messages.newest_waiting(ctx.store, ctx.space, not_from=ctx.agent.name)
     return ending_of(runner.carry_out(ctx, task, choices, _Logged(link, mail), lambda: link.is_stopping))
+
+
+def _can_wait(ctx: Context, task: Task, run: RunRow) -> bool:
+    """Whether it waits for an approval that the next run will ask for too, since the step's key holds across runs."""
+    if run.position >= min(len(run.steps), len(task.steps)) or task.steps[run.position].key is None:
+        return False
+    row = actions.TABLE.get(ctx.store, run.steps[run.position][0])
+    return row is not None and row.status == "blocked" and approvals.is_undecided(row)
 
 
 def ending_of(report: RunReport) -> Ending:

@@ -129,6 +129,7 @@ class Supervisor:
             resume=task.record.open_run,
             leave=task.record.failed_run if task.terms.schedule.repeats else None,
             fresh=task.fresh,
+            is_overdue=task.waits_on is not None,
         )
         return Worker(assignment=assignment, hung_after=task.terms.hung_after, log=log, started=started)
 

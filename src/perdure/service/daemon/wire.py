@@ -30,6 +30,7 @@ class Assignment:
     resume: str | None = None  # the run that is open. If it has ended meanwhile, no other begins
     leave: str | None = None  # a run that failed, which is not to be resumed
     fresh: bool = False
+    is_overdue: bool = False  # the next run has come due while this one waits for a person
     spaces: tuple[int, ...] = ()
     recheck: float = 0
 

@@ -118,7 +118,7 @@ const REPORTS = {
       lines: [
         listed("Had to be left", Object.entries(restored.left).map(([path, why]) => `${path} (${why})`)),
         listed("Undone, and free to run again", restored.undone.map((action) => action.intent)),
-        listed("Could not be reversed", restored.not_reversed.map((action) => action.intent)),
+        listed("Not reversed beyond the restored files", restored.not_reversed.map((action) => action.intent)),
         restored.elsewhere > 0 && `Not shown: ${count(restored.elsewhere, "action")} of other agents and scopes.`,
         `To take this back, restore the checkpoint “${label}”.`,
       ],
