@@ -16,7 +16,7 @@ define install
 @touch $@
 endef
 
-.PHONY: run test test-slow test-postgres lint bench lock clean
+.PHONY: run test test-slow test-postgres test-install examples surface released lint bench lock clean
 
 run: $(VENV)/.run
 	@$(BIN)/perdure run examples/release
@@ -30,6 +30,16 @@ test-slow: $(VENV)/.dev
 
 test-postgres: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres $(ON_POSTGRES:%=tests/test_%.py)
+
+# PYTHONS="python3.11 python3.15" names the interpreters.
+test-install: $(VENV)/.dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/installs $(PYTHONS)
+
+examples: $(VENV)/.dev
+	.ci/examples
+
+surface released: $(VENV)/.dev
+	cd tests && ../$(BIN)/python -m $@
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

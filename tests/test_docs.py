@@ -1,6 +1,9 @@
 """The docs' examples run, and the docs leave out no command, kind of check or crash point."""
 
+import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
 import typer
@@ -9,9 +12,9 @@ from perdure.checks.base import KINDS
 from perdure.cli.app import tree
 from perdure.system.crash import POINTS
 
-from support import ROOT, python
+from support import ROOT, python, run
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 EXAMPLES = {
     f"{name}-{number}": code
     for name, path in PAGES.items()
@@ -23,6 +26,21 @@ EXAMPLES = {
 def test_the_example_runs(home, example):
     ran = python(EXAMPLES[example], home)
     assert ran.code == 0, ran.err
+
+
+def test_the_tutorial_prints_what_it_shows(home):
+    """`…` stands for any text, and ID for the id that an earlier output had in its place."""
+    text, functions, known = PAGES["tutorial.md"].read_text(), [], "ID"
+    (home / "task.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1])
+    sessions = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for command, _, shown in (turn.partition("\n") for turn in re.split(r"(?m)^\$ ", sessions)[1:]):
+        ran = run(["bash", "-c", "\n".join(["exec 2>&1", *functions, command.replace("ID", known), ":"])], home, path)
+        pattern = re.escape(shown).replace("…", ".*").replace("ID", r"(\w+)")
+        assert (matched := re.fullmatch(pattern, ran.out, re.DOTALL)), ran.out
+        functions += [command] * ("() {" in command)
+        known = matched[1] if matched.groups() else known
+    assert (home / "VERSION").read_text() == "2\n"
 
 
 def test_every_command_kind_and_crash_point_is_documented():

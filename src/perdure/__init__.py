@@ -33,6 +33,9 @@ from perdure.errors import (
 if TYPE_CHECKING:
     from perdure import checks
     from perdure.aio import AsyncAgent
+    from perdure.continuity.handoff.calls import Handoffs
+    from perdure.continuity.state import State
+    from perdure.continuity.transcripts import Conversation, Transcript
     from perdure.records import (
         Action,
         ActionFailed,
@@ -81,6 +84,7 @@ __all__ = [
     "Busy",
     "Change",
     "Checkpoint",
+    "Conversation",
     "Deletion",
     "Document",
     "Entry",
@@ -92,6 +96,7 @@ __all__ = [
     "Forbidden",
     "Goal",
     "Handoff",
+    "Handoffs",
     "Imported",
     "Incarnation",
     "Job",
@@ -113,12 +118,14 @@ __all__ = [
     "Restoration",
     "Saved",
     "SecretRefused",
+    "State",
     "StoreDamaged",
     "StoreError",
     "StoreFull",
     "StoreTooNew",
     "TooLarge",
     "Trail",
+    "Transcript",
     "Unbound",
     "Unknown",
     "WrongState",
@@ -128,14 +135,20 @@ __all__ = [
     "open",
 ]
 
+_HOMES = {
+    "AsyncAgent": "perdure.aio",
+    "Conversation": "perdure.continuity.transcripts",
+    "Handoffs": "perdure.continuity.handoff.calls",
+    "State": "perdure.continuity.state",
+    "Transcript": "perdure.continuity.transcripts",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Load the checks and the records on first use, since a short-lived process may need neither."""
+        """Load the rest on first use, since a short-lived process may need none of it."""
         if name == "checks":
             return import_module("perdure.checks")
-        if name == "AsyncAgent":
-            return import_module("perdure.aio").AsyncAgent
         if name in __all__:
-            return getattr(import_module("perdure.records"), name)
+            return getattr(import_module(_HOMES.get(name, "perdure.records")), name)
         raise AttributeError(f"module 'perdure' has no attribute {name!r}")

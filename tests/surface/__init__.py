@@ -16,6 +16,7 @@ import typer
 import perdure
 from perdure.checks import base
 from perdure.cli.app import tree
+from perdure.loop import Scripted
 from perdure.records import Record, field_names
 
 SNAPSHOT = Path(__file__).with_name("snapshot.txt")
@@ -42,19 +43,20 @@ def fields(cls):
 
 
 def members(cls):
-    """Methods and properties of perdure's own. Those of a check are how a kind is written, and not how it is used."""
+    """Methods and properties of perdure's own. Those of a check or a model are for perdure to call."""
     own = [parent for parent in reversed(cls.__mro__) if parent.__module__.startswith("perdure")]
     found = {name: item for parent in own for name, item in vars(parent).items() if not name.startswith("_")}
     return {
         name: item
         for name, item in found.items()
-        if not issubclass(cls, base.Check) and (inspect.isfunction(item) or isinstance(item, property))
+        if not issubclass(cls, base.Check | Scripted) and (inspect.isfunction(item) or isinstance(item, property))
     }
 
 
 def is_made_by_users(cls):
     """Records and errors come from perdure, and so do the classes of `perdure` itself."""
-    return cls.__name__ not in perdure.__all__ and not cls.__name__.endswith("Report") and cls is not base.Check
+    handed = cls.__name__.endswith("Report") or cls.__name__ in (*perdure.__all__, "Check", "LeftOut", "Usage")
+    return not handed
 
 
 def parameters(function):

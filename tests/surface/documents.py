@@ -15,7 +15,7 @@ import surface
 from daemons import Daemons
 
 # What these hold is the user's own, or is keyed by names that are.
-_OPEN = {"value", "result", "payload", "tables", "trace", "variables", "meta"}
+_OPEN = {"value", "result", "payload", "tables", "trace", "variables", "meta", "rows", "heads", "manifest"}
 _TASK = """
 goal = "The note is there"
 done = [{ file = "note" }]

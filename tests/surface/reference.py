@@ -50,7 +50,7 @@ def _class(name, cls):
         yield f"Its own options: {', '.join(f'`{option}`' for option in cls.own_options)}."
     if names := surface.fields(cls):
         yield f"Fields: {', '.join(f'`{field}`' for field in names)}."
-    for member, item in surface.members(cls).items():
+    for member, item in surface.members(cls).items() if name != "AsyncAgent" else ():  # it mirrors Agent
         if isinstance(item, property):
             yield f"- `{member}` {_cell(_own_words(item))}".strip()
         else:

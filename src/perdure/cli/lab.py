@@ -15,7 +15,7 @@ from perdure.system.text import count
 
 commands = Commands("lab", "Measure false memories and persistence.")
 
-Run = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a sealed run.")]
+Run = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of a sealed run.")]
 
 
 def _narrowing(what: str) -> Any:
@@ -58,11 +58,13 @@ def truth(
 def recall(
     call: Invocation,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A LoCoMo or LongMemEval file, or a part of one.")],
-    limit: Annotated[int, typer.Option(metavar="K", help="How many turns each question gets back.")] = 10,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", metavar="N", help="How many turns each question gets back.")
+    ] = 10,
     embedder: Annotated[
         str | None, typer.Option(metavar="NAME", help="A local model, or `none`. Default: what recall would use.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the run, sealed, in this folder.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep the run, sealed, in this folder.")] = None,
     jobs: lab_runs.Jobs = None,
 ) -> int:
     """Score retrieval on a LoCoMo or LongMemEval file."""

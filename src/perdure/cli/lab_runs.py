@@ -17,8 +17,8 @@ from perdure.system.text import count
 if TYPE_CHECKING:
     from perdure.lab.sealing import Config, Experiment, Outcome, Table
 
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="A new folder, or that of a run to resume.")]
-Jobs = Annotated[int | None, typer.Option("--jobs", min=1, max=64, help="How many cells run at once.")]
+Out = Annotated[Path, typer.Option("--out", metavar="FOLDER", help="A new folder, or that of a run to resume.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", metavar="N", min=1, max=64, help="How many cells run at once.")]
 
 
 def run_sealed(call: Invocation, experiment: "Experiment", config: "Config", out: Path, jobs: int | None = 1) -> int:

@@ -2,8 +2,8 @@
 
 from perdure.loop.extraction import extract_facts
 from perdure.loop.models.scripted import Scripted
-from perdure.loop.reports import RunReport, TickReport, Usage
+from perdure.loop.reports import RunReport, StepReport, TickReport, Usage
 from perdure.loop.runner import run
 from perdure.loop.tools.functions import tool
 
-__all__ = ["RunReport", "Scripted", "TickReport", "Usage", "extract_facts", "run", "tool"]
+__all__ = ["RunReport", "Scripted", "StepReport", "TickReport", "Usage", "extract_facts", "run", "tool"]
