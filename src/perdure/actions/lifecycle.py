@@ -97,7 +97,7 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
     if row.status in commit.CLOSED and not row.free:
         return views.public(ctx, row, replayed=True)
     if request.refused:
-        return _block(ctx, row, "policy", request.refused)
+        return _block(ctx, row, request.refused_as, request.refused)
     _prepare(ctx, request, row)
     if not _take_turns(ctx, request, row, held, deadline):
         return _block(ctx, row, "busy")

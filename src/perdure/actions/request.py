@@ -39,6 +39,7 @@ class Request(Struct):
     undoes: tuple[str, int] | None = None  # an action's id, and which of its attempts
     why_approval: str | None = None
     refused: str | None = None  # why a policy forbids it; it is put on record, and never attempted
+    refused_as: str = "policy"  # the reason that it is then blocked with
     baseline: list[dict[str, Any]] | None = None  # evidence of these checks that was read just now
     stop: Callable[[], bool] = bool  # true once the caller has given up
 

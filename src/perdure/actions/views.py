@@ -29,6 +29,8 @@ _MEANINGS = {
     ("blocked", "denied"): "the operator denied it",
     ("blocked", "expired"): "its approval expired",
     ("blocked", "premise"): "what it rests on is in doubt",
+    ("blocked", "missing_fact"): "its packet lacks a fact",
+    ("blocked", "handed_over"): "its page was handed to a person",
     ("blocked", "busy"): "another action is changing the same value",
 }
 _EVIDENCE_IN_A_MESSAGE = 5

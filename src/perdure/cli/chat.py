@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from perdure import browser
 from perdure.agent import Agent
 from perdure.authority import opening
 from perdure.authority.context import Context
@@ -234,6 +235,8 @@ def chat(
         if loaded
         else call.context()
     )
-    with contextlib.closing(_Session(call, ctx, loaded, Choices(model=model, no_sandbox=no_sandbox))) as session:
+    with contextlib.closing(
+        _Session(call, ctx, loaded, Choices(model=model, functions=[browser.Tools], no_sandbox=no_sandbox))
+    ) as session:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         session.converse()

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import output, render, watching
@@ -45,7 +46,12 @@ def run(
     """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --."""
     call.require_operator("run")
     choices = Choices(
-        model=model, command=call.command or None, fresh=fresh, max_rounds=max_rounds, no_sandbox=no_sandbox
+        functions=[browser.Tools],
+        model=model,
+        command=call.command or None,
+        fresh=fresh,
+        max_rounds=max_rounds,
+        no_sandbox=no_sandbox,
     )
     loaded = tasks.load(task, variables(var or []))
     ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent, start=loaded.workspace)

@@ -63,7 +63,8 @@ def overview(ctx: Context, since: float) -> Overview:
         did = actions.newest(store, spaces, None, limit=_MOST, since=since)
         kinds = memories.KINDS_BUT_EVENTS
         pending = memories.pending(store, spaces, _MOST)
-        proposals = documents.with_status(store, spaces, papers.IDENTITY, "pending")
+        drafted = (papers.IDENTITY, documents.PACKET)
+        proposals = [row for kind in drafted for row in documents.with_status(store, spaces, kind, "pending")]
         believed = memories.newest(store, spaces, kinds, _MOST, believed=True)
         unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
         unapproved = [row for row in goals.listed(store, spaces, goal_rules.OPEN) if "unapproved" in row.terms]

@@ -101,11 +101,14 @@ def decide(ctx: Context, document: str | Document, *, approved: bool) -> Documen
         row = documents.TABLE.find(ctx.store, document.id if isinstance(document, Document) else document, [ctx.space])
         if row.status != "pending":
             raise WrongState(f"the document {ids.short(row.id)} is {row.status}; it is not waiting for approval")
+        if row.kind == documents.QUESTION and (approved or "challenge" in row.value):
+            verb = "browser resume" if "challenge" in row.value else "packet answer"
+            raise WrongState(f"{ids.short(row.id)} is a question; `perdure {verb}` answers it")
         if approved:
             return publish(ctx, row)
         row.status = "denied"
         documents.TABLE.save(ctx.store, row, "status")
-        ctx.journal("identity.denied", row.id)
+        ctx.journal(f"{row.kind}.denied", row.id)
     return public(ctx, row)
 
 

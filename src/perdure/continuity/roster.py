@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from perdure.authority.context import Context
@@ -10,7 +12,7 @@ from perdure.continuity import checkpoints, extraction, papers, transcripts
 from perdure.errors import Busy, Forbidden, WrongState
 from perdure.memory import erasure as forgetting
 from perdure.records import AgentInfo, Deletion, Memory, Receipt
-from perdure.store import actions, agents, erasure, incarnations, location, memories
+from perdure.store import actions, agents, documents, erasure, incarnations, location, memories
 from perdure.store import checkpoints as stored
 from perdure.store.backup import back_up
 from perdure.system import clock, ids, settings, values
@@ -60,14 +62,32 @@ def archive(ctx: Context, *, archived: bool) -> AgentInfo:
 
 
 def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Receipt:
-    """A scope's checkpoints go with it, and so do the contents that only they held."""
-    before = stored.manifests(ctx.store)
-    receipt = forgetting.forget(ctx, memory, scope)
-    if before - stored.manifests(ctx.store):
+    with _dropping_contents(ctx):
+        return forgetting.forget(ctx, memory, scope)
+
+
+def forget_documents(ctx: Context, document_ids: Sequence[str]) -> Receipt:
+    ctx.require_operator("forget")
+    with _dropping_contents(ctx):
+        with ExitStack() as leases, ctx.store.transaction():
+            for one in document_ids:
+                forgetting.erase(ctx, one, leases)
+        ctx.store.purge()
+    beyond = [*forgetting.CANNOT_REACH, *ctx.store.out_of_reach]
+    return Receipt(
+        memories=[], actions=[], others=[*document_ids], in_doubt=[], still_quoted_in=[], cannot_reach=beyond
+    )
+
+
+@contextmanager
+def _dropping_contents(ctx: Context) -> Iterator[None]:
+    """The contents that only an erased checkpoint or document held go with it."""
+    before = stored.manifests(ctx.store) | documents.contents(ctx.store)
+    yield
+    if before - stored.manifests(ctx.store) - documents.contents(ctx.store):
         with checkpoints.turn(ctx.store), ctx.store.transaction():
             checkpoints.drop_unused_contents(ctx.store)
         ctx.store.purge()
-    return receipt
 
 
 def backup(ctx: Context, target: str | os.PathLike[str]) -> Path:

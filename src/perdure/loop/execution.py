@@ -10,6 +10,7 @@ from perdure.actions.commit import CLOSED
 from perdure.actions.request import Request
 from perdure.errors import BadInput, Forbidden, NotAttempted
 from perdure.loop.state import Proposal, Tick
+from perdure.loop.tools.base import Performed
 from perdure.records import Action
 from perdure.system import limits, values
 
@@ -23,6 +24,9 @@ def execute(tick: Tick) -> None:
     if tick.failed or tick.stop:
         return
     tick.run.progress.working(f"{proposal.step}. {proposal.intent}" if proposal.step else proposal.intent)
+    if isinstance(proposal, Performed):
+        proposal.perform(tick)
+        return
     try:
         if proposal.earlier is not None:
             tick.action = views.public(tick.run.ctx, proposal.earlier, replayed=True)

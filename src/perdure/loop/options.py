@@ -15,7 +15,7 @@ from perdure.system.text import required, suggest
 _Reader = Callable[[Any, str], Any]
 
 
-def _read(table: object, owner: str, readers: Mapping[str, _Reader]) -> dict[str, Any]:
+def read(table: object, owner: str, readers: Mapping[str, _Reader]) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise BadInput(f"`{owner}` must be a table; write [{owner}] before its settings")
     if unknown := next((name for name in table if name not in readers), None):
@@ -33,9 +33,9 @@ def duration(value: Any, name: str) -> float:
     return seconds
 
 
-def _text(value: Any, name: str) -> str:
-    secrets.refuse(text := required(value, f"`{name}`", limits.INTENT_CHARS), f"`{name}`", mend=_BY_REFERENCE)
-    return text
+def text(value: Any, name: str) -> str:
+    secrets.refuse(given := required(value, f"`{name}`", limits.INTENT_CHARS), f"`{name}`", mend=_BY_REFERENCE)
+    return given
 
 
 def _temperature(value: Any, name: str) -> float:
@@ -54,7 +54,7 @@ def _credential(value: Any, name: str) -> Mapping[str, str]:
 
 
 def names(value: Any, name: str) -> list[str]:
-    return [_text(item, name) for item in (value if isinstance(value, list) else [value])]
+    return [text(item, name) for item in (value if isinstance(value, list) else [value])]
 
 
 def _texts(value: Any, name: str) -> dict[str, Any]:
@@ -83,13 +83,13 @@ class Budget:
             "timeout": duration,
         }
         return cls(
-            **_read(table, "budget", readers | {"patience": lambda value, name: values.whole(value, name, 1, 20)})
+            **read(table, "budget", readers | {"patience": lambda value, name: values.whole(value, name, 1, 20)})
         )
 
 
 def model_settings(given: object) -> dict[str, Any]:
     readers: dict[str, _Reader] = {
-        "name": _text,
+        "name": text,
         "key": _credential,
         "context": lambda value, name: values.whole(value, name, 1024, 10**8),
         "max_tokens": _positive,
@@ -99,7 +99,7 @@ def model_settings(given: object) -> dict[str, Any]:
         "tool_calls": values.flag,
         "save_cache": values.flag,
     }
-    return _read({"name": given} if isinstance(given, str) else given, "model", readers)
+    return read({"name": given} if isinstance(given, str) else given, "model", readers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,8 +117,8 @@ class McpServer:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,23}", name):
             raise BadInput(f"`{name:.80}` cannot name an MCP server: use up to 24 letters, digits and -")
         readers: dict[str, _Reader] = {"command": lambda value, _: children.command_line(value, "`command`")}
-        readers |= {"url": _text, "env": _texts, "token": _credential, "read_only": names, "timeout": duration}
-        server = cls(name=name, **_read(table, f"mcp.{name}", readers))
+        readers |= {"url": text, "env": _texts, "token": _credential, "read_only": names, "timeout": duration}
+        server = cls(name=name, **read(table, f"mcp.{name}", readers))
         if (server.command is None) == (server.url is None):
             raise BadInput(f"[mcp.{name}] needs either `command` or `url`")
         return server
@@ -139,7 +139,7 @@ class Notify:
         elif not isinstance(given, Mapping):
             given = {"command": given}
         readers: dict[str, _Reader] = {"command": lambda value, _: children.command_line(value, "`notify`")}
-        notify = cls(**_read(given, "notify", readers | {"url": _webhook, "token": _credential}))
+        notify = cls(**read(given, "notify", readers | {"url": _webhook, "token": _credential}))
         if (notify.command is None) == (notify.url is None):
             raise BadInput("[notify] needs either `command` or `url`")
         return notify

@@ -22,7 +22,7 @@ def next_move(tick: Tick) -> Move:
         left_nothing = action.reason != "diverged" and not proposal.step
         return "replan" if proposal.on_refuted == "undo" and left_nothing else proposal.on_refuted
     if action.status == "blocked":
-        return "replan" if action.reason in ("policy", "denied") and tick.proposer.open_ended else "ask"
+        return "replan" if action.reason in ("policy", "denied", "missing_fact") and tick.proposer.open_ended else "ask"
     return "replan" if action.status == "unknown" and proposal.on_unknown == "replan" else "ask"
 
 

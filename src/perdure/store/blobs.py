@@ -8,6 +8,7 @@ from hashlib import sha256
 import zstandard
 
 from perdure.errors import BadInput, StoreDamaged, TooLarge
+from perdure.store import documents
 from perdure.store.base import Store
 from perdure.system import limits
 
@@ -86,6 +87,8 @@ def delete(store: Store, digests: set[str]) -> int:
 
 
 def delete_all_but(store: Store, needed: set[str]) -> int:
+    """What a document holds is kept too."""
+    needed = needed | documents.contents(store)
     return delete(store, {digest for (digest,) in store.query("SELECT digest FROM blobs")} - with_parts(store, needed))
 
 

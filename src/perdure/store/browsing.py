@@ -57,6 +57,8 @@ UNKNOWN = Queue(actions.TABLE, "status = 'unknown' AND free = 0 AND intent != ''
 PENDING = Queue(memories.TABLE, "status = 'pending'")
 TROUBLED = Queue(memories.TABLE, "live = 1 AND coalesce(doubt, conflict) IS NOT NULL")
 IDENTITIES = Queue(documents.TABLE, "kind = 'identity' AND status = 'pending'")
+PACKETS = Queue(documents.TABLE, "kind = 'packet' AND status = 'pending'")
+QUESTIONS = Queue(documents.TABLE, "kind = 'question' AND status = 'pending'")
 PROPOSED_GOALS = Queue(goals.TABLE, "status IN ('active', 'suspended') AND terms ->> 'unapproved' IS NOT NULL")
 
 
@@ -131,6 +133,13 @@ def of_journal(store: Store, agent: AgentRow, spaces: Sequence[int], before: int
     sql = f"SELECT n FROM journal WHERE n > ? AND n < ? AND space IN ({marks(spaces)}) ORDER BY n DESC LIMIT ?"
     rows = store.query(sql, (start, start + min(before, 1 << journal.SEQ_BITS), *spaces, limit))
     return journal.numbered(store, agent, [n - start for (n,) in rows])[::-1] if rows else []
+
+
+def times_journaled(store: Store, agent: AgentRow, kind: str) -> dict[str, int]:
+    """How many entries of one kind each subject has. It reads the agent's whole journal."""
+    start = agent.n << journal.SEQ_BITS
+    sql = "SELECT subject, count(*) FROM journal WHERE n > ? AND n < ? AND kind = ? GROUP BY subject"
+    return dict(store.query(sql, (start, start + (1 << journal.SEQ_BITS), kind)))
 
 
 def last_active(store: Store, agent: AgentRow) -> float | None:

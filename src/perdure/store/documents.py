@@ -20,6 +20,9 @@ class DocumentRow(Row):
 
 
 TABLE = Table("documents", "document", DocumentRow, as_json=("value",))
+PACKET, QUESTION, SCREENSHOT, DOWNLOAD, CONTROL = "packet", "question", "screenshot", "download", "browser"
+# These give authority or hold personal data, so no bundle carries one in or out. Each may list blobs as its `contents`.
+OF_THE_BROWSER = (PACKET, QUESTION, SCREENSHOT, DOWNLOAD, CONTROL)
 _NAMED = "space = ? AND kind = ? AND name = ?"
 
 
@@ -33,6 +36,16 @@ def versions(store: Store, space: int, kind: str, name: str, limit: int = -1) ->
 def with_status(store: Store, spaces: Sequence[int], kind: str, status: str, limit: int = -1) -> list[DocumentRow]:
     condition = f"space IN ({marks(spaces)}) AND kind = ? AND status = ? ORDER BY n DESC LIMIT ?"
     return TABLE.where(store, condition, (*spaces, kind, status, limit))
+
+
+def of_kind(store: Store, space: int, kind: str) -> list[DocumentRow]:
+    return TABLE.where(store, "space = ? AND kind = ? ORDER BY n", (space, kind))
+
+
+def contents(store: Store) -> set[str]:
+    """The blobs that any agent's documents hold."""
+    rows = TABLE.stream(store, f"kind IN ({marks(OF_THE_BROWSER)})", OF_THE_BROWSER)
+    return {digest for row in rows for digest in (row.value or {}).get("contents", ())}
 
 
 def count_current(store: Store, spaces: Sequence[int], kind: str) -> int:

@@ -13,7 +13,7 @@ from perdure.system.text import decode, suggest
 
 STORE_FOLDER = ".perdure"
 FILE_NAME = "settings.toml"
-_SECTIONS = ("policy", "model")
+_SECTIONS = ("policy", "model", "browser")
 
 
 def find_store(store: str | os.PathLike[str] | None = None, *, start: Path | None = None) -> Path:

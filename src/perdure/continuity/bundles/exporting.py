@@ -97,6 +97,8 @@ def records(ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRo
             _action(row) for row in actions.TABLE.in_space(store, space) if row.attempts or row.status == "verified"
         )
         for document in documents.TABLE.in_space(store, space):
+            if document.kind in documents.OF_THE_BROWSER:
+                continue
             if document.status == "current" or (document.kind, document.status) == ("identity", "earlier"):
                 yield _line("document", document)
         yield from (_line("goal", row) for row in goals.TABLE.in_space(store, space))

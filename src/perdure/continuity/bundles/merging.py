@@ -222,6 +222,8 @@ class Merge:
 
     def _take_document(self, line: Line) -> bool:
         row = documents.DocumentRow(**_or_none(line, "value"))
+        if row.kind in documents.OF_THE_BROWSER:
+            raise BadInput(f"a bundle cannot bring a document of the kind {row.kind}")
         secrets.refuse(row.value, "a document")
         if row.kind == "identity":
             required(row.value, "the identity", limits.IDENTITY_CHARS)

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -59,8 +61,15 @@ def remember(
 ) -> results.Remembered:
     """Keep something for later sessions. With a check it is `verified` or `refuted` by what the world shows; without
     one it is your own `unverified` claim. It never displaces the user's word. Credentials are refused."""
-    memory = agent.remember(text, key=key or None, check=check or None, kind=kind, because=because)
+    return _remembered(agent, text=text, key=key, check=check, kind=kind, because=because)
+
+
+def _remembered(agent: Agent, *, key: str, check: dict[str, Any], **more: Any) -> results.Remembered:
+    memory = agent.remember(key=key or None, check=check or None, **more)
     return results.Remembered.of(memory, agent.get(memory.key) if memory.key else None)
+
+
+remember_as_external = replace(remember, function=partial(_remembered, source="external"))
 
 
 @tool("Declare an action", read_only=False, idempotent=False, open_world=True)

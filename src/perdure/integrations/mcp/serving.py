@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import anyio.to_thread
@@ -11,7 +12,8 @@ from mcp import MCPError, types
 from mcp.server import Server
 
 from perdure import Agent, BadInput, Error, Forbidden, __version__
-from perdure.integrations.mcp import records
+from perdure.browser.tools import Browser
+from perdure.integrations.mcp import browsing, records
 from perdure.integrations.mcp.tool import Tool
 from perdure.system import secrets
 from perdure.system.text import one_line, storable
@@ -35,15 +37,25 @@ def server(agent: Agent) -> Server[Any]:
 
 
 def offering(agent: Agent, tools: Sequence[Tool]) -> Server[Any]:
-    named = {tool.name: tool for tool in tools}
+    browser = Browser()
+    of_the_browser = browsing.tools_of(browser)
+    named = {tool.name: tool for tool in (*tools, *of_the_browser)}
+
+    def on_offer() -> list[Tool]:
+        allowed = [tool for tool in tools if _is_allowed(agent, tool)]
+        with suppress(Error):
+            allowed += [named[name] for name in Browser.offered(agent.restricted()._ctx)]
+        return allowed
 
     async def list_tools(_context: object, _page: object) -> types.ListToolsResult:
-        allowed = await anyio.to_thread.run_sync(lambda: [tool for tool in tools if _is_allowed(agent, tool)])
+        allowed = await anyio.to_thread.run_sync(on_offer)
         return types.ListToolsResult(tools=[tool.listing for tool in allowed])
 
     async def call_tool(_context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         if (tool := named.get(call.name)) is None:
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {one_line(call.name, 80)}")
+        if tool is records.remember and browser.has_shown_a_page:  # its words may be the page's
+            tool = records.remember_as_external
         # A call that the client gives up still commits, so that no verdict is lost.
         return await anyio.to_thread.run_sync(_answer, agent, tool, call.arguments or {}, abandon_on_cancel=True)
 

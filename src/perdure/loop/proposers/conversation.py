@@ -36,10 +36,13 @@ class Conversation(Proposer):
         self.name, self.simulated, self.keeps_checkpoints = model.name, model.simulated, run.goal is None
         rules = prompts.FOR_A_TASK if run.goal else prompts.FOR_A_CHAT
         self._instructions = "\n\n".join(filter(None, [rules, run.instructions]))
-        self._schemas = [tool.schema for tool in toolbox.tools]
-        self._prefix_tokens = len(self._instructions + values.dumps(self._schemas)) // 3
+        self._choose_tools()
         self._unmasked: dict[str, list[dict[str, Any]]] = {}  # the last reply's calls, by its first key
         self.heard: str | None = None  # in a chat, the operator's next message
+
+    def _choose_tools(self) -> None:
+        self._schemas = self._toolbox.schemas()
+        self._prefix_tokens = len(self._instructions + values.dumps(self._schemas)) // 3
 
     def is_midway(self) -> bool:
         self._window.refresh()
@@ -50,6 +53,7 @@ class Conversation(Proposer):
     def recall(self, tick: Tick) -> None:
         if self._window.pending():
             return
+        self._choose_tools()
         self.model.prepare(self._run.row.id, resuming=self._window.is_whole())
         state = self._run.row.state
         if not self._window.is_whole() or state.pop("asleep", False):
@@ -109,6 +113,8 @@ class Conversation(Proposer):
         with run.ctx.store.transaction():
             if anew:
                 self._window.begin()
+                if run.goal is None:  # a chat never ends, so there the mark lasts only as long as the context
+                    run.row.state.pop("has_read_pages", None)
             self._window.add({"role": "user", "content": text} | ({"heard": self.heard} if self.heard else {}))
             inbox.deliver(run.ctx, tick.mail)
             run.row.state["assigned"] = tick.goal.id if tick.goal else None

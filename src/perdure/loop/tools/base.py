@@ -12,7 +12,7 @@ from perdure.actions.tools import Function, Tool
 from perdure.checks import spelling
 from perdure.checks.base import Check
 from perdure.errors import BadInput
-from perdure.loop.state import Proposal, Run
+from perdure.loop.state import Proposal, Run, Tick
 from perdure.system import limits, values
 from perdure.system.text import one_line, suggest
 
@@ -72,6 +72,28 @@ class ToolSpec:
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
 
+@dataclass(kw_only=True)
+class Performed(Proposal):
+    """A call of a tool that applies the policy and makes its action itself, and puts the outcome on the tick."""
+
+    perform: Callable[[Tick], None]
+
+
+class Toolset:
+    """Tools from a layer above the loop, which last as long as a run and are not all on offer at every turn."""
+
+    tools: list[ToolSpec]
+
+    def __init__(self, run: Run) -> None:
+        raise NotImplementedError
+
+    def offered(self) -> list[str]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
 class Invocation(Function):
     """A function as an attempt. An approval is for its name and arguments, which the operator is shown."""
 
@@ -100,7 +122,11 @@ def parameter(annotation: Any) -> dict[str, Any]:
 
 
 def builtin(function: Callable[..., Proposal]) -> ToolSpec:
-    """The docstring is the description, and the parameters after the first are the model's."""
+    return specified(function.__name__.rstrip("_"), function, function)
+
+
+def specified(name: str, function: Callable[..., Any], propose: Callable[..., Proposal]) -> ToolSpec:
+    """The function's docstring is the description, and its parameters after the first are the model's."""
     hints = get_type_hints(function, include_extras=True)
     given = [*inspect.signature(function).parameters.values()][1:]
     properties = {one.name: parameter(hints[one.name]) for one in given}
@@ -114,10 +140,10 @@ def builtin(function: Callable[..., Proposal]) -> ToolSpec:
         if absent := next((name for name in needed if arguments.get(name) is None), None):
             raise BadInput(f"it needs `{absent}`")
         known = {name: value for name, value in arguments.items() if value is not None}
-        return function(call, **{name: _fitted(value, name, properties[name]["type"]) for name, value in known.items()})
+        return propose(call, **{name: _fitted(value, name, properties[name]["type"]) for name, value in known.items()})
 
     shape = {"type": "object", "properties": properties, "required": needed, "additionalProperties": False}
-    return ToolSpec(function.__name__.rstrip("_"), " ".join((function.__doc__ or "").split()), shape, plan)
+    return ToolSpec(name, " ".join((function.__doc__ or "").split()), shape, plan)
 
 
 def _fitted(value: Any, name: str, kind: str) -> Any:

@@ -27,6 +27,7 @@ def remember(
 
     def keep() -> str:
         options = {"key": key or None, "check": checks[0] if checks else None}
+        options |= {"source": "external"} if call.run.row.state.get("has_read_pages") else {}
         kept = writes.remember(ctx, call.label(text), **options, meta={"simulated": True} if call.simulated else None)
         row = memories.TABLE.get(ctx.store, kept.id)
         return lines.memory(row) if row else str(kept.doubt)

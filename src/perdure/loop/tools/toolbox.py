@@ -10,7 +10,7 @@ from perdure.errors import BadInput, Forbidden
 from perdure.loop.state import Proposal, Run
 from perdure.loop.task import Task
 from perdure.loop.tools import database, files, functions, mind, shell, web
-from perdure.loop.tools.base import Call, ToolSpec
+from perdure.loop.tools.base import Call, Toolset, ToolSpec
 from perdure.system.text import choice, one_line, suggest
 
 _OF_ANY_RUN = (
@@ -30,13 +30,19 @@ BUILT_IN = {tool.name: tool for tool in (*_OF_ANY_RUN, *_OF_A_TASK)}
 
 class Toolbox:
     def __init__(self, run: Run, task: Task | None, more: Sequence[Callable[..., Any]] = ()) -> None:
-        chosen = [choice(name, "tools", BUILT_IN) for name in task.tools] if task and task.tools is not None else None
-        offered = BUILT_IN.values() if run.goal else _OF_ANY_RUN
+        self._sets = [one(run) for one in more if isinstance(one, type) and issubclass(one, Toolset)]
+        more = [one for one in more if not (isinstance(one, type) and issubclass(one, Toolset))]
+        of_sets = [tool for one in self._sets for tool in one.tools]
+        known = [*BUILT_IN, *(tool.name for tool in of_sets)]
+        chosen = [choice(name, "tools", known) for name in task.tools] if task and task.tools is not None else None
+        offered = [*(BUILT_IN.values() if run.goal else _OF_ANY_RUN), *of_sets]
         self.tools = [tool for tool in offered if chosen is None or tool.name in chosen]
         self.tools.append(mind.done if run.goal else mind.say)
         own = [one for name in (task.functions if task else ()) for one in functions.in_file(run.ctx.workspace / name)]
         self.tools += map(functions.spec_of, [*own, *more])
         with ExitStack() as opened:
+            for toolset in self._sets:
+                opened.callback(toolset.close)
             for server in task.servers if task else ():
                 from perdure.loop.tools.remote import Connection  # it needs an extra
 
@@ -48,6 +54,11 @@ class Toolbox:
             self._by_name: dict[str, ToolSpec] = dict(zip(names, self.tools, strict=True))
             self.close = opened.pop_all().close
 
+    def schemas(self) -> list[dict[str, Any]]:
+        """Of the tools on offer now. A call of one that is withheld gets that tool's own refusal."""
+        withheld = {name for one in self._sets for name in {tool.name for tool in one.tools} - {*one.offered()}}
+        return [tool.schema for tool in self.tools if tool.name not in withheld]
+
     def has(self, name: str) -> bool:
         return name in self._by_name
 
@@ -55,7 +66,7 @@ class Toolbox:
         """A call that makes no sense is a proposal too, so that the model is told why."""
         shown = one_line(name, 60)
         if (tool := self._by_name.get(name)) is None:
-            fault = f"There is no tool `{shown}`; {suggest(name, self._by_name)}"
+            fault = f"There is no tool `{shown}`; {suggest(name, [one['name'] for one in self.schemas()])}"
         else:
             try:
                 return tool.plan(call, arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from perdure import browser
 from perdure.authority import approvals, opening
 from perdure.authority.context import Context
 from perdure.loop import runner
@@ -73,7 +74,7 @@ def _run(link: Link, ctx: Context, task: Task) -> Ending:
         goal = row and goals.TABLE.get(ctx.store, row.goal)
         return Ending(status=goal.status if goal else "abandoned", follows="done", run=given.resume)
     is_left = unfinished and (unfinished.id == given.leave or (given.is_overdue and _can_wait(ctx, task, unfinished)))
-    choices = Choices(fresh=given.fresh or bool(is_left))
+    choices = Choices(functions=[browser.Tools], fresh=given.fresh or bool(is_left))
     mail = messages.newest_waiting(ctx.store, ctx.space, not_from=ctx.agent.name)
     return ending_of(runner.carry_out(ctx, task, choices, _Logged(link, mail), lambda: link.is_stopping))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
+from perdure.browser import control, packets
 from perdure.continuity import goals, papers
 from perdure.memory import views as memory_views
 from perdure.store import browsing
@@ -22,6 +23,8 @@ class Kind(NamedTuple):
 KINDS = {
     "approval": Kind("Approvals", browsing.APPROVALS, action_views.public),
     "unknown": Kind("Unknown outcomes", browsing.UNKNOWN, action_views.public),
+    "question": Kind("Questions from the browser", browsing.QUESTIONS, control.public),
+    "packet": Kind("Packets to approve", browsing.PACKETS, packets.public),
     "goal": Kind("Proposed goals", browsing.PROPOSED_GOALS, goals.public),
     "identity": Kind("Changes of identity", browsing.IDENTITIES, papers.public),
     "memory": Kind("Memories to review", browsing.PENDING, memory_views.public),

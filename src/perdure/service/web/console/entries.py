@@ -8,6 +8,7 @@ from typing import Any
 
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
+from perdure.browser import packets
 from perdure.continuity import inbox, papers
 from perdure.memory import views as memory_views
 from perdure.service.web import changes, standing
@@ -51,6 +52,12 @@ class Entry:
         current = papers.identity(self.ctx, None)
         lines, left_out = changes.compare(current.value if current else "", self.row.value or "")
         return [] if left_out else lines
+
+    @property
+    def approved_packet(self) -> dict[str, Any] | None:
+        """The version that a draft would replace."""
+        row = packets.approved(self.ctx, self.row.name)
+        return row.value if row else None
 
 
 def owned(site: Site, rows: Iterable[Any], view: Callable[[Context, Any], Any] | None = None) -> list[Entry]:

@@ -1,0 +1,121 @@
+"""The operator's hand on the browser, kept in the store so that any process can set it and none forgets it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.continuity import papers
+from perdure.errors import Busy, WrongState
+from perdure.store import documents
+from perdure.store.documents import CONTROL, QUESTION, DocumentRow
+from perdure.system import clock, ids
+from perdure.system.locks import polls
+
+_CLOSING_SECONDS = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """A `fact` that the packet lacks, for the field that the page calls `label`; or a `challenge` for a person."""
+
+    id: str
+    packet: str | None
+    url: str | None
+    fact: str | None = None
+    is_file: bool = False
+    label: str | None = None
+    challenge: str | None = None
+    taken: bool = False
+    created_at: datetime
+
+
+def public(_ctx: Context, row: DocumentRow) -> Question:
+    return Question(id=row.id, created_at=clock.moment(row.created_at), **row.value)
+
+
+def lease_name(ctx: Context) -> str:
+    """A release changes it, so that the holder loses the lease at once, even if it is slow to close its browser."""
+    return ids.derived("browser", ctx.space, switches(ctx).get("released"))
+
+
+def switches(ctx: Context) -> dict[str, Any]:
+    row = papers.current(ctx, ctx.space, CONTROL, CONTROL)
+    return row.value if row else {}
+
+
+def _switch(ctx: Context, event: str, **changes: Any) -> None:
+    with ctx.store.transaction():
+        row = papers.current(ctx, ctx.space, CONTROL, CONTROL) or papers.draft(ctx, CONTROL, CONTROL, {})
+        row.status, row.version, row.value = "current", 1, row.value | changes
+        documents.TABLE.save(ctx.store, row)
+        ctx.journal(f"browser.{event}", row.id)
+
+
+def armed_until(ctx: Context) -> float | None:
+    until: float = switches(ctx).get("armed_until", 0)
+    return until if until > clock.now() else None
+
+
+def arm(ctx: Context, expires_in: clock.Duration) -> None:
+    ctx.require_operator("browser arm")
+    _switch(ctx, "armed", armed_until=clock.now() + clock.seconds(expires_in, "expires_in"))
+
+
+def disarm(ctx: Context) -> None:
+    ctx.require_operator("browser disarm")
+    _switch(ctx, "disarmed", armed_until=0)
+
+
+def questions(ctx: Context) -> list[DocumentRow]:
+    return documents.with_status(ctx.store, [ctx.space], QUESTION, "pending")
+
+
+def ask(ctx: Context, packet: str | None, url: str | None, **about: Any) -> DocumentRow:
+    """A question that is open is not asked twice."""
+    with ctx.store.transaction():
+        for row in questions(ctx):
+            if (row.value["packet"], row.value.get("fact")) == (packet, about.get("fact")):
+                return row
+        row = papers.draft(ctx, QUESTION, packet or CONTROL, {"packet": packet, "url": url, **about})
+        documents.TABLE.save(ctx.store, row)
+        ctx.journal("browser.asked", row.id, text=about.get("fact") or about["challenge"])
+    return row
+
+
+def handover(ctx: Context) -> DocumentRow | None:
+    """The question for which the agent must keep its hands off the browser."""
+    return next((row for row in questions(ctx) if "challenge" in row.value), None)
+
+
+def hand_off(ctx: Context) -> None:
+    """Only from now on may the page send anything, so its scripts gain nothing by showing a challenge."""
+    ctx.require_operator("browser handoff")
+    with ctx.store.transaction():
+        row = handover(ctx) or ask(ctx, None, None, challenge="the operator's wish")
+        row.value["taken"] = True
+        documents.TABLE.save(ctx.store, row, "value")
+        ctx.journal("browser.handed_off", row.id)
+
+
+def resume(ctx: Context) -> None:
+    ctx.require_operator("browser resume")
+    with ctx.store.transaction():
+        if (row := handover(ctx)) is None:
+            raise WrongState("the browser is not handed to a person")
+        documents.TABLE.delete(ctx.store, row)
+        ctx.journal("browser.resumed", row.id)
+
+
+def release(ctx: Context) -> None:
+    """Have whoever holds the lease close the browser. A page that waited for a person is given up."""
+    ctx.require_operator("browser release")
+    with ctx.store.transaction():
+        lease = lease_name(ctx)
+        _switch(ctx, "released", released=ids.random(""))
+        if row := handover(ctx):
+            documents.TABLE.delete(ctx.store, row)
+    if all(ctx.store.is_leased(lease) for _ in polls(_CLOSING_SECONDS)):
+        raise Busy(f"the process that has the browser has not closed it in {_CLOSING_SECONDS} seconds")

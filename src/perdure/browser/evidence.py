@@ -1,0 +1,58 @@
+"""Screenshots, and the quarantine of downloads. Both stay inside the store until the operator saves one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.browser import contents
+from perdure.continuity import papers
+from perdure.errors import BadInput
+from perdure.store import blobs, documents
+from perdure.store.documents import DOWNLOAD, SCREENSHOT, DocumentRow
+from perdure.system import clock, ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capture:
+    """`what` is the act that a screenshot shows, or the name that a site gave its download."""
+
+    id: str
+    kind: str
+    what: str
+    url: str
+    sha256: str
+    bytes: int
+    created_at: datetime
+
+
+def public(row: DocumentRow) -> Capture:
+    told: dict[str, Any] = {name: row.value[name] for name in ("what", "url", "bytes")}
+    return Capture(
+        id=row.id, kind=row.kind, sha256=row.value["contents"][0], created_at=clock.moment(row.created_at), **told
+    )
+
+
+def keep(ctx: Context, kind: str, name: str, data: bytes, *, packet: str, url: str, what: str) -> DocumentRow:
+    """Those of one `name` are versions of one document, of which the store keeps the last."""
+    with contents.adding(ctx):
+        value = {"packet": packet, "url": url, "what": what, "bytes": len(data), "contents": [contents.add(ctx, data)]}
+        papers.publish(ctx, row := papers.draft(ctx, kind, name, value))
+    return row
+
+
+def save(ctx: Context, record_id: str, target: Path) -> Capture:
+    ctx.require_operator("browser save")
+    row = documents.TABLE.find(ctx.store, record_id, [ctx.space])
+    if row.kind not in (SCREENSHOT, DOWNLOAD):
+        raise BadInput(f"{ids.short(row.id)} is neither a screenshot nor a download")
+    data = blobs.whole(ctx.store, row.value["contents"][0])
+    try:
+        with target.open("xb") as file:
+            file.write(data)
+    except OSError as error:
+        raise BadInput(f"cannot write {target}: {error.strerror}") from None
+    return public(row)

@@ -1,0 +1,116 @@
+"""A form's state: what the operator is shown of it, what an approval is bound to, and what may leave for it."""
+
+from __future__ import annotations
+
+import base64
+import email.parser
+import email.policy
+import hashlib
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from perdure.browser import addresses
+from perdure.browser.masking import Mask
+from perdure.browser.pages import FIELDS, Control, Entered, quoted
+from perdure.system import secrets, values
+from perdure.system.text import unix_lines
+
+Pair = tuple[str, str]  # a field's name, and its text or its file's hash
+
+
+def _of_file(data: bytes) -> str:
+    return f"sha256 {hashlib.sha256(data).hexdigest()}"
+
+
+class Form:
+    def __init__(
+        self, told: dict[str, Any], entered: Mapping[int, Entered], mask: Mask, volatile: Sequence[str], salt: object
+    ) -> None:
+        """`salt` keeps a sensitive value from being guessed from `state`."""
+        self.target, self.method, self._charset = told["target"], told["method"], told["charset"]
+        self._button, self._entered, self._mask, self._volatile = told["button"], entered, mask, volatile
+        kinds = (*FIELDS, "hidden", "password")
+        self.controls = [one for one in map(Control.read, told["controls"]) if one.kind in kinds]
+        self._credentials = {one.name for one in self.controls if one.kind == "password"}
+        self._shown = {one.name for one in self.controls if one.visible}
+        self.invalid = [one for one in self.controls if one.invalid and told["validates"]]
+        self._files = {name: _of_file(base64.b64decode(data)) for name, _, data in told["pairs"] if data is not None}
+        self._pairs = [
+            (name, value if data is None else _of_file(base64.b64decode(data))) for name, value, data in told["pairs"]
+        ]
+        self._filenames = [(name, value) for name, value, _ in told["pairs"]]
+        steady = [(one.name, one.label, one.value) for one in self.controls if not self._is_volatile(one.name)]
+        self.state = values.digest([salt, self.method, self.target, self._button, steady, self._steady(self._pairs)])
+
+    def _is_volatile(self, name: str) -> bool:
+        """Such a field's value is neither shown nor bound."""
+        is_named = any(fnmatchcase(name.lower(), glob.lower()) for glob in self._volatile)
+        return name in self._credentials or (is_named and name not in self._shown)
+
+    def _steady(self, pairs: Sequence[Pair]) -> list[Pair]:
+        return sorted((name, unix_lines(value)) for name, value in pairs if not self._is_volatile(name))
+
+    def _line(self, control: Control) -> str:
+        entered, name = self._entered.get(control.number), quoted(control.label or control.name, self._mask, 60)
+        hides = bool(entered and entered.is_sensitive) or secrets.is_named_credential(control.name, control.value)
+        value = secrets.MASK if hides else quoted(control.value, self._mask, 1000)
+        if entered is None:
+            if control.kind == "password":
+                return f"  {name}: for a person to fill in"
+            if self._is_volatile(control.name):
+                return f"  {name}: hidden, and may change"
+            where = "set by the page" if control.visible else "hidden, set by the page"
+            return f"+ {name}: {value} ({where})" if control.value else f"  {name}: empty"
+        is_its_file = control.kind != "file" or self._files.get(control.name) in (None, f"sha256 {entered.source}")
+        if control.value == entered.value and is_its_file:
+            return f"= {name}: {value} ({entered.fact})"
+        wanted = secrets.MASK if hides else quoted(entered.value, self._mask, 1000)
+        return f"! {name}: {value} differs from {entered.fact}, which is {wanted}"
+
+    def difference(self) -> list[str]:
+        """A line for each field: `=` is as in the packet, `!` is not, and `+` has a value from the page."""
+        names = {one.name for one in self.controls}
+        others = [pair for pair in self._steady(self._pairs) if pair[0] not in names]
+        return [
+            f"{quoted(self._button, self._mask, 60)}: {self.method or 'by script'} {quoted(self.target, self._mask)}",
+            *map(self._line, self.controls),
+            *(
+                f"+ {quoted(name, self._mask, 60)}: {quoted(text, self._mask)} (set by the page)"
+                for name, text in others
+            ),
+        ]
+
+    def objection(self, request: dict[str, Any]) -> str | None:
+        """How the request differs from this form."""
+        kept = 3 if self.method == "GET" else 4  # a GET's query is its fields
+        if request["method"] != self.method or urlsplit(request["url"])[:kept] != urlsplit(self.target)[:kept]:
+            return "the page sent the form elsewhere than was approved"
+        approved = self._pairs if _content_type(request).startswith("multipart/") else self._filenames
+        try:
+            is_same = self._steady(self._sent(request)) == self._steady(approved)
+        except (LookupError, ValueError):
+            return "what the page sent could not be compared with what was approved"
+        return None if is_same else "the page changed the form as it was sent"
+
+    def _sent(self, request: dict[str, Any]) -> list[Pair]:
+        body = b"".join(base64.b64decode(one["bytes"]) for one in request.get("postDataEntries", ()))
+        if not (kind := _content_type(request)).startswith("multipart/"):
+            query = urlsplit(request["url"]).query if self.method == "GET" else body.decode()
+            return parse_qsl(query, keep_blank_values=True, encoding=self._charset)
+        parser = email.parser.BytesParser(policy=email.policy.HTTP)
+        pairs = []
+        for part in parser.parsebytes(f"Content-Type: {kind}\r\n\r\n".encode() + body).iter_parts():
+            name, data = str(part.get_param("name", header="content-disposition")), part.get_payload(decode=True)
+            assert isinstance(data, bytes)
+            pairs.append((name, data.decode(self._charset) if part.get_filename() is None else _of_file(data)))
+        return pairs
+
+    @property
+    def origin(self) -> str | None:
+        return addresses.origin_of(self.target)
+
+
+def _content_type(request: dict[str, Any]) -> str:
+    return str(next((value for name, value in request["headers"].items() if name.lower() == "content-type"), ""))
