@@ -4,7 +4,6 @@ UV := $(shell command -v uv 2>/dev/null)
 VENV := .venv
 BIN := $(VENV)/bin
 BENCH := .venv-bench
-ON_POSTGRES := actions aio bundles checkpoints crashes forget goals memory model_runs recall saved_agents store tick wake
 
 # $(call install,VENV,LOCK): the locked packages, then perdure itself, editable.
 define install
@@ -29,7 +28,7 @@ test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -m slow
 
 test-postgres: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres $(ON_POSTGRES:%=tests/test_%.py)
+	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres
 
 # PYTHONS="python3.11 python3.15" names the interpreters.
 test-install: $(VENV)/.dev

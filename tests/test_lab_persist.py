@@ -18,6 +18,8 @@ from perdure.lab.persist.restart.disk import Disk
 
 from support import ROOT
 
+pytestmark = pytest.mark.any_store  # an experiment makes its own
+
 SCRIPTED = {"backend": "scripted"}
 needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
 
