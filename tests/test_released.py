@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import tarfile
+from urllib.parse import quote
 
 import pytest
 
@@ -70,7 +71,7 @@ def test_a_released_store_opens_whole(home, cli, version):
 @pytest.mark.slow
 @pytest.mark.parametrize("version", released.versions())
 def test_a_released_database_opens_whole(home, cli, server, version):
-    folder, store = released.FOLDER / version / "postgres", server.url(schema=released.SCHEMA)
+    folder, store = released.FOLDER / version / "postgres", server.url(schema=released.SCHEMA, home=quote(str(home)))
     kept = unpack(folder, home)
     server.sql(f"DROP SCHEMA IF EXISTS {released.SCHEMA} CASCADE")
     load = [postgres.PREFIX / "bin" / "psql", "-q", "-v", "ON_ERROR_STOP=1", server.url()]

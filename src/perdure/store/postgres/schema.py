@@ -37,11 +37,12 @@ CREATE FUNCTION as_vector(data bytea) RETURNS {vector}.halfvec LANGUAGE sql IMMU
     FROM generate_series(0, length(data) - 1) place WHERE length(data) <= 16000);
 ALTER TABLE vectors ADD embedding {vector}.halfvec GENERATED ALWAYS AS (as_vector(data)) STORED;
 ALTER TABLE vectors ALTER embedding SET STORAGE MAIN;
-CREATE FUNCTION similarities(bigint, bigint, int, {vector}.halfvec) RETURNS TABLE (memories bytea, cosines bytea)
-LANGUAGE sql STABLE BEGIN ATOMIC
+-- The parameters have names because pg_dump writes unnamed ones in a way that cannot be restored.
+CREATE FUNCTION similarities(in_space bigint, of_model bigint, size int, query {vector}.halfvec)
+RETURNS TABLE (memories bytea, cosines bytea) LANGUAGE sql STABLE BEGIN ATOMIC
     SELECT string_agg(int8send(memory), ''),
-        string_agg(float4send((1 - {vector}.cosine_distance(embedding, $4))::real), '')
-    FROM vectors WHERE space = $1 AND model = $2 AND length(data) = $3 AND embedding IS NOT NULL;
+        string_agg(float4send((1 - {vector}.cosine_distance(embedding, query))::real), '')
+    FROM vectors WHERE space = in_space AND model = of_model AND length(data) = size AND embedding IS NOT NULL;
 END;
 
 CREATE TABLE leases (name text PRIMARY KEY, holder text NOT NULL, term interval NOT NULL, renewed timestamptz NOT NULL);
