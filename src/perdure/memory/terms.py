@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Callable
 from datetime import date
 from functools import cache, lru_cache
 from typing import Any
@@ -47,17 +48,20 @@ def _any_words() -> re.Pattern[str]:
 
 
 @cache
-def _stemmer(language: str) -> Any:
-    import Stemmer
-
-    return Stemmer.Stemmer(language, 0)
+def _stemmers() -> Callable[[str], Any]:
+    """Makes one for a language. None is shared, since those in pure Python are not safe across threads."""
+    try:
+        from Stemmer import Stemmer as stemmer
+    except ModuleNotFoundError:  # the same algorithms, for a Python that PyStemmer has no wheel for
+        from snowballstemmer import stemmer
+    return stemmer  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1 << 15)
 def _stem(word: str) -> str:
     """A word's script chooses its stemmer, since nothing tells its language."""
     language = next((name for end, name in _LANGUAGES if ord(word[0]) < end), None)
-    return str(_stemmer(language).stemWord(word) or word) if language and not any(map(str.isdigit, word)) else word
+    return str(_stemmers()(language).stemWord(word) or word) if language and not any(map(str.isdigit, word)) else word
 
 
 def fold(text: str) -> str:
