@@ -9,6 +9,7 @@ import pytest
 
 import perdure
 from perdure.checks import Command, File, Http
+from perdure.continuity.overview import overview
 
 from support import Appender, fail, store_bytes
 
@@ -589,3 +590,22 @@ def test_the_operator_finds_what_waits_in_any_scope(home, agent, cli):
     for narrower in (agent.restricted(), agent.scoped("alice")):
         with pytest.raises(perdure.Forbidden):
             narrower.actions(all_scopes=True)
+
+
+@pytest.mark.parametrize("scope", [None, "alice"])
+def test_an_action_that_ends_while_status_is_read_is_not_called_interrupted(agent, monkeypatch, scope):
+    started, go_on, store = threading.Event(), threading.Event(), type(agent._ctx.store)
+    is_leased = store.is_leased
+
+    def after_its_verdict(self, name):
+        go_on.set()
+        attempt.result()
+        return is_leased(self, name)
+
+    with ThreadPoolExecutor() as pool, perdure.open(agent.name, store=agent.store) as owner:
+        acting = owner.scoped(scope) if scope else owner
+        attempt = pool.submit(acting.act, "Work", lambda: started.set() or go_on.wait(30), expect=[])
+        started.wait(30)
+        monkeypatch.setattr(store, "is_leased", after_its_verdict)
+        seen = overview(agent._ctx, 0)
+    assert go_on.is_set() and seen.interrupted == seen.scopes_in_need == []

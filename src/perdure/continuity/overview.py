@@ -48,18 +48,21 @@ def _scopes_in_need(ctx: Context) -> list[str]:
 
 
 def _is_orphan(ctx: Context, row: actions.ActionRow) -> bool:
-    return not recovery.is_awaited(row) and not ctx.store.is_leased(row.id)
+    """Not for use in a transaction: an owner that has just let go may have committed since the row was read."""
+    return not (recovery.is_awaited(row) or ctx.store.is_leased(row.id)) and actions.TABLE.get(ctx.store, row.id) == row
 
 
 def overview(ctx: Context, since: float) -> Overview:
     store, spaces = ctx.store, ctx.spaces
+    ownerless = [row for row in actions.listed(store, spaces, ["running"]) if _is_orphan(ctx, row)]
+    scopes_in_need = _scopes_in_need(ctx)
     with store.transaction(write=False):
         queues = (browsing.APPROVALS, browsing.UNKNOWN)
         needs = [row for queue in queues for row in queue.page(store, spaces, browsing.END, _MOST)]
         needs.sort(key=lambda row: row.n, reverse=True)
         waiting = sum(queue.size(store, spaces) for queue in (*queues, browsing.PENDING))
         running = list(actions.listed(store, spaces, ["running"]))[::-1]
-        orphans = [row for row in running if _is_orphan(ctx, row)]
+        orphans = [row for row in running if row in ownerless]
         did = actions.newest(store, spaces, None, limit=_MOST, since=since)
         kinds = memories.KINDS_BUT_EVENTS
         pending = memories.pending(store, spaces, _MOST)
@@ -83,7 +86,7 @@ def overview(ctx: Context, since: float) -> Overview:
             did=[action_views.public(ctx, row) for row in did if row.status not in ("running", "blocked")],
             believes=[memory_views.public(ctx, row) for row in believed],
             unsure=[memory_views.public(ctx, row) for row in unsure],
-            scopes_in_need=_scopes_in_need(ctx),
+            scopes_in_need=scopes_in_need,
             counts={
                 **actions.tally(store, spaces, since),
                 "needs_you": waiting + len(proposals) + len(unapproved),
