@@ -410,3 +410,56 @@ def test_a_cycle_in_because_is_refused(agent):
         with pytest.raises(perdure.BadInput, match="cycle"):
             agent.remember(text, key=key, because=[third.id])
     assert agent.log() == before and agent.memory(second.id).because == [first.id]
+
+
+def test_a_stored_memory_takes_a_check_and_keeps_its_id_and_details(home, agent, cli):
+    (home / "port").write_text("8443")
+    details = {"source": "import", "occurred": "2025-03-01", "speaker": "ops", "thread": "t", "meta": {"row": 1}}
+    right, wrong = (agent.remember(f"It listens on {port}", kind="observation", **details) for port in (8443, 80))
+    plan = agent.remember("Open port 80", because=[wrong])
+
+    proved = agent.verify(right, File("port", equals=8443))
+    assert (proved.id, proved.status, proved.meta, proved.occurred) == (
+        right.id,
+        "verified",
+        {"row": 1},
+        right.occurred,
+    )
+    assert cli("verify", wrong.id, "--check", "file port equals=80").code == 1
+    assert [(one.id, one.status) for one in everything(agent)] == [
+        (right.id, "verified"),
+        (wrong.id, "refuted"),
+        (plan.id, "unverified"),
+    ]
+    assert agent.memory(plan.id).doubt
+    assert agent.remember(wrong.text, kind="observation", **details).status == "refuted"
+    (home / "port").write_text("9000")
+    assert [(one.id, one.status) for one in agent.recheck()] == [(right.id, "refuted")]
+
+
+def test_verify_keeps_an_unreadable_check_follows_a_key_and_refuses_the_rest(home, agent):
+    (home / "port").write_text("1")
+    perdure.checks.register("ready")(lambda: (home / "f").read_text())
+    later = agent.verify(agent.remember("It is ready"), perdure.checks.Custom("ready", recheck=True))
+    assert later.status == "unverified"
+    (home / "f").write_text("ready")
+    assert [(one.id, one.status) for one in agent.recheck()] == [(later.id, "verified")]
+
+    keyed = agent.remember("The port is 2", key="port", value=2)
+    assert agent.verify(keyed, File("port", equals=2)).status == "refuted" and agent.get("port").value == "1"
+
+    agent.act("Mail", bool, expect=[])
+    (event,) = agent.memories(kind="event")
+    for other in (agent.tell("Be brief"), agent.remember("From a page", source="external"), later, event):
+        with pytest.raises(perdure.WrongState):
+            agent.verify(other, File("f"))
+    with pytest.raises(perdure.BadInput, match="cannot take the key"):
+        agent.verify(agent.remember("No key"), File("f", fact="ready"))
+
+
+def test_a_memory_that_is_forgotten_while_its_check_runs_stays_forgotten(agent):
+    doomed = agent.remember("A secret")
+    perdure.checks.register("forgets")(lambda: bool(agent.forget(doomed)))
+    with pytest.raises(perdure.WrongState, match="forgotten"):
+        agent.verify(doomed, perdure.checks.Custom("forgets"))
+    assert everything(agent) == []

@@ -113,4 +113,7 @@ def main(folder: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(not main(Path(temporary)))
+        try:
+            sys.exit(not main(Path(temporary)))
+        except perdure.Error as error:
+            sys.exit(str(error))

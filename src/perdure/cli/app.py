@@ -21,7 +21,7 @@ MODULES = {
     "chat": "chat",
     "actions": "do undo approve deny resolve repin",
     "looking": "status actions log why wake",
-    "memories": "remember tell made recall memories get recheck retract forget prune reindex grant",
+    "memories": "remember tell made recall memories get verify recheck retract forget prune reindex grant",
     "continuity": "sleep send inbox identity state",
     "checkpoints": "checkpoint checkpoints diff restore",
     "goals": "goal",

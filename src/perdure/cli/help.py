@@ -10,7 +10,7 @@ TOPICS = {
     "Work": "run do undo chat goal",
     "Look": "status actions why log",
     "Decide": "approve deny resolve repin",
-    "Memory": "remember tell made recall memories get recheck retract forget grant import reindex",
+    "Memory": "remember tell made recall memories get verify recheck retract forget grant import reindex",
     "Between contexts": "wake sleep identity state send inbox",
     "Workspace": "checkpoint checkpoints diff restore",
     "Connect": "install hook mcp",

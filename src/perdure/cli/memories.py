@@ -140,6 +140,15 @@ def get(call: Invocation, key: Annotated[str, typer.Argument(metavar="KEY")], as
 
 
 @commands
+def verify(
+    call: Invocation, id: Id, check: Annotated[str, option("CHECK", "What proves it, like 'file VERSION equals=42'.")]
+) -> int:
+    """Put an unverified memory to a check, which it keeps. Exits with 1 if it is refuted."""
+    proof, agent = parse_checks([check], "--check")[0], Agent(holder_of(call, id))
+    return _written(call, agent, agent.verify(id, proof))
+
+
+@commands
 def recheck(
     call: Invocation,
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this memory, whatever its check.")] = None,

@@ -18,7 +18,7 @@ HARMLESS = (
 )
 # These are an agent's too, but would be recorded as the operator's own word or check.
 AS_AGENT_ONLY = (
-    *("remember", "made", "retract", "recheck", "do", "send", "checkpoints"),
+    *("remember", "made", "verify", "retract", "recheck", "do", "send", "checkpoints"),
     *("goal add", "goal check", "identity edit", "state set", "agent save"),
 )
 _TAKE_A_VALUE = ("--store", "--agent", "--scope")
