@@ -19,7 +19,8 @@ def persist(
         str, typer.Option("--backend", metavar="MODEL", help="`scripted`, PROVIDER:MODEL or a local server's URL.")
     ] = "scripted",
     seeds: Annotated[
-        int | None, typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Trials for each condition.", show_default=False)
+        int | None,
+        typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Trials for each condition.", show_default=False),
     ] = None,
     only: Annotated[
         list[str] | None, typer.Option("--only", metavar="NAME", help="An insult, arm or condition to run. Repeatable.")
