@@ -295,3 +295,12 @@ def test_a_fresh_run_withdraws_the_approvals_that_it_will_not_use(home, agent):
     assert after("1") == after("1") == ["approval"]
     assert after("2") == ["withdrawn", "approval"]
     assert after("1") == ["approval", "withdrawn"]
+
+
+def test_status_shows_a_step_that_finds_the_same_each_time_once(home, cli):
+    watch = '[[step]]\nintent = "Watch"\nexpect = [{ file = "site" }]\n'
+    (home / "task.toml").write_text(step("site", extra='key = "once"') + watch)
+    for _ in range(52):
+        loop.run(home)
+    screen = cli("status").out
+    assert screen.count("Watch") == 1 and "Make site" in screen and "53 verified" in screen

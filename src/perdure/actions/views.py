@@ -28,6 +28,7 @@ _MEANINGS = {
     ("blocked", "policy"): "the policy forbids it",
     ("blocked", "denied"): "the operator denied it",
     ("blocked", "expired"): "its approval expired",
+    ("blocked", "withdrawn"): "the run that asked for approval was left",
     ("blocked", "premise"): "what it rests on is in doubt",
     ("blocked", "missing_fact"): "its packet lacks a fact",
     ("blocked", "handed_over"): "its page was handed to a person",

@@ -52,6 +52,16 @@ def _is_orphan(ctx: Context, row: actions.ActionRow) -> bool:
     return not (recovery.is_awaited(row) or ctx.store.is_leased(row.id)) and actions.TABLE.get(ctx.store, row.id) == row
 
 
+def _did(ctx: Context, since: float) -> list[actions.ActionRow]:
+    """A scheduled task looks at the same things in each run, and those looks must not crowd out what it did."""
+    looks = {}
+    for row in reversed(actions.newest(ctx.store, ctx.spaces, None, limit=_MOST, since=since)):
+        if not row.attempts:
+            looks[row.intent, row.status] = row
+    attempts = browsing.last_attempts(ctx.store, ctx.spaces, since, _MOST)
+    return sorted([*looks.values(), *attempts], key=lambda row: (row.updated_at, row.n), reverse=True)[:_MOST]
+
+
 def overview(ctx: Context, since: float) -> Overview:
     store, spaces = ctx.store, ctx.spaces
     ownerless = [row for row in actions.listed(store, spaces, ["running"]) if _is_orphan(ctx, row)]
@@ -63,7 +73,7 @@ def overview(ctx: Context, since: float) -> Overview:
         waiting = sum(queue.size(store, spaces) for queue in (*queues, browsing.PENDING))
         running = list(actions.listed(store, spaces, ["running"]))[::-1]
         orphans = [row for row in running if row in ownerless]
-        did = actions.newest(store, spaces, None, limit=_MOST, since=since)
+        did = _did(ctx, since)
         kinds = memories.KINDS_BUT_EVENTS
         pending = memories.pending(store, spaces, _MOST)
         drafted = (papers.IDENTITY, documents.PACKET)
