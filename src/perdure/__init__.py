@@ -32,7 +32,7 @@ from perdure.errors import (
 
 if TYPE_CHECKING:
     from perdure import checks
-    from perdure.aio import AsyncAgent
+    from perdure.aio import AsyncAgent, AsyncConversation, AsyncHandoffs, AsyncState, AsyncTranscript
     from perdure.continuity.handoff.calls import Handoffs
     from perdure.continuity.state import State
     from perdure.continuity.transcripts import Conversation, Transcript
@@ -78,6 +78,10 @@ __all__ = [
     "AgentInfo",
     "Arrival",
     "AsyncAgent",
+    "AsyncConversation",
+    "AsyncHandoffs",
+    "AsyncState",
+    "AsyncTranscript",
     "BadInput",
     "Blocked",
     "Briefing",
@@ -137,6 +141,10 @@ __all__ = [
 
 _HOMES = {
     "AsyncAgent": "perdure.aio",
+    "AsyncConversation": "perdure.aio",
+    "AsyncHandoffs": "perdure.aio",
+    "AsyncState": "perdure.aio",
+    "AsyncTranscript": "perdure.aio",
     "Conversation": "perdure.continuity.transcripts",
     "Handoffs": "perdure.continuity.handoff.calls",
     "State": "perdure.continuity.state",
