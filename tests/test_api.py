@@ -385,7 +385,7 @@ def test_a_port_in_use_is_a_clear_error_and_makes_no_store(home):
 def test_the_commands_make_serve_and_revoke_tokens(cli, home):
     assert "--operator" in cli("token", "create").err
     assert cli("token", "create", "--operator", env={"PERDURE_ROLE": "agent"}).code == 4
-    secret = cli("token", "create", "for the tests", "--agent", "bot", "--expires", "30d").out.strip()
+    secret = cli("token", "create", "for the tests", "--agent", "bot", "--expires-in", "30d").out.strip()
     assert secret.encode() not in store_bytes(home / ".perdure")
     (listed,) = cli("token", "list", "--json").json
     assert (listed["agent"], listed["label"], listed["secret"]) == ("bot", "for the tests", None)

@@ -12,10 +12,11 @@ import perdure.loop
 from perdure.loop.schedule import Schedule
 from perdure.service.fleet import workflows
 from perdure.service.fleet.temporal import spec_of
+from perdure.store import agents
 
 import postgres
 import temporal
-from support import run
+from support import PERDURE, run
 
 slow = pytest.mark.slow
 WRITE = """
@@ -305,11 +306,79 @@ def test_a_long_run_continues_as_new(fleet, engine):
 
 
 @slow
-def test_a_run_that_was_begun_outside_the_fleet_is_not_repeated_unasked(fleet):
-    folder = fleet.write("bot", WRITE + PUBLISH + "approve = true", **SOURCE)
-    assert perdure.loop.run(folder, store=fleet.url).status == "blocked"
-    assert "unfinished run outside the fleet" in one_line(fleet.cli("fleet", "submit", folder), 2)
-    assert fleet.standings() == {}
+def test_an_agent_goes_from_a_laptop_to_a_fleet_and_back_and_repeats_nothing(fleet, ledger, tmp_path):
+    def step(name, more=""):
+        post = f'curl -fsS --noproxy "*" -X POST {ledger.url}/{name}; echo {name} >> log'
+        check = f'{{ file = "log", contains = "{name}", fact = "log" }}'
+        return f"[[step]]\nintent = 'Post {name}'\nrun = '{post}'\nexpect = [{check}]\n{more}\n"
+
+    def at(folder, store):
+        return lambda *words: run([*PERDURE, *words], folder, fleet.env | {"PERDURE_STORE": store})
+
+    def reviewed(cli, *words):
+        return cli(*words, "--confirm", cli(*words, "--json").json["confirmation"])
+
+    (task := tmp_path / "laptop" / "errand").mkdir(parents=True)
+    steps = step("one") + step("two", "approve = true") + step("three", "approve = true")
+    (task / "task.toml").write_text('agent = "bot"\ndone = [{ file = "log", equals = "one\\ntwo\\nthree" }]\n' + steps)
+    laptop, office = at(task.parent, str(task.parent / ".perdure")), at(fleet.folder, fleet.url)
+    out, back = tmp_path / "out.envelope", tmp_path / "back.envelope"
+    assert laptop("run", "errand").code == 4
+    assert reviewed(laptop, "handoff", "send", out, "--to", fleet.url).code == 0
+
+    arrival = office("handoff", "receive", out, "--json").json
+    assert "unfinished run of" in one_line(office("fleet", "submit", task), 2)  # not the folder that it came to
+    assert office("restore", arrival["checkpoint"]).code == 0
+    fleet.start()
+    assert office("fleet", "submit", "errand", "--wait").code == 4
+    with opened(fleet, "bot") as agent:
+        agent.approve(fleet.standings()["bot"].action.id)
+    fleet.until(lambda: (action := fleet.standings()["bot"].action) is not None and action.intent == "Post three")
+    assert "perdure fleet withdraw" in one_line(office("handoff", "return", back), 2)
+    assert office("fleet", "withdraw", "errand", "--json").json["written"] == ["log"]
+    assert fleet.standings() == {} and ledger.counts == {"one": 1, "two": 1}
+    assert reviewed(office, "handoff", "return", back).code == 0
+    assert "left this store" in one_line(office("fleet", "submit", "errand"), 4)
+
+    with perdure.open("bot", store=task.parent / ".perdure", embedder=None) as agent:
+        agent.restore(agent.handoff.receive(back).checkpoint)
+        assert laptop("run", "errand").code == 4
+        agent.approve(agent.actions("blocked")[0].id)
+        assert laptop("run", "errand").code == 0
+        assert [goal.status for goal in agent.goals()] == ["done"]
+    assert (task / "log").read_text() == "one\ntwo\nthree\n" and ledger.counts == {"one": 1, "two": 1, "three": 1}
+
+
+@slow
+def test_a_run_moves_into_the_fleet_and_out_with_its_facts_keys_and_counters(fleet):
+    task = WRITE + 'key = "draft"' + COUNT + "approve = true" + PUBLISH
+    folder = fleet.write("bot", task, **SOURCE)
+    with opened(fleet, "bot") as agent:
+        assert perdure.loop.run(folder, store=fleet.url).status == "blocked"
+        fleet.submit("bot", task)
+        worker = fleet.start(env={"PERDURE_CRASH_AT": "step.ended:2"})
+        agent.approve(fleet.reaches("bot", "waiting", "blocked").action.id)
+        assert worker.wait(60) == -signal.SIGKILL  # so the line that it counted is in no checkpoint
+        (folder / "mine.txt").write_text("edited meanwhile")
+        assert "is bot, not x" in one_line(fleet.cli("fleet", "withdraw", fleet.write("x", COUNT), "--agent", "bot"), 2)
+        assert "Its run is unfinished" in fleet.cli("fleet", "withdraw", folder).out
+        assert [one.status for one in agent.actions()] == ["verified", "unknown"]
+        assert perdure.loop.run(folder, store=fleet.url).status == "unknown"
+        agent.resolve(agent.actions("unknown")[0].id, False)
+        (folder / "draft.txt").write_text("jam")
+        assert [(one.key, one.value) for one in agent.recheck() if one.status == "verified"] == [("draft", "jam")]
+    assert (folder / "mine.txt").exists() and not (folder / "runs.txt").exists()
+
+
+@slow
+def test_a_worker_stops_a_task_whose_agent_is_fenced_and_says_so(fleet):
+    fleet.submit("bot", 'every = "1s"\n' + COUNT)
+    with opened(fleet, "bot") as agent, agent._ctx.store.transaction():
+        agents.set_fence(agent._ctx.store, agent._ctx.agent, "h" + "0" * 20)  # `handoff` itself would refuse
+    worker = fleet.start()
+    assert "left this store" in fleet.reaches("bot", "stopped", "error").problem
+    assert "left this store" in fleet.cli("fleet", "status").out
+    assert worker.log().count("bot: stopped: the agent bot left this store") == 1
 
 
 @slow

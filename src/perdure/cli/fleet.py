@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
 _SKIPPED_SHOWN = 10
 
+TaskPath = Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")]
 Address = Annotated[str | None, option("HOST:PORT", "The Temporal server. Default: TEMPORAL_ADDRESS.")]
 Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default: TEMPORAL_NAMESPACE, else `default`.")]
 Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
@@ -85,7 +86,7 @@ def worker(
 @commands
 def submit(
     call: Invocation,
-    task: Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")],
+    task: TaskPath,
     temporal: Address = None,
     namespace: Namespace = None,
     queue: Queue = "default",
@@ -93,7 +94,7 @@ def submit(
     var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
     wait: Annotated[bool, flag("--wait", "Return when the task rests, with its run's exit code.")] = False,
 ) -> int:
-    """Hand a task and its folder to the fleet. Given again, it sends your edits and resumes the run."""
+    """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
     site = _site(call, "submit", temporal, namespace, queue)
     from perdure.service.fleet import orders, standing
 
@@ -107,8 +108,10 @@ def submit(
         output.note(one_line(f"Not sent: {path} ({why})"))
     if len(skipped) > _SKIPPED_SHOWN:
         output.note(f"Not sent: {len(skipped) - _SKIPPED_SHOWN:,} more")
-    if loaded.notify or loaded.hung_after:
-        output.note("A fleet does not follow `notify` or `hung_after`.")
+    if loaded.notify:
+        output.note("A fleet sends no notice, so `notify` is not followed. Watch `perdure fleet status`.")
+    if loaded.hung_after:
+        output.note("A fleet does not follow `hung_after`. Timeouts still end commands, checks and model calls.")
     while (now := standing.now(ctx)).state not in standing.AT_REST and wait and not now.problem:
         time.sleep(0.5)
     call.show(now, lambda: _show(call, ctx, now))
@@ -166,11 +169,34 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
 @commands
 def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
     """Copy an agent's workspace out of the fleet, as its last tick left it."""
-    _site(call, "fetch", None, None)
-    from perdure.service.fleet import orders
+    call.require_operator("fleet fetch")
+    from perdure.service.fleet import leaving
 
-    files = orders.fetch(_agent(call), Path(folder))
+    files = leaving.fetch(_agent(call), Path(folder))
     call.show({"folder": folder, "files": files}, lambda: output.line(f"Wrote {count(files, 'file')} to {folder}"))
+
+
+@commands
+def withdraw(call: Invocation, task: TaskPath) -> None:
+    """Take a task out of the fleet, after its tick. Its folder gets what it wrote, and `run` can resume its run."""
+    call.require_operator("fleet withdraw")
+    from perdure.service.fleet import leaving
+
+    loaded = tasks.load(task)
+    if loaded.agent and not call.named_agent:
+        call.choose_agent(loaded.agent)
+    ctx = _agent(call)
+    ctx = Context(ctx.store, ctx.agent, loaded.workspace, ctx.role, ctx.scope, ctx.meaning)
+    left = leaving.withdraw(ctx, loaded)
+
+    def show() -> None:
+        output.line(f"{ctx.agent.name} has left the fleet. {count(len(left.written), 'path')} changed in {task}.")
+        if left.written:
+            output.line(f"To see how:  {call.about(ctx, 'diff', left.before)}")
+        if left.run:
+            output.line(f"Its run is unfinished:  {call.spell(ctx, 'run', task)}")
+
+    call.show(left._asdict(), show)
 
 
 def _word(one: "Standing") -> str:

@@ -79,7 +79,7 @@ def create(
     label: Annotated[str | None, typer.Argument(metavar="[LABEL]", help="What it is for.")] = None,
     operator: Annotated[bool, flag("--operator", "With all of the operator's authority, over every agent.")] = False,
     read_only: Annotated[bool, flag("--read-only", "It can change nothing.")] = False,
-    expires: Annotated[str | None, option("TIME", "How long it lasts, such as 30d. Default: until revoked.")] = None,
+    expires_in: Annotated[str | None, option("TIME", "How long it lasts, such as 30d. Default: until revoked.")] = None,
     workspace: Annotated[str | None, option("FOLDER", "An agent's workspace. Default: the store's parent.")] = None,
 ) -> None:
     """Print a new token, for --operator or for one --agent. It is shown only this once."""
@@ -92,7 +92,7 @@ def create(
         raise BadInput("the operator's token reaches everything; --scope and --workspace are for an agent's")
     holder = None if operator else call.context(workspace=workspace)
     made = tokens.create(
-        holder.store if holder else _store(call), holder, label=label, read_only=read_only, expires_in=expires
+        holder.store if holder else _store(call), holder, label=label, read_only=read_only, expires_in=expires_in
     )
     call.show(made, lambda: output.write(sys.stdout, f"{made.secret}\n"))
     if not call.json:

@@ -188,7 +188,7 @@ def look(ctx: Context, row: CheckpointRow) -> Snapshot:
 
 
 def diff(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> list[Change]:
-    with turn(ctx.store):
+    with turn(ctx.store, ctx.workspace):
         row = find(ctx, checkpoint)
         then, now = Snapshot.load(ctx.store, row.manifest), look(ctx, row)
         root = ctx.real_path(row.workspace)

@@ -13,11 +13,16 @@ from perdure.store.base import Store
 from perdure.store.documents import DocumentRow
 
 KIND = "fleet"
+WORKSPACES = "perdure-workspaces"  # the folder, on each worker, of its copies
 STATUS: Final = "earlier"  # only current documents travel in bundles, and this one is of no use elsewhere
 
 
 def every(store: Store) -> list[DocumentRow]:
     return documents.TABLE.where(store, "kind = ? ORDER BY n", (KIND,))
+
+
+def of_agent(store: Store, agent: AgentRow) -> list[DocumentRow]:
+    return documents.TABLE.where(store, "space IN (SELECT n FROM spaces WHERE agent = ?) AND kind = ?", (agent.n, KIND))
 
 
 def with_news(store: Store) -> list[str]:

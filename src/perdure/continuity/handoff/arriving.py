@@ -138,6 +138,7 @@ class Arriving(Merge):
     def _take_run(self, line: Line) -> bool:
         row = goals.RunRow(**line)
         row.task = self._workspace(row.task)
+        row.state["arrived"] = True
         self._their_runs.add(row.id)
         ours = goals.unfinished_run(self._store, row.space, row.task)
         if ours and not self._follows:

@@ -21,7 +21,7 @@ from perdure.continuity.handoff.invitations import Destination
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput, Busy, WrongState
 from perdure.records import Manifest, replace
-from perdure.store import actions, agents, handoffs, incarnations
+from perdure.store import actions, agents, fleet, handoffs, incarnations
 from perdure.store import checkpoints as stored
 from perdure.store.handoffs import HandoffRow
 from perdure.system import clock, ids, values
@@ -94,6 +94,11 @@ class _Departure:
     def _manifest(self, snapshot: Snapshot, confirm: str | None) -> Manifest:
         ctx = self._ctx
         ctx.require_unfenced()
+        for task in fleet.of_agent(ctx.store, ctx.agent):
+            raise WrongState(
+                f"{ctx.agent.name} has the task {task.value['name']} in a fleet, which holds its run and its "
+                "files; take it out first with `perdure fleet withdraw TASK`"
+            )
         for row in actions.listed(ctx.store, agents.spaces_of(ctx.store, ctx.agent), ["running"]):
             how = "settle or resolve it first" if recovery.is_awaited(row) else "hand off when it has ended"
             raise Busy(f"the action {ids.short(row.id)} is running, and its verdict must cross with it; {how}")

@@ -45,6 +45,16 @@ def keep_only(ctx: Context, job: Job, *dropped: str | None) -> None:
             stored.TABLE.save(ctx.store, row, "state")
 
 
+def let_go(ctx: Context, job: Job) -> None:
+    """The last checkpoint stays, as one that `prune` may delete."""
+    for row in (stored.TABLE.get(ctx.store, one) for one in {job.submitted, job.applied, job.checkpoint} if one):
+        if row and row.id == job.checkpoint:
+            row.workspace, row.state["in_use"] = ctx.stored_workspace, False
+            stored.TABLE.save(ctx.store, row, "workspace", "state")
+        elif row:
+            stored.TABLE.delete(ctx.store, row)
+
+
 def write_out(root: Path, snapshot: Snapshot) -> None:
     """Into an empty folder."""
     nothing = Snapshot(snapshot.store)
@@ -76,15 +86,21 @@ def arrive(ctx: Context, job: Job) -> None:
         _take_in(ctx, job)
 
 
+def apply_edits(ctx: Context, old: str | None, new: str) -> list[str]:
+    """Write what changed between two checkpoints into the workspace, and leave the rest of it. Returns those paths."""
+    with checkpoints.turn(ctx.store, ctx.workspace):
+        after = snapshot_of(ctx, new)
+        edited = {one.path for one in snapshots.differences(after, snapshot_of(ctx, old), [])}
+        now = checkpoints.look(ctx, replace(checkpoints.find(ctx, new), workspace=ctx.stored_workspace))
+        wanted = [one for one in snapshots.differences(after, now, []) if one.path in edited]
+        left = writeback.write_back(ctx.workspace, after, now, wanted)
+    _require_written({one.path: left[one.path] for one in wanted if one.then and one.path in left})
+    return [one.path for one in wanted if one.path not in left]
+
+
 def _take_in(ctx: Context, job: Job) -> None:
     """Apply what the operator has changed since the last submission. What the task itself has written stays."""
-    with checkpoints.turn(ctx.store, ctx.workspace):
-        new = snapshot_of(ctx, job.submitted)
-        edited = {one.path for one in snapshots.differences(new, snapshot_of(ctx, job.applied), [])}
-        now = checkpoints.look(ctx, replace(checkpoints.find(ctx, job.submitted), workspace=ctx.stored_workspace))
-        wanted = [one for one in snapshots.differences(new, now, []) if one.path in edited]
-        left = writeback.write_back(ctx.workspace, new, now, wanted)
-    _require_written({one.path: left[one.path] for one in wanted if one.then and one.path in left})
+    apply_edits(ctx, job.applied, job.submitted)
     taken = _take(ctx)
     with jobs.changing(ctx) as saved:
         dropped = saved.applied, saved.checkpoint
@@ -106,10 +122,13 @@ def save(ctx: Context, last: str) -> Job:
     return job
 
 
-def adopt(ctx: Context, judged: str) -> None:
+def keep_judged(ctx: Context, job: Job) -> None:
     """For a run whose worker died between its last tick and `save`: the files that its goal was judged on."""
+    goal = jobs.goal_of(ctx, job)
+    if not (goal and goal.status == "done" and "judgement" in goal.terms):
+        return
     with jobs.changing(ctx) as job:
-        if row := stored.TABLE.get(ctx.store, judged):
+        if row := stored.TABLE.get(ctx.store, goal.terms["judgement"]["checkpoint"]):
             stored.TABLE.save(ctx.store, own := replace(row, n=0, id=ids.random("c"), label=_LABEL))
             last, job.checkpoint, job.saved_at = job.checkpoint, own.id, jobs.head(ctx)
             keep_only(ctx, job, last)

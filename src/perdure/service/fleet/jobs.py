@@ -9,13 +9,15 @@ from dataclasses import asdict, dataclass
 from perdure.authority.context import Context, Meaning
 from perdure.errors import NotFound
 from perdure.loop.schedule import Schedule
+from perdure.loop.source import FILE_NAME
+from perdure.loop.task import Task
 from perdure.service.daemon.wire import Ending
 from perdure.store import actions, agents, documents, fleet, goals, journal, messages
 from perdure.store.base import Store
 from perdure.store.documents import DocumentRow
+from perdure.store.goals import GoalRow, RunRow
 from perdure.system import clock, ids
-
-WORKSPACES = "perdure-workspaces"
+from perdure.system.text import storable
 
 
 @dataclass(kw_only=True)
@@ -55,6 +57,20 @@ def id_of(ctx: Context) -> str:
     return ids.derived("d", fleet.KIND, ctx.space)
 
 
+def name_of(task: Task) -> str:
+    path = task.source.path
+    return storable(path.parent.name if path.name == FILE_NAME else path.stem)
+
+
+def folder_of(ctx: Context) -> str:
+    """The task's workspace as records name it, which is the same on every worker."""
+    return f"{fleet.WORKSPACES}/{id_of(ctx)}"
+
+
+def unfinished_run(ctx: Context, job: Job) -> RunRow | None:
+    return goals.unfinished_run(ctx.store, ctx.space, f"{folder_of(ctx)}/{job.file}")
+
+
 def context(store: Store, job_id: str) -> Context | None:
     """The agent of a task, in the task's folder on this host. None if the task was erased."""
     row = documents.TABLE.get(store, job_id)
@@ -64,7 +80,9 @@ def context(store: Store, job_id: str) -> Context | None:
 def context_of(store: Store, row: DocumentRow) -> Context | None:
     if (owner := agents.owner_of(store, row.space)) is None:
         return None
-    return Context(store, owner[0], store.folder.parent / WORKSPACES / row.id, "operator", owner[1], Meaning("auto"))
+    return Context(
+        store, owner[0], store.folder.parent / fleet.WORKSPACES / row.id, "operator", owner[1], Meaning("auto")
+    )
 
 
 def from_row(row: DocumentRow) -> Job:
@@ -77,10 +95,10 @@ def find(ctx: Context) -> Job | None:
 
 
 def require(ctx: Context) -> Job:
-    return from_row(_row(ctx))
+    return from_row(row_of(ctx))
 
 
-def _row(ctx: Context) -> DocumentRow:
+def row_of(ctx: Context) -> DocumentRow:
     if (row := documents.TABLE.get(ctx.store, id_of(ctx))) is None:
         raise NotFound(f"the fleet has no task of {ctx.agent.name}; see `perdure fleet status`")
     return row
@@ -110,7 +128,7 @@ def _save(ctx: Context, row: DocumentRow, job: Job) -> None:
 def changing(ctx: Context) -> Iterator[Job]:
     """One transaction, so the agent's messages and decisions come wholly before it or wholly after."""
     with ctx.store.transaction():
-        yield (job := from_row(row := _row(ctx)))
+        yield (job := from_row(row := row_of(ctx)))
         _save(ctx, row, job)
 
 
@@ -131,6 +149,12 @@ def is_wanted(ctx: Context, job: Job) -> bool:
         is_decided = action is None or abs(action.updated_at - job.waits_on[1]) > 1e-5
         return is_decided or mail(ctx) not in (None, job.known_mail) or has_ended(ctx, job)
     return job.due or job.run is not None or (job.schedule.on_message and mail(ctx) not in (None, job.heard))
+
+
+def goal_of(ctx: Context, job: Job) -> GoalRow | None:
+    """That of the open run."""
+    run = goals.RUNS.get(ctx.store, job.run) if job.run else None
+    return goals.TABLE.get(ctx.store, run.goal) if run else None
 
 
 def has_ended(ctx: Context, job: Job) -> bool:

@@ -5,30 +5,31 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from pathlib import Path
 
+from perdure.actions import recovery
 from perdure.authority.context import Context
 from perdure.continuity import checkpoints
 from perdure.continuity import goals as goal_rules
 from perdure.continuity.workspace import rules
-from perdure.errors import BadInput, WrongState
-from perdure.loop.source import FILE_NAME
+from perdure.errors import BadInput, Busy, WrongState
 from perdure.loop.task import Task
-from perdure.service.fleet import copies, jobs, relay
+from perdure.service.fleet import copies, jobs, moving, relay
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.site import Site
 from perdure.service.fleet.temporal import Temporal, spec_of
 from perdure.store import goals
-from perdure.system import secrets
-from perdure.system.text import storable
+from perdure.store.goals import RunRow
+from perdure.system import ids, secrets
+
+_AFRESH = "pass --fresh to start from the first step"
 
 
 @contextmanager
 def connected(site: Site) -> Iterator[Fleet]:
-    with asyncio.Runner() as runner:
-        yield Fleet(site, runner, runner.run(Temporal.connect(site.address, site.namespace)))
+    with asyncio.Runner() as loop:
+        yield Fleet(site, loop, loop.run(Temporal.connect(site.address, site.namespace)))
 
 
 def require_fit(task: Task) -> None:
@@ -39,20 +40,28 @@ def require_fit(task: Task) -> None:
 
 
 class Fleet:
-    def __init__(self, site: Site, runner: asyncio.Runner, temporal: Temporal) -> None:
-        self._site, self._run, self._temporal = site, runner.run, temporal
+    def __init__(self, site: Site, loop: asyncio.Runner, temporal: Temporal) -> None:
+        self._site, self._run, self._temporal = site, loop.run, temporal
 
     def submit(self, ctx: Context, task: Task, *, fresh: bool = False) -> dict[str, str]:
         """Returns the files that do not travel, each with the reason."""
-        path = task.source.path
-        name = storable(path.parent.name if path.name == FILE_NAME else path.stem)
+        with ExitStack() as held:
+            job, skipped = self._store(ctx, task, fresh, held)
+        job_id = jobs.id_of(ctx)
+        # A task that was withdrawn or erased may have left a schedule.
+        self._run(self._temporal.follow(job_id, job) if job.schedule.repeats else self._temporal.unfollow(job_id))
+        is_live = job.due or job.turns > 0
+        relay.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=is_live)
+        return skipped
+
+    def _store(self, ctx: Context, task: Task, fresh: bool, held: ExitStack) -> tuple[Job, dict[str, str]]:
+        path, name = task.source.path, jobs.name_of(task)
         _require_free_for(ctx, jobs.find(ctx), name)
-        outside = goals.unfinished_run(ctx.store, ctx.space, ctx.stored_path(path))
-        if outside and not fresh:  # the fleet's run would have other keys, and do its steps again
-            raise WrongState(
-                f"{task.source.shown} has an unfinished run outside the fleet; "
-                "finish it with `perdure run`, or pass --fresh to leave it and start from the first step"
-            )
+        if outside := _unfinished_outside(ctx, task, fresh=fresh):
+            if (lease := ctx.store.lease(ids.derived("t", ctx.space, outside.task))) is None:
+                raise Busy(f"{task.source.shown} is being run by another process")
+            held.enter_context(lease)
+            recovery.settle_orphans(ctx)  # here, where the files that they wrote are
         files = checkpoints.create(ctx, "submitted to the fleet", None, None)
         site = self._site
         new = Job(
@@ -68,18 +77,18 @@ class Fleet:
             if (old := jobs.find(ctx)) is None:
                 jobs.add(ctx, new)
             _require_free_for(ctx, old, name)
-            if outside:
+            if outside and fresh:
                 goal_rules.abandon(ctx, outside.goal, "the task was started afresh in the fleet")
             with jobs.changing(ctx) as job:
                 _replace(ctx, job, new, fresh=fresh)
+                if outside and not fresh:
+                    if jobs.unfinished_run(ctx, job):
+                        raise WrongState(f"{name} has an unfinished run in the fleet and one outside; {_AFRESH}")
+                    job.due = True
+                if outside or old is None:
+                    moving.follow(ctx, job.file, ctx.stored_workspace, jobs.folder_of(ctx))
             ctx.journal("fleet.submitted", files.id, text=name)
-        job_id = jobs.id_of(ctx)
-        if job.schedule.repeats:
-            self._run(self._temporal.follow(job_id, job))
-        elif old:
-            self._run(self._temporal.unfollow(job_id))
-        relay.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=job.due or old is not None)
-        return files.skipped
+        return job, files.skipped
 
     def stop(self, ctx: Context) -> None:
         with jobs.changing(ctx) as job:
@@ -90,6 +99,20 @@ class Fleet:
 
     def workers(self) -> dict[str, datetime]:
         return self._run(self._temporal.workers(self._site.queue))
+
+
+def _unfinished_outside(ctx: Context, task: Task, *, fresh: bool) -> RunRow | None:
+    path = ctx.stored_path(task.source.path)
+    if run := goals.unfinished_run(ctx.store, ctx.space, path):
+        return run
+    for run in goals.unfinished_runs(ctx.store, [ctx.space]):
+        # It may be this task, received into another folder. A new run would have other keys, and do its steps again.
+        if run.state.get("arrived") and os.path.basename(run.task) == task.source.path.name and not fresh:
+            raise WrongState(
+                f"a handoff brought an unfinished run of {ctx.real_path(run.task)}, and this is {task.source.path}. "
+                f"Restore the handoff's files and submit that one, or {_AFRESH}"
+            )
+    return None
 
 
 def _require_free_for(ctx: Context, job: Job | None, name: str) -> None:
@@ -107,7 +130,7 @@ def _replace(ctx: Context, job: Job, new: Job, *, fresh: bool) -> None:
     dropped = job.submitted, job.applied, job.checkpoint
     if job.queue != new.queue and job.run and not job.stopped:
         raise WrongState("the task's run is under way on another queue; end it first with `perdure fleet stop`")
-    unfinished = goals.unfinished_run(ctx.store, ctx.space, os.path.join(jobs.WORKSPACES, jobs.id_of(ctx), job.file))
+    unfinished = jobs.unfinished_run(ctx, job)
     if (job.name, job.file) != (new.name, new.file):  # another task, which takes over nothing
         if unfinished:
             goal_rules.abandon(ctx, unfinished.goal, "another task was submitted")
@@ -118,20 +141,3 @@ def _replace(ctx: Context, job: Job, new: Job, *, fresh: bool) -> None:
     job.due = fresh or (job.run is None and job.schedule.cron is None)
     job.stopped, job.waits_on, job.last, job.problem, job.seen = False, None, None, None, 0
     copies.keep_only(ctx, job, *dropped)
-
-
-def fetch(ctx: Context, folder: Path) -> int:
-    """Write the workspace, as its last checkpoint has it, into a new folder. Returns how many files it has."""
-    with checkpoints.turn(ctx.store, folder):
-        with ctx.store.transaction(write=False):
-            job = jobs.require(ctx)
-            row = checkpoints.find(ctx, job.checkpoint or job.submitted)
-            snapshot = copies.snapshot_of(ctx, row.id)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(folder.iterdir()):
-                raise BadInput(f"{folder} is not empty; name a new folder")
-        except OSError as error:
-            raise BadInput(f"cannot write to {folder}: {error.strerror}") from None
-        copies.write_out(folder, snapshot)
-    return row.files

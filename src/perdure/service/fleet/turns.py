@@ -10,7 +10,7 @@ from time import monotonic
 
 from perdure.actions import decisions, views
 from perdure.authority.context import Context
-from perdure.errors import Busy, Error, LeaseLost
+from perdure.errors import Busy, Error, Fenced, LeaseLost
 from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
@@ -20,7 +20,7 @@ from perdure.service.daemon.served import pause_after
 from perdure.service.daemon.wire import Ending
 from perdure.service.fleet import copies, jobs
 from perdure.service.fleet.workflows import Next, Order
-from perdure.store import actions, goals
+from perdure.store import actions
 from perdure.store.base import Store
 from perdure.system import ids, secrets
 from perdure.system.text import one_line
@@ -83,6 +83,8 @@ class _Turn(Progress):
                 self._look_again()
         except LeaseLost:
             raise
+        except Fenced as error:
+            return self._give_up(error)
         except Exception as error:
             ending = Ending(status="busy" if isinstance(error, Busy) else "error", follows="retry", reason=told(error))
         if ending and ending.follows != "resume":
@@ -106,17 +108,23 @@ class _Turn(Progress):
             look = min(_FIRST_LOOK_SECONDS * 2 ** min(order.pauses, 20), _LONGEST_LOOK_SECONDS)
             return Next(wait=look if job.last and job.last[0] == "unknown" else _LONGEST_WAIT_SECONDS)
 
+    def _give_up(self, error: Fenced) -> Next:
+        """The agent is in another store, and no retry would bring it back."""
+        self._log(f"stopped: {told(error)}")
+        with jobs.changing(self._ctx) as job:
+            jobs.note(job, Ending(status="error", follows="retry", reason=told(error)))
+            job.stopped, job.due, job.seen = True, False, jobs.head(self._ctx)
+        return Next(ends=True)
+
     def _run(self) -> Ending:
         ctx, job = self._ctx, self._job
         if jobs.has_ended(ctx, job):
-            row = goals.RUNS.get(ctx.store, job.run or "")
-            goal = row and goals.TABLE.get(ctx.store, row.goal)
-            if goal and goal.status == "done" and "judgement" in goal.terms:
-                copies.adopt(ctx, goal.terms["judgement"]["checkpoint"])
+            copies.keep_judged(ctx, job)
+            goal = jobs.goal_of(ctx, job)
             return Ending(status=goal.status if goal else "abandoned", follows="done", run=job.run)
         copies.arrive(ctx, job)
         task = tasks.load(ctx.workspace / job.file, job.variables)
-        unfinished = goals.unfinished_run(ctx.store, ctx.space, ctx.stored_path(task.source.path))
+        unfinished = jobs.unfinished_run(ctx, job)
         choices = Choices(fresh=unfinished is not None and unfinished.id == job.leave)
         try:
             return ending_of(runner.carry_out(ctx, task, choices, self, lambda: self._is_over))

@@ -24,6 +24,7 @@ from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.site import Site
 from perdure.service.fleet.temporal import Temporal
 from perdure.service.fleet.workflows import Next, Order
+from perdure.store.fleet import WORKSPACES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +53,8 @@ async def _serve(site: Site, options: Options, ready: Callable[[str], None], log
 def _alone_in(folder: Path) -> Iterator[Path]:
     """Two workers in one folder would write each other's workspaces."""
     try:
-        (folder / jobs.WORKSPACES).mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(folder / jobs.WORKSPACES, os.O_RDONLY | os.O_DIRECTORY)
+        (folder / WORKSPACES).mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(folder / WORKSPACES, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise BadInput(f"cannot keep workspaces in {folder}: {error.strerror}; name another with --folder") from None
     try:
@@ -142,7 +143,7 @@ class _Shift:
                 self._make_room()
 
     def _make_room(self) -> None:
-        folder = self._host.store.folder.parent / jobs.WORKSPACES
+        folder = self._host.store.folder.parent / WORKSPACES
         idle = [name for name in copies.oldest_first(folder) if name not in self._in_use]
         for name in idle[: max(0, len(idle) - self._options.copies)]:
             copies.discard(folder / name)

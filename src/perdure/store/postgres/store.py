@@ -117,23 +117,23 @@ class PostgresStore(Store):
             transaction.ending += [lease for lease in transaction.fenced if lease.name == name]
 
     def lease_part(self, name: str, part: str | None, wait: float) -> Lock | None:
-        # A part is only ever taken under the whole, and whoever keeps the whole first sees every part's owner out.
+        # Each takes its own lease and then looks for the other's, so parts share no row and never wait for each other.
         prefix = f"{name}/"
         for _ in polls(wait, longest=0.1):
             with ExitStack() as held:
-                if (whole := self.lease(name)) is None:
+                own = name if part is None else prefix + blake2b(ascii(part).encode(), digest_size=12).hexdigest()
+                if (lease := self.lease(own)) is None:
                     continue
-                held.enter_context(whole)
-                if part is not None:
-                    if own := self.lease(prefix + blake2b(ascii(part).encode(), digest_size=12).hexdigest()):
-                        return own
-                    continue
-                for (other,) in self.query("SELECT name FROM leases WHERE starts_with(name, ?)", (prefix,)):
-                    if (freed := self.lease(other, wait)) is None:
-                        return None
+                held.enter_context(lease)
+                rivals = "starts_with(name, ?)" if part is None else "name = ?"
+                for (other,) in self.query(f"SELECT name FROM leases WHERE {rivals}", (name if part else prefix,)):
+                    # Taking it fences an owner whose time has run out. A part gives way, so the two cannot deadlock.
+                    if (freed := self.lease(other, 0 if part else wait)) is None:
+                        break
                     freed.release()
-                held.pop_all()
-                return whole
+                else:
+                    held.pop_all()
+                    return lease
         return None
 
     def is_leased(self, name: str) -> bool:
