@@ -9,11 +9,13 @@ import os
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from perdure.authority import opening
+from perdure.authority.context import Context
 from perdure.continuity import inbox
+from perdure.service.fleet import standing
+from perdure.store import agents
 from perdure.store import fleet as stored
 
 import harness
@@ -23,6 +25,8 @@ import postgres
 import temporal
 
 SLOTS, FEW, MANY = 4, 1, 9
+SIZED, ACTIONS = 100_000, 5
+RUNS = SIZED / 3600
 STEP = """
 [[step]]
 intent = "Post an order"
@@ -61,25 +65,24 @@ def meters(database, engine, fleet, workers):
     }
 
 
-def enrol(fleet, ledger, prefix, agents, steps):
-    names = [f"{prefix}-{number}" for number in range(agents)]
+def enrol(fleet, ledger, prefix, count, steps):
+    names = [f"{prefix}-{number}" for number in range(count)]
     for name in names:  # due once a year, so that only a message starts it
         fleet.submit(name, 'cron = "@yearly"\n' + STEP.format(url=f"{ledger.url}/{name}") * steps)
     return names
 
 
 def one_run_each(fleet, ledger, names, steps):
-    """Returns the seconds that it took."""
+    """Returns the seconds from the first message until every run is done."""
+    contexts = [Context(fleet.store, agents.find(fleet.store, name), fleet.folder, "operator") for name in names]
     wanted, started = ledger.counts.total() + len(names) * steps, time.perf_counter()
-    for name in names:
-        ctx = opening.open_context(name, fleet.url, None, "operator", None)
-        with closing(ctx.store):
-            inbox.send(ctx, "Go", None)
+    for ctx in contexts:
+        inbox.send(ctx, "Go", None)
     fleet.until(lambda: ledger.counts.total() >= wanted, 600)
-    fleet.until(lambda: all(one.state == "idle" for one in fleet.standings().values()))
+    for ctx in contexts:
+        fleet.until(lambda: standing.now(ctx).state == "idle")  # noqa: B023
     elapsed = time.perf_counter() - started
-    assert ledger.counts.total() == wanted
-    assert {one.status for name, one in fleet.standings().items() if name in names} == {"done"}
+    assert ledger.counts.total() == wanted and {standing.now(ctx).status for ctx in contexts} == {"done"}
     return elapsed
 
 
@@ -88,60 +91,60 @@ def started(fleet, count):
     return workers
 
 
-def stopped(workers):
-    for worker in workers:
-        worker.terminate()
-    for worker in workers:
-        worker.wait()
-
-
-def throughput(fleet, agents, steps=3):
-    print(f"Verified actions a second: {agents} agents, {steps} actions each, {SLOTS} slots a worker")
-    with temporal.Ledger() as quick, temporal.Ledger(seconds_to_answer=1) as slow:
-        services = {"at once": quick, "in 1 s": slow}
-        names = {label: enrol(fleet, one, label[:2], agents, steps) for label, one in services.items()}
-        alone, workers = {}, started(fleet, 4)
-        for label, ledger in services.items():  # an agent's first run takes a checkpoint, and no later one does
-            one_run_each(fleet, ledger, names[label], steps)
-        stopped(workers)
-        for count in (1, 2, 4):
-            workers = started(fleet, count)
-            for label, ledger in services.items():
-                rate = agents * steps / one_run_each(fleet, ledger, names[label], steps)
+def throughput(fleet, count, steps=3):
+    """Workers are only added: Temporal may hand a turn to one that has just left, and then waits out its heartbeat."""
+    print(f"Verified actions a second: {count} agents, {steps} actions each, {SLOTS} slots a worker")
+    with temporal.Ledger() as ledger:
+        alone = {}
+        names = enrol(fleet, ledger, "agent", count, steps)
+        for workers in (1, 2, 4):
+            started(fleet, workers - len(fleet.workers))
+            ledger.seconds_to_answer = 0
+            one_run_each(fleet, ledger, names, steps)  # untimed: a first run takes a checkpoint, and loads modules
+            for label, ledger.seconds_to_answer in (("at once", 0), ("in 1 s", 1)):
+                rate = count * steps / one_run_each(fleet, ledger, names, steps)
                 ratio = rate / alone.setdefault(label, rate)
-                print(f"  {count} workers, the service answers {label:<8}{rate:>8.1f}{ratio:>8.2f}x", flush=True)
-            stopped(workers)
+                print(f"  workers: {workers}, the service answers {label:<8}{rate:>8.1f}{ratio:>8.2f}x", flush=True)
 
 
-def costs(database, engine, fleet, agents):
+def costs(database, engine, fleet, count):
     """Two lengths of run tell what a run costs from what each of its actions adds."""
     workers, spent = started(fleet, 1), {}
     with temporal.Ledger() as ledger:
         one_run_each(fleet, ledger, enrol(fleet, ledger, "warm", SLOTS, FEW), FEW)
         for steps in (FEW, MANY):
-            names = enrol(fleet, ledger, f"of-{steps}", agents, steps)
+            names = enrol(fleet, ledger, f"of-{steps}", count, steps)
             before = meters(database, engine, fleet, workers)
             one_run_each(fleet, ledger, names, steps)
             after = meters(database, engine, fleet, workers)
-            spent[steps] = {name: (after[name] - before[name]) / agents for name in after}
-    print(f"\n{f'Costs, over {2 * agents} runs that each restore a workspace':<56}{'a run':>8}{'an action':>12}")
+            spent[steps] = {name: (after[name] - before[name]) / count for name in after}
+    print(
+        f"\nCosts, over {2 * count} runs that each restore a workspace. The last column is an estimate: it multiplies"
+    )
+    print(f"them out for {SIZED:,} agents with one run of {ACTIONS} actions an hour each, {RUNS:.0f} runs a second.")
+    print(f"  {'':<28}{'a run':>8}{'an action':>12}  {SIZED:,} agents (estimate)")
     for name in spent[FEW]:
         action = (spent[MANY][name] - spent[FEW][name]) / (MANY - FEW)
-        print(f"  {name:<54}{spent[FEW][name] - FEW * action:>8.1f}{action:>12.1f}")
-    history = engine.histories(fleet.standings()[names[0]].id)[-1].events
-    print(f"A run's history: {len(history)} events, {sum(event.ByteSize() for event in history):,} bytes")
+        run = spent[FEW][name] - FEW * action
+        print(f"  {name:<28}{run:>8.1f}{action:>12.1f}  {sized(name, run + ACTIONS * action)}")
+    history = sum(event.ByteSize() for event in engine.histories(fleet.standings()[names[0]].id)[-1].events) / 1000
+    print(f"  {'workflow history, kB':<28}{history:>8.1f}{'':>12}  {sized('kB', history)}")
     status = dict(line.split(":", 1) for line in Path(f"/proc/{workers[0].pid}/status").read_text().splitlines())
     print(f"The worker's peak memory: {int(status['VmHWM'].split()[0]) // 1024} MiB", flush=True)
-    stopped(workers)
+    workers[0].kill()
 
 
-def watching(database, fleet, agents):
+def sized(name, a_run):
+    return f"{a_run * RUNS / 1000:.1f} cores" if name.endswith("ms") else f"{a_run * RUNS * 86_400 / 1e6:.0f} GB a day"
+
+
+def watching(database, fleet, count):
     """The relay's query, over rows that are copies of one real task's."""
     schema = fleet.store.scalar("SELECT current_schema()::text")
     database.sql(
         f"""SET search_path = {schema};
         INSERT INTO agents (n, id, name, created_at, head_seq, head_hash)
-            SELECT n, 'i' || n, 'copy-' || n, 0, 5, '' FROM generate_series(10001, 10000 + {agents}) n;
+            SELECT n, 'i' || n, 'copy-' || n, 0, 5, '' FROM generate_series(10001, 10000 + {count}) n;
         INSERT INTO spaces (n, agent) SELECT hashtextextended(id, 0), n FROM agents WHERE n > 10000;
         INSERT INTO documents (id, space, kind, name, version, status, author, value, created_at)
             SELECT 'd' || s.n, s.n, kind, name, 5, status, author, value, 0
@@ -153,12 +156,12 @@ def watching(database, fleet, agents):
         before = processor(pid)[0]
         for _ in range(3):
             stored.with_news(fleet.store)
-        print(f"One look for news among {agents:,} agents: {(processor(pid)[0] - before) / 3:.2f} s in PostgreSQL")
+        print(f"One look for news among {count:,} agents: {(processor(pid)[0] - before) / 3:.2f} s in PostgreSQL")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agents", type=int, default=48)
+    parser.add_argument("--agents", type=int, default=32)
     parser.add_argument("--only", choices=["throughput", "costs"])
     given = parser.parse_args()
     harness.heading("A fleet on one machine", "temporalio", "psycopg")
@@ -169,7 +172,7 @@ def main():
         if given.only != "throughput":
             with temporal.Fleet(Path(folder, "costs"), database.new_store(), engine) as fleet:
                 costs(database, engine, fleet, given.agents)
-                watching(database, fleet, 100_000)
+                watching(database, fleet, SIZED)
 
 
 if __name__ == "__main__":

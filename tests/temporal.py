@@ -177,6 +177,7 @@ class Ledger(ThreadingHTTPServer):
     request_queue_size = 256
 
     def __init__(self, seconds_to_answer=0):
+        ledger, self.seconds_to_answer = self, seconds_to_answer
         counts = self.counts = Counter()
         lock = threading.Lock()
 
@@ -189,7 +190,7 @@ class Ledger(ThreadingHTTPServer):
             def do_POST(self):
                 with lock:
                     counts[self.path[1:]] += 1
-                time.sleep(seconds_to_answer)
+                time.sleep(ledger.seconds_to_answer)
                 self.do_GET()
 
             def log_message(self, *_):
