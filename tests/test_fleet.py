@@ -4,15 +4,18 @@ import json
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from temporalio.service import RPCError
 
 import perdure
 import perdure.loop
 from perdure.loop.schedule import Schedule
 from perdure.service.fleet import workflows
 from perdure.service.fleet.temporal import spec_of
-from perdure.store import agents
+from perdure.store import agents, checkpoints
 
 import postgres
 import temporal
@@ -368,6 +371,42 @@ def test_a_run_moves_into_the_fleet_and_out_with_its_facts_keys_and_counters(fle
         (folder / "draft.txt").write_text("jam")
         assert [(one.key, one.value) for one in agent.recheck() if one.status == "verified"] == [("draft", "jam")]
     assert (folder / "mine.txt").exists() and not (folder / "runs.txt").exists()
+
+
+@slow
+def test_a_fleets_checkpoints_list_nothing_of_other_agents(fleet):
+    with opened(fleet, "other") as other, opened(fleet, "bot") as agent:
+        _, own = (one.act("Ask", "true", expect=[], approve=True) for one in (other, agent))
+        fleet.submit("bot", WRITE, **SOURCE)
+        fleet.start()
+        fleet.reaches("bot", "idle", "done")
+        rows = [*checkpoints.TABLE.in_space(fleet.store, agent._ctx.space)]
+    assert [row.state["keys_without_effect"] for row in rows] == [[own.id]] * 2
+
+
+@slow
+def test_a_withdrawal_waits_for_the_tick_and_leaves_no_schedule_behind(fleet, engine):
+    gate = fleet.folder / "gate"
+    held = COUNT.replace('"echo run', f"'touch {gate}.reached; until test -e {gate}; do sleep 0.1; done; echo run")
+    fleet.submit("bot", 'every = "1s"\n' + held.replace('>> runs.txt"', ">> runs.txt'") + WRITE, **SOURCE)
+    job, folder = fleet.standings()["bot"].id, fleet.folder / "tasks" / "bot"
+    fleet.start()
+    fleet.until(gate.with_suffix(".reached").exists)
+    with ThreadPoolExecutor() as pool:
+        withdrawal = pool.submit(fleet.cli, "fleet", "withdraw", folder, "--json")
+        try:
+            fleet.until(lambda: fleet.standings()["bot"].state == "stopping")
+        finally:
+            gate.touch()
+    assert withdrawal.result().json["written"] == ["runs.txt"]
+
+    async def is_gone(client):
+        with suppress(RPCError):
+            return not await client.get_schedule_handle(job).describe()
+        return True
+
+    fleet.until(lambda: engine.ask(is_gone))
+    assert perdure.loop.run(folder, store=fleet.url).status == "done" and (folder / "runs.txt").read_text() == "run\n"
 
 
 @slow

@@ -192,7 +192,7 @@ def withdraw(call: Invocation, task: TaskPath) -> None:
     def show() -> None:
         output.line(f"{ctx.agent.name} has left the fleet. {count(len(left.written), 'path')} changed in {task}.")
         if left.written:
-            output.line(f"To see how:  {call.about(ctx, 'diff', left.before)}")
+            output.line(f"To see how:  {call.about(ctx, 'diff', left.checkpoint)}")
         if left.run:
             output.line(f"Its run is unfinished:  {call.spell(ctx, 'run', task)}")
 

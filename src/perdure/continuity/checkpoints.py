@@ -15,7 +15,7 @@ from perdure.continuity.workspace.scan import Caps, Scan
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput, Busy
 from perdure.records import Change, Checkpoint
-from perdure.store import actions, blobs, checkpoints, documents, goals, journal, outputs
+from perdure.store import actions, blobs, checkpoints, documents, fleet, goals, journal, outputs
 from perdure.store.base import Store
 from perdure.store.checkpoints import CheckpointRow
 from perdure.system import clock, crash, ids, limits, secrets, values
@@ -129,6 +129,7 @@ def _state(ctx: Context, root: Path, seal: bool) -> dict[str, Any]:
         folder = storable(os.path.relpath(os.getcwd(), root))
     except OSError:
         folder = None
+    is_private = ctx.stored_workspace.startswith(f"{fleet.WORKSPACES}/")  # no other agent works in a fleet's copy
     transcript, identity = transcripts.position(ctx), papers.identity(ctx, None)
     if transcript and seal:
         transcript["hash"] = transcripts.digest(ctx, transcript["id"])
@@ -139,7 +140,7 @@ def _state(ctx: Context, root: Path, seal: bool) -> dict[str, Any]:
         "goals": {row.id: row.status for row in goals.listed(store, own, goal_rules.OPEN)},
         "plans": {run.id: [run.position, run.phase] for run in goals.unfinished_runs(store, own)},
         "outstanding": {row.id: row.status for row in actions.listed(store, own, ["running", "unknown", "blocked"])},
-        "keys_without_effect": actions.without_effect(store),
+        "keys_without_effect": actions.without_effect(store, ctx.agent.n if is_private else None),
         "documents": [
             {"id": row.id, "name": row.name, "value": row.value}
             for row in documents.with_status(store, own, papers.STATE, "current")

@@ -78,12 +78,12 @@ def count_open(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> 
     return TABLE.count(store, *_with_status(spaces, statuses))
 
 
-def without_effect(store: Store) -> list[str]:
-    """The ids, in the whole store, of actions that are known to have no effect standing."""
-    sql = "SELECT id FROM actions WHERE (free = 1 OR status IN ('blocked', 'refuted'))"
-    return [
-        one for (one,) in store.query(f"{sql} AND (free = 1 OR attempts = 0 OR reason IN ('unchanged', 'approval'))")
-    ]
+def without_effect(store: Store, agent: int | None) -> list[str]:
+    """The ids of the actions that are known to have no effect standing: one agent's, or the whole store's."""
+    sql = """SELECT id FROM actions WHERE (free = 1 OR status IN ('blocked', 'refuted'))
+        AND (free = 1 OR attempts = 0 OR reason IN ('unchanged', 'approval'))"""
+    own = "" if agent is None else " AND space IN (SELECT n FROM spaces WHERE agent = ?)"
+    return [one for (one,) in store.query(sql + own, () if agent is None else (agent,))]
 
 
 def touched_or_free(store: Store, since: float, also: Iterable[str]) -> Iterator[ActionRow]:

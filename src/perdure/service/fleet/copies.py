@@ -14,7 +14,7 @@ from perdure.continuity.workspace import snapshot as snapshots
 from perdure.continuity.workspace import writeback
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import StoreError
-from perdure.records import replace
+from perdure.records import Checkpoint, replace
 from perdure.service.fleet import jobs, losses
 from perdure.service.fleet.jobs import Job
 from perdure.store import checkpoints as stored
@@ -32,6 +32,14 @@ def snapshot_of(ctx: Context, checkpoint: str | None) -> Snapshot:
 
 def _take(ctx: Context) -> str:
     return checkpoints.create(ctx, _LABEL, None, None).id
+
+
+def take_submitted(ctx: Context) -> Checkpoint:
+    """The operator's folder. It is taken as the fleet's, so that it lists nothing of the store's other agents."""
+    inside = Context(ctx.store, ctx.agent, ctx.real_path(jobs.folder_of(ctx)), ctx.role, ctx.scope)
+    with checkpoints.turn(ctx.store, ctx.workspace):
+        caps = checkpoints.caps_for(None, None)
+        return checkpoints.public(*checkpoints.take(inside, ctx.workspace, "submitted to the fleet", caps))
 
 
 def keep_only(ctx: Context, job: Job, *dropped: str | None) -> None:

@@ -17,7 +17,7 @@ _TICK_SECONDS = 600
 
 class Withdrawn(NamedTuple):
     written: list[str]
-    before: str  # the checkpoint of the folder as it was
+    checkpoint: str  # of the folder as it was
     run: str | None  # the unfinished one
 
 

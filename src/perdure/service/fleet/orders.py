@@ -10,7 +10,6 @@ from datetime import datetime
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
-from perdure.continuity import checkpoints
 from perdure.continuity import goals as goal_rules
 from perdure.continuity.workspace import rules
 from perdure.errors import BadInput, Busy, WrongState
@@ -62,7 +61,7 @@ class Fleet:
                 raise Busy(f"{task.source.shown} is being run by another process")
             held.enter_context(lease)
             recovery.settle_orphans(ctx)  # here, where the files that they wrote are
-        files = checkpoints.create(ctx, "submitted to the fleet", None, None)
+        files = copies.take_submitted(ctx)
         site = self._site
         new = Job(
             name=name,
@@ -105,9 +104,10 @@ def _unfinished_outside(ctx: Context, task: Task, *, fresh: bool) -> RunRow | No
     path = ctx.stored_path(task.source.path)
     if run := goals.unfinished_run(ctx.store, ctx.space, path):
         return run
-    for run in goals.unfinished_runs(ctx.store, [ctx.space]):
+    is_new = (job := jobs.find(ctx)) is None or job.name != jobs.name_of(task)
+    for run in goals.unfinished_runs(ctx.store, [ctx.space]) if is_new and not fresh else ():
         # It may be this task, received into another folder. A new run would have other keys, and do its steps again.
-        if run.state.get("arrived") and os.path.basename(run.task) == task.source.path.name and not fresh:
+        if run.state.get("arrived") and os.path.basename(run.task) == task.source.path.name:
             raise WrongState(
                 f"a handoff brought an unfinished run of {ctx.real_path(run.task)}, and this is {task.source.path}. "
                 f"Restore the handoff's files and submit that one, or {_AFRESH}"
