@@ -112,6 +112,7 @@ def test_a_task_begun_on_sqlite_is_finished_on_postgresql_and_comes_home(home, t
     with opened(fleet, url) as agent:
         agent.restore(arrived["checkpoint"])
         assert (ran := there("run", "task.toml")).code == 0, ran.out + ran.err
+        assert "goal.approved" in [event.kind for event in agent.log()]
         confirmed(agent.handoff.send_back, back)
         with pytest.raises(perdure.Fenced, match="default left this store with the handoff h"):
             agent.act("Send more", fail, expect=[])

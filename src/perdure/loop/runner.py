@@ -21,6 +21,7 @@ from perdure.loop.task import Task
 from perdure.records import Action
 from perdure.store import location
 from perdure.system import children, ids
+from perdure.system.locks import Lock
 
 _TICKS_REPORTED = 200
 
@@ -64,10 +65,7 @@ def carry_out(
     ctx.require_operator("run")
     with ExitStack() as held:
         if choices.max_rounds is None:  # a caller that takes only some rounds takes them in turn with others
-            lease = ctx.store.lease(ids.derived("t", ctx.space, ctx.stored_path(task.source.path)))
-            if lease is None:
-                raise Busy(f"{task.source.shown} is being run by another process")
-            held.enter_context(lease)
+            held.enter_context(sole_runner(ctx, task))
         with state.turn(ctx, progress):
             started = starting.task_run(ctx, task, choices, progress)
         held.callback(started.proposer.close)
@@ -80,6 +78,12 @@ def carry_out(
             if taken.stop:
                 return _report(started, taken.stop, latest)
         return _report(started, Stop("running"), latest)
+
+
+def sole_runner(ctx: Context, task: Task) -> Lock:
+    if (lease := ctx.store.lease(ids.derived("t", ctx.space, ctx.stored_path(task.source.path)))) is None:
+        raise Busy(f"{task.source.shown} is being run by another process")
+    return lease
 
 
 def stopper(report: RunReport) -> Action | None:

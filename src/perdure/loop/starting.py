@@ -113,6 +113,9 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
         if not goal.n:
             goal.terms["run"] = row.id
             goal_rules.add(ctx, goal)
+        elif not goal.terms["premise"] and goal.terms.pop("unapproved", False):  # the task spells out all its checks
+            goals.TABLE.save(ctx.store, goal, "terms")
+            ctx.journal("goal.approved", goal.id, text=goal.text)
         goals.RUNS.save(ctx.store, row)
         ctx.journal("run.resumed" if kept else "run.started", row.id, text=name, proposer=proposer.name)
         undone.pop_all()

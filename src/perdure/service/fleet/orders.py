@@ -12,7 +12,8 @@ from perdure.actions import recovery
 from perdure.authority.context import Context
 from perdure.continuity import goals as goal_rules
 from perdure.continuity.workspace import rules
-from perdure.errors import BadInput, Busy, WrongState
+from perdure.errors import BadInput, WrongState
+from perdure.loop import runner
 from perdure.loop.task import Task
 from perdure.service.fleet import copies, jobs, moving, relay
 from perdure.service.fleet.jobs import Job
@@ -20,7 +21,7 @@ from perdure.service.fleet.site import Site
 from perdure.service.fleet.temporal import Temporal, spec_of
 from perdure.store import goals
 from perdure.store.goals import RunRow
-from perdure.system import ids, secrets
+from perdure.system import secrets
 
 _AFRESH = "pass --fresh to start from the first step"
 
@@ -57,9 +58,7 @@ class Fleet:
         path, name = task.source.path, jobs.name_of(task)
         _require_free_for(ctx, jobs.find(ctx), name)
         if outside := _unfinished_outside(ctx, task, fresh=fresh):
-            if (lease := ctx.store.lease(ids.derived("t", ctx.space, outside.task))) is None:
-                raise Busy(f"{task.source.shown} is being run by another process")
-            held.enter_context(lease)
+            held.enter_context(runner.sole_runner(ctx, task))
             recovery.settle_orphans(ctx)  # here, where the files that they wrote are
         files = copies.take_submitted(ctx)
         site = self._site
