@@ -387,8 +387,9 @@ def test_a_fleets_checkpoints_list_nothing_of_other_agents(fleet):
 @slow
 def test_a_withdrawal_waits_for_the_tick_and_leaves_no_schedule_behind(fleet, engine):
     gate = fleet.folder / "gate"
-    held = COUNT.replace('"echo run', f"'touch {gate}.reached; until test -e {gate}; do sleep 0.1; done; echo run")
-    fleet.submit("bot", 'every = "1s"\n' + held.replace('>> runs.txt"', ">> runs.txt'") + WRITE, **SOURCE)
+    wait = f'touch "{gate}.reached"; until test -e "{gate}"; do sleep 0.1; done'
+    held = COUNT.replace('"echo run >> runs.txt"', f"'{wait}; echo run >> runs.txt'")
+    fleet.submit("bot", 'every = "1s"\n' + held + WRITE, **SOURCE)
     job, folder = fleet.standings()["bot"].id, fleet.folder / "tasks" / "bot"
     fleet.start()
     fleet.until(gate.with_suffix(".reached").exists)
