@@ -52,7 +52,7 @@ def test_32_processes_that_take_one_tick_each_end_at_tick_32(home, agent):
     once = """
 import os, sys, perdure
 from perdure import loop
-perdure.open().close()  # so that the store's driver is imported once
+perdure.open("default").close()  # so that the store's driver is imported once
 for _ in range(32):
     if not os.fork():
         os.write(1, b"%d " % loop.run(".", model="scripted:script.json", max_rounds=1).ticks)
