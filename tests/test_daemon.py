@@ -70,7 +70,8 @@ def test_tasks_run_on_their_schedules_and_a_broken_one_stops_no_other(home, daem
     daemon.until("broken", "idle", "done")
     second = cli("serve", "--no-http")
     assert second.code == 4 and f"pid {daemon.process.pid}" in second.err
-    assert cli("stop").code == 0 and daemon.processes() == {} and daemon.process.wait() == 0
+    assert cli("stop", "--json").json == {"stopped": True, "pid": daemon.process.pid}
+    assert daemon.processes() == {} and daemon.process.wait() == 0
 
 
 def test_a_run_that_waits_for_a_person_tells_them_once_and_goes_on_after_the_decision(home, daemon):
@@ -314,7 +315,9 @@ def test_logs_mask_credentials_and_keep_nothing_in_the_store(home, daemon, cli):
     printed = cli("logs", "job").out
     assert "plain" in printed and "opensesame42" not in printed and "\033" not in printed
     assert b"Served by the daemon" not in store_bytes(home / ".perdure")
-    assert "did you mean `job`" in cli("logs", "jobb").err
+    assert (
+        "did you mean `job`" in cli("logs", "jobb").err and len(cli("logs", "job", "--limit", "2", "--json").json) == 2
+    )
 
 
 @slow
@@ -391,3 +394,13 @@ def test_an_approval_with_a_key_does_not_hold_up_the_schedule(home, daemon):
         agent.approve(waiting)
     daemon.until("job", last="done")
     assert lines_of(home / "job/site") == ["x"]
+
+
+def test_the_task_of_an_agent_that_was_handed_off_backs_off(home, daemon):
+    write_task(home, "job", APPEND)
+    with opened(home, "job") as agent, perdure.open("far", store=home.parent / "far/.perdure", embedder=None) as far:
+        envelope = home.parent / "envelope"
+        agent.handoff.send(envelope, to=far.store, confirm=agent.handoff.send(envelope, to=far.store).confirmation)
+    daemon.serve("job")
+    task = daemon.until("job", "backoff", "error")
+    assert "left this store" in task["last"]["reason"] and not (home / "job/out").exists()

@@ -206,14 +206,14 @@ def stop(
         return
     pid = client.close(home, force=force)
     told = f"The daemon {pid} has stopped." if pid else f"No daemon runs on the store {home.place}."
-    call.show({"stopped": pid}, lambda: output.line(told))
+    call.show({"stopped": pid is not None, "pid": pid}, lambda: output.line(told))
 
 
 @commands
 def logs(
     call: Invocation,
     task: OptionalName = None,
-    lines: Annotated[int, option("N", "How many of the last lines.", "--lines", "-n")] = 100,
+    limit: Annotated[int, option("N", "How many of the last lines.", "--limit", "-n")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines.")] = False,
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
@@ -230,7 +230,7 @@ def logs(
     if name is not None and name not in known:
         raise NotFound(f"no task named {task!r:.80} has a log; {suggest(task, known) if known else 'none has'}")
     path = home.log_of(name)
-    last = files.tail(path, values.whole(lines, "--lines", 0, 10**7))
+    last = files.tail(path, values.whole(limit, "--limit", 0, 10**7))
     call.show(last, lambda: output.paragraph("\n".join(last)))
     if not follow:
         return

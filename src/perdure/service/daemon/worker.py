@@ -15,7 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from perdure.errors import Error, Fenced
+from perdure.errors import Error
 from perdure.service.daemon import runs, upkeep, wire
 from perdure.service.daemon.wire import Assignment, Ending
 from perdure.system import secrets
@@ -108,8 +108,7 @@ def main(socket_path: Path, nonce: str) -> None:
     try:
         ending = upkeep.carry_out(link) if link.assignment.task is None else runs.carry_out(link)
     except Error as error:
-        follows = "failed" if isinstance(error, Fenced) else "retry"  # an agent that was handed off stays away
-        ending = Ending(status="error", follows=follows, reason=one_line(secrets.mask(str(error)), 2000))
+        ending = Ending(status="error", follows="retry", reason=one_line(secrets.mask(str(error)), 2000))
     except Exception as error:
         link.log(traceback.format_exc())
         ending = Ending(status="error", follows="retry", reason=secrets.mask(f"internal error: {error!r:.2000}"))
