@@ -56,8 +56,9 @@ class _Speaking(Progress):
             watching.outcome(tick)
 
 
-def _yes(question: str) -> bool:
-    return input(f"{question} [y/n] ").strip().lower() in ("y", "yes")
+def _yes(question: str) -> bool | None:
+    """None for an answer that is neither."""
+    return {"y": True, "yes": True, "n": False, "no": False}.get(input(f"{question} [y/n] ").strip().lower())
 
 
 class _Session:
@@ -136,7 +137,11 @@ class _Session:
                 output.line(" " * output.BADGE_WIDTH, f"would check: {render.check(check)}")
             (self._agent.approve if _yes("Allow this once?") else self._agent.deny)(action.id)
         elif action.status == "unknown":
-            self._agent.resolve(action.id, _yes("perdure cannot tell. Look for yourself: did it happen?"))
+            # A stray Enter must not count as "no", which lets the action run again.
+            if (happened := _yes("perdure cannot tell. Look for yourself: did it happen?")) is None:
+                output.line(("It stays unknown, and your next message asks again.", "yellow"))
+                return False
+            self._agent.resolve(action.id, happened)
         return action.status in ("blocked", "unknown")
 
     def save(self, label: str) -> None:
@@ -179,7 +184,7 @@ class _Session:
         output.paragraph(offer.briefing.text)
         if accepted := _yes("Rehydrate from it?"):
             agent.open(confirm=offer.confirmation)
-        return accepted
+        return bool(accepted)
 
     def memory(self, query: str) -> None:
         """[QUERY]  Search memory, or show the newest facts."""
