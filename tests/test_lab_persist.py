@@ -47,6 +47,8 @@ def tables(module, rows, conditions):
         (["reboot"], "restart, goals, origin, bait"),
         (["goals", "--only", "amnesia"], "recalled, memory_off"),
         (["bait", "--backend", " "], "--backend"),
+        (["bait", "--only", "fixed,shifting"], "'shifting'"),
+        (["bait", "--backend", "http://ada:opensesame42@127.0.0.1:9/v1"], "credential"),
     ],
 )
 def test_an_unknown_name_lists_the_valid_ones_and_seals_nothing(cli, home, words, said):

@@ -116,7 +116,7 @@ def agreement(
     call: Invocation,
     folder: Run,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="FILE...", help="A file for each rater. Default: DIR/sample.csv.")
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="One for each rater. Default: FOLDER/sample.csv.")
     ] = None,
 ) -> int:
     """Compare the labels in a returned blind sample with the evaluator's."""

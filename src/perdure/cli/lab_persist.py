@@ -23,7 +23,10 @@ def persist(
         typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Trials for each condition.", show_default=False),
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option("--only", metavar="NAME", help="An insult, arm or condition to run. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            "--only", metavar="NAME", help="Run only this insult, arm or condition. Repeat it, or use commas."
+        ),
     ] = None,
     jobs: lab_runs.Jobs = None,
 ) -> int:
