@@ -126,3 +126,14 @@ def test_a_reader_that_goes_away_does_not_stop_the_action(home, cli):
 def test_output_survives_a_terminal_that_is_not_utf8(cli):
     ran = cli("do", "Café 长", "--", "true", env={"PYTHONIOENCODING": "ascii"})
     assert ran.code == 0 and "unchecked" in ran.out
+
+
+def test_an_empty_argument_is_not_taken_for_one_left_out(agent, cli):
+    kept = agent.scoped("alice").remember("Lives in Lyon")
+    assert cli("forget", "", "--scope", "alice").code == cli("remember", "It is 42", "--check", "").code == 2
+    assert [one.id for one in agent.scoped("alice").memories()] == [kept.id]
+
+
+def test_upkeep_of_a_mistyped_agent_fails_and_creates_none(agent, cli):
+    assert cli("prune", "--older-than", "1d", "--agent", "typo", "--json").json["error"]["code"] == "not_found"
+    assert [one["name"] for one in cli("agent", "list", "--json").json] == [agent.name]

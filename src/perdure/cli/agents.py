@@ -9,7 +9,7 @@ from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import importing, output
 from perdure.cli.arguments import flag, option
-from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
+from perdure.cli.invocation import Commands, Invocation
 from perdure.continuity import roster
 from perdure.errors import Forbidden, NotFound
 from perdure.records import AgentInfo, Job, Opened, RehydrationOffer
@@ -29,9 +29,7 @@ def _named(call: Invocation, name: str | None, verb: str | None) -> Context:
         call.require_operator(verb)
     if name is not None:
         call.choose_agent(name)
-    if (ctx := call.existing()) is None:
-        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or DEFAULT_AGENT}")
-    return ctx
+    return call.known()
 
 
 def _summary(one: AgentInfo) -> None:

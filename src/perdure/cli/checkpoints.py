@@ -9,13 +9,14 @@ from perdure.agent import Agent
 from perdure.cli import output, render
 from perdure.cli.arguments import Id, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
+from perdure.errors import BadInput
 from perdure.records import Change, Checkpoint, Restoration
 from perdure.system import clock, ids
 from perdure.system.text import count
 
 commands = Commands()
 
-Paths = Annotated[list[str] | None, typer.Argument(metavar="[PATH]", help="Only these, from the workspace.")]
+Paths = Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these, from the workspace.")]
 _SHOWN = 20
 _STYLES = {"added": "green", "removed": "red", "modified": "yellow"}
 
@@ -58,12 +59,14 @@ def checkpoint(
 def checkpoints(
     call: Invocation,
     keep: Annotated[int | None, option("N", "First delete all but the newest N, with their unused contents.")] = None,
-    older_than: Annotated[str, option("TIME", "With --keep, delete only those older than this.")] = "0",
+    older_than: Annotated[str | None, option("TIME", "With --keep, delete only those older than this.")] = None,
 ) -> None:
     """List checkpoints, or prune old ones."""
-    ctx = call.existing(read_only=keep is None, or_only=keep is None)
+    if keep is None and older_than is not None:
+        raise BadInput("--older-than needs --keep; with --keep 0, age alone decides")
+    ctx = call.existing(read_only=True, or_only=True) if keep is None else call.known()
     if ctx and keep is not None:
-        pruned = Agent(ctx).prune_checkpoints(keep=keep, older_than=older_than)
+        pruned = Agent(ctx).prune_checkpoints(keep=keep, older_than=0 if older_than is None else older_than)
         output.note(f"Pruned {count(pruned['checkpoints'], 'checkpoint')} and {count(pruned['blobs'], 'blob')}.")
     call.show_each(Agent(ctx).checkpoints() if ctx else [], _headline, "No checkpoints.")
 

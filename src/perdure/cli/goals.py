@@ -7,9 +7,9 @@ import typer
 from perdure.agent import Agent
 from perdure.cli import actions, output
 from perdure.cli.arguments import Id, holder_of, option, parse_checks
-from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
+from perdure.cli.invocation import Commands, Invocation
 from perdure.continuity import goals
-from perdure.errors import NotFound
+from perdure.errors import BadInput
 from perdure.records import Goal
 from perdure.system import ids
 from perdure.system.text import count
@@ -32,14 +32,14 @@ def add(
     call: Invocation,
     text: Annotated[str, typer.Argument(metavar="TEXT")],
     done: Annotated[list[str], option("CHECK", "What must hold for it to be done.")],
-    more: Annotated[list[str] | None, typer.Argument(metavar="[CHECK]", help="More checks for --done.")] = None,
+    more: Annotated[list[str] | None, typer.Argument(metavar="[CHECK]...", help="More checks for --done.")] = None,
     premise: Annotated[list[str] | None, option("CHECK", "It is suspended while this fails.")] = None,
     because: Annotated[list[str] | None, option("ID", "A memory that it rests on.")] = None,
     priority: Annotated[int, option("N", "Its worth beside other goals, from 1 to 100.")] = 1,
 ) -> None:
     """Set a goal."""
     if more and premise:
-        raise typer.BadParameter("with --premise, put --done or --premise before each check")
+        raise BadInput("with --premise, put --done or --premise before each check")
     done_checks, premises = parse_checks([*done, *(more or ())], "--done"), parse_checks(premise or [], "--premise")
     goal = call.agent().goal(text, done=done_checks, premise=premises, because=because or (), priority=priority)
     call.show(goal, lambda: _show(goal))
@@ -55,9 +55,7 @@ def list_(call: Invocation) -> None:
 @commands
 def check(call: Invocation) -> int:
     """Run the open goals' checks. Exits with 0 only if every goal that is not abandoned is done."""
-    if (ctx := call.existing()) is None:  # a mistyped name must not pass a gate
-        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or DEFAULT_AGENT}")
-    judged = [goal for goal in Agent(ctx).goals() if goal.status != "abandoned"]
+    judged = [goal for goal in Agent(call.known()).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
     return 0 if all(goal.status == "done" for goal in judged) else 1
 

@@ -14,7 +14,7 @@ from perdure.agent import Agent
 from perdure.authority import opening
 from perdure.authority.context import Context, Meaning
 from perdure.cli import completion, help, output
-from perdure.errors import Forbidden
+from perdure.errors import Forbidden, NotFound
 from perdure.store import agents, health, location
 from perdure.store.base import Store
 from perdure.store.location import Location
@@ -114,6 +114,12 @@ class Invocation:
                 f"This store's agents: {', '.join(agent.name for agent in others[:10])}. Choose one with --agent."
             )
         return found and Context(store, found, place.workspace(store), self.role, self.scope, Meaning("auto"))
+
+    def known(self) -> Context:
+        """The agent, for a command that a mistyped name must neither create nor pass."""
+        if (ctx := self.existing()) is None:
+            raise NotFound(f"the store {self.location()} has no agent named {self.agent_name or DEFAULT_AGENT}")
+        return ctx
 
     def spell(self, ctx: Context, *words: str) -> str:
         """A command that reaches this same agent from the current folder, for a person to copy."""

@@ -9,7 +9,7 @@ from perdure.agent import Agent
 from perdure.cli import output, render
 from perdure.cli.arguments import Id, Text, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput, NotFound
+from perdure.errors import BadInput
 from perdure.records import Memory, Receipt
 from perdure.system import ids
 from perdure.system.text import count
@@ -60,7 +60,7 @@ def remember(
     rebind: Rebind = False,
 ) -> int:
     """Store the agent's own claim: verified if its check holds, else unverified or refuted."""
-    proof = parse_checks([check], "--check")[0] if check else None
+    proof = None if check is None else parse_checks([check], "--check")[0]
     text, agent = given(text), call.agent()
     details: dict[str, Any] = {"occurred": occurred, "thread": thread, "speaker": speaker, "fresh_for": fresh_for}
     memory = agent.remember(
@@ -155,7 +155,7 @@ def recheck(
     with_commands: Annotated[bool, flag("--commands", "Also run command and custom checks.")] = False,
 ) -> None:
     """Run the probes of live facts again, and show what changed."""
-    ctx = holder_of(call, id) if id else call.existing()
+    ctx = call.existing() if id is None else holder_of(call, id)
     _listing(call, Agent(ctx).recheck(id, commands=with_commands) if ctx else [], "Nothing changed.")
 
 
@@ -177,10 +177,9 @@ def forget(
     call.require_operator("forget")
     if id is None and call.named_scope is None:
         raise BadInput("give the id of a memory, or --scope SCOPE to erase all of a scope")
-    ctx = holder_of(call, id) if id else call.existing()
-    if ctx is None:
-        raise NotFound(f"the store {call.location()} has no such agent")
-    receipt = Agent(ctx).forget(id) if id else Agent(ctx).forget(scope=call.named_scope)
+    receipt = (
+        Agent(call.known()).forget(scope=call.named_scope) if id is None else Agent(holder_of(call, id)).forget(id)
+    )
     call.show(receipt, lambda: _receipt(receipt))
 
 
@@ -205,7 +204,7 @@ def prune(
 ) -> None:
     """Delete old events and journal payloads that no live memory needs."""
     call.require_operator("prune")
-    counts = Agent(call.existing() or call.context()).prune(older_than, all_scopes=all_scopes)
+    counts = Agent(call.known()).prune(older_than, all_scopes=all_scopes)
     pruned = f"Pruned {count(counts['events'], 'event')} and {count(counts['journal_payloads'], 'journal payload')}."
     call.show(counts, lambda: output.line(pruned))
 
@@ -214,7 +213,7 @@ def prune(
 def reindex(call: Invocation) -> int:
     """Give every memory a vector from the current embedder."""
     call.require_operator("reindex")
-    counts = Agent(call.existing() or call.context()).reindex()
+    counts = Agent(call.known()).reindex()
     call.show(counts, lambda: output.line(f"Embedded {counts['embedded']:,}; failed on {counts['failed']:,}."))
     return 1 if counts["failed"] else 0
 
@@ -227,9 +226,7 @@ def grant(
 ) -> None:
     """Let another agent read this agent's memories in this scope."""
     call.require_operator("grant")
-    if (ctx := call.existing()) is None:
-        raise NotFound(f"the store {call.location()} has no such agent")
-    agent = Agent(ctx)
+    agent = Agent(call.known())
     (agent.revoke if revoke else agent.grant)(reader)
     what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"
     document = {"agent": agent.name, "scope": agent.scope, "reader": reader, "granted": not revoke}
