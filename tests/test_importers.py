@@ -422,3 +422,28 @@ def test_a_terminal_gets_a_progress_bar(home, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     shown = pexpect.run(" ".join([*PERDURE, "import", sample(home, "csv").name]), cwd=home, timeout=60).decode()
     assert "2 rows" in shown and "100%" in shown
+
+
+NOTES = [{"text": "Likes tea"}, {"text": "Likes rum", "user_id": "bo"}]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"user_id": "al", "memories": NOTES},
+        {"memories": NOTES, "user_id": "al"},
+        [{"memories": NOTES, "user_id": "al"}],
+        [{"text": "Likes tea", "metadata": {"user_id": "al"}}, NOTES[1]],
+    ],
+)
+def test_a_user_named_around_a_record_or_in_its_metadata_is_its_scope(home, agent, document, indent):
+    (home / "notes.json").write_text(json.dumps(document, indent=indent))
+    report = import_memories(agent, home / "notes.json")
+    assert (report.unscoped, report.scopes) == (0, {"al": 1, "bo": 1})
+
+
+def test_letta_agents_with_one_name_do_not_share_a_scope(home, agent):
+    agents = [{"name": "helper", "memory_blocks": [{"value": f"The user is {name}"}]} for name in ("Al", "Bo")]
+    (home / "two.af").write_text(json.dumps({"agents": [*agents, {"memory_blocks": [{"value": "The user is Cy"}]}]}))
+    assert import_memories(agent, home / "two.af").scopes == {"helper 1": 1, "helper 2": 1, "agent 3": 1}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any, TextIO
 
-from perdure.integrations.importers.rows import Record, Rejected
+from perdure.integrations.importers.rows import SCOPE, Record, Rejected, take
 from perdure.integrations.importers.source import MIB, RECORD_CHARS, Source
 
 _WRAPPERS = ("results", "records", "memories", "items", "data")
@@ -19,9 +20,18 @@ DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
 def records(source: Source) -> Iterator[Record | Rejected]:
-    by_line = _is_one_a_line(source.head())
+    by_line = _is_one_a_line(head := source.head())
+    scopes = [] if by_line or head.lstrip().startswith("[") else _scopes_of_pages(source)
     with source.open() as text:
-        yield from _lines(text) if by_line else _Walk(text).records()
+        yield from _lines(text) if by_line else _Walk(text).records(scopes)
+
+
+def _scopes_of_pages(source: Source) -> list[dict[str, Any]]:
+    """Their scopes take a pass of their own, since a page may name its user after its records."""
+    with source.open() as text:
+        walk = _Walk(text)
+        deque(walk.records(), maxlen=0)
+    return walk.scopes
 
 
 def why_not(error: Exception) -> str:
@@ -48,14 +58,24 @@ def _is_page(name: str, beside: dict[str, Any]) -> bool:
     return name in _WRAPPERS and not beside.keys() & {"text", "memory", "content"}
 
 
+def _scope_of(page: dict[str, Any]) -> dict[str, Any]:
+    scope = take(dict(page), SCOPE)
+    return {"scope": scope} if isinstance(scope, str | int) else {}
+
+
+def _within(scope: dict[str, Any], record: Any) -> Any:
+    """A record that names no scope has its page's. Without one, every scope would read it."""
+    return record | scope if scope and isinstance(record, dict) and take(dict(record), SCOPE) is None else record
+
+
 def _unwrap(where: str, value: Any) -> Iterator[Record | Rejected]:
     if not isinstance(value, dict):
         yield Rejected(where, "it is not a JSON object")
     elif (page := _wrapped(value)) is None:
         yield where, value
     else:
-        prefix = "" if where == "line 1" else f"{where}, "
-        for number, item in enumerate(page, 1):
+        prefix, scope = "" if where == "line 1" else f"{where}, ", _scope_of(value)
+        for number, item in enumerate((_within(scope, one) for one in page), 1):
             place = f"{prefix}record {number}"
             yield (place, item) if isinstance(item, dict) else Rejected(place, "it is not a JSON object")
 
@@ -86,36 +106,41 @@ class _Walk:
 
     def __init__(self, text: TextIO) -> None:
         self._text, self._held, self._at, self._lines_dropped = text, "", 0, 0
+        self.scopes: list[dict[str, Any]] = []  # of each outermost object so far
 
-    def records(self) -> Iterator[Record | Rejected]:
-        numbers = count(1)
+    def records(self, scopes: Iterable[dict[str, Any]] = ()) -> Iterator[Record | Rejected]:
+        numbers, upcoming = count(1), iter(scopes)
         try:
             while self._next():
                 if self._held.startswith(_REMARKS, self._at):
                     self._at = self._held.find("\n", self._at) + 1 or len(self._held)
                     continue
-                for value in self._outermost():
+                for value in self._outermost(upcoming):
                     yield from _unwrap(f"record {next(numbers)}", value)
         except (ValueError, RecursionError) as error:
             line = self._lines_dropped + self._held.count("\n", 0, getattr(error, "pos", self._at)) + 1
             place = f"record {next(numbers)}, line {line}"
             yield Rejected(place, f"it is not valid JSON ({why_not(error)}), so nothing from there on was read")
 
-    def _outermost(self) -> Iterator[Any]:
+    def _outermost(self, scopes: Iterator[dict[str, Any]]) -> Iterator[Any]:
         if self._next() == "[":
             yield from (self._value() for _ in self._members("]"))
         elif self._next() == "{":
             fields: dict[str, Any] = {}
-            is_page = False
+            is_page, scope = False, next(scopes, {})
+            self.scopes.append({})
             for _ in self._members("}"):
                 name = str(self._value())
                 self._pass(":")
                 if _is_page(name, fields) and self._next() == "[":
                     is_page = True
-                    yield from (self._value() for _ in self._members("]"))
+                    self.scopes[-1] = _scope_of(fields)  # it stands if the file is cut short
+                    yield from (_within(scope, self._value()) for _ in self._members("]"))
                 else:
                     fields[name] = self._value()
-            if not is_page:
+            if is_page:
+                self.scopes[-1] = _scope_of(fields)
+            else:
                 yield fields
         else:
             yield self._value()

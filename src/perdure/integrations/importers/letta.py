@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -25,8 +26,7 @@ def read(source: Source) -> Rows:
     if not isinstance(document, dict) or not isinstance(document.get("agents"), list):
         raise BadInput(f"{source.path} is not a Letta Agent File: it has no list of `agents`")
     agents = [agent for agent in document["agents"] if isinstance(agent, dict)]
-    # Two agents' `human` blocks may be about two people.
-    scopes = [agent.get("name") or agent.get("id") if len(agents) > 1 else None for agent in agents]
+    scopes = _scopes(agents)
     blocks = _list(document, "blocks")
     for number, block in enumerate(blocks, 1):
         block_id = block.get("id") if isinstance(block, dict) else None
@@ -38,6 +38,15 @@ def read(source: Source) -> Rows:
             yield from _block(f"agent {place}, block {number}", block, scope)
         for number, message in enumerate(_list(agent, "messages"), 1):
             yield from _message(f"agent {place}, message {number}", message, agent.get("name"), scope)
+
+
+def _scopes(agents: list[dict[str, Any]]) -> list[str | None]:
+    """Two agents' `human` blocks may be about two people, even if the agents have one name."""
+    if len(agents) == 1:
+        return [None]
+    names = [str(agent.get("name") or agent.get("id") or "") for agent in agents]
+    uses = Counter(names)
+    return [name if name and uses[name] == 1 else f"{name or 'agent'} {place}" for place, name in enumerate(names, 1)]
 
 
 def _list(fields: object, name: str) -> list[Any]:

@@ -88,6 +88,8 @@ def from_fields(where: str, fields: dict[str, Any], text_field: str | None) -> R
     if (kind := take(fields, ["kind"])) is not None and str(kind).strip().lower() in KINDS:
         row.kind, kind = kind.strip().lower(), None
     row.meta = as_meta(fields | {"kind": kind})
+    if row.scope is None:
+        row.scope = take(row.meta, ["userid"])  # from a nested `metadata`
     return row
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from perdure import BadInput, TooLarge
+from perdure.system import limits
 
-MIB = 1024 * 1024
+MIB = limits.MIB
 RECORD_CHARS = 16 * MIB
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
