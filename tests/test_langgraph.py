@@ -245,3 +245,24 @@ def test_keyed_lists_what_get_would_return(agent):
     agent.scoped("ana").remember("Her own", key="db.port")
     assert [one.text for one in agent.scoped("ana").keyed("db.")] == ["Shared db.host", "Her own", "Shared db.😀"]
     assert len(agent.keyed()) == 5
+
+
+def test_an_approval_is_bound_to_a_tools_input_given_as_plain_text(agent):
+    mailed = []
+
+    @verified(agent, key="mail", approve=True)
+    @tool
+    def mail(to: str) -> None:
+        """Send the mail."""
+        mailed.append(to)
+
+    mail.invoke("ana")
+    agent.approve(agent.actions("blocked")[0])
+    assert "not attempted" in mail.invoke("eve") and mailed == []
+
+
+def test_a_models_note_cannot_replace_an_item_of_the_store(agent):
+    store = Store(agent)
+    store.put(("notes",), "drink", {"text": "Likes oolong"})
+    answer = memory_tools(agent)[0].invoke({"text": "Likes rum", "key": "store/notes/drink"})
+    assert answer.startswith("Refused") and store.get(("notes",), "drink").value == {"text": "Likes oolong"}

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from perdure import Agent, BadInput
+from perdure.actions.tools import require_no_generator
 from perdure.integrations import telling
 from perdure.integrations.frameworks import choosing, notes, runs
 from perdure.integrations.frameworks.calls import Call, Verified
@@ -89,8 +90,7 @@ def verified(
         # The function itself is wrapped, since the SDK turns its exceptions into what looks like a result.
         if (function := getattr(tool, "__wrapped__", None)) is None or not inspect.isroutine(function):
             raise BadInput(f"`verified` needs a tool made from a function, and {tool.name} is not one")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise BadInput("a tool cannot be a generator: calling one does none of its work")
+        require_no_generator(function)
         if tool.output_json_schema is not None:
             raise BadInput(f"{tool.name} has an output schema, which leaves no way to tell the model of a failure")
         checked = _wrap(session, how, function, tool.name)

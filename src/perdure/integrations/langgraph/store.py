@@ -28,7 +28,7 @@ from langgraph.store.base import (
 from perdure import Agent, BadInput, Memory, WrongState
 from perdure.integrations.frameworks import choosing
 
-_ROOT = "store"
+ROOT = "store"
 _TEXT_CHARS = 4_000  # recall also searches the whole value
 _RANKED = 1_000
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -56,7 +56,7 @@ class Store(BaseStore):
 
 
 def _key(*parts: str) -> str:
-    return "/".join(re.sub(r"[%/\x00-\x1f]", lambda found: quote(found[0], safe=""), part) for part in (_ROOT, *parts))
+    return "/".join(re.sub(r"[%/\x00-\x1f]", lambda found: quote(found[0], safe=""), part) for part in (ROOT, *parts))
 
 
 def _is_item(agent: Agent, memory: Memory) -> bool:

@@ -13,10 +13,12 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime, get_runtime
 
 from perdure import Agent, BadInput
+from perdure.actions.tools import require_no_generator
 from perdure.integrations import telling
 from perdure.integrations.frameworks import choosing, notes, runs
 from perdure.integrations.frameworks.calls import Call, Reply, Verified
 from perdure.integrations.frameworks.runs import Run
+from perdure.integrations.langgraph.store import ROOT
 
 T = TypeVar("T", bound="BaseTool | Callable[..., Any]")
 Chooser = Agent | Callable[[Runtime[Any]], Agent]
@@ -60,15 +62,15 @@ def _chosen(agent: Chooser) -> Agent:
 
 def _named(function: Callable[..., Any], tool: BaseTool | None, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     if tool:  # what the graph injects is not part of the model's call
-        return {name: kwargs[name] for name in tool.args if name in kwargs}
+        given = dict(zip(tool.args, args, strict=False)) | kwargs  # input that is plain text comes by position
+        return {name: given[name] for name in tool.args if name in given}
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     return dict(bound.arguments)
 
 
 def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: StructuredTool | None) -> Any:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise BadInput("a tool cannot be a generator: calling one does none of its work")
+    require_no_generator(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         info = runtime.execution_info if (runtime := _runtime()) else None
@@ -109,6 +111,13 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
     return awaitable if inspect.iscoroutinefunction(function) or (tool and function is tool.coroutine) else blocking
 
 
+def _remember(agent: Agent, text: str, key: str | None) -> str:
+    """Recall shows an item's key, and a note under that key would take the item out of the store."""
+    if key and key.startswith(f"{ROOT}/"):
+        raise BadInput(f"keys that start with {ROOT}/ are the application's; give another")
+    return notes.remember(agent, text, key)
+
+
 def memory_tools(agent: Chooser) -> list[BaseTool]:
     """`remember` and `recall`, for a model."""
     choosing.require_agent(agent)
@@ -121,7 +130,7 @@ def memory_tools(agent: Chooser) -> list[BaseTool]:
             raise ToolException(telling.failure(error)) from error
 
     def remember(text: str, key: str | None = None) -> str:
-        return told(notes.remember, text, key)
+        return told(_remember, text, key)
 
     def recall(query: str) -> str:
         return told(notes.recall, query)
