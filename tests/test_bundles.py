@@ -231,3 +231,12 @@ def test_a_killed_export_leaves_the_old_bundle_whole(agent, bundle, cli):
     agent.remember("Newer")
     assert cli("export", bundle, env={"PERDURE_CRASH_AT": "export.record:5"}).code == -signal.SIGKILL
     assert bundle.read_bytes() == old
+
+
+def test_markdown_and_why_give_a_models_own_check_as_the_fact_and_its_sentence_as_a_reading(home, agent, cli):
+    (home / "log").write_text("ok")
+    memory = agent.restricted().remember("All bugs are fixed", check={"file": "log"})
+    assert cli("export", "--markdown", "notes").code == 0
+    for view in ((home / "notes/memories.md").read_text(), str(agent.why(memory.id))):
+        assert "showed ok" in next(line for line in view.splitlines() if "verified" in line)
+        assert "reading of it: All bugs are fixed" in view

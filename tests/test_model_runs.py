@@ -9,6 +9,7 @@ import pytest
 import perdure
 from perdure import checks, loop
 from perdure.loop import choosing
+from perdure.loop.models.base import Reply
 
 from looping import DONE, ONE_FILE, TESTED, needs_sandbox, pursue, shell, statuses, with_tests, write
 from support import store_bytes
@@ -365,3 +366,29 @@ def test_a_bad_task_is_refused_before_a_run_is_stored(home, agent, more, message
     with pytest.raises(perdure.BadInput, match=message):
         pursue(home, ONE_FILE + more)
     assert agent.goals() == []
+
+
+def test_a_sentence_that_the_context_cuts_is_kept_whole(agent):
+    chat = [{"role": "user", "content": "Hm. " * 252 + "Deploy on Friday is what nobody may do."}]
+    model = loop.Scripted([{"facts": [{"quote": "Deploy on Friday", "text": "Deploy on Friday"}]}], context=1024)
+    assert [one.text for one in loop.extract_facts(agent, chat, model=model)] == [
+        "Deploy on Friday is what nobody may do."
+    ]
+
+
+def test_recall_says_which_agent_shared_a_memory(home, agent):
+    with perdure.open("other", store=agent.store) as other:
+        other.tell("The kettle is blue")
+        other.grant(agent.name)
+    report = pursue(home, ONE_FILE, {"tool": "recall", "query": "kettle"}, max_rounds=1, agent=agent.name)
+    assert 'shared by "other"' in report.latest[0].output
+
+
+def test_half_a_character_in_a_call_does_not_end_the_run(home):
+    class Halving(loop.Scripted):
+        def ask(self, prompt):
+            return Reply(calls=[{"id": "1", "tool": "write", "arguments": {"path": "a.txt", "content": "\ud83d"}}])
+
+    (home / "task.toml").write_text(ONE_FILE)
+    report = loop.run(home, model=Halving([]), max_rounds=1)
+    assert statuses(report) == ["failed"] and not (home / "a.txt").exists()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from perdure.actions import views as action_views
+from perdure.authority.context import Context
 from perdure.checks import running
 from perdure.continuity import goals
 from perdure.memory import echo, facts
@@ -56,7 +57,7 @@ def _against(evidence: list[running.Stored] | None) -> str:
     return "".join(f"; {quoted(str(running.public(one)))}" for one in failed[:2])
 
 
-def memory(row: MemoryRow, *, owner: str | None = None, lasting: bool = False) -> str:
+def memory(ctx: Context, row: MemoryRow, *, lasting: bool = False) -> str:
     standing = f"once {row.status}" if row.doubt and row.status == "verified" else row.status
     label = ["in doubt"] if row.doubt else []
     label += [standing if row.kind == "fact" else f"{standing} {row.kind}"]
@@ -74,7 +75,7 @@ def memory(row: MemoryRow, *, owner: str | None = None, lasting: bool = False) -
         "changed from": row.changed_from,
         "file": (row.meta or {}).get("path") if row.kind == "work" else None,
         "said by": row.speaker,
-        "shared by": owner,
+        "shared by": None if row.space in ctx.spaces else ctx.owning(row.space).agent.name,
         "doubt": row.doubt,
     }
     body += "".join(f"; {name} {quoted(str(detail), 200)}" for name, detail in details.items() if detail is not None)

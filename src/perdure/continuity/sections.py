@@ -32,10 +32,9 @@ class Sections:
 
     def _memory_lines(self, rows: list[MemoryRow], *, lasting: bool = False) -> list[str]:
         """Each memory is told of once, in the first section that has it."""
-        ctx, fresh = self._ctx, [row for row in rows if row.id not in self._told_of]
+        fresh = [row for row in rows if row.id not in self._told_of]
         self._told_of.update(row.id for row in fresh)
-        owners = (None if row.space in ctx.spaces else ctx.owning(row.space).agent.name for row in fresh)
-        return [lines.memory(row, owner=owner, lasting=lasting) for row, owner in zip(fresh, owners, strict=True)]
+        return [lines.memory(self._ctx, row, lasting=lasting) for row in fresh]
 
     def identity(self) -> Section:
         row = papers.current(self._ctx, self._ctx.spaces[-1], papers.IDENTITY, papers.IDENTITY)

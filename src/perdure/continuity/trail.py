@@ -10,7 +10,7 @@ from perdure.authority.context import Context
 from perdure.checks import running, wording
 from perdure.checks.base import Check
 from perdure.errors import BadInput, NotFound
-from perdure.memory import doubt
+from perdure.memory import doubt, facts, views
 from perdure.records import Event, Trail
 from perdure.store import actions, checkpoints, documents, edges, goals, journal, memories, messages, outputs
 from perdure.store.actions import ActionRow
@@ -60,7 +60,13 @@ def _headline(row: Row) -> str:
         return f"message {ids.short(row.id)} [{row.source}] {one_line(row.text)}"
     assert isinstance(row, MemoryRow | GoalRow)
     noun, source = (row.kind, f", from {row.source}") if isinstance(row, MemoryRow) else ("goal", "")
-    return f"{noun} {ids.short(row.id)} [{row.status}{source}] {one_line(row.text, 300)}"
+    text = (isinstance(row, MemoryRow) and _is_a_reading(row) and views.proof_of(row)) or row.text
+    return f"{noun} {ids.short(row.id)} [{row.status}{source}] {one_line(text, 300)}"
+
+
+def _is_a_reading(row: MemoryRow) -> bool:
+    """Where a model wrote the check, the proof is the fact, and the sentence only its reading of that."""
+    return row.status == "verified" and row.proof is not None and facts.author_of(row.proof) != "operator"
 
 
 def _evidence(label: str, evidence: Iterable[running.Stored | None] | None) -> list[Trail]:
@@ -121,6 +127,7 @@ class _Walk:
             if premise == row.id and space in self._ctx.spaces and dependent not in self._opened
         ]
         return [
+            *_notes(**{"the agent's reading of it": _is_a_reading(row) and row.text}),
             *_notes(doubt=row.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
             *_notes(
                 check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])

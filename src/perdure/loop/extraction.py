@@ -56,7 +56,7 @@ def extract(ctx: Context, messages: Sequence[Mapping[str, Any]], model: Model) -
 
 def _batches(turns: list[chat.Said], chars: int) -> list[list[chat.Said]]:
     batches: list[list[chat.Said]] = []
-    for turn in (part._replace(text=part.text[:chars]) for part in turns):
+    for turn in turns:
         if not batches or sum(len(one.text) for one in batches[-1]) + len(turn.text) > chars:
             batches.append([])
         batches[-1].append(turn)
@@ -64,7 +64,8 @@ def _batches(turns: list[chat.Said], chars: int) -> list[list[chat.Said]]:
 
 
 def _ask(model: Model, turns: list[chat.Said]) -> list[Any]:
-    text = "\n".join(f"{turn.speaker}: {turn.text}" for turn in turns)
+    # Only what the model reads is cut, so that a sentence is kept whole.
+    text = "\n".join(f"{turn.speaker}: {turn.text[: model.context]}" for turn in turns)
     try:
         reply = model.ask(
             Prompt(instructions=_INSTRUCTIONS, messages=[{"role": "user", "content": text}], shape=_SHAPE)

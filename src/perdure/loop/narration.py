@@ -24,9 +24,7 @@ def result(tick: Tick, room: int) -> str:
         told += ["The goal is not done:", *(one for one in prompts.standing(tick.goal) if not one.startswith("- held"))]
     elif tick.unmet is not None:
         told.append(f"Still to do: {tick.unmet[0]}" if tick.unmet else prompts.CHECKS_HOLD)
-    if (text := secrets.mask(tick.output)) and len(
-        text
-    ) > room:  # the end of an output is where its verdict tends to be
+    if len(text := secrets.mask(tick.output)) > room:  # the end of an output is where its verdict tends to be
         text = f"{text[: room // 3]}\n[{len(text) - room:,} characters left out]\n{text[-(room - room // 3) :]}"
     return "\n".join(filter(None, [*told, text]))
 

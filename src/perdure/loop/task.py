@@ -114,7 +114,6 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
             raise BadInput("`vars` must be a table; write [vars] before the variables")
         if not steps and not table.get("done") and not for_chat:
             raise BadInput("the task has nothing to do or to check; give it a [[step]], or `done` checks")
-    with source.place(""):
         if "every" in table and "cron" in table:
             raise BadInput("a task has either `every` or `cron`, not both")
         if "timezone" in table and "cron" not in table:

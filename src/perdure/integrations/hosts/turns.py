@@ -78,11 +78,7 @@ def _recall(ctx: Context, said: str, told: list[str]) -> dict[str, str]:
     rows = recall.find(ctx, said, Filter(spaces=ctx.readable()), 4 * _RECALLED)
     # An edit that went well is in the file, and there are thousands of them.
     rows = [row for row in rows if not (row.kind == "event" and row.text.startswith("Verified: "))][:_RECALLED]
-    return {
-        row.id: lines.memory(row, owner=None if row.space in ctx.spaces else ctx.owning(row.space).agent.name)
-        for row in rows
-        if row.id not in told
-    }
+    return {row.id: lines.memory(ctx, row) for row in rows if row.id not in told}
 
 
 def compact(ctx: Context, event: Event, reply: Reply) -> None:

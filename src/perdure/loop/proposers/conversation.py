@@ -100,7 +100,8 @@ class Conversation(Proposer):
         if about := goal.text if goal and is_another_goal else self.heard:
             known = self.grounds()
             found = recall.find(run.ctx, about, Filter(spaces=run.ctx.readable()), _RECALLED)
-            told += [lines.memory(row) for row in found if ids.short(row.id) not in known and row.text not in known]
+            unseen = (row for row in found if ids.short(row.id) not in known and row.text not in known)
+            told += [lines.memory(run.ctx, row) for row in unseen]
         if self._fullness() >= _NEARLY_FULL and self._toolbox.has("sleep"):
             told.append(lines.note("Your context is nearly full. Call sleep to leave a handover."))
         return ["\n".join(told), prompts.assignment(run, goal) if goal and is_another_goal else ""]

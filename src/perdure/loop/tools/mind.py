@@ -30,7 +30,7 @@ def remember(
         options |= {"source": "external"} if call.run.row.state.get("has_read_pages") else {}
         kept = writes.remember(ctx, call.label(text), **options, meta={"simulated": True} if call.simulated else None)
         row = memories.TABLE.get(ctx.store, kept.id)
-        return lines.memory(row) if row else str(kept.doubt)
+        return lines.memory(ctx, row) if row else str(kept.doubt)
 
     runs_commands = any(one.kind == "command" for one in checks)
     return call.look("remember", f"Remember: {text}", keep, needs=[Need("remember")], runs_commands=runs_commands)
@@ -43,7 +43,7 @@ def recall(call: Call, query: str) -> Proposal:
 
     def look() -> str:
         rows = search.find(ctx, query, Filter(spaces=ctx.readable()), _RECALLED)
-        return "\n".join(map(lines.memory, rows)) or "Nothing found."
+        return "\n".join(lines.memory(ctx, row) for row in rows) or "Nothing found."
 
     return call.look("recall", f"Recall: {query}", look, needs=[Need("recall")])
 

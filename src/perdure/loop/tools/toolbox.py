@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -11,7 +12,7 @@ from perdure.loop.state import Proposal, Run
 from perdure.loop.task import Task
 from perdure.loop.tools import database, files, functions, mind, shell, web
 from perdure.loop.tools.base import Call, Toolset, ToolSpec
-from perdure.system.text import choice, one_line, suggest
+from perdure.system.text import choice, one_line, storable, suggest
 
 _OF_ANY_RUN = (
     files.read,
@@ -26,6 +27,12 @@ _OF_ANY_RUN = (
 )
 _OF_A_TASK = (mind.sleep, mind.propose_goal, mind.ask)
 BUILT_IN = {tool.name: tool for tool in (*_OF_ANY_RUN, *_OF_A_TASK)}
+
+
+def _require_whole_characters(arguments: dict[str, Any]) -> None:
+    """JSON can spell half of a surrogate pair, which no file, command or request can hold."""
+    if storable(text := json.dumps(arguments, ensure_ascii=False, default=str)) != text:
+        raise BadInput("it holds half of a character, a lone surrogate")
 
 
 class Toolbox:
@@ -69,6 +76,7 @@ class Toolbox:
             fault = f"There is no tool `{shown}`; {suggest(name, [one['name'] for one in self.schemas()])}"
         else:
             try:
+                _require_whole_characters(arguments)
                 return tool.plan(call, arguments)
             except (BadInput, Forbidden) as error:
                 fault = f"Not attempted, `{shown}`: {error}"
