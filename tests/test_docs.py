@@ -37,7 +37,8 @@ def test_the_tutorial_prints_what_it_shows(home):
     for command, _, shown in (turn.partition("\n") for turn in re.split(r"(?m)^\$ ", sessions)[1:]):
         ran = run(["bash", "-c", "\n".join(["exec 2>&1", *functions, command.replace("ID", known), ":"])], home, path)
         pattern = re.escape(shown).replace("…", ".*").replace("ID", r"(\w+)")
-        assert (matched := re.fullmatch(pattern, ran.out, re.DOTALL)), ran.out
+        matched = re.fullmatch(pattern, ran.out, re.DOTALL)
+        assert matched, ran.out
         functions += [command] * ("() {" in command)
         known = matched[1] if matched.groups() else known
     assert (home / "VERSION").read_text() == "2\n"

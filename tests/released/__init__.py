@@ -29,7 +29,7 @@ def records(agent):
         view = agent.scoped(scope) if scope else agent
         shown[f"in {scope or 'no scope'}"] = {
             "memories": list(view.memories(status=statuses)),
-            "actions": view.actions(),
+            "actions": [dataclasses.replace(one, message="") for one in view.actions()],  # its wording may change
             "state": {name: view.state.history(name) for name in view.state},
             "chat": view.conversation("chat").entries(),
         }
