@@ -41,7 +41,7 @@ class Daemon:
         printed = ""
         while not printed.endswith("\n}\n"):
             printed += process.stdout.readline() or sys.exit("the daemon did not start")
-        assert json.loads(printed)["address"]
+        assert json.loads(printed)["url"]
         self.pid = process.pid
         self._home = Home(location.find(root / ".perdure"))
 

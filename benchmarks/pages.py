@@ -66,7 +66,7 @@ def fill(home, records):
 class Visitor:
     def __init__(self, stack, home):
         place = location.find(home / ".perdure")
-        address = urlsplit(stack.enter_context(web.server(place, port=0)).address)
+        address = urlsplit(stack.enter_context(web.server(place, port=0)).url)
         self._connection = stack.enter_context(closing(http.client.HTTPConnection(address.netloc)))
         with closing(place.open()) as store:
             secret = tokens.create(store, None).secret

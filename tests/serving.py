@@ -24,8 +24,8 @@ from support import ROOT
 
 class Server:
     def __init__(self, home, serving):
-        self.home, self.address, self.sign_in = home, serving.address, serving.sign_in
-        self.http = httpx2.Client(base_url=serving.address, trust_env=False, timeout=60)
+        self.home, self.address, self.sign_in = home, serving.url, serving.sign_in
+        self.http = httpx2.Client(base_url=serving.url, trust_env=False, timeout=60)
         self.store = location.find(home / ".perdure").open()
         self.operator = self.token()
 

@@ -352,7 +352,7 @@ def test_one_callers_slow_checks_hold_up_nobody_else(shared, own, site):
 def test_workers_are_steered_through_the_daemon(shared):
     assert shared.post("/tasks/billing/stop", {"force": True})["state"] == "stopped"
     assert shared.post("/tasks/billing/start")["state"] == "running"
-    assert len(shared.get("/tasks/billing/logs?lines=2")["lines"]) == 2
+    assert len(shared.get("/tasks/billing/logs?limit=2")["lines"]) == 2
     assert refusal(shared.ask("POST", "/tasks/none/start")) == (404, "not_found")
 
 
@@ -391,7 +391,7 @@ def test_the_commands_make_serve_and_revoke_tokens(cli, home):
     assert (listed["agent"], listed["label"], listed["secret"]) == ("bot", "for the tests", None)
     with subprocess.Popen([*PERDURE, "ui", "--port", "0", "--json"], cwd=home, stdout=subprocess.PIPE, text=True) as ui:
         try:
-            address = json.loads("".join(ui.stdout.readline() for _ in range(4)))["address"]
+            address = json.loads("".join(ui.stdout.readline() for _ in range(4)))["url"]
             assert address.startswith("http://127.0.0.1:")
             with httpx2.Client(headers={"Authorization": f"Bearer {secret}"}, trust_env=False) as client:
                 assert client.get(f"{address}/api/token").json()["role"] == "agent"

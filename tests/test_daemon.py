@@ -356,7 +356,7 @@ def test_the_api_steers_the_daemon_and_systemd_hears_when_it_is_ready(home, daem
         assert systemd.recv(100) == b"READY=1"
     with closing(location.find(daemon.store).open()) as store:
         headers = {"Authorization": f"Bearer {tokens.create(store, None).secret}"}
-    with httpx2.Client(base_url=ready["address"], trust_env=False, timeout=30) as api:
+    with httpx2.Client(base_url=ready["url"], trust_env=False, timeout=30) as api:
         assert api.post("/api/tasks/job/start").status_code == 401
         assert api.post("/api/tasks/job/start", headers=headers).is_success
         daemon.until("job", "idle", "done")

@@ -91,10 +91,14 @@ def do(
 
 
 @commands
-def undo(call: Invocation, id: Id) -> int:
+def undo(
+    call: Invocation,
+    id: Id,
+    stray: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", hidden=True)] = None,
+) -> int:
     """Run a command that puts back what an action changed."""
     call.require_operator("undo")
-    if not call.command:
+    if stray or not call.command:
         raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")
     ctx = holder_of(call, id)
     return _report(call, ctx, calls.undo(ctx, id, _command(call, call.command)))

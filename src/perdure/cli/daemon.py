@@ -86,9 +86,9 @@ def _echo(text: str) -> None:
 def _announce(ready: "Ready") -> None:
     about = f"  pid {ready.pid}, store {ready.store}"
     output.line((f"perdure serves {count(len(ready.tasks), 'task')}", "bold"), (about, "dim"))
-    if ready.address:
+    if ready.url:
         output.line(f"Console:  {ready.sign_in}", ("  (this link signs in once)", "dim"))
-        output.line(f"API:      {ready.address}/api")
+        output.line(f"API:      {ready.url}/api")
     output.line(f"Logs:     {ready.logs}")
     where = "" if str(location.find()) == ready.store else ", given this --store"
     output.line((f"`perdure ps` shows the tasks{where}. Ctrl-C stops them between ticks; a second, at once.", "dim"))

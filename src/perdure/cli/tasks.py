@@ -36,6 +36,7 @@ def variables(pairs: list[str]) -> dict[str, str]:
 def run(
     call: Invocation,
     task: Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")],
+    stray: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Leave the unfinished run, and start a new one.")] = False,
     var: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
     model: ModelName = None,
@@ -45,6 +46,8 @@ def run(
 ) -> int:
     """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --."""
     call.require_operator("run")
+    if stray:
+        raise BadInput(f"`{stray[0]:.80}` is one argument too many; a program goes after --")
     choices = Choices(
         functions=[browser.Tools],
         model=model,

@@ -38,7 +38,7 @@ def ui(
         def shown() -> None:
             output.line(("perdure console", "bold"), (f"  {place}", "dim"))
             output.line(f"Sign in with this link, which works once:  {serving.sign_in}")
-            output.line((f"The API is at {serving.address}/api. Ctrl-C stops the server.", "dim"))
+            output.line((f"The API is at {serving.url}/api. Ctrl-C stops the server.", "dim"))
 
         call.show(serving._asdict(), shown)
         if open_it:

@@ -36,7 +36,7 @@ class Ready:
     pid: int
     store: str
     logs: str
-    address: str | None
+    url: str | None
     sign_in: str | None
     tasks: list[TaskStatus]
 
@@ -72,13 +72,9 @@ def serve(
             opening.create_agent(store, agent)  # so that it can be sent a message before its first run
 
         def announce(serving: web.Serving | None) -> None:
-            address, sign_in = serving or (None, None)
+            url, sign_in = serving or (None, None)
             listed = [task.status() for task in tasks]
-            ready(
-                Ready(
-                    pid=os.getpid(), store=str(place), logs=str(folder), address=address, sign_in=sign_in, tasks=listed
-                )
-            )
+            ready(Ready(pid=os.getpid(), store=str(place), logs=str(folder), url=url, sign_in=sign_in, tasks=listed))
 
         asyncio.run(_live(Supervisor(store, home, fence, tasks, options), listen, announce))
 
@@ -130,7 +126,7 @@ async def _live(
             front = web.server(home.place, *listen, Remote(supervisor))
             serving = await asyncio.to_thread(front.__enter__)
             held.push_async_callback(asyncio.to_thread, front.__exit__, None, None, None)
-            answering.url = serving.address
+            answering.url = serving.url
         server = await asyncio.start_unix_server(answering.answer, sock=_bound(home.socket), limit=wire.LINE_BYTES)
         held.callback(home.socket.unlink, missing_ok=True)
         held.callback(server.close)

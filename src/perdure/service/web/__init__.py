@@ -15,7 +15,7 @@ HOST, PORT = "127.0.0.1", 7373
 
 
 class Serving(NamedTuple):
-    address: str  # such as http://127.0.0.1:7373
+    url: str  # such as http://127.0.0.1:7373
     sign_in: str  # a link that signs one browser in as the operator, once
 
 

@@ -12,9 +12,9 @@ from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
 from perdure.service.web.answers import Failure
-from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service, workers
+from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service, tasks
 
-_ROUTERS = [one.routes.router for one in (service, decisions, agents, actions, memories, goals, checkpoints, workers)]
+_ROUTERS = [one.routes.router for one in (service, decisions, agents, actions, memories, goals, checkpoints, tasks)]
 
 
 def methods_at(path: str) -> list[str]:

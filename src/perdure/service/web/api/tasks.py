@@ -10,7 +10,7 @@ from perdure.service.supervision import TaskStatus
 from perdure.service.web.api.routing import Body, OperatorSite, Routes
 from perdure.service.web.paging import Page, Paged
 
-routes = Routes("workers", "/tasks")
+routes = Routes("tasks", "/tasks")
 
 
 class Stop(Body):
@@ -41,6 +41,6 @@ def stop_task(site: OperatorSite, name: str, body: Stop | None = None) -> TaskSt
 
 
 @routes.get("/{name:path}/logs")
-def task_logs(site: OperatorSite, name: str, lines: Annotated[int, Query(ge=1, le=1000)] = 100) -> Log:
+def task_logs(site: OperatorSite, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Log:
     """The end of its log, oldest line first."""
-    return Log(site.daemon().logs(name, lines=lines))
+    return Log(site.daemon().logs(name, lines=limit))
