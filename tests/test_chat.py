@@ -121,3 +121,17 @@ def test_ctrl_c_stops_a_turn_and_the_chat_goes_on(home, agent):
         chat.expect_exact("Interrupted")
         chat.expect_exact("\n> ")
         assert "Here." in chat.say("Hello?")
+
+
+def test_only_a_plain_answer_resolves_an_unknown_action(home, agent):
+    (home / "tools.py").write_text(
+        'from perdure import loop\n@loop.tool\ndef mail():\n    "Send it."\n    raise OSError'
+    )
+    (home / "task.toml").write_text('functions = ["tools.py"]\npolicy = { allow = ["mail"] }')
+    with model_server(calls({"tool": "mail"}), says("Good.")) as server, chatting(home, server, ".") as chat:
+        chat.say("Send the mail", "did it happen?")
+        chat.say("")
+        assert [one.status for one in agent.actions()] == ["unknown"]
+        chat.say("I have looked now", "did it happen?")
+        assert "Good." in chat.say("y")
+    assert [one.reason for one in agent.actions()] == ["resolved"]

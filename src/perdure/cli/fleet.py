@@ -13,7 +13,6 @@ from perdure.cli import output, render
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.cli.tasks import variables
-from perdure.errors import NotFound
 from perdure.loop import task as tasks
 from perdure.system import clock, secrets, values
 from perdure.system.extras import needing
@@ -42,12 +41,6 @@ def _site(
     with needing("fleet"):
         import temporalio  # noqa: F401
     return site
-
-
-def _agent(call: Invocation) -> Context:
-    if (ctx := call.existing(or_only=True)) is None:
-        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or 'default'}")
-    return ctx
 
 
 @commands
@@ -132,7 +125,7 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
         workers = fleet.workers()
     listed = []
     if call.agent_name:
-        listed = [(ctx := _agent(call), standing.now(ctx))]
+        listed = [(ctx := call.known(or_only=True), standing.now(ctx))]
     elif site.place.exists():
         store = site.place.open(read_only=True)
         call.closing.callback(store.close)
@@ -161,7 +154,7 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
     from perdure.service.fleet import orders, standing
 
     with orders.connected(site) as fleet:
-        fleet.stop(ctx := _agent(call))
+        fleet.stop(ctx := call.known(or_only=True))
     now = standing.now(ctx)
     call.show(now, lambda: _show(call, ctx, now))
 
@@ -172,7 +165,7 @@ def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDE
     call.require_operator("fleet fetch")
     from perdure.service.fleet import leaving
 
-    files = leaving.fetch(_agent(call), Path(folder))
+    files = leaving.fetch(call.known(or_only=True), Path(folder))
     call.show({"folder": folder, "files": files}, lambda: output.line(f"Wrote {count(files, 'file')} to {folder}"))
 
 
@@ -185,7 +178,7 @@ def withdraw(call: Invocation, task: TaskPath) -> None:
     loaded = tasks.load(task)
     if loaded.agent and not call.named_agent:
         call.choose_agent(loaded.agent)
-    ctx = _agent(call)
+    ctx = call.known(or_only=True)
     ctx = Context(ctx.store, ctx.agent, loaded.workspace, ctx.role, ctx.scope, ctx.meaning)
     left = leaving.withdraw(ctx, loaded)
 

@@ -12,7 +12,7 @@ from perdure.authority.context import Context
 from perdure.cli import importing, output
 from perdure.cli.agents import Confirm
 from perdure.cli.arguments import Id, flag, holder_of, option
-from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
+from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import Forbidden, NotFound
 from perdure.records import Arrival, Handoff, Manifest
 from perdure.store import agents
@@ -52,8 +52,7 @@ def _folder(workspace: str | None) -> Path | None:
 
 def _existing(call: Invocation, workspace: str | None = None) -> Context:
     call.require_operator("handoff")
-    if (ctx := call.existing(or_only=True)) is None:
-        raise NotFound(f"the store {call.location()} has no agent named {call.agent_name or DEFAULT_AGENT}")
+    ctx = call.known(or_only=True)
     return Context(ctx.store, ctx.agent, _folder(workspace) or ctx.workspace, ctx.role, ctx.scope, ctx.meaning)
 
 

@@ -115,9 +115,9 @@ class Invocation:
             )
         return found and Context(store, found, place.workspace(store), self.role, self.scope, Meaning("auto"))
 
-    def known(self) -> Context:
+    def known(self, *, or_only: bool = False) -> Context:
         """The agent, for a command that a mistyped name must neither create nor pass."""
-        if (ctx := self.existing()) is None:
+        if (ctx := self.existing(or_only=or_only)) is None:
             raise NotFound(f"the store {self.location()} has no agent named {self.agent_name or DEFAULT_AGENT}")
         return ctx
 
