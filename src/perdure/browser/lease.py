@@ -20,14 +20,17 @@ _WATCH_SECONDS = 0.25
 
 
 class Leased:
+    chromium: Chromium
+
     def __init__(self, ctx: Context, options: Options) -> None:
         self._ctx, self._name, self._ending = ctx, control.lease_name(ctx), threading.Event()
-        started: Future[Chromium] = Future()
+        self._following = threading.Lock()
+        started: Future[None] = Future()
         self._keeper = threading.Thread(target=self._keep, args=(options, started), name="perdure browser", daemon=True)
         self._keeper.start()
         atexit.register(self.close)
         try:
-            self.chromium = started.result()
+            started.result()
         except BaseException:
             self.close()
             raise
@@ -36,12 +39,18 @@ class Leased:
     def is_held(self) -> bool:
         return not self._ending.is_set() and self.chromium.is_alive and control.lease_name(self._ctx) == self._name
 
+    def follow_handover(self) -> None:
+        """Under a lock, so that an older reading never opens the guard again once the agent is back."""
+        with self._following:
+            handed = control.handover(self._ctx)
+            self.chromium.guard.person_has_it = bool(handed and handed.value.get("taken"))
+
     def close(self) -> None:
         self._ending.set()
         self._keeper.join()
         atexit.unregister(self.close)
 
-    def _keep(self, options: Options, started: Future[Chromium]) -> None:
+    def _keep(self, options: Options, started: Future[None]) -> None:
         ctx = self._ctx
         try:
             from perdure.browser.chromium import Chromium  # it needs an extra
@@ -49,11 +58,11 @@ class Leased:
             if (lease := ctx.store.lease(self._name, 2 * _WATCH_SECONDS)) is None:
                 raise Busy("another process has this agent's browser; `perdure browser release` closes it")
             with lease, closing(Chromium(options)) as chromium, suppress(Error):
-                started.set_result(chromium)
+                self.chromium = chromium
+                started.set_result(None)
                 try:
                     while chromium.is_alive and control.lease_name(ctx) == self._name:
-                        handed = control.handover(ctx)
-                        chromium.guard.person_has_it = bool(handed and handed.value.get("taken"))
+                        self.follow_handover()
                         if self._ending.wait(_WATCH_SECONDS):
                             break
                 finally:

@@ -25,6 +25,7 @@ from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import required, unix_lines
 
 _SALT_BYTES = 16
+_PARTS = ("facts", "sensitive", "files")
 _STATUSES = {"pending": "draft", "current": "approved", "earlier": "revoked", "denied": "denied"}
 
 
@@ -86,6 +87,14 @@ def every_approved(ctx: Context) -> list[DocumentRow]:
 
 def _pending(ctx: Context, kind: str, name: str) -> list[DocumentRow]:
     return [row for row in documents.with_status(ctx.store, [ctx.space], kind, "pending") if row.name == name]
+
+
+def answering_draft(ctx: Context, packet: DocumentRow, fact: str) -> DocumentRow | None:
+    """The packet's draft, if it has something new under this name."""
+    for row in _pending(ctx, PACKET, packet.name):
+        if any(row.value[part].get(fact) not in (None, packet.value[part].get(fact)) for part in _PARTS):
+            return row
+    return None
 
 
 def listed(ctx: Context) -> list[Packet]:
@@ -156,7 +165,7 @@ def _read(path: str | Path) -> bytes:
 
 
 def _without(base: dict[str, Any], removed: Sequence[str], replaced: Sequence[str]) -> dict[str, Any]:
-    tables = {part: base.get(part, {}) for part in ("facts", "sensitive", "files")}
+    tables = {part: base.get(part, {}) for part in _PARTS}
     origins = base.get("origins", [])
     gone = [addresses.origin_of(one) or one for one in removed]
     if unknown := [one for one in gone if not any(one in part for part in (origins, *tables.values()))]:
@@ -171,7 +180,7 @@ def _without(base: dict[str, Any], removed: Sequence[str], replaced: Sequence[st
 def _require_usable(value: dict[str, Any]) -> None:
     if not value["origins"]:
         raise BadInput("a packet is for named origins; give one with --origin")
-    if (size := sum(len(value[part]) for part in ("origins", "facts", "sensitive", "files"))) > limits.PACKET_ITEMS:
+    if (size := sum(len(value[part]) for part in ("origins", *_PARTS))) > limits.PACKET_ITEMS:
         raise TooLarge(f"the packet has {size:,} facts, files and origins; the limit is {limits.PACKET_ITEMS}")
 
 

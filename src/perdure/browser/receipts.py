@@ -8,7 +8,7 @@ from datetime import datetime
 
 from perdure.actions import recovery, views
 from perdure.authority.context import Context
-from perdure.browser import control, evidence
+from perdure.browser import control, evidence, submitting
 from perdure.browser.control import Question
 from perdure.browser.evidence import Capture
 from perdure.browser.options import Options
@@ -53,7 +53,7 @@ def listed(ctx: Context) -> list[FormReceipt]:
     skips = browsing.times_journaled(ctx.store, ctx.agent, SKIPPED)
     found = []
     for row in sorted(actions.TABLE.mentioning(ctx.store, ctx.space, "key", KEY), key=lambda row: row.n):
-        if not row.key or not row.key.startswith(KEY):
+        if not row.key or not row.key.startswith(KEY) or not submitting.is_of_a_form(row):
             continue
         packet, _, url = row.key.removeprefix(KEY).partition(":")
         shots = documents.versions(ctx.store, ctx.space, documents.SCREENSHOT, row.key)

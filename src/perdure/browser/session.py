@@ -32,6 +32,7 @@ _TAKES = {
     "upload": ("file",),
     "submit": ("submit", "button"),
 }
+_TOKEN_CHARS = 7  # a longer one would be masked as a credential
 _EVERY_HOST = Policy(allow=[{"host": "*"}])  # an approved packet is the operator's leave for its origins
 
 
@@ -83,7 +84,7 @@ class Session:
     def _require_own_turn(self) -> None:
         if (handed := control.handover(self._ctx)) is None:
             if self._leased:
-                self._leased.chromium.guard.person_has_it = False
+                self._leased.follow_handover()
             return
         self._seen, challenge = None, handed.value["challenge"]
         why = f"The page is with a person, for {challenge}. `perdure browser handoff` takes it, and `resume` returns it"
@@ -131,14 +132,14 @@ class Session:
     # Names
 
     def _key(self, url: str, packet: str | None = None) -> str:
-        key = f"{receipts.KEY}{packet or self._packet_name}:{self._mask(addresses.canonical(url))}"
+        key = f"{receipts.KEY}{packet or self._packet_name}:{self._mask.address(addresses.canonical(url))}"
         return key if len(key) <= limits.NAME_CHARS else f"{key[:400]}…{values.digest(key)[:20]}"
 
     def _intent(self, url: str) -> str:
         """It becomes a memory, so it has an address only if the model gave it, and none that a page chose."""
         address = addresses.canonical(url)
         where = address if address == self._opened else f"{addresses.origin_of(url)} ({values.digest(address)[:8]})"
-        return self._label(one_line(f"Submit the form at {self._mask(where)}", 300))
+        return self._label(one_line(f"Submit the form at {self._mask.address(where)}", 300))
 
     # Observations
 
@@ -150,7 +151,7 @@ class Session:
         if page.challenge and (page.document, page.challenge) not in self._passed:
             self._passed.add((page.document, page.challenge))
             self._screenshot(page, f"found {page.challenge}")
-            control.ask(self._ctx, self._packet_name, self._mask(page.url), challenge=page.challenge)
+            control.ask(self._ctx, self._packet_name, self._mask.address(page.url), challenge=page.challenge)
             self._require_own_turn()
             return self._look()
         return page
@@ -181,7 +182,7 @@ class Session:
         if row := submitting.earlier(self._ctx, self._key(page.url)):
             outcome = "was submitted" if row.status == "verified" else "may have been submitted"
             told.append(f"This page's form {outcome} ({ids.short(row.id)}), and will not be again.")
-        self._seen, self.has_shown_a_page = _Seen(ids.random("t")[: ids.SHORT], page, time.monotonic()), True
+        self._seen, self.has_shown_a_page = _Seen(ids.random("t")[:_TOKEN_CHARS], page, time.monotonic()), True
         told.append(f"token: {self._seen.token}")
         told.append(f"facts: {', '.join([*packet['facts'], *packet['sensitive']]) or 'none'}")
         told += [f"files: {', '.join(packet['files'])}"] if packet["files"] else []

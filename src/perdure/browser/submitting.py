@@ -40,6 +40,11 @@ def _request(ctx: Context, key: str, intent: str, **options: Any) -> Request:
     return Request(intent=intent, checks=[check], key=key, at_most_once=True, wait=0, **options)
 
 
+def is_of_a_form(row: ActionRow) -> bool:
+    """Anyone can give an action such a key, but not this check. One that came from another store has no checks."""
+    return "lost" in row.terms or row.checks == [{"custom": _CHECK, "args": [row.id]}]
+
+
 def _counts(row: ActionRow) -> bool:
     return bool(row.attempts) and not row.free
 

@@ -67,10 +67,12 @@ class Browser(Session):
 
     def _ask(self, page: Page, field: Control, fact: str, lack: str) -> Refusal:
         about = {"fact": packets.valid_name(fact, "a fact"), "label": one_line(self._mask(field.label), 200)}
-        question = control.ask(
-            self._ctx, self._packet_name, self._mask(page.url), is_file=field.kind == "file", **about
-        )
-        why = f"{lack}. To answer: perdure packet answer {ids.short(question.id)} VALUE"
+        if draft := packets.answering_draft(self._ctx, self._packet(), fact):
+            why = f"{lack}. A draft has it: perdure approve {ids.short(draft.id)}"
+        else:
+            url = self._mask.address(page.url)
+            question = control.ask(self._ctx, self._packet_name, url, is_file=field.kind == "file", **about)
+            why = f"{lack}. To answer: perdure packet answer {ids.short(question.id)} VALUE"
         action = submitting.block(self._ctx, self._key(page.url), self._intent(page.url), "missing_fact", why)
         return Refusal("missing_fact", f"{lack}. The operator has been asked; go on with other work", action)
 
@@ -92,7 +94,7 @@ class Browser(Session):
         origin = addresses.origin_of(url)
         approved = [row for row in packets.every_approved(self._ctx) if packet in ("", row.name)]
         if not approved:
-            raise Refusal("no_packet", f"no packet {f'named {one_line(packet, 64)} ' * bool(packet)}is approved")
+            raise Refusal("no_packet", f"no packet {f'named {one_line(packet, 64)} ' * bool(packet)}is approved for this agent")
         fitting = [row for row in approved if origin in self._origins(row)]
         if not fitting:
             allowed = ", ".join(sorted({one for row in approved for one in self._origins(row)})) or "none"

@@ -29,6 +29,8 @@ MODULES = {
     "doctor": "doctor",
     "migrate": "migrate",
     "mcp": "mcp",
+    "browser": "browser",
+    "packets": "packet",
     "hosts": "install hook",
     "daemon": "serve ps start stop logs",
     "ui": "ui token",

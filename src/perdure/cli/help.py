@@ -13,6 +13,7 @@ TOPICS = {
     "Memory": "remember tell made recall memories get verify recheck retract forget grant import reindex",
     "Between contexts": "wake sleep identity state send inbox",
     "Workspace": "checkpoint checkpoints diff restore",
+    "Web forms": "packet browser",
     "Connect": "install hook mcp",
     "Keep running": "serve ps start stop logs ui token fleet",
     "Agents and stores": "agent export handoff backup migrate prune doctor",

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from fastapi import Path
 from pydantic import Field
 
+from perdure.browser import packets
+from perdure.browser.packets import Packet
 from perdure.continuity import reviews
 from perdure.records import Action, Document, Goal, Memory
 from perdure.service.web import needs
@@ -23,7 +25,7 @@ Seen = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Need:
-    """`record` is an action, a memory, a goal or a document."""
+    """`record` is an action, a memory, a goal, a document, a packet or a question."""
 
     kind: str
     agent: str
@@ -37,6 +39,11 @@ class Denial(Body):
 
 class Approval(Denial):
     expires_in: Duration = limits.APPROVAL_SECONDS
+
+
+class Answer(Body):
+    value: str
+    sensitive: bool = False
 
 
 @routes.get("/needs")
@@ -71,6 +78,12 @@ def approve(ctx: Operator, id: Id, body: Approval | None = None) -> Action | Mem
 def deny(ctx: Operator, id: Id, body: Denial | None = None) -> Action | Memory | Document | Goal:
     """Refuse a blocked action, a pending memory, a proposed goal or an identity."""
     return reviews.decide(ctx, id, approve_for=None, seen=body.seen if body else None)
+
+
+@routes.post("/agents/{agent}/records/{id}/answer")
+def answer(ctx: Operator, id: Id, body: Answer) -> Packet:
+    """Answer a question about a fact that a packet lacks. That makes a draft, which needs approval."""
+    return packets.answer(ctx, id, body.value, sensitive=body.sensitive, reads_files=False)
 
 
 @routes.post("/agents/{agent}/records/{id}/repin")

@@ -1,0 +1,136 @@
+"""`perdure browser`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from perdure.authority.context import Context
+from perdure.browser import control, evidence
+from perdure.browser import receipts as forms
+from perdure.browser.receipts import FormReceipt, Status
+from perdure.cli import output
+from perdure.cli.arguments import Id, holder_of, option
+from perdure.cli.invocation import Commands, Invocation
+from perdure.system import clock, ids, settings
+
+commands = Commands("browser", "Watch and govern an agent's browser.")
+_UNDER = " " * output.BADGE_WIDTH
+_OUTCOMES = {
+    "verified": "submitted",
+    "unknown": "may or may not have reached the site",
+    "running": "under way",
+}
+
+
+def _context(call: Invocation, verb: str) -> Context:
+    call.require_operator(f"browser {verb}")
+    return call.existing(or_only=True) or call.context()
+
+
+def _status(call: Invocation, ctx: Context, now: Status) -> None:
+    if not now.enabled:
+        output.line(
+            f"Off. To turn it on, put enabled = true under [browser] in {ctx.store.folder / settings.FILE_NAME}"
+        )
+    armed = f"armed until {clock.stamp(now.armed_until.timestamp())}" if now.armed_until else "disarmed"
+    output.line(f"The browser of {ctx.agent.name} is {'open' if now.leased else 'closed'}. Submitting is {armed}.")
+    output.line("Forms: ", ", ".join(f"{count:,} {name}" for name, count in now.forms.items() if count) or "none")
+    if last := now.last_screenshot:
+        output.line(f"Last act: {last.what} at {last.url}", (f"  screenshot {ids.short(last.id)}", "dim"))
+    for one in now.questions:
+        if one.fact:
+            output.line(output.badge("blocked"), f'{one.packet} needs `{one.fact}`, for "{one.label}" at {one.url}')
+            output.line(
+                _UNDER, call.spell(ctx, "packet", "answer", ids.short(one.id), "PATH" if one.is_file else "VALUE")
+            )
+            continue
+        output.line(output.badge("blocked"), f"{one.url or 'The page'} is with a person, for {one.challenge}")
+        if not one.taken:
+            output.line(_UNDER, f"To use its window:  {call.spell(ctx, 'browser', 'handoff')}")
+        output.line(_UNDER, f"To give it back:  {call.spell(ctx, 'browser', 'resume')}")
+    for file in now.downloads:
+        output.line(
+            output.badge("external"),
+            file.what,
+            (f"  in quarantine, sha256 {file.sha256[:16]}  {ids.short(file.id)}", "dim"),
+        )
+
+
+def _show_status(call: Invocation, ctx: Context) -> None:
+    now = forms.status(ctx)
+    call.show(now, lambda: _status(call, ctx, now))
+
+
+@commands
+def status(call: Invocation) -> None:
+    """Show whether it is on, armed and open, and what it needs from you."""
+    _show_status(call, _context(call, "status"))
+
+
+@commands
+def arm(call: Invocation, expires_in: Annotated[str, option("TIME", "How long it stays armed.")] = "24h") -> None:
+    """Let the agent ask to submit forms. Each still needs your approval."""
+    control.arm(ctx := _context(call, "arm"), expires_in)
+    _show_status(call, ctx)
+
+
+@commands
+def disarm(call: Invocation) -> None:
+    """Refuse every submit, approved or not."""
+    control.disarm(ctx := _context(call, "disarm"))
+    _show_status(call, ctx)
+
+
+@commands
+def handoff(call: Invocation) -> None:
+    """Take the page from the agent, to use its window yourself."""
+    control.hand_off(ctx := _context(call, "handoff"))
+    _show_status(call, ctx)
+
+
+@commands
+def resume(call: Invocation) -> None:
+    """Give the page back to the agent."""
+    control.resume(ctx := _context(call, "resume"))
+    _show_status(call, ctx)
+
+
+@commands
+def release(call: Invocation) -> None:
+    """Close the browser, and end its lease."""
+    control.release(ctx := _context(call, "release"))
+    _show_status(call, ctx)
+
+
+@commands
+def receipts(call: Invocation) -> None:
+    """List each form with its outcome. Only a verified one is called submitted."""
+    ctx = _context(call, "receipts")
+
+    def show(one: FormReceipt) -> None:
+        notes = [_OUTCOMES.get(one.status, "not sent")]
+        notes += ["by the operator's word"] * (one.reason == "resolved")
+        notes += [f"duplicates skipped: {one.skipped}"] * bool(one.skipped)
+        notes += [f"screenshot {ids.short(shot.id)}" for shot in one.screenshots[-1:]]
+        output.line(output.badge(one.status), one.url, (f"  {'; '.join(notes)}  {ids.short(one.id)}", "dim"))
+        if one.status != "verified":
+            output.line(_UNDER, one.message)
+        if one.reason in ("approval", "expired"):
+            for line in (one.difference or "").splitlines():
+                output.line(_UNDER, line)
+            output.line(_UNDER, f"To allow it once:  {call.about(ctx, 'approve', one.id)}")
+        elif one.status == "unknown":
+            output.line(
+                _UNDER, f"Look, then say which:  {call.about(ctx, 'resolve', one.id)} --happened | --did-not-happen"
+            )
+
+    call.show_each(forms.listed(ctx), show, "No forms.")
+
+
+@commands
+def save(call: Invocation, id: Id, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:
+    """Write a screenshot, or a download that is in quarantine, to a file."""
+    call.require_operator("browser save")
+    saved = evidence.save(holder_of(call, id, read_only=True), id, file)
+    call.show(saved, lambda: output.line(f"Wrote {file}, sha256 {saved.sha256}"))
