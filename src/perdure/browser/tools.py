@@ -94,7 +94,9 @@ class Browser(Session):
         origin = addresses.origin_of(url)
         approved = [row for row in packets.every_approved(self._ctx) if packet in ("", row.name)]
         if not approved:
-            raise Refusal("no_packet", f"no packet {f'named {one_line(packet, 64)} ' * bool(packet)}is approved for this agent")
+            raise Refusal(
+                "no_packet", f"no packet {f'named {one_line(packet, 64)} ' * bool(packet)}is approved for this agent"
+            )
         fitting = [row for row in approved if origin in self._origins(row)]
         if not fitting:
             allowed = ", ".join(sorted({one for row in approved for one in self._origins(row)})) or "none"

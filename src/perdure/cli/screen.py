@@ -61,7 +61,9 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
         for goal in seen.goals
     ]
     proposals = [
-        _row([output.badge("pending"), "A change to the identity"], one.created_at, one.id) for one in seen.proposals
+        _row([output.badge("pending"), what], one.created_at, one.id)
+        for one in seen.proposals
+        for what in ["A change to the identity" if one.kind == "identity" else f"A draft of the packet {one.name}"]
     ]
     proposals += [
         _row([output.badge("pending"), f"The goal: {one.text}"], one.created_at, one.id) for one in seen.proposed_goals

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perdure.authority.context import Context
+from perdure.browser import control
 from perdure.continuity import overview
 from perdure.service.daemon.served import Served
 from perdure.system import clock, ids
@@ -57,7 +58,13 @@ def in_space(ctx: Context) -> Iterator[Notice]:
     for goal in (one for one in seen.proposed_goals if one.scope == ctx.scope):
         yield notice("goal", goal.id, f"a goal is proposed: {goal.text!r:.{_QUOTE_CHARS}}", "approve")
     for document in seen.proposals:
-        yield notice("identity", document.id, "a change to its identity is proposed", "approve")
+        what = "a change to its identity" if document.kind == "identity" else f"the packet {document.name}"
+        yield notice(document.kind, document.id, f"{what} is proposed", "approve")
+    for question in (control.public(ctx, row) for row in control.questions(ctx)):
+        if question.fact:
+            yield notice("question", question.id, f"the packet {question.packet} needs {question.fact}", "why")
+        elif not question.taken:
+            yield notice("question", question.id, f"a page waits for a person, for {question.challenge}", "why")
 
 
 def about_task(task: Served, scope: str | None) -> Notice | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
+from perdure import browser
 from perdure.actions import decisions, views
 from perdure.authority.context import Context
 from perdure.errors import Busy, Error, Fenced, LeaseLost
@@ -125,7 +126,7 @@ class _Turn(Progress):
         copies.arrive(ctx, job)
         task = tasks.load(ctx.workspace / job.file, job.variables)
         unfinished = jobs.unfinished_run(ctx, job)
-        choices = Choices(fresh=unfinished is not None and unfinished.id == job.leave)
+        choices = Choices(functions=[browser.Tools], fresh=unfinished is not None and unfinished.id == job.leave)
         try:
             return ending_of(runner.carry_out(ctx, task, choices, self, lambda: self._is_over))
         finally:
