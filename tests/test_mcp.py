@@ -36,6 +36,15 @@ def test_the_read_only_tools_write_nothing(agent, model):
     assert agent.log() == before
 
 
+def test_recall_says_which_agent_shared_a_memory(agent, model):
+    with perdure.open("scout", store=agent.store, embedder=None) as scout:
+        scout.remember("The cache is cold")
+        scout.grant(agent.name)
+    agent.remember("The cache is on")
+    found = {one["text"]: one.get("shared_by") for one in model("recall", query="cache")["memories"]}
+    assert found == {"The cache is cold": "scout", "The cache is on": None}
+
+
 def test_a_claim_stands_as_its_check_says(home, model):
     (home / "port").write_text("8443")
     assert model("remember", text="Docs live in vault/", key=None)["memory"]["status"] == "unverified"

@@ -26,7 +26,7 @@ def failure(error: Refuted | Unknown | Blocked | BadInput) -> str:
     return f"{error.action.message}. {ADVICE[error.action.status]} (action {ids.short(error.action.id)})"
 
 
-def memory(one: Memory) -> dict[str, str]:
+def memory(one: Memory, reader: str | None = None) -> dict[str, str]:
     """Where a model wrote the check, the proof is the fact, and the sentence only that model's `reading` of it."""
     by_model = one.status == "verified" and one.check_author == "agent"
     text = one.text if len(one.text) <= _TEXT_CHARS else one.text[: _TEXT_CHARS - 1] + "…"
@@ -35,6 +35,7 @@ def memory(one: Memory) -> dict[str, str]:
         "kind": one.kind,
         "status": one.status,
         "source": one.source,
+        "shared_by": None if reader in (None, one.agent) else one.agent,
         "proof": one.proof,
         "reading" if by_model else "text": text,
         "key": one.key,

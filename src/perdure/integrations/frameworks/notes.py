@@ -25,4 +25,5 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
 
 
 def recall(agent: Agent, query: str) -> str:
-    return json.dumps([*map(telling.memory, agent.recall(query, limit=_RECALLED))], ensure_ascii=False)
+    found = agent.recall(query, limit=_RECALLED)
+    return json.dumps([telling.memory(one, agent.name) for one in found], ensure_ascii=False)

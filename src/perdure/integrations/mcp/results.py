@@ -49,6 +49,7 @@ class Memory(BaseModel):
     kind: str
     status: str
     source: str
+    shared_by: str | None = Field(None, description="The other agent whose memory this is.")
     proof: str | None = Field(None, description="What a check read. Only this is verified.")
     text: str | None = None
     reading: str | None = Field(None, description="In place of `text`: what a model took its own check to mean.")
@@ -58,8 +59,8 @@ class Memory(BaseModel):
     recorded: str
 
     @classmethod
-    def of(cls, memory: perdure.Memory) -> Self:
-        return cls(**telling.memory(memory))
+    def of(cls, memory: perdure.Memory, reader: str | None = None) -> Self:
+        return cls(**telling.memory(memory, reader))
 
 
 class Recalled(Result):
