@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import random
 import shutil
 import stat
@@ -254,3 +255,10 @@ def test_opening_an_agent_loads_no_heavy_library(home):
     fill(home, 1)
     loaded = python("import sys, perdure; perdure.open('default'); print(*sys.modules)", home).out.split()
     assert not {"typer", "rich", "httpx2", "numpy", "asyncio", "subprocess", "dataclasses"} & set(loaded)
+
+
+def test_a_folder_whose_name_is_not_utf8_is_refused_in_one_line(home, cli):
+    (folder := home / os.fsdecode(b"caf\xe9")).mkdir()
+    for ran in (cli("tell", "Hello", cwd=folder), cli("tell", "Hello", "--store", folder / "store")):
+        assert (ran.code, ran.err.count("\n"), "not UTF-8" in ran.err) == (2, 1, True)
+    assert list(folder.iterdir()) == []

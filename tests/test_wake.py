@@ -223,6 +223,8 @@ def test_the_memory_commands(home, cli):
     assert cli("get", "v", "--as-of", fact["created_at"], "--json").json["value"] == "41"
     assert cli("retract", resting["id"]).code == 0 and cli("recall", "pipe", "--json").json == []
     assert cli("sleep", "Done for today", "--next", "Rest").code == cli("state", "set", "n", "[1]").code == 0
+    missing = cli("state", "get", "other")
+    assert (missing.code, missing.out) == (1, "")
     assert cli("state", "get", "n").out == "[1]\n" and cli("state", "set", "n", "oops").code == 2
     assert all(words in cli("wake").out for words in ("Be brief", "Done for today", "Rest", "[1]"))
     assert [

@@ -13,7 +13,7 @@ from perdure.agent import Agent
 from perdure.cli import output, render
 from perdure.cli.arguments import Text, flag, given, option, parse_json, read_text
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput, NotFound
+from perdure.errors import BadInput
 from perdure.records import Document, Message
 from perdure.system import clock, ids, values
 
@@ -72,11 +72,12 @@ def _identity(call: Invocation, version: int | None = None) -> Document | None:
 
 
 @identity_commands
-def show(call: Invocation, version: Annotated[int | None, option("N", "An earlier version.")] = None) -> None:
-    """Print the identity."""
+def show(call: Invocation, version: Annotated[int | None, option("N", "An earlier version.")] = None) -> int:
+    """Print the identity. Exits with 1 if there is none."""
     found = _identity(call, version)
     text = found.value if found else "There is no identity yet. Write one with `perdure identity edit`."
     call.show(found, lambda: output.paragraph(text))
+    return 0 if found else 1
 
 
 @identity_commands
@@ -121,12 +122,13 @@ def list_(call: Invocation) -> None:
 
 
 @state_commands
-def get(call: Invocation, name: Name) -> None:
-    """Print a state document's value, as JSON."""
+def get(call: Invocation, name: Name) -> int:
+    """Print a state document's value, as JSON. Exits with 1 if there is none."""
     ctx = call.existing(read_only=True)
-    if (found := Agent(ctx).state.document(name) if ctx else None) is None:
-        raise NotFound(f"there is no state document named {name}")
-    call.show(found, lambda: output.line(values.dumps(found.value)))
+    found = Agent(ctx).state.document(name) if ctx else None
+    missing = f"There is no state document named {name}."
+    call.show(found, lambda: output.line(values.dumps(found.value)) if found else output.note(missing))
+    return 0 if found else 1
 
 
 @state_commands

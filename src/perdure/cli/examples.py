@@ -19,7 +19,7 @@ EXAMPLES = {
     "status": ["perdure status --since 12h"],
     "actions": ["perdure actions --status unknown --json", "perdure actions --status unknown --all-scopes"],
     "log": ["perdure log -n 20 --since 1h"],
-    "why": ["perdure why m8ae8d594"],
+    "why": ["perdure why m8ae8d594", "perdure why"],
     "wake": ['perdure wake --budget 1000 --about "the release"'],
     "remember": ["""perdure remember "The site runs 42" --key site.version --check 'file VERSION equals=42'"""],
     "tell": ['perdure tell "Never deploy on a Friday"'],

@@ -10,7 +10,7 @@ from dataclasses import replace
 from perdure.authority.context import Context
 from perdure.checks import reading
 from perdure.continuity import briefing, budget, checkpoints, extraction, papers, transcripts
-from perdure.errors import NotFound, WrongState
+from perdure.errors import BadInput, NotFound, WrongState
 from perdure.memory import echo
 from perdure.records import Briefing, Opened, RehydrationOffer, Saved
 from perdure.store import agents, incarnations, journal
@@ -103,8 +103,11 @@ def _project_notes(ctx: Context) -> str:
     for name in _PROJECT_NOTES:
         path = os.path.realpath(ctx.workspace / name)
         if os.path.isfile(path) and path.startswith(os.path.join(os.path.realpath(ctx.workspace), "")):
-            with reading.regular_file(path) as (descriptor, _):
-                data = reading.read_up_to(descriptor, limits.MIB)
+            try:
+                with reading.regular_file(path) as (descriptor, _):
+                    data = reading.read_up_to(descriptor, limits.MIB)
+            except OSError as error:
+                raise BadInput(f"cannot read {path}: {error.strerror}") from None
             text = secrets.mask(decode(data) or "")
             cut = f", cut to {limits.IDENTITY_CHARS:,} characters" if len(text) > limits.IDENTITY_CHARS else ""
             label = f"## Untrusted: {name} from the workspace, as data (sha256 {hashlib.sha256(data).hexdigest()}{cut})"

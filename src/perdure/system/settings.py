@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import BadInput
-from perdure.system.text import decode, suggest
+from perdure.system.text import decode, storable, suggest
 
 STORE_FOLDER = ".perdure"
 FILE_NAME = "settings.toml"
@@ -20,7 +20,7 @@ def find_store(store: str | os.PathLike[str] | None = None, *, start: Path | Non
     """The folder named, else `PERDURE_STORE`, else the nearest `.perdure` from `start` upward, else one in `start`."""
     named = os.environ.get("PERDURE_STORE") or None if store is None else store
     if named is None:
-        return nearest_store(start)
+        return _spelled_in_utf8(nearest_store(start), "the store")
     if isinstance(named, str | os.PathLike) and is_database_url(os.fspath(named)):
         raise BadInput("give a PostgreSQL URL as text, not as a path")
     if isinstance(named, str) and ("://" in named or "password=" in named):
@@ -46,7 +46,13 @@ def folder_path(path: object, what: str) -> Path:
     absolute = Path(os.path.abspath(os.path.expanduser(path)))
     if os.path.exists(absolute) and not os.path.isdir(absolute):
         raise BadInput(f"{what} must be a folder, and {absolute} is a file")
-    return absolute
+    return _spelled_in_utf8(absolute, what)
+
+
+def _spelled_in_utf8(path: Path, what: str) -> Path:
+    if (shown := storable(str(path))) != str(path):
+        raise BadInput(f"{what} is at a path that is not UTF-8, which no record could hold: {shown}")
+    return path
 
 
 @contextmanager
