@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
+import postgres
 import surface
+import temporal
 from support import ROOT, run
-from surface import reference
+from surface import documents, reference
 
 
 def compare(part, now):
@@ -26,6 +28,13 @@ def test_the_commands_print_the_recorded_json_fields():
     ran = run([sys.executable, "-m", "surface", "json"], ROOT / "tests")
     assert ran.code == 0, ran.err
     compare("json", set(ran.out.splitlines()))
+
+
+@pytest.mark.slow
+def test_the_fleets_commands_print_the_recorded_json_fields():
+    if why := postgres.why_unavailable() or temporal.why_unavailable():
+        pytest.skip(why)
+    compare("fleet", documents.fleet_documents())
 
 
 def test_the_reference_is_up_to_date():

@@ -14,6 +14,7 @@ from pathlib import Path
 import typer
 
 import perdure
+from perdure.browser import Tools
 from perdure.checks import base
 from perdure.cli.app import tree
 from perdure.loop import Scripted
@@ -24,6 +25,7 @@ PUBLIC_MODULES = [
     "perdure",
     "perdure.checks",
     "perdure.loop",
+    "perdure.browser",
     "perdure.integrations.importers",
     "perdure.integrations.langgraph",
     "perdure.integrations.mcp",
@@ -49,13 +51,14 @@ def members(cls):
     return {
         name: item
         for name, item in found.items()
-        if not issubclass(cls, base.Check | Scripted) and (inspect.isfunction(item) or isinstance(item, property))
+        if not issubclass(cls, base.Check | Scripted | Tools)
+        and (inspect.isfunction(item) or isinstance(item, property))
     }
 
 
 def is_made_by_users(cls):
     """Records and errors come from perdure, and so do the classes of `perdure` itself."""
-    handed = cls.__name__.endswith("Report") or cls.__name__ in (*perdure.__all__, "Check", "LeftOut", "Usage")
+    handed = cls.__name__.endswith("Report") or cls.__name__ in (*perdure.__all__, "Check", "LeftOut", "Tools", "Usage")
     return not handed
 
 
@@ -128,6 +131,15 @@ def command_line():
             yield from (f"{name} takes {flag}{'' if one.is_flag else ' VALUE'}" for flag in flags)
 
 
+def printed():
+    """Records that only the commands show, and that a scenario with no browser leaves out."""
+    from perdure.browser.control import Question
+    from perdure.browser.evidence import Capture
+    from perdure.browser.receipts import FormReceipt
+
+    return [f"{cls.__name__}.{field}" for cls in (Capture, FormReceipt, Question) for field in fields(cls)]
+
+
 def task_files():
     from perdure.loop import task
 
@@ -161,9 +173,10 @@ def _schema_fields(schema, definitions, path="", seen=()):
 
 
 def mcp_tools():
-    from perdure.integrations.mcp import records
+    from perdure.browser.tools import Browser
+    from perdure.integrations.mcp import browsing, records
 
-    return [tool.listing for tool in records.TOOLS]
+    return [tool.listing for tool in (*records.TOOLS, *browsing.tools_of(Browser()))]
 
 
 def mcp():
@@ -208,7 +221,15 @@ def http():
                 yield from (f"{route} gives {one}" for one in _schema_fields(schema(answer), definitions))
 
 
-PARTS = {"python": python, "command": command_line, "task": task_files, "env": variables, "mcp": mcp, "http": http}
+PARTS = {
+    "python": python,
+    "command": command_line,
+    "printed": printed,
+    "task": task_files,
+    "env": variables,
+    "mcp": mcp,
+    "http": http,
+}
 
 
 def recorded(part):

@@ -2,16 +2,20 @@
 
 import sys
 
+import postgres
 import surface
+import temporal
 from support import ROOT
 from surface import reference
-from surface.documents import documents
+from surface.documents import documents, fleet_documents
 
 if sys.argv[1:] == ["json"]:
     print("\n".join(documents()))
     sys.exit()
 
 parts = {name: set(part()) for name, part in (surface.PARTS | {"json": documents}).items()}
+lacking = postgres.why_unavailable() or temporal.why_unavailable()
+parts["fleet"] = surface.recorded("fleet") if lacking else fleet_documents()
 gone = [f"{name}: {line}" for name, now in parts.items() for line in sorted(surface.recorded(name) - now)]
 if gone:
     sys.exit("\n".join(["Programs may rely on these, and they are gone or changed:", *gone]))

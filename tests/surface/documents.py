@@ -11,11 +11,13 @@ from pathlib import Path
 
 from perdure.cli import app
 
+import postgres
 import surface
+import temporal
 from daemons import Daemons
 
 # What these hold is the user's own, or is keyed by names that are.
-_OPEN = {"value", "result", "payload", "tables", "trace", "variables", "meta", "rows", "heads", "manifest"}
+_OPEN = {"value", "result", "payload", "tables", "trace", "variables", "meta", "rows", "heads", "manifest", "facts"}
 _TASK = """
 goal = "The note is there"
 done = [{ file = "note" }]
@@ -90,6 +92,7 @@ def _memory(run):
     Path("note").write_text("changed")
     Path("notes.jsonl").write_text('{"text": "Tea is at four"}\n{"no": "text"}\n')
     run("remember Hello --agent other")
+    run(f"verify {run('remember Touched')['id']} --check 'file note'")
     for line in ["tell Hurry", "made task.toml", "recall shop", "memories", "get opens", "recheck", f"retract {claim}"]:
         run(line)
     for line in [f"forget {claim}", "prune --older-than 90d", "grant other", "import notes.jsonl"]:
@@ -136,6 +139,15 @@ def _handoff(run):
     run("handoff status")
 
 
+def _browser(run):
+    Path(".perdure/settings.toml").write_text("[browser]\nenabled = true\n")
+    run(f"approve {run('packet set ada --origin https://example.com --fact name=Ada --confirmation Thanks')['id']}")
+    for line in ["packet list", "packet show ada", "packet revoke ada", "packet forget ada"]:
+        run(line)
+    for verb in ["status", "arm", "disarm", "handoff", "resume", "release", "receipts"]:
+        run(f"browser {verb}")
+
+
 def _daemon(run):
     daemons = Daemons(Path.cwd())
     try:
@@ -152,6 +164,30 @@ def _lab(run):
     run("lab audit ../truth")
 
 
+def fleet_documents():
+    """Apart from the rest, since it needs PostgreSQL and Temporal."""
+    run = _Session()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        postgres.Server(durable=False) as database,
+        temporal.Server() as engine,
+        temporal.Fleet(Path(folder), database.new_store(), engine) as fleet,
+    ):
+        fleet.ready(fleet.start())
+        task, agent = fleet.write("bot", _TASK), ["--agent", "bot"]
+        for verb, *words in [
+            ("submit", task, "--wait"),
+            ("status",),
+            ("fetch", "fetched", *agent),
+            ("stop", *agent),
+            ("withdraw", task),
+        ]:
+            ran = fleet.cli("fleet", verb, *words, "--json")
+            assert ran.code == 0, ran
+            run.note(f"fleet {verb}", ran.json)
+    return run.lines
+
+
 def documents():
     """Takes over the process's signals and environment, so it is run in one of its own."""
     for name in [name for name in os.environ if name.startswith("PERDURE_")]:
@@ -161,6 +197,6 @@ def documents():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "project", ".perdure").mkdir(parents=True)
         with chdir(Path(folder, "project")):
-            for part in (_work, _memory, _continuity, _stores, _handoff, _daemon, _lab):
+            for part in (_work, _memory, _continuity, _stores, _browser, _handoff, _daemon, _lab):
                 part(run)
     return run.lines
