@@ -45,15 +45,12 @@ def fields(cls):
 
 
 def members(cls):
-    """Methods and properties of perdure's own. Those of a check or a model are for perdure to call."""
+    """Methods and properties of perdure's own. Those of a check, a model or a toolset are for perdure to call."""
+    if issubclass(cls, base.Check | Scripted | Tools):
+        return {}
     own = [parent for parent in reversed(cls.__mro__) if parent.__module__.startswith("perdure")]
     found = {name: item for parent in own for name, item in vars(parent).items() if not name.startswith("_")}
-    return {
-        name: item
-        for name, item in found.items()
-        if not issubclass(cls, base.Check | Scripted | Tools)
-        and (inspect.isfunction(item) or isinstance(item, property))
-    }
+    return {name: item for name, item in found.items() if inspect.isfunction(item) or isinstance(item, property)}
 
 
 def is_made_by_users(cls):
