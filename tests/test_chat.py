@@ -41,6 +41,7 @@ def chatting(home, server, *words):
     assert terminal.exitstatus == 0
 
 
+@pytest.mark.slow
 def test_a_chat_streams_asks_acts_explains_and_undoes(home, agent):
     (home / ".perdure/settings.toml").write_text('[policy]\nask = ["write"]')
     replies = [

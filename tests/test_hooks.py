@@ -324,8 +324,9 @@ def test_the_allow_list_names_real_commands():
 
     from perdure.cli.app import tree
 
+    root = typer.main.get_command(tree())
     for name in (*guard.HARMLESS, *guard.AS_AGENT_ONLY):
-        command = typer.main.get_command(tree())
+        command = root
         for word in name.split():
             command = command.commands[word]
 
