@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 import perdure
+from perdure.actions import calls, lifecycle
 from perdure.checks import Command, File, Http
 from perdure.continuity.overview import overview
 
@@ -609,3 +610,57 @@ def test_an_action_that_ends_while_status_is_read_is_not_called_interrupted(agen
         monkeypatch.setattr(store, "is_leased", after_its_verdict)
         seen = overview(agent._ctx, 0)
     assert go_on.is_set() and seen.interrupted == seen.scopes_in_need == []
+
+
+def test_no_undo_follows_what_was_never_attempted(home, agent, send):
+    def decline():
+        raise perdure.NotAttempted
+
+    assert agent.act("Charge", decline, expect=[], undo=send).status == "refuted"
+    pinned = {"expect": [Command("true", pins="test")], "key": "k", "undo": send}
+    agent.approve(agent.act("Publish", fail, approve=True, **pinned))
+    (home / "test").touch()
+    assert verdict(agent.act("Publish", fail, **pinned)) == ("refuted", "criterion_changed")
+    assert not (home / "outbox").exists()
+
+
+def test_a_refuted_call_does_not_undo_another_callers_later_attempt(home, agent, send, monkeypatch):
+    act = lifecycle.act
+
+    def overtaken(ctx, request):
+        monkeypatch.undo()
+        refuted = act(ctx, request)
+        assert agent.act("Send", send, expect=SENT, key="k")
+        return refuted
+
+    monkeypatch.setattr(lifecycle, "act", overtaken)
+    assert not agent.act("Send", fail, expect=SENT, key="k", undo=(home / "outbox").unlink).undone
+    assert (home / "outbox").exists()
+
+
+def test_nobody_takes_the_key_of_an_undo(agent, send):
+    sent = agent.act("Send", send, expect=SENT)
+    with pytest.raises(perdure.BadInput, match="undo"):
+        agent.restricted().act("Nothing", lambda: None, expect=[], key=f"undo:{sent.id}:1")
+
+
+def test_a_broken_pin_runs_no_check_that_waits_for_approval(home, agent, site):
+    model = agent.restricted()
+    waiting = {"expect": [Command("true", pins="test"), Http(site.url)], "key": "k", "approve": True}
+    assert model.act("Publish", fail, **waiting).status == "blocked"
+    (home / "test").touch()
+    assert verdict(model.act("Publish", fail, **waiting)) == ("refuted", "criterion_changed")
+    assert not site.requests
+
+
+def test_a_key_that_a_policy_first_refused_still_gets_its_pins(home, agent):
+    pinned = {"expect": [Command("true", pins="test")], "key": "k"}
+    assert calls.act(agent._ctx, "Fix", fail, refused="no", **pinned).status == "blocked"
+    assert verdict(agent.act("Fix", (home / "test").touch, **pinned)) == ("refuted", "criterion_changed")
+
+
+def test_an_approval_with_no_duration_is_an_error_and_not_a_denial(agent, send):
+    waiting = agent.act("Send", send, expect=SENT, approve=True)
+    with pytest.raises(perdure.BadInput, match="expires_in"):
+        agent.approve(waiting, expires_in=None)
+    assert agent.actions()[0].reason == "approval"

@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import perdure
-from perdure.checks import File, Http
+from perdure.checks import File, Http, Sql
 from perdure.continuity.workspace import scan, writeback
 from perdure.store import blobs
 
+import postgres
 from support import Appender, run, store_bytes
 
 
@@ -378,3 +379,16 @@ def test_an_empty_path_is_refused_and_a_removed_workspace_comes_back(home, tmp_p
         shutil.rmtree(home)
         agent.restore(checkpoint)
     assert (home / "a").read_text() == "1"
+
+
+def test_a_restore_does_not_free_a_key_whose_effect_is_in_postgresql(agent, server, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.PASSWORD)
+    table = f"charges_{agent.id}"
+    charged = Sql(f"postgresql://perdure@127.0.0.1:{server.port}/perdure", query=f"SELECT * FROM {table}", equals=1)
+    before = agent.checkpoint()
+    action = agent.act(
+        "Charge", lambda: server.sql(f"CREATE TABLE {table} AS SELECT 1", user="perdure"), expect=charged
+    )
+    assert action
+    restored = agent.restore(before).restored
+    assert (restored.undone, [one.id for one in restored.not_reversed]) == ([], [action.id])

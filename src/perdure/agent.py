@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from perdure.authority import opening
-from perdure.system import limits
+from perdure.system import clock, limits
 from perdure.system.lazy import LazyModule
 
 if TYPE_CHECKING:
@@ -296,7 +296,7 @@ class Agent:
 
     def approve(self, id: str | Waiting, *, expires_in: Duration = limits.APPROVAL_SECONDS) -> Waiting:
         """Allow one attempt of a blocked action when it is next called; or admit a pending memory or identity."""
-        return reviews.decide(self._ctx, id, approve_for=expires_in)
+        return reviews.decide(self._ctx, id, approve_for=clock.seconds(expires_in, "expires_in"))
 
     def deny(self, id: str | Waiting) -> Waiting:
         """Refuse a blocked action, or a pending memory or identity."""

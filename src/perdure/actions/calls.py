@@ -40,7 +40,7 @@ def act(
     undoing = tool_for(undo)
     action = lifecycle.act(ctx, request.build(ctx, intent, tool_for(run, timeout), expect, **options))
     if undoing and action.status == "refuted":
-        decisions.undo(ctx, action, undoing)
+        decisions.undo_refuted(ctx, action, undoing)
         return replace(action, undone=decisions.is_undone(ctx, action))
     return action
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from perdure.actions import commit, counters, lifecycle, recovery, views
-from perdure.actions.request import Request, id_for_key
+from perdure.actions.request import Request, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.actions.verdict import Verdict
 from perdure.authority import approvals
@@ -166,22 +166,36 @@ def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
     with _owned(ctx, action) as row:
         if row.status in ("running", "blocked"):
             raise _wrong_state(row, "only an action that has its verdict can be undone")
-        checks = _back_to_baseline(ctx, row)
-        request = Request(
-            intent=f"Undo: {row.intent}"[: limits.INTENT_CHARS],
-            tool=tool,
-            checks=checks,
-            key=lifecycle.undo_key(row),
-            ensure=bool(checks) and len(checks) == len(row.checks),  # or what no check sees would be left undone
-            pins=row.pins,
-            undoes=(row.id, row.attempts),
-        )
-        home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms["workspace"]), ctx.role, ctx.scope)
-        return lifecycle.act(home, request)
+        return _undo(ctx, row, tool)
+
+
+def undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Action | None:
+    """The undo that follows a refutation unasked. None if nothing was attempted, or another caller has since tried."""
+    if tool is None:
+        raise BadInput("an undo needs a function or a command to run")
+    with _owned(ctx, action) as row:
+        if (row.status, row.attempts) != ("refuted", action.attempts) or (row.free and not row.undone):
+            return None
+        return _undo(ctx, row, tool)
+
+
+def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
+    checks = _back_to_baseline(ctx, row)
+    request = Request(
+        intent=f"Undo: {row.intent}"[: limits.INTENT_CHARS],
+        tool=tool,
+        checks=checks,
+        key=undo_key(row),
+        ensure=bool(checks) and len(checks) == len(row.checks),  # or what no check sees would be left undone
+        pins=row.pins,
+        undoes=(row.id, row.attempts),
+    )
+    home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms["workspace"]), ctx.role, ctx.scope)
+    return lifecycle.act(home, request)
 
 
 def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
-    if earlier := actions.TABLE.get(ctx.store, id_for_key(ctx, lifecycle.undo_key(row))):
+    if earlier := actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row))):
         return [Check.stored(spec) for spec in earlier.checks]
     checks = []
     # An action that was never attempted has no baseline, and the world that it found is the one to be in.

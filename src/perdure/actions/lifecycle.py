@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from time import monotonic
 
 from perdure.actions import commit, counters, recovery, verdict, views
-from perdure.actions.request import Request, id_for_key
+from perdure.actions.request import Request, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.authority import approvals
 from perdure.authority.context import Context
@@ -23,10 +23,6 @@ from perdure.store import actions
 from perdure.store.actions import ActionRow
 from perdure.system import clock, crash, ids, secrets
 from perdure.system.locks import polls
-
-
-def undo_key(row: ActionRow) -> str:
-    return f"undo:{row.id}:{row.attempts}"
 
 
 def act(ctx: Context, request: Request) -> Action:
@@ -115,10 +111,8 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
 
     if reason := doubt.about(ctx.store, row.terms.get("because")):
         return _block(ctx, row, "premise", f"It {reason}")
-    place = authors.place_of(ctx, ctx.stored_workspace, row.pins) if row.pins and not request.repeatable else None
-    if place and any(pins.is_broken(check, place) for check in request.checks):
-        # No attempt could be verified, so none is made.
-        return _conclude_unattempted(ctx, request, row, [running.run(check, place) for check in request.checks])
+    if row.pins and not request.repeatable and (findings := _with_a_broken_pin(ctx, request, row)):
+        return _conclude_unattempted(ctx, request, row, findings)  # no attempt could be verified, so none is made
     if request.ensure and not request.only_watches:
         baseline = baseline or _read_baseline(ctx, request, row)
         if all(found and found.held for found in baseline):
@@ -141,12 +135,25 @@ def _prepare(ctx: Context, request: Request, row: ActionRow) -> None:
     for check in request.checks:
         if check.fact and not request.rebind:
             facts.require_binding(ctx, check.fact, check)
-    if not row.n:
-        if any("pins" in spec for spec in row.checks):
-            row.pins = pins.take(request.checks, authors.place_of(ctx, ctx.stored_workspace), request.pins)
-        return
-    row.intent, row.terms = secrets.mask(request.intent), request.terms(ctx, row.terms)
-    row.checks = [check.spec for check in request.checks]
+    if row.n:
+        row.intent, row.terms = secrets.mask(request.intent), request.terms(ctx, row.terms)
+        row.checks = [check.spec for check in request.checks]
+    # A stored action lacks its pins if a policy refused it, or if it was erased.
+    if row.pins is None and any("pins" in spec for spec in row.checks):
+        row.pins = pins.take(request.checks, authors.place_of(ctx, ctx.stored_workspace), request.pins)
+
+
+def _with_a_broken_pin(ctx: Context, request: Request, row: ActionRow) -> list[Finding] | None:
+    """The findings of all the checks, if any has a broken pin."""
+    place = authors.place_of(ctx, ctx.stored_workspace, row.pins)
+    broken = [running.broken_pin(check, place) for check in request.checks]
+    if not any(broken):
+        return None
+    # A check that a policy asks about was admitted on the promise of an approval.
+    return [
+        found or (running.not_run(check, "it waits for approval") if request.approve else running.run(check, place))
+        for check, found in zip(request.checks, broken, strict=True)
+    ]
 
 
 def _take_turns(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import one_line, required, storable
 
 Expect = spelling.CheckLike | Sequence[spelling.CheckLike] | None
+_UNDO_KEY = r"undo:a[0-9a-f]{20}:\d+"
 
 
 class Request(Struct):
@@ -47,6 +49,8 @@ class Request(Struct):
         required(self.intent, "the intent", limits.INTENT_CHARS)
         if self.key is not None:
             required(self.key, "the key", limits.NAME_CHARS)
+            if self.undoes is None and self.key.startswith("undo:") and re.fullmatch(_UNDO_KEY, self.key):
+                raise BadInput(f"the key `{self.key}` is kept for the undo of that action; use another")
         if self.repeatable and self.at_most_once:
             raise BadInput("an action cannot be both `repeatable` and `at_most_once`; drop one")
         if self.ensure and self.must_change:
@@ -139,6 +143,10 @@ def build(
         deadline=None if deadline is None else clock.seconds(deadline, "deadline"),
         **options,
     )
+
+
+def undo_key(row: ActionRow) -> str:
+    return f"undo:{row.id}:{row.attempts}"
 
 
 def id_for_key(ctx: Context, key: str) -> str:

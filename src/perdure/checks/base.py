@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypedDict
 
 from perdure.authority.policy import Need
 from perdure.checks import matchers, references
-from perdure.checks.reading import Place, Reading
+from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
 from perdure.system import clock, limits, secrets, values
 from perdure.system.text import required, suggest
@@ -101,12 +101,15 @@ class Check:
     env_options: ClassVar[tuple[str, ...]] = ()  # where an Env may stand
     result_options: ClassVar[tuple[str, ...]] = ()  # where {result.…} may stand
     runs_code: ClassVar[bool] = False  # so it is not run again unasked
+    starts_processes: ClassVar[bool] = False  # so a sandbox goes round it
+    reads_only_files: ClassVar[bool] = False  # those in `paths`, so a restore of them takes back all that it saw
     default_timeout: ClassVar[float] = limits.READ_SECONDS
 
     spec: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
-        KINDS.setdefault(cls.kind, cls)
+        if isinstance(kind := vars(cls).get("kind"), str):
+            KINDS.setdefault(kind, cls)
 
     def __init__(self, target: Any, /, **options: Any) -> None:
         self.spec = {self.kind: self.valid_target(target)}
@@ -146,7 +149,7 @@ class Check:
     @classmethod
     def stored(cls, spec: dict[str, Any]) -> Check:
         """A check from the store, which was validated when it went in."""
-        check = object.__new__(KINDS[next(name for name in spec if name in KINDS)])
+        check = object.__new__(next((KINDS[name] for name in spec if name in KINDS), _OfAnotherKind))
         check.spec = spec
         return check
 
@@ -165,8 +168,8 @@ class Check:
         return self
 
     def needs(self) -> list[Need]:
-        """What a policy must allow for a model to use this check. Most targets are paths."""
-        return [Need("read", path) for path in (self.target, self.spec.get("same_as")) if path]
+        """What a policy must allow for a model to use this check."""
+        return [Need("read", path) for path in self.paths]
 
     def own_expectations(self) -> list[str]:
         return []
@@ -216,6 +219,20 @@ class Check:
         return self.spec[self.kind]
 
     @property
+    def is_remote(self) -> bool:
+        """Whether it reads over the network, and so the same thing from any workspace."""
+        return False
+
+    @property
+    def needs_workspace(self) -> bool:
+        return not self.is_remote
+
+    @property
+    def paths(self) -> list[str]:
+        """The paths that it is known to read. Most targets are one."""
+        return [self.target] if self.needs_workspace and isinstance(self.target, str) else []
+
+    @property
     def matchers(self) -> list[str]:
         return [name for name in self.spec if name in matchers.NAMES]
 
@@ -262,3 +279,14 @@ class Check:
 
     def __hash__(self) -> int:
         return hash(values.digest(self.spec))
+
+
+class _OfAnotherKind(Check):
+    """Stored by a newer perdure, or by a program with a kind of its own."""
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return next(name for name in self.spec if name not in _COMMON)
+
+    def read(self, place: Place) -> Reading:
+        raise Unreadable(f"this process has no `{self.kind}` check")

@@ -39,6 +39,7 @@ class Command(Check):
     judging_options = ("exit", "pins", "allow_new")
     env_options = ("command", "variables")
     runs_code = True
+    starts_processes = True
     default_timeout = limits.CHECK_COMMAND_SECONDS
 
     def __init__(
@@ -67,6 +68,10 @@ class Command(Check):
 
     def describe_target(self) -> str:
         return children.shown(references.replace_env(self.target, _name_of))
+
+    @property
+    def paths(self) -> list[str]:
+        return []
 
     def needs(self) -> list[Need]:
         return [Need("shell"), *(Need("read", glob) for glob in self.spec.get("pins", ()))]

@@ -14,7 +14,7 @@ from perdure.system import limits
 
 def needs_of(check: Check, policy: Policy) -> list[Need]:
     needs = check.needs()
-    if check.kind == "git" and not policy.has_sandbox:  # a repository's settings can name programs
+    if check.starts_processes and not policy.has_sandbox:
         needs.append(Need("shell"))
     return needs
 
@@ -28,7 +28,7 @@ def confine(check: Check, policy: Policy, *, approved: bool) -> None:
 
 def enclosed(check: Check, policy: Policy) -> Check:
     """An operator's check, with only its processes confined: a test runs code that the proposer wrote."""
-    if check.kind not in ("command", "git") or not policy.has_sandbox or "confined" in check.spec:
+    if not check.starts_processes or not policy.has_sandbox or "confined" in check.spec:
         return check
     return check.with_options(confined={"policy": policy.as_data(), "approved": True, "only_processes": True})
 
@@ -45,7 +45,7 @@ def narrow(check: Check, place: Place) -> Place:
 
     for need in () if "only_processes" in terms else needs_of(check, policy):
         require(need, approved=terms["approved"])
-    walls = policy.enclose(ground) if check.kind in ("command", "git") else None
+    walls = policy.enclose(ground) if check.starts_processes else None
     if walls and "only_processes" not in terms:
         # A check runs often and is no action on record, so a model's has no effect unless a rule allows one.
         walls = replace(

@@ -78,6 +78,10 @@ class Custom(Check):
             f"use checks.register, or an entry point in the group {ENTRY_POINTS}"
         )
 
+    @property
+    def needs_workspace(self) -> bool:
+        return False
+
     def needs(self) -> list[Need]:
         return [Need("custom")]
 

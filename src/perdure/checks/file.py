@@ -17,6 +17,7 @@ class File(Check):
 
     kind = "file"
     result_options = ("file",)
+    reads_only_files = True
 
     def __init__(self, path: PathLike, /, **options: Unpack[Options]) -> None:
         super().__init__(path, **options)

@@ -23,6 +23,7 @@ class Git(Check):
     kind = "git"
     own_options = {"ref": base.text, "clean": values.flag}
     judging_options = ("clean",)
+    starts_processes = True  # a repository's settings can name programs
 
     def __init__(
         self, repository: PathLike, /, *, ref: str | None = None, clean: bool | None = None, **options: Unpack[Options]

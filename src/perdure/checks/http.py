@@ -72,6 +72,10 @@ class Http(Check):
                 return url
         raise BadInput("`http` must be a URL with a fixed host, like https://example.com/version")
 
+    @property
+    def is_remote(self) -> bool:
+        return True
+
     def needs(self) -> list[Need]:
         return [Need("http", host=host_of(self.target))]
 

@@ -15,6 +15,7 @@ class Link(Check):
     """The text of the symbolic link at `path`, as `readlink` gives it."""
 
     kind = "link"
+    reads_only_files = True
 
     def __init__(self, path: PathLike, /, **options: Unpack[Options]) -> None:
         super().__init__(path, **options)

@@ -47,13 +47,6 @@ def broken(check: Check, place: Place) -> str | None:
     return None
 
 
-def is_broken(check: Check, place: Place) -> bool:
-    try:
-        return broken(check, place) is not None
-    except (Unreadable, OSError):
-        return False
-
-
 def _hashes(glob: str, place: Place) -> dict[str, str]:
     deadline = monotonic() + _SECONDS
     start, pattern = paths.split(glob, place.workspace)

@@ -27,6 +27,10 @@ class Port(Check):
             raise BadInput(f"`port` must be host:port, like 127.0.0.1:8000, not {address!r:.80}")
         return f"{host or '127.0.0.1'}:{int(port)}"
 
+    @property
+    def is_remote(self) -> bool:
+        return True
+
     def needs(self) -> list[Need]:
         return [Need("port", host=self.target)]
 

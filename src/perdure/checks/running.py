@@ -54,7 +54,7 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
             check = check.locate(result, place)
         if "confined" in check.spec:
             place = confinement.narrow(following.refreshed(check, place), place)
-        if check.kind not in ("http", "port", "custom") and not os.path.isdir(place.workspace.parent):
+        if check.needs_workspace and not os.path.isdir(place.workspace.parent):
             raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
         broken = pins.broken(check, place)
         if not broken:
@@ -65,7 +65,7 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
                 reading = documents.narrow(reading, check.spec["at"], name, check.timeout)
             broken = pins.broken(check, place)  # the command, or something beside it, may have edited them meanwhile
         if broken:
-            return Finding(check, _evidence(check, "failed", wording.excerpt(broken)) | {"pin": True})
+            return _pin_failure(check, broken)
         return _judge(check, ready, reading, before, known)
     except TimeoutError:
         why = f"no answer in {check.timeout:g} seconds"
@@ -74,6 +74,19 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
     except Exception as error:
         why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
     return not_run(check, wording.excerpt(why, known))
+
+
+def _pin_failure(check: Check, what_broke: str) -> Finding:
+    return Finding(check, _evidence(check, "failed", wording.excerpt(what_broke)) | {"pin": True})
+
+
+def broken_pin(check: Check, place: Place) -> Finding | None:
+    """The check's failure, if one of its pins is known to be broken. Its probe is not run."""
+    try:
+        broken = pins.broken(check, place)
+    except (Unreadable, OSError):
+        return None
+    return _pin_failure(check, broken) if broken else None
 
 
 def not_run(check: Check, why: str) -> Finding:

@@ -32,6 +32,7 @@ class Sql(Check):
     own_options = {"query": base.text, "params": custom.arguments}
     env_options = ("sql", "params")
     result_options = ("params",)
+    reads_only_files = True
 
     def __init__(
         self,
@@ -57,14 +58,18 @@ class Sql(Check):
             raise BadInput(f"`sql` reads a SQLite file or a PostgreSQL URL, not a {path.partition(':')[0]:.20} URL")
         return path
 
+    @property
+    def is_remote(self) -> bool:
+        return settings.is_database_url(self.target)
+
     def needs(self) -> list[Need]:
-        if not settings.is_database_url(self.target):
+        if not self.is_remote:
             return super().needs()
         host, port = _only_host(_url(self.target))
         return [Need("sql", host=f"[{host}]:{port}" if ":" in host else f"{host}:{port}")]
 
     def probe_identity(self, workspace: str) -> dict[str, Any]:
-        return {} if settings.is_database_url(self.target) else super().probe_identity(workspace)
+        return {} if self.is_remote else super().probe_identity(workspace)
 
     def validate(self) -> None:
         if "query" not in self.spec:
@@ -94,7 +99,7 @@ class Sql(Check):
         return self.with_options(params=filled)
 
     def read(self, place: Place) -> Reading:
-        if settings.is_database_url(self.target):
+        if self.is_remote:
             answer = self._ask_server()
         elif "://" in self.target:
             raise Unreadable("only a SQLite file or a PostgreSQL URL can be read")
@@ -112,9 +117,8 @@ class Sql(Check):
         rows, columns = answer["rows"], answer["columns"]
         if not rows:
             return missing("no rows", value=[])
-        if (
-            "at" in self.spec
-        ):  # a cell goes by its column's name or number, with the row's number first if there are many
+        # A cell goes by its column's name or number, with the row's number first if there are many.
+        if "at" in self.spec:
             named = [dict(zip(columns, row, strict=True)) for row in rows]
             head, *rest = self.spec["at"].split(".")
             if head in columns and len(rows) == 1:

@@ -18,9 +18,14 @@ class Tree(Check):
 
     kind = "tree"
     own_options = {"same_as": base.text}
+    reads_only_files = True
 
     def __init__(self, folder: PathLike, /, *, same_as: PathLike | None = None, **options: Unpack[Options]) -> None:
         super().__init__(folder, same_as=same_as, **options)
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.spec[name] for name in ("tree", "same_as") if name in self.spec]
 
     def own_expectations(self) -> list[str]:
         return [f"the same as {self.spec['same_as']}"] if "same_as" in self.spec else []

@@ -16,8 +16,6 @@ from perdure.store import actions
 from perdure.store.actions import ActionRow
 from perdure.store.checkpoints import CheckpointRow
 
-_READ_FILES = ("file", "link", "tree", "sql")
-
 
 class Rewind:
     def __init__(
@@ -52,9 +50,9 @@ class Rewind:
             self.not_reversed.append(row)
 
     def _covers(self, check: Check, workspace: str) -> bool:
-        if check.kind not in _READ_FILES or not isinstance(check.target, str) or check.needs_result:
+        if not (check.reads_only_files and check.paths) or check.needs_result:
             return False
-        for target in filter(None, (check.target, check.spec.get("same_as"))):
+        for target in check.paths:
             folder, name = os.path.split(whole := os.path.normpath(self._ctx.real_path(workspace) / target))
             real = os.path.join(os.path.realpath(folder), name) if check.kind == "link" else os.path.realpath(whole)
             path = os.path.relpath(real, self._root)

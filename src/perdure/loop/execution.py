@@ -56,8 +56,8 @@ def _attempt(tick: Tick, proposal: Proposal, request: Request) -> Action:
         declined = request.tool and request.tool.outcome and request.tool.outcome.ending == "declined"
         if action.status != "refuted" or not (proposal.step or declined):
             break
-        undoes = proposal.on_refuted == "undo" and not declined
-        if undoes and decisions.undo(run.ctx, action, proposal.undo).status not in CLOSED:
+        undo = decisions.undo_refuted(run.ctx, action, proposal.undo) if proposal.on_refuted == "undo" else None
+        if undo is not None and undo.status not in CLOSED:
             break
         run.progress.working(f"{proposal.intent} (retry {retry + 1} of {proposal.retries})")
         time.sleep(min(_RETRY_PAUSE_SECONDS * 2**retry, _LONGEST_RETRY_PAUSE_SECONDS))

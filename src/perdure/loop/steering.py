@@ -57,9 +57,10 @@ def _owe(tick: Tick, phase: str) -> None:
 def _undo(tick: Tick, action: Action) -> None:
     _owe(tick, "undo")
     tick.run.progress.working(f"Undo: {action.intent}")
-    tick.undo = decisions.undo(tick.run.ctx, action, tick.proposed.undo)
+    undo = decisions.undo_refuted if action.status == "refuted" else decisions.undo
+    tick.undo = undo(tick.run.ctx, action, tick.proposed.undo)
     tick.action = replace(action, undone=decisions.is_undone(tick.run.ctx, action))
-    if tick.undo.status not in CLOSED:
+    if tick.undo is not None and tick.undo.status not in CLOSED:
         tick.stop, tick.waits = Stop(tick.undo.status, "an undo was not verified"), not tick.proposer.open_ended
 
 

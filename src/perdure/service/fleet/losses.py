@@ -16,10 +16,8 @@ from perdure.errors import Busy
 from perdure.service.fleet.jobs import Job
 from perdure.store import actions, fleet, goals
 from perdure.store.actions import ActionRow
-from perdure.system import ids, settings
+from perdure.system import ids
 
-_READ_A_PATH = ("file", "link", "tree", "sql", "git")
-_READ_ELSEWHERE = ("http", "port")
 _LEASE_SECONDS = 60.0
 
 
@@ -53,17 +51,13 @@ def _forbid_a_repeat(ctx: Context, action_id: str) -> None:
 def _reading_here(row: ActionRow) -> list[int]:
     """The places of the checks that may read this host."""
     checks = enumerate(map(Check.stored, row.checks))
-    return [
-        place
-        for place, check in checks
-        if not (check.kind in _READ_ELSEWHERE or settings.is_database_url(check.target))
-    ]
+    return [place for place, check in checks if not check.is_remote]
 
 
 def _is_left_out(ctx: Context, check: Check, snapshot: Snapshot) -> bool:
-    if check.kind not in _READ_A_PATH or not isinstance(check.target, str):
+    if not check.paths:
         return False
-    path = os.path.relpath(ctx.workspace / check.target, ctx.workspace)
+    path = os.path.relpath(ctx.workspace / check.paths[0], ctx.workspace)
     below = "" if path == "." else f"{path}/"
     return bool(snapshot.reason_skipped(path)) or any(one.startswith(below) for one in snapshot.skipped)
 
