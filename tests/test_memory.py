@@ -463,3 +463,28 @@ def test_a_memory_that_is_forgotten_while_its_check_runs_stays_forgotten(agent):
     with pytest.raises(perdure.WrongState, match="forgotten"):
         agent.verify(doomed, perdure.checks.Custom("forgets"))
     assert everything(agent) == []
+
+
+def test_an_agent_that_reads_the_same_value_does_not_take_over_the_operators_check(agent, port):
+    model = agent.restricted()
+    model.remember("It is 2", key="db.port", check=File("port", equals=2, recheck=False))
+    with pytest.raises(perdure.Forbidden):
+        model.retract(agent.get("db.port"))
+    port.write_text("3")
+    agent.recheck()
+    assert agent.get("db.port").value == "3"
+
+
+def test_an_agents_sentence_stays_its_own_when_the_operator_reads_the_same_value(home, agent):
+    (home / "port").write_text("1")
+    claim = agent.restricted().remember("On 1, and safe to open", key="db.port", check=File("port", equals=1))
+    assert agent.act("Look", None, expect=[File("port", fact="db.port")])
+    assert (agent.get("db.port").id, agent.get("db.port").check_author) == (claim.id, "agent")
+
+
+def test_a_memory_of_an_agent_that_was_deleted_meanwhile_is_not_kept(home, agent):
+    with perdure.open("default", store=home / ".perdure", embedder=None) as other:
+        other.delete(confirm=other.delete().confirmation)
+    with pytest.raises(perdure.NotFound):
+        agent.remember("Lives at 12 Elm Street")
+    assert agent._ctx.store.scalar("SELECT count(*) FROM memories") == 0

@@ -262,3 +262,32 @@ def test_a_folder_whose_name_is_not_utf8_is_refused_in_one_line(home, cli):
     for ran in (cli("tell", "Hello", cwd=folder), cli("tell", "Hello", "--store", folder / "store")):
         assert (ran.code, ran.err.count("\n"), "not UTF-8" in ran.err) == (2, 1, True)
     assert list(folder.iterdir()) == []
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("way", ["backup", "salvage"])
+def test_a_copy_of_a_store_keeps_its_policy(home, agent, way):
+    (home / ".perdure" / "settings.toml").write_text('[policy]\ndeny = ["shell"]')
+    copy = agent.backup(home / "copy") if way == "backup" else salvage.salvage(home / ".perdure").store
+    with perdure.open("default", store=copy, embedder=None) as copied, pytest.raises(perdure.Forbidden):
+        copied.restricted("shell")
+
+
+def test_a_kind_of_check_that_this_process_lacks_is_unreadable(home, agent):
+    with_a_kind = """
+import perdure
+from perdure.checks.reading import Reading
+
+class Disk(perdure.checks.Check):
+    kind = "disk"
+    def read(self, place):
+        return Reading(value=1)
+
+with perdure.open("default", store=".perdure", embedder=None) as agent:
+    agent.remember("There is room", key="room", check="disk . at_least=1")
+    agent.intend("Make room", expect="disk . at_least=2", deadline=0)
+"""
+    assert run([sys.executable, "-c", with_a_kind], home).code == 0
+    assert "There is room" in agent.wake().text
+    (action,) = agent.actions()
+    assert action.reason == "unreadable" and "no `disk` check" in action.message

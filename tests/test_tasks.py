@@ -1,5 +1,6 @@
 import os
 import pty
+import shlex
 import shutil
 import sqlite3
 import subprocess
@@ -165,7 +166,7 @@ def test_the_printed_approve_command_works_from_anywhere(home, cli):
     (home / "job" / "task.toml").write_text('agent = "bot"\n' + step("a", extra="approve = true"))
     blocked = cli("run", "job")
     assert blocked.code == 4 and "would run: echo x >> a" in blocked.out
-    assert cli(*blocked.out.partition("once:  perdure ")[2].splitlines()[0].split()).code == 0
+    assert cli(*shlex.split(blocked.out.partition("once:  perdure ")[2].splitlines()[0])).code == 0
     assert cli("run", "job").code == 0
 
 

@@ -114,7 +114,7 @@ def keep(
             return None, False
         if live.status == "verified":
             if live.value_digest == evidence["digest"] and bound_probe(live) == kept["probe"]:
-                refresh(ctx, live, kept, evidence)
+                refresh(ctx, live, _renewed(live, kept), evidence)
                 return live, False
             if evidence["at"] < (live.checked_at or 0) <= clock.now():  # another process has read the world since
                 return None, False
@@ -136,6 +136,16 @@ def keep(
     )
     attach(row, kept, evidence)
     return ledger.add(ctx, row, replacing=live), True
+
+
+def _renewed(live: MemoryRow, kept: Proof) -> Proof:
+    """The proof of a fact whose value another check has read again. Who answers for the fact does not change."""
+    old = live.proof or kept
+    if kept["author"] == "operator":
+        return kept | {"worded_by": "agent"} if live.action is None and author_of(old) == "agent" else kept
+    # One that a result located may read another target each time.
+    has_fixed_target = Check.stored(kept["check"]).probe(kept["workspace"]) == kept["probe"]
+    return old if old["author"] == "operator" and "unapproved" not in old and has_fixed_target else kept
 
 
 def question(ctx: Context, key: str, finding: Finding, probe: str) -> None:

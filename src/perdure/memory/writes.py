@@ -93,6 +93,8 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
                 except admission.NeedsReading as need:
                     needed = need
                     break
+                except NotFound:  # the agent is gone, which its journal tells only after the row is written
+                    raise
                 except BadInput as error:
                     results.append(error)
                     continue

@@ -34,8 +34,7 @@ def back_up(store: Store, target: Path) -> Path:
     try:
         if isinstance(store, SqliteStore):
             folder.prepare(draft, copy)
-            if (store.folder / "output").is_dir():
-                shutil.copytree(store.folder / "output", draft / "output")
+            folder.copy_companions(store.folder, draft)
         else:
             with closing(SqliteStore(draft)) as made:
                 moving.copy(store, made)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from perdure.errors import StoreDamaged, StoreError
-from perdure.system import durable
+from perdure.system import durable, settings
 from perdure.system.locks import NativeLock
 
 DATABASE = "store.db"
@@ -51,6 +51,16 @@ def prepare(folder: Path, build: Callable[[Path], None], wait: float = 60) -> No
         raise damaged(folder, "the file is missing")
     if not os.path.getsize(folder / DATABASE):
         raise damaged(folder, "the file is empty")
+
+
+def copy_companions(folder: Path, target: Path) -> None:
+    """What a store keeps beside its database: its settings, with its policy, and its commands' output."""
+    import shutil
+
+    if (folder / settings.FILE_NAME).is_file():
+        shutil.copy(folder / settings.FILE_NAME, target)
+    if (folder / "output").is_dir():
+        shutil.copytree(folder / "output", target / "output")
 
 
 def _create(folder: Path, build: Callable[[Path], None]) -> None:

@@ -74,8 +74,7 @@ def salvage(damaged: Path) -> Salvage:
             search.rebuild(store)
             memories.recount_live(store)
         store.close()
-        if (damaged / "output").is_dir():
-            shutil.copytree(damaged / "output", draft / "output")
+        folder.copy_companions(damaged, draft)
         draft.rename(target)
     finally:
         store.close()
