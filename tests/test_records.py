@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 import perdure
-from perdure.records import Struct, replace
+from perdure.structs import Struct, replace
 
 
 def test_a_record_is_a_frozen_dataclass():

@@ -18,7 +18,7 @@ from perdure.browser import Tools
 from perdure.checks import base
 from perdure.cli.app import tree
 from perdure.loop import Scripted
-from perdure.records import Record, field_names
+from perdure.structs import Record, field_names
 
 SNAPSHOT = Path(__file__).with_name("snapshot.txt")
 PUBLIC_MODULES = [

@@ -9,7 +9,8 @@ from perdure.actions.commands import Command
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.records import Action, Blocked, Refuted, Unknown, replace
+from perdure.records import Action, Blocked, Refuted, Unknown
+from perdure.structs import replace
 from perdure.system import clock
 
 

@@ -13,8 +13,8 @@ from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.memory import doubt
-from perdure.records import Struct
 from perdure.store.actions import ActionRow
+from perdure.structs import Struct
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import one_line, required, storable
 

@@ -12,8 +12,8 @@ from perdure.actions import signatures
 from perdure.authority.context import Context
 from perdure.checks.base import Check
 from perdure.errors import BadInput, NotAttempted
-from perdure.records import Struct
 from perdure.store.actions import ActionRow
+from perdure.structs import Struct
 from perdure.system import children
 from perdure.system.lazy import LazyModule
 

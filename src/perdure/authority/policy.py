@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from perdure.errors import BadInput
-from perdure.records import Record, field_names, replace
+from perdure.structs import Record, field_names, replace
 from perdure.system import globs, limits, settings, values
 from perdure.system.lazy import LazyModule
 from perdure.system.text import one_line, required, suggest

@@ -18,9 +18,10 @@ from perdure.browser import addresses, contents
 from perdure.checks import reading
 from perdure.continuity import papers, roster
 from perdure.errors import BadInput, NotFound, TooLarge, WrongState
-from perdure.records import Receipt, replace
+from perdure.records import Receipt
 from perdure.store import blobs, documents
 from perdure.store.documents import PACKET, QUESTION, DocumentRow
+from perdure.structs import replace
 from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import required, unix_lines
 

@@ -8,7 +8,7 @@ from perdure.authority.policy import Ground, Need, Policy
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput
-from perdure.records import replace
+from perdure.structs import replace
 from perdure.system import limits
 
 

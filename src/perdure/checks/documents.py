@@ -11,7 +11,7 @@ from typing import Any
 
 from perdure.checks.reading import Reading, Unreadable, missing, too_large
 from perdure.errors import TooLarge
-from perdure.records import replace
+from perdure.structs import replace
 from perdure.system import limits, threads, values
 
 ABSENT = object()

@@ -7,7 +7,7 @@ from pathlib import Path
 from perdure.authority.policy import Policy
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
-from perdure.records import replace
+from perdure.structs import replace
 
 
 class _Following(Policy):

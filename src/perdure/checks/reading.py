@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from perdure.records import Record, Struct
+from perdure.structs import Record, Struct
 from perdure.system import children, limits, values
 from perdure.system.text import comparable, decode
 

@@ -11,7 +11,8 @@ from typing import Any
 from perdure.checks import confinement, documents, following, matchers, pins, references, wording
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Reading, Unreadable, too_large, value_digest
-from perdure.records import Evidence, Struct
+from perdure.records import Evidence
+from perdure.structs import Struct
 from perdure.system import clock
 from perdure.system.locks import polls
 

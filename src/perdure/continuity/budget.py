@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from perdure.memory.echo import HEADINGS, LEFT_OUT
-from perdure.records import Briefing, Struct
+from perdure.records import Briefing
+from perdure.structs import Struct
 
 _WIDE = "[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af]"
 

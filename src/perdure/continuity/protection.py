@@ -10,8 +10,8 @@ from perdure.authority.context import Context
 from perdure.authority.policy import Policy
 from perdure.checks.base import Check
 from perdure.continuity import goals as goal_rules
-from perdure.records import replace
 from perdure.store import goals
+from perdure.structs import replace
 
 
 def guarding(policy: Policy, ctx: Context, checks: Iterable[Check] = (), files: Iterable[str] = ()) -> Policy:

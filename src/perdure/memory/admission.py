@@ -13,9 +13,10 @@ from perdure.checks import matchers, wording
 from perdure.checks.running import Finding
 from perdure.memory import doubt, facts, ledger, upkeep
 from perdure.memory.claims import Claim
-from perdure.records import MemoryStatus, replace
+from perdure.records import MemoryStatus
 from perdure.store import edges, memories
 from perdure.store.memories import MemoryRow
+from perdure.structs import replace
 from perdure.system import clock, values
 
 _RANK = {"unverified": 0, "stated": 1, "verified": 2}

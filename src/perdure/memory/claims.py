@@ -15,9 +15,10 @@ from perdure.checks.file import File
 from perdure.checks.running import Finding
 from perdure.errors import BadInput, TooLarge
 from perdure.memory import doubt, echo, facts, ledger, terms
-from perdure.records import MemoryStatus, Struct, replace
+from perdure.records import MemoryStatus
 from perdure.store import memories
 from perdure.store.memories import MemoryRow
+from perdure.structs import Struct, replace
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import choice, required, suggest
 

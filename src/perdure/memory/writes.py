@@ -15,9 +15,10 @@ from perdure.checks.spelling import CheckLike
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
 from perdure.memory import admission, claims, facts, ledger, semantic, upkeep, views
 from perdure.memory.claims import Claim
-from perdure.records import Memory, replace
+from perdure.records import Memory
 from perdure.store import agents, memories
 from perdure.store.memories import MemoryRow
+from perdure.structs import replace
 from perdure.system import ids
 
 _BATCH = 500

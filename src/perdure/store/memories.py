@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from perdure.records import MemoryStatus, Record
+from perdure.records import MemoryStatus
 from perdure.store.base import Store
 from perdure.store.table import Row, Table, marks
+from perdure.structs import Record
 from perdure.system import values
 
 KINDS = ("fact", "observation", "event", "decision", "lesson", "preference", "work")

@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
 from perdure.errors import BadInput, NotFound
-from perdure.records import Struct, field_names
 from perdure.store.base import Store
+from perdure.structs import Struct, field_names
 from perdure.system import values
 from perdure.system.text import one_line
 

@@ -16,13 +16,14 @@ from perdure.continuity.workspace.scan import Caps
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.memory import doubt, ledger
 from perdure.memory import erasure as forgetting
-from perdure.records import Imported, replace
+from perdure.records import Imported
 from perdure.store import actions, agents, documents, erasure, goals, incarnations, memories
 from perdure.store import checkpoints as stored
 from perdure.store.actions import ActionRow
 from perdure.store.documents import DocumentRow
 from perdure.store.handoffs import HandoffRow
 from perdure.store.memories import MemoryRow
+from perdure.structs import replace
 from perdure.system import clock, ids
 
 _STANDING = ("unverified", "verified", "stated")

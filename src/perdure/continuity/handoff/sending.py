@@ -20,10 +20,11 @@ from perdure.continuity.handoff.choosing import Choice, Selection
 from perdure.continuity.handoff.invitations import Destination
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput, Busy, WrongState
-from perdure.records import Manifest, replace
+from perdure.records import Manifest
 from perdure.store import actions, agents, fleet, handoffs, incarnations
 from perdure.store import checkpoints as stored
 from perdure.store.handoffs import HandoffRow
+from perdure.structs import replace
 from perdure.system import clock, ids, values
 from perdure.system.text import count
 

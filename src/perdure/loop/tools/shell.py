@@ -14,8 +14,8 @@ from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import BadInput
 from perdure.loop.state import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, builtin, checks_in
-from perdure.records import replace
 from perdure.store.actions import ActionRow
+from perdure.structs import replace
 from perdure.system import children, limits
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import decode

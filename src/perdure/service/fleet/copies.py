@@ -14,10 +14,11 @@ from perdure.continuity.workspace import snapshot as snapshots
 from perdure.continuity.workspace import writeback
 from perdure.continuity.workspace.snapshot import Snapshot
 from perdure.errors import StoreError
-from perdure.records import Checkpoint, replace
+from perdure.records import Checkpoint
 from perdure.service.fleet import jobs, losses
 from perdure.service.fleet.jobs import Job
 from perdure.store import checkpoints as stored
+from perdure.structs import replace
 from perdure.system import ids
 
 _MARK = ".copy"
