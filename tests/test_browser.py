@@ -187,6 +187,38 @@ def test_a_script_that_posts_twice_reaches_the_site_once(visit, site):
     assert (visit.submit().status, len(site.received)) == ("verified", 1)
 
 
+def test_a_beacon_does_not_take_the_place_of_the_form(visit, site):
+    visit.fill(form(attributes='method="post" onsubmit="navigator.sendBeacon(\'/count\')"'))
+    assert (visit.submit().status, [path for path, _ in site.received]) == ("verified", ["/form"])
+
+
+def test_thanks_for_a_request_that_was_held_back_verify_nothing(visit, site):
+    post = "fetch('/{}', {{method: 'POST'}})".format
+    script = f"event.preventDefault(); {post('count')}; {post('apply')}; document.body.append('{THANKS}')"
+    visit.fill(form(attributes=f'onsubmit="{script}"'))
+    assert (visit.submit().status, [path for path, _ in site.received]) == ("unknown", ["/count"])
+
+
+def test_a_script_that_sends_by_get_twice_reaches_the_site_once(visit, site):
+    get = "fetch('/apply?n=1', {cache: 'no-store'})"
+    visit.fill(form(attributes=f'onsubmit="event.preventDefault(); {get}; {get}"'))
+    turn_on(visit.agent, timeout=4)
+    assert (visit.submit().status, site.asked) == ("unknown", ["/form", "/apply?n=1"])
+
+
+def test_a_form_that_comes_back_with_no_confirmation_is_not_sent_again(visit, site):
+    again = '<input name="name" value="Ada"><button type="button" onclick="this.form.submit()">Retry</button>'
+    site.pages["/apply"] = form(again, 'action="/apply"')
+    visit.fill(form(attributes='action="/apply"'))
+    turn_on(visit.agent, timeout=4)
+    first = visit.submit()
+    visit.call("observe")
+    assert (first.status, visit("submit", "Send").action.id) == ("unknown", first.id)
+    visit("click", "Retry")
+    eventually(lambda: "Denied" in "".join([*visit.told, visit.call("observe").text]))
+    assert len(site.asked) == 2
+
+
 def test_a_confirmation_after_a_redirect_counts(visit, site):
     site.answers["/form"], site.pages["/thanks"] = lambda handler: handler.reply("", 303, Location="/thanks"), THANKS
     visit.fill(form(attributes='method="post" onsubmit="return confirm(\'Sure?\')"'))
@@ -297,6 +329,11 @@ def test_a_missing_fact_blocks_and_asks_and_the_answer_needs_approval(visit):
     assert '= "50000"' in visit("type", "Salary", fact="salary").text
     assert visit.submit().id == caught.value.action.id
     assert receipts.status(visit.ctx).questions == []
+
+
+def test_an_answer_about_a_sensitive_fact_stays_sensitive(visit):
+    question = control.ask(visit.ctx, visit.packet, None, fact="passport", is_file=False)
+    assert packets.answer(visit.ctx, question.id, "Y98-765-432").facts["passport"] == "[masked]"
 
 
 def test_no_value_can_be_made_by_a_click_or_by_a_near_match(visit):

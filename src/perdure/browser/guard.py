@@ -30,6 +30,9 @@ class Passage:
     status: int | None = None  # of its answer
     objected: str | None = None
     anything_left: bool = False
+    read: set[str] = field(default_factory=set)  # a GET can be the submission too
+    is_compared: bool = False  # what was sent is known to be the form
+    is_in_doubt: bool = False  # a request that was held back may have been the form
     answered: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -95,7 +98,11 @@ class Guard:
             return (
                 None if reads and not self.sealed else "a request that could submit the form; only browser_submit may"
             )
+        if event["resourceType"] == "Ping":
+            return "a beacon"
         if passage.sent is not None:
+            if not (reads or passage.is_compared or "redirectedRequestId" in event):
+                passage.is_in_doubt |= any(request.get(one) != passage.sent.get(one) for one in ("url", "postData"))
             await passage.answered.wait()
             is_again = not reads or request["url"] == passage.sent["url"]
             # A redirect is the site's own word on where the submission goes.
@@ -108,8 +115,12 @@ class Guard:
             passage.objected = why
             passage.answered.set()
             return why
+        if reads and request["url"] in passage.read:
+            return "a second submission"
+        passage.read.add(request["url"])
         passage.anything_left = True
         if navigates or not reads:
             passage.sent, self._awaited[event["requestId"]] = request, passage
+            passage.is_compared = navigates
             await self._relay.narrow(request["url"])
         return None

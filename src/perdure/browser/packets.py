@@ -196,6 +196,8 @@ def answer(ctx: Context, question: str, text: str, *, sensitive: bool = False, r
         if not reads_files:
             raise BadInput(f"a file is given on the command line: perdure packet answer {ids.short(row.id)} PATH")
         return draft(ctx, row.name, Changes(files=given))
+    if packet := approved(ctx, row.name):  # a value that fitted no option is asked for again
+        sensitive |= row.value["fact"] in packet.value["sensitive"]
     return draft(ctx, row.name, Changes(sensitive=given) if sensitive else Changes(facts=given))
 
 

@@ -62,6 +62,7 @@ class Session:
         self._seen: _Seen | None = None
         self._document = 0
         self._entered: dict[int, Entered] = {}
+        self._unconfirmed: str | None = None  # the key of the form that this document answered, with no confirmation
         self._passed: set[tuple[int, str]] = set()  # challenges that were handed over once
         self._sensitive: set[str] = set()
         self._mask = Mask()
@@ -146,7 +147,7 @@ class Session:
     def _look(self) -> Page:
         page = self._chromium.observe()
         if page.document != self._document:
-            self._document, self._entered = page.document, {}
+            self._document, self._entered, self._unconfirmed = page.document, {}, None
             self._chromium.guard.sealed = False
         if page.challenge and (page.document, page.challenge) not in self._passed:
             self._passed.add((page.document, page.challenge))
@@ -179,7 +180,7 @@ class Session:
         told = [f"Done: {did} (screenshot {self._screenshot(page, did)})."] if did else []
         told += [*self._quarantine(), *guard.notes]
         guard.notes = []
-        if row := submitting.earlier(self._ctx, self._key(page.url)):
+        if row := submitting.earlier(self._ctx, self._unconfirmed or self._key(page.url)):
             outcome = "was submitted" if row.status == "verified" else "may have been submitted"
             told.append(f"This page's form {outcome} ({ids.short(row.id)}), and will not be again.")
         self._seen, self.has_shown_a_page = _Seen(ids.random("t")[:_TOKEN_CHARS], page, time.monotonic()), True

@@ -114,6 +114,8 @@ class Submission(Function):
             self._chromium.submit(self._button, passage)
             if passage.status is not None and passage.status < 400 and self._wanted:
                 self._watch(shown_before)
+            if passage.is_in_doubt:
+                self.seen = None
         except Refusal as refusal:
             self._chromium.close_passage()
             if passage.anything_left:

@@ -184,7 +184,7 @@ class Browser(Session):
         the confirmation. A form is never submitted twice, so do not try again after `unknown`."""
         self._require_armed()
         packet, page, button = self._target("submit", ref, token)
-        key, form = self._key(page.url), self._form(packet, button)
+        key, form = self._unconfirmed or self._key(page.url), self._form(packet, button)
         if row := submitting.earlier(self._ctx, key, form):
             return self._skip(row.id)
         if form.invalid:
@@ -248,7 +248,9 @@ class Browser(Session):
         )
         self._seen = None
         with suppress(Refusal):
-            if self._chromium.observe().document != self._document:
+            if (document := self._chromium.observe().document) != self._document:
                 self._entered = {}
+                if action.status == "unknown":  # it may be the same form at another address, so it stays sealed
+                    self._document, self._unconfirmed = document, action.key
             told += f" (screenshot {self._screenshot(form_page, 'after submitting')})"
         return Answer(told, action)
