@@ -171,3 +171,12 @@ def test_an_erased_scopes_refund_is_not_paid_again_and_asking_leaves_no_trace(ho
     else:
         zebra.resolve(again, happened=False)
         assert not refund().replayed and paid.calls == 2
+
+
+def test_an_erased_action_is_still_at_most_once(agent):
+    sent = []
+    alice = agent.scoped("alice")
+    pay = {"intent": "Pay", "run": lambda: sent.append(1), "key": "pay", "expect": ["file paid"]}
+    assert alice.act(**pay, at_most_once=True).status == "unknown"
+    agent.forget(scope="alice")
+    assert (alice.act(**pay, repeatable=True).status, sent) == ("unknown", [1])

@@ -44,6 +44,7 @@ def delete_memory(store: Store, row: MemoryRow) -> None:
 def blank_action(store: Store, row: ActionRow) -> None:
     """Leave its id and its verdict, so that its key stays claimed and its effect is not repeated."""
     status, reason = (row.hold or {}).get("before") or (row.status, row.reason)
+    once = {"at_most_once": True} if "at_most_once" in row.terms else {}
     blank = ActionRow(
         n=row.n,
         id=row.id,
@@ -57,7 +58,7 @@ def blank_action(store: Store, row: ActionRow) -> None:
         free=row.free,
         undone=row.undone,
         checks=[],
-        terms={"workspace": ".", "author": row.terms["author"], "lost": True},
+        terms={"workspace": ".", "author": row.terms["author"], "lost": True, **once},
         hold={"binding": ""} if "binding" in (row.hold or {}) else None,
         created_at=row.created_at,
         updated_at=row.updated_at,
