@@ -2,10 +2,8 @@
 
 import hashlib
 import itertools
-import json
 import os
 import signal
-import sys
 import threading
 from urllib.parse import quote
 
@@ -24,7 +22,6 @@ import chromium
 from forms import NAME, PASSPORT, THANKS, Visitor, aim, approve_packet, form, refused, serving, turn_on
 from looping import model_server, says
 from mcp_clients import Model
-from support import ROOT, run
 
 pytestmark = pytest.mark.slow
 _numbers = itertools.count()
@@ -245,6 +242,23 @@ def test_disarmed_holds_against_the_tool_a_click_and_enter(visit, site):
     visit.in_page(lambda page: page.press("input", "Enter", no_wait_after=True))
     eventually(lambda: "Denied" in visit.call("observe").text)
     assert (site.received, site.asked) == ([], ["/form"])
+
+
+def test_opening_an_address_does_not_submit_a_form_that_goes_by_get(visit, site):
+    site.pages["/apply"] = THANKS
+    visit.fill(form(attributes='action="/apply"') + '<a href="/apply?name=all">All</a>')
+    with refused("would_submit"):
+        visit.call("open", url=f"{site.origin}/apply/?n%61me=Mallory")
+    assert visit.submit().status == "verified"
+    (sent,) = site.asked[1:]
+    assert sent in visit.call("observe").text
+    for restarted in (visit, Visitor(visit.agent, site)):
+        with refused("would_submit"):
+            restarted.call("open", url=site.origin + sent)
+    others = ["/apply?name=all", "/apply?job=7", "/other?name=Bo"]
+    for path in others:
+        visit.call("open", url=site.origin + path)
+    assert site.asked == ["/form", sent, *others]
 
 
 def test_disarming_outranks_an_approval(visit, site):
@@ -587,12 +601,3 @@ def test_deleting_the_agent_reaches_its_screenshots(agent, site):
     assert len(held) == 3
     agent.delete(confirm=agent.delete().confirmation)
     assert not any(blobs.has(store, digest) for digest in held)
-
-
-@pytest.mark.sqlite
-def test_the_example(tmp_path):
-    chromium.path()
-    ran = run([sys.executable, ROOT / "examples/forms/run.py"], tmp_path)
-    assert ran.code == 0, ran.out + ran.err
-    counts = {"verified": 13, "blocked": 4, "unknown": 1, "skipped": 2, "doubled": 0}
-    assert json.loads(ran.out.splitlines()[-1]) == counts

@@ -30,7 +30,7 @@ class Form:
     ) -> None:
         """`salt` keeps a sensitive value from being guessed from `state`."""
         self.target, self.method, self._charset = told["target"], told["method"], told["charset"]
-        self._button, self._entered, self._mask, self._volatile = told["button"], entered, mask, volatile
+        self._button, self._entered, self.mask, self._volatile = told["button"], entered, mask, volatile
         kinds = (*FIELDS, "hidden", "password")
         self.controls = [one for one in map(Control.read, told["controls"]) if one.kind in kinds]
         self._credentials = {one.name for one in self.controls if one.kind == "password"}
@@ -53,9 +53,9 @@ class Form:
         return sorted((name, unix_lines(value)) for name, value in pairs if not self._is_volatile(name))
 
     def _line(self, control: Control) -> str:
-        entered, name = self._entered.get(control.number), quoted(control.label or control.name, self._mask, 60)
+        entered, name = self._entered.get(control.number), quoted(control.label or control.name, self.mask, 60)
         hides = bool(entered and entered.is_sensitive) or secrets.is_named_credential(control.name, control.value)
-        value = secrets.MASK if hides else quoted(control.value, self._mask, 1000)
+        value = secrets.MASK if hides else quoted(control.value, self.mask, 1000)
         if entered is None:
             if control.kind == "password":
                 return f"  {name}: for a person to fill in"
@@ -66,7 +66,7 @@ class Form:
         is_its_file = control.kind != "file" or self._files.get(control.name) in (None, f"sha256 {entered.source}")
         if control.value == entered.value and is_its_file:
             return f"= {name}: {value} ({entered.fact})"
-        wanted = secrets.MASK if hides else quoted(entered.value, self._mask, 1000)
+        wanted = secrets.MASK if hides else quoted(entered.value, self.mask, 1000)
         return f"! {name}: {value} differs from {entered.fact}, which is {wanted}"
 
     def difference(self) -> list[str]:
@@ -74,12 +74,9 @@ class Form:
         names = {one.name for one in self.controls}
         others = [pair for pair in self._steady(self._pairs) if pair[0] not in names]
         return [
-            f"{quoted(self._button, self._mask, 60)}: {self.method or 'by script'} {quoted(self.target, self._mask)}",
+            f"{quoted(self._button, self.mask, 60)}: {self.method or 'by script'} {quoted(self.target, self.mask)}",
             *map(self._line, self.controls),
-            *(
-                f"+ {quoted(name, self._mask, 60)}: {quoted(text, self._mask)} (set by the page)"
-                for name, text in others
-            ),
+            *(f"+ {quoted(name, self.mask, 60)}: {quoted(text, self.mask)} (set by the page)" for name, text in others),
         ]
 
     def objection(self, request: dict[str, Any]) -> str | None:

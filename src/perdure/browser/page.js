@@ -116,6 +116,10 @@
         parent.getBoundingClientRect().bottom < 0,
       ]),
       controls: described(document.querySelectorAll(CONTROLS)),
+      query_forms: [...document.querySelectorAll("form")].filter((form) => own(form, "method") === "get").map((form) => [
+        own(form, "action"),
+        [...own(form, "elements")].filter((one) => one.name && one.type !== "hidden").map((one) => one.name),
+      ]),
     }),
     async form(wanted) {
       const button = elements[wanted - 1];

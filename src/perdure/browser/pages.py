@@ -66,6 +66,7 @@ class Page:
     challenge: str | None
     texts: list[tuple[str, bool]]
     controls: list[Control]
+    query_forms: list[tuple[str, list[str]]]  # each GET form's target, and the names of the fields to fill in
 
     @classmethod
     def read(cls, document: int, told: dict[str, Any]) -> Page:

@@ -23,6 +23,7 @@ Code = Literal[
     "file_changed",
     "handed_over",
     "disarmed",
+    "would_submit",
     "form_incomplete",
 ]
 

@@ -14,6 +14,7 @@ from perdure.browser.lease import Leased
 from perdure.browser.masking import Mask
 from perdure.browser.options import Options
 from perdure.browser.pages import Control, Entered, Page
+from perdure.browser.queries import QueryForms
 from perdure.browser.refusals import Refusal
 from perdure.records import Action
 from perdure.store import documents
@@ -66,6 +67,7 @@ class Session:
         self._passed: set[tuple[int, str]] = set()  # challenges that were handed over once
         self._sensitive: set[str] = set()
         self._mask = Mask()
+        self._query_forms = QueryForms()
         self.has_shown_a_page = False
 
     def close(self) -> None:
@@ -146,6 +148,7 @@ class Session:
 
     def _look(self) -> Page:
         page = self._chromium.observe()
+        self._query_forms.learn(page)
         if page.document != self._document:
             self._document, self._entered, self._unconfirmed = page.document, {}, None
             self._chromium.guard.sealed = False

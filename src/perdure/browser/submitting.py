@@ -9,7 +9,9 @@ from perdure.actions import lifecycle
 from perdure.actions.request import Request, id_for_key
 from perdure.actions.tools import Function
 from perdure.authority.context import Context
+from perdure.browser import addresses
 from perdure.browser.forms import Form
+from perdure.browser.masking import Mask
 from perdure.browser.refusals import Refusal
 from perdure.checks import custom
 from perdure.checks.reading import Unreadable
@@ -17,7 +19,7 @@ from perdure.errors import NotAttempted, TooLarge
 from perdure.records import Action
 from perdure.store import actions
 from perdure.store.actions import ActionRow
-from perdure.system import limits
+from perdure.system import limits, values
 from perdure.system.locks import polls
 
 if TYPE_CHECKING:
@@ -58,6 +60,17 @@ def earlier(ctx: Context, key: str, form: Form | None = None) -> ActionRow | Non
 
 def _mark(form: Form) -> str:
     return f"form state {form.state[:20]}"
+
+
+def was_sent_to(ctx: Context, mask: Mask, url: str) -> bool:
+    """Whether a form went to this very address by GET. The page that answered it shows that address."""
+    if "?" not in url:
+        return False
+    return any(map(_counts, actions.TABLE.mentioning(ctx.store, ctx.space, "result", _address_mark(mask, url))))
+
+
+def _address_mark(mask: Mask, url: str) -> str:
+    return values.digest(addresses.canonical(mask.address(url)))[:20]
 
 
 def block(ctx: Context, key: str, intent: str, reason: str, why: str) -> Action | None:
@@ -103,7 +116,7 @@ class Submission(Function):
     def _times_shown(self) -> int:
         return " ".join(self._chromium.text().split()).count(self._wanted) if self._wanted else 0
 
-    def _submit(self) -> dict[str, int | None]:
+    def _submit(self) -> dict[str, Any]:
         from perdure.browser.guard import Passage
 
         passage = Passage(self._form.objection)
@@ -125,6 +138,8 @@ class Submission(Function):
             self._chromium.close_passage()
         if not passage.anything_left:
             raise NotAttempted(f"nothing was sent: {passage.objected or 'the page made no request'}")
+        if passage.sent and passage.sent["method"] == "GET":
+            return {"status": passage.status, "address": _address_mark(self._form.mask, passage.sent["url"])}
         return {"status": passage.status}
 
     def _watch(self, shown_before: int) -> None:

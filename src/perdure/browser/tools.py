@@ -103,6 +103,9 @@ class Browser(Session):
             raise Refusal("origin_denied", f"no approved packet allows that address. Its origins: {allowed}")
         if len(fitting) > 1:
             raise BadInput(f"give `packet`: one of {', '.join(row.name for row in fitting)}")
+        self._learn(fitting[0])
+        if self._query_forms.would_submit(url) or submitting.was_sent_to(self._ctx, self._mask, url):
+            raise Refusal("would_submit", "opening that address would submit a form; only browser_submit may")
         if self._leased is None or not self._leased.is_held:
             self.close()
             self._leased, self._document, self._passed = Leased(self._ctx, self._options), 0, set()
