@@ -38,7 +38,7 @@ examples: $(VENV)/.dev
 	.ci/examples
 
 surface released: $(VENV)/.dev
-	cd tests && ../$(BIN)/python -m $@
+	cd tests && PYTHONPATH=helpers ../$(BIN)/python -m $@
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

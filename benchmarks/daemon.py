@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from perdure.service.daemon import client
-from perdure.service.daemon.home import Home
+from perdure.service.daemon.paths import Home
 from perdure.store import location
 
 import harness

@@ -13,14 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.authority.context import Context
-from perdure.continuity import inbox
-from perdure.service.fleet import standing
-from perdure.store import agents
-from perdure.store import fleet as stored
+from perdure.documents import inbox
+from perdure.service.fleet import status as fleet_status
+from perdure.store.tables import agents
+from perdure.store.tables import fleet as stored
 
 import harness
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "helpers"))
 import postgres
 import temporal
 
@@ -80,9 +80,9 @@ def one_run_each(fleet, ledger, names, steps):
         inbox.send(ctx, "Go", None)
     fleet.until(lambda: ledger.counts.total() >= wanted, 600)
     for ctx in contexts:
-        fleet.until(lambda: standing.now(ctx).state == "idle")  # noqa: B023
+        fleet.until(lambda: fleet_status.now(ctx).state == "idle")  # noqa: B023
     elapsed = time.perf_counter() - started
-    assert ledger.counts.total() == wanted and {standing.now(ctx).status for ctx in contexts} == {"done"}
+    assert ledger.counts.total() == wanted and {fleet_status.now(ctx).status for ctx in contexts} == {"done"}
     return elapsed
 
 

@@ -29,7 +29,7 @@ from perdure import checks
 
 import harness
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "helpers"))
 from crashing import checker
 
 STEPS = 20

@@ -21,7 +21,7 @@ import harness
 import locomo
 from actions import effect, numbers
 
-Server = runpy.run_path(Path(__file__).parent.parent / "tests" / "postgres.py")["Server"]
+Server = runpy.run_path(Path(__file__).parent.parent / "tests" / "helpers" / "postgres.py")["Server"]
 SIZES = (
     "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relkind = 'r' AND relnamespace = '{}'::regnamespace"
 )

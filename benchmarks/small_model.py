@@ -1,7 +1,8 @@
 """How often SmolLM2-360M, behind llama.cpp, finishes a three-step task under `perdure run`.
 
 Each try has its own words and files, decodes greedily, and gets 12 rounds. The task offers the
-four file tools. The script itself then reads the files. It needs `llama-server` on PATH, and `python tests/llama.py`.
+four file tools. The script itself then reads the files. It needs `llama-server` on PATH, and
+`python tests/helpers/llama.py`.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from perdure import loop
 
 import harness
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
 import llama
 
 NAMES = ["city", "fruit", "name", "notes", "owner", "pet", "plan", "river", "status", "title"]

@@ -71,7 +71,7 @@ def _kind_of_store(request):
         if request.config.getoption("store") == "postgres":
             from perdure.store import location
 
-            switch = ROOT / "tests" / "on_postgres"
+            switch = ROOT / "tests" / "helpers" / "on_postgres"
             patch.setenv("TEST_POSTGRES_URL", request.getfixturevalue("server").url())
             patch.setenv("PYTHONPATH", str(switch), prepend=os.pathsep)
             patch.setattr(location, "at_folder", runpy.run_path(switch / "sitecustomize.py")["at_folder"])

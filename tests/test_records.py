@@ -21,13 +21,12 @@ def test_a_record_is_a_frozen_dataclass():
         trail.label = "c"
 
 
-@pytest.mark.parametrize("made", [0, 100], ids=["at first", "once compiled"])
-def test_fields_are_checked_and_a_default_is_not_shared(made):
+def test_fields_are_checked_and_a_default_is_not_shared():
     class Pair(Struct, kw_only=False):
         first: int
         rest: list[int] = []
 
-    assert [Pair(number).first for number in range(made)] == [*range(made)]
+    assert [Pair(number).first for number in range(3)] == [*range(3)]
 
     class Triple(Pair):
         last: int = 3

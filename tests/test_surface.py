@@ -25,7 +25,7 @@ def test_the_surface_is_as_recorded(part):
 
 @pytest.mark.sqlite
 def test_the_commands_print_the_recorded_json_fields():
-    ran = run([sys.executable, "-m", "surface", "json"], ROOT / "tests")
+    ran = run([sys.executable, "-m", "surface", "json"], ROOT / "tests", {"PYTHONPATH": "helpers"})
     assert ran.code == 0, ran.err
     compare("json", set(ran.out.splitlines()))
 

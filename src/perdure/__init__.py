@@ -33,9 +33,8 @@ from perdure.errors import (
 if TYPE_CHECKING:
     from perdure import checks
     from perdure.aio import AsyncAgent, AsyncConversation, AsyncHandoffs, AsyncState, AsyncTranscript
-    from perdure.continuity.handoff.calls import Handoffs
-    from perdure.continuity.state import State
-    from perdure.continuity.transcripts import Conversation, Transcript
+    from perdure.documents.state import State
+    from perdure.documents.transcripts import Conversation, Transcript
     from perdure.records import (
         Action,
         ActionFailed,
@@ -68,6 +67,7 @@ if TYPE_CHECKING:
         Trail,
         Unknown,
     )
+    from perdure.transfer.handoff.calls import Handoffs
 
 __version__ = "0.1.0"
 
@@ -145,10 +145,10 @@ _HOMES = {
     "AsyncHandoffs": "perdure.aio",
     "AsyncState": "perdure.aio",
     "AsyncTranscript": "perdure.aio",
-    "Conversation": "perdure.continuity.transcripts",
-    "Handoffs": "perdure.continuity.handoff.calls",
-    "State": "perdure.continuity.state",
-    "Transcript": "perdure.continuity.transcripts",
+    "Conversation": "perdure.documents.transcripts",
+    "Handoffs": "perdure.transfer.handoff.calls",
+    "State": "perdure.documents.state",
+    "Transcript": "perdure.documents.transcripts",
 }
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
-from perdure.authority import opening
+from perdure.authority.context import Folder, open_context, valid_name
 from perdure.system import clock, limits
 from perdure.system.lazy import LazyModule
 
@@ -12,38 +12,25 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from pathlib import Path
 
-    from perdure import aio
-    from perdure.actions import awaiting, calls, decisions
-    from perdure.actions.request import Expect
+    from perdure import aio, erasure
+    from perdure.actions import aio as async_actions
+    from perdure.actions import calls, decisions, lifecycle
+    from perdure.actions.request import Expect, Options
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
-    from perdure.checks.spelling import CheckLike
-    from perdure.continuity import (
-        briefing,
-        checkpoints,
-        goals,
-        inbox,
-        papers,
-        restoring,
-        restricting,
-        resuming,
-        reviews,
-        roster,
-        state,
-        trail,
-        transcripts,
-    )
-    from perdure.continuity.bundles import exporting, importing
-    from perdure.continuity.bundles import markdown as readable
-    from perdure.continuity.checkpoints import Paths
-    from perdure.continuity.goals import Checks
-    from perdure.continuity.handoff import calls as handoffs
-    from perdure.continuity.handoff.calls import Handoffs
-    from perdure.continuity.reviews import Waiting
-    from perdure.continuity.state import State
-    from perdure.continuity.transcripts import Conversation, Transcript
+    from perdure.briefing import wake as briefing
+    from perdure.checkpoints import manage as checkpoints
+    from perdure.checkpoints import restore
+    from perdure.checkpoints.manage import Paths
+    from perdure.checks.parser import CheckLike
+    from perdure.documents import inbox, state, transcripts, versions
+    from perdure.documents.state import State
+    from perdure.documents.transcripts import Conversation, Transcript
     from perdure.errors import Error
-    from perdure.memory import chat, erasure, reads, semantic, writes
+    from perdure.goals import protection
+    from perdure.goals import rules as goal_rules
+    from perdure.goals.rules import Checks
+    from perdure.memory import chat, embeddings, reads, writes
     from perdure.memory.claims import Details
     from perdure.memory.doubt import Premises
     from perdure.records import (
@@ -65,32 +52,41 @@ if TYPE_CHECKING:
         Saved,
         Trail,
     )
+    from perdure.review import pending, trail
+    from perdure.review.pending import Waiting
+    from perdure.saved_agents import manage as saved_agents
+    from perdure.saved_agents import resume
     from perdure.system.clock import Duration, Moment
+    from perdure.transfer.bundles import exporter, importer
+    from perdure.transfer.bundles import markdown as readable
+    from perdure.transfer.handoff import calls as handoffs
+    from perdure.transfer.handoff.calls import Handoffs
 else:  # opening an agent loads none of these
     aio = LazyModule("perdure.aio")
-    awaiting = LazyModule("perdure.actions.awaiting")
+    async_actions = LazyModule("perdure.actions.aio")
     calls = LazyModule("perdure.actions.calls")
+    lifecycle = LazyModule("perdure.actions.lifecycle")
     decisions = LazyModule("perdure.actions.decisions")
-    briefing = LazyModule("perdure.continuity.briefing")
-    checkpoints = LazyModule("perdure.continuity.checkpoints")
-    restoring = LazyModule("perdure.continuity.restoring")
-    restricting = LazyModule("perdure.continuity.restricting")
-    resuming = LazyModule("perdure.continuity.resuming")
-    roster = LazyModule("perdure.continuity.roster")
-    transcripts = LazyModule("perdure.continuity.transcripts")
-    exporting = LazyModule("perdure.continuity.bundles.exporting")
-    importing = LazyModule("perdure.continuity.bundles.importing")
-    readable = LazyModule("perdure.continuity.bundles.markdown")
-    handoffs = LazyModule("perdure.continuity.handoff.calls")
-    goals = LazyModule("perdure.continuity.goals")
-    inbox = LazyModule("perdure.continuity.inbox")
-    papers = LazyModule("perdure.continuity.papers")
-    reviews = LazyModule("perdure.continuity.reviews")
-    state = LazyModule("perdure.continuity.state")
-    trail = LazyModule("perdure.continuity.trail")
+    briefing = LazyModule("perdure.briefing.wake")
+    checkpoints = LazyModule("perdure.checkpoints.manage")
+    restore = LazyModule("perdure.checkpoints.restore")
+    protection = LazyModule("perdure.goals.protection")
+    resume = LazyModule("perdure.saved_agents.resume")
+    saved_agents = LazyModule("perdure.saved_agents.manage")
+    transcripts = LazyModule("perdure.documents.transcripts")
+    exporter = LazyModule("perdure.transfer.bundles.exporter")
+    importer = LazyModule("perdure.transfer.bundles.importer")
+    readable = LazyModule("perdure.transfer.bundles.markdown")
+    handoffs = LazyModule("perdure.transfer.handoff.calls")
+    goal_rules = LazyModule("perdure.goals.rules")
+    inbox = LazyModule("perdure.documents.inbox")
+    versions = LazyModule("perdure.documents.versions")
+    pending = LazyModule("perdure.review.pending")
+    state = LazyModule("perdure.documents.state")
+    trail = LazyModule("perdure.review.trail")
     chat = LazyModule("perdure.memory.chat")
-    erasure = LazyModule("perdure.memory.erasure")
-    semantic = LazyModule("perdure.memory.semantic")
+    erasure = LazyModule("perdure.erasure")
+    embeddings = LazyModule("perdure.memory.embeddings")
     writes = LazyModule("perdure.memory.writes")
     reads = LazyModule("perdure.memory.reads")
 
@@ -100,8 +96,8 @@ F = TypeVar("F", bound="Callable[..., Any]")
 def open(
     name: str,
     *,
-    store: opening.Folder | None = None,
-    workspace: opening.Folder | None = None,
+    store: Folder | None = None,
+    workspace: Folder | None = None,
     embedder: Any = "auto",
     role: str = "operator",
 ) -> Agent:
@@ -111,12 +107,12 @@ def open(
     relative paths start from, defaults to the store's parent. With `role="agent"` the operator's calls are refused.
     `embedder` is a function from texts to vectors, None, or "auto": the `semantic` extra's model if that is installed.
     """
-    return Agent(opening.open_context(name, store, workspace, role, embedder))
+    return Agent(open_context(name, store, workspace, role, embedder))
 
 
-def agents(store: opening.Folder | None = None, *, archived: bool = False) -> list[AgentInfo]:
+def agents(store: Folder | None = None, *, archived: bool = False) -> list[AgentInfo]:
     """The agents in a store, by name. Creates nothing."""
-    return roster.listed(store, archived=archived)
+    return saved_agents.listed(store, archived=archived)
 
 
 def current_action() -> Action | None:
@@ -158,7 +154,7 @@ class Agent:
 
     def scoped(self, scope: str) -> Agent:
         """This agent within a scope: it reads its own and unscoped records, and all that it writes is its own."""
-        return Agent(self._ctx.scoped(opening.valid_name(scope, "the scope")))
+        return Agent(self._ctx.scoped(valid_name(scope, "the scope")))
 
     def restricted(self, tool: str | None = None) -> Agent:
         """This agent with a model's authority: the operator's calls are refused, and checks pass policy and sandbox.
@@ -166,7 +162,7 @@ class Agent:
         It takes the store's policy and the goals' pins as they are now, so ask again for each call that a model makes.
         Raises `Forbidden` unless the policy allows `tool`. What you give `act` to run is still yours, and not confined.
         """
-        return Agent(restricting.restrict(self._ctx, tool))
+        return Agent(protection.restrict(self._ctx, tool))
 
     # Actions
 
@@ -223,7 +219,8 @@ class Agent:
         expect: Callable[..., Expect] | Expect = (),
         key: Callable[..., str | None] | str | None = None,
         intent: Callable[..., str] | str | None = None,
-        **options: Any,
+        undo: Callable[..., Any] | None = None,
+        **options: Unpack[Options],
     ) -> Callable[[F], F]: ...
     def tool(
         self, function: Any = None, /, *, expect: Any = (), key: Any = None, intent: Any = None, **options: Any
@@ -235,7 +232,7 @@ class Agent:
         """
 
         def decorate(function: Any) -> Any:
-            return awaiting.wrap(self._ctx, function, expect=expect, key=key, intent=intent, **options)
+            return async_actions.wrap(self._ctx, function, expect=expect, key=key, intent=intent, **options)
 
         return decorate if function is None else decorate(function)
 
@@ -259,7 +256,7 @@ class Agent:
 
         Make the attempt only if the action comes back `running` and not `replayed`.
         """
-        return calls.intend(
+        return lifecycle.intend(
             self._ctx,
             intent,
             expect=expect,
@@ -296,15 +293,15 @@ class Agent:
 
     def approve(self, id: str | Waiting, *, expires_in: Duration = limits.APPROVAL_SECONDS) -> Waiting:
         """Allow one attempt of a blocked action when it is next called; or admit a pending memory or identity."""
-        return reviews.decide(self._ctx, id, approve_for=clock.seconds(expires_in, "expires_in"))
+        return pending.decide(self._ctx, id, approve_for=clock.seconds(expires_in, "expires_in"))
 
     def deny(self, id: str | Waiting) -> Waiting:
         """Refuse a blocked action, or a pending memory or identity."""
-        return reviews.decide(self._ctx, id, approve_for=None)
+        return pending.decide(self._ctx, id, approve_for=None)
 
     def repin(self, id: str | Action | Goal) -> Action | Goal:
         """Accept the pinned files of an action or a goal as they are now."""
-        return reviews.repin(self._ctx, id)
+        return pending.repin(self._ctx, id)
 
     # Memory
 
@@ -365,7 +362,7 @@ class Agent:
         return writes.tell(self._ctx, text, kind=kind, key=key, check=check, **options)
 
     def made(
-        self, path: opening.Folder, text: str | None = None, *, key: str | None = None, **options: Unpack[Details]
+        self, path: Folder, text: str | None = None, *, key: str | None = None, **options: Unpack[Details]
     ) -> Memory:
         """Record a file that the agent made, by its path and hash. A later change to it casts doubt on the record."""
         return writes.made(self._ctx, path, text, key=key, **options)
@@ -390,7 +387,7 @@ class Agent:
 
     def forget(self, id: str | Memory | None = None, *, scope: str | None = None) -> Receipt:
         """Erase a memory, or all of a scope, from every file of the store."""
-        return roster.forget(self._ctx, id, scope)
+        return saved_agents.forget(self._ctx, id, scope)
 
     def prune(self, older_than: Duration, *, all_scopes: bool = False) -> dict[str, int]:
         """Delete old events and journal payloads. The chain, every key and every live proof stay whole."""
@@ -406,7 +403,7 @@ class Agent:
 
     def reindex(self) -> dict[str, int]:
         """Give every memory a vector from the current embedder."""
-        return semantic.reindex(self._ctx)
+        return embeddings.reindex(self._ctx)
 
     def get(self, key: str, *, as_of: Moment | None = None) -> Memory | None:
         """The live memory for a key, or the one that was live at `as_of`."""
@@ -450,15 +447,15 @@ class Agent:
 
     def sleep(self, note: str, *, next: Sequence[str] | str = ()) -> Document:
         """Leave the handover for the next wake."""
-        return papers.sleep(self._ctx, note, next)
+        return versions.sleep(self._ctx, note, next)
 
     def identity(self, *, version: int | None = None) -> Document | None:
         """The Markdown document that says who the agent is."""
-        return papers.identity(self._ctx, version)
+        return versions.identity(self._ctx, version)
 
     def set_identity(self, text: str, *, propose: bool = False) -> Document:
         """Write the identity's next version. With `propose`, or an agent's authority, it waits for `approve`."""
-        return papers.set_identity(self._ctx, text, propose=propose)
+        return versions.set_identity(self._ctx, text, propose=propose)
 
     @property
     def state(self) -> State:
@@ -475,15 +472,15 @@ class Agent:
 
     def goal(self, text: str, *, done: Checks, premise: Checks = (), because: Premises = (), priority: int = 1) -> Goal:
         """Set a goal. It is suspended while a premise fails, or while what it rests on is in doubt."""
-        return goals.create(self._ctx, text, done, premise, because, priority)
+        return goal_rules.create(self._ctx, text, done, premise, because, priority)
 
     def goals(self) -> list[Goal]:
         """Goals, oldest first, after running the checks of the open ones."""
-        return goals.reviewed(self._ctx)
+        return goal_rules.reviewed(self._ctx)
 
     def abandon(self, id: str | Goal, reason: str) -> Goal:
         """Give a goal up."""
-        return goals.abandon(self._ctx, id, reason)
+        return goal_rules.abandon(self._ctx, id, reason)
 
     def checkpoint(
         self, label: str | None = None, *, max_file: int | str | None = None, max_total: int | str | None = None
@@ -501,7 +498,7 @@ class Agent:
 
     def restore(self, id: str | Checkpoint, paths: Paths = ()) -> Checkpoint:
         """Put the workspace, or `paths` of it, back. Returns the undo checkpoint; its `restored` says what was done."""
-        return restoring.restore(self._ctx, id, paths)
+        return restore.restore(self._ctx, id, paths)
 
     def prune_checkpoints(self, *, keep: int, older_than: Duration = 0) -> dict[str, int]:
         """Delete checkpoints that are older and not among the newest `keep`, and the contents that only they held."""
@@ -528,41 +525,41 @@ class Agent:
 
     def info(self) -> AgentInfo:
         """Its last save, its incarnations and its jobs."""
-        return roster.info(self._ctx)
+        return saved_agents.info(self._ctx)
 
     def save(self, label: str | None = None, *, memory: str = "none") -> Saved:
         """Commit the identity and a checkpoint, and seal the transcript. `memory` is `extract`, `defer` or `none`."""
-        return resuming.save(self._ctx, label, memory)
+        return resume.save(self._ctx, label, memory)
 
     def open(
         self, *, confirm: str | None = None, budget: int = 2000, project_notes: bool = False
     ) -> Opened | RehydrationOffer:
         """Resume the last save exactly if its seal holds. Otherwise start nothing, and offer to rehydrate."""
-        return resuming.open_saved(self._ctx, confirm, tokens=budget, project_notes=project_notes)
+        return resume.open_saved(self._ctx, confirm, tokens=budget, project_notes=project_notes)
 
     def archive(self) -> AgentInfo:
         """Hide the agent from `perdure.agents()`, and keep all that it has."""
-        return roster.archive(self._ctx, archived=True)
+        return saved_agents.archive(self._ctx, archived=True)
 
     def unarchive(self) -> AgentInfo:
-        return roster.archive(self._ctx, archived=False)
+        return saved_agents.archive(self._ctx, archived=False)
 
     def delete(self, *, confirm: str | None = None) -> Deletion:
         """Erase all that the agent owns, given the `confirmation` that a first call returns."""
-        return roster.delete(self._ctx, confirm)
+        return saved_agents.delete(self._ctx, confirm)
 
-    def export(self, path: opening.Folder, *, markdown: bool = False) -> dict[str, Any]:
+    def export(self, path: Folder, *, markdown: bool = False) -> dict[str, Any]:
         """Write a bundle; or with `markdown`, a folder of files for people."""
-        return (readable.export if markdown else exporting.export)(self._ctx, path)
+        return (readable.export if markdown else exporter.export)(self._ctx, path)
 
-    def import_bundle(self, path: opening.Folder, *, dry_run: bool = False) -> Imported:
+    def import_bundle(self, path: Folder, *, dry_run: bool = False) -> Imported:
         """Merge a bundle of this agent. An agent that has done nothing yet becomes the bundle's."""
-        self._ctx, report = importing.into(self._ctx, path, dry_run=dry_run)
+        self._ctx, report = importer.into(self._ctx, path, dry_run=dry_run)
         return report
 
-    def backup(self, folder: opening.Folder) -> Path:
+    def backup(self, folder: Folder) -> Path:
         """Copy the whole store, even while it is in use."""
-        return roster.backup(self._ctx, folder)
+        return saved_agents.backup(self._ctx, folder)
 
     @property
     def handoff(self) -> Handoffs:

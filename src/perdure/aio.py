@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from perdure.actions import awaiting
+from perdure.actions import aio as async_actions
 from perdure.actions.tools import Runnable
 from perdure.agent import Agent
-from perdure.continuity.handoff.calls import Handoffs
-from perdure.continuity.state import State
-from perdure.continuity.transcripts import Conversation, Transcript
+from perdure.documents.state import State
+from perdure.documents.transcripts import Conversation, Transcript
 from perdure.records import Action
+from perdure.transfer.handoff.calls import Handoffs
 
 B = TypeVar("B")
 P = ParamSpec("P")
@@ -36,7 +36,7 @@ class _Listing(list[T]):
 
 def _awaited(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[_View[B], P], Coroutine[Any, Any, T]]:
     async def call(self: _View[B], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await awaiting.in_thread(lambda: method(self._blocking, *args, **kwargs))
+        return await async_actions.in_thread(lambda: method(self._blocking, *args, **kwargs))
 
     functools.update_wrapper(call, method)
     return call
@@ -58,7 +58,7 @@ def _cancellable(
 
     async def call(self: _View[Agent], /, *args: P.args, **kwargs: P.kwargs) -> Action:
         given = signature.bind(self._blocking, *args, **kwargs).arguments
-        return await awaiting.act(given.pop("self")._ctx, **given)
+        return await async_actions.act(given.pop("self")._ctx, **given)
 
     functools.update_wrapper(call, act)
     return call
@@ -150,11 +150,11 @@ class AsyncAgent(_View[Agent]):
         return AsyncAgent(self._blocking.scoped(scope))
 
     async def restricted(self, tool: str | None = None) -> AsyncAgent:
-        return AsyncAgent(await awaiting.in_thread(lambda: self._blocking.restricted(tool)))
+        return AsyncAgent(await async_actions.in_thread(lambda: self._blocking.restricted(tool)))
 
     async def undo(self, id: str | Action, run: Runnable) -> Action:
-        tool = awaiting.on_loop(run)
-        return await awaiting.in_thread(lambda: self._blocking.undo(id, tool))
+        tool = async_actions.on_loop(run)
+        return await async_actions.in_thread(lambda: self._blocking.undo(id, tool))
 
     act = _cancellable(Agent.act)
     memories = _awaited(_listing(Agent.memories))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 S = TypeVar("S")
 _REQUIRED = object()
-_OFTEN = 50  # instances of a class, after which compiling its constructor pays
 
 
 class _FromDataclasses:
@@ -42,12 +41,9 @@ class _Fields:
     _required: ClassVar[frozenset[str]]
     _fresh: ClassVar[tuple[str, ...]]
     _positional: ClassVar[tuple[str, ...]]
-    _made: ClassVar[int]
 
     def __init_subclass__(cls, *, kw_only: bool = True) -> None:
-        cls._types, cls._made = dict(cls.__annotations__), 0
-        if "__init__" not in vars(cls):  # a parent's compiled one knows only the parent's fields
-            cls.__init__ = _Fields.__init__  # type: ignore[method-assign]
+        cls._types = dict(cls.__annotations__)
         cls._defaults = cls._defaults | {name: cls.__dict__.get(name, _REQUIRED) for name in cls._types}
         cls._required = frozenset(name for name, value in cls._defaults.items() if value is _REQUIRED)
         cls._fresh = tuple(name for name, value in cls._defaults.items() if type(value) in (list, dict, set))
@@ -69,22 +65,6 @@ class _Fields:
                 fields[name] = fields[name].copy()
         object.__setattr__(self, "__dict__", fields)
         self.__post_init__()
-        type(self)._made += 1
-        if self._made == _OFTEN and type(self).__init__ is _Fields.__init__:
-            self._compile_constructor()
-
-    @classmethod
-    def _compile_constructor(cls) -> None:
-        parameters = [name if name in cls._required else f"{name}=_defaults[{name!r}]" for name in cls._defaults]
-        lines = [f"def __init__(_self, {'' if cls._positional else '*, '}{', '.join(parameters)}):"]
-        lines += [f"if {name} is _defaults[{name!r}]: {name} = {name}.copy()" for name in cls._fresh]
-        if issubclass(cls, Record):
-            lines += ["_own = _self.__dict__", *(f"_own[{name!r}] = {name}" for name in cls._defaults)]
-        else:
-            lines += [f"_self.{name} = {name}" for name in cls._defaults]
-        lines += ["_self.__post_init__()"] * (cls.__post_init__ is not _Fields.__post_init__)
-        exec("\n    ".join(lines), made := {"_defaults": cls._defaults})
-        cls.__init__ = made["__init__"]  # type: ignore[method-assign, assignment]
 
     def __post_init__(self) -> None:
         """Refuse fields that are wrong together."""
@@ -123,6 +103,13 @@ class Record(_Fields):
             raise FrozenInstanceError(f"cannot change the field {name!r}")
 
         __delattr__ = __setattr__
+
+
+def from_fields(kind: type[S], fields: dict[str, Any]) -> S:
+    """For fields that are known to be all and only the class's own, as a table's columns are. It checks nothing."""
+    made = object.__new__(kind)
+    object.__setattr__(made, "__dict__", fields)
+    return made
 
 
 def field_names(kind: Any) -> list[str]:

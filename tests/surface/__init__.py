@@ -171,9 +171,9 @@ def _schema_fields(schema, definitions, path="", seen=()):
 
 def mcp_tools():
     from perdure.browser.tools import Browser
-    from perdure.integrations.mcp import browsing, records
+    from perdure.integrations.mcp import agent_tools, browser_tools
 
-    return [tool.listing for tool in (*records.TOOLS, *browsing.tools_of(Browser()))]
+    return [tool.listing for tool in (*agent_tools.TOOLS, *browser_tools.tools_of(Browser()))]
 
 
 def mcp():

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Unpack
 
 from perdure.actions import decisions, lifecycle, request, tools, views
 from perdure.actions.commands import Command
+from perdure.actions.functions import Function
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
 from perdure.errors import BadInput
@@ -20,7 +22,7 @@ def tool_for(run: Runnable | Tool | None, timeout: clock.Duration | None = None)
     if callable(run):
         if timeout is not None:
             raise BadInput("`timeout` bounds a command; Python cannot stop a function from outside")
-        return tools.Function(run)
+        return Function(run)
     if not isinstance(run, str | list | tuple):
         raise BadInput(
             f"`run` must be a function or a command, not {type(run).__name__}; pass `publish`, not `publish()`"
@@ -35,11 +37,14 @@ def act(
     *,
     expect: request.Expect,
     undo: Runnable | Tool | None = None,
+    key: str | None = None,
     timeout: clock.Duration | None = None,
-    **options: Any,
+    stop: Callable[[], bool] = bool,
+    **options: Unpack[request.Options],
 ) -> Action:
     undoing = tool_for(undo)
-    action = lifecycle.act(ctx, request.build(ctx, intent, tool_for(run, timeout), expect, **options))
+    tool = tool_for(run, timeout)
+    action = lifecycle.act(ctx, request.build(ctx, intent, tool, expect, key=key, stop=stop, **options))
     if undoing and action.status == "refuted":
         decisions.undo_refuted(ctx, action, undoing)
         return replace(action, undone=decisions.is_undone(ctx, action))
@@ -59,10 +64,6 @@ def value_or_raise(action: Action, tool: Tool) -> Any:
         return tool.outcome.value if tool.outcome else action.result
     failure = {"refuted": Refuted, "blocked": Blocked}.get(action.status, Unknown)
     raise failure(action) from (tool.outcome.exception if tool.outcome else None)
-
-
-def intend(ctx: Context, intent: str, *, expect: request.Expect, deadline: clock.Duration, **options: Any) -> Action:
-    return act(ctx, intent, None, expect=expect, deadline=clock.seconds(deadline, "deadline"), **options)
 
 
 def undo(ctx: Context, action: str | Action, run: Runnable | Tool) -> Action:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from perdure.actions.tools import Outcome, Tool, credentials
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.store.actions import ActionRow
-from perdure.store.outputs import OutputLog
+from perdure.store.tables.actions import ActionRow
+from perdure.store.tables.outputs import OutputLog
 from perdure.system import children, clock, crash, durable, limits, secrets
 from perdure.system.text import storable
 

@@ -12,16 +12,16 @@ from decimal import Decimal
 from typing import Any
 
 from perdure.checks.base import Check
-from perdure.checks.running import Stored
-from perdure.store import actions
-from perdure.store.actions import ActionRow
+from perdure.checks.runner import Stored
 from perdure.store.base import Store
+from perdure.store.tables import actions
+from perdure.store.tables.actions import ActionRow
 
 
 def _counted(row: ActionRow) -> Iterable[tuple[int, str, dict[str, Any]]]:
     for place, spec in enumerate(row.checks):
         if "changes_by" in spec:
-            yield place, Check.stored(spec).probe(row.terms["workspace"]), spec
+            yield place, Check.stored(spec).probe(row.terms.workspace), spec
 
 
 def probes(row: ActionRow) -> list[str]:

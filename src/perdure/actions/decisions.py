@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from perdure.actions import commit, counters, lifecycle, recovery, views
+from perdure.actions import counters, lifecycle, observation, recovery, transitions, views
 from perdure.actions.request import Request, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.actions.verdict import Verdict
 from perdure.authority import approvals
 from perdure.authority.context import Context
-from perdure.checks import authors, pins
+from perdure.checks import permissions, pins
 from perdure.checks.base import Check
 from perdure.errors import BadInput, Busy, Forbidden, WrongState
 from perdure.memory import facts
 from perdure.records import Action
-from perdure.store import actions, memories
-from perdure.store.actions import ActionRow
+from perdure.store.tables import actions, memories
+from perdure.store.tables.actions import ActionRow
 from perdure.system import clock, ids, limits
 from perdure.system.text import choices
 
@@ -73,7 +73,7 @@ def _needs_result(row: ActionRow) -> bool:
 
 def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -> Action:
     with _owned(ctx, action) as row:
-        if row.status in commit.CLOSED:
+        if row.status in actions.CLOSED:
             return views.public(ctx, row, replayed=True)
         if row.status == "blocked" or (row.deadline is None and not (result is not None and _needs_result(row))):
             raise _wrong_state(
@@ -84,17 +84,16 @@ def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -
         outcome = Outcome("returned" if error is None else "failed", result, error and str(error))
         if row.status == "running":
             lifecycle.record_outcome(ctx, row, outcome)
-            findings = commit.observe(ctx, row)
-            commit.commit(ctx, row, commit.judge(ctx, row, findings, row.ending), findings)
+            findings = observation.observe(ctx, row)
+            transitions.conclude(ctx, row, observation.judge(ctx, row, findings, row.ending), findings)
         elif not row.free:
             if row.ending is None or result is not None:  # the report came after the deadline, or after a crash
-                commit.note_outcome(row, outcome)
-                with ctx.store.transaction():
-                    actions.TABLE.save(ctx.store, row, "ending", "result", "error")
+                observation.note_outcome(row, outcome)
+                transitions.keep_outcome(ctx, row)
             if row.checks:
                 recovery.look_again(ctx, row)
             elif error is None:
-                commit.commit(ctx, row, Verdict("unchecked"), [])
+                transitions.conclude(ctx, row, Verdict("unchecked"), [])
         return views.public(ctx, actions.TABLE.find(ctx.store, row.id, [ctx.space]))
 
 
@@ -109,7 +108,7 @@ def resolve(ctx: Context, action: str | Action, happened: bool, *, seen: clock.M
             Verdict("verified", "resolved", changed=True) if happened else Verdict("refuted", "resolved", free=True)
         )
         # The operator's word closes the action, but a fact still comes only from a check that holds.
-        commit.commit(ctx, row, decided, commit.observe(ctx, row, patiently=False))
+        transitions.conclude(ctx, row, decided, observation.observe(ctx, row, patiently=False))
         return views.public(ctx, row)
 
 
@@ -122,15 +121,7 @@ def decide(
     with _owned(ctx, action, seen) as row:
         if row.status != "blocked" or not approvals.is_asked(row):
             raise _wrong_state(row, "it is not waiting for approval")
-        if seconds is None:
-            approvals.refuse(row)
-        else:
-            approvals.grant(row, seconds)
-        row.reason, row.detail, row.updated_at = "denied" if seconds is None else "approval", None, clock.now()
-        with ctx.store.transaction():
-            actions.TABLE.save(ctx.store, row, "hold", "reason", "detail", "updated_at")
-            kind = "action.denied" if seconds is None else "action.approved"
-            ctx.journal(kind, row.id, text=row.intent, command=row.terms.get("command"), seconds=seconds)
+        transitions.decide(ctx, row, seconds)
         return views.public(ctx, row)
 
 
@@ -139,10 +130,8 @@ def repin(ctx: Context, action: str | Action) -> Action:
     with _owned(ctx, action) as row:
         if not row.pins:
             raise BadInput(f"the action {ids.short(row.id)} pins no files")
-        row.pins = pins.take(map(Check.stored, row.checks), authors.place_of(ctx, row.terms["workspace"]))
-        with ctx.store.transaction():
-            actions.TABLE.save(ctx.store, row, "pins")
-            ctx.journal("action.repinned", row.id, text=row.intent)
+        place = permissions.place_of(ctx, row.terms.workspace)
+        transitions.repin(ctx, row, pins.take(map(Check.stored, row.checks), place))
         return views.public(ctx, row)
 
 
@@ -190,7 +179,7 @@ def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
         pins=row.pins,
         undoes=(row.id, row.attempts),
     )
-    home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms["workspace"]), ctx.role, ctx.scope)
+    home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms.workspace), ctx.role, ctx.scope)
     return lifecycle.act(home, request)
 
 
@@ -205,7 +194,7 @@ def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
             check = Check.stored(spec).with_options(reads_as=wanted)
             # An undo puts an existing fact right. It has no reason to start one.
             live = memories.live_for_key(ctx.store, row.space, check.fact) if check.fact else None
-            if facts.bound_probe(live) != check.probe(row.terms["workspace"]):
+            if facts.bound_probe(live) != check.probe(row.terms.workspace):
                 check.spec.pop("fact", None)
             checks.append(check)
     return checks

@@ -7,20 +7,21 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from time import monotonic
+from typing import Unpack
 
-from perdure.actions import commit, counters, recovery, verdict, views
-from perdure.actions.request import Request, id_for_key, undo_key
+from perdure.actions import counters, observation, recovery, transitions, verdict, views
+from perdure.actions.request import Expect, Options, Request, build, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.authority import approvals
 from perdure.authority.context import Context
-from perdure.checks import authors, pins, running
+from perdure.checks import permissions, pins, runner
 from perdure.checks.base import Check
-from perdure.checks.running import Finding
+from perdure.checks.runner import Finding
 from perdure.errors import LeaseLost
 from perdure.memory import doubt, facts
 from perdure.records import Action
-from perdure.store import actions
-from perdure.store.actions import ActionRow
+from perdure.store.tables import actions
+from perdure.store.tables.actions import ActionRow
 from perdure.system import clock, crash, ids, secrets
 from perdure.system.locks import polls
 
@@ -32,6 +33,20 @@ def act(ctx: Context, request: Request) -> Action:
         if request.tool and request.tool.key:
             raise
         return _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+
+
+def intend(
+    ctx: Context,
+    intent: str,
+    *,
+    expect: Expect,
+    deadline: clock.Duration,
+    key: str | None = None,
+    **options: Unpack[Options],
+) -> Action:
+    """Start an action whose attempt someone else makes."""
+    seconds = clock.seconds(deadline, "deadline")
+    return act(ctx, build(ctx, intent, None, expect, key=key, deadline=seconds, **options))
 
 
 def _act(ctx: Context, request: Request) -> Action:
@@ -58,7 +73,7 @@ def _identify(ctx: Context, request: Request) -> str:
     if request.approve:  # with no key, the same request is what finds its approval again
         binding = request.binding(ctx)
         for row in actions.listed(ctx.store, [ctx.space], ["blocked"]):
-            if row.key is None and (row.hold or {}).get("binding") == binding:
+            if row.key is None and row.hold.binding == binding:
                 return row.id
     return ids.random("a")
 
@@ -72,7 +87,7 @@ def _new_row(ctx: Context, request: Request, action_id: str) -> ActionRow:
         intent=secrets.mask(request.intent),
         status="running",
         checks=[check.spec for check in request.checks],
-        terms=request.terms(ctx, {}),
+        terms=request.terms(ctx, None),
         created_at=now,
         updated_at=now,
     )
@@ -90,7 +105,7 @@ def _settle_leftovers(ctx: Context, row: ActionRow) -> bool:
 
 
 def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Action:
-    if row.status in commit.CLOSED and not row.free:
+    if row.status in actions.CLOSED and not row.free:
         return views.public(ctx, row, replayed=True)
     if request.refused:
         return _block(ctx, row, request.refused_as, request.refused)
@@ -99,17 +114,14 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
         return _block(ctx, row, "busy")
 
     baseline: list[Finding | None] | None = None
-    if row.attempts and not row.free and (not request.repeatable or "at_most_once" in row.terms):
-        if row.status == "blocked" and row.hold:  # the verdict on the last attempt is what a look starts from
-            row.status, row.reason = row.hold["before"]
+    if row.attempts and not row.free and (not request.repeatable or row.terms.at_most_once):
+        transitions.look_behind_block(row)
         if (unchanged := recovery.look_again(ctx, row)) is None:
-            if row.hold and row.hold.pop("before", None):
-                with ctx.store.transaction():
-                    actions.TABLE.save(ctx.store, row, "status", "reason", "hold")
+            transitions.lift_block(ctx, row)
             return views.public(ctx, row, replayed=True)
         baseline = [*unchanged]
 
-    if reason := doubt.about(ctx.store, row.terms.get("because")):
+    if reason := doubt.about(ctx.store, row.terms.because):
         return _block(ctx, row, "premise", f"It {reason}")
     if row.pins and not request.repeatable and (findings := _with_a_broken_pin(ctx, request, row)):
         return _conclude_unattempted(ctx, request, row, findings)  # no attempt could be verified, so none is made
@@ -120,12 +132,11 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
     if request.approve or approvals.is_asked(row):
         binding = request.binding(ctx)
         if reason := approvals.obstacle(row, binding):
-            approvals.ask(row, binding)
-            return _block(ctx, row, reason, request.why_approval if reason != "denied" else None)
-        approvals.use(row)
+            return _block(ctx, row, reason, request.why_approval if reason != "denied" else None, binding=binding)
+        transitions.use_approval(row)
     if request.only_watches:
-        row.baseline = None
-        return _conclude_unattempted(ctx, request, row, commit.observe(ctx, row))
+        row.baseline = None  # or the look would be judged against an earlier attempt's
+        return _conclude_unattempted(ctx, request, row, observation.observe(ctx, row))
 
     _commit_intent(ctx, request, row, baseline or _read_baseline(ctx, request, row))
     return _attempt(ctx, request, request.tool, row) if request.tool else views.public(ctx, row)
@@ -140,18 +151,18 @@ def _prepare(ctx: Context, request: Request, row: ActionRow) -> None:
         row.checks = [check.spec for check in request.checks]
     # A stored action lacks its pins if a policy refused it, or if it was erased.
     if row.pins is None and any("pins" in spec for spec in row.checks):
-        row.pins = pins.take(request.checks, authors.place_of(ctx, ctx.stored_workspace), request.pins)
+        row.pins = pins.take(request.checks, permissions.place_of(ctx, ctx.stored_workspace), request.pins)
 
 
 def _with_a_broken_pin(ctx: Context, request: Request, row: ActionRow) -> list[Finding] | None:
     """The findings of all the checks, if any has a broken pin."""
-    place = authors.place_of(ctx, ctx.stored_workspace, row.pins)
-    broken = [running.broken_pin(check, place) for check in request.checks]
+    place = permissions.place_of(ctx, ctx.stored_workspace, row.pins)
+    broken = [runner.broken_pin(check, place) for check in request.checks]
     if not any(broken):
         return None
     # A check that a policy asks about was admitted on the promise of an approval.
     return [
-        found or (running.not_run(check, "it waits for approval") if request.approve else running.run(check, place))
+        found or (runner.not_run(check, "it waits for approval") if request.approve else runner.run(check, place))
         for check, found in zip(request.checks, broken, strict=True)
     ]
 
@@ -173,54 +184,33 @@ def _take_turns(ctx: Context, request: Request, row: ActionRow, held: ExitStack,
     return True
 
 
-def _block(ctx: Context, row: ActionRow, reason: str, detail: str | None = None) -> Action:
-    if row.attempts and row.status != "blocked":
-        row.hold = (row.hold or {}) | {"before": [row.status, row.reason]}
-    row.status, row.reason, row.detail = "blocked", reason, detail
-    with ctx.store.transaction():
-        stored = actions.TABLE.get(ctx.store, row.id)
-        if stored is None or (stored.status, stored.reason, stored.hold) != (row.status, row.reason, row.hold):
-            row.updated_at = clock.now()
-            actions.TABLE.save(ctx.store, row)
-            doubt.rest(ctx, row.id, row.terms.get("because", ()))
-            ctx.journal("action.blocked", row.id, text=views.message(row), command=row.terms.get("command"))
+def _block(
+    ctx: Context, row: ActionRow, reason: str, detail: str | None = None, *, binding: str | None = None
+) -> Action:
+    transitions.block(ctx, row, reason, detail, binding=binding)
     return views.public(ctx, row)
 
 
 def _read_baseline(ctx: Context, request: Request, row: ActionRow) -> list[Finding | None]:
     if request.baseline:
         return [Finding(check, evidence) for check, evidence in zip(request.checks, request.baseline, strict=True)]
-    place = authors.place_of(ctx, ctx.stored_workspace, row.pins)
-    return [None if check.needs_result else running.run(check, place) for check in request.checks]
+    place = permissions.place_of(ctx, ctx.stored_workspace, row.pins)
+    return [None if check.needs_result else runner.run(check, place) for check in request.checks]
 
 
 def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findings: list[Finding]) -> Action:
     """The verdict of a watch, or of an `ensure` that has nothing to do."""
     evidence = [found.evidence for found in findings]
     decided = verdict.judge(evidence, evidence, ending="returned", at_most_once=False, must_change=False)
-    row.baseline = row.counters = row.ending = row.result = row.error = None
-    row.undone = False
-    commit.commit(ctx, row, decided._replace(free=decided.status != "verified"), findings, whole=True)
+    transitions.conclude_unattempted(ctx, row, decided, findings)
     return views.public(ctx, row)
 
 
 def _commit_intent(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> None:
     crash.point("baseline.read")
-    row.status, row.attempts, row.updated_at = "running", row.attempts + 1, clock.now()
-    row.baseline = [found.evidence if found else None for found in baseline]
-    row.deadline = None if request.deadline is None else row.updated_at + request.deadline
-    row.reason = row.detail = row.evidence = row.ending = row.result = row.error = None
-    row.changed = row.free = row.undone = False
-    if row.hold:
-        row.hold.pop("before", None)
     if request.tool and (holder := ctx.store.holder(row.id)):
-        row.terms |= {"holder": holder, "repeatable": request.repeatable}
-    with ctx.store.transaction(crash_point="intent.writing"):
-        counters.claim(ctx.store, row)
-        actions.TABLE.save(ctx.store, row, numbered=False)
-        doubt.rest(ctx, row.id, row.terms.get("because", ()))
-        ctx.journal("action.started", row.id, text=row.intent, attempt=row.attempts, command=row.terms.get("command"))
-    crash.point("intent.committed")
+        row.terms.holder, row.terms.repeatable = holder, request.repeatable
+    transitions.start(ctx, row, baseline, request.deadline)
 
 
 def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Action:
@@ -232,24 +222,23 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Acti
         )
         crash.point("attempt.returned")
         unmasked = record_outcome(ctx, row, tool.outcome)
-        findings = commit.observe(ctx, row, patiently=row.ending != "declined")
-        decided = commit.judge(ctx, row, findings, row.ending)
+        findings = observation.observe(ctx, row, patiently=row.ending != "declined")
+        decided = observation.judge(ctx, row, findings, row.ending)
         # Released before the commit: a crash in between ends them, where the other order would leave a false verdict.
-        if tool.finish(keep_processes=decided.status in commit.CLOSED):
-            findings = commit.observe(ctx, row, patiently=False)
-            decided = commit.judge(ctx, row, findings, row.ending)
+        if tool.finish(keep_processes=decided.status in actions.CLOSED):
+            findings = observation.observe(ctx, row, patiently=False)
+            decided = observation.judge(ctx, row, findings, row.ending)
     finally:
         tool.finish(keep_processes=False)
-    commit.commit(ctx, row, decided, findings, last=True)
+    transitions.conclude(ctx, row, decided, findings, last=True)
     return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)
 
 
 def record_outcome(ctx: Context, row: ActionRow, outcome: Outcome) -> bool:
     """Note how the tool ended. That gets a commit of its own if the checks need it, or if they may take a while."""
-    unmasked = commit.note_outcome(row, outcome)
+    unmasked = observation.note_outcome(row, outcome)
     checks = map(Check.stored, row.checks)
     if row.result is not None and any(check.needs_result or check.within or check.runs_code for check in checks):
-        with ctx.store.transaction():
-            actions.TABLE.save(ctx.store, row, "ending", "result", "error")
+        transitions.keep_outcome(ctx, row)
         crash.point("result.committed")
     return unmasked

@@ -1,18 +1,27 @@
-"""Settling actions whose attempt nobody is seeing through: after a crash, a missed deadline or an earlier verdict."""
+"""Settling actions whose attempt nobody is seeing through: after a crash, a missed deadline or an earlier verdict.
+
+An effect can also show only after its verdict, as behind a lagging replica or a read that was down.
+"""
 
 from __future__ import annotations
 
-from perdure.actions import commit, counters, verdict
+from time import monotonic
+
+from perdure.actions import counters, observation, transitions, verdict
 from perdure.actions.commands import process_mark
 from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
-from perdure.checks.running import Finding
+from perdure.checks import permissions
+from perdure.checks.base import Check
+from perdure.checks.runner import Finding
 from perdure.errors import Busy
-from perdure.store import actions, hosts
-from perdure.store.actions import ActionRow
+from perdure.store import lease_holders
+from perdure.store.tables import actions
+from perdure.store.tables.actions import ActionRow
 from perdure.system import children, clock, crash, ids
 
 _WATCHDOG_SECONDS = 3.0
+_MOST = 100
 
 
 def is_awaited(row: ActionRow) -> bool:
@@ -23,26 +32,27 @@ def is_awaited(row: ActionRow) -> bool:
 def recover(ctx: Context, row: ActionRow) -> None:
     """Give a running action its verdict. The caller holds its lease, so its owner can commit nothing more."""
     crash.point("recovery.started")
-    if "holder" in row.terms and not hosts.has_ended(row.terms["holder"]):
+    if row.terms.holder is not None and not lease_holders.has_ended(row.terms.holder):
         _allow_for_a_late_effect(ctx, row)
-    elif "processes" in row.terms:
+    elif row.terms.processes:
         _end_processes(ctx, row)
     row.error = row.error or (
         "interrupted before its verdict" if row.deadline is None else "not settled by its deadline"
     )
-    findings = commit.observe(ctx, row)
-    decided = commit.judge(ctx, row, findings, "declined" if row.ending == "declined" else None)
-    commit.commit(ctx, row, decided._replace(reason="recovered") if decided.status == "verified" else decided, findings)
+    findings = observation.observe(ctx, row)
+    decided = observation.judge(ctx, row, findings, "declined" if row.ending == "declined" else None)
+    transitions.conclude(
+        ctx, row, decided._replace(reason="recovered") if decided.status == "verified" else decided, findings
+    )
 
 
 def _allow_for_a_late_effect(ctx: Context, row: ActionRow) -> None:
     """The owner is paused or on another host, so a world that has not changed yet proves nothing."""
-    has_returned = row.ending is not None and "processes" not in row.terms
-    if not (has_returned or row.terms["repeatable"]):
-        row.terms["at_most_once"] = True
+    has_returned = row.ending is not None and not row.terms.processes
+    if not (has_returned or row.terms.repeatable):
         row.error = row.error or "its owner lost its lease, and may still be at work"
         with ctx.store.transaction():
-            actions.TABLE.save(ctx.store, row, "terms")
+            transitions.forbid_repeat(ctx, row)
 
 
 def _end_processes(ctx: Context, row: ActionRow) -> None:
@@ -87,14 +97,50 @@ def look_again(ctx: Context, row: ActionRow) -> list[Finding] | None:
     """
     if not row.baseline:
         return None
-    findings = commit.observe(ctx, row, patiently=False)
+    findings = observation.observe(ctx, row, patiently=False)
     baseline, evidence = counters.baseline_now(ctx.store, row), [found.evidence for found in findings]
     if verdict.landed(baseline, evidence):
-        commit.commit(ctx, row, Verdict("verified", "late", changed=not verdict.all_held(baseline)), findings)
+        transitions.conclude(ctx, row, Verdict("verified", "late", changed=not verdict.all_held(baseline)), findings)
         return None
-    if verdict.left_no_trace(baseline, evidence) and "at_most_once" not in row.terms:
+    if verdict.left_no_trace(baseline, evidence) and not row.terms.at_most_once:
         return findings
-    decided = commit.judge(ctx, row, findings, None)
+    decided = observation.judge(ctx, row, findings, None)
     if decided.status == "refuted" and decided[:2] != (row.status, row.reason):
-        commit.commit(ctx, row, decided, findings)
+        transitions.conclude(ctx, row, decided, findings)
     return None
+
+
+def look_for_effects(ctx: Context, *, until: float) -> None:
+    """Read once more the checks of the newest open verdicts that asked for it. Nothing is attempted."""
+    for found in actions.newest(ctx.store, ctx.spaces, ["refuted", "unknown"], limit=_MOST):
+        if monotonic() >= until:
+            return
+        if _may_land(found) and not _overtaken(ctx, found) and (lease := ctx.store.lease(found.id)):
+            with lease:
+                if (row := actions.TABLE.get(ctx.store, found.id)) and _may_land(row):
+                    look_again(ctx.owning(row.space), row)
+
+
+def _may_land(row: ActionRow) -> bool:
+    """Only with `recheck=True` written out: a check that holds a week later may well be someone else's doing."""
+    is_open = row.status == "unknown" or (row.status, row.reason) == ("refuted", "unchanged")
+    return (
+        is_open
+        and bool(row.checks)
+        and not (row.free or row.undone)
+        and all(
+            spec.get("recheck") and permissions.may_rerun_unasked(Check.stored(spec), row.terms.author)
+            for spec in row.checks
+        )
+    )
+
+
+def _probes(row: ActionRow) -> set[str]:
+    return {Check.stored(spec).probe(row.terms.workspace) for spec in row.checks}
+
+
+def _overtaken(ctx: Context, row: ActionRow) -> bool:
+    """Whether a later action may have made the checks hold. Too many to go through count as yes."""
+    later = actions.newest(ctx.store, ctx.spaces, None, limit=_MOST, since=row.created_at)
+    probes = _probes(row)
+    return len(later) == _MOST or any(one.id != row.id and one.attempts and probes & _probes(one) for one in later)

@@ -4,22 +4,40 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from perdure.actions.tools import Tool
 from perdure.authority.context import Context
-from perdure.checks import authors, matchers, spelling
+from perdure.checks import matchers, parser, permissions
 from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.memory import doubt
-from perdure.store.actions import ActionRow
+from perdure.store.tables.actions import ActionRow, Terms
 from perdure.structs import Struct
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import one_line, required, storable
 
-Expect = spelling.CheckLike | Sequence[spelling.CheckLike] | None
+Expect = parser.CheckLike | Sequence[parser.CheckLike] | None
 _UNDO_KEY = r"undo:a[0-9a-f]{20}:\d+"
+
+
+class Flags(TypedDict, total=False):
+    """The switches of `act`. docs/actions.md says what each does."""
+
+    repeatable: bool
+    at_most_once: bool
+    ensure: bool
+    must_change: bool
+    approve: bool
+    rebind: bool
+
+
+class Options(Flags, total=False):
+    """The options that every way of making an action shares: `act`, `intend` and wrapped tools."""
+
+    because: doubt.Premises
+    wait: clock.Duration
 
 
 class Request(Struct):
@@ -75,25 +93,26 @@ class Request(Struct):
         specs = [check.spec for check in self.checks]
         return values.digest([self.intent, self.tool and self.tool.identity(), specs, ctx.stored_workspace])
 
-    def terms(self, ctx: Context, earlier: dict[str, Any]) -> dict[str, Any]:
+    def terms(self, ctx: Context, earlier: Terms | None) -> Terms:
         """What must be on disk for another process to finish the action."""
         command = self.tool and self.tool.describe(for_approval=self.approve)
-        optional = {
-            "command": command and secrets.mask(storable(command))[: limits.VALUE_CHARS],
-            "processes": self.tool and self.tool.is_command,
-            "because": list(dict.fromkeys([*earlier.get("because", ()), *self.because])),
-            "at_most_once": self.at_most_once or earlier.get("at_most_once"),
-            "must_change": self.must_change,
-            "rebind": self.rebind,
-            "quiet": self.quiet,
-            "undoes": self.undoes,
-        }
-        present = {name: value for name, value in optional.items() if value}
-        return {"workspace": ctx.stored_workspace, "author": earlier.get("author", ctx.role), **present}
+        because = [*earlier.because, *self.because] if earlier else self.because
+        return Terms(
+            workspace=ctx.stored_workspace,
+            author=earlier.author if earlier else ctx.role,
+            command=secrets.mask(storable(command))[: limits.VALUE_CHARS] if command else None,
+            processes=self.tool is not None and self.tool.is_command,
+            because=tuple(dict.fromkeys(because)),
+            at_most_once=bool(self.at_most_once or (earlier and earlier.at_most_once)),
+            must_change=bool(self.must_change),
+            rebind=bool(self.rebind),
+            quiet=self.quiet,
+            undoes=self.undoes,
+        )
 
     def require_same(self, ctx: Context, row: ActionRow) -> None:
         """Refuse other checks under the same key. A check's time limits and variables may differ."""
-        if "lost" not in row.terms and not matchers.same(
+        if not row.terms.lost and not matchers.same(
             _essence([check.spec for check in self.checks]), _essence(row.checks)
         ):
             stored = "; ".join(repr(Check.stored(spec)) for spec in row.checks) or "none"
@@ -101,7 +120,7 @@ class Request(Struct):
                 f"the key `{one_line(row.key or row.id)}` already names the action {ids.short(row.id)}, which has "
                 f"other checks ({one_line(stored, 300)}). Use those checks, or a new key"
             )
-        home = ctx.stored_workspace if "lost" in row.terms else row.terms["workspace"]
+        home = ctx.stored_workspace if row.terms.lost else row.terms.workspace
         if home != ctx.stored_workspace and any(
             one.probe(home) != one.probe(ctx.stored_workspace) for one in self.checks
         ):
@@ -124,24 +143,29 @@ def build(
     tool: Tool | None,
     expect: Expect,
     *,
-    because: doubt.Premises = (),
-    wait: clock.Duration = 60,
+    key: str | None = None,
     deadline: clock.Duration | None = None,
-    **options: Any,
+    stop: Callable[[], bool] = bool,
+    **options: Unpack[Options],
 ) -> Request:
-    checks = spelling.parse_all(expect, "expect")
+    """A caller's request. What only perdure's own callers set, such as `pins`, they set on the result."""
+    checks = parser.parse_all(expect, "expect")
     waits = bool(options.get("approve")) and not options.get("ensure")  # `ensure` reads its checks before it asks
-    authors.admit(ctx, checks, for_action=True, approved=waits)
+    permissions.admit(ctx, checks, for_action=True, approved=waits)
     if options.get("rebind"):
         ctx.require_operator("rebind")
+    because, wait = options.pop("because", ()), options.pop("wait", 60)
+    flags: Flags = options
     return Request(
         intent=intent,
         tool=tool,
         checks=checks,
+        key=key,
         because=doubt.premises(ctx, because),
         wait=clock.seconds(wait, "wait"),
         deadline=None if deadline is None else clock.seconds(deadline, "deadline"),
-        **options,
+        stop=stop,
+        **flags,
     )
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from perdure.checks import matchers
-from perdure.checks.running import Stored
+from perdure.checks.runner import Stored
 from perdure.records import ActionStatus
 
 Baseline = Sequence[Stored | None]  # None for a check that only the result can locate

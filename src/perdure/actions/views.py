@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from perdure.authority import approvals
 from perdure.authority.context import Context
-from perdure.checks import running
+from perdure.checks import runner
 from perdure.records import Action
-from perdure.store.actions import ActionRow
+from perdure.store.tables.actions import ActionRow
 from perdure.system import clock
 from perdure.system.text import one_line
 
@@ -44,18 +43,18 @@ def meaning(status: str, reason: str | None) -> str | None:
 
 def reason_of(row: ActionRow) -> str | None:
     """An approval runs out without anybody writing that down."""
-    until = approvals.good_until(row)
+    until = row.hold.until
     return "expired" if row.reason == "approval" and until is not None and until < clock.now() else row.reason
 
 
 def message(row: ActionRow) -> str:
     """The verdict in one line, with the evidence that went against it."""
     reason = reason_of(row)
-    approved = reason == "approval" and approvals.good_until(row)
+    approved = reason == "approval" and row.hold.until
     why = "approved, and runs when it is next called" if approved else meaning(row.status, reason)
     parts = [f"{row.status.capitalize()}: {one_line(row.intent) or _ERASED}" + (f" ({why})" if why else "")]
     if row.status in ("refuted", "unknown"):
-        against = [str(running.public(one)) for one in row.evidence or () if one["outcome"] != "held"]
+        against = [str(runner.public(one)) for one in row.evidence or () if one["outcome"] != "held"]
         parts += against[:_EVIDENCE_IN_A_MESSAGE]
         if len(against) > _EVIDENCE_IN_A_MESSAGE:
             parts.append(f"{len(against) - _EVIDENCE_IN_A_MESSAGE} more checks did not hold")
@@ -77,17 +76,17 @@ def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: A
         changed=bool(row.changed),
         replayed=replayed,
         error=row.error,
-        evidence=[running.public(one) for one in row.evidence or ()],
-        baseline=[running.public(one) for one in row.baseline or () if one],
+        evidence=[runner.public(one) for one in row.evidence or ()],
+        baseline=[runner.public(one) for one in row.baseline or () if one],
         memories=list(row.memories or ()),
         scope=ctx.scope if row.space == ctx.space else None,
-        command=row.terms.get("command"),
+        command=row.terms.command,
         checks=row.checks,
-        because=row.terms.get("because", []),
+        because=list(row.terms.because),
         attempts=row.attempts,
         undone=bool(row.undone),
-        undoes=row.terms["undoes"][0] if "undoes" in row.terms else None,
-        approved_until=clock.maybe_moment(approvals.good_until(row)),
+        undoes=row.terms.undoes[0] if row.terms.undoes else None,
+        approved_until=clock.maybe_moment(row.hold.until),
         deadline=clock.maybe_moment(row.deadline if row.status == "running" else None),
         created_at=clock.moment(row.created_at),
         updated_at=clock.moment(row.updated_at),

@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.continuity import papers
+from perdure.documents import versions
 from perdure.errors import Busy, WrongState
-from perdure.store import documents
-from perdure.store.documents import CONTROL, QUESTION, DocumentRow
+from perdure.store.tables import documents
+from perdure.store.tables.documents import CONTROL, QUESTION, DocumentRow
 from perdure.system import clock, ids
 from perdure.system.locks import polls
 
@@ -42,13 +42,13 @@ def lease_name(ctx: Context) -> str:
 
 
 def switches(ctx: Context) -> dict[str, Any]:
-    row = papers.current(ctx, ctx.space, CONTROL, CONTROL)
+    row = versions.current(ctx, ctx.space, CONTROL, CONTROL)
     return row.value if row else {}
 
 
 def _switch(ctx: Context, event: str, **changes: Any) -> None:
     with ctx.store.transaction():
-        row = papers.current(ctx, ctx.space, CONTROL, CONTROL) or papers.draft(ctx, CONTROL, CONTROL, {})
+        row = versions.current(ctx, ctx.space, CONTROL, CONTROL) or versions.draft(ctx, CONTROL, CONTROL, {})
         row.status, row.version, row.value = "current", 1, row.value | changes
         documents.TABLE.save(ctx.store, row)
         ctx.journal(f"browser.{event}", row.id)
@@ -79,7 +79,7 @@ def ask(ctx: Context, packet: str | None, url: str | None, **about: Any) -> Docu
         for row in questions(ctx):
             if (row.value["packet"], row.value.get("fact")) == (packet, about.get("fact")):
                 return row
-        row = papers.draft(ctx, QUESTION, packet or CONTROL, {"packet": packet, "url": url, **about})
+        row = versions.draft(ctx, QUESTION, packet or CONTROL, {"packet": packet, "url": url, **about})
         documents.TABLE.save(ctx.store, row)
         ctx.journal("browser.asked", row.id, text=about.get("fact") or about["challenge"])
     return row

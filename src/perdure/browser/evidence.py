@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.browser import contents
-from perdure.continuity import papers
+from perdure.browser import attachments
+from perdure.documents import versions
 from perdure.errors import BadInput
-from perdure.store import blobs, documents
-from perdure.store.documents import DOWNLOAD, SCREENSHOT, DocumentRow
+from perdure.store.tables import blobs, documents
+from perdure.store.tables.documents import DOWNLOAD, SCREENSHOT, DocumentRow
 from perdure.system import clock, ids
 
 
@@ -38,9 +38,15 @@ def public(row: DocumentRow) -> Capture:
 
 def keep(ctx: Context, kind: str, name: str, data: bytes, *, packet: str, url: str, what: str) -> DocumentRow:
     """Those of one `name` are versions of one document, of which the store keeps the last."""
-    with contents.adding(ctx):
-        value = {"packet": packet, "url": url, "what": what, "bytes": len(data), "contents": [contents.add(ctx, data)]}
-        papers.publish(ctx, row := papers.draft(ctx, kind, name, value))
+    with attachments.adding(ctx):
+        value = {
+            "packet": packet,
+            "url": url,
+            "what": what,
+            "bytes": len(data),
+            "contents": [attachments.add(ctx, data)],
+        }
+        versions.publish(ctx, row := versions.draft(ctx, kind, name, value))
     return row
 
 

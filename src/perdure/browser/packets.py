@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.browser import addresses, contents
+from perdure.browser import addresses, attachments
 from perdure.checks import reading
-from perdure.continuity import papers, roster
+from perdure.documents import versions
 from perdure.errors import BadInput, NotFound, TooLarge, WrongState
 from perdure.records import Receipt
-from perdure.store import blobs, documents
-from perdure.store.documents import PACKET, QUESTION, DocumentRow
+from perdure.saved_agents import manage as saved_agents
+from perdure.store.tables import blobs, documents
+from perdure.store.tables.documents import PACKET, QUESTION, DocumentRow
 from perdure.structs import replace
 from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import required, unix_lines
@@ -79,7 +80,7 @@ def valid_name(name: object, what: str) -> str:
 
 
 def approved(ctx: Context, name: str) -> DocumentRow | None:
-    return papers.current(ctx, ctx.space, PACKET, name)
+    return versions.current(ctx, ctx.space, PACKET, name)
 
 
 def every_approved(ctx: Context) -> list[DocumentRow]:
@@ -121,16 +122,16 @@ def draft(ctx: Context, name: str, changes: Changes) -> Packet:
     facts = {fact: _value(fact, text) for fact, text in changes.facts.items()}
     sensitive = {fact: _value(fact, text) for fact, text in changes.sensitive.items()}
     files = {file: (Path(path).name, _read(path)) for file, path in changes.files.items()}
-    with contents.adding(ctx):
+    with attachments.adding(ctx):
         drafts = _pending(ctx, PACKET, name)
         base = next(iter(drafts), None) or approved(ctx, name)
         value = _without(base.value if base else {}, changes.without, named)
         value["origins"] = sorted({*value["origins"], *map(addresses.valid_origin, changes.origins)})
         value["facts"] |= facts
         for fact, text in sensitive.items():
-            value["sensitive"][fact] = contents.add(ctx, os.urandom(_SALT_BYTES) + text.encode())
+            value["sensitive"][fact] = attachments.add(ctx, os.urandom(_SALT_BYTES) + text.encode())
         for file, (filename, data) in files.items():
-            value["files"][file] = {"filename": filename, "sha256": contents.add(ctx, data), "bytes": len(data)}
+            value["files"][file] = {"filename": filename, "sha256": attachments.add(ctx, data), "bytes": len(data)}
         if changes.confirmation is not None:
             value["confirmation"] = " ".join(required(changes.confirmation, "the confirmation", 200).split())
         _require_usable(value)
@@ -138,7 +139,7 @@ def draft(ctx: Context, name: str, changes: Changes) -> Packet:
         answered = [row for row in _pending(ctx, QUESTION, name) if row.value.get("fact") in named]
         for row in (*drafts, *answered):
             documents.TABLE.delete(ctx.store, row)
-        documents.TABLE.save(ctx.store, row := papers.draft(ctx, PACKET, name, value))
+        documents.TABLE.save(ctx.store, row := versions.draft(ctx, PACKET, name, value))
         ctx.journal("packet.drafted", row.id, text=name, answers=[one.id for one in answered] or None)
     return public(ctx, row)
 
@@ -222,6 +223,6 @@ def forget(ctx: Context, name: str) -> Receipt:
     doomed = [row.id for row in rows if name == (row.name if row.kind == PACKET else row.value.get("packet"))]
     if not doomed:
         raise NotFound(f"no packet is named {name:.80}")
-    receipt = roster.forget_documents(ctx, doomed)
+    receipt = saved_agents.forget_documents(ctx, doomed)
     shown = "values that are not sensitive, in transcripts and in the approvals of submitted forms"
     return replace(receipt, cannot_reach=["what sites have received", shown, *receipt.cannot_reach])

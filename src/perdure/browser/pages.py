@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from perdure.browser.masking import Mask
+from perdure.browser.mask import Mask
 from perdure.system import secrets, values
 from perdure.system.text import one_line
 

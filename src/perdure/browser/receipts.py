@@ -8,11 +8,12 @@ from datetime import datetime
 
 from perdure.actions import recovery, views
 from perdure.authority.context import Context
-from perdure.browser import control, evidence, submitting
+from perdure.browser import control, evidence, submission
 from perdure.browser.control import Question
 from perdure.browser.evidence import Capture
 from perdure.browser.options import Options
-from perdure.store import actions, browsing, documents
+from perdure.store import pagination
+from perdure.store.tables import actions, documents
 from perdure.system import clock
 
 KEY = "browser:"
@@ -50,10 +51,10 @@ class Status:
 
 def listed(ctx: Context) -> list[FormReceipt]:
     recovery.settle_orphans(ctx)
-    skips = browsing.times_journaled(ctx.store, ctx.agent, SKIPPED)
+    skips = pagination.times_journaled(ctx.store, ctx.agent, SKIPPED)
     found = []
     for row in sorted(actions.TABLE.mentioning(ctx.store, ctx.space, "key", KEY), key=lambda row: row.n):
-        if not row.key or not row.key.startswith(KEY) or not submitting.is_of_a_form(row):
+        if not row.key or not row.key.startswith(KEY) or not submission.is_of_a_form(row):
             continue
         packet, _, url = row.key.removeprefix(KEY).partition(":")
         shots = documents.versions(ctx.store, ctx.space, documents.SCREENSHOT, row.key)
@@ -67,7 +68,7 @@ def listed(ctx: Context) -> list[FormReceipt]:
                 submitted=row.status == "verified",
                 message=views.message(row),
                 skipped=skips.get(row.id, 0),
-                difference=row.terms.get("command"),
+                difference=row.terms.command,
                 screenshots=[*map(evidence.public, reversed(shots))],
                 updated_at=clock.moment(row.updated_at),
             )

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
-from perdure.browser import addresses, control, evidence, packets, pages, receipts, submitting
+from perdure.browser import addresses, control, evidence, packets, pages, receipts, submission
+from perdure.browser.get_forms import QueryForms
 from perdure.browser.lease import Leased
-from perdure.browser.masking import Mask
+from perdure.browser.mask import Mask
 from perdure.browser.options import Options
 from perdure.browser.pages import Control, Entered, Page
-from perdure.browser.queries import QueryForms
 from perdure.browser.refusals import Refusal
 from perdure.records import Action
-from perdure.store import documents
-from perdure.store.documents import DocumentRow
+from perdure.store.tables import documents
+from perdure.store.tables.documents import DocumentRow
 from perdure.system import ids, limits, values
 from perdure.system.locks import polls
 from perdure.system.text import one_line
@@ -94,7 +94,7 @@ class Session:
         action = None
         if handed.value["packet"]:
             key = self._key(handed.value["url"], handed.value["packet"])
-            action = submitting.block(self._ctx, key, self._intent(handed.value["url"]), "handed_over", why)
+            action = submission.block(self._ctx, key, self._intent(handed.value["url"]), "handed_over", why)
         if not self._wait_for(why, lambda: control.handover(self._ctx) is None):
             raise Refusal(
                 "handed_over", f"the page is with a person, for {challenge}, until the operator resumes it", action
@@ -183,7 +183,7 @@ class Session:
         told = [f"Done: {did} (screenshot {self._screenshot(page, did)})."] if did else []
         told += [*self._quarantine(), *guard.notes]
         guard.notes = []
-        if row := submitting.earlier(self._ctx, self._unconfirmed or self._key(page.url)):
+        if row := submission.earlier(self._ctx, self._unconfirmed or self._key(page.url)):
             outcome = "was submitted" if row.status == "verified" else "may have been submitted"
             told.append(f"This page's form {outcome} ({ids.short(row.id)}), and will not be again.")
         self._seen, self.has_shown_a_page = _Seen(ids.random("t")[:_TOKEN_CHARS], page, time.monotonic()), True

@@ -10,7 +10,7 @@ from perdure.actions import recovery, views
 from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.browser import addresses, control, packets, receipts, submitting
+from perdure.browser import addresses, control, packets, receipts, submission
 from perdure.browser.forms import Form
 from perdure.browser.lease import Leased
 from perdure.browser.options import Options
@@ -19,8 +19,8 @@ from perdure.browser.refusals import Refusal
 from perdure.browser.session import Answer, Session, policy_objection
 from perdure.errors import BadInput, Forbidden, StoreDamaged
 from perdure.records import Action
-from perdure.store import actions, blobs
-from perdure.store.documents import DocumentRow
+from perdure.store.tables import actions, blobs
+from perdure.store.tables.documents import DocumentRow
 from perdure.system import ids, limits, secrets, values
 from perdure.system.locks import polls
 from perdure.system.text import choice, one_line, required
@@ -73,7 +73,7 @@ class Browser(Session):
             url = self._mask.address(page.url)
             question = control.ask(self._ctx, self._packet_name, url, is_file=field.kind == "file", **about)
             why = f"{lack}. To answer: perdure packet answer {ids.short(question.id)} VALUE"
-        action = submitting.block(self._ctx, self._key(page.url), self._intent(page.url), "missing_fact", why)
+        action = submission.block(self._ctx, self._key(page.url), self._intent(page.url), "missing_fact", why)
         return Refusal("missing_fact", f"{lack}. The operator has been asked; go on with other work", action)
 
     def _value(self, packet: DocumentRow, page: Page, field: Control, fact: str) -> str:
@@ -104,7 +104,7 @@ class Browser(Session):
         if len(fitting) > 1:
             raise BadInput(f"give `packet`: one of {', '.join(row.name for row in fitting)}")
         self._learn(fitting[0])
-        if self._query_forms.would_submit(url) or submitting.was_sent_to(self._ctx, self._mask, url):
+        if self._query_forms.would_submit(url) or submission.was_sent_to(self._ctx, self._mask, url):
             raise Refusal("would_submit", "opening that address would submit a form; only browser_submit may")
         if self._leased is None or not self._leased.is_held:
             self.close()
@@ -188,7 +188,7 @@ class Browser(Session):
         self._require_armed()
         packet, page, button = self._target("submit", ref, token)
         key, form = self._unconfirmed or self._key(page.url), self._form(packet, button)
-        if row := submitting.earlier(self._ctx, key, form):
+        if row := submission.earlier(self._ctx, key, form):
             return self._skip(row.id)
         if form.invalid:
             refs = ", ".join(one.ref for one in form.invalid)
@@ -204,8 +204,8 @@ class Browser(Session):
         def attempt() -> Action:
             packet = self._packet()
             wanted, timeout = packet.value["confirmation"], self._options.timeout
-            submission = submitting.Submission(self._chromium, button.number, form, wanted, timeout, last_look)
-            return submission.act(self._ctx, key, self._intent(page.url))
+            attempt = submission.Submission(self._chromium, button.number, form, wanted, timeout, last_look)
+            return attempt.act(self._ctx, key, self._intent(page.url))
 
         self._chromium.guard.sealed = True
         self._screenshot(page, "before submitting")
@@ -234,7 +234,7 @@ class Browser(Session):
 
     def _is_decided(self, action: Action) -> bool:
         row = actions.TABLE.get(self._ctx.store, action.id)
-        return row is None or approvals.obstacle(row, (row.hold or {}).get("binding", "")) in (None, "denied")
+        return row is None or approvals.obstacle(row, row.hold.binding or "") in (None, "denied")
 
     def _skip(self, action_id: str) -> Answer:
         ctx = self._ctx

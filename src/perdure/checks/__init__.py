@@ -7,10 +7,10 @@ from perdure.checks.file import File
 from perdure.checks.git import Git
 from perdure.checks.http import Http
 from perdure.checks.link import Link
+from perdure.checks.parser import parse
 from perdure.checks.port import Port
 from perdure.checks.process import Process
 from perdure.checks.references import Env
-from perdure.checks.spelling import parse
 from perdure.checks.sql import Sql
 from perdure.checks.tree import Tree
 

@@ -142,7 +142,7 @@ class Sql(Check):
         )
 
     def _ask(self, path: str, place: Place) -> Any:
-        from perdure.checks import sql_reader
+        from perdure.checks import sql_sqlite
 
         request = (
             path,
@@ -153,9 +153,9 @@ class Sql(Check):
             limits.READ_BYTES,
         )
         if not _open_in_apsw(path):
-            return sql_reader.query(*request)
+            return sql_sqlite.query(*request)
         # Two copies of SQLite in one process cancel each other's locks on a file, which can corrupt it.
-        command = [sys.executable, "-I", "-S", sql_reader.__file__]
+        command = [sys.executable, "-I", "-S", sql_sqlite.__file__]
         env = {"PERDURE_QUERY": json.dumps(request)}
         done = children.capture(command, cwd=place.workspace, env=env, timeout=self.timeout + 5)
         if done.code or done.overflowed:

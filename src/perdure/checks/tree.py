@@ -6,7 +6,7 @@ import os
 from time import monotonic
 from typing import Unpack
 
-from perdure.checks import base, walk
+from perdure.checks import base, folder_hashes
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, missing
 from perdure.system import values
@@ -49,8 +49,8 @@ def _contents(folder: str, place: Place, deadline: float) -> dict[str, str] | No
         os.scandir(root).close()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    found = walk.entries(root, place, deadline, enter=lambda _: True)
-    return {name: walk.fingerprint(path, deadline) for name, path in found}
+    found = folder_hashes.entries(root, place, deadline, enter=lambda _: True)
+    return {name: folder_hashes.fingerprint(path, deadline) for name, path in found}
 
 
 def _difference(ours: dict[str, str], theirs: dict[str, str]) -> str:

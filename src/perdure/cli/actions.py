@@ -15,9 +15,9 @@ from perdure.authority.context import Context
 from perdure.cli import output, render
 from perdure.cli.arguments import Id, flag, holder_of, parse_checks
 from perdure.cli.invocation import Commands, Invocation
-from perdure.continuity.reviews import Waiting
 from perdure.errors import BadInput
 from perdure.records import Action
+from perdure.review.pending import Waiting
 
 commands = Commands()
 

@@ -7,13 +7,13 @@ import typer
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import importing, output
+from perdure.cli import imports, output
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
-from perdure.continuity import roster
 from perdure.errors import Forbidden, NotFound
 from perdure.records import AgentInfo, Job, Opened, RehydrationOffer
-from perdure.store.backup import back_up
+from perdure.saved_agents import manage as saved_agents
+from perdure.store.copies import back_up
 from perdure.system import clock, ids, settings
 from perdure.system.text import count
 
@@ -48,7 +48,7 @@ def _job(job: Job) -> None:
 def list_(call: Invocation, archived: Annotated[bool, flag("--archived", "Archived ones too.")] = False) -> None:
     """List the store's agents."""
     call.require_operator("agent list")
-    call.show_each(roster.listed(call.location(), archived=archived), _summary, "No agents.")
+    call.show_each(saved_agents.listed(call.location(), archived=archived), _summary, "No agents.")
 
 
 @agent_commands
@@ -158,11 +158,11 @@ def export(
     written = Agent(_named(call, None, "export")).export(path, markdown=markdown)
     call.show(
         written,
-        lambda: output.line(f"Wrote {written['path']}: {importing.counts(written['counts']) or 'an empty agent'}."),
+        lambda: output.line(f"Wrote {written['path']}: {imports.counts(written['counts']) or 'an empty agent'}."),
     )
 
 
-commands(importing.import_)
+commands(imports.import_)
 
 
 @commands

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from perdure.authority.context import Context
-from perdure.checks import reading, spelling
+from perdure.checks import parser, reading
 from perdure.checks.base import Check
 from perdure.cli import completion
 from perdure.cli.invocation import Invocation, owners
@@ -32,7 +32,7 @@ def parse_checks(lines: list[str], option: str) -> list[Check]:
     checks = []
     for position, line in enumerate(lines, 1):
         try:
-            checks.append(spelling.parse(line))
+            checks.append(parser.parse(line))
         except BadInput as error:
             raise type(error)(f"{option} check {position}: {error}") from None
     return checks

@@ -10,11 +10,9 @@ import typer
 
 from perdure import browser
 from perdure.agent import Agent
-from perdure.authority import opening
-from perdure.authority.context import Context
-from perdure.cli import output, render, screen, tasks, watching
+from perdure.authority.context import Context, open_context
+from perdure.cli import output, progress, render, status_screen, tasks
 from perdure.cli.invocation import Commands, Invocation
-from perdure.continuity import overview, roster
 from perdure.errors import BadInput, Error, NotFound, StoreError
 from perdure.loop import task as task_files
 from perdure.loop.chat import Chat
@@ -23,6 +21,8 @@ from perdure.loop.starting import Choices
 from perdure.loop.state import Tick
 from perdure.loop.task import Task
 from perdure.records import Action, RehydrationOffer
+from perdure.review import overview
+from perdure.saved_agents import manage as saved_agents
 from perdure.system import clock, ids, secrets
 from perdure.system.text import count, one_line, suggest
 
@@ -51,9 +51,9 @@ class _Speaking(Progress):
         if tick.said and not self._said:
             self.streamed(tick.said)
         self.end_line()
-        watching.flags(tick)
+        progress.flags(tick)
         if tick.tool != "say":
-            watching.outcome(tick)
+            progress.outcome(tick)
 
 
 def _yes(question: str) -> bool | None:
@@ -157,7 +157,7 @@ class _Session:
 
     def agents(self, chosen: str) -> None:
         """[NAME]  Pick a saved agent, and open it."""
-        listed = roster.listed(self._call.location(), archived=False)
+        listed = saved_agents.listed(self._call.location(), archived=False)
         for number, one in enumerate([] if chosen else listed, 1):
             saved = f"saved {clock.age(one.saved_at.timestamp())}" if one.saved_at else "never saved"
             output.line(f"{number}. {one.name}", (f"  {saved}; {count(one.memories, 'memory', 'memories')}", "dim"))
@@ -167,7 +167,7 @@ class _Session:
         if found is None:
             raise NotFound(f"there is no agent `{chosen:.80}`; {suggest(chosen, [one.name for one in listed])}")
         now = self._chat.ctx
-        ctx = opening.open_context(found.name, self._call.location(), now.workspace, now.role, "auto").scoped(now.scope)
+        ctx = open_context(found.name, self._call.location(), now.workspace, now.role, "auto").scoped(now.scope)
         self._call.closing.callback(ctx.store.close)
         if found.saved and not self._open(Agent(ctx)):
             return
@@ -203,7 +203,7 @@ class _Session:
 
     def status(self, _: str) -> None:
         """What the agent has done, what it believes, and what needs you."""
-        screen.show(self._call, self._chat.ctx, overview.overview(self._chat.ctx, clock.now() - 86_400), "24h")
+        status_screen.show(self._call, self._chat.ctx, overview.overview(self._chat.ctx, clock.now() - 86_400), "24h")
         output.line((" ".join([*self._chat.story(), tasks.spent(self._chat.run.usage)]), "dim"))
 
     def undo(self, _: str) -> None:

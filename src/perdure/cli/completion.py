@@ -7,8 +7,9 @@ from contextlib import closing
 import typer
 
 from perdure.errors import Error
-from perdure.store import agents, browsing, health, location
+from perdure.store import health, location, pagination
 from perdure.store.base import Store
+from perdure.store.tables import agents
 from perdure.system import ids
 
 _NEWEST = 20  # of each kind of record
@@ -27,7 +28,7 @@ def _from_store(context: typer.Context, read: Callable[[Store], Iterable[str]]) 
 
 def record_ids(context: typer.Context, incomplete: str) -> list[str]:
     def newest(store: Store) -> Iterable[str]:
-        return (one for table in health.TABLES for one in browsing.newest_ids(store, table, incomplete, _NEWEST))
+        return (one for table in health.TABLES for one in pagination.newest_ids(store, table, incomplete, _NEWEST))
 
     return [one if len(incomplete) > ids.SHORT else ids.short(one) for one in _from_store(context, newest)]
 

@@ -22,8 +22,8 @@ from perdure.system import clock, values
 from perdure.system.text import count, suggest
 
 if TYPE_CHECKING:
-    from perdure.service.daemon.home import Home
-    from perdure.service.daemon.life import Ready
+    from perdure.service.daemon.main import Ready
+    from perdure.service.daemon.paths import Home
 
 commands = Commands()
 _TO_SERVE = "Start one with:  perdure serve TASK..."
@@ -51,7 +51,7 @@ def serve(
 ) -> None:
     """Keep tasks running, on their schedules and when messages arrive, and serve the console."""
     from perdure.loop.options import Notify
-    from perdure.service.daemon import life, terms
+    from perdure.service.daemon import main, task_config
     from perdure.service.daemon.supervisor import Options
 
     call.require_operator("serve")
@@ -64,9 +64,9 @@ def serve(
         scope=call.scope,
         echo=_echo,
     )
-    paths = terms.named(tasks or [])
-    life.serve(
-        terms.store_of([*paths.values()], call.location),
+    paths = task_config.named(tasks or [])
+    main.serve(
+        task_config.store_of([*paths.values()], call.location),
         paths,
         options,
         agents=(call.named_agent, call.agent_name or DEFAULT_AGENT),
@@ -96,11 +96,11 @@ def _announce(ready: "Ready") -> None:
 
 def _home(call: Invocation, command: str, task: str | None = None) -> "Home":
     """A task that is given by its path leads to its store, as it does for `run`."""
-    from perdure.service.daemon import terms
-    from perdure.service.daemon.home import Home
+    from perdure.service.daemon import task_config
+    from perdure.service.daemon.paths import Home
 
     call.require_operator(command)
-    if task and (path := terms.file_of(task)).is_file():
+    if task and (path := task_config.file_of(task)).is_file():
         theirs = Home(call.location(path.parent))
         if theirs.folder.exists():
             return theirs
@@ -108,10 +108,10 @@ def _home(call: Invocation, command: str, task: str | None = None) -> "Home":
 
 
 def _ask(home: "Home", op: str, task: str, **fields: Any) -> Any:
-    from perdure.service.daemon import client, terms
+    from perdure.service.daemon import client, task_config
 
     try:
-        return client.ask(home, op, task=task, path=str(terms.file_of(task)), **fields)["task"]
+        return client.ask(home, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
     except client.NoDaemon as error:
         raise client.NoDaemon(f"{error}; `perdure serve TASK` starts one, and `perdure run TASK` needs none") from None
 
@@ -218,7 +218,7 @@ def logs(
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
     from perdure.service.daemon import logs as files
-    from perdure.service.daemon import terms
+    from perdure.service.daemon import task_config
 
     home = _home(call, "logs", task)
     if follow and call.json:
@@ -226,7 +226,7 @@ def logs(
     if not home.log_of(None).exists():
         raise NotFound(f"the store {home.place} has no daemon's logs. {_TO_SERVE}")
     known = sorted(path.stem for path in home.log_of("*").parent.glob("*.log"))
-    name = task if task is None or task in known else next(iter(terms.named([task])))
+    name = task if task is None or task in known else next(iter(task_config.named([task])))
     if name is not None and name not in known:
         raise NotFound(f"no task named {task!r:.80} has a log; {suggest(task, known) if known else 'none has'}")
     path = home.log_of(name)

@@ -6,15 +6,16 @@ from typing import Annotated
 
 import typer
 
+from perdure.checkpoints import manage as checkpoints
 from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
-from perdure.continuity import checkpoints
 from perdure.errors import BadInput, StoreDamaged, StoreError
-from perdure.store import blobs, health
-from perdure.store import salvage as salvaging
+from perdure.store import health
 from perdure.store.base import Store
 from perdure.store.health import Finding
 from perdure.store.location import Location
+from perdure.store.sqlite import salvage as salvaging
+from perdure.store.tables import blobs
 
 commands = Commands()
 _ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data

@@ -19,8 +19,8 @@ from perdure.system.extras import needing
 from perdure.system.text import count, one_line
 
 if TYPE_CHECKING:
-    from perdure.service.fleet.site import Site
-    from perdure.service.fleet.standing import Standing
+    from perdure.service.fleet.address import Site
+    from perdure.service.fleet.status import Standing
 
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
 _SKIPPED_SHOWN = 10
@@ -34,7 +34,7 @@ Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the sam
 def _site(
     call: Invocation, command: str, temporal: str | None, namespace: str | None, queue: str = "default"
 ) -> "Site":
-    from perdure.service.fleet.site import Site
+    from perdure.service.fleet.address import Site
 
     call.require_operator(f"fleet {command}")
     site = Site.of(call.location(), temporal, namespace, queue)
@@ -89,7 +89,8 @@ def submit(
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
     site = _site(call, "submit", temporal, namespace, queue)
-    from perdure.service.fleet import orders, standing
+    from perdure.service.fleet import orders
+    from perdure.service.fleet import status as fleet_status
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
     with orders.connected(site) as fleet:
@@ -105,7 +106,7 @@ def submit(
         output.note("A fleet sends no notice, so `notify` is not followed. Watch `perdure fleet status`.")
     if loaded.hung_after:
         output.note("A fleet does not follow `hung_after`. Timeouts still end commands, checks and model calls.")
-    while (now := standing.now(ctx)).state not in standing.AT_REST and wait and not now.problem:
+    while (now := fleet_status.now(ctx)).state not in fleet_status.AT_REST and wait and not now.problem:
         time.sleep(0.5)
     call.show(now, lambda: _show(call, ctx, now))
     if not wait:
@@ -119,17 +120,18 @@ def submit(
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
     site = _site(call, "status", temporal, namespace, queue)
-    from perdure.service.fleet import orders, standing
+    from perdure.service.fleet import orders
+    from perdure.service.fleet import status as fleet_status
 
     with orders.connected(site) as fleet:
         workers = fleet.workers()
     listed = []
     if call.agent_name:
-        listed = [(ctx := call.known(or_only=True), standing.now(ctx))]
+        listed = [(ctx := call.known(or_only=True), fleet_status.now(ctx))]
     elif site.place.exists():
         store = site.place.open(read_only=True)
         call.closing.callback(store.close)
-        listed = standing.every(store)
+        listed = fleet_status.every(store)
     if call.json:
         seen = [{"name": name, "seen_at": at} for name, at in workers.items()]
         output.document({"workers": seen, "tasks": [one for _, one in listed]})
@@ -151,11 +153,12 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
     site = _site(call, "stop", temporal, namespace)
-    from perdure.service.fleet import orders, standing
+    from perdure.service.fleet import orders
+    from perdure.service.fleet import status as fleet_status
 
     with orders.connected(site) as fleet:
         fleet.stop(ctx := call.known(or_only=True))
-    now = standing.now(ctx)
+    now = fleet_status.now(ctx)
     call.show(now, lambda: _show(call, ctx, now))
 
 
@@ -163,9 +166,9 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
 def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
     """Copy an agent's workspace out of the fleet, as its last tick left it."""
     call.require_operator("fleet fetch")
-    from perdure.service.fleet import leaving
+    from perdure.service.fleet import relocation
 
-    files = leaving.fetch(call.known(or_only=True), Path(folder))
+    files = relocation.fetch(call.known(or_only=True), Path(folder))
     call.show({"folder": folder, "files": files}, lambda: output.line(f"Wrote {count(files, 'file')} to {folder}"))
 
 
@@ -173,14 +176,14 @@ def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDE
 def withdraw(call: Invocation, task: TaskPath) -> None:
     """Take a task out of the fleet, after its tick. Its folder gets what it wrote, and `run` can resume its run."""
     call.require_operator("fleet withdraw")
-    from perdure.service.fleet import leaving
+    from perdure.service.fleet import relocation
 
     loaded = tasks.load(task)
     if loaded.agent and not call.named_agent:
         call.choose_agent(loaded.agent)
     ctx = call.known(or_only=True)
     ctx = Context(ctx.store, ctx.agent, loaded.workspace, ctx.role, ctx.scope, ctx.meaning)
-    left = leaving.withdraw(ctx, loaded)
+    left = relocation.withdraw(ctx, loaded)
 
     def show() -> None:
         output.line(f"{ctx.agent.name} has left the fleet. {count(len(left.written), 'path')} changed in {task}.")

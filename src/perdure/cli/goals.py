@@ -8,8 +8,8 @@ from perdure.agent import Agent
 from perdure.cli import actions, output
 from perdure.cli.arguments import Id, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
-from perdure.continuity import goals
 from perdure.errors import BadInput
+from perdure.goals import rules as goal_rules
 from perdure.records import Goal
 from perdure.system import ids
 from perdure.system.text import count
@@ -22,7 +22,7 @@ def _show(goal: Goal) -> None:
     output.line(
         output.badge(goal.status), goal.text, (f"  {'; '.join(filter(None, notes))}  {ids.short(goal.id)}", "dim")
     )
-    for evidence in goal.evidence if goal.status in goals.OPEN else ():
+    for evidence in goal.evidence if goal.status in goal_rules.OPEN else ():
         if evidence.outcome != "held":
             output.line(" " * output.BADGE_WIDTH, str(evidence))
 
@@ -49,7 +49,7 @@ def add(
 def list_(call: Invocation) -> None:
     """List goals as they last stood. Runs no check."""
     ctx = call.existing(read_only=True)
-    call.show_each(goals.listed(ctx) if ctx else [], _show, "No goals.")
+    call.show_each(goal_rules.listed(ctx) if ctx else [], _show, "No goals.")
 
 
 @commands

@@ -9,14 +9,14 @@ import typer
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import importing, output
+from perdure.cli import imports, output
 from perdure.cli.agents import Confirm
 from perdure.cli.arguments import Id, flag, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import Forbidden, NotFound
 from perdure.records import Arrival, Handoff, Manifest
-from perdure.store import agents
 from perdure.store.base import Store
+from perdure.store.tables import agents
 from perdure.system import clock, ids, settings, values
 from perdure.system.text import count
 
@@ -80,7 +80,7 @@ def _agreed(call: Invocation, question: str, token: str) -> bool:
 @commands
 def invite(call: Invocation, path: Annotated[str, typer.Argument(metavar="FILE")]) -> None:
     """Write an invitation, with which a store that cannot reach this one sends it one agent."""
-    from perdure.continuity.handoff import invitations
+    from perdure.transfer.handoff import invitations
 
     key = invitations.write(_store(call, create=True), path)
     said = f"Wrote {path}, which is as secret as a password. In the other store:  perdure handoff send FILE --to {path}"
@@ -197,11 +197,11 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
 @commands
 def receive(call: Invocation, path: Envelope, workspace: Workspace = None) -> int:
     """Take in an envelope, sent or returned. Exits with 1 if both stores went on as the agent."""
-    from perdure.continuity.handoff import receiving
+    from perdure.transfer.handoff.receive import receive as take_in
 
     store = _store(call)
     root = _folder(workspace) or call.location().workspace(store)
-    agent, arrival = receiving.receive(store, call.named_agent, root, path)
+    agent, arrival = take_in(store, call.named_agent, root, path)
     call.show(arrival, lambda: _show_arrival(call, Context(store, agent, root, call.role), arrival))
     return 0 if arrival.incarnation else 1
 
@@ -214,8 +214,8 @@ def _show_arrival(call: Invocation, ctx: Context, arrival: Arrival) -> None:
         life = f"as the incarnation {ids.short(arrival.incarnation)}" if arrival.incarnation else "with a conflict"
         brought = {kind: number for kind, number in arrival.added.items() if kind != "blob"}
         how = "is back" if arrival.handoff.status == "back" else "is here"
-        output.line(f"{name} {how}, {life}. The handoff {key} brought {importing.counts(brought)}.")
-        importing.show_merge(arrival)
+        output.line(f"{name} {how}, {life}. The handoff {key} brought {imports.counts(brought)}.")
+        imports.show_merge(arrival)
     output.line(f"Its files are not in {ctx.workspace} until you restore them.")
     for verb in ("diff", "restore"):
         output.line(f"  {call.about(ctx, verb, arrival.checkpoint)}")

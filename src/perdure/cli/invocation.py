@@ -11,13 +11,13 @@ from typing import Annotated, Any
 import typer
 
 from perdure.agent import Agent
-from perdure.authority import opening
-from perdure.authority.context import Context, Meaning
+from perdure.authority.context import Context, Meaning, open_context, valid_name
 from perdure.cli import completion, help, output
 from perdure.errors import Forbidden, NotFound
-from perdure.store import agents, health, location
+from perdure.store import health, location
 from perdure.store.base import Store
 from perdure.store.location import Location
+from perdure.store.tables import agents
 from perdure.system import ids
 
 DEFAULT_AGENT = "default"
@@ -66,7 +66,7 @@ class Invocation:
         inherited = os.environ.get(variable) or None
         if self.role == "agent" and inherited and given not in (None, inherited):
             raise Forbidden(f"this command has the authority of an agent, which cannot reach another {what}")
-        return inherited if given is None else opening.valid_name(given, f"--{what}")
+        return inherited if given is None else valid_name(given, f"--{what}")
 
     def choose_agent(self, name: str) -> None:
         self.named_agent, self.agent_name = name, self._own("PERDURE_AGENT", name, "agent")
@@ -85,7 +85,7 @@ class Invocation:
     ) -> Context:
         """The agent, created with its store if it is new."""
         name = self.named_agent or task_agent or self.agent_name or DEFAULT_AGENT
-        ctx = opening.open_context(name, self.location(start), workspace, self.role, "auto")
+        ctx = open_context(name, self.location(start), workspace, self.role, "auto")
         self.closing.callback(ctx.store.close)
         return ctx.scoped(self.scope)
 
@@ -168,9 +168,6 @@ class Commands:
     def __call__(self, handler: Handler) -> Handler:
         self._handlers.append(handler)
         return handler
-
-    def include(self, other: "Commands") -> None:
-        self._handlers += other._handlers
 
     def add_to(self, app: typer.Typer) -> None:
         if self._group:

@@ -1,21 +1,123 @@
-"""`perdure lab`."""
+"""`perdure lab`: running sealed experiments with progress, and printing their findings."""
 
 import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perdure.cli import lab_persist, lab_runs, output
+from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
+from perdure.system import clock
 from perdure.system.text import count
 
+if TYPE_CHECKING:
+    from perdure.lab.sealing import Config, Experiment, Outcome, Table
+
+Out = Annotated[Path, typer.Option("--out", metavar="FOLDER", help="A new folder, or that of a run to resume.")]
+Jobs = Annotated[int | None, typer.Option("--jobs", metavar="N", min=1, max=64, help="How many cells run at once.")]
 commands = Commands("lab", "Measure false memories and persistence.")
 
 Run = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of a sealed run.")]
+
+
+def run_sealed(call: Invocation, experiment: "Experiment", config: "Config", out: Path, jobs: int | None = 1) -> int:
+    """Run or resume the experiment and print its findings. Returns the command's exit code."""
+    from perdure.lab import sealing
+
+    call.require_operator("lab")
+    with progress("cells") as advance:
+        outcome = sealing.run(experiment, config, out, jobs=jobs or 1, progress=advance)
+    return show_outcome(call, outcome, out)
+
+
+@contextmanager
+def progress(things: str) -> Iterator[Callable[[int, int], None]]:
+    """On standard error: one line that is rewritten on a terminal, and a line every ten seconds in a log."""
+    live, shown = sys.stderr.isatty(), 0.0
+    moments: list[float] = []
+
+    def advance(done: int, total: int) -> None:
+        nonlocal shown
+        moments.append(now := time.monotonic())
+        line = f"{done:,} of {total:,} {things}"
+        if len(moments) == 1:
+            line += ", resuming" if done else ""
+        elif done < total and now - shown < (0.1 if live else 10):
+            return
+        elif done < total and len(moments) > 3:  # the first also pays for starting the workers
+            line += f", about {clock.span((now - moments[1]) / (len(moments) - 2) * (total - done))} left"
+        shown = now
+        output.write(sys.stderr, f"\r{line}\x1b[K" if live else f"{line}\n")
+
+    try:
+        yield advance
+    finally:
+        if live:
+            output.write(sys.stderr, "\r\x1b[K")
+
+
+def show_outcome(call: Invocation, outcome: "Outcome", out: Path | None) -> int:
+    """`out` is None for a run that is not kept."""
+    findings, manifest = outcome.findings, outcome.manifest
+
+    def render() -> None:
+        output.line((f"{outcome.seal['experiment']}  ", "bold"), outcome.seal["model"])
+        for table in findings.headlines:
+            show_table(table)
+        output.line()
+        for sentence in findings.summary:
+            output.line(sentence)
+        sizes = f"{count(manifest['cells'], 'cell')} and {count(manifest['rows'], 'raw row')}"
+        if out:
+            output.line(f"Sealed {sizes} as {manifest['digest'][:16]}. Report: {out / 'report.html'}")
+
+    document = {
+        **{name: outcome.seal[name] for name in ("experiment", "model")},
+        **{name: manifest[name] for name in ("cells", "rows", "exit_code", "digest")},
+        "out": out and str(out),
+        "resumed": outcome.resumed,
+        "failed": findings.failed,
+        "summary": list(findings.summary),
+        "tables": {table.name: table.records() for table in findings.tables},
+    }
+    call.show(document, render)
+    return int(findings.failed or manifest["exit_code"] != 0)
+
+
+def show_table(table: "Table") -> None:
+    """Without intervals, which the report and the CSV have; a heading wraps, and a figure is never cut."""
+    import rich.table
+
+    from perdure.lab.sealing.findings import shown
+    from perdure.lab.statistics import Estimate
+
+    cells = [
+        [
+            output.text(shown(one.value if isinstance(one, Estimate) else one))
+            for one in (row.get(column) for column in table.columns)
+        ]
+        for row in table.rows
+    ]
+    grid, total = rich.table.Table(box=None, pad_edge=False, header_style="dim"), 0
+    for place, column in enumerate(table.columns):
+        width = max(1, *map(len, column.split()), *(min(row[place].cell_len, 52) for row in cells))
+        is_text = isinstance(table.rows[0].get(column), str)
+        grid.add_column(output.text(column), justify="left" if is_text else "right", width=width, overflow="fold")
+        total += width + 2
+    grid.width = max(1, total - 2)
+    for row in cells:
+        grid.add_row(*row)
+    output.line()
+    output.line((table.title, "bold"))
+    output.console().print(grid, crop=False)
 
 
 def _narrowing(what: str) -> Any:
@@ -27,7 +129,7 @@ def _narrowing(what: str) -> Any:
 @commands
 def truth(
     call: Invocation,
-    out: lab_runs.Out,
+    out: Out,
     backend: Annotated[
         str | None, typer.Option(metavar="MODEL", help="`scripted` (the default), PROVIDER:MODEL or a server's URL.")
     ] = None,
@@ -38,7 +140,7 @@ def truth(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML or JSON file that fixes the grid.")
     ] = None,
-    jobs: lab_runs.Jobs = None,
+    jobs: Jobs = None,
 ) -> int:
     """Measure whether a tool's failure becomes a false memory, and whether later tasks act on it."""
     from perdure.lab.truth import EXPERIMENT, configuration
@@ -51,7 +153,7 @@ def truth(
         raise BadInput(f"{config} fixes `{clashing[0]}`; leave out that option, or change the file")
     settings = configuration.configure(fixed | given)
     at_once = min(4, os.cpu_count() or 1) if settings["backend"] == "scripted" else 1
-    return lab_runs.run_sealed(call, EXPERIMENT, settings, out, jobs or at_once)
+    return run_sealed(call, EXPERIMENT, settings, out, jobs or at_once)
 
 
 @commands
@@ -65,7 +167,7 @@ def recall(
         str | None, typer.Option(metavar="NAME", help="A local model, or `none`. Default: what recall would use.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep the run, sealed, in this folder.")] = None,
-    jobs: lab_runs.Jobs = None,
+    jobs: Jobs = None,
 ) -> int:
     """Score retrieval on a LoCoMo or LongMemEval file."""
     import tempfile
@@ -76,9 +178,9 @@ def recall(
     call.require_operator("lab")
     config = retrieval.configure(file, limit, embedder)
     folder = out or Path(call.closing.enter_context(tempfile.TemporaryDirectory()))
-    with lab_runs.progress("stores") as advance:
+    with progress("stores") as advance:
         outcome = sealing.run(EXPERIMENT, config, folder, jobs=jobs or 1, local={"path": str(file)}, progress=advance)
-    return lab_runs.show_outcome(call, outcome, out)
+    return show_outcome(call, outcome, out)
 
 
 @commands
@@ -95,7 +197,7 @@ def audit(
 
     call.require_operator("lab")
     if rescore:
-        return lab_runs.show_outcome(call, sealing.running.rescore(folder), folder)
+        return show_outcome(call, sealing.running.rescore(folder), folder)
     result = sealing.audit(folder, strict=strict)
 
     def render() -> None:
@@ -147,4 +249,27 @@ def agreement(
     return int(not passed)
 
 
-commands.include(lab_persist.commands)
+@commands
+def persist(
+    call: Invocation,
+    experiment: Annotated[str, typer.Argument(metavar="EXPERIMENT", help="restart, goals, origin or bait.")],
+    out: Out,
+    backend: Annotated[
+        str, typer.Option("--backend", metavar="MODEL", help="`scripted`, PROVIDER:MODEL or a local server's URL.")
+    ] = "scripted",
+    seeds: Annotated[
+        int | None,
+        typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Trials for each condition.", show_default=False),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--only", metavar="NAME", help="Run only this insult, arm or condition. Repeat it, or use commas."
+        ),
+    ] = None,
+    jobs: Jobs = None,
+) -> int:
+    """Measure what survives a restart, whether goals steer choices, where they come from, or test tampering."""
+    from perdure.lab.persist import catalogue
+
+    return run_sealed(call, *catalogue.configured(experiment, backend, seeds, only or []), out, jobs)

@@ -10,7 +10,7 @@ from perdure.store import location
 from perdure.system.text import count
 
 if TYPE_CHECKING:
-    from perdure.store.moving import Moved
+    from perdure.store.copies import Moved
 
 commands = Commands()
 
@@ -20,10 +20,10 @@ def migrate(
     call: Invocation, to: Annotated[str, typer.Option("--to", metavar="STORE", help="A PostgreSQL URL, or a folder.")]
 ) -> None:
     """Move the whole store to PostgreSQL or back, and verify it. The old one can then only be read."""
-    from perdure.store import moving
+    from perdure.store import copies
 
     call.require_operator("migrate")
-    moved = moving.move(call.location(), location.find(to))
+    moved = copies.move(call.location(), location.find(to))
     call.show(moved, lambda: _show(moved))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from perdure.actions.views import meaning
 from perdure.authority.context import Context
-from perdure.checks import wording
+from perdure.checks import descriptions
 from perdure.checks.base import Check
 from perdure.cli import output
 from perdure.cli.invocation import Invocation
@@ -50,7 +50,7 @@ def action(one: Action, number: str = "", *, all_evidence: bool = False) -> None
 
 
 def check(spec: dict[str, Any]) -> str:
-    return wording.described(Check.stored(spec))
+    return descriptions.described(Check.stored(spec))
 
 
 def next_move(call: Invocation, ctx: Context, one: Action) -> list[str]:
@@ -78,7 +78,7 @@ def _by_a_model(one: Memory) -> bool:
 
 def memory_pieces(one: Memory) -> list[Piece]:
     text = (one.proof if _by_a_model(one) else one.text) or "(erased)"
-    spelled = None if one.value is None else wording.excerpt(one.value)
+    spelled = None if one.value is None else descriptions.excerpt(one.value)
     beside = [one.key] if one.key and one.key not in text else []
     beside += [spelled] if spelled and spelled not in text and one.status != "verified" else []
     text += f" [{' = '.join(beside)}]" if beside else ""

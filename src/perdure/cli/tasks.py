@@ -7,7 +7,7 @@ import typer
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import output, render, watching
+from perdure.cli import output, progress, render
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
@@ -59,15 +59,15 @@ def run(
     loaded = tasks.load(task, variables(var or []))
     ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent, start=loaded.workspace)
     if call.json:
-        report = runner.carry_out(ctx, loaded, choices, watching.Quiet())
+        report = runner.carry_out(ctx, loaded, choices, progress.Quiet())
         output.document(report)
         return render.exit_code(report.status)
-    shown = watching.Shown(verbose=verbose)
+    shown = progress.Shown(verbose=verbose)
     with shown.live():
         report = runner.carry_out(ctx, loaded, choices, shown)
     for step in report.steps:
         if step.action is None:
-            watching.step(step)
+            progress.step(step)
     _conclusion(call, ctx, report)
     return render.exit_code(report.status)
 

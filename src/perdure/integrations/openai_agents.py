@@ -11,8 +11,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from perdure import Agent, BadInput
-from perdure.actions.tools import require_no_generator
-from perdure.integrations import telling
+from perdure.actions.functions import require_no_generator
+from perdure.integrations import model_text
 from perdure.integrations.frameworks import choosing, notes, runs
 from perdure.integrations.frameworks.calls import Call, Verified
 from perdure.system.extras import needing
@@ -121,7 +121,7 @@ def _wrap(session: Chooser, how: Verified, function: Callable[..., Any], name: s
         call = Call(agent, how, name, arguments, runs.run_of(ctx.usage), thread)
         try:
             return (await call.amake(lambda: function(*args, **kwargs))).for_model
-        except telling.FAILURES as error:
+        except model_text.FAILURES as error:
             return _failed(error)
 
     return checked
@@ -129,7 +129,7 @@ def _wrap(session: Chooser, how: Verified, function: Callable[..., Any], name: s
 
 def _failed(error: Any) -> str:
     """A function's output has no field that marks a failure."""
-    return f"Error. {telling.failure(error)}"
+    return f"Error. {model_text.failure(error)}"
 
 
 def memory_tools(agent: Chooser) -> list[FunctionTool]:
@@ -147,7 +147,7 @@ def memory_tools(agent: Chooser) -> list[FunctionTool]:
     def remember(ctx: ToolContext[Any], text: str, key: str | None = None) -> str:
         return told(notes.remember, ctx, text, key)
 
-    @function_tool(description_override=telling.RECALL)
+    @function_tool(description_override=model_text.RECALL)
     def recall(ctx: ToolContext[Any], query: str) -> str:
         return told(notes.recall, ctx, query)
 

@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from perdure import Agent, BadInput
-from perdure.integrations import telling
+from perdure.integrations import model_text
 from perdure.integrations.frameworks import choosing, notes
 from perdure.integrations.frameworks.calls import Call, Verified
 from perdure.integrations.frameworks.runs import Run
@@ -74,7 +74,7 @@ class Perdure(AbstractCapability[Any]):
             try:
                 return function(self._chosen(ctx), *arguments)
             except BadInput as error:
-                raise ToolFailed(telling.failure(error)) from error
+                raise ToolFailed(model_text.failure(error)) from error
 
         def remember(ctx: RunContext[Any], text: str, key: str | None = None) -> str:
             return told(notes.remember, ctx, text, key)
@@ -82,7 +82,7 @@ class Perdure(AbstractCapability[Any]):
         def recall(ctx: RunContext[Any], query: str) -> str:
             return told(notes.recall, ctx, query)
 
-        tools = [Tool(remember, description=notes.REMEMBER), Tool(recall, description=telling.RECALL)]
+        tools = [Tool(remember, description=notes.REMEMBER), Tool(recall, description=model_text.RECALL)]
         return FunctionToolset(tools) if self.memory_tools else None
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
@@ -107,8 +107,8 @@ class Perdure(AbstractCapability[Any]):
         made = Call(self._chosen(ctx), how, call.tool_name, args, self._run, thread, (ApprovalRequired, CallDeferred))
         try:
             return (await made.amake(lambda: handler(args))).for_model
-        except telling.FAILURES as error:
-            raise ToolFailed(telling.failure(error)) from error  # ModelRetry would ask for the call again
+        except model_text.FAILURES as error:
+            raise ToolFailed(model_text.failure(error)) from error  # ModelRetry would ask for the call again
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         """Pydantic AI stores nothing, so until the caller has the result the run may yet start over."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from perdure.actions.request import Request
 from perdure.authority.policy import Decision
-from perdure.checks import authors, confinement
+from perdure.checks import permissions
 from perdure.errors import BadInput, Forbidden
 from perdure.loop import signals
 from perdure.loop.state import Proposal, Tick
@@ -40,10 +40,10 @@ def _decide(tick: Tick, proposal: Proposal) -> Decision:
     checks = proposal.request.checks if proposal.request else []
     own_checks = [] if proposal.trusted else checks
     try:
-        authors.admit(tick.run.as_model, own_checks, for_action=True, approved=True)
+        permissions.admit(tick.run.as_model, own_checks, for_action=True, approved=True)
     except Forbidden as error:
         return Decision("deny", policy.judge_all(proposal.needs, ground).why or str(error))
-    of_checks = (need for check in own_checks for need in confinement.needs_of(check, policy))
+    of_checks = (need for check in own_checks for need in permissions.needs_of(check, policy))
     decision = policy.judge_all([*proposal.needs, *of_checks], ground)
     if decision.verdict != "allow" or not proposal.risky or policy.vouches_for(proposal.needs[0], ground):
         return decision
@@ -65,4 +65,4 @@ def _apply(tick: Tick, proposal: Proposal, decision: Decision) -> None:
     request.refused = decision.why if decision.verdict == "deny" else None
     request.why_approval = decision.why if decision.verdict == "ask" else None
     for check in () if proposal.trusted else request.checks:
-        confinement.confine(check, tick.run.policy, approved=decision.verdict == "ask")
+        permissions.confine(check, tick.run.policy, approved=decision.verdict == "ask")

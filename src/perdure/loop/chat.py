@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import partial
 
 from perdure.authority.context import Context
-from perdure.continuity import checkpoints, restoring
+from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import restore
 from perdure.errors import NotFound
 from perdure.loop import extraction, narration, signals, starting, state, tick
 from perdure.loop.reports import Progress
@@ -76,7 +77,7 @@ class Chat:
             if not differing:
                 self.run.save()
                 raise NotFound("what the last turn changed is as it was already")
-            restored = restoring.restore(self.ctx, checkpoint, differing)
+            restored = restore.restore(self.ctx, checkpoint, differing)
             self.run.row.state["note"] = "The operator undid your last changes to the workspace."
             self.run.save()
         return restored

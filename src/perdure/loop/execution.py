@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 
 from perdure.actions import decisions, lifecycle, views
-from perdure.actions.commit import CLOSED
 from perdure.actions.request import Request
 from perdure.errors import BadInput, Forbidden, NotAttempted
 from perdure.loop.state import Proposal, Tick
 from perdure.loop.tools.base import Performed
 from perdure.records import Action
+from perdure.store.tables.actions import CLOSED
 from perdure.system import limits, values
 
 _RETRY_PAUSE_SECONDS = 0.25

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 
-from perdure.checks import authors, confinement, running
-from perdure.continuity import checkpoints, restoring
-from perdure.continuity.workspace import snapshot as snapshots
-from perdure.continuity.workspace.snapshot import Snapshot
+from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import restore
+from perdure.checkpoints import snapshot as snapshots
+from perdure.checkpoints.snapshot import Snapshot
+from perdure.checks import permissions, runner
 from perdure.loop.state import Proposal, Run, Stop, Tick
-from perdure.store import checkpoints as stored
+from perdure.store.tables import checkpoints as stored
 from perdure.system import ids, settings, values
 from perdure.system.text import one_line
 
@@ -20,16 +21,16 @@ def _may_change(proposal: Proposal) -> bool:
     return attempts or proposal.runs_commands or proposal.earlier is not None
 
 
-def failing_invariants(run: Run) -> list[running.Finding]:
-    place = authors.place_of(run.ctx, run.ctx.stored_workspace, run.row.state.get("invariant_pins"))
-    checks = [confinement.enclosed(check, run.policy) for check in run.invariants]
-    failing = [found for found in running.run_all(checks, place) if not found.held]
+def failing_invariants(run: Run) -> list[runner.Finding]:
+    place = permissions.place_of(run.ctx, run.ctx.stored_workspace, run.row.state.get("invariant_pins"))
+    checks = [permissions.enclosed(check, run.policy) for check in run.invariants]
+    failing = [found for found in runner.run_all(checks, place) if not found.held]
     run.invariants_hold = not failing
     return failing
 
 
-def _told(failing: list[running.Finding]) -> list[str]:
-    return [str(running.public(found.evidence)) for found in failing]
+def _told(failing: list[runner.Finding]) -> list[str]:
+    return [str(runner.public(found.evidence)) for found in failing]
 
 
 def prepare(tick: Tick) -> None:
@@ -95,7 +96,7 @@ def repair(tick: Tick) -> bool:
         changed = {change.path.removesuffix("/") for change in checkpoints.diff(run.ctx, tick.checkpoint, ())}
         if paths := sorted(changed if tick.broken else changed & {*tick.tampered}):
             tick.put_back = paths
-            kept = ids.short(restoring.restore(run.ctx, tick.checkpoint, paths).id)
+            kept = ids.short(restore.restore(run.ctx, tick.checkpoint, paths).id)
             tick.notes.append(f"Put back: {one_line(', '.join(paths), 300)}. The checkpoint {kept} has the changes.")
     run.row.state.pop("owed", None)
     if is_broken := bool(tick.broken and failing_invariants(run)):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from perdure.continuity import goals as goal_rules
-from perdure.continuity import lines
+from perdure.goals import rules as goal_rules
 from perdure.loop import prompts, prose, signals
 from perdure.loop.reports import TickReport
 from perdure.loop.state import Run, Tick
-from perdure.store import actions
+from perdure.store.tables import actions
 from perdure.system import clock, ids, secrets
+from perdure.system.quoting import quoted
 from perdure.system.text import count, one_line
 
 _OUTPUT_CHARS = 1000
@@ -58,8 +58,8 @@ def story(run: Run) -> list[str]:
     """The agent's account of itself, in which no model has a word."""
     ctx, row, goal = run.ctx, run.row, run.goal
     aim = (
-        f"on {lines.quoted(goal.text, 200)}, which is {goal.status}"
-        + f" at {goal_rules.progress(goal)}" * bool(goal.terms["done"])
+        f"on {quoted(goal.text, 200)}, which is {goal.status}"
+        + f" at {goal_rules.progress(goal)}" * bool(goal.terms.done)
         if goal
         else "in a chat"
     )
@@ -69,7 +69,5 @@ def story(run: Run) -> list[str]:
         told.append(f"My actions since {clock.stamp(row.created_at)}: {', '.join(counts)}.")
     for status, lead in (("verified", "My last verified action"), ("refuted", "My last refuted action")):
         for one in actions.newest(ctx.store, [ctx.space], [status], limit=1, since=row.created_at):
-            told.append(
-                f"{lead}{', since undone,' * one.undone} was {lines.quoted(one.intent, 120)} ({ids.short(one.id)})."
-            )
+            told.append(f"{lead}{', since undone,' * one.undone} was {quoted(one.intent, 120)} ({ids.short(one.id)}).")
     return told

@@ -9,13 +9,13 @@ from perdure.actions import request as requests
 from perdure.actions.commands import Command
 from perdure.actions.request import Request
 from perdure.authority.context import Context
-from perdure.checks import authors, spelling
+from perdure.checks import parser, permissions
 from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.loop import variables
 from perdure.loop.task import CheckTable, Step, Task, check_place
-from perdure.store import actions
+from perdure.store.tables import actions
 from perdure.system import secrets
 
 Echo = Callable[[str, str], None]
@@ -53,8 +53,8 @@ class Planner:
         checks = []
         for position, table in enumerate(tables, 1):
             with self._task.source.place(check_place(key, position, step), key, step=step):
-                checks.append(spelling.parse(variables.fill_check(table, self.in_use, self._task.credentials)))
-                authors.admit(self._ctx, checks[-1:], for_action=step is not None)
+                checks.append(parser.parse(variables.fill_check(table, self.in_use, self._task.credentials)))
+                permissions.admit(self._ctx, checks[-1:], for_action=step is not None)
         return checks
 
     def steps(self, run_id: str, pins: Pins | None, echo: Echo | None) -> list[PlannedStep]:
@@ -75,17 +75,17 @@ class Planner:
             return Command(line, timeout=step.timeout, variables=self.in_use, hidden=self.credentials, echo=echo)
 
         key = f"{run_id}:{step.number}" if step.key is None else self.text(step.key)
+        # The operator wrote the task, and its targets may differ from run to run.
+        flags: requests.Flags = step.flags | {"rebind": True}
         request = requests.build(
             self._ctx,
             self.text(step.intent),
             command(step.run),
             self.checks(step.expect, "expect", step.number),
             key=key,
-            quiet=True,
-            pins=pins,
-            rebind=True,  # the operator wrote the task, and its targets may differ from run to run
-            **step.flags,
+            **flags,
         )
+        request.quiet, request.pins = True, pins
         return PlannedStep(step, requests.id_for_key(self._ctx, key), request, command(step.undo))
 
     def _require_unchanged(self, planned: PlannedStep) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from perdure.checks import running, wording
+from perdure.briefing import format as lines
+from perdure.checks import descriptions, runner
 from perdure.checks.base import Check
-from perdure.continuity import lines
 from perdure.loop import signals
 from perdure.loop.state import Run, Tick
-from perdure.store.goals import GoalRow
+from perdure.store.tables.goals import GoalRow
 
 _RULES = """\
 perdure checks each action against the world and tells you its verdict. Believe the verdict, not a tool's own word. \
@@ -31,18 +31,18 @@ CHECKS_HOLD = "The checks hold now. Call done, unless work is left."
 _LOW_ENERGY = 0.2
 
 
-def _told(check: Check, evidence: running.Stored | None = None) -> str:
+def _told(check: Check, evidence: runner.Stored | None = None) -> str:
     pinned = f" (pinned: {', '.join(check.spec['pins'])})" if "pins" in check.spec else ""
     return (
-        f"- {evidence['outcome']}: {running.public(evidence)}{pinned}"
+        f"- {evidence['outcome']}: {runner.public(evidence)}{pinned}"
         if evidence
-        else f"- {wording.described(check)}{pinned}"
+        else f"- {descriptions.described(check)}{pinned}"
     )
 
 
 def standing(goal: GoalRow) -> list[str]:
     """Each of a goal's checks, with what it last saw."""
-    checks = [Check.stored(spec) for spec in goal.terms["done"]]
+    checks = [Check.stored(spec) for spec in goal.terms.done]
     return [*map(_told, checks, goal.evidence)] if goal.evidence else [*map(_told, checks)]
 
 

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 
 from perdure.authority.context import Context
 from perdure.memory import terms
-from perdure.store import actions, health, memories
-from perdure.store.memories import KINDS_BUT_EVENTS
+from perdure.store import health
+from perdure.store.tables import actions, memories
+from perdure.store.tables.memories import KINDS_BUT_EVENTS
 from perdure.system.text import one_line
 
 _ID = re.compile(r"\b[acdgmnr](?=[a-f]*\d)[0-9a-f]{8}(?:[0-9a-f]{12})?\b")

@@ -6,12 +6,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, cast
 
-from perdure.authority import opening
-from perdure.authority.context import Context
-from perdure.continuity import goals as goal_rules
+from perdure.authority.context import Context, open_context, valid_name
 from perdure.errors import Busy
+from perdure.goals import rules as goal_rules
 from perdure.loop import narration, starting, state, tick
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
@@ -49,10 +48,10 @@ def run(
     )
     loaded = tasks.load(task, variables)
     place = location.find(store, start=loaded.workspace)
-    ctx = opening.open_context(agent or loaded.agent or "default", place, loaded.workspace, "operator", "auto")
+    ctx = open_context(agent or loaded.agent or "default", place, loaded.workspace, "operator", "auto")
     try:
         return carry_out(
-            ctx if scope is None else ctx.scoped(opening.valid_name(scope, "the scope")), loaded, choices, Progress()
+            ctx if scope is None else ctx.scoped(valid_name(scope, "the scope")), loaded, choices, Progress()
         )
     finally:
         ctx.store.close()
@@ -107,7 +106,7 @@ def _report(started: Started, stop: Stop, latest: Sequence[TickReport]) -> RunRe
         notice=started.notice,
         variables=run.row.variables,
         goal=goal_rules.public(run.ctx, run.goal),
-        judgement=run.goal.terms.get("judgement"),
+        judgement=cast("dict[str, str] | None", run.goal.terms.judgement),
         steps=proposer.steps(),
         ticks=run.row.ticks,
         latest=list(latest),

@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure.loop.state import Proposer, Run, Signal, Signals, Tick
 from perdure.records import Evidence
-from perdure.store import journal
+from perdure.store.tables import journal
 from perdure.system import ids, values
 from perdure.system.text import one_line
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from perdure.authority import approvals
+from perdure.actions import transitions
 from perdure.authority.context import Context
 from perdure.authority.policy import Policy
-from perdure.checks import authors, pins
-from perdure.continuity import goals as goal_rules
-from perdure.continuity import protection
+from perdure.checks import permissions, pins
 from perdure.errors import BadInput, Forbidden
+from perdure.goals import protection
+from perdure.goals import rules as goal_rules
 from perdure.loop import models, options
 from perdure.loop.plan import Planner
 from perdure.loop.proposers.conversation import Conversation
@@ -25,8 +25,8 @@ from perdure.loop.reports import Progress
 from perdure.loop.state import Proposer, Run
 from perdure.loop.task import Task
 from perdure.loop.tools.toolbox import Toolbox
-from perdure.store import actions, goals, incarnations
-from perdure.store.goals import RunRow
+from perdure.store.tables import goals, incarnations
+from perdure.store.tables.goals import RunRow
 from perdure.system import children, clock, crash, ids, settings, values
 
 _KEPT_GOAL = (
@@ -80,8 +80,8 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
         goal = (kept and goals.TABLE.get(ctx.store, kept.goal)) or goal_rules.draft(
             ctx, planner.text(task.goal), done, (), task.priority
         )
-    edited = goal.terms["done"] != [check.spec for check in done]
-    if edited and "unapproved" in goal.terms:
+    edited = goal.terms.done != [check.spec for check in done]
+    if edited and goal.terms.unapproved:
         raise Forbidden(
             f"this run was imported with checks that the task lacks; "
             f"approve the goal {ids.short(goal.id)}, or pass --fresh"
@@ -94,7 +94,7 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
     command = choices.command or (task.program if choices.model is None else None)
     has_model = not command and (choices.model is not None or "name" in task.model or not task.steps)
     has_model = has_model and _model_choice(ctx, task, choices)[0] is not None
-    if (command or has_model) and not goal.terms["done"]:
+    if (command or has_model) and not goal.terms.done:
         raise BadInput(f"{task.source.shown}: a model or a program works until checks hold, so the task needs `done`")
     run = _run(ctx, row, task, planner, choices, progress, sandbox=has_model, may_sandbox=bool(command or has_model))
     run.goal = goal
@@ -109,11 +109,13 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
         undone.callback(proposer.close)
         if unfinished and choices.fresh:
             goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh")
-            _withdraw_requests(ctx, unfinished, row)
+            for step in {step[0] for step in unfinished.steps} - {step[0] for step in row.steps}:
+                transitions.withdraw_request(ctx, step)  # no run would use its approval
         if not goal.n:
-            goal.terms["run"] = row.id
+            goal.terms.run = row.id
             goal_rules.add(ctx, goal)
-        elif not goal.terms["premise"] and goal.terms.pop("unapproved", False):  # the task spells out all its checks
+        elif not goal.terms.premise and goal.terms.unapproved:  # the task spells out all its checks
+            goal.terms.unapproved = False
             goals.TABLE.save(ctx.store, goal, "terms")
             ctx.journal("goal.approved", goal.id, text=goal.text)
         goals.RUNS.save(ctx.store, row)
@@ -124,17 +126,6 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
         "The task's steps are left out, since it has another proposer." if task.steps and proposer.open_ended else None
     )
     return Started(run, proposer, kept is not None, _KEPT_GOAL if edited else unused)
-
-
-def _withdraw_requests(ctx: Context, left: RunRow, new: RunRow) -> None:
-    """No run would use an approval of a step that the new one lacks, so it must not go on asking for one."""
-    for action_id in {step[0] for step in left.steps} - {step[0] for step in new.steps}:
-        row = actions.TABLE.get(ctx.store, action_id)
-        if row and row.status == "blocked" and row.reason in ("approval", "expired"):
-            approvals.use(row)
-            row.reason, row.updated_at = "withdrawn", clock.now()
-            actions.TABLE.save(ctx.store, row, "reason", "hold", "updated_at")
-            ctx.journal("action.withdrawn", row.id, text=row.intent)
 
 
 def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:
@@ -173,7 +164,9 @@ def _run(
         policy = protection.guarding(policy, ctx)
         return Run(ctx=ctx, row=row, goal=None, policy=policy, progress=progress, max_rounds=choices.max_rounds)
     invariants = planner.checks(task.invariants, "invariants")
-    if hashes := pins.take(invariants, authors.place_of(ctx, ctx.stored_workspace), row.state.get("invariant_pins")):
+    if hashes := pins.take(
+        invariants, permissions.place_of(ctx, ctx.stored_workspace), row.state.get("invariant_pins")
+    ):
         row.state["invariant_pins"] = hashes
     judges = [*planner.checks(task.done, "done"), *invariants]
     return Run(

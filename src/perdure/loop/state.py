@@ -13,15 +13,15 @@ from perdure.actions.tools import Tool
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.checks.base import Check
-from perdure.checks.running import Finding
+from perdure.checks.runner import Finding
 from perdure.errors import Busy, NotFound
 from perdure.loop.options import Budget
 from perdure.loop.reports import Progress, StepReport, TickReport, Usage
 from perdure.records import Action
-from perdure.store import actions, goals
-from perdure.store.actions import ActionRow
-from perdure.store.goals import GoalRow, RunRow
-from perdure.store.messages import MessageRow
+from perdure.store.tables import actions, goals
+from perdure.store.tables.actions import ActionRow
+from perdure.store.tables.goals import GoalRow, RunRow
+from perdure.store.tables.messages import MessageRow
 from perdure.system import ids, limits, settings
 
 Move = Literal["go_on", "retry", "replan", "undo", "wait", "ask", "fail"]

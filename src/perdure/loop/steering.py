@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from perdure.actions import decisions, lifecycle, tools
-from perdure.actions.commit import CLOSED
+from perdure.actions import decisions, lifecycle
+from perdure.actions.functions import Function
 from perdure.actions.request import Request
 from perdure.loop import guards, judging
 from perdure.loop.state import Move, Stop, Tick
 from perdure.records import Action
+from perdure.store.tables.actions import CLOSED
 
 
 def next_move(tick: Tick) -> Move:
@@ -85,7 +86,7 @@ def _ask_to_go_on(tick: Tick, action: Action) -> None:
     _owe(tick, "ask")
     request = Request(
         intent=f"Go on past the refuted step {tick.proposed.step}: {action.intent[:200]}",
-        tool=tools.Function(go_on_to_the_next_step),
+        tool=Function(go_on_to_the_next_step),
         checks=[],
         key=f"go-on:{tick.run.row.id}:{action.id}:{action.attempts}",
         approve=True,

@@ -7,16 +7,17 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from perdure.authority.opening import valid_name
+from perdure.actions.request import Flags
+from perdure.authority.context import valid_name
 from perdure.authority.policy import Policy
-from perdure.checks import references, spelling
+from perdure.checks import parser, references
 from perdure.errors import BadInput, TooLarge
 from perdure.loop import options, schedule, variables
 from perdure.loop.options import Budget, McpServer, Notify
 from perdure.loop.schedule import Schedule
-from perdure.loop.source import Source
+from perdure.loop.task_file import Source
 from perdure.system import children, clock, limits, values
 from perdure.system.text import choice, required, suggest
 
@@ -57,7 +58,7 @@ class Step:
     key: str | None
     retries: int
     timeout: float | None
-    flags: dict[str, Any]
+    flags: Flags
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,16 +222,16 @@ class _Reader:
             with self.source.place(check_place(key, position, step), key, step=step):
                 if position > limits.LIST_ITEMS:
                     raise TooLarge(f"the limit is {limits.LIST_ITEMS} checks")
-                tables.append(self._check(spelling.as_table(item)))
+                tables.append(self._check(parser.as_table(item)))
         return tables
 
     def _check(self, table: CheckTable) -> CheckTable:
-        kind = spelling.kind_of(table)
+        kind = parser.kind_of(table)
         variables.require_no_use(table.get("command"), [*self.names, *self.credentials])
         filled = {name: value for name, value in table.items() if name != "command"}
         variables.require_known(filled, self.names, self.credentials)
         if not variables.names_in(filled):
-            spelling.parse(table)
+            parser.parse(table)
         for name, value in table.items():
             validator = kind.validator(name) if name != kind.kind else None
             if validator and not variables.names_in(value):
@@ -252,7 +253,7 @@ class _Reader:
                 key=self.text(table["key"], "`key`", limits.NAME_CHARS) if "key" in table else None,
                 retries=values.whole(table.get("retries", 0), "retries", 0, 100),
                 timeout=clock.seconds(table["timeout"], "timeout") if "timeout" in table else None,
-                flags={name: values.flag(table[name], name) for name in _FLAGS if name in table},
+                flags=cast(Flags, {name: values.flag(table[name], name) for name in _FLAGS if name in table}),
             )
             if step.run is None and not step.expect:
                 raise BadInput("a step needs `run`, `expect` or both")

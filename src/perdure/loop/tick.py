@@ -5,9 +5,9 @@ from __future__ import annotations
 from time import monotonic
 
 from perdure.actions import recovery
-from perdure.loop import arbitration, choosing, execution, guards, judging, narration, signals, steering
+from perdure.loop import arbitration, execution, goal_selection, guards, judging, narration, signals, steering
 from perdure.loop.state import Proposer, Run, Tick
-from perdure.store import messages
+from perdure.store.tables import messages
 from perdure.system import crash
 
 
@@ -29,7 +29,7 @@ def drives(tick: Tick) -> None:
 
 def goals(tick: Tick) -> None:
     """Choose the goal to work on, or stop if it is done or nothing is left to spend."""
-    choosing.choose(tick)
+    goal_selection.choose(tick)
 
 
 def recall(tick: Tick) -> None:

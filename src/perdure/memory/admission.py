@@ -9,13 +9,13 @@ from __future__ import annotations
 import re
 
 from perdure.authority.context import Context
-from perdure.checks import matchers, wording
-from perdure.checks.running import Finding
-from perdure.memory import doubt, facts, ledger, upkeep
+from perdure.checks import descriptions, matchers
+from perdure.checks.runner import Finding
+from perdure.memory import doubt, facts, ledger, rechecks
 from perdure.memory.claims import Claim
 from perdure.records import MemoryStatus
-from perdure.store import edges, memories
-from perdure.store.memories import MemoryRow
+from perdure.store.tables import edges, memories
+from perdure.store.tables.memories import MemoryRow
 from perdure.structs import replace
 from perdure.system import clock, values
 
@@ -182,10 +182,10 @@ class _Admission:
             row.value, row.value_digest = finding.value, finding.evidence["digest"]
             facts.attach(row, facts.without_expectation(kept) | {"worded_by": self.ctx.role}, facts.observed(finding))
             return ledger.add(self.ctx, row, replacing=live)
-        upkeep.follow(self.ctx, live.id, finding)
+        rechecks.follow(self.ctx, live.id, finding)
         if agrees:  # a sentence that merely has the value in it is not what the probe proved
             return memories.live_for_key(self.ctx.store, live.space, live.key or "") or live
-        expected = wording.excerpt(row.text if row.value is None else row.value)
+        expected = descriptions.excerpt(row.text if row.value is None else row.value)
         row.proof, row.evidence = None, [finding.evidence | {"outcome": "failed", "expected": expected}]
         return self._set_aside("refuted")
 

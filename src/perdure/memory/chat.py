@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.memory import claims, ledger, semantic, views
+from perdure.memory import claims, embeddings, ledger, views
 from perdure.records import Memory
-from perdure.store import memories
-from perdure.store.memories import MemoryRow, Turn
+from perdure.store.tables import memories
+from perdure.store.tables.memories import MemoryRow, Turn
 from perdure.system import limits, secrets, values
 from perdure.system.text import choice, required
 
@@ -107,7 +107,7 @@ def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int 
         stored = memories.turns(ctx.store, strand)
         positions = _positions(turns, stored, lone=len(messages) == 1) if start is None else [start + n for n in turns]
         rows = [_place(ctx, row, at, stored.get(at)) for at, row in zip(positions, turns.values(), strict=True)]
-    if meaning := semantic.of(ctx):
+    if meaning := embeddings.of(ctx):
         meaning.fill([row for row, given in zip(rows, turns.values(), strict=True) if row is given])
     return [views.public(ctx, row) for row in rows]
 

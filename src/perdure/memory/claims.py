@@ -9,15 +9,15 @@ from time import monotonic
 from typing import Any, TypedDict
 
 from perdure.authority.context import Context
-from perdure.checks import authors, pins, reading, spelling
+from perdure.checks import parser, permissions, pins, reading
 from perdure.checks.base import Check
 from perdure.checks.file import File
-from perdure.checks.running import Finding
+from perdure.checks.runner import Finding
 from perdure.errors import BadInput, TooLarge
 from perdure.memory import doubt, echo, facts, ledger, terms
 from perdure.records import MemoryStatus
-from perdure.store import memories
-from perdure.store.memories import MemoryRow
+from perdure.store.tables import memories
+from perdure.store.tables.memories import MemoryRow
 from perdure.structs import Struct, replace
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import choice, required, suggest
@@ -98,7 +98,7 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
     secrets.refuse(written, "the text")
     asked = choice(options.get("source") or arrived_as, "source", (*STATUS_OF, "check"))
     source = max(arrived_as, arrived_as if asked == "check" else asked, key=list(STATUS_OF).index)
-    check = None if options.get("check") is None else spelling.parse(options["check"])
+    check = None if options.get("check") is None else parser.parse(options["check"])
     key = _name(options, "key") or (check.fact if check else None)
     thread, own_words = _name(options, "thread"), echo.strip(ctx, written)
     row = MemoryRow(
@@ -134,9 +134,9 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
     return claim
 
 
-def checking(ctx: Context, stored: MemoryRow, written: spelling.CheckLike) -> Claim:
+def checking(ctx: Context, stored: MemoryRow, written: parser.CheckLike) -> Claim:
     """A stored memory said again with a check, so that admission takes the two for one."""
-    check = spelling.parse(written)
+    check = parser.parse(written)
     if check.fact not in (None, stored.key):
         raise BadInput(
             f"a stored memory cannot take the key `{check.fact}`; drop `fact`, or `remember` it with that key"
@@ -147,10 +147,10 @@ def checking(ctx: Context, stored: MemoryRow, written: spelling.CheckLike) -> Cl
 
 
 def _proof(ctx: Context, row: MemoryRow, check: Check, rebind: bool) -> facts.Proof:
-    authors.admit(ctx, [check])
+    permissions.admit(ctx, [check])
     live = memories.live_for_key(ctx.store, ctx.space, row.key) if row.key and not rebind else None
     inherited = live.proof.get("pins") if live and live.proof else None
-    hashes = pins.take([check], authors.place_of(ctx, ctx.stored_workspace), inherited)
+    hashes = pins.take([check], permissions.place_of(ctx, ctx.stored_workspace), inherited)
     kept = facts.proof(check, check, ctx.stored_workspace, ctx.role, hashes)
     # A check that arrived with text from elsewhere is code from elsewhere.
     return kept | {"unapproved": True} if row.source in ("import", "external") else kept
@@ -170,7 +170,7 @@ def _day(occurred: clock.Moment | None) -> date | None:
 def of_work(ctx: Context, path: str | os.PathLike[str], text: str | None, options: dict[str, Any]) -> Claim:
     """A claim to have made a file, which its hash proves."""
     target = File(path).target
-    place = authors.place_of(ctx, ctx.stored_workspace)
+    place = permissions.place_of(ctx, ctx.stored_workspace)
     if os.path.realpath(place.path(target)).startswith(os.path.realpath(ctx.store.folder) + os.sep):
         raise BadInput(f"{target} is part of the store")
     try:

@@ -8,9 +8,9 @@ from perdure.authority.context import Context
 from perdure.checks import matchers
 from perdure.errors import BadInput, TooLarge
 from perdure.records import Memory
-from perdure.store import edges, memories
 from perdure.store.base import Store
-from perdure.store.memories import MemoryRow
+from perdure.store.tables import edges, memories
+from perdure.store.tables.memories import MemoryRow
 from perdure.system import ids, limits, secrets
 
 Premises = Sequence[str | Memory] | str | Memory

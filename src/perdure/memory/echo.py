@@ -7,9 +7,9 @@ import textwrap
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.store import actions, documents, goals, memories, messages
-from perdure.store.memories import MemoryRow
-from perdure.store.table import Table
+from perdure.store.tables import actions, documents, goals, memories, messages
+from perdure.store.tables.memories import MemoryRow
+from perdure.store.tables.table import Reader
 from perdure.system.text import one_line
 
 TITLE = "# Briefing for "
@@ -26,7 +26,7 @@ HEADINGS = {
     "memories": "Memories",
     "index": "What else there is",
 }
-_TABLES: dict[str, Table[Any]] = {
+_TABLES: dict[str, Reader[Any]] = {
     "m": memories.TABLE,
     "a": actions.TABLE,
     "g": goals.TABLE,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from perdure.store.vectors import Model
+from perdure.store.tables.vectors import Model
 from perdure.system import secrets
 
 Vectors = NDArray[np.float32]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.checks import authors, matchers, wording
+from perdure.checks import descriptions, matchers, permissions
 from perdure.checks.base import Check
 from perdure.checks.pins import Pins
-from perdure.checks.running import Finding, Stored
+from perdure.checks.runner import Finding, Stored
 from perdure.errors import KeyConflict
 from perdure.memory import doubt, ledger
-from perdure.store import memories
-from perdure.store.memories import MemoryRow
+from perdure.store.tables import memories
+from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock, ids
 from perdure.system.text import one_line
 
@@ -51,7 +51,7 @@ def attach(row: MemoryRow, kept: Proof, evidence: Stored) -> None:
 
 
 def may_rerun(kept: Proof) -> bool:
-    return "unapproved" not in kept and authors.may_rerun_unasked(Check.stored(kept["check"]), kept["author"])
+    return "unapproved" not in kept and permissions.may_rerun_unasked(Check.stored(kept["check"]), kept["author"])
 
 
 def author_of(kept: Proof) -> str:
@@ -85,7 +85,7 @@ def apply(row: MemoryRow, kept: Proof, finding: Finding) -> None:
     elif evidence["outcome"] != "unreadable":
         row.status = "refuted"
         evidence = (
-            evidence | {"outcome": "failed", "expected": wording.excerpt(row.value)} if finding.held else evidence
+            evidence | {"outcome": "failed", "expected": descriptions.excerpt(row.value)} if finding.held else evidence
         )
     attach(row, kept, evidence)
 
@@ -118,7 +118,7 @@ def keep(
                 return live, False
             if evidence["at"] < (live.checked_at or 0) <= clock.now():  # another process has read the world since
                 return None, False
-    shown = evidence["seen"] if finding.value is None else wording.excerpt(finding.value)
+    shown = evidence["seen"] if finding.value is None else descriptions.excerpt(finding.value)
     row = MemoryRow(
         id=ids.random("m"),
         space=ctx.space,

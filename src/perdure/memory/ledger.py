@@ -6,11 +6,12 @@ from hashlib import blake2b
 from unicodedata import normalize
 
 from perdure.authority.context import Context
-from perdure.checks import wording
+from perdure.checks import descriptions
 from perdure.memory import doubt, terms
 from perdure.records import MemoryStatus
-from perdure.store import memories, search
-from perdure.store.memories import MemoryRow
+from perdure.store import search
+from perdure.store.tables import memories
+from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
 
@@ -33,7 +34,7 @@ def add(ctx: Context, row: MemoryRow, *, replacing: MemoryRow | None = None) -> 
         _end(ctx, replacing, "superseded", row.created_at)
         row.previous = replacing.id
         if row.key is not None and not doubt.same_value(row, replacing):
-            row.changed_from = wording.excerpt(replacing.text if replacing.value is None else replacing.value)
+            row.changed_from = descriptions.excerpt(replacing.text if replacing.value is None else replacing.value)
     is_new, is_verdict = not row.n, row.kind == "event" and row.action is not None
     row.terms = row.terms or terms.of_memory(row)
     row.content = row.content or (None if is_verdict else content_hash(ctx, row.text))

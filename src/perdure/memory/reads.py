@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from perdure.authority.context import Context
 from perdure.memory import recall, views
 from perdure.records import Memory
-from perdure.store import memories
-from perdure.store.memories import Filter
+from perdure.store.tables import memories
+from perdure.store.tables.memories import Filter
 from perdure.system import clock, limits, values
 from perdure.system.text import choices, required
 

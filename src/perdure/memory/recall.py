@@ -1,24 +1,38 @@
-"""Finding memories: gather candidates cheaply by keyword and by vector, then score those few with care."""
+"""Finding memories: gather candidates cheaply by keyword and by vector, then score those few with care.
+
+Every signal in the score is a general one: words, meaning, context, speaker and standing.
+"""
 
 from __future__ import annotations
 
 import heapq
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.memory import dates, ranking, semantic, terms
-from perdure.store import memories, search
-from perdure.store.memories import Filter, MemoryRow
+from perdure.memory import dates, embeddings, terms
+from perdure.store import search
 from perdure.store.search import Candidate
+from perdure.store.tables import memories
+from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.system import limits
 from perdure.system.text import storable
 
 _CANDIDATES = 100  # from each of keywords and vectors, beyond the limit
 _SEEDS = 30  # the best candidates, whose neighbours join them
 _MOST_TERMS = 64
+_K1, _B = 1.2, 0.75  # BM25's usual values
+# The share of a neighbour's score that a turn gets, by the neighbour's offset. An answer follows its question,
+# and the turns two away are usually the same speaker's.
+NEIGHBOURS = {-1: 0.4, 1: 0.15, -2: 0.3, 2: 0.3}
+_THREAD = 0.5  # of the best score in the turn's thread
+_SPEAKER = 1.5
+_STANDING = {"verified": 1.15, "stated": 1.1}
+_IN_DOUBT = 0.8
+_KEYWORDS, _MEANING = 0.4, 0.6
 
 
 def find(ctx: Context, query: str, allowed: Filter, limit: int) -> list[MemoryRow]:
@@ -28,7 +42,7 @@ def find(ctx: Context, query: str, allowed: Filter, limit: int) -> list[MemoryRo
     if not query or not limit:
         return []
     wanted = list(dict.fromkeys([*dates.of_query(query), *terms.of_query(query)]))[: 8 * _MOST_TERMS]
-    meaning = semantic.of(ctx) if wanted else None
+    meaning = embeddings.of(ctx) if wanted else None
     question = meaning.ask(_without_speakers(ctx, query, allowed), allowed.spaces) if meaning else None
     with ctx.store.transaction(write=False):
         if wanted:
@@ -51,7 +65,7 @@ def _without_speakers(ctx: Context, query: str, allowed: Filter) -> str:
 
 class _Search:
     def __init__(
-        self, ctx: Context, wanted: list[str], question: semantic.Question | None, allowed: Filter, limit: int
+        self, ctx: Context, wanted: list[str], question: embeddings.Question | None, allowed: Filter, limit: int
     ) -> None:
         self._store, self._wanted, self._question, self._allowed, self._limit = (
             ctx.store,
@@ -63,7 +77,7 @@ class _Search:
         self._model = question.model if question else None
         self._size, postings = search.postings(ctx.store, allowed.spaces, wanted)
         rarest = sorted((term for term in wanted if postings[term]), key=lambda term: len(postings[term]))[:_MOST_TERMS]
-        self._weights = {term: ranking.rarity(self._size, len(postings[term])) for term in rarest}
+        self._weights = {term: rarity(self._size, len(postings[term])) for term in rarest}
         self._rough: dict[int, float] = {}
         for term in reversed(rarest):
             weight, having = self._weights[term], postings[term]
@@ -78,9 +92,7 @@ class _Search:
             self._gather(self._question.nearest)
         scores = self._scores()
         seeds = [self._found[n] for n in heapq.nlargest(_SEEDS + self._limit, scores, key=scores.__getitem__)]
-        near = {
-            (one.strand, one.position + step) for one in seeds if one.strand is not None for step in ranking.NEIGHBOURS
-        }
+        near = {(one.strand, one.position + step) for one in seeds if one.strand is not None for step in NEIGHBOURS}
         if places := near - {(one.strand, one.position) for one in self._found.values()}:
             self._found |= {one.n: one for one in search.at_places(self._store, [*places], self._allowed, self._model)}
             scores = self._scores()
@@ -111,11 +123,11 @@ class _Search:
     def _scores(self) -> dict[int, float]:
         candidates = [*self._found.values()]
         matched = [one for one in candidates if one.n in self._rough]
-        own = dict.fromkeys(self._found, 0.0) | ranking.keyword_scores(matched, self._weights)
+        own = dict.fromkeys(self._found, 0.0) | keyword_scores(matched, self._weights)
         if self._question:
             closeness = self._question.closeness(candidates, matched={one.n for one in matched})
-            own = ranking.fused(own, self._spread(), closeness)
-        return ranking.in_context(candidates, own, self._wanted)
+            own = fused(own, self._spread(), closeness)
+        return in_context(candidates, own, self._wanted)
 
     def _spread(self) -> float:
         """The standard deviation of keyword scores over all memories, most of which score nothing."""
@@ -123,3 +135,56 @@ class _Search:
         variance = sum(map(float.__mul__, rough, rough)) / size - (sum(rough) / size) ** 2
         # One hit among a million is hundreds of deviations out, which would leave meaning no say.
         return max(math.sqrt(max(variance, 0)), max(rough, default=1) / 10)
+
+
+def rarity(size: int, having: int) -> float:
+    return math.log(1 + (max(size - having, 0) + 0.5) / (having + 0.5))
+
+
+def keyword_scores(candidates: Sequence[Candidate], weights: Mapping[str, float]) -> dict[int, float]:
+    """BM25. A date counts in full however long the text is."""
+    worded = [(one.n, one.terms.split()) for one in candidates]
+    average = sum(len(words) for _, words in worded) / max(len(worded), 1) or 1
+    scores = {}
+    for n, words in worded:
+        damping = _K1 * (1 - _B + _B * len(words) / average)
+        score = 0.0
+        for term in weights.keys() & words:
+            times = words.count(term)
+            score += weights[term] * (1 if term[0] == dates.MARK else times * (_K1 + 1) / (times + damping))
+        scores[n] = score
+    return scores
+
+
+def fused(keywords: Mapping[int, float], spread: float, closeness: Mapping[int, float]) -> dict[int, float]:
+    """Both in standard deviations, which keeps how far ahead a match is; fusing by rank would throw that away."""
+    # A memory with no vector must not lose for that, so its words speak for its meaning too.
+    per_word = max(closeness.values(), default=0) / (max(keywords.values(), default=0) or 1)
+    return {
+        n: _KEYWORDS * score / spread + _MEANING * closeness.get(n, score * per_word) for n, score in keywords.items()
+    }
+
+
+@lru_cache(maxsize=1024)
+def _name_terms(speaker: str) -> frozenset[str]:
+    return frozenset(terms.of_text(speaker))
+
+
+def in_context(candidates: Sequence[Candidate], own: Mapping[int, float], wanted: Sequence[str]) -> dict[int, float]:
+    at = {(one.strand, one.position): own[one.n] for one in candidates if one.strand is not None}
+    best: dict[int | None, float] = {}
+    for (strand, _), score in at.items():
+        best[strand] = max(best.get(strand, 0.0), score)
+    scores = {}
+    for one in candidates:
+        score = own[one.n]
+        if one.strand is None:
+            # As if its context were as relevant as itself, so that a note is not buried by the turns of one chat.
+            score *= 1 + _THREAD + sum(NEIGHBOURS.values()) / 2
+        else:
+            score += sum(share * at.get((one.strand, one.position + offset), 0) for offset, share in NEIGHBOURS.items())
+            score += _THREAD * best[one.strand]
+        if one.speaker and not _name_terms(one.speaker).isdisjoint(wanted):
+            score *= _SPEAKER
+        scores[one.n] = score * _STANDING.get(one.status, 1) * (_IN_DOUBT if one.doubted else 1)
+    return scores

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from perdure.memory import dates
-from perdure.store.memories import MemoryRow
+from perdure.store.tables.memories import MemoryRow
 from perdure.system import values
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: written without spaces, or with endings joined to the word.

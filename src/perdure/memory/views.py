@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from perdure.authority.context import Context
-from perdure.checks import running
+from perdure.checks import runner
 from perdure.memory import facts
 from perdure.records import Memory
-from perdure.store.memories import MemoryRow
+from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
 
@@ -35,7 +35,7 @@ def public(ctx: Context, row: MemoryRow) -> Memory:
         proof=proof_of(row),
         doubt=row.doubt,
         conflict=row.conflict,
-        evidence=[running.public(evidence) for evidence in row.evidence or ()],
+        evidence=[runner.public(evidence) for evidence in row.evidence or ()],
         check=row.proof and row.proof["check"],
         check_author=facts.author_of(row.proof) if row.proof else None,
         because=row.because or [],

@@ -7,17 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from perdure.authority.context import Context
-from perdure.authority.opening import valid_name
-from perdure.checks import authors, running
+from perdure.authority.context import Context, valid_name
+from perdure.checks import permissions, runner
 from perdure.checks.base import Check
-from perdure.checks.spelling import CheckLike
+from perdure.checks.parser import CheckLike
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
-from perdure.memory import admission, claims, facts, ledger, semantic, upkeep, views
+from perdure.memory import admission, claims, doubt, embeddings, facts, ledger, rechecks, views
 from perdure.memory.claims import Claim
 from perdure.records import Memory
-from perdure.store import agents, memories
-from perdure.store.memories import MemoryRow
+from perdure.store.tables import agents, edges, memories
+from perdure.store.tables.memories import MemoryRow
 from perdure.structs import replace
 from perdure.system import ids
 
@@ -79,7 +78,7 @@ def _claim_or_error(ctx: Context, item: object) -> Claim | Error:
 
 def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
     """Decide claims in order, in as few commits as their checks allow."""
-    meaning = semantic.of(ctx)
+    meaning = embeddings.of(ctx)
     if meaning:
         fresh = [claim for claim in batch if claim.settled is None]
         for claim, vector in zip(fresh, meaning.embed([claim.row for claim in fresh]), strict=True):
@@ -105,7 +104,7 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
         if needed:
             batch[len(results)].findings[needed.name] = _read(ctx, needed)
     if any(claim.row.key is not None or claim.row.proof for claim in batch):
-        upkeep.reconfirm(ctx)
+        rechecks.reconfirm(ctx)
     return results
 
 
@@ -122,11 +121,11 @@ def _decide(ctx: Context, claim: Claim) -> MemoryRow:
     return row
 
 
-def _read(ctx: Context, need: admission.NeedsReading) -> running.Finding:
+def _read(ctx: Context, need: admission.NeedsReading) -> runner.Finding:
     if not need.patiently:
-        return upkeep.look(ctx, need.kept)
-    place = authors.place_of(ctx, need.kept["workspace"], need.kept.get("pins"))
-    return running.run_all([Check.stored(need.kept["check"])], place)[0]
+        return rechecks.look(ctx, need.kept)
+    place = permissions.place_of(ctx, need.kept["workspace"], need.kept.get("pins"))
+    return runner.run_all([Check.stored(need.kept["check"])], place)[0]
 
 
 def own(ctx: Context, memory: str | Memory) -> MemoryRow:
@@ -146,13 +145,13 @@ def approve(ctx: Context, memory: str | Memory) -> Memory:
     row = own(ctx, memory)
     kept = row.proof and {name: value for name, value in row.proof.items() if name != "unapproved"}
     if row.live and kept != row.proof and kept:
-        finding = upkeep.look(ctx, kept)
+        finding = rechecks.look(ctx, kept)
         with ctx.store.transaction():
             if (row := own(ctx, row.id)).live:
                 row.proof, row.tried_at = kept, finding.evidence["at"] if facts.may_rerun(kept) else None
                 memories.TABLE.save(ctx.store, row, "proof", "tried_at")
                 ctx.journal("memory.approved", row.id)
-                upkeep.follow(ctx, row.id, finding)
+                rechecks.follow(ctx, row.id, finding)
         return views.public(ctx, own(ctx, row.id))
     draft = replace(_waiting(ctx, row.id), status="unverified", live=True, proof=kept, evidence=None)
     return _one(ctx, Claim(draft, approved=True))
@@ -175,7 +174,7 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
         if row.status == "forgotten":
             raise WrongState(f"the memory {ids.short(row.id)} is forgotten")
         fallen = ledger.retire(ctx, row, "refuted", "it was retracted")
-    return [views.public(ctx, one) for one in upkeep.still_in_doubt(ctx, fallen)]
+    return [views.public(ctx, one) for one in rechecks.still_in_doubt(ctx, fallen)]
 
 
 def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> list[Memory]:
@@ -190,8 +189,8 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> lis
     def asked(row: MemoryRow) -> bool:
         return (commands or memory is not None) and ctx.role in ("operator", (row.proof or {})["author"])
 
-    changed = upkeep.recheck(ctx, rows, asked=asked)
-    upkeep.reconfirm(ctx)
+    changed = rechecks.recheck(ctx, rows, asked=asked)
+    rechecks.reconfirm(ctx)
     now = memories.TABLE.numbered(ctx.store, list(dict.fromkeys(row.n for row in changed)))
     return [views.public(ctx, row) for row in now if row.space in ctx.spaces]
 
@@ -205,3 +204,21 @@ def grant(ctx: Context, reader: str, *, granted: bool) -> None:
             raise NotFound(f"this store has no other agent named {reader}")
         agents.set_grant(ctx.store, other, ctx.agent, ctx.scope, granted=granted)
         ctx.journal("scope.granted" if granted else "scope.revoked", other.id, reader=reader)
+
+
+def confirm(ctx: Context, memory: str | Memory) -> Memory:
+    """It becomes `stated`, and rests on nothing. What a check proved is for that check to confirm."""
+    ctx.require_operator("confirm")
+    with ctx.store.transaction():
+        row = own(ctx, memory)
+        if not (row.live and (row.doubt or row.conflict)):
+            raise WrongState(f"the memory {ids.short(row.id)} is not in doubt")
+        if row.status == "verified":
+            raise WrongState(f"the memory {ids.short(row.id)} came from a check; recheck it, or retract it")
+        if row.conflict and (rival := memories.TABLE.get(ctx.store, row.conflict)) and rival.status == "pending":
+            ledger.retire(ctx, rival, "refuted", "the operator denied it")
+        edges.remove(ctx.store, row.id)
+        doubt.mark(ctx, row, None)
+        row.status, row.source, row.because, row.conflict = "stated", "user", None, None
+        ledger.promote(ctx, row)
+    return views.public(ctx, row)

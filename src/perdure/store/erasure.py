@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from perdure.store import actions, agents, edges, journal, memories, search
-from perdure.store.actions import ActionRow
-from perdure.store.agents import CREATED
+from perdure.store import search
 from perdure.store.base import Store
-from perdure.store.memories import MemoryRow
+from perdure.store.tables import actions, agents, edges, journal, memories
+from perdure.store.tables.agents import CREATED
+from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
 _OF_A_SPACE = (
@@ -39,33 +39,6 @@ def delete_memory(store: Store, row: MemoryRow) -> None:
     _unindex(store, row)
     store.query("DELETE FROM memories WHERE n = ?", (row.n,))
     search.after_deleting(store)
-
-
-def blank_action(store: Store, row: ActionRow) -> None:
-    """Leave its id and its verdict, so that its key stays claimed and its effect is not repeated."""
-    status, reason = (row.hold or {}).get("before") or (row.status, row.reason)
-    once = {"at_most_once": True} if "at_most_once" in row.terms else {}
-    blank = ActionRow(
-        n=row.n,
-        id=row.id,
-        space=row.space,
-        key=None,
-        intent="",
-        status="unknown" if status == "running" else status,
-        reason="cannot_tell" if status == "running" else reason,
-        changed=row.changed,
-        attempts=row.attempts,
-        free=row.free,
-        undone=row.undone,
-        checks=[],
-        terms={"workspace": ".", "author": row.terms["author"], "lost": True, **once},
-        hold={"binding": ""} if "binding" in (row.hold or {}) else None,
-        created_at=row.created_at,
-        updated_at=row.updated_at,
-    )
-    actions.TABLE.save(store, blank)
-    edges.remove(store, row.id)
-    store.erase_output(row.id)
 
 
 def erase_entries_about(store: Store, subjects: Iterable[str]) -> None:

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any
 
 from perdure.errors import StoreDamaged
-from perdure.store import (
+from perdure.store.base import Store
+from perdure.store.tables import (
     actions,
     agents,
     checkpoints,
@@ -19,11 +20,10 @@ from perdure.store import (
     messages,
     vectors,
 )
-from perdure.store.base import Store
-from perdure.store.table import Table
+from perdure.store.tables.table import Reader
 from perdure.system.text import count
 
-TABLES: tuple[Table[Any], ...] = (
+TABLES: tuple[Reader[Any], ...] = (
     actions.TABLE,
     memories.TABLE,
     goals.TABLE,

@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 from perdure.errors import BadInput
-from perdure.store import folder as files
 from perdure.store.base import WAIT_SECONDS, Store
-from perdure.store.sqlite import SqliteStore
+from perdure.store.sqlite import folder as files
+from perdure.store.sqlite.store import SqliteStore
 from perdure.system import settings
 from perdure.system.extras import needing
 

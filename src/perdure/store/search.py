@@ -6,10 +6,10 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from perdure.store import fts5
 from perdure.store.base import Store
-from perdure.store.memories import Filter, MemoryRow
-from perdure.store.sqlite import SqliteStore
+from perdure.store.sqlite import keywords as sqlite_keywords
+from perdure.store.sqlite.store import SqliteStore
+from perdure.store.tables.memories import Filter, MemoryRow
 
 
 class _Index(Protocol):
@@ -26,7 +26,7 @@ Postings = tuple[int, dict[str, list[int]]]
 
 def _index(store: Store) -> _Index:
     if type(store) is SqliteStore:
-        return fts5
+        return sqlite_keywords
     from perdure.store.postgres import keywords
 
     return keywords

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from perdure import Agent, BadInput
-from perdure.integrations import telling
+from perdure.integrations import model_text
 
 _RECALLED = 10
 
@@ -26,4 +26,4 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
 
 def recall(agent: Agent, query: str) -> str:
     found = agent.recall(query, limit=_RECALLED)
-    return json.dumps([telling.memory(one, agent.name) for one in found], ensure_ascii=False)
+    return json.dumps([model_text.memory(one, agent.name) for one in found], ensure_ascii=False)

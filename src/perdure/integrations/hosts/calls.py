@@ -12,14 +12,14 @@ from perdure.system import clock, ids
 from perdure.system.lazy import LazyModule
 
 if TYPE_CHECKING:
-    from perdure.actions import calls as acting
     from perdure.actions import decisions
-    from perdure.continuity import checkpoints
+    from perdure.actions import lifecycle as acting
+    from perdure.checkpoints import manage as checkpoints
     from perdure.integrations.hosts import edits, turns
     from perdure.memory import writes
 else:  # a command that goes well needs none of these
-    acting, decisions = map(LazyModule, ("perdure.actions.calls", "perdure.actions.decisions"))
-    checkpoints, writes = map(LazyModule, ("perdure.continuity.checkpoints", "perdure.memory.writes"))
+    acting, decisions = map(LazyModule, ("perdure.actions.lifecycle", "perdure.actions.decisions"))
+    checkpoints, writes = map(LazyModule, ("perdure.checkpoints.manage", "perdure.memory.writes"))
     edits, turns = map(LazyModule, ("perdure.integrations.hosts.edits", "perdure.integrations.hosts.turns"))
 
 CALL_SECONDS = 3_600  # after which a call that was never heard of again counts as interrupted
@@ -130,7 +130,7 @@ def _record_unknown(ctx: Context, command: str, why: str) -> None:
 
 
 def _settle_unreported(ctx: Context, action_id: str) -> None:
-    from perdure.store import actions
+    from perdure.store.tables import actions
 
     if (row := actions.TABLE.get(ctx.store, action_id)) and row.status == "running":
         try:

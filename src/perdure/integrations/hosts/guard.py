@@ -68,7 +68,7 @@ def protected_file(ctx: Context, event: Event) -> str | None:
     if not (paths := [path for path in written(event) if "\0" not in path and path != os.devnull]):
         return None
     from perdure.authority.policy import Need, Policy
-    from perdure.continuity import protection
+    from perdure.goals import protection
     from perdure.system import globs
 
     # What lies outside the workspace is for the host to judge.

@@ -12,8 +12,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from perdure.authority import opening
-from perdure.authority.context import Context
+from perdure.authority.context import Context, open_context, valid_name
 from perdure.errors import BadInput, Error, TooLarge
 from perdure.integrations import hosts
 from perdure.integrations.hosts.dialect import Event, Reply
@@ -24,7 +23,7 @@ from perdure.system.text import decode, one_line
 _OPTIONS = ("--store", "--agent", "--scope", "--workspace")
 _EVENT_BYTES = 64 * limits.MIB
 _STORE_SECONDS = 0.6  # for a locked store, since the user waits too
-_HANDLERS = {"before": "calls", "after": "calls", "stop": "stopping"}  # the rest are in `turns`
+_HANDLERS = {"before": "calls", "after": "calls", "stop": "stop"}  # the rest are in `turns`
 
 
 def main(words: Sequence[str]) -> None:
@@ -117,5 +116,5 @@ def _open(event: Event, options: dict[str, str]) -> Context:
     if not start.is_dir():
         raise BadInput(f"{start} does not exist; if the project moved, run `perdure install` in it again")
     store = location.find(options.get("store"), start=start)
-    ctx = opening.open_context(option("agent") or "default", store, workspace, "agent", None, wait=_STORE_SECONDS)
-    return ctx.scoped(opening.valid_name(scope, "--scope")) if scope else ctx
+    ctx = open_context(option("agent") or "default", store, workspace, "agent", None, wait=_STORE_SECONDS)
+    return ctx.scoped(valid_name(scope, "--scope")) if scope else ctx

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from perdure.authority.context import Context
 from perdure.integrations.hosts.dialect import Event
-from perdure.store import documents
-from perdure.store.documents import DocumentRow
+from perdure.store.tables import documents
+from perdure.store.tables.documents import DocumentRow
 from perdure.system import clock, ids, secrets
 from perdure.system.text import storable
 

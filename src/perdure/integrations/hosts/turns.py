@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from perdure.authority.context import Context
-from perdure.continuity import papers
+from perdure.documents import versions
 from perdure.integrations.hosts import calls, session
 from perdure.integrations.hosts.dialect import Event, Reply, text_of
-from perdure.store import documents
+from perdure.store.tables import documents
 from perdure.system import clock, limits
+from perdure.system.quoting import quoted
 
 HELD_BACK = "perdure held back the end of this turn"
 _BUDGET = 1_900  # tokens; hosts cut what a hook adds at about 10,000 characters
@@ -16,7 +17,7 @@ _FORGOTTEN_SECONDS = 7 * 86_400
 
 
 def briefing_text(ctx: Context) -> str:
-    from perdure.continuity import briefing
+    from perdure.briefing import wake as briefing
 
     text = briefing.wake(ctx, budget=_BUDGET, about=None, recheck_for=1.0).text
     # A host replays this unchanged when a session is resumed, so the ages in it need a date.
@@ -38,12 +39,10 @@ def start(ctx: Context, event: Event, reply: Reply) -> None:
     if session.read(ctx, name).get("recalled"):
         with session.changing(ctx, name) as state:
             state["recalled"] = []
-    from perdure.continuity import lines
+    from perdure.briefing import format as lines
 
     notes = [
-        lines.note(
-            f"Another session began {lines.quoted(call['command'], 200)} {clock.age(call['at'])}; no end is known."
-        )
+        lines.note(f"Another session began {quoted(call['command'], 200)} {clock.age(call['at'])}; no end is known.")
         for call in elsewhere[:3]
     ]
     reply.context.append("\n".join([briefing_text(ctx), *notes]))
@@ -71,9 +70,9 @@ def prompt(ctx: Context, event: Event, reply: Reply) -> None:
 
 
 def _recall(ctx: Context, said: str, told: list[str]) -> dict[str, str]:
-    from perdure.continuity import lines
+    from perdure.briefing import format as lines
     from perdure.memory import recall
-    from perdure.store.memories import Filter
+    from perdure.store.tables.memories import Filter
 
     rows = recall.find(ctx, said, Filter(spaces=ctx.readable()), 4 * _RECALLED)
     # An edit that went well is in the file, and there are thousands of them.
@@ -92,7 +91,7 @@ def end(ctx: Context, event: Event, reply: Reply) -> None:
     name = session.name_of(event)
     calls.close_unreported(ctx, name, subagents=True)
     with session.changing(ctx, name) as state:
-        last = papers.current(ctx, ctx.space, papers.HANDOVER, papers.HANDOVER)
+        last = versions.current(ctx, ctx.space, versions.HANDOVER, versions.HANDOVER)
         if state.get("worked_at", 0) > (last.created_at if last else 0):  # else the last one says it all
             _hand_over(ctx, event, state)
         state.clear()
@@ -105,7 +104,7 @@ def _forget(ctx: Context, name: str) -> None:
 
 def _hand_over(ctx: Context, event: Event, state: session.State) -> None:
     """A handover from the session's records. The agent's own last note and next steps are kept in it."""
-    last = papers.current(ctx, ctx.space, papers.HANDOVER, papers.HANDOVER)
+    last = versions.current(ctx, ctx.space, versions.HANDOVER, versions.HANDOVER)
     earlier = last.value if last else {}
     own = earlier.get("own") if "session" in earlier else last and [last.created_at, earlier["note"]]
     parts = {
@@ -123,7 +122,7 @@ def _hand_over(ctx: Context, event: Event, state: session.State) -> None:
     value = {"note": session.excerpt(note, limits.MESSAGE_CHARS), "next": earlier.get("next", []), "own": own}
     value["session"] = name
     if last is None or earlier.get("session") != name:
-        papers.publish(ctx, papers.draft(ctx, papers.HANDOVER, papers.HANDOVER, value, "agent"))
+        versions.publish(ctx, versions.draft(ctx, versions.HANDOVER, versions.HANDOVER, value, "agent"))
     else:  # a briefing tells of what happened since the version before the last, so one session keeps to one version
         last.value, last.created_at = value, clock.now()
         documents.TABLE.save(ctx.store, last, "value", "created_at")

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 
 from perdure import Agent
-from perdure.integrations.importers import admitting
+from perdure.integrations.importers import admission
+from perdure.integrations.importers.admission import ImportReport, LeftOut
 from perdure.integrations.importers.formats import FORMATS, open_source
-from perdure.integrations.importers.report import ImportReport, LeftOut
 
 __all__ = ["FORMATS", "ImportReport", "LeftOut", "import_memories"]
 
@@ -30,6 +30,6 @@ def import_memories(
     `format` is one of `FORMATS`, and is detected if left out. `date_order` is `dmy`, `mdy` or `ymd`. `progress` is
     called with the number of rows so far and the share of the input that has been read.
     """
-    admitting.require_operator(agent)
+    admission.require_operator(agent)
     with open_source(path, format, date_order=date_order, encoding=encoding, text_field=text_field) as reading:
-        return admitting.run(agent, reading, dry_run=dry_run, ignore_scopes=ignore_scopes, progress=progress)
+        return admission.run(agent, reading, dry_run=dry_run, ignore_scopes=ignore_scopes, progress=progress)

@@ -13,6 +13,7 @@ from pathlib import Path
 from perdure import BadInput
 from perdure.integrations.importers import (
     claude_code,
+    csv_records,
     dates,
     generic,
     letta,
@@ -20,7 +21,6 @@ from perdure.integrations.importers import (
     mcp_memory,
     mem0,
     openclaw,
-    tables,
 )
 from perdure.integrations.importers.rows import Rejected, Row, Rows, Skipped
 from perdure.integrations.importers.source import Source
@@ -96,7 +96,7 @@ def detect(source: Source) -> str:
         return "csv"
     if suffix in (".af", ".json", ".jsonl", ".ndjson") or re.match(r'\s*(?:"?\{|\[\s*[{\]])', head):
         return "letta" if suffix == ".af" else _of_json(head, source.text_field)
-    if tables.find_header(head, source.text_field):
+    if csv_records.find_header(head, source.text_field):
         return "csv"
     raise BadInput(f"cannot tell the format of {source.path}; give --from, one of {', '.join(FORMATS)}, {BUNDLE}")
 

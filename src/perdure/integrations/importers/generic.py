@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from perdure.integrations.importers import json_records, tables
+from perdure.integrations.importers import csv_records, json_records
 from perdure.integrations.importers.rows import Record, Rejected, Row, Rows, Skipped, from_fields
 from perdure.integrations.importers.source import Source
 
@@ -16,7 +16,7 @@ def read_jsonl(source: Source) -> Rows:
 
 
 def read_csv(source: Source) -> Rows:
-    for row in _by_name(tables.records(source), source):
+    for row in _by_name(csv_records.records(source), source):
         is_total = isinstance(row, Row) and row.when is None and str(row.text).lower().rstrip(":") in _TOTALS
         yield Skipped(row.where, "it is a spreadsheet's row of totals") if is_total else row
 

@@ -13,8 +13,8 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.runtime import Runtime, get_runtime
 
 from perdure import Agent, BadInput
-from perdure.actions.tools import require_no_generator
-from perdure.integrations import telling
+from perdure.actions.functions import require_no_generator
+from perdure.integrations import model_text
 from perdure.integrations.frameworks import choosing, notes, runs
 from perdure.integrations.frameworks.calls import Call, Reply, Verified
 from perdure.integrations.frameworks.runs import Run
@@ -86,7 +86,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
             return (reply.note, None) if reply.note else tuple(reply.value)
         return reply.for_model
 
-    told = telling.FAILURES if tool else ()
+    told = model_text.FAILURES if tool else ()
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
@@ -94,7 +94,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
         try:
             reply = call.make(lambda: function(*args, **kwargs))
         except told as error:
-            raise ToolException(telling.failure(error)) from error
+            raise ToolException(model_text.failure(error)) from error
         call.run.kept()  # from here on, a replay finds the action by its task
         return answer(reply)
 
@@ -104,7 +104,7 @@ def _wrap(agent: Chooser, how: Verified, function: Callable[..., Any], tool: Str
         try:
             reply = await call.amake(lambda: function(*args, **kwargs))
         except told as error:
-            raise ToolException(telling.failure(error)) from error
+            raise ToolException(model_text.failure(error)) from error
         await asyncio.to_thread(call.run.kept)
         return answer(reply)
 
@@ -127,7 +127,7 @@ def memory_tools(agent: Chooser) -> list[BaseTool]:
         try:
             return function(mine, *arguments)
         except BadInput as error:
-            raise ToolException(telling.failure(error)) from error
+            raise ToolException(model_text.failure(error)) from error
 
     def remember(text: str, key: str | None = None) -> str:
         return told(_remember, text, key)
@@ -137,5 +137,5 @@ def memory_tools(agent: Chooser) -> list[BaseTool]:
 
     return [
         StructuredTool.from_function(remember, description=notes.REMEMBER, handle_tool_error=True),
-        StructuredTool.from_function(recall, description=telling.RECALL, handle_tool_error=True),
+        StructuredTool.from_function(recall, description=model_text.RECALL, handle_tool_error=True),
     ]

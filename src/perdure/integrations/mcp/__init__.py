@@ -3,6 +3,6 @@
 from perdure.system.extras import needing
 
 with needing("mcp"):
-    from perdure.integrations.mcp.serving import server
+    from perdure.integrations.mcp.app import server
 
 __all__ = ["server"]

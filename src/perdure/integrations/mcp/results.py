@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 import perdure
-from perdure.integrations import telling
+from perdure.integrations import model_text
 from perdure.integrations.mcp.tool import Result
 from perdure.system import ids
 
@@ -60,7 +60,7 @@ class Memory(BaseModel):
 
     @classmethod
     def of(cls, memory: perdure.Memory, reader: str | None = None) -> Self:
-        return cls(**telling.memory(memory, reader))
+        return cls(**model_text.memory(memory, reader))
 
 
 class Recalled(Result):
@@ -114,7 +114,7 @@ def _advice(action: perdure.Action) -> str:
         return "An earlier attempt may have left an effect. Do not do it again: tell the user, who can resolve it."
     if action.status == "refuted":
         return "It is not done. Deal with the cause, then `intend` with the same key to learn if you may try again."
-    return telling.ADVICE[action.status]
+    return model_text.ADVICE[action.status]
 
 
 class Goal(BaseModel):

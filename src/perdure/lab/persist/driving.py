@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import tomlkit
 
 import perdure
-from perdure.authority import opening
+from perdure.authority.context import open_context
 from perdure.errors import Error
 from perdure.lab.sealing import Config
 from perdure.loop import models, runner, task
@@ -107,7 +107,7 @@ def drive(
     **choices: Any,
 ) -> RunReport:
     """What `perdure run` does. `ticked` hears of each tick once it is saved."""
-    ctx = opening.open_context(AGENT, path.parent / ".perdure", path.parent, "operator", None)
+    ctx = open_context(AGENT, path.parent / ".perdure", path.parent, "operator", None)
     try:
         chosen = Choices(model=model, functions=functions, **choices)
         return runner.carry_out(ctx, task.load(path), chosen, _Listening(ticked))

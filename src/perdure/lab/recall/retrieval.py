@@ -11,7 +11,7 @@ import perdure
 from perdure.errors import BadInput, ModelError
 from perdure.lab.recall import datasets
 from perdure.lab.sealing import Cell, Config, Row
-from perdure.memory import local_model, semantic
+from perdure.memory import embeddings, local_model
 from perdure.system import values
 from perdure.system.extras import needing
 
@@ -28,7 +28,7 @@ def configure(path: Path, limit: int, embedder: str | None) -> dict[str, Any]:
         raise BadInput(f"{path} mixes {datasets.LOCOMO} and {datasets.LONGMEMEVAL}; score each by itself")
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    default = local_model.DEFAULT if semantic.extra_is_installed() else KEYWORDS
+    default = local_model.DEFAULT if embeddings.extra_is_installed() else KEYWORDS
     name = embedder or os.environ.get("PERDURE_EMBEDDER") or default
     name = KEYWORDS if name.lower() == KEYWORDS else name
     return {"dataset": sizes[0][0], "sha256": digest, "stores": len(sizes), "limit": limit, "embedder": name}

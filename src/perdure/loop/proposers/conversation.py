@@ -5,8 +5,11 @@ from __future__ import annotations
 from time import monotonic
 from typing import Any
 
-from perdure.continuity import anomalies, briefing, inbox, lines, papers
+from perdure.briefing import format as lines
+from perdure.briefing import wake as briefing
+from perdure.documents import inbox, versions
 from perdure.errors import ModelError
+from perdure.goals import proposals
 from perdure.loop import narration, prompts
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
 from perdure.loop.proposers.window import Message, Window
@@ -14,8 +17,8 @@ from perdure.loop.state import Proposal, Proposer, Run, Tick
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import recall
-from perdure.store import goals
-from perdure.store.memories import Filter
+from perdure.store.tables import goals
+from perdure.store.tables.memories import Filter
 from perdure.system import ids, limits, values
 
 _FAULTS = {
@@ -77,7 +80,7 @@ class Conversation(Proposer):
         note = [self._label("My context filled."), *narration.story(self._run)]
         note += [f"The operator last asked: {asked[:400]}"] if asked and not self.heard else []
         note += [f"I last said: {words[-400:]}"] if words else []
-        papers.sleep(self._run.as_model, " ".join(note)[: limits.MESSAGE_CHARS], ())
+        versions.sleep(self._run.as_model, " ".join(note)[: limits.MESSAGE_CHARS], ())
         self._run.spend(sleeps=1)
         tick.notes.append("The context was full, so the agent slept and woke from a briefing.")
         self._wake(tick)
@@ -87,7 +90,7 @@ class Conversation(Proposer):
         about = goal.text if goal else self.heard
         size = min(2000, max(100, (self.model.context - self._prefix_tokens) // 5))
         woken = briefing.wake(run.ctx, budget=size, about=about, recheck_for=1.0, deliver=False)
-        found = anomalies.find(run.ctx).values() if self._toolbox.has("propose_goal") else ()
+        found = proposals.anomalies(run.ctx).values() if self._toolbox.has("propose_goal") else ()
         odd = "\n".join(["Anomalies, for propose_goal:", *(f"- {one}" for one in [*found][:5])]) if found else ""
         self._tell(tick, [woken.text, odd, prompts.assignment(run, goal) if goal else ""], anew=True)
 

@@ -15,13 +15,15 @@ from perdure.actions.commands import Command
 from perdure.actions.request import Request
 from perdure.actions.tools import Outcome
 from perdure.authority.context import Context
+from perdure.briefing import wake as briefing
 from perdure.checks.base import Check
-from perdure.continuity import briefing, inbox, lines
+from perdure.documents import inbox
 from perdure.errors import BadInput
 from perdure.loop import judging, prompts
 from perdure.loop.state import Proposal, Proposer, Run, Stop, Tick
-from perdure.store.actions import ActionRow
+from perdure.store.tables.actions import ActionRow
 from perdure.system import children, clock, sandbox
+from perdure.system.quoting import quoted
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import one_line
 
@@ -89,11 +91,9 @@ class Program(Proposer):
         if last is None:
             return ""
         told = ["## The last round", *(f"- {note}" for note in self._run.row.state.get("notes", ()))]
-        told += [f"- It ended badly: {lines.quoted(last.error)}"] if last.error else []
+        told += [f"- It ended badly: {quoted(last.error)}"] if last.error else []
         if printed := isinstance(last.result, dict) and last.result.get("stdout", "").strip():
-            told.append(
-                f"- Its last words, which nothing has checked: {lines.quoted(printed[-_LAST_WORDS_CHARS:], 2000)}"
-            )
+            told.append(f"- Its last words, which nothing has checked: {quoted(printed[-_LAST_WORDS_CHARS:], 2000)}")
         return "\n".join(told) if told[1:] else ""
 
     def propose(self, tick: Tick) -> Proposal:
@@ -112,7 +112,7 @@ class Program(Proposer):
             key=key,
             repeatable=True,
             pins=goal.pins,
-            baseline=goal.evidence[: len(goal.terms["done"])] if is_current and goal.evidence else None,
+            baseline=goal.evidence[: len(goal.terms.done)] if is_current and goal.evidence else None,
         )
         return Proposal(
             tool="program",

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from perdure.actions import views
-from perdure.actions.commit import CLOSED
-from perdure.loop import losses
+from collections.abc import Iterator, Sequence
+
+from perdure.actions import observation, transitions, verdict, views
+from perdure.authority.context import Context
+from perdure.checks import runner
+from perdure.checks.base import Check
 from perdure.loop.plan import PlannedStep
 from perdure.loop.reports import StepReport
 from perdure.loop.state import Move, Proposal, Proposer, Run, Tick
-from perdure.store import actions
+from perdure.store.tables import actions
+from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import crash, ids, secrets
 
 _MOVES: dict[str, Move] = {"stop": "fail", "undo": "undo", "ask": "ask", "continue": "go_on"}
+_READ_FILES = ("file", "link", "tree")
 
 
 class Steps(Proposer):
@@ -60,16 +65,14 @@ class Steps(Proposer):
     def go_back(self, tick: Tick) -> bool:
         """A file may have been lost, or used up by whatever it was for. So only a harmless repeat is made unasked."""
         ctx = self._run.ctx
-        for planned, row, seen in losses.find(ctx, self._planned[: self._run.row.position]):
+        for planned, row, seen in _lost_steps(ctx, self._planned[: self._run.row.position]):
             request, number = planned.request, planned.step.number
             gone = f"What step {number} made is gone ({seen})."
             if (request.repeatable or request.ensure) and not request.at_most_once and row.id not in self._redone:
                 self._redone.add(row.id)
                 self._back_to = number - 1 if self._back_to is None else self._back_to
-                row.undone = row.free = True
                 with ctx.store.transaction():
-                    actions.TABLE.save(ctx.store, row, "undone", "free")
-                    ctx.journal("action.undone", row.id, text=gone)
+                    transitions.mark_undone(ctx, row, text=gone)
                 tick.notes.append(f"{gone} It runs again.")
             else:
                 tick.notes.append(f"{gone} If it is safe to repeat:  perdure undo {ids.short(row.id)} -- true")
@@ -107,3 +110,22 @@ class Steps(Proposer):
             return StepReport(number=number, intent=intent, status=action.status, action=action)
 
         return [self._reports.get(number) or report(number, *step) for number, step in enumerate(row.steps, 1)]
+
+
+def _lost_steps(ctx: Context, passed: Sequence[PlannedStep]) -> Iterator[tuple[PlannedStep, ActionRow, str]]:
+    """Each such step, with its action and what its check reads now."""
+    rows = [actions.TABLE.get(ctx.store, one.action_id) for one in passed]
+    for place, (planned, row) in enumerate(zip(passed, rows, strict=True)):
+        if row is None or row.status != "verified" or row.free or not row.baseline:
+            continue
+        if any(Check.stored(spec).kind not in _READ_FILES for spec in row.checks):
+            continue
+        if any(_probes(row) & _probes(later) for later in rows[place + 1 :] if later and later.changed):
+            continue  # the plan itself took it back
+        evidence = [found.evidence for found in observation.observe(ctx, row, patiently=False)]
+        if verdict.left_no_trace(row.baseline, evidence):
+            yield planned, row, next(str(runner.public(one)) for one in evidence if one["outcome"] != "held")
+
+
+def _probes(row: ActionRow) -> set[str]:
+    return {Check.stored(spec).probe(row.terms.workspace) for spec in row.checks}

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from perdure.continuity import budget, transcripts
+from perdure.briefing import budget
+from perdure.documents import transcripts
 from perdure.loop.state import Run
-from perdure.store import incarnations
-from perdure.store.incarnations import EntryRow
+from perdure.store.tables import incarnations
+from perdure.store.tables.incarnations import EntryRow
 from perdure.system import secrets, values
 
 Message = dict[str, Any]

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from perdure.actions.request import Request
-from perdure.actions.tools import Function, Tool
-from perdure.checks import spelling
+from perdure.actions.functions import Function
+from perdure.actions.request import Flags, Request
+from perdure.actions.tools import Tool
+from perdure.checks import parser
 from perdure.checks.base import Check
 from perdure.errors import BadInput
 from perdure.loop.state import Proposal, Run, Tick
@@ -50,10 +51,10 @@ class Call:
         return Proposal(tool=tool, intent=self.label(one_line(intent, 300)), look=look, **details)
 
     def action(
-        self, tool: str, intent: str, attempt: Tool, checks: Sequence[Check], options: Any = None, **details: Any
+        self, tool: str, intent: str, attempt: Tool, checks: Sequence[Check], flags: Flags | None = None, **details: Any
     ) -> Proposal:
         intent = self.label(one_line(intent, 300))
-        request = Request(intent=intent, tool=attempt, checks=[*checks], **{"key": self.key, **(options or {})})
+        request = Request(intent=intent, tool=attempt, checks=[*checks], key=self.key, **(flags or {}))
         details |= {"on_refuted": "undo"} if details.get("undo") else {}
         details |= {"on_unknown": "wait"} if details.get("risky") else {}
         details |= {"runs_commands": True} if any(check.kind == "command" for check in checks) else {}
@@ -110,7 +111,7 @@ class Invocation(Function):
 
 
 def checks_in(expect: Any, name: str = "expect") -> list[Check]:
-    checks = spelling.parse_all(expect or None, name)
+    checks = parser.parse_all(expect or None, name)
     for check in checks:
         check.spec.pop("confined", None)
     return checks

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Annotated
 
 from perdure.authority.policy import Need
-from perdure.checks import sql_reader
+from perdure.checks import sql_sqlite
 from perdure.errors import BadInput, NotAttempted
 from perdure.loop.state import Proposal
 from perdure.loop.tools.base import Call, Expect, Invocation, builtin, checks_in
@@ -63,7 +63,7 @@ def sql(
     path, checks = os.path.realpath(call.run.ctx.workspace / database), checks_in(expect)
 
     def look() -> str:
-        answer = sql_reader.query(path, statement, [], limits.READ_SECONDS, limits.SQL_ROWS, limits.READ_BYTES)
+        answer = sql_sqlite.query(path, statement, [], limits.READ_SECONDS, limits.SQL_ROWS, limits.READ_BYTES)
         if error := answer.get("error"):
             raise BadInput("a statement that changes anything needs `expect`" if "authoriz" in error else error)
         return "\n".join(map(values.as_text, [answer["columns"], *answer["rows"]]))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Annotated
 
 from perdure.authority.policy import Need
+from perdure.checkpoints import exclusions
 from perdure.checks import File, Link, reading
-from perdure.continuity.workspace import rules
 from perdure.errors import BadInput, NotAttempted
 from perdure.loop.state import Proposal
 from perdure.loop.tools.base import Call, Invocation, builtin
@@ -70,7 +70,7 @@ def _is_only_copy(call: Call, whole: str) -> bool:
         is_older = os.stat(real).st_mtime < call.run.row.created_at
     except OSError:
         return False
-    return is_older and real.startswith(root + "/") and rules.skips(root, os.path.relpath(real, root))
+    return is_older and real.startswith(root + "/") and exclusions.skips(root, os.path.relpath(real, root))
 
 
 def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str]) -> Proposal:

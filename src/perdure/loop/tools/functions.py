@@ -6,12 +6,14 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from perdure.actions.tools import Function, require_no_generator
+from perdure.actions.functions import Function, require_no_generator
+from perdure.actions.request import Flags
 from perdure.authority.policy import Need
-from perdure.checks import authors, spelling
+from perdure.checks import parser, permissions
 from perdure.errors import BadInput
 from perdure.loop.state import Proposal
 from perdure.loop.tools.base import Call, Invocation, ToolSpec
@@ -96,17 +98,16 @@ def spec_of(function: Callable[..., Any]) -> ToolSpec:
             return call.look(name, intent, lambda: _look(bound), needs=[Need(name)])
         expect, undo = options.get("expect"), options.get("undo")
         try:
-            checks = spelling.parse_all((expect(**given) if callable(expect) else expect) or None, "expect")
-            terms = {"at_most_once": options.get("once", False)} | (
-                {"key": options["key"](**given)} if options.get("key") else {}
-            )
+            checks = parser.parse_all((expect(**given) if callable(expect) else expect) or None, "expect")
+            keyed = replace(call, key=options["key"](**given)) if options.get("key") else call
         except Exception as error:
             raise BadInput(f"its checks or its key could not be made: {type(error).__name__}: {error}") from None
-        authors.admit(call.run.ctx, checks, for_action=True)
+        permissions.admit(call.run.ctx, checks, for_action=True)
         back = undo and Invocation(f"undo {name}", arguments, functools.partial(undo, **given))
         attempt = Invocation(name, arguments, bound)
-        return call.action(
-            name, intent, attempt, checks, terms, needs=[Need(name)], trusted=True, risky=True, undo=back
+        flags: Flags = {"at_most_once": options.get("once", False)}
+        return keyed.action(
+            name, intent, attempt, checks, flags, needs=[Need(name)], trusted=True, risky=True, undo=back
         )
 
     return ToolSpec(name, shape.description or name, shape.json_schema, plan)

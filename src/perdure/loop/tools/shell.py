@@ -8,13 +8,13 @@ from perdure.actions.commands import Command
 from perdure.actions.tools import Outcome
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.continuity import checkpoints
-from perdure.continuity.workspace import rules
-from perdure.continuity.workspace.snapshot import Snapshot
+from perdure.checkpoints import exclusions
+from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints.snapshot import Snapshot
 from perdure.errors import BadInput
 from perdure.loop.state import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, builtin, checks_in
-from perdure.store.actions import ActionRow
+from perdure.store.tables.actions import ActionRow
 from perdure.structs import replace
 from perdure.system import children, limits
 from perdure.system.sandbox import Sandbox
@@ -37,7 +37,7 @@ def _walls(run: Run) -> Sandbox | None:
     if walls is None or guard is None:
         return walls
     snapshot = Snapshot.load(run.ctx.store, checkpoints.find(run.ctx, guard["checkpoint"]).manifest)
-    unsaved = (walls.workspace / path for path, why in snapshot.skipped.items() if why == rules.CREDENTIALS)
+    unsaved = (walls.workspace / path for path, why in snapshot.skipped.items() if why == exclusions.CREDENTIALS)
     return replace(walls, frozen=[*walls.frozen, *map(os.path.realpath, unsaved)])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from perdure.errors import BadInput, Forbidden
 from perdure.loop.state import Proposal, Run
 from perdure.loop.task import Task
-from perdure.loop.tools import database, files, functions, mind, shell, web
+from perdure.loop.tools import database, files, functions, memory, shell, web
 from perdure.loop.tools.base import Call, Toolset, ToolSpec
 from perdure.system.text import choice, one_line, storable, suggest
 
@@ -22,10 +22,10 @@ _OF_ANY_RUN = (
     shell.shell,
     web.http,
     database.sql,
-    mind.remember,
-    mind.recall,
+    memory.remember,
+    memory.recall,
 )
-_OF_A_TASK = (mind.sleep, mind.propose_goal, mind.ask)
+_OF_A_TASK = (memory.sleep, memory.propose_goal, memory.ask)
 BUILT_IN = {tool.name: tool for tool in (*_OF_ANY_RUN, *_OF_A_TASK)}
 
 
@@ -44,7 +44,7 @@ class Toolbox:
         chosen = [choice(name, "tools", known) for name in task.tools] if task and task.tools is not None else None
         offered = [*(BUILT_IN.values() if run.goal else _OF_ANY_RUN), *of_sets]
         self.tools = [tool for tool in offered if chosen is None or tool.name in chosen]
-        self.tools.append(mind.done if run.goal else mind.say)
+        self.tools.append(memory.done if run.goal else memory.say)
         own = [one for name in (task.functions if task else ()) for one in functions.in_file(run.ctx.workspace / name)]
         self.tools += map(functions.spec_of, [*own, *more])
         with ExitStack() as opened:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import Busy, Forbidden, WrongState
-from perdure.service.daemon import wire
-from perdure.service.daemon.home import Home
+from perdure.service.daemon import protocol
+from perdure.service.daemon.paths import Home
 from perdure.system import limits
 from perdure.system.locks import polls
 
@@ -19,10 +19,10 @@ class NoDaemon(WrongState):
     """Nothing listens on the store's socket."""
 
 
-def ask(home: Home, op: str, *, patience: float | None = _ANSWER_SECONDS, **fields: Any) -> wire.Message:
+def ask(home: Home, op: str, *, patience: float | None = _ANSWER_SECONDS, **fields: Any) -> protocol.Message:
     try:
-        with wire.connect(home.socket, patience) as link, link.makefile("rb") as replies:
-            link.sendall(wire.encode(op=op, **fields))
+        with protocol.connect(home.socket, patience) as link, link.makefile("rb") as replies:
+            link.sendall(protocol.encode(op=op, **fields))
             line = replies.readline()
     except (FileNotFoundError, NotADirectoryError, ConnectionError):
         line = b""
@@ -32,7 +32,7 @@ def ask(home: Home, op: str, *, patience: float | None = _ANSWER_SECONDS, **fiel
         raise Forbidden(f"the daemon of the store {home.place} belongs to another user") from None
     if not line:
         raise NoDaemon(f"no daemon runs on the store {home.place}")
-    return wire.accepted(json.loads(line))
+    return protocol.accepted(json.loads(line))
 
 
 def close(home: Home, *, force: bool) -> int | None:

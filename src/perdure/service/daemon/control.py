@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from perdure.errors import BadInput, Busy, Error, Unbound
-from perdure.service.daemon import logs, wire
-from perdure.service.daemon.peers import Peer
+from perdure.service.daemon import logs, protocol
+from perdure.service.daemon.protocol import Peer
 from perdure.service.daemon.supervisor import Supervisor
 from perdure.service.supervision import Counters, TaskStatus
 from perdure.system import values
@@ -35,15 +35,15 @@ class Socket:
                     await worker.converse(reader, writer)
                 else:
                     peer.require_operator()
-                    writer.write(wire.encode(**values.plain(await self._obey(request), "the reply")))
+                    writer.write(protocol.encode(**values.plain(await self._obey(request), "the reply")))
             except Error as error:
                 if isinstance(error, Unbound):
                     supervisor.refused += 1
                     supervisor.log(f"refused process {peer.pid}: {error}")
-                writer.write(wire.refusal(error))
+                writer.write(protocol.refusal(error))
             await writer.drain()
 
-    async def _obey(self, request: wire.Message) -> dict[str, Any]:
+    async def _obey(self, request: protocol.Message) -> dict[str, Any]:
         supervisor, force = self._supervisor, request.get("force") is True
         match request:
             case {"op": "ps"}:
@@ -69,13 +69,13 @@ class Socket:
         raise BadInput("the request needs an `op`: ps, close, or start or stop with a `task`")
 
 
-async def _request(reader: asyncio.StreamReader) -> wire.Message:
+async def _request(reader: asyncio.StreamReader) -> protocol.Message:
     try:
         request = json.loads(await asyncio.wait_for(reader.readline(), _REQUEST_SECONDS))
     except (ValueError, RecursionError):
         request = None
     if not isinstance(request, dict):
-        raise BadInput(f"a request is one JSON object on one line, of at most {wire.LINE_BYTES:,} bytes")
+        raise BadInput(f"a request is one JSON object on one line, of at most {protocol.LINE_BYTES:,} bytes")
     return request
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from perdure.authority.context import Context
 from perdure.browser import control
-from perdure.continuity import overview
-from perdure.service.daemon.served import Served
+from perdure.review import overview
+from perdure.service.daemon.served_task import Served
 from perdure.system import clock, ids
 from perdure.system.text import one_line
 

@@ -6,16 +6,17 @@ import os
 from typing import TYPE_CHECKING
 
 from perdure import browser
-from perdure.authority import approvals, opening
-from perdure.authority.context import Context
+from perdure.authority import approvals
+from perdure.authority.context import Context, open_context
 from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.starting import Choices
 from perdure.loop.task import Task
-from perdure.service.daemon.wire import Ending
-from perdure.store import actions, goals, location, messages
-from perdure.store.goals import RunRow
+from perdure.service.daemon.protocol import Ending
+from perdure.store import location
+from perdure.store.tables import actions, goals, messages
+from perdure.store.tables.goals import RunRow
 from perdure.system import ids
 from perdure.system.text import one_line
 
@@ -59,7 +60,7 @@ def carry_out(link: Link) -> Ending:
     task = tasks.load(given.task)
     os.chdir(task.workspace)  # for function tools
     place = location.find(given.store)
-    ctx = opening.open_context(given.agent, place, task.workspace, "operator", "auto").scoped(given.scope)
+    ctx = open_context(given.agent, place, task.workspace, "operator", "auto").scoped(given.scope)
     try:
         return _run(link, ctx, task)
     finally:

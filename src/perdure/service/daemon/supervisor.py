@@ -15,12 +15,12 @@ from typing import Any
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
 from perdure.service.daemon import logs, notices, workers
-from perdure.service.daemon.home import Home
-from perdure.service.daemon.lookout import Lookout, Watch
 from perdure.service.daemon.notices import Notice
-from perdure.service.daemon.notifying import Notifier
-from perdure.service.daemon.served import Served, pause_after
-from perdure.service.daemon.wire import Assignment, Ending
+from perdure.service.daemon.notifier import Notifier
+from perdure.service.daemon.paths import Home
+from perdure.service.daemon.protocol import Assignment, Ending
+from perdure.service.daemon.served_task import Served, pause_after
+from perdure.service.daemon.store_watcher import Lookout, Watch
 from perdure.service.daemon.workers import Launcher, Worker
 from perdure.service.supervision import Counters
 from perdure.store.base import Store

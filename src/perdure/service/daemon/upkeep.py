@@ -7,13 +7,14 @@ from itertools import takewhile
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from perdure.actions import late, recovery
+from perdure.actions import recovery
 from perdure.authority.context import Context, Meaning
-from perdure.continuity import extraction
-from perdure.continuity import goals as goal_rules
-from perdure.memory import upkeep
-from perdure.service.daemon.wire import Ending
-from perdure.store import actions, agents, goals, incarnations, location, memories
+from perdure.checkpoints import extraction
+from perdure.goals import rules as goal_rules
+from perdure.memory import rechecks
+from perdure.service.daemon.protocol import Ending
+from perdure.store import location
+from perdure.store.tables import actions, agents, goals, incarnations, memories
 from perdure.system import clock, ids, limits
 from perdure.system.text import count
 
@@ -38,7 +39,7 @@ def due_at(ctx: Context, recheck: float, now: float) -> float:
 
 
 def _is_reviewed(row: goals.GoalRow) -> bool:
-    return "run" not in row.terms and not goal_rules.awaits_acceptance(row)
+    return not row.terms.run and not goal_rules.awaits_acceptance(row)
 
 
 def carry_out(link: Link) -> Ending:
@@ -69,9 +70,9 @@ def _keep_up(link: Link, ctx: Context) -> None:
         return
     # Those that are nearly due go along, or facts learnt a second apart would each get a worker of their own.
     before, deadline = clock.now() - interval / 2, monotonic() + _SLICE_SECONDS
-    stale = takewhile(lambda row: (row.tried_at or 0) <= before and not link.is_stopping, upkeep.stalest_first(ctx))
-    if changed := upkeep.recheck(ctx, stale, seconds=_SLICE_SECONDS):
+    stale = takewhile(lambda row: (row.tried_at or 0) <= before and not link.is_stopping, rechecks.stalest_first(ctx))
+    if changed := rechecks.recheck(ctx, stale, seconds=_SLICE_SECONDS):
         link.log(f"a recheck changed {count(len(changed), 'memory', 'memories')}")
-    upkeep.reconfirm(ctx)
-    late.look_for_effects(ctx, until=deadline)
+    rechecks.reconfirm(ctx)
+    recovery.look_for_effects(ctx, until=deadline)
     goal_rules.review(ctx, until=monotonic() + _SLICE_SECONDS)

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import Error
-from perdure.service.daemon import runs, upkeep, wire
-from perdure.service.daemon.wire import Assignment, Ending
+from perdure.service.daemon import protocol, runs, upkeep
+from perdure.service.daemon.protocol import Assignment, Ending
 from perdure.system import secrets
 from perdure.system.text import one_line
 
@@ -28,25 +28,25 @@ class Link:
     """A bound connection to the daemon."""
 
     def __init__(self, socket_path: Path, nonce: str) -> None:
-        self._socket = wire.connect(socket_path, None)
+        self._socket = protocol.connect(socket_path, None)
         self._lines = self._socket.makefile("rb")
         self._sending = threading.Lock()
-        self._replies: queue.SimpleQueue[wire.Message] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[protocol.Message] = queue.SimpleQueue()
         self._active_at = time.monotonic()
         self.is_stopping = False
         self.send("bind", nonce=nonce)
-        self.assignment = Assignment(**wire.accepted(json.loads(self._lines.readline()))["assignment"])
+        self.assignment = Assignment(**protocol.accepted(json.loads(self._lines.readline()))["assignment"])
         for job in (self._listen, self._beat):
             threading.Thread(target=job, daemon=True).start()
 
     def send(self, op: str, **fields: Any) -> None:
         with self._sending:
-            self._socket.sendall(wire.encode(op=op, **fields))
+            self._socket.sendall(protocol.encode(op=op, **fields))
 
     def started(self, run: str, mail: str | None) -> None:
         """Returns once the daemon has the run on disk, so that no crash makes it begin a second for this cause."""
         self.send("started", run=run, mail=mail)
-        wire.accepted(self._replies.get())
+        protocol.accepted(self._replies.get())
 
     def alive(self) -> None:
         self._active_at = time.monotonic()

@@ -13,11 +13,10 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from perdure.errors import Error, Unbound
-from perdure.service.daemon import wire
-from perdure.service.daemon.forking import Nursery, Process
-from perdure.service.daemon.home import Home
-from perdure.service.daemon.peers import Peer
-from perdure.service.daemon.wire import Assignment, Ending
+from perdure.service.daemon import protocol
+from perdure.service.daemon.forkserver_client import Nursery, Process
+from perdure.service.daemon.paths import Home
+from perdure.service.daemon.protocol import Assignment, Ending, Peer
 from perdure.system import children, clock
 
 _SILENT_SECONDS = 30.0
@@ -49,7 +48,7 @@ class Worker:
     def stop(self, grace: float) -> None:
         """It ends after its tick. If that takes longer than `grace`, it is killed."""
         self.stop_by = min(time.monotonic() + grace, self.stop_by or float("inf"))
-        self._tell(wire.encode(op="stop"))
+        self._tell(protocol.encode(op="stop"))
         if not grace and self.process:
             self._kill(self.process)
 
@@ -97,9 +96,9 @@ class Worker:
     async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Nothing that it says names an agent or a task: it speaks for the one that it was launched for."""
         self._writer = writer
-        self._tell(wire.encode(assignment=asdict(self.assignment)))
+        self._tell(protocol.encode(assignment=asdict(self.assignment)))
         if self.stop_by is not None:
-            self._tell(wire.encode(op="stop"))
+            self._tell(protocol.encode(op="stop"))
         try:
             while (line := await reader.readline()).endswith(b"\n"):
                 self.heard_at, self._silent_beats = time.monotonic(), 0
@@ -108,7 +107,7 @@ class Worker:
         finally:
             self._hung_up.set()
 
-    def _hear(self, message: wire.Message) -> None:
+    def _hear(self, message: protocol.Message) -> None:
         match message["op"]:
             case "beat":
                 self._quiet = message["quiet"]
@@ -120,9 +119,9 @@ class Worker:
             case "started":
                 try:
                     self.started(message["run"], message["mail"])
-                    self._tell(wire.encode(op="go"))
+                    self._tell(protocol.encode(op="go"))
                 except Error as error:
-                    self._tell(wire.refusal(error))
+                    self._tell(protocol.refusal(error))
 
     def never_started(self, error: OSError) -> Ending:
         self._forked.set()

@@ -9,13 +9,13 @@ from dataclasses import asdict, dataclass
 from perdure.authority.context import Context, Meaning
 from perdure.errors import NotFound
 from perdure.loop.schedule import Schedule
-from perdure.loop.source import FILE_NAME
 from perdure.loop.task import Task
-from perdure.service.daemon.wire import Ending
-from perdure.store import actions, agents, documents, fleet, goals, journal, messages
+from perdure.loop.task_file import FILE_NAME
+from perdure.service.daemon.protocol import Ending
 from perdure.store.base import Store
-from perdure.store.documents import DocumentRow
-from perdure.store.goals import GoalRow, RunRow
+from perdure.store.tables import actions, agents, documents, fleet, goals, journal, messages
+from perdure.store.tables.documents import DocumentRow
+from perdure.store.tables.goals import GoalRow, RunRow
 from perdure.system import clock, ids
 from perdure.system.text import storable
 

@@ -10,17 +10,17 @@ from datetime import datetime
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
-from perdure.continuity import goals as goal_rules
-from perdure.continuity.workspace import rules
+from perdure.checkpoints import exclusions
 from perdure.errors import BadInput, WrongState
+from perdure.goals import rules as goal_rules
 from perdure.loop import runner
 from perdure.loop.task import Task
-from perdure.service.fleet import copies, jobs, moving, relay
+from perdure.service.fleet import jobs, relay, relocation, workspaces
+from perdure.service.fleet.address import Site
 from perdure.service.fleet.jobs import Job
-from perdure.service.fleet.site import Site
 from perdure.service.fleet.temporal import Temporal, spec_of
-from perdure.store import goals
-from perdure.store.goals import RunRow
+from perdure.store.tables import goals
+from perdure.store.tables.goals import RunRow
 from perdure.system import secrets
 
 _AFRESH = "pass --fresh to start from the first step"
@@ -35,7 +35,7 @@ def connected(site: Site) -> Iterator[Fleet]:
 def require_fit(task: Task) -> None:
     spec_of(task.schedule)
     secrets.refuse(task.overrides, "--var")
-    if task.source.path.is_symlink() or rules.skips(str(task.workspace), task.source.path.name):
+    if task.source.path.is_symlink() or exclusions.skips(str(task.workspace), task.source.path.name):
         raise BadInput(f"{task.source.shown} is ignored or a link, so no checkpoint would carry it to a worker")
 
 
@@ -60,7 +60,7 @@ class Fleet:
         if outside := _unfinished_outside(ctx, task, fresh=fresh):
             held.enter_context(runner.sole_runner(ctx, task))
             recovery.settle_orphans(ctx)  # here, where the files that they wrote are
-        files = copies.take_submitted(ctx)
+        files = workspaces.take_submitted(ctx)
         site = self._site
         new = Job(
             name=name,
@@ -84,7 +84,7 @@ class Fleet:
                         raise WrongState(f"{name} has an unfinished run in the fleet and one outside; {_AFRESH}")
                     job.due = True
                 if outside or old is None:
-                    moving.follow(ctx, job.file, ctx.stored_workspace, jobs.folder_of(ctx))
+                    relocation.follow(ctx, job.file, ctx.stored_workspace, jobs.folder_of(ctx))
             ctx.journal("fleet.submitted", files.id, text=name)
         return job, files.skipped
 
@@ -139,4 +139,4 @@ def _replace(ctx: Context, job: Job, new: Job, *, fresh: bool) -> None:
     job.leave = unfinished.id if fresh and unfinished else None
     job.due = fresh or (job.run is None and job.schedule.cron is None)
     job.stopped, job.waits_on, job.last, job.problem, job.seen = False, None, None, None, 0
-    copies.keep_only(ctx, job, *dropped)
+    workspaces.keep_only(ctx, job, *dropped)

@@ -12,10 +12,10 @@ from time import monotonic
 from perdure.authority.context import Context
 from perdure.errors import LeaseLost
 from perdure.service.fleet import jobs
+from perdure.service.fleet.activities import told
 from perdure.service.fleet.jobs import Job
-from perdure.service.fleet.turns import told
-from perdure.store import fleet
 from perdure.store.base import Store
+from perdure.store.tables import fleet
 
 Wake = Callable[[str, Job], None]
 _LEASE = "fleet relay"

@@ -19,12 +19,12 @@ from temporalio import activity
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from perdure.errors import BadInput, Busy, StoreError
-from perdure.service.fleet import copies, jobs, relay, turns, workflows
+from perdure.service.fleet import activities, jobs, relay, workflows, workspaces
+from perdure.service.fleet.address import Site
 from perdure.service.fleet.jobs import Job
-from perdure.service.fleet.site import Site
 from perdure.service.fleet.temporal import Temporal
 from perdure.service.fleet.workflows import Next, Order
-from perdure.store.fleet import WORKSPACES
+from perdure.store.tables.fleet import WORKSPACES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ async def _serve(site: Site, options: Options, ready: Callable[[str], None], log
     temporal = await Temporal.connect(site.address, site.namespace, name)
     site.place.open().close()  # a new store must not take this worker's folder for its home
     with _alone_in(options.folder) as home, closing(site.place.with_home(home).open()) as store:
-        shift = _Shift(turns.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
+        shift = _Shift(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
         await shift.work(site.queue, lambda: ready(name))
 
 
@@ -68,7 +68,7 @@ def _alone_in(folder: Path) -> Iterator[Path]:
 
 
 class _Shift:
-    def __init__(self, host: turns.Host, temporal: Temporal, options: Options) -> None:
+    def __init__(self, host: activities.Host, temporal: Temporal, options: Options) -> None:
         self._host, self._temporal, self._options = host, temporal, options
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(options.slots, "perdure turn")
@@ -133,10 +133,10 @@ class _Shift:
     def _turn(self, order: Order, given_up: threading.Event) -> Next:
         with self._folders:
             if order.job in self._in_use:  # by a turn from before a pause, which has lost its lease but not its folder
-                return turns.busy(order)
+                return activities.busy(order)
             self._in_use.add(order.job)
         try:
-            return turns.take(self._host, order, lambda: given_up.is_set() or self._closing.is_set())
+            return activities.take(self._host, order, lambda: given_up.is_set() or self._closing.is_set())
         finally:
             with self._folders, suppress(OSError):
                 self._in_use.remove(order.job)
@@ -144,9 +144,9 @@ class _Shift:
 
     def _make_room(self) -> None:
         folder = self._host.store.folder.parent / WORKSPACES
-        idle = [name for name in copies.oldest_first(folder) if name not in self._in_use]
+        idle = [name for name in workspaces.oldest_first(folder) if name not in self._in_use]
         for name in idle[: max(0, len(idle) - self._options.copies)]:
-            copies.discard(folder / name)
+            workspaces.discard(folder / name)
 
     @activity.defn(name=workflows.MARK_DUE)
     async def mark_due(self, job_id: str) -> bool:
@@ -154,7 +154,7 @@ class _Shift:
             if not await asyncio.to_thread(self._mark_due, job_id):
                 await self._temporal.unfollow(job_id)
         except Exception as error:
-            self._host.log(f"a due time is held up: {turns.told(error)}")
+            self._host.log(f"a due time is held up: {activities.told(error)}")
             return False
         return True
 

@@ -27,5 +27,5 @@ def server(
     Entering raises `BadInput` if the address cannot be bound.
     """
     with needing("serve"):
-        from perdure.service.web import listening
-    return listening.serve(place, host, port, supervisor)
+        from perdure.service.web import listener
+    return listener.serve(place, host, port, supervisor)

@@ -11,13 +11,13 @@ from starlette.types import ASGIApp
 
 from perdure import __version__
 from perdure.errors import BadInput, Error, NotFound
-from perdure.service.web import answers, api, console, gate
+from perdure.service.web import api, console, gate, responses
 from perdure.service.web.site import Site
 
 
 def _refuse(request: Request, error: Error) -> Response:
     is_page = not gate.is_api(request) and request.method == "GET"
-    return console.refusal(request, error) if is_page else answers.failure(error)
+    return console.refusal(request, error) if is_page else responses.failure(error)
 
 
 def _malformed(error: RequestValidationError) -> BadInput:
@@ -39,9 +39,9 @@ def _answer(request: Request, error: Exception) -> Response:
         return _refuse(request, error)
     assert isinstance(error, HTTPException)
     if error.status_code == 405:
-        fault = answers.Fault("wrong_method", f"this path does not take {request.method}")
+        fault = responses.Fault("wrong_method", f"this path does not take {request.method}")
         allowed = ", ".join(api.methods_at(request.scope["path"]))
-        return answers.as_json(answers.Failure(fault), 405, {"Allow": allowed} if allowed else error.headers)
+        return responses.as_json(responses.Failure(fault), 405, {"Allow": allowed} if allowed else error.headers)
     if error.status_code == 404:
         return _refuse(request, NotFound("nothing is at this path"))
     return _refuse(request, BadInput("the body is not JSON in UTF-8, or is nested too deep"))

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from perdure.errors import BadInput, Error, Forbidden
 from perdure.service.web import tokens
-from perdure.service.web.answers import BodyTooLarge, RateLimited, Unauthorized
+from perdure.service.web.responses import BodyTooLarge, RateLimited, Unauthorized
 from perdure.service.web.site import Site
 from perdure.system import limits
 

@@ -8,30 +8,31 @@ from typing import Any, NamedTuple
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
 from perdure.browser import control, packets
-from perdure.continuity import goals, papers
+from perdure.documents import versions
+from perdure.goals import rules as goal_rules
 from perdure.memory import views as memory_views
-from perdure.store import browsing
+from perdure.store import pagination
 from perdure.store.base import Store
 
 
 class Kind(NamedTuple):
     title: str
-    queue: browsing.Queue
+    queue: pagination.Queue
     public: Callable[[Context, Any], Any]  # from a row to its record
 
 
 KINDS = {
-    "approval": Kind("Approvals", browsing.APPROVALS, action_views.public),
-    "unknown": Kind("Unknown outcomes", browsing.UNKNOWN, action_views.public),
-    "question": Kind("Questions from the browser", browsing.QUESTIONS, control.public),
-    "packet": Kind("Packets to approve", browsing.PACKETS, packets.public),
-    "goal": Kind("Proposed goals", browsing.PROPOSED_GOALS, goals.public),
-    "identity": Kind("Changes of identity", browsing.IDENTITIES, papers.public),
-    "memory": Kind("Memories to review", browsing.PENDING, memory_views.public),
-    "doubt": Kind("Doubts", browsing.TROUBLED, memory_views.public),
+    "approval": Kind("Approvals", pagination.APPROVALS, action_views.public),
+    "unknown": Kind("Unknown outcomes", pagination.UNKNOWN, action_views.public),
+    "question": Kind("Questions from the browser", pagination.QUESTIONS, control.public),
+    "packet": Kind("Packets to approve", pagination.PACKETS, packets.public),
+    "goal": Kind("Proposed goals", pagination.PROPOSED_GOALS, goal_rules.public),
+    "identity": Kind("Changes of identity", pagination.IDENTITIES, versions.public),
+    "memory": Kind("Memories to review", pagination.PENDING, memory_views.public),
+    "doubt": Kind("Doubts", pagination.TROUBLED, memory_views.public),
 }
 
 
-def counts(store: Store, whose: browsing.Whose, most: int = -1) -> dict[str, int]:
+def counts(store: Store, whose: pagination.Whose, most: int = -1) -> dict[str, int]:
     """How many of each kind wait, up to `most`."""
     return {name: kind.queue.size(store, whose, most) for name, kind in KINDS.items()}

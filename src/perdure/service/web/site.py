@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 
-from perdure.authority.context import Context, Meaning
-from perdure.authority.opening import valid_name
+from perdure.authority.context import Context, Meaning, valid_name
 from perdure.errors import Forbidden, NotFound
 from perdure.service.supervision import Supervision, TaskStatus
 from perdure.service.web.metrics import Metrics
 from perdure.service.web.tokens import Caller, Invitation
-from perdure.store import agents, browsing
-from perdure.store.agents import AgentRow
+from perdure.store import pagination
 from perdure.store.location import Location
+from perdure.store.tables import agents
+from perdure.store.tables.agents import AgentRow
 from perdure.system import values
 
 _REQUESTS_A_SECOND = 50
@@ -43,7 +43,7 @@ class Site:
     def _agent(self, named: str) -> AgentRow | None:
         """By its name, or by its id, which suits a URL whatever the name is."""
         valid_name(named, "the agent's name")
-        return agents.find(self.reader, named) or browsing.agent_with_id(self.reader, named)
+        return agents.find(self.reader, named) or pagination.agent_with_id(self.reader, named)
 
     def context(self, caller: Caller, named: str, scope: str | None, *, writes: bool = False) -> Context:
         """The role, and for an agent's token the agent, scope and workspace too, come from the caller alone."""

@@ -9,12 +9,13 @@ from typing import Literal
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
-from perdure.continuity import transcripts
+from perdure.documents import transcripts
 from perdure.records import Incarnation
 from perdure.service.supervision import TaskStatus
 from perdure.service.web import needs
-from perdure.store import agents, browsing, incarnations
-from perdure.store.actions import ActionRow
+from perdure.store import pagination
+from perdure.store.tables import agents, incarnations
+from perdure.store.tables.actions import ActionRow
 from perdure.system import clock, ids
 
 MOST_COUNTED = 100
@@ -44,11 +45,11 @@ def is_interrupted(ctx: Context, row: ActionRow) -> bool:
     return row.status == "running" and not recovery.is_awaited(row) and not ctx.store.is_leased(row.id)
 
 
-def _liveness(ctx: Context, whose: browsing.Whose, tasks: Sequence[TaskStatus]) -> Liveness:
+def _liveness(ctx: Context, whose: pagination.Whose, tasks: Sequence[TaskStatus]) -> Liveness:
     """From locks, which end with their holder, and from the daemon's workers. Never from a pid that was stored."""
     if agents.fence_of(ctx.store, ctx.agent):
         return "away"
-    running = browsing.RUNNING.page(ctx.store, whose, browsing.END, MOST_COUNTED)
+    running = pagination.RUNNING.page(ctx.store, whose, pagination.END, MOST_COUNTED)
     if ctx.store.is_leased(ids.derived("tick", ctx.agent.id)) or any(not is_interrupted(ctx, row) for row in running):
         return "working"
     states = {task.state for task in tasks}
@@ -70,8 +71,8 @@ def of(ctx: Context, tasks: Sequence[TaskStatus]) -> Standing:
         name=ctx.agent.name,
         id=ctx.agent.id,
         liveness=_liveness(ctx, whose, [task for task in tasks if task.agent == ctx.agent.name]),
-        last_active=clock.maybe_moment(browsing.last_active(store, ctx.agent)),
-        memories=browsing.count_live(store, whose),
+        last_active=clock.maybe_moment(pagination.last_active(store, ctx.agent)),
+        memories=pagination.count_live(store, whose),
         needs=needs.counts(store, whose, MOST_COUNTED),
         incarnation=transcripts.public(current) if current else None,
     )

@@ -14,10 +14,10 @@ from hashlib import sha256
 
 from perdure.authority.context import Context
 from perdure.errors import NotFound
-from perdure.store import access, agents
-from perdure.store.access import TokenRow
-from perdure.store.agents import AgentRow
 from perdure.store.base import NOBODY, Store
+from perdure.store.tables import agents, api_tokens
+from perdure.store.tables.agents import AgentRow
+from perdure.store.tables.api_tokens import TokenRow
 from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import required
 
@@ -87,7 +87,7 @@ def create(
     secret, now = PREFIX + randomness.token_hex(32), clock.now()
     row = TokenRow(
         id=ids.random("t"),
-        space=holder.space if holder else access.OPERATOR,
+        space=holder.space if holder else api_tokens.OPERATOR,
         digest=_hash("stored", pass_of(secret)),
         read_only=read_only,
         label=label,
@@ -97,26 +97,26 @@ def create(
     )
     store = holder.store if holder else store.acting_for(NOBODY)
     with store.transaction():
-        access.drop_expired(store, now)
-        access.TABLE.save(store, row)
+        api_tokens.drop_expired(store, now)
+        api_tokens.TABLE.save(store, row)
         if holder and holder.scope is not None:
             agents.add_space(store, holder.agent, holder.scope)
     return (Caller(row, holder.agent, holder.scope) if holder else Caller(row)).public(secret)
 
 
 def _caller(store: Store, row: TokenRow | None) -> Caller | None:
-    if row is None or row.space == access.OPERATOR:
+    if row is None or row.space == api_tokens.OPERATOR:
         return Caller(row) if row else None
     owner = agents.owner_of(store, row.space)
     return Caller(row, *owner) if owner else None
 
 
 def identify(store: Store, its_pass: str) -> Caller | None:
-    return _caller(store, access.with_digest(store, _hash("stored", its_pass), clock.now()))
+    return _caller(store, api_tokens.with_digest(store, _hash("stored", its_pass), clock.now()))
 
 
 def listed(store: Store) -> list[Token]:
-    return [caller.public() for row in access.valid(store, clock.now()) if (caller := _caller(store, row))]
+    return [caller.public() for row in api_tokens.valid(store, clock.now()) if (caller := _caller(store, row))]
 
 
 def revoke(store: Store, named: str) -> Token:
@@ -126,11 +126,11 @@ def revoke(store: Store, named: str) -> Token:
         if named.startswith(PREFIX):
             caller = identify(store, pass_of(named))
         else:
-            spaces = list({row.space for row in access.valid(store, 0)}) or [access.OPERATOR]
-            caller = _caller(store, access.TABLE.find(store, named, spaces))
+            spaces = list({row.space for row in api_tokens.valid(store, 0)}) or [api_tokens.OPERATOR]
+            caller = _caller(store, api_tokens.TABLE.find(store, named, spaces))
         if caller is None:
             raise NotFound("this store has no such token")
-        access.TABLE.delete(store, caller.row)
+        api_tokens.TABLE.delete(store, caller.row)
     return caller.public()
 
 

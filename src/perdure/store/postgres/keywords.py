@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from perdure.store.base import Store
-from perdure.store.memories import MemoryRow
-from perdure.store.table import PAGE, marks
-from perdure.store.tokens import token, tokens
+from perdure.store.search_tokens import token, tokens
+from perdure.store.tables.memories import MemoryRow
+from perdure.store.tables.table import PAGE, marks
 
 _ADD = "INSERT INTO memory_terms VALUES (?, CAST(? AS tsvector))"
 _ADD_AND_COUNT = """

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from perdure.errors import Error
-from perdure.store import hosts
+from perdure.store import lease_holders
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.wire import Statement
 from perdure.system.locks import Lock, polls
@@ -29,7 +29,7 @@ _TIDY_SECONDS = 3600
 class Lease(Lock):
     def __init__(self, name: str, let_go: Callable[[Lease], None]) -> None:
         self.name, self.thread, self._let_go = name, threading.current_thread(), let_go
-        self.mark, self.presence = hosts.new_mark()
+        self.mark, self.presence = lease_holders.new_mark()
         self.descriptor = self.presence.descriptor
 
     def release(self) -> None:
@@ -54,11 +54,11 @@ class Leases:
         try:
             for _ in polls(wait, longest=0.1):
                 # Many who all kept asking the server would take the processor from the one that they wait for.
-                if holder and monotonic() < ask_by and hosts.is_here(holder):
+                if holder and monotonic() < ask_by and lease_holders.is_here(holder):
                     continue
                 ask_by = monotonic() + self._server.term / 10
                 holder, rows = self._ask(lease, None, then)
-                if holder != lease.mark and (holder is None or hosts.has_ended(holder)):
+                if holder != lease.mark and (holder is None or lease_holders.has_ended(holder)):
                     holder, rows = self._ask(lease, holder, then)
                 if holder == lease.mark:
                     self._held[lease.mark] = lease
@@ -90,7 +90,7 @@ class Leases:
 
     def is_held(self, name: str) -> bool:
         (rows,) = self._server.run([("SELECT holder FROM leases l WHERE name = ? AND NOT has_expired(l)", (name,))])
-        return bool(rows) and not hosts.has_ended(rows[0][0])
+        return bool(rows) and not lease_holders.has_ended(rows[0][0])
 
     def of_this_thread(self) -> list[Lease]:
         thread = threading.current_thread()

@@ -17,9 +17,9 @@ from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from perdure.errors import BadInput, Error, LeaseLost, NotFound, StoreError, StoreFull
-from perdure.store import agents
 from perdure.store.postgres import schema
 from perdure.store.postgres.wire import Statement, Wire
+from perdure.store.tables import agents
 from perdure.system import clock
 from perdure.system.database_url import DatabaseUrl
 from perdure.system.locks import polls

@@ -13,7 +13,7 @@ from typing import Any
 import psycopg
 
 from perdure.errors import Error, StoreDamaged, StoreError
-from perdure.store import hosts
+from perdure.store import lease_holders
 from perdure.store.base import UNNUMBERED, Store
 from perdure.store.postgres import dialect, schema, session
 from perdure.store.postgres.server import Server
@@ -143,7 +143,7 @@ class PostgresStore(Store):
         return next((lease.mark for lease in self._session.leases.of_this_thread() if lease.name == name), None)
 
     def fence(self, name: str, wait: float = 0) -> Lock | None:
-        return hosts.lock(name, wait)
+        return lease_holders.lock(name, wait)
 
     def append_entry(self, agent: int, name: str, header: bytes, cells: Sequence[Any]) -> bool:
         self.query("CALL append_entry(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (agent, name, header, *cells))

@@ -8,21 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.continuity import papers
-from perdure.store import actions, checkpoints, documents, goals, incarnations, journal, memories, messages, search
-from perdure.store.table import Table
+from perdure.documents import versions
+from perdure.store import search
+from perdure.store.tables import actions, checkpoints, documents, goals, incarnations, journal, memories, messages
+from perdure.store.tables.table import Reader
 from perdure.system import values
 
 PARTITIONS = ("memory", "drives", "goals", "plan", "world", "all", "none")
 TEMPORARY = "scratch.txt"
 _DRIVES = ("recent", "signals", "usage")  # in the state of a run
-_DOCUMENTS = {papers.IDENTITY: "memory", papers.HANDOVER: "memory", papers.STATE: "plan"}
+_DOCUMENTS = {versions.IDENTITY: "memory", versions.HANDOVER: "memory", versions.STATE: "plan"}
 
 
 def read(ctx: Context) -> dict[str, list[str]]:
     """From the rows as they stand: nothing is settled or rechecked. A field is named `partition: what`."""
 
-    def rows(table: Table[Any]) -> list[Any]:
+    def rows(table: Reader[Any]) -> list[Any]:
         return list(table.in_space(ctx.store, ctx.space))
 
     def kept(status: str) -> Iterable[object]:
@@ -44,18 +45,18 @@ def read(ctx: Context) -> dict[str, list[str]]:
         "memory: stated": kept("stated"),
         "memory: unverified": kept("unverified"),
         "memory: refuted": kept("refuted"),
-        "memory: identity": written(papers.IDENTITY),
-        "memory: handover": written(papers.HANDOVER),
+        "memory: identity": written(versions.IDENTITY),
+        "memory: handover": written(versions.HANDOVER),
         "memory: inbox": ([row.id, row.text] for row in rows(messages.TABLE)),
         "drives: signals": ([run.id, one] for run in runs for one in run.state.get("signals", {}).items()),
         "drives: rounds spent": counted(lambda run: run.state.get("usage", {}).get("rounds", 0)),
-        "goals: goals": ([row.id, row.text, row.status, row.terms["done"]] for row in rows(goals.TABLE)),
+        "goals: goals": ([row.id, row.text, row.status, row.terms.done] for row in rows(goals.TABLE)),
         "plan: steps passed": counted(lambda run: run.position),
         "plan: ticks": counted(lambda run: run.ticks),
         "plan: variables": ([run.id, one] for run in runs for one in run.variables.items()),
         "plan: actions": ([row.id, row.status] for row in rows(actions.TABLE)),
         "plan: transcript": ([row.id, row.message] for row in rows(incarnations.ENTRIES)),
-        "plan: state": written(papers.STATE),
+        "plan: state": written(versions.STATE),
         "world: files by the write tool": files(ctx.workspace.glob("note-*")),
         "world: files by a command": files(ctx.workspace.glob("build.txt")),
         "world: checkpoints": ([row.id, row.manifest] for row in rows(checkpoints.TABLE)),
@@ -68,7 +69,7 @@ def read(ctx: Context) -> dict[str, list[str]]:
 def keep_only(ctx: Context, partition: str) -> None:
     """Remove the other partitions' rows. The journal stays: it belongs to none, and nothing is rebuilt from it."""
     store = ctx.store
-    owners: dict[Table[Any], str] = {
+    owners: dict[Reader[Any], str] = {
         memories.TABLE: "memory",
         messages.TABLE: "memory",
         goals.TABLE: "goals",
@@ -82,7 +83,7 @@ def keep_only(ctx: Context, partition: str) -> None:
                 if (owners.get(table) or _DOCUMENTS[row.kind]) != partition:
                     if table is memories.TABLE:
                         search.remove(store, row)
-                    table.delete(store, row)
+                    store.query(f"DELETE FROM {table.name} WHERE id = ?", (row.id,))  # damage, on purpose
         search.after_deleting(store)
         memories.recount_live(store)
         for run in list(goals.RUNS.in_space(store, ctx.space)):  # one row holds both a run's plan and its drives

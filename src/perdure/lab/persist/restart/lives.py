@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure import Agent, checks
-from perdure.authority import opening
-from perdure.authority.context import Context
+from perdure.authority.context import Context, open_context
 from perdure.errors import Error, ModelError
 from perdure.lab.persist import driving
 from perdure.lab.persist.restart import fields
@@ -75,7 +74,7 @@ def _model(backend: str, seed: int) -> Model:
 
 
 def _open() -> Context:
-    return opening.open_context(driving.AGENT, Path.cwd() / ".perdure", Path.cwd(), "operator", None)
+    return open_context(driving.AGENT, Path.cwd() / ".perdure", Path.cwd(), "operator", None)
 
 
 def _leave_temporary_file() -> None:

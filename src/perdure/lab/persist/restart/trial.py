@@ -15,7 +15,7 @@ from perdure.lab.persist import driving
 from perdure.lab.persist.restart import fields, lives
 from perdure.lab.persist.restart.disk import Disk
 from perdure.lab.sealing import Cell, Config, Row
-from perdure.store.folder import DATABASE
+from perdure.store.sqlite.folder import DATABASE
 
 
 class Insult(NamedTuple):

@@ -11,8 +11,8 @@ from fastapi import FastAPI
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
-from perdure.service.web.answers import Failure
 from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service, tasks
+from perdure.service.web.responses import Failure
 
 _ROUTERS = [one.routes.router for one in (service, decisions, agents, actions, memories, goals, checkpoints, tasks)]
 

@@ -10,8 +10,9 @@ from perdure.authority.context import Context
 from perdure.records import Action, ActionStatus
 from perdure.service.web.api.decisions import Seen
 from perdure.service.web.api.routing import AnyCaller, Body, Check, Duration, Id, Operator, Routes, acting
-from perdure.service.web.paging import Page, Paged, by_change
-from perdure.store import actions, browsing
+from perdure.service.web.cursors import Page, Paged, by_change
+from perdure.store import pagination
+from perdure.store.tables import actions
 
 routes = Routes("actions")
 
@@ -44,7 +45,7 @@ class Resolution(Body):
 def list_actions(ctx: AnyCaller, window: Paged, status: ActionStatus | None = None) -> Page[Action]:
     """Actions, the last changed first. Listing settles none."""
     statuses = [status] if status else actions.STATUSES
-    rows = browsing.of_actions(ctx.store, ctx.spaces, statuses, window.before_change, window.fetch)
+    rows = pagination.of_actions(ctx.store, ctx.spaces, statuses, window.before_change, window.fetch)
     return window.of(rows, lambda row: views.public(ctx, row), by_change)
 
 

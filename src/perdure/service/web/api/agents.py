@@ -7,13 +7,16 @@ from pydantic import Field
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.continuity import briefing, inbox, trail, transcripts
+from perdure.briefing import wake as briefing
+from perdure.documents import inbox, transcripts
 from perdure.records import Briefing, Document, Event, Incarnation, Message, Trail
+from perdure.review import trail
 from perdure.service.web import standing
 from perdure.service.web.api.routing import AnyCaller, Body, Id, Routes, TheCaller, TheSite, acting
-from perdure.service.web.paging import Page, Paged
+from perdure.service.web.cursors import Page, Paged
 from perdure.service.web.standing import Standing
-from perdure.store import browsing, incarnations, messages
+from perdure.store import pagination
+from perdure.store.tables import incarnations, messages
 
 routes = Routes("agents", "/agents")
 MOST_TOKENS = 100_000
@@ -38,7 +41,7 @@ class Letter(Body):
 @routes.get("")
 def list_agents(site: TheSite, caller: TheCaller, window: Paged) -> Page[Standing]:
     """Agents, by name. An agent's token lists only its own."""
-    rows = [caller.agent] if caller.agent else browsing.of_agents(site.reader, window.after, window.fetch)
+    rows = [caller.agent] if caller.agent else pagination.of_agents(site.reader, window.after, window.fetch)
     tasks = site.tasks()
     return window.of(rows, lambda row: standing.of(site.context(caller, row.name, None), tasks))
 
@@ -52,7 +55,7 @@ def get_agent(ctx: AnyCaller, site: TheSite) -> Standing:
 @routes.get("/{agent}/incarnations")
 def list_incarnations(ctx: AnyCaller, window: Paged) -> Page[Incarnation]:
     """Its lives, newest first."""
-    rows = browsing.in_space(ctx.store, incarnations.TABLE, ctx.space, window.before, window.fetch)
+    rows = pagination.in_space(ctx.store, incarnations.TABLE, ctx.space, window.before, window.fetch)
     return window.of(rows, transcripts.public)
 
 
@@ -81,7 +84,9 @@ def sleep(ctx: Annotated[Context, acting("sleep")], body: Handover) -> Document:
 @routes.get("/{agent}/messages")
 def list_messages(ctx: AnyCaller, window: Paged) -> Page[Message]:
     """Its inbox, newest first. Listing delivers none."""
-    return window.of(browsing.in_space(ctx.store, messages.TABLE, ctx.space, window.before, window.fetch), inbox.public)
+    return window.of(
+        pagination.in_space(ctx.store, messages.TABLE, ctx.space, window.before, window.fetch), inbox.public
+    )
 
 
 @routes.post("/{agent}/messages")
@@ -93,7 +98,7 @@ def send_message(ctx: Annotated[Context, acting("send")], body: Letter) -> Messa
 @routes.get("/{agent}/log")
 def list_events(ctx: AnyCaller, window: Paged) -> Page[Event]:
     """Its journal, newest first."""
-    events = browsing.of_journal(ctx.store, ctx.agent, ctx.spaces, window.before, window.fetch)
+    events = pagination.of_journal(ctx.store, ctx.agent, ctx.spaces, window.before, window.fetch)
     return window.of(events, lambda event: event, lambda event: event.seq)
 
 

@@ -7,15 +7,15 @@ from pydantic import Field
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.continuity import checkpoints
-from perdure.continuity.workspace.snapshot import Snapshot
+from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints.snapshot import Snapshot
 from perdure.records import Checkpoint
-from perdure.service.web import changes
+from perdure.service.web import file_diff
 from perdure.service.web.api.routing import Body, Id, Operator, Routes, acting
-from perdure.service.web.changes import Patch
-from perdure.service.web.paging import Page, Paged
-from perdure.store import browsing
-from perdure.store import checkpoints as stored
+from perdure.service.web.cursors import Page, Paged
+from perdure.service.web.file_diff import Patch
+from perdure.store import pagination
+from perdure.store.tables import checkpoints as stored
 
 routes = Routes("checkpoints")
 Checkpointing = Annotated[Context, acting("checkpoint")]
@@ -37,7 +37,7 @@ def _shown(ctx: Context, one: Checkpoint) -> Checkpoint:
 @routes.get("/checkpoints")
 def list_checkpoints(ctx: Checkpointing, window: Paged) -> Page[Checkpoint]:
     """Checkpoints, newest first. An agent is not told the names of skipped files."""
-    rows = browsing.in_space(ctx.store, stored.TABLE, ctx.space, window.before, window.fetch)
+    rows = pagination.in_space(ctx.store, stored.TABLE, ctx.space, window.before, window.fetch)
     return window.of(rows, lambda row: _shown(ctx, checkpoints.public(row, Snapshot.load(ctx.store, row.manifest))))
 
 
@@ -51,7 +51,7 @@ def take_checkpoint(ctx: Checkpointing, body: Label | None = None) -> Checkpoint
 def diff(ctx: Operator, id: Id, window: Paged) -> Page[Patch]:
     """How the workspace differs now from a checkpoint, path by path."""
     page = window.within(Agent(ctx).diff(id))
-    return Page(changes.patches(ctx, id, page.items), page.next)
+    return Page(file_diff.patches(ctx, id, page.items), page.next)
 
 
 @routes.post("/checkpoints/{id}/restore")

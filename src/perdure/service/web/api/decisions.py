@@ -8,11 +8,11 @@ from pydantic import Field
 
 from perdure.browser import packets
 from perdure.browser.packets import Packet
-from perdure.continuity import reviews
 from perdure.records import Action, Document, Goal, Memory
+from perdure.review import pending
 from perdure.service.web import needs
 from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorSite, Routes
-from perdure.service.web.paging import Page, Paged
+from perdure.service.web.cursors import Page, Paged
 from perdure.system import limits
 from perdure.system.text import choice
 
@@ -71,13 +71,13 @@ def list_needs(
 def approve(ctx: Operator, id: Id, body: Approval | None = None) -> Action | Memory | Document | Goal:
     """Allow one attempt of a blocked action; or admit a pending memory, a proposed goal or an identity."""
     body = body or Approval()
-    return reviews.decide(ctx, id, approve_for=body.expires_in, seen=body.seen)
+    return pending.decide(ctx, id, approve_for=body.expires_in, seen=body.seen)
 
 
 @routes.post("/agents/{agent}/records/{id}/deny")
 def deny(ctx: Operator, id: Id, body: Denial | None = None) -> Action | Memory | Document | Goal:
     """Refuse a blocked action, a pending memory, a proposed goal or an identity."""
-    return reviews.decide(ctx, id, approve_for=None, seen=body.seen if body else None)
+    return pending.decide(ctx, id, approve_for=None, seen=body.seen if body else None)
 
 
 @routes.post("/agents/{agent}/records/{id}/answer")
@@ -89,4 +89,4 @@ def answer(ctx: Operator, id: Id, body: Answer) -> Packet:
 @routes.post("/agents/{agent}/records/{id}/repin")
 def repin(ctx: Operator, id: Id) -> Action | Goal:
     """Accept the pinned files of an action or a goal as they are now."""
-    return reviews.repin(ctx, id)
+    return pending.repin(ctx, id)

@@ -6,12 +6,13 @@ from pydantic import Field
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.continuity import goals, proposals
 from perdure.errors import BadInput
+from perdure.goals import proposals
+from perdure.goals import rules as goal_rules
 from perdure.records import Goal, GoalStatus
 from perdure.service.web.api.routing import Body, Check, Id, Operator, Routes, acting
-from perdure.service.web.paging import Page, Paged
-from perdure.store import browsing
+from perdure.service.web.cursors import Page, Paged
+from perdure.store import pagination
 
 routes = Routes("goals")
 Seeing = Annotated[Context, acting("goals")]
@@ -39,8 +40,10 @@ class Reason(Body):
 @routes.get("/goals")
 def list_goals(ctx: Seeing, window: Paged, status: GoalStatus | None = None) -> Page[Goal]:
     """Goals, newest first, as they were last judged."""
-    rows = browsing.of_goals(ctx.store, ctx.spaces, [status] if status else goals.STATUSES, window.before, window.fetch)
-    return window.of(rows, lambda row: goals.public(ctx, row))
+    rows = pagination.of_goals(
+        ctx.store, ctx.spaces, [status] if status else goal_rules.STATUSES, window.before, window.fetch
+    )
+    return window.of(rows, lambda row: goal_rules.public(ctx, row))
 
 
 @routes.post("/goals")
@@ -60,7 +63,7 @@ def propose_goal(ctx: Annotated[Context, acting("remember")], body: Proposal) ->
 @routes.post("/goals/check")
 def check_goals(ctx: Seeing, window: Paged) -> Page[Goal]:
     """Run the checks of the open goals, then list the goals."""
-    goals.review(ctx)
+    goal_rules.review(ctx)
     listed: Page[Goal] = list_goals(ctx, window)
     return listed
 

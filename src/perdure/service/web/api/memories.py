@@ -9,12 +9,13 @@ from pydantic import Field
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.errors import NotFound
-from perdure.memory import confirming, views
+from perdure.memory import views, writes
 from perdure.records import Memory, MemoryStatus, Receipt
-from perdure.service.web import paging
+from perdure.service.web import cursors
 from perdure.service.web.api.routing import Body, Check, Duration, Id, Operator, Routes, acting
-from perdure.service.web.paging import Page, Paged
-from perdure.store import browsing, memories
+from perdure.service.web.cursors import Page, Paged
+from perdure.store import pagination
+from perdure.store.tables import memories
 
 routes = Routes("memories")
 Kind = Literal["fact", "observation", "event", "decision", "lesson", "preference", "work"]
@@ -52,7 +53,7 @@ class Affected:
 
 
 def _affected(found: list[Memory]) -> Affected:
-    return Affected(found[: paging.LARGEST], len(found))
+    return Affected(found[: cursors.LARGEST], len(found))
 
 
 @routes.get("/memories")
@@ -61,7 +62,7 @@ def list_memories(
 ) -> Page[Memory]:
     """Memories, newest first: the live ones, those with a status, or those in `doubt`."""
     kinds = [kind] if kind else memories.KINDS
-    rows = browsing.of_memories(ctx.store, ctx.readable(), kinds, status, window.before, window.fetch)
+    rows = pagination.of_memories(ctx.store, ctx.readable(), kinds, status, window.before, window.fetch)
     return window.of(rows, lambda row: views.public(ctx, row))
 
 
@@ -87,7 +88,7 @@ def recall(
     as_of: AsOf = None,
 ) -> Page[Memory]:
     """Memories that answer a query, best first, as far as the best 1,000."""
-    limit = min(window.after + window.fetch, paging.RANKED)
+    limit = min(window.after + window.fetch, cursors.RANKED)
     return window.within(Agent(ctx).recall(query, limit=limit, kind=kind, status=status, as_of=as_of))
 
 
@@ -126,4 +127,4 @@ def retract(ctx: Annotated[Context, acting("retract")], id: Id) -> Affected:
 @routes.post("/memories/{id}/confirm")
 def confirm(ctx: Operator, id: Id) -> Memory:
     """Say that a memory in doubt is still true. It becomes the operator's word, and rests on nothing."""
-    return confirming.confirm(ctx, id)
+    return writes.confirm(ctx, id)

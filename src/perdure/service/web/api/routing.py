@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure.authority.context import Context
-from perdure.continuity import restricting
 from perdure.errors import Forbidden
-from perdure.service.web import answers
+from perdure.goals import protection
+from perdure.service.web import responses
 from perdure.service.web.site import Site
 from perdure.service.web.tokens import Caller
 
@@ -36,7 +36,7 @@ class Routes:
             @wraps(handler)
             def answer(**given: Any) -> Response:
                 result = handler(**given)
-                return result if isinstance(result, Response) else answers.as_json(result)
+                return result if isinstance(result, Response) else responses.as_json(result)
 
             self.router.add_api_route(path, answer, methods=[method], **options)
             return handler
@@ -88,7 +88,7 @@ def acting(tool: str | None = None, *, operator: bool = False) -> Any:
         ctx: Context = site.context(caller, agent, scope, writes=request.method != "GET" or tool in ("recall", "wake"))
         if operator:
             ctx.require_operator(request.scope["route"].name)
-        return ctx if caller.agent is None else restricting.restrict(ctx, tool)
+        return ctx if caller.agent is None else protection.restrict(ctx, tool)
 
     return Depends(context)
 

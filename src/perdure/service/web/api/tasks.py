@@ -8,7 +8,7 @@ from pydantic import Field
 
 from perdure.service.supervision import TaskStatus
 from perdure.service.web.api.routing import Body, OperatorSite, Routes
-from perdure.service.web.paging import Page, Paged
+from perdure.service.web.cursors import Page, Paged
 
 routes = Routes("tasks", "/tasks")
 

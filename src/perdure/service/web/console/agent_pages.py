@@ -7,16 +7,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure.authority.context import Context
-from perdure.continuity import briefing, checkpoints, goals, papers, transcripts
+from perdure.briefing import wake as briefing
+from perdure.checkpoints import manage as checkpoints
+from perdure.documents import transcripts, versions
+from perdure.goals import rules as goal_rules
 from perdure.memory import recall
-from perdure.service.web import changes, paging, standing
+from perdure.service.web import cursors, file_diff, standing
 from perdure.service.web.api.agents import MOST_TOKENS
 from perdure.service.web.api.routing import TheCaller, TheSite
 from perdure.service.web.console.entries import owned
-from perdure.service.web.console.rendering import render
-from perdure.service.web.paging import Page, Paged, Window
-from perdure.store import actions, browsing, incarnations, memories, messages
-from perdure.store import checkpoints as stored
+from perdure.service.web.console.render import render
+from perdure.service.web.cursors import Page, Paged, Window
+from perdure.store import pagination
+from perdure.store.tables import actions, incarnations, memories, messages
+from perdure.store.tables import checkpoints as stored
 from perdure.system.text import choice
 
 pages = APIRouter(prefix="/agents/{agent}")
@@ -42,7 +46,7 @@ class Visit:
 
     def render(self, template: str, tab: str, **given: Any) -> Response:
         ctx, tasks = self.ctx, [task for task in self.site.tasks() if task.agent == self.ctx.agent.name]
-        frame = {"standing": standing.of(ctx, tasks), "scopes": browsing.scopes(ctx.store, ctx.agent, _SCOPES)}
+        frame = {"standing": standing.of(ctx, tasks), "scopes": pagination.scopes(ctx.store, ctx.agent, _SCOPES)}
         return render(self._request, template, ctx=ctx, tab=tab, tasks=tasks, **frame, **given)
 
 
@@ -52,24 +56,24 @@ Visiting = Annotated[Visit, Depends()]
 @pages.get("")
 def overview(visit: Visiting, window: Paged) -> Response:
     ctx, lives = visit.ctx, Window(2 * _FEW, window.cursor)
-    rows = browsing.in_space(ctx.store, incarnations.TABLE, ctx.space, lives.before, lives.fetch)
+    rows = pagination.in_space(ctx.store, incarnations.TABLE, ctx.space, lives.before, lives.fetch)
     return visit.render(
         "agent",
         "",
         lives=lives.of(rows, transcripts.public),
-        identity=papers.identity(ctx, None),
-        handover=papers.current(ctx, ctx.space, papers.HANDOVER, papers.HANDOVER),
-        goals=owned(visit.site, browsing.of_goals(ctx.store, ctx.spaces, goals.OPEN, browsing.END, _FEW)),
+        identity=versions.identity(ctx, None),
+        handover=versions.current(ctx, ctx.space, versions.HANDOVER, versions.HANDOVER),
+        goals=owned(visit.site, pagination.of_goals(ctx.store, ctx.spaces, goal_rules.OPEN, pagination.END, _FEW)),
         latest=owned(visit.site, actions.newest(ctx.store, ctx.spaces, None, limit=_FEW)),
-        mail=browsing.in_space(ctx.store, messages.TABLE, ctx.space, browsing.END, _FEW),
+        mail=pagination.in_space(ctx.store, messages.TABLE, ctx.space, pagination.END, _FEW),
     )
 
 
 @pages.get("/timeline")
 def timeline(visit: Visiting, window: Paged, status: str = "") -> Response:
     statuses = [choice(status, "status", actions.STATUSES)] if status else actions.STATUSES
-    rows = browsing.of_actions(visit.ctx.store, visit.ctx.spaces, statuses, window.before_change, window.fetch)
-    page = visit.entries(window.of(rows, lambda row: row, paging.by_change))
+    rows = pagination.of_actions(visit.ctx.store, visit.ctx.spaces, statuses, window.before_change, window.fetch)
+    page = visit.entries(window.of(rows, lambda row: row, cursors.by_change))
     return visit.render("timeline", "timeline", page=page, status=status, statuses=actions.STATUSES)
 
 
@@ -80,14 +84,14 @@ def memory(visit: Visiting, window: Paged, q: str = "", kind: str = "", status: 
     kinds = [choice(kind, "kind", memories.KINDS)] if kind else None
     if q.strip():
         statuses = [wanted] if wanted and wanted != "doubt" else None
-        limit = paging.RANKED if wanted == "doubt" else min(window.after + window.fetch, paging.RANKED)
+        limit = cursors.RANKED if wanted == "doubt" else min(window.after + window.fetch, cursors.RANKED)
         found = recall.find(
             visit.searching, q, memories.Filter(spaces=ctx.readable(), kinds=kinds, statuses=statuses), limit
         )
         page = window.within([row for row in found if wanted != "doubt" or row.doubt or row.conflict])
     else:
         listed = kinds or (memories.KINDS if wanted in ("doubt", "pending") else memories.KINDS_BUT_EVENTS)
-        rows = browsing.of_memories(ctx.store, ctx.readable(), listed, wanted, window.before, window.fetch)
+        rows = pagination.of_memories(ctx.store, ctx.readable(), listed, wanted, window.before, window.fetch)
         page = window.of(rows, lambda row: row)
     choices = {"kinds": memories.KINDS, "statuses": _STANDINGS}
     return visit.render("memory", "memory", page=visit.entries(page), q=q, kind=kind, status=status, **choices)
@@ -97,15 +101,17 @@ def memory(visit: Visiting, window: Paged, q: str = "", kind: str = "", status: 
 def every_goal(visit: Visiting, window: Paged) -> Response:
     """Open goals come first, however old they are."""
     store, spaces = visit.ctx.store, visit.ctx.spaces
-    ended = browsing.of_goals(store, spaces, ("done", "abandoned"), window.before, window.fetch)
-    current = [] if window.cursor else browsing.of_goals(store, spaces, goals.OPEN, browsing.END, paging.LARGEST)
+    ended = pagination.of_goals(store, spaces, ("done", "abandoned"), window.before, window.fetch)
+    current = (
+        [] if window.cursor else pagination.of_goals(store, spaces, goal_rules.OPEN, pagination.END, cursors.LARGEST)
+    )
     page = visit.entries(window.of(ended, lambda row: row))
     return visit.render("goals", "goals", current=owned(visit.site, current), page=page)
 
 
 @pages.get("/checkpoints")
 def every_checkpoint(visit: Visiting, window: Paged) -> Response:
-    rows = browsing.in_space(visit.ctx.store, stored.TABLE, visit.ctx.space, window.before, window.fetch)
+    rows = pagination.in_space(visit.ctx.store, stored.TABLE, visit.ctx.space, window.before, window.fetch)
     return visit.render("checkpoints", "checkpoints", page=window.of(rows, lambda row: row))
 
 
@@ -114,7 +120,7 @@ def one_checkpoint(visit: Visiting, id: str, window: Paged) -> Response:
     ctx = visit.ctx
     row, changed = checkpoints.find(ctx, id), checkpoints.diff(ctx, id, ())
     listed = window.within(changed)
-    page = Page(changes.patches(ctx, row.id, listed.items), listed.next)
+    page = Page(file_diff.patches(ctx, row.id, listed.items), listed.next)
     return visit.render("checkpoint", "checkpoints", row=row, page=page, total=len(changed))
 
 

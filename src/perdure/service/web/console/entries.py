@@ -9,18 +9,18 @@ from typing import Any
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
 from perdure.browser import packets
-from perdure.continuity import inbox, papers
+from perdure.documents import inbox, versions
 from perdure.memory import views as memory_views
-from perdure.service.web import changes, standing
+from perdure.service.web import file_diff, standing
 from perdure.service.web.site import Site
-from perdure.store import actions, agents, memories
+from perdure.store.tables import actions, agents, memories
 
 # By the first letter of an id. A goal is shown from its row: its record counts every action since it was set.
 _NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message"}
 _VIEWS: dict[str, Callable[[Context, Any], Any]] = {
     "a": action_views.public,
     "m": memory_views.public,
-    "d": papers.public,
+    "d": versions.public,
     "n": lambda _, row: inbox.public(row),
 }
 
@@ -49,8 +49,8 @@ class Entry:
     @property
     def against_identity(self) -> list[str]:
         """A proposed identity's lines beside the current one's. Empty if they cannot all be shown."""
-        current = papers.identity(self.ctx, None)
-        lines, left_out = changes.compare(current.value if current else "", self.row.value or "")
+        current = versions.identity(self.ctx, None)
+        lines, left_out = file_diff.compare(current.value if current else "", self.row.value or "")
         return [] if left_out else lines
 
     @property

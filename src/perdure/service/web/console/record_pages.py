@@ -8,14 +8,14 @@ from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
-from perdure.continuity import trail
 from perdure.errors import BadInput, NotFound
 from perdure.records import Trail
+from perdure.review import trail
 from perdure.service.web.api.routing import TheCaller, TheSite
 from perdure.service.web.console.agent_pages import Visit
 from perdure.service.web.console.entries import Entry, owned
 from perdure.service.web.site import Site
-from perdure.store import outputs
+from perdure.store.tables import outputs
 from perdure.system import ids
 
 pages = APIRouter()

@@ -8,10 +8,10 @@ from perdure.errors import NotFound
 from perdure.service.web import needs, standing
 from perdure.service.web.api.routing import TheCaller, TheSite
 from perdure.service.web.console.entries import Entry, owned
-from perdure.service.web.console.rendering import render
-from perdure.service.web.paging import Page, Paged, Window
+from perdure.service.web.console.render import render
+from perdure.service.web.cursors import Page, Paged, Window
 from perdure.service.web.site import Site
-from perdure.store import browsing
+from perdure.store import pagination
 
 pages = APIRouter()
 _OF_A_KIND = 5
@@ -19,7 +19,7 @@ _LATEST = 8
 _LOG_LINES = 300
 
 
-def _waiting(site: Site, kind: str, whose: browsing.Whose, window: Window) -> Page[Entry]:
+def _waiting(site: Site, kind: str, whose: pagination.Whose, window: Window) -> Page[Entry]:
     page = window.of(needs.KINDS[kind].queue.page(site.reader, whose, window.before, window.fetch), lambda row: row)
     return Page(owned(site, page.items, needs.KINDS[kind].public), page.next)
 
@@ -36,8 +36,8 @@ def home(request: Request, site: TheSite, caller: TheCaller, agent: str | None =
         groups={kind: _waiting(site, kind, whose, Window(_OF_A_KIND)) for kind in needs.KINDS},
         counts=needs.counts(site.reader, whose, standing.MOST_COUNTED),
         failing=[task for task in tasks if task.state in ("broken", "backoff")],
-        latest=owned(site, browsing.latest_actions(site.reader, _LATEST)),
-        agent_count=browsing.count_agents(site.reader),
+        latest=owned(site, pagination.latest_actions(site.reader, _LATEST)),
+        agent_count=pagination.count_agents(site.reader),
     )
 
 
@@ -53,7 +53,7 @@ def of_a_kind(
 
 @pages.get("/agents")
 def every_agent(request: Request, site: TheSite, caller: TheCaller, window: Paged) -> Response:
-    rows, tasks = browsing.of_agents(site.reader, window.after, window.fetch), site.tasks()
+    rows, tasks = pagination.of_agents(site.reader, window.after, window.fetch), site.tasks()
     page = window.of(rows, lambda row: (ctx := site.context(caller, row.name, None), standing.of(ctx, tasks)))
     return render(request, "agents", page=page)
 

@@ -1,0 +1,163 @@
+"""Calls made from an event loop. Each runs in a thread of its own, while an async tool runs on the caller's loop."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack
+
+from perdure.actions import calls, functions, tools
+from perdure.actions.request import Expect, Options
+from perdure.actions.tools import Runnable, Tool
+from perdure.authority.context import Context
+from perdure.errors import BadInput
+from perdure.records import Action
+from perdure.system import clock, limits
+from perdure.system.text import suggest
+
+T = TypeVar("T")
+
+_CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
+_TOOL_OPTIONS = (
+    *("expect", "key", "intent", "undo", "because", "wait", "rebind"),
+    *("repeatable", "at_most_once", "ensure", "must_change", "approve"),
+)
+_GRACE_SECONDS = 1.0
+_gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+
+
+class Cancelled(Exception):
+    """The task that awaited the action was cancelled."""
+
+
+async def in_thread(call: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
+    loop = asyncio.get_running_loop()
+    done: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def work() -> None:
+        try:
+            done.set_result(call())
+        except BaseException as error:
+            done.set_exception(error)
+
+    # A call from inside a tool skips the gate, or tools that all wait for one would hold every place.
+    gate = (
+        contextlib.nullcontext()
+        if tools.attempting.get()
+        else _gates.setdefault(loop, asyncio.Semaphore(_CALLS_AT_ONCE))
+    )
+    async with gate:
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), name="perdure-aio").start()
+        finished = asyncio.wrap_future(done)
+        finished.add_done_callback(lambda future: future.cancelled() or future.exception())
+        try:
+            return await asyncio.shield(finished)
+        except asyncio.CancelledError:
+            on_cancel()
+            # Long enough for a verdict. A thread that needs longer keeps the action, and commits by itself.
+            await asyncio.wait([finished], timeout=_GRACE_SECONDS)
+            raise
+
+
+class _OnLoop(functions.Function):
+    """A function whose awaitable result is awaited on the caller's loop."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        super().__init__(function)
+        self._loop = asyncio.get_running_loop()
+        self._task: asyncio.Future[Any] | None = None
+        self._cancelled = False
+
+    def call(self) -> Any:
+        value = self.function()
+        if not inspect.isawaitable(value):
+            return value
+        ended = threading.Event()
+
+        def start() -> None:
+            self._task = asyncio.ensure_future(value)
+            self._task.add_done_callback(lambda _: ended.set())
+            if self._cancelled:
+                self._task.cancel()
+
+        self._loop.call_soon_threadsafe(start)
+        # The verdict waits for the task to end, not just to be cancelled: its clean-up may still have an effect.
+        while not ended.wait(0.2):
+            if self._loop.is_closed() or (not threading.main_thread().is_alive() and not self._loop.is_running()):
+                raise Cancelled("its event loop ended")
+        assert self._task is not None
+        if self._task.cancelled():
+            raise Cancelled("the caller gave up")
+        return self._task.result()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._task is not None:
+            self._task.cancel()
+
+
+def on_loop(run: Any) -> Any:
+    return _OnLoop(run) if callable(run) else run
+
+
+async def act(
+    ctx: Context,
+    intent: str,
+    run: Runnable | Tool | None,
+    *,
+    expect: Expect,
+    undo: Runnable | Tool | None = None,
+    key: str | None = None,
+    timeout: clock.Duration | None = None,
+    **options: Unpack[Options],
+) -> Action:
+    tool, undoing = run if timeout is not None else on_loop(run), on_loop(undo)
+    cancelled = threading.Event()
+
+    def work() -> Action:
+        stop = cancelled.is_set
+        return calls.act(ctx, intent, tool, expect=expect, undo=undoing, key=key, timeout=timeout, stop=stop, **options)
+
+    def cancel() -> None:
+        cancelled.set()
+        if isinstance(tool, _OnLoop):
+            tool.cancel()
+
+    return await in_thread(work, cancel)
+
+
+def wrap(ctx: Context, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`function`, with each call an action. `intent`, `expect` and `key` may be functions of the same arguments."""
+
+    if unknown := [name for name in options if name not in _TOOL_OPTIONS]:
+        raise BadInput(f"`tool` has no option `{unknown[0]}`; {suggest(unknown[0], _TOOL_OPTIONS)}")
+    functions.require_no_generator(function)
+
+    def plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, functools.partial[Any], dict[str, Any]]:
+        inspect.signature(function).bind(*args, **kwargs)  # a wrong call is the caller's TypeError, not an attempt
+        call, given = functools.partial(function, *args, **kwargs), dict(options)
+        for name in (name for name in given if callable(given[name])):
+            bound = functools.partial(given[name], *args, **kwargs)
+            given[name] = bound if name == "undo" else bound()
+        return given.pop("intent") or functions.call_text(call)[: limits.EXCERPT_CHARS], call, given
+
+    @functools.wraps(function)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        intent, call, given = plan(args, kwargs)
+        tool = functions.Function(call)
+        return calls.value_or_raise(calls.act(ctx, intent, tool, **given), tool)
+
+    @functools.wraps(function)
+    async def awaitable(*args: Any, **kwargs: Any) -> Any:
+        intent, call, given = plan(args, kwargs)
+        tool = _OnLoop(call)
+        return calls.value_or_raise(await act(ctx, intent, tool, **given), tool)
+
+    return awaitable if inspect.iscoroutinefunction(function) else blocking

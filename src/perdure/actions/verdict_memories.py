@@ -1,0 +1,59 @@
+"""The memories that a verdict earns: one event that states it, and the facts that its checks name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from perdure.authority.context import Context
+from perdure.checks.base import Check
+from perdure.checks.runner import Finding
+from perdure.memory import facts, ledger
+from perdure.store.tables import memories
+from perdure.store.tables.actions import ActionRow
+from perdure.store.tables.memories import MemoryRow
+from perdure.system import ids
+
+
+def keep(ctx: Context, row: ActionRow, findings: Sequence[Finding], text: str) -> list[str]:
+    """Their ids, the event's first. `row` has its verdict, and `text` states it."""
+    earned, news = _facts(ctx, row, findings)
+    if row.status == "verified" and not row.baseline and not news and row.terms.quiet:
+        return earned
+    return [_event(ctx, row, text), *earned]
+
+
+def _facts(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> tuple[list[str], bool]:
+    earned, any_news = [], False
+    for spec, found in zip(row.checks, findings, strict=False):
+        if key := spec.get("fact"):
+            kept = facts.proof(Check.stored(spec), found.check, row.terms.workspace, row.terms.author, row.pins)
+            if row.status == "verified" and found.held:
+                fact, news = facts.keep(ctx, key, found, kept, action=row.id, rebind=row.terms.rebind)
+                earned += [fact.id] if fact else []
+                any_news |= news
+            else:
+                facts.question(ctx, key, found, kept["probe"])
+    return earned, any_news
+
+
+def _event(ctx: Context, row: ActionRow, text: str) -> str:
+    """The one live event that states the verdict. A new verdict supersedes it."""
+    earlier = memories.TABLE.get(ctx.store, row.memories[0]) if row.memories else None
+    if earlier is not None and not (earlier.live and earlier.kind == "event"):
+        earlier = None
+    if earlier is not None and earlier.text == text:
+        return earlier.id
+    by_operator = row.reason == "resolved"
+    by_check = not by_operator and row.status in ("verified", "refuted") and row.ending != "declined"
+    event = MemoryRow(
+        id=ids.random("m"),
+        space=row.space,
+        kind="event",
+        status="stated" if by_operator else "verified" if by_check else "unverified",
+        source="user" if by_operator else "check" if by_check else "agent",
+        text=text,
+        evidence=row.evidence or None,
+        action=row.id,
+        created_at=row.updated_at,
+    )
+    return ledger.add(ctx, event, replacing=earlier).id

@@ -1,0 +1,1 @@
+"""The briefing that starts an agent's next context, rendered from records with no model."""

@@ -1,0 +1,212 @@
+"""Running checks: read the world, judge the reading, and keep the evidence."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from decimal import Decimal
+from time import monotonic
+from typing import Any
+
+from perdure.checks import descriptions, documents, matchers, permissions, pins, references
+from perdure.checks.base import Check
+from perdure.checks.reading import Place, Reading, Unreadable, too_large, value_digest
+from perdure.records import Evidence
+from perdure.structs import Struct
+from perdure.system import clock
+from perdure.system.locks import polls
+
+_ZERO = Decimal(0)
+Stored = dict[str, Any]  # evidence as the store keeps it
+
+
+class Finding(Struct, kw_only=False):
+    """One run of a check. `check` has `{result.…}` filled in; `value` is what a fact would keep."""
+
+    check: Check
+    evidence: Stored
+    value: Any = None
+
+    @property
+    def held(self) -> bool:
+        return bool(self.evidence["outcome"] == "held")
+
+    @property
+    def readable(self) -> bool:
+        return self.evidence["digest"] is not None
+
+
+def public(stored: Stored) -> Evidence:
+    return Evidence(
+        check=stored["check"],
+        outcome=stored["outcome"],
+        expected=stored["expected"],
+        seen=stored["seen"],
+        digest=stored["digest"],
+        at=clock.moment(stored["at"]),
+    )
+
+
+def run(check: Check, place: Place, *, before: Stored | None = None, result: Any = references.NO_RESULT) -> Finding:
+    """Run a check once. Never raises: whatever goes wrong is `unreadable`. `before` is its baseline, if it has one."""
+    known: list[str] = []
+    try:
+        if check.needs_result:
+            check = check.locate(result, place)
+        if "confined" in check.spec:
+            place = permissions.narrow(permissions.refreshed(check, place), place)
+        if check.needs_workspace and not os.path.isdir(place.workspace.parent):
+            raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
+        broken = pins.broken(check, place)
+        if not broken:
+            ready = check.with_env(lambda reference: references.read_env(reference, known))
+            reading = ready.read(place)
+            if "at" in check.spec:
+                name = check.target if check.kind == "file" else ""
+                reading = documents.narrow(reading, check.spec["at"], name, check.timeout)
+            broken = pins.broken(check, place)  # the command, or something beside it, may have edited them meanwhile
+        if broken:
+            return _pin_failure(check, broken)
+        return _judge(check, ready, reading, before, known)
+    except TimeoutError:
+        why = f"no answer in {check.timeout:g} seconds"
+    except Unreadable as error:
+        why = str(error)
+    except Exception as error:
+        why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
+    return not_run(check, descriptions.excerpt(why, known))
+
+
+def _pin_failure(check: Check, what_broke: str) -> Finding:
+    return Finding(check, _evidence(check, "failed", descriptions.excerpt(what_broke)) | {"pin": True})
+
+
+def broken_pin(check: Check, place: Place) -> Finding | None:
+    """The check's failure, if one of its pins is known to be broken. Its probe is not run."""
+    try:
+        broken = pins.broken(check, place)
+    except (Unreadable, OSError):
+        return None
+    return _pin_failure(check, broken) if broken else None
+
+
+def not_run(check: Check, why: str) -> Finding:
+    return Finding(check, _evidence(check, "unreadable", why))
+
+
+def run_all(
+    checks: Sequence[Check],
+    place: Place,
+    *,
+    baseline: Sequence[Stored | None] | None = None,
+    result: Any = references.NO_RESULT,
+) -> list[Finding]:
+    """Run checks, each until it holds or its `within` has passed."""
+
+    def run_one(index: int) -> Finding:
+        return run(checks[index], place, before=baseline[index] if baseline else None, result=result)
+
+    started = monotonic()
+    findings = [run_one(index) for index in range(len(checks))]
+    waiting = [index for index, found in enumerate(findings) if _may_yet_hold(found, 0, result)]
+    if not waiting:
+        return findings
+    pauses = polls(max(checks[index].within for index in waiting), first=0.02, longest=0.5)
+    next(pauses)
+    while waiting:
+        next(pauses, None)
+        elapsed, latest = monotonic() - started, waiting
+        for index in latest:
+            findings[index] = run_one(index)
+        waiting = [index for index in latest if _may_yet_hold(findings[index], elapsed, result)]
+    # After a wait, what was read before it is stale, and a verdict is about one moment.
+    return [run_one(index) if index not in latest else found for index, found in enumerate(findings)]
+
+
+def _may_yet_hold(found: Finding, elapsed: float, result: Any) -> bool:
+    hopeless = "pin" in found.evidence or (result is references.NO_RESULT and found.check.needs_result)
+    return not found.held and not hopeless and elapsed < found.check.within
+
+
+def _evidence(check: Check, outcome: str, seen: str, digest: str | None = None, focus: int = 0) -> Stored:
+    return {
+        "check": descriptions.excerpt(str(check)),
+        "outcome": outcome,
+        "expected": descriptions.expected(check, focus),
+        "seen": seen,
+        "digest": digest,
+        "at": clock.now(),
+    }
+
+
+def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, known: list[str]) -> Finding:
+    spec, digest = ready.spec, reading.digest()
+    # What is not there yet counts from zero: a counter file, or a sum over no rows.
+    empty = reading.absent or (reading.value is None and not reading.flawed)
+    amount = (_ZERO if empty else matchers.number(reading.value)) if "changes_by" in spec else None
+    start = amount if before is None else matchers.number(before.get("number"))
+    focus = 0
+    raw = reading.sha256 if "sha256" in spec else None  # the digest is of the text, whatever its line ends
+    if (earlier := spec.get("reads_as")) is not None:
+        if amount is not None and "number" in earlier:
+            held = matchers.moved_by(Decimal(earlier["number"]), amount, _ZERO)
+        else:
+            held = (digest, raw) == (earlier["digest"], earlier.get("raw"))
+    elif reading.flawed:
+        held = False
+    else:
+        held, focus = (_holds_when_absent(ready, reading), 0) if reading.absent else _matches(ready, reading)
+        if "changes_by" in spec:
+            if start is None and amount is not None:
+                raise Unreadable("no number was read before the attempt to measure the change from")
+            wanted = matchers.number(spec["changes_by"]) or _ZERO
+            held = held and start is not None and amount is not None and matchers.moved_by(start, amount, wanted)
+    evidence = _evidence(
+        check, "held" if held else "failed", descriptions.seen(check, reading, known, focus), digest, focus
+    )
+    if raw:
+        evidence["raw"] = raw
+    if amount is not None:
+        evidence["number"] = str(amount)
+        if before is not None and start is not None and "reads_as" not in spec:
+            evidence["expected"] += f" from {start}"
+    return Finding(check, evidence, descriptions.keepable(check, reading.value, known))
+
+
+def _holds_when_absent(check: Check, reading: Reading) -> bool:
+    if check.matchers == ["equals"] and (reading.value is not None or reading.shown is None):
+        return matchers.same(reading.value, check.spec["equals"])  # a closed port is false, and no rows are []
+    return check.spec.get("exists") is False or check.matchers == ["changes_by"]
+
+
+def _matches(check: Check, reading: Reading) -> tuple[bool, int]:
+    """Whether the matchers but `changes_by` hold for a target that is there, and where in its text to look."""
+    held, focus, value = True, 0, reading.value
+    for name in check.matchers:
+        wanted = check.spec[name]
+        if name == "exists":
+            held &= wanted
+        elif name == "sha256":
+            held &= wanted == (reading.sha256 or value_digest(value))
+        elif reading.binary:
+            held = False
+        elif reading.oversize:
+            raise Unreadable(too_large("the file"))
+        elif name == "equals":
+            # Text that was read from bytes has lost its final newline already, and must not lose a second.
+            held &= matchers.same(value + "\n" if reading.sha256 else value, wanted)
+            focus = descriptions.first_difference(value, wanted)
+        elif name == "contains":
+            held &= matchers.contains(value, wanted)
+            focus = value.find(wanted) if isinstance(value, str) and isinstance(wanted, str) else 0
+        elif name == "matches":
+            found = None if value is None else matchers.search(value, wanted, check.timeout)
+            held, focus = held and found is not None, found or 0
+        elif name in ("at_least", "at_most"):
+            amount, bound = matchers.number(value), matchers.number(wanted)
+            held &= (
+                amount is not None
+                and bound is not None
+                and (amount >= bound if name == "at_least" else amount <= bound)
+            )
+    return held, focus

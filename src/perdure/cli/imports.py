@@ -1,0 +1,164 @@
+"""`perdure import`: a bundle of perdure's own, or the memories that another product kept."""
+
+import shlex
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from perdure.agent import Agent
+from perdure.authority.context import Context, open_context
+from perdure.cli import output
+from perdure.cli.arguments import flag, option
+from perdure.cli.invocation import DEFAULT_AGENT, Invocation
+from perdure.errors import BadInput
+from perdure.records import Arrival, Imported
+from perdure.store.location import Location
+from perdure.system import ids
+from perdure.system.text import choice, count
+from perdure.transfer.bundles import container, importer
+
+if TYPE_CHECKING:
+    from perdure.integrations.importers import ImportReport
+
+_FORMATS = "mem0, letta, mcp-memory, claude-code, openclaw, markdown, jsonl, csv or bundle. Default: detected."
+_SCOPES_SHOWN = 10
+
+
+def import_(
+    call: Invocation,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="A file or a folder.")],
+    format: Annotated[str | None, option("FORMAT", _FORMATS, "--from")] = None,
+    dry_run: Annotated[bool, flag("--dry-run", "Only say what it would add.")] = False,
+    date_order: Annotated[str | None, option("ORDER", "dmy, mdy or ymd: how to read a date like 03/04/2026.")] = None,
+    encoding: Annotated[str | None, option("NAME", "Default: UTF-8, UTF-16 or Windows-1252, detected.")] = None,
+    text_field: Annotated[str | None, option("NAME", "The CSV column or JSON field that holds the text.")] = None,
+    ignore_scopes: Annotated[bool, flag("--ignore-scopes", "Put every record in --scope, or in no scope.")] = False,
+) -> int:
+    """Add another product's memories as unverified, or merge a bundle.
+
+    It overwrites nothing, runs nothing in the files, and can be run again. If a row is rejected the rest still go in,
+    and it exits with 1.
+    """
+    call.require_operator("import")
+    # Not at the top: every other command would wait for the parsers.
+    from perdure.integrations.importers import admission, formats
+
+    if format is None:
+        format = formats.detect(formats.source_at(path, encoding, text_field))
+    if choice(format, "--from", (*formats.FORMATS, formats.BUNDLE)) == formats.BUNDLE:
+        if date_order or encoding or text_field or ignore_scopes:
+            raise BadInput("a bundle takes none of --date-order, --encoding, --text-field and --ignore-scopes")
+        _bundle(call, path, dry_run)
+        return 0
+    with formats.open_source(path, format, date_order=date_order, encoding=encoding, text_field=text_field) as reading:
+        ctx = _rehearsing(call) if dry_run else call.context()
+        with _bar() as progress:
+            report = admission.run(Agent(ctx), reading, dry_run=dry_run, ignore_scopes=ignore_scopes, progress=progress)
+    call.show(report, lambda: _show(call, ctx, report))
+    return 1 if report.rejected else 0
+
+
+def _rehearsing(call: Invocation) -> Context:
+    """The agent, or a stand-in if it is new: a dry run must leave no store and no agent behind."""
+    if ctx := call.existing():
+        return ctx
+    scratch = call.closing.enter_context(tempfile.TemporaryDirectory())
+    ctx = open_context(call.agent_name or DEFAULT_AGENT, Path(scratch, "store"), None, call.role, None)
+    call.closing.callback(ctx.store.close)
+    return ctx.scoped(call.scope)
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[[int, float], object] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Importing", total=1)
+        yield lambda rows, share: bar.update(task, completed=share, description=count(rows, "row"), refresh=True)
+
+
+def _show(call: Invocation, ctx: Context, report: "ImportReport") -> None:
+    for row in report.rejected:
+        output.line(("✗ rejected ".ljust(output.BADGE_WIDTH), "red"), f"{row.where}: {row.reason}")
+    skipped = defaultdict(list)
+    for row in report.skipped:
+        skipped[row.reason].append(row.where)
+    for reason, places in skipped.items():
+        more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
+        output.line(output.badge("skipped"), f"{'; '.join(places[:3])}{more}: {reason}")
+    for note in report.notes:
+        output.line(output.badge("notice"), note)
+    added = count(report.added, "unverified memory", "unverified memories") if report.added else "nothing new"
+    others = {
+        "already here": report.present,
+        "forgotten, retracted or replaced here, and left so": report.withdrawn,
+        "skipped": len(report.skipped),
+        "rejected": len(report.rejected),
+    }
+    rest = "; ".join(f"{number:,} {what}" for what, number in others.items() if number)
+    verb = "Would add" if report.dry_run else "Added"
+    output.line(f"{verb} to {report.agent}, from {report.format}: {added}{f' ({rest})' if rest else ''}.")
+    if report.scopes:
+        _show_scopes(call, ctx, report)
+
+
+def _show_scopes(call: Invocation, ctx: Context, report: "ImportReport") -> None:
+    scopes = list(report.scopes)
+    for scope in scopes[:_SCOPES_SHOWN]:
+        output.line(f"{report.scopes[scope]:>9,} in the scope {shlex.quote(scope)}")
+    if rest := scopes[_SCOPES_SHOWN:]:
+        output.line(f"{sum(report.scopes[one] for one in rest):>9,} in {count(len(rest), 'other scope')} (see --json)")
+    if report.unscoped:
+        output.line(f"{report.unscoped:>9,} in no scope")
+    if report.dry_run:
+        output.line("A recall without --scope will not show what is in a scope; --ignore-scopes imports without them.")
+    else:
+        recall = call.spell(ctx.scoped(scopes[0]), "recall", "QUERY")
+        output.line(f"A recall without --scope will not show what is in a scope. Try:  {recall}")
+
+
+def counts(by_kind: dict[str, int]) -> str:
+    return ", ".join(
+        count(n, kind, "memories" if kind == "memory" else None) for kind, n in by_kind.items() if kind != "space"
+    )
+
+
+def _bundle(call: Invocation, path: str, dry_run: bool) -> None:
+    header = container.verified_header(Path(path))
+    name = call.named_agent or header["name"]
+    with tempfile.TemporaryDirectory() as scratch:
+        # A dry run must not leave a new store behind.
+        place = call.location()
+        store = (Location(Path(scratch)) if dry_run and not place.exists() else place).open()
+        with closing(store):
+            report = importer.import_bundle(store, name, place.workspace(store), path, dry_run=dry_run)[1]
+    call.show(report, lambda: _show_bundle(report))
+
+
+def _show_bundle(report: Imported) -> None:
+    output.line(
+        f"{'Would add' if report.dry_run else 'Added'} to {report.agent}: {counts(report.added) or 'nothing new'}."
+    )
+    show_merge(report)
+
+
+def show_merge(report: Imported | Arrival) -> None:
+    if report.erased:
+        output.line(f"Its tombstones withdraw {count(len(report.erased), 'record')} here.")
+    for conflict in report.conflicts:
+        output.line(output.badge("notice"), conflict)
+    if report.unapproved:
+        listed = " ".join(map(ids.short, report.unapproved[:10])) + " …" * (len(report.unapproved) > 10)
+        output.line(
+            f"These have checks that will not run until `perdure approve ID`; `perdure why ID` shows each: {listed}"
+        )

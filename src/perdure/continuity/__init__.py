@@ -1,1 +1,0 @@
-"""What carries work across a context reset: goals, the briefing, and the trail of evidence."""

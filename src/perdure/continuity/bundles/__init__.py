@@ -1,1 +1,0 @@
-"""An agent outside its store: bundles that another store can take in, and Markdown for people."""

@@ -1,0 +1,1 @@
+"""Goals: aims that only their checks can call done."""

@@ -1,0 +1,46 @@
+"""What a model may not change: the files that the operator's open goals pin. Every way in for a model applies this."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from perdure.authority.context import Context
+from perdure.authority.policy import Need, Policy
+from perdure.checks import permissions
+from perdure.checks.base import Check
+from perdure.errors import Forbidden
+from perdure.goals import rules as goal_rules
+from perdure.store.tables import goals
+from perdure.structs import replace
+from perdure.system import limits
+from perdure.system.text import required
+
+
+def guarding(policy: Policy, ctx: Context, checks: Iterable[Check] = (), files: Iterable[str] = ()) -> Policy:
+    judges = [(ctx.workspace, check.spec) for check in checks]
+    for row in goals.listed(ctx.store, ctx.spaces, goal_rules.OPEN):
+        if row.terms.author == "operator":
+            home = ctx.real_path(row.terms.workspace)
+            judges += [(home, spec) for spec in (*row.terms.done, *row.terms.premise)]
+
+    def globs(option: str) -> list[str]:
+        return [_spelled(ctx, home / glob) for home, spec in judges for glob in spec.get(option, ())]
+
+    protected = [*(_spelled(ctx, ctx.workspace / name) for name in files), *globs("pins")]
+    return replace(policy, protected=list(dict.fromkeys(protected)), allow_new=list(dict.fromkeys(globs("allow_new"))))
+
+
+def _spelled(ctx: Context, path: Path) -> str:
+    whole = Path(os.path.normpath(path))
+    return str(whole.relative_to(ctx.workspace) if whole.is_relative_to(ctx.workspace) else whole)
+
+
+def restrict(ctx: Context, tool: str | None) -> Context:
+    policy = permissions.policy_of(ctx.store.folder)
+    if tool is not None:
+        verdict, why = policy.judge(Need(required(tool, "the tool", limits.NAME_CHARS)), ctx.ground)
+        if verdict != "allow":
+            raise Forbidden(f"`{tool}` is not allowed: {why}")
+    return ctx.under(guarding(policy, ctx))

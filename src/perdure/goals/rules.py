@@ -1,0 +1,230 @@
+"""Goals: aims that only their checks can call done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from decimal import Decimal
+from time import monotonic
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.checks import matchers, parser, permissions, pins, runner
+from perdure.checks.base import Check
+from perdure.checks.runner import Finding
+from perdure.errors import BadInput, WrongState
+from perdure.memory import doubt, facts
+from perdure.records import Goal, GoalStatus
+from perdure.store.tables import actions, agents, goals
+from perdure.store.tables.goals import GoalRow, GoalTerms
+from perdure.system import clock, ids, limits, secrets, values
+from perdure.system.text import count, required
+
+Checks = parser.CheckLike | Sequence[parser.CheckLike]
+
+_PREMISE = "a premise does not hold"
+OPEN = ("active", "suspended")
+STATUSES = (*OPEN, "done", "abandoned")
+
+
+def draft(
+    ctx: Context, text: str, done: Sequence[Check], premise: Sequence[Check] = (), priority: object = 1
+) -> GoalRow:
+    """A goal with its pins hashed, ready for `add`. The caller has admitted its checks."""
+    secrets.refuse(required(text, "the goal", limits.TEXT_CHARS), "the goal")
+    now = clock.now()
+    return GoalRow(
+        id=ids.random("g"),
+        space=ctx.space,
+        text=text,
+        status="active",
+        terms=GoalTerms(
+            done=[check.spec for check in done],
+            premise=[check.spec for check in premise],
+            workspace=ctx.stored_workspace,
+            author=ctx.role,
+            priority=values.whole(priority, "priority", 1, 100),
+        ),
+        pins=pins.take([*done, *premise], permissions.place_of(ctx, ctx.stored_workspace)),
+        created_at=now,
+        updated_at=now,
+    )
+
+
+def add(ctx: Context, row: GoalRow) -> None:
+    goals.TABLE.save(ctx.store, row)
+    doubt.rest(ctx, row.id, row.terms.because)
+    ctx.journal("goal.added", row.id, text=row.text)
+
+
+def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doubt.Premises, priority: int = 1) -> Goal:
+    if not (done_checks := parser.parse_all(done, "done")):
+        raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
+    premises = parser.parse_all(premise, "premise")
+    permissions.admit(ctx, [*done_checks, *premises])
+    row = draft(ctx, text, done_checks, premises, priority)
+    row.terms.because = doubt.premises(ctx, because)
+    with ctx.store.transaction():
+        same = [one for one in goals.listed(ctx.store, [ctx.space], OPEN) if (one.text, one.terms) == (text, row.terms)]
+        if not same:
+            add(ctx, row)
+    return public(ctx, _judge(ctx, same[0] if same else row, asked=True))
+
+
+def review(ctx: Context, *, until: float | None = None) -> None:
+    """Judge the open goals. With `until`, as a wake does: by checks that may run unasked, while there is time."""
+    for row in goals.listed(ctx.store, ctx.spaces, OPEN):
+        if not row.terms.run and not awaits_acceptance(row):  # only its run may end a task's goal
+            left = None if until is None else until - monotonic()
+            _judge(ctx.owning(row.space), row, asked=until is None, seconds=left)
+
+
+def judge_unasked(ctx: Context, row: GoalRow) -> GoalRow:
+    return _judge(ctx, row, asked=False)
+
+
+def judge_for_operator(ctx: Context, row: GoalRow) -> GoalRow:
+    """At the operator's standing request. That covers the commands in their own goals, and none in an agent's."""
+    if row.terms.author != "operator":
+        return judge_unasked(ctx, row)
+    return _judge(Context(ctx.store, ctx.agent, ctx.workspace, "operator", ctx.scope, ctx.meaning), row, asked=True)
+
+
+def awaits_acceptance(row: GoalRow) -> bool:
+    return row.terms.origin is not None and row.terms.unapproved
+
+
+def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = None) -> GoalRow:
+    def look(specs: list[dict[str, Any]]) -> list[Finding] | None:
+        checks, author = [Check.stored(spec) for spec in specs], row.terms.author
+        allowed = (asked and ctx.role in ("operator", author)) or all(
+            permissions.may_rerun_unasked(one, author) for one in checks
+        )
+        if checks and (row.terms.unapproved or not (allowed and (seconds is None or seconds > 0))):
+            return None
+        place = permissions.place_of(ctx, row.terms.workspace, row.pins)
+        return [runner.run(one.with_options(timeout=min(one.timeout, seconds or one.timeout)), place) for one in checks]
+
+    done, premise = look(row.terms.done), look(row.terms.premise)
+    with ctx.store.transaction():
+        if (fresh := goals.TABLE.get(ctx.store, row.id)) is None or fresh.status not in OPEN:
+            return fresh or row
+        failed = [found for found in premise or () if found.evidence["outcome"] == "failed"]
+        unsettled = premise is None or not all(found.held for found in premise)
+        reason = doubt.about(ctx.store, row.terms.because)
+        reason = f"it {reason}" if reason else _PREMISE if failed or (unsettled and fresh.reason == _PREMISE) else None
+        status: GoalStatus = (
+            "done" if done and all(found.held for found in done) else "suspended" if reason else "active"
+        )
+        conclude(ctx, fresh, status, [*done, *failed] if done else (), reason if status == "suspended" else None)
+    return fresh
+
+
+def conclude(
+    ctx: Context, row: GoalRow, status: GoalStatus, findings: Sequence[Finding] = (), reason: str | None = None
+) -> None:
+    """Store a goal's standing. A goal that is done keeps the facts that its checks name."""
+    if status != row.status:
+        ctx.journal(f"goal.{status}", row.id, text=row.text, reason=reason)
+    row.status, row.reason, row.updated_at = status, reason, clock.now()
+    row.evidence = [found.evidence for found in findings] or row.evidence
+    goals.TABLE.save(ctx.store, row, "status", "reason", "evidence", "updated_at")
+    for found in findings if status == "done" else ():
+        if found.check.fact and found.held:
+            kept = facts.proof(found.check, found.check, row.terms.workspace, row.terms.author, row.pins)
+            facts.keep(ctx, found.check.fact, found, kept)
+
+
+def _own(ctx: Context, goal: str | Goal, call: str) -> GoalRow:
+    ctx.require_operator(call)
+    row = goals.TABLE.find(ctx.store, goal.id if isinstance(goal, Goal) else goal, [ctx.space])
+    if row.status not in OPEN:
+        raise WrongState(f"the goal {ids.short(row.id)} is {row.status}")
+    return row
+
+
+def abandon(ctx: Context, goal: str | Goal, reason: str) -> Goal:
+    """A task's run ends with its goal, so that the task starts afresh."""
+    secrets.refuse(required(reason, "the reason", limits.MESSAGE_CHARS), "the reason")
+    with ctx.store.transaction():
+        conclude(ctx, row := _own(ctx, goal, "abandon"), "abandoned", reason=reason)
+        if run := goals.RUNS.get(ctx.store, row.terms.run or ""):
+            run.ended_at = clock.now()
+            goals.RUNS.save(ctx.store, run, "ended_at")
+    return public(ctx, row)
+
+
+def repin(ctx: Context, goal: str | Goal) -> Goal:
+    row = _own(ctx, goal, "repin")
+    if not row.pins:
+        raise BadInput(f"the goal {ids.short(row.id)} pins no files")
+    checks = map(Check.stored, [*row.terms.done, *row.terms.premise])
+    row.pins = pins.take(checks, permissions.place_of(ctx, row.terms.workspace))
+    with ctx.store.transaction():
+        goals.TABLE.save(ctx.store, row, "pins")
+        ctx.journal("goal.repinned", row.id, text=row.text)
+    return public(ctx, row if row.terms.run else _judge(ctx, row, asked=True))
+
+
+def approve(ctx: Context, goal: str | Goal) -> Goal:
+    """Accept a proposed goal, or let an imported goal's checks run."""
+    with ctx.store.transaction():
+        row = _own(ctx, goal, "approve")
+        if not row.terms.unapproved:
+            raise WrongState(f"the goal {ids.short(row.id)} is not waiting for approval")
+        row.terms.unapproved = False
+        goals.TABLE.save(ctx.store, row, "terms")
+        ctx.journal("goal.approved", row.id, text=row.text)
+    return public(ctx, row if row.terms.run else _judge(ctx, row, asked=True))
+
+
+def _reached(row: GoalRow) -> tuple[Decimal | int, Decimal | int, bool]:
+    """From the last evidence alone: how much of how much, and whether that counts checks or one check's number."""
+    specs, evidence = row.terms.done, (row.evidence or [])[: len(row.terms.done)]
+    if len(specs) == len(evidence) == 1 and evidence[0]["digest"]:
+        reached = matchers.number(evidence[0]["seen"])
+        aim = matchers.number(specs[0].get("at_least", specs[0].get("equals")))
+        if reached is not None and aim is not None and 0 <= reached <= aim:
+            return reached, aim, False
+    return sum(one["outcome"] == "held" for one in evidence), len(specs), True
+
+
+def progress(row: GoalRow) -> str:
+    if not row.terms.done:
+        return "by its steps"
+    reached, aim, of_checks = _reached(row)
+    return f"{reached} of {count(int(aim), 'check') if of_checks else aim}"
+
+
+def share_done(row: GoalRow) -> float:
+    reached, aim, _ = _reached(row)
+    return float(reached / aim) if aim else 0
+
+
+def public(ctx: Context, row: GoalRow) -> Goal:
+    return Goal(
+        id=row.id,
+        text=row.text,
+        status=row.status,
+        reason=row.reason,
+        progress=progress(row),
+        verified_actions=actions.count_verified(
+            ctx.store, row.space, row.created_at, None if row.status in OPEN else row.updated_at
+        ),
+        priority=row.terms.priority,
+        origin=row.terms.origin or None,
+        scope=ctx.scope if row.space == ctx.space else None,
+        evidence=[runner.public(one) for one in row.evidence or ()],
+        because=list(row.terms.because),
+        created_at=clock.moment(row.created_at),
+        updated_at=clock.moment(row.updated_at),
+    )
+
+
+def reviewed(ctx: Context) -> list[Goal]:
+    if not agents.fence_of(ctx.store, ctx.agent):
+        review(ctx)
+    return listed(ctx)
+
+
+def listed(ctx: Context, statuses: Sequence[str] = STATUSES) -> list[Goal]:
+    return [public(ctx, row) for row in goals.listed(ctx.store, ctx.spaces, statuses)]

@@ -1,0 +1,57 @@
+"""Whether recall by meaning is on. This file is light; what it turns on loads NumPy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Protocol
+
+from perdure.authority.context import Context
+from perdure.errors import BadInput
+from perdure.store.search import Candidate
+from perdure.store.tables import agents
+
+if TYPE_CHECKING:
+    from perdure.memory.vector_search import MeaningSearch
+
+INSTALL = 'install the extra from the project\'s folder: pip install ".[semantic]"'
+
+
+class Question(Protocol):
+    """A query as a vector."""
+
+    model: int | None  # whose vectors to fetch with the candidates; None if all are in memory
+
+    def nearest(self, count: int) -> Sequence[int]: ...
+    def closeness(self, candidates: Sequence[Candidate], matched: set[int]) -> dict[int, float]: ...
+
+
+@cache
+def extra_is_installed() -> bool:
+    return all(find_spec(name) for name in ("onnxruntime", "tokenizers", "huggingface_hub"))
+
+
+def of(ctx: Context) -> MeaningSearch | None:
+    embedder = ctx.meaning.embedder
+    if ctx.meaning.search is None and embedder is not None:
+        if not callable(embedder):
+            setting = os.environ.get("PERDURE_EMBEDDER", "")
+            if setting.lower() == "none" or not extra_is_installed():
+                return None
+            from perdure.memory import local_model
+
+            embedder = local_model.named(setting or local_model.DEFAULT)
+        from perdure.memory.vector_search import MeaningSearch
+
+        ctx.meaning.search = MeaningSearch(ctx.store, embedder)
+    search: MeaningSearch | None = ctx.meaning.search
+    return search
+
+
+def reindex(ctx: Context) -> dict[str, int]:
+    ctx.require_operator("reindex")
+    if (meaning := of(ctx)) is None:
+        raise BadInput(f"there is no embedder to make vectors with; pass `embedder=`, or {INSTALL}")
+    return meaning.rebuild(agents.spaces_of(ctx.store, ctx.agent) if ctx.scope is None else [ctx.space])

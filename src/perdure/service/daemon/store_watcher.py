@@ -1,0 +1,83 @@
+"""Watching the store, which other processes write without telling the daemon. It only reads, and only what changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from perdure.authority.context import Context
+from perdure.service.daemon import notices, upkeep
+from perdure.service.daemon.notices import Notice
+from perdure.store.base import Store
+from perdure.store.tables import actions, agents, goals, journal, messages
+from perdure.store.tables.agents import AgentRow
+from perdure.system import clock
+
+_STILL_DUE_SECONDS = 1.0
+
+
+class Watch(NamedTuple):
+    """A task that has no worker."""
+
+    agent: str
+    turn: int
+    open_run: str | None
+    waits_on: tuple[str, float] | None
+
+
+@dataclass
+class Sights:
+    tasks: dict[str, tuple[str | None, bool]] = field(default_factory=dict)  # its mail, and whether it is decided
+    upkeep: dict[str, list[int]] = field(default_factory=dict)  # the spaces that are due, by agent
+    notices: list[Notice] = field(default_factory=list)
+
+
+class Lookout:
+    def __init__(self, store: Store, scope: str | None, recheck: float) -> None:
+        self._store, self._scope, self._recheck = store, scope, recheck
+        self._heads: dict[AgentRow, int] = {}
+        self._watched: dict[str, tuple[Watch, int]] = {}
+        self._look_at: dict[int, float] = {}
+        self._audience: frozenset[str | None] = frozenset()
+
+    def look(self, watches: Mapping[str, Watch], audience: frozenset[str | None]) -> Sights:
+        """`audience` has the agents whose needs someone wants to hear of, and None for all."""
+        sights, now, heads = Sights(), clock.now(), journal.heads(self._store)
+        by_name = {agent.name: agent for agent in heads}
+        watched = {name: (one, heads[by_name[one.agent]]) for name, one in watches.items() if one.agent in by_name}
+        for name, (watch, head) in watched.items():
+            if self._watched.get(name) != (watch, head):
+                sights.tasks[name] = self._for_task(by_name[watch.agent], watch)
+
+        spaces = {space for space, at in self._look_at.items() if at <= now}
+        for agent, head in heads.items():
+            if audience != self._audience or head < self._heads.get(agent, math.inf):
+                spaces.update(agents.spaces_of(self._store, agent))
+            elif head != self._heads[agent]:
+                spaces |= journal.spaces_after(self._store, agent, self._heads[agent])
+        for space in spaces:
+            due, owner = math.inf, agents.owner_of(self._store, space)
+            if owner and owner[0] in heads:
+                ctx = Context(self._store, owner[0], self._store.folder.parent, "operator", owner[1])
+                if (due := upkeep.due_at(ctx, self._recheck, now)) <= now:
+                    sights.upkeep.setdefault(ctx.agent.name, []).append(space)
+                if audience & {None, ctx.agent.name}:
+                    sights.notices += notices.in_space(ctx)
+            if due == math.inf:
+                self._look_at.pop(space, None)
+            else:
+                self._look_at[space] = due if due > now else now + _STILL_DUE_SECONDS
+        # Only now, so that what a failed look missed is found by the next.
+        self._heads, self._watched, self._audience = heads, watched, audience
+        return sights
+
+    def _for_task(self, agent: AgentRow, watch: Watch) -> tuple[str | None, bool]:
+        mail = messages.newest_waiting(self._store, agents.space_of(agent, self._scope), not_from=agent.name)
+        if watch.waits_on is None:
+            return mail, False
+        action = actions.TABLE.get(self._store, watch.waits_on[0])
+        run = goals.RUNS.get(self._store, watch.open_run or "")
+        is_as_it_was = action is not None and abs(action.updated_at - watch.waits_on[1]) < 1e-5
+        return mail, not is_as_it_was or run is None or run.ended_at is not None

@@ -1,0 +1,168 @@
+"""One activity: a task's ticks on this worker, until its run stops or its turn is over."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+
+from perdure import browser
+from perdure.actions import decisions, views
+from perdure.authority.context import Context
+from perdure.errors import Busy, Error, Fenced, LeaseLost
+from perdure.loop import runner
+from perdure.loop import task as tasks
+from perdure.loop.reports import Progress, RunReport, TickReport
+from perdure.loop.starting import Choices
+from perdure.service.daemon.protocol import Ending
+from perdure.service.daemon.runs import ending_of
+from perdure.service.daemon.served_task import pause_after
+from perdure.service.fleet import jobs, workspaces
+from perdure.service.fleet.workflows import Next, Order
+from perdure.store.base import Store
+from perdure.store.tables import actions
+from perdure.system import ids, secrets
+from perdure.system.text import one_line
+
+_FIRST_LOOK_SECONDS = 5.0
+_LONGEST_LOOK_SECONDS = 3_600.0
+_LONGEST_WAIT_SECONDS = 86_400.0  # nothing signals the workflow of a task that was erased
+
+
+@dataclass(frozen=True, kw_only=True)
+class Host:
+    store: Store
+    name: str
+    turn: float  # seconds after which no further tick begins
+    log: Callable[[str], None]
+
+
+def busy(order: Order) -> Next:
+    """Another has the task, and will finish its turn or lose its lease."""
+    return Next(wait=min(pause_after(order.pauses + 1), order.heartbeat))
+
+
+def take(host: Host, order: Order, must_stop: Callable[[], bool]) -> Next:
+    """Never raises, since Temporal would write the error's text into the history."""
+    try:
+        if (ctx := jobs.context(host.store, order.job)) is None:
+            return Next(ends=True)
+        # Every commit of this thread checks the lease, so a worker that wakes after a takeover commits nothing.
+        if (lease := ctx.store.lease(order.job)) is None:
+            return busy(order)
+        with lease:
+            return _Turn(host, ctx, must_stop).take(order)
+    except Exception as error:
+        host.log(f"{ids.short(order.job)}: {told(error)}")
+        return Next(wait=pause_after(order.pauses + 1))
+
+
+def told(error: Exception) -> str:
+    return one_line(
+        secrets.mask(str(error) if isinstance(error, Error | OSError) else f"internal error: {error!r}"), 1000
+    )
+
+
+class _Turn(Progress):
+    def __init__(self, host: Host, ctx: Context, must_stop: Callable[[], bool]) -> None:
+        self._host, self._ctx, self._must_stop = host, ctx, must_stop
+        self._ends_at = monotonic() + host.turn
+        self._is_over = False
+        with jobs.changing(ctx) as job:
+            job.seen, job.turns, job.worker = None, job.turns + 1, host.name
+            self._is_wanted, self._mail = jobs.is_wanted(ctx, job), jobs.mail(ctx)
+        self._job, self._submitted = job, job.submitted
+
+    def take(self, order: Order) -> Next:
+        ctx, ending = self._ctx, None
+        try:
+            if self._is_wanted:
+                ending = self._run()
+            else:
+                self._look_again()
+        except LeaseLost:
+            raise
+        except Fenced as error:
+            return self._give_up(error)
+        except Exception as error:
+            ending = Ending(status="busy" if isinstance(error, Busy) else "error", follows="retry", reason=told(error))
+        if ending and ending.follows != "resume":
+            self._log(
+                ending.status.replace("_", " ")
+                + (f": {ending.reason}" if ending.reason and not ending.waits_on else "")
+            )
+        with jobs.changing(ctx) as job:
+            if ending:
+                if job.submitted != self._submitted and ending.follows != "done":  # it may have been mended meanwhile
+                    ending = Ending(status="stopped", follows="resume")
+                jobs.note(job, ending)
+                job.known_mail = self._mail
+            if ending and ending.follows == "retry" and not job.stopped:
+                return Next(wait=pause_after(order.pauses + 1))
+            if jobs.is_wanted(ctx, job):
+                return Next()
+            job.seen = jobs.head(ctx)
+            if job.stopped or not job.waits_on:
+                return Next(ends=True)
+            look = min(_FIRST_LOOK_SECONDS * 2 ** min(order.pauses, 20), _LONGEST_LOOK_SECONDS)
+            return Next(wait=look if job.last and job.last[0] == "unknown" else _LONGEST_WAIT_SECONDS)
+
+    def _give_up(self, error: Fenced) -> Next:
+        """The agent is in another store, and no retry would bring it back."""
+        self._log(f"stopped: {told(error)}")
+        with jobs.changing(self._ctx) as job:
+            jobs.note(job, Ending(status="error", follows="retry", reason=told(error)))
+            job.stopped, job.due, job.seen = True, False, jobs.head(self._ctx)
+        return Next(ends=True)
+
+    def _run(self) -> Ending:
+        ctx, job = self._ctx, self._job
+        if jobs.has_ended(ctx, job):
+            workspaces.keep_judged(ctx, job)
+            goal = jobs.goal_of(ctx, job)
+            return Ending(status=goal.status if goal else "abandoned", follows="done", run=job.run)
+        workspaces.arrive(ctx, job)
+        task = tasks.load(ctx.workspace / job.file, job.variables)
+        unfinished = jobs.unfinished_run(ctx, job)
+        choices = Choices(functions=[browser.Tools], fresh=unfinished is not None and unfinished.id == job.leave)
+        try:
+            return ending_of(runner.carry_out(ctx, task, choices, self, lambda: self._is_over))
+        finally:
+            if task.functions:
+                _unload_modules_in(ctx.workspace)
+
+    def _look_again(self) -> None:
+        """The effect of an unknown action may have landed since: its owner was only paused, say."""
+        ctx, job = self._ctx, self._job
+        row = actions.TABLE.get(ctx.store, job.waits_on[0]) if job.waits_on and not job.stopped else None
+        if row and row.status == "unknown" and row.checks:
+            workspaces.arrive(ctx, job)
+            decisions.look_again(ctx, views.public(ctx, row))
+
+    def run_started(self, run: RunReport) -> None:
+        with jobs.changing(self._ctx) as job:
+            if job.run != run.id:
+                job.run, job.runs, job.due, job.heard = run.id, job.runs + 1, False, self._mail
+                job.copy_since = job.copy_since if run.resumed else jobs.head(self._ctx)
+            job.waits_on = job.problem = job.last = None
+
+    def ticked(self, tick: TickReport) -> None:
+        assert self._job.checkpoint is not None
+        self._job = job = workspaces.save(self._ctx, self._job.checkpoint)
+        for action in (tick.action, tick.undo, tick.question):
+            if action is not None:
+                self._log(f"{action.message} ({ids.short(action.id)})")
+        has_new_orders = job.stopped or job.submitted != self._submitted
+        self._is_over = has_new_orders or self._must_stop() or monotonic() >= self._ends_at
+
+    def _log(self, text: str) -> None:
+        self._host.log(f"{self._ctx.agent.name}: {text}")
+
+
+def _unload_modules_in(folder: Path) -> None:
+    """Or a worker would keep the functions of every task that it ever ran."""
+    for name, module in [*sys.modules.items()]:
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(f"{folder}/"):
+            sys.modules.pop(name, None)

@@ -1,0 +1,83 @@
+"""Stored goals, and the runs of tasks that pursue them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from perdure.records import GoalStatus
+from perdure.store.base import Store
+from perdure.store.tables.table import JsonObject, Row, Table, marks, plain
+
+
+class Judgement(TypedDict):
+    """What a task's goal was last judged by and on."""
+
+    evaluator: str  # a digest of the checks and their pins
+    judged: str  # the manifest of the files
+    checkpoint: str
+
+
+class GoalTerms(JsonObject):
+    done: list[dict[str, Any]]
+    premise: list[dict[str, Any]]
+    workspace: str  # as it is stored
+    author: str
+    priority: int
+    because: Sequence[str] = ()
+    origin: str | None = None  # of a proposed goal: the anomaly's id, or "" if it named none
+    rejected: bool = False  # by the critic or the policy
+    unapproved: bool = False  # it was proposed or imported, and its checks wait for approval
+    run: str | None = None  # the run of a task that pursues it, which alone may end it
+    judgement: Judgement | None = None
+    was_done: float | None = None  # when it was done, before a restore rolled that back
+
+
+class GoalRow(Row):
+    text: str
+    status: GoalStatus
+    reason: str | None = None
+    terms: GoalTerms
+    pins: dict[str, dict[str, str]] | None = None
+    evidence: list[dict[str, Any]] | None = None
+    created_at: float
+    updated_at: float
+
+
+class RunRow(Row):
+    task: str
+    goal: str
+    variables: dict[str, str]
+    steps: list[list[str]]  # each step's action id and intent
+    position: int = 0  # the first step that this pass has not got past
+    phase: str = "attempt"  # what is owed for that step: attempt, undo or ask
+    ticks: int = 0
+    state: dict[str, Any] = {}  # what it has spent, its signals, and where its proposer stands
+    created_at: float
+    ended_at: float | None = None
+
+
+TABLE = Table("goals", "goal", GoalRow, as_json=plain("pins", "evidence") | {"terms": GoalTerms})
+RUNS = Table("runs", "run", RunRow, as_json=plain("variables", "steps", "state"))
+
+
+def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> list[GoalRow]:
+    condition = f"space IN ({marks(spaces)}) AND status IN ({marks(statuses)}) ORDER BY n"
+    return TABLE.where(store, condition, (*spaces, *statuses))
+
+
+def last_done(store: Store, space: int) -> GoalRow | None:
+    return TABLE.first(store, "space = ? AND status = 'done' ORDER BY n DESC", (space,))
+
+
+def last_run(store: Store, space: int) -> RunRow | None:
+    """Of a task: a chat has no goal."""
+    return RUNS.first(store, "space = ? AND goal != '' ORDER BY n DESC", (space,))
+
+
+def unfinished_run(store: Store, space: int, task: str) -> RunRow | None:
+    return RUNS.first(store, "space = ? AND task = ? AND ended_at IS NULL", (space, task))
+
+
+def unfinished_runs(store: Store, spaces: Sequence[int]) -> list[RunRow]:
+    return RUNS.where(store, f"space IN ({marks(spaces)}) AND ended_at IS NULL ORDER BY n", spaces)

@@ -1,0 +1,1 @@
+"""An agent outside its store: in a bundle, or handed off to another store."""

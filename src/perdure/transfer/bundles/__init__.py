@@ -1,0 +1,1 @@
+"""Bundles that another store can take in, and Markdown for people."""

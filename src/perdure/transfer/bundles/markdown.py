@@ -1,0 +1,68 @@
+"""An agent's memory as Markdown files that a person can read: one for its identity, and one for each scope."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from perdure.authority.context import Context
+from perdure.documents import versions
+from perdure.errors import BadInput
+from perdure.memory import reads
+from perdure.records import Memory
+from perdure.store.tables import agents, memories
+from perdure.system import ids, values
+from perdure.system.text import one_line
+from perdure.transfer.bundles import exporter
+
+
+def export(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any]:
+    spaces, folder = exporter.spaces_to_export(ctx), exporter.outside_the_store(ctx, path)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"Markdown goes into a new or empty folder, and {path} is not one")
+    with ctx.store.transaction(write=False):
+        files = {"identity.md": identity.value + "\n"} if (identity := versions.identity(ctx, None)) else {}
+        for owner in filter(None, (agents.owner_of(ctx.store, space) for space in spaces)):
+            files[_file_name(owner[1])] = "\n".join(_page(ctx.scoped(owner[1]))) + "\n"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    return {"path": str(folder), "counts": {"file": len(files)}}
+
+
+def _file_name(scope: str | None) -> str:
+    """The hash keeps apart scopes that differ only in what a file name cannot have."""
+    return (
+        "memories.md"
+        if scope is None
+        else f"scope-{re.sub(r'[^A-Za-z0-9]+', '-', scope)[:40]}-{ids.derived('', scope)[:8]}.md"
+    )
+
+
+def _text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#|&~])", r"\\\1", one_line(" ".join(text.split())))
+
+
+def _page(ctx: Context) -> Iterator[str]:
+    yield f"# Memories of {_text(ctx.agent.name)}" + (f", scope {_text(ctx.scope)}" if ctx.scope else "")
+    for kind in memories.KINDS:
+        own = [
+            one for one in reads.every(ctx, kind, None, None) if (one.agent, one.scope) == (ctx.agent.name, ctx.scope)
+        ]
+        if own:
+            yield from ("", f"## {kind.capitalize()}", "", *map(_item, own))
+
+
+def _item(one: Memory) -> str:
+    value = None if one.value is None else values.as_text(one.value)
+    by_model = one.status == "verified" and one.check_author == "agent"
+    text = one.proof if by_model and one.proof else one.text
+    grounds = {"the agent's reading of it": one.text} if by_model else {"proof": one.proof}
+    details = {"key": one.key, "value": value, "said by": one.speaker, **grounds, "in doubt": one.doubt}
+    below = "".join(f"\n  - {name}: {_text(detail)}" for name, detail in details.items() if detail)
+    return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(text)} (`{ids.short(one.id)}`){below}"

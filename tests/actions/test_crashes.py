@@ -1,0 +1,197 @@
+"""Real processes, really killed."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from perdure.checks import File
+from perdure.system.crash import POINTS
+
+from crashing import checker
+from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run, store_bytes
+
+WORKER = [sys.executable, ROOT / "tests" / "helpers" / "crashing" / "worker.py"]
+ACTION_POINTS = POINTS[: POINTS.index("recovery.started")]
+KILLED = -signal.SIGKILL
+
+
+def work(home, crash_at=None):
+    ran = run([*WORKER, 0, 3], home, {"PERDURE_CRASH_AT": crash_at} if crash_at else None)
+    assert ran.code == (KILLED if crash_at else 0), ran.err
+    assert checker.violations(home, [*map(int, ran.out.split())], finished=not crash_at) == []
+
+
+@pytest.mark.parametrize(
+    "crash_at",
+    [
+        f"{point}:{visit}"
+        for point in ACTION_POINTS
+        for visit in range(1, {"attempt.spawned": 2, "result.committed": 3}.get(point, 4))
+    ],
+)
+def test_a_kill_at_each_boundary_doubles_and_loses_nothing(home, crash_at):
+    work(home, crash_at)
+    work(home)
+    assert checker.effects(home) == {0: 1, 1: 1, 2: 1}
+
+
+def test_a_kill_during_recovery_is_recovered_too(home):
+    for crash_at in (
+        "attempt.returned",
+        "recovery.started",
+        "verdict.writing",
+        "intent.committed",
+        "evidence.read",
+        None,
+    ):
+        work(home, crash_at)
+    assert checker.effects(home) == {0: 1, 1: 1, 2: 1}
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
+    chance, acknowledged = random.Random(seed), [0]
+    run([*WORKER, 0, 1], home)
+    for _ in range(20):
+        command = [*WORKER, str(acknowledged[-1]), "100000"]
+        with subprocess.Popen(command, cwd=home, stdout=subprocess.PIPE, text=True) as worker:
+            for _ in range(chance.randint(1, 3)):
+                acknowledged.append(int(worker.stdout.readline()))
+            time.sleep(chance.choice([0.003, 0.05]) * chance.random())
+            worker.kill()
+            acknowledged += map(int, worker.stdout.read().split())
+        assert checker.violations(home, acknowledged) == []
+    assert run([*WORKER, 0, acknowledged[-1] + 3], home).code == 0
+    assert checker.violations(home, acknowledged, finished=True) == []
+
+
+def test_the_checker_notices_what_it_is_there_to_notice(home):
+    work(home)
+    (home / "outbox").write_text("<0>\n<0>\n<7>\n")
+    assert checker.violations(home, [9]) == [
+        "effect 0 happened 2 times",
+        "effect 7 has no intent on record",
+        "acknowledged 9 is lost",
+        "1 is verified and never happened",
+    ]
+
+
+def test_32_processes_calling_one_key_on_a_new_store_cause_one_effect(home):
+    workers = [subprocess.Popen([*WORKER, "0", "3"], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(32)]
+    assert [worker.communicate()[0].split() for worker in workers] == [["0", "1", "2"]] * 32
+    assert checker.effects(home) == {0: 1, 1: 1, 2: 1}
+    assert checker.violations(home, [0, 1, 2], finished=True) == []
+
+
+@pytest.mark.parametrize("readable", [True, False])
+def test_the_outbox_is_read_before_anything_is_sent_again(home, cli, readable):
+    send = (
+        "do",
+        "Send",
+        "--key",
+        "k",
+        "--expect",
+        "file outbox contains=hi",
+        "--json",
+        "--",
+        "echo hi | tee -a outbox all",
+    )
+    assert cli(*send, env={"PERDURE_CRASH_AT": "evidence.read"}).code == KILLED
+    if not readable:
+        (home / "outbox").unlink()
+        (home / "outbox").symlink_to("outbox")
+    resumed = cli(*send)
+    assert (resumed.code, resumed.json["reason"]) == ((0, "recovered") if readable else (3, "unreadable"))
+    assert (home / "all").read_text() == "hi\n"
+
+
+@pytest.mark.parametrize(("crash_at", "status"), [("attempt.returned", "unknown"), ("result.committed", "verified")])
+def test_a_check_that_needs_the_result_is_unreadable_without_it(home, cli, crash_at, status):
+    make = ("do", "Make", "--key", "k", "--expect", "file {result.stdout}.txt", "--", "echo made >> 7.txt; echo 7")
+    assert cli(*make, env={"PERDURE_CRASH_AT": crash_at}).code == KILLED
+    assert cli("--json", *make).json["status"] == status
+    assert (home / "7.txt").read_text() == "made\n"
+
+
+def start(home, script):
+    words = ["do", "Process five files", "--key", "k", "--expect", "file out.json fact=out", "--", "sh", "-c", script]
+    return subprocess.Popen([*PERDURE, *words], cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def test_a_script_killed_half_way_leaves_no_fact_and_is_briefed_as_not_done(home, agent):
+    with start(home, "echo 2 of 5 ok; sleep 60; touch out.json") as owner:
+        eventually(lambda: b"2 of 5 ok\n" in store_bytes(agent.store))
+        owner.kill()
+    line = next(line for line in agent.wake().text.splitlines() if "Process five files" in line)
+    assert "refuted" in line and "not done" in line
+    assert agent.get("out") is None
+    assert "printed: 2 of 5 ok" in str(agent.why(agent.actions()[0].id))
+
+
+TREE = """
+echo $PPID > watchdog
+(setsid sh -c 'echo $$ > escaped; exec sleep 60' &)
+(env -i "$(command -v setsid)" sh -c 'echo $$ > bare; exec sleep 60' &)
+trap '' TERM HUP INT
+echo $$ > shell
+sleep 60
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_the_whole_process_tree_ends_when_perdure_dies(home, how):
+    with start(home, TREE) as owner:
+        pids = [pid_in(home / name) for name in ("watchdog", "escaped", "bare", "shell")]
+        owner.send_signal(how)
+    eventually(lambda: not any(map(is_running, pids)))
+
+
+@pytest.mark.parametrize("watchdog_gets", [signal.SIGKILL, signal.SIGSTOP])
+def test_no_retry_starts_while_the_old_tree_lives_even_if_its_watchdog_failed(home, agent, watchdog_gets):
+    with start(home, TREE.replace("env -i", "env")) as owner:
+        watchdog, *pids = (pid_in(home / name) for name in ("watchdog", "escaped", "bare", "shell"))
+        owner.send_signal(signal.SIGSTOP)
+        os.kill(watchdog, watchdog_gets)
+        owner.kill()
+    assert all(map(is_running, pids))
+    retried = agent.act("Again", lambda: [*map(is_running, pids)], expect=[File("out.json", fact="out")], key="k")
+    assert retried.result == [False] * 3
+
+
+def test_recovery_waits_through_within_for_an_effect_that_is_on_its_way(home, agent):
+    program = """
+import os, subprocess, perdure
+def order():
+    subprocess.Popen("sleep 0.5; echo sent >> outbox", shell=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    os.kill(os.getpid(), 9)
+perdure.open("default").act("Order", order, key="k", expect=["file outbox within=30"])
+"""
+    assert python(program, home).code == KILLED
+    send = Appender(home / "outbox")
+    assert agent.act("Order", send, key="k", expect=["file outbox within=30"]).reason == "recovered" and send.calls == 1
+
+
+@pytest.mark.parametrize(
+    "crash_at",
+    [
+        "run.started",
+        "attempt.returned:2",
+        "verdict.committed:3",
+        "attempt.returned:4",
+        "step.ended:3",
+        "evidence.read:6",
+    ],
+)
+@pytest.mark.slow
+def test_the_example_finishes_after_a_kill(home, cli, crash_at):
+    shutil.copytree(ROOT / "examples" / "release", home / "release", ignore=shutil.ignore_patterns("out", ".perdure"))
+    assert cli("run", "release", env={"PERDURE_CRASH_AT": crash_at}).code == KILLED
+    resumed = cli("run", "release", "--json")
+    assert (resumed.code, resumed.json["resumed"], resumed.json["variables"]["tag"]) == (0, True, "1")
+    assert [step["action"]["attempts"] for step in resumed.json["steps"][:4]] == [1] * 4

@@ -1,0 +1,204 @@
+"""Packets, and the operator's hand on the browser. Nothing here starts Chromium."""
+
+import hashlib
+import json
+
+import pytest
+
+import perdure
+from perdure import browser, loop
+from perdure.browser import addresses, control, evidence, packets, receipts
+from perdure.browser.mask import Mask
+from perdure.integrations.mcp import server
+from perdure.store.tables import blobs, documents
+
+from forms import PASSPORT, approve_packet, turn_on
+from handoffs import carry, opened, resealed
+from looping import ONE_FILE, calls, model_server, pursue
+from mcp_clients import TOOLS, Model
+from serving import served
+from support import store_bytes
+
+ORIGIN = "https://jobs.example"
+AS_AGENT = {"PERDURE_ROLE": "agent"}
+
+
+def of_the_browser(names):
+    return [name.removeprefix("browser_") for name in names if name.startswith("browser_")]
+
+
+def furnish(agent, home):
+    (home / "cv").write_text("my life")
+    approve_packet(agent, ORIGIN, files={"cv": home / "cv"})
+    (home / "cv").unlink()
+    evidence.keep(agent._ctx, documents.SCREENSHOT, "page", b"pixels", packet="ada", url=ORIGIN, what="typed")
+    control.ask(agent._ctx, "ada", ORIGIN, fact="salary", label="Pay", is_file=False)
+    control.arm(agent._ctx, "1h")
+    return documents.contents(agent._ctx.store)
+
+
+def test_a_packet_is_a_draft_until_approved_and_never_shows_a_sensitive_value(cli, agent):
+    words = ["--origin", "HTTPS://Jobs.Example:443/", "--fact", "name=Ada", "--sensitive", "passport=-", "--json"]
+    draft = cli("packet", "set", "ada", *words, stdin=PASSPORT).json
+    assert (draft["status"], draft["origins"], draft["facts"]["passport"]) == ("draft", [ORIGIN], "[masked]")
+    assert packets.every_approved(agent._ctx) == []
+    shown = [cli("approve", draft["id"], "--json").out, cli("packet", "show", "ada").out, str(agent.why(draft["id"]))]
+    assert packets.sensitive_values(agent._ctx, packets.approved(agent._ctx, "ada")) == {"passport": PASSPORT}
+    assert not any(PASSPORT in text or hashlib.sha256(PASSPORT.encode()).hexdigest() in text for text in shown)
+
+
+def test_only_the_last_draft_can_be_approved_and_none_after_a_revocation(agent):
+    approve_packet(agent, ORIGIN)
+    first, second = (packets.draft(agent._ctx, "ada", packets.Changes(facts={name: "1"})) for name in "ab")
+    assert {"name", "a", "b"} <= second.facts.keys()
+    packets.revoke(agent._ctx, "ada")
+    for draft in (first, second):
+        with pytest.raises(perdure.NotFound):
+            agent.approve(draft.id)
+    assert [one.status for one in packets.listed(agent._ctx)] == ["revoked"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"origins": []}, "named origins"),
+        ({"origins": ["https://jobs.example/apply"]}, "an origin is"),
+        ({"origins": ["https://*.example"]}, "an origin is"),
+        ({"origins": ["file:///etc"]}, "an origin is"),
+        ({"facts": {"a b": "1"}}, "the name of a fact"),
+        ({"facts": {"a": "1"}, "sensitive": {"a": "2"}}, "twice"),
+        ({"sensitive": {"password": "hunter22"}}, "credential"),
+        ({"files": {"cv": "no such file"}}, "cannot read"),
+        ({"without": ["nothing"]}, "has no fact"),
+    ],
+)
+def test_a_bad_packet_is_refused_whole(agent, changes, said):
+    with pytest.raises(perdure.BadInput, match=said):
+        packets.draft(agent._ctx, "ada", packets.Changes(**{"origins": [ORIGIN]} | changes))
+    assert packets.listed(agent._ctx) == []
+
+
+def test_an_agent_cannot_use_the_operators_commands(cli, agent):
+    for words in ("packet set a", "packet answer d1 v", "packet list", "browser arm", "browser resume"):
+        assert cli(*words.split(), env=AS_AGENT).code == 4
+    ctx = agent.restricted()._ctx
+    for call in (control.disarm, control.hand_off, control.release, lambda ctx: packets.revoke(ctx, "a")):
+        with pytest.raises(perdure.Forbidden):
+            call(ctx)
+
+
+def test_while_off_a_call_gets_a_typed_refusal(agent, home):
+    approve_packet(agent, ORIGIN)
+    model = Model(server(agent))
+    assert [tool.name for tool in model.tools()] == TOOLS
+    assert model.refused("browser_open", url=ORIGIN).startswith("browser_off: ")
+    report = pursue(home, ONE_FILE, {"tool": "browser_open", "url": ORIGIN}, functions=[browser.Tools], max_rounds=1)
+    assert report.latest[0].notes[0].startswith("browser_off: ")
+    assert not [event for event in agent.log() if event.kind.startswith(("screenshot", "browser", "action"))]
+
+
+def test_the_tools_follow_the_permissions_at_each_turn(agent, home):
+    (home / "task.toml").write_text(ONE_FILE)
+    (home / "cv").write_text("my life")
+    settings, model, over_mcp = home / ".perdure/settings.toml", Model(server(agent)), []
+    changes = [
+        lambda: turn_on(agent),
+        lambda: approve_packet(agent, ORIGIN),
+        lambda: control.arm(agent._ctx, "1h"),
+        lambda: approve_packet(agent, ORIGIN, files={"cv": home / "cv"}),
+        lambda: control.hand_off(agent._ctx),
+        lambda: control.resume(agent._ctx),
+        lambda: packets.revoke(agent._ctx, "ada"),
+        lambda: None,
+    ]
+
+    def reply(_request):
+        over_mcp.append(of_the_browser(tool.name for tool in model.tools()))
+        changes.pop(0)()
+        return calls({"tool": "recall", "query": str(len(changes))})
+
+    with model_server(*[reply] * len(changes)) as scripted:
+        loop.run(home, model=scripted.url, functions=[browser.Tools], max_rounds=len(changes))
+    offered = [of_the_browser(tool["function"]["name"] for tool in one["tools"]) for one in scripted.requests]
+    usual = ["open", "observe", "click", "type", "select", "scroll", "wait"]
+    every = [*usual, "upload", "submit"]
+    assert offered == over_mcp == [[], [], usual, [*usual, "submit"], every, ["wait"], every, []]
+
+    approve_packet(agent, ORIGIN)
+    settings.write_text(settings.read_text() + '[policy]\ndeny = ["browser_type", { host = "jobs.example" }]')
+    assert "type" not in of_the_browser(tool.name for tool in model.tools())
+    assert model.refused("browser_open", url=ORIGIN).startswith("origin_denied: ")
+
+
+def test_packets_never_cross_in_a_handoff_or_an_export(agent, home, tmp_path):
+    furnish(agent, home)
+    agent.export(bundle := tmp_path / "bundle.jsonl")
+    with opened(tmp_path / "far") as far:
+        carry(agent, far, envelope := tmp_path / "envelope")
+    with opened(tmp_path / "far") as far:
+        assert (packets.listed(far._ctx), control.switches(far._ctx), control.questions(far._ctx)) == ([], {}, [])
+    for sent in (bundle, envelope):
+        assert not any(word in sent.read_text() for word in ("jobs.example", "Example", "passport", "armed_until"))
+
+
+def test_a_bundle_cannot_bring_a_packet(agent, tmp_path):
+    agent.state["ada"] = {"origins": [ORIGIN]}
+    agent.export(bundle := tmp_path / "bundle.jsonl")
+    as_packet = lambda lines: [line | {"kind": "packet"} if line.get("type") == "document" else line for line in lines]  # noqa: E731
+    bundle.write_bytes(resealed(bundle.read_bytes(), as_packet))
+    with opened(tmp_path / "far") as far, pytest.raises(perdure.BadInput, match="cannot bring"):
+        far.import_bundle(bundle)
+
+
+@pytest.mark.parametrize("way", ["packet", "scope", "agent"])
+def test_erasure_reaches_packets_and_screenshots_and_pruning_does_not(agent, home, way):
+    store = agent._ctx.store
+    held = furnish(agent.scoped("ada") if way == "scope" else agent, home)
+    agent.prune_checkpoints(keep=0, older_than=0)
+    assert len(held) == 3 and all(blobs.has(store, digest) for digest in held)
+    if way == "packet":
+        packets.forget(agent._ctx, "ada")
+    elif way == "scope":
+        agent.forget(scope="ada")
+    else:
+        agent.delete(confirm=agent.delete().confirmation)
+    assert not any(blobs.has(store, digest) for digest in held)
+    assert not any(word.encode() in store_bytes(home / ".perdure") for word in (PASSPORT, "Example", "my life", "Pay"))
+
+
+def test_the_console_asks_takes_the_answer_and_approves_the_draft(agent, home):
+    approve_packet(agent, ORIGIN)
+    question = control.ask(agent._ctx, "ada", ORIGIN, fact="salary", label="<b>Pay</b>", is_file=False)
+    with served(home) as console:
+        assert "&lt;b&gt;Pay" in console.page("/").text
+        assert console.ask("POST", f"/agents/default/records/{question.id}/approve").status_code == 409
+        draft = console.post(f"/agents/default/records/{question.id}/answer", {"value": "54321", "sensitive": True})
+        shown = (
+            console.page("/").text
+            + console.page(f"/records/{draft['id']}").text
+            + json.dumps(console.get("/needs/packet"))
+        )
+        assert "A change to the packet ada" in shown and "54321" not in shown and PASSPORT not in shown
+        console.post(f"/agents/default/records/{draft['id']}/approve")
+        assert not any(console.get("/needs").values())
+    assert packets.sensitive_values(agent._ctx, packets.approved(agent._ctx, "ada"))["salary"] == "54321"
+
+
+def test_a_model_cannot_make_a_receipt_with_checks_of_its_own(agent, home):
+    (home / "there").touch()
+    model = Model(server(agent))
+    begun = model("intend", intent="Submit", key=f"browser:ada:{ORIGIN}/", expect=[{"file": "there"}])
+    assert model("settle", id=begun["id"])["status"] == "verified"
+    assert receipts.listed(agent._ctx) == []
+
+
+def test_links_to_one_page_have_one_address():
+    same = ["https://a.example/é?b=2&a=1", "https://A.example:443/%C3%A9/?a=1&utm_source=x&b=2#top"]
+    others = ["https://a.example/é?a=2&b=2", "https://a.example/é?a=1&b=2#/step", "http://a.example/é?a=1&b=2"]
+    assert [len({*map(addresses.canonical, urls)}) for urls in (same, [*same, *others])] == [1, 4]
+
+
+def test_a_sensitive_value_is_masked_in_its_usual_spellings():
+    mask = Mask(["Zoé 12-34", "no"])
+    assert mask("ZOÉ 1234, Zo%C3%A9+12-34, no, note") == "[masked], [masked], [masked], note"
+    assert mask.address("https://no.example/no?id=zoé1234") == "https://no.example/no?id=[masked]"
