@@ -177,19 +177,24 @@ class _Erasure:
 
     def _scrub(self, readings: set[tuple[str, str]]) -> None:
         """Take the value out of other records' evidence that saw it."""
-        places: tuple[tuple[Any, str], ...] = (
-            (actions.TABLE, "baseline"),
-            (memories.TABLE, "evidence"),
-            (goals.TABLE, "evidence"),
-        )
-        for table, column in places:
-            for digest in {digest for _, digest in readings}:
-                for row in table.mentioning(self.store, self.ctx.space, column, digest):
-                    for evidence in getattr(row, column):
-                        if _has([evidence], readings):
-                            evidence["seen"] = _GONE
-                            evidence["expected"] = _GONE if evidence["outcome"] == "held" else evidence["expected"]
-                    table.save(self.store, row, column)
+        store, space = self.store, self.ctx.space
+
+        def blank(stored: Iterable[dict[str, Any] | None] | None) -> None:
+            for evidence in stored or ():
+                if evidence and _has([evidence], readings):
+                    evidence["seen"] = _GONE
+                    evidence["expected"] = _GONE if evidence["outcome"] == "held" else evidence["expected"]
+
+        for digest in {digest for _, digest in readings}:
+            for action in actions.TABLE.mentioning(store, space, "baseline", digest):
+                blank(action.baseline)
+                transitions.keep_scrubbed_baseline(store, action)
+            for memory in memories.TABLE.mentioning(store, space, "evidence", digest):
+                blank(memory.evidence)
+                memories.TABLE.save(store, memory, "evidence")
+            for goal in goals.TABLE.mentioning(store, space, "evidence", digest):
+                blank(goal.evidence)
+                goals.TABLE.save(store, goal, "evidence")
 
     def _quoting(self, row: MemoryRow) -> list[str]:
         """Records that say something of their own, and so are kept, but have the text or a telling value in them."""

@@ -238,6 +238,11 @@ def adopt_verdict(ctx: Context, ours: ActionRow, theirs: ActionRow, *, handoff: 
     ctx.journal(f"action.{ours.status}", ours.id, text=views.message(ours), handoff=handoff)
 
 
+def keep_scrubbed_baseline(store: Store, row: ActionRow) -> None:
+    """A value that was forgotten has been taken out of it. Its digests are as they were, so no verdict can differ."""
+    save(store, row, "baseline")
+
+
 def erase(store: Store, row: ActionRow) -> None:
     """Leave its id and its verdict, so that its key stays claimed and its effect is not repeated."""
     status, reason = row.last_verdict
