@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from perdure.authority.context import Context
 from perdure.briefing import format as lines
+from perdure.briefing import memory_text
 from perdure.briefing.budget import Section
 from perdure.documents import versions
 from perdure.goals import rules as goal_rules
@@ -111,7 +112,7 @@ class Sections:
         body = f"{sum(done)} of {len(rows)} steps done"
         if upcoming is not None:
             body += f"; next: step {upcoming + 1}, {quoted(run.steps[upcoming][1], 200)}"
-        told = [lines.line(f"plan, started {clock.age(run.created_at)}", body, run.goal)] if rows else []
+        told = [memory_text.labelled(f"plan, started {clock.age(run.created_at)}", body, run.goal)] if rows else []
         return told + [lines.signal(name, **signal) for name, signal in run.state.get("signals", {}).items()]
 
     def handover(self) -> Section:

@@ -1,0 +1,80 @@
+"""A memory as a model is shown it: as a line of a briefing, or as the fields of a tool's result.
+
+Both keep one rule. `verified` covers only the proof, so where a model wrote the check or the sentence beside it, the
+proof is the fact and the sentence is only that model's *reading* of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from perdure.records import Evidence, Memory
+from perdure.system import clock, ids, limits, values
+from perdure.system.quoting import TEXT_CHARS, quoted
+
+_FIELD_CHARS = 4_000  # hosts refuse a long result whole
+
+
+def labelled(label: str, body: str, record_id: str) -> str:
+    return f"[{label}] {body} ({ids.short(record_id)})"
+
+
+def against(evidence: Iterable[Evidence]) -> str:
+    """The first of the checks that did not hold."""
+    failed = [one for one in evidence if one.outcome != "held"]
+    return "".join(f"; {quoted(str(one))}" for one in failed[:2])
+
+
+def _is_a_reading(memory: Memory) -> bool:
+    return memory.status == "verified" and memory.check_author not in (None, "operator")
+
+
+def _shared_by(memory: Memory, reader: str | None) -> str | None:
+    return None if reader in (None, memory.agent) else memory.agent
+
+
+def fields(memory: Memory, reader: str | None = None) -> dict[str, str]:
+    """`reader` is the name of the agent that is told."""
+    text = memory.text if len(memory.text) <= _FIELD_CHARS else memory.text[: _FIELD_CHARS - 1] + "…"
+    shown = {
+        "id": ids.short(memory.id),
+        "kind": memory.kind,
+        "status": memory.status,
+        "source": memory.source,
+        "shared_by": _shared_by(memory, reader),
+        "proof": memory.proof,
+        "reading" if _is_a_reading(memory) else "text": text,
+        "key": memory.key,
+        "changed_from": memory.changed_from,
+        "doubt": memory.doubt,
+        "recorded": f"{memory.created_at:%Y-%m-%d}",
+    }
+    return {name: value for name, value in shown.items() if value}
+
+
+def line(memory: Memory, reader: str, *, lasting: bool = False) -> str:
+    """A `lasting` line is whole, and reads the same at every wake, where an age would not."""
+    status = "once verified" if memory.doubt and memory.status == "verified" else memory.status
+    label = ["in doubt"] if memory.doubt else []
+    label += [status if memory.kind == "fact" else f"{status} {memory.kind}"]
+    label += [memory.source] if memory.source in ("import", "external") else []
+    seen = memory.checked_at or memory.created_at
+    label += [f"since {memory.created_at:%Y-%m-%d}" if lasting else clock.age(seen.timestamp())]
+    body = quoted(memory.text, limits.MESSAGE_CHARS if lasting else TEXT_CHARS)
+    if memory.status == "verified" and memory.evidence and memory.check and memory.kind != "work":
+        proof = quoted(f"{memory.evidence[0].check} showed {memory.evidence[0].seen}")
+        body = f"{proof}; the agent's reading of it: {body}" if _is_a_reading(memory) else f"{body}; proof: {proof}"
+    elif memory.value is not None and values.as_text(memory.value) not in memory.text:
+        body += f"; value: {quoted(values.as_text(memory.value), 200)}"
+    details = {
+        "key": memory.key if memory.key and memory.key not in memory.text else None,
+        "changed from": memory.changed_from,
+        "file": (memory.meta or {}).get("path") if memory.kind == "work" else None,
+        "said by": memory.speaker,
+        "shared by": _shared_by(memory, reader),
+        "doubt": memory.doubt,
+    }
+    body += "".join(f"; {name} {quoted(str(detail), 200)}" for name, detail in details.items() if detail is not None)
+    body += f"; occurred {memory.occurred:%Y-%m-%d}" if memory.occurred is not None else ""
+    body += against(memory.evidence) if memory.status == "refuted" else ""
+    return labelled(", ".join(label), body, memory.id)
