@@ -143,6 +143,10 @@ class Store(ABC):
     def fault(self, error: Exception) -> StoreError:
         """The perdure error for one from the engine, from the disk, or from decoding a row."""
 
+    def is_behind(self) -> bool:
+        """Whether this is a backup or a salvage, which may lack actions that did happen."""
+        return False
+
     def put_back(self) -> bool:
         """Write the store again, from this connection, if its files were deleted. True if they were."""
         return False

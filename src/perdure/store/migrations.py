@@ -326,7 +326,19 @@ CREATE TABLE runs (
 CREATE UNIQUE INDEX runs_unfinished ON runs (space, task) WHERE ended_at IS NULL;
 """
 
-STEPS: tuple[str, ...] = (_FORMAT_1,)
+_FORMAT_2 = """
+CREATE TABLE touches (
+    n INTEGER PRIMARY KEY,
+    source TEXT NOT NULL,
+    open INTEGER NOT NULL,
+    shape TEXT NOT NULL,
+    probe TEXT NOT NULL,
+    action TEXT NOT NULL
+) STRICT;
+CREATE INDEX touches_source ON touches (source, open);
+"""
+
+STEPS: tuple[str, ...] = (_FORMAT_1, _FORMAT_2)
 
 
 def require_readable(version: int, store: object) -> int:
