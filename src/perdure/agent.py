@@ -180,6 +180,7 @@ class Agent:
         must_change: bool = False,
         approve: bool = False,
         wait: Duration = 60,
+        in_flight: Duration = limits.IN_FLIGHT_SECONDS,
         timeout: Duration | None = None,
         undo: Runnable | None = None,
         rebind: bool = False,
@@ -203,6 +204,7 @@ class Agent:
             must_change=must_change,
             approve=approve,
             wait=wait,
+            in_flight=in_flight,
             timeout=timeout,
             undo=undo,
             rebind=rebind,
@@ -250,6 +252,7 @@ class Agent:
         must_change: bool = False,
         approve: bool = False,
         wait: Duration = 60,
+        in_flight: Duration = limits.IN_FLIGHT_SECONDS,
         rebind: bool = False,
     ) -> Action:
         """Record an intent and its baseline for an attempt that someone else makes, then `settle` it.
@@ -269,6 +272,7 @@ class Agent:
             must_change=must_change,
             approve=approve,
             wait=wait,
+            in_flight=in_flight,
             rebind=rebind,
         )
 

@@ -75,9 +75,9 @@ def test_a_cancelled_tool_gets_the_verdict_that_the_world_shows(home, agent, whe
                 await asyncio.sleep(0.05)
                 send()
 
-    asyncio.run(cancel(agent.aio.act("Send", tool, expect=SENT, key="k"), started.is_set))
+    asyncio.run(cancel(agent.aio.act("Send", tool, expect=SENT, key="k", in_flight=0), started.is_set))
     assert settled(agent) == [status]
-    assert agent.act("Send", send, expect=SENT, key="k") and send.calls == 1
+    assert agent.act("Send", send, expect=SENT, key="k", in_flight=0) and send.calls == 1
 
 
 def test_a_blocking_tool_keeps_its_key_after_its_caller_is_cancelled(home, agent):
@@ -96,7 +96,7 @@ def test_a_blocking_tool_keeps_its_key_after_its_caller_is_cancelled(home, agent
 
 def test_cancelling_ends_a_command(home, agent):
     pid = home / "pid"
-    call = agent.aio.act("Wait", "echo $$ > pid; sleep 60", expect=SENT)
+    call = agent.aio.act("Wait", "echo $$ > pid; sleep 60", expect=SENT, in_flight=0)
     asyncio.run(cancel(call, lambda: pid.exists() and pid.read_text()))
     assert settled(agent) == ["refuted"] and not is_running(int(pid.read_text()))
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
 _TOOL_OPTIONS = (
-    *("expect", "key", "intent", "undo", "because", "wait", "rebind"),
+    *("expect", "key", "intent", "undo", "because", "wait", "in_flight", "rebind"),
     *("repeatable", "at_most_once", "ensure", "must_change", "approve"),
 )
 _GRACE_SECONDS = 1.0

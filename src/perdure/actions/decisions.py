@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from time import monotonic
 from typing import Any
 
-from perdure.actions import counters, lifecycle, observation, recovery, transitions, views
+from perdure.actions import counters, lifecycle, observation, recovery, transitions, verdict, views
 from perdure.actions.request import Request, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.actions.verdict import Verdict
@@ -38,8 +39,9 @@ def _of_all_scopes(ctx: Context, statuses: Sequence[str] | None) -> list[Action]
     ctx.require_operator("all_scopes")
     if ctx.scope is not None:
         raise Forbidden("a call within one scope cannot list the others")
-    for row in list(actions.of_agent(ctx.store, ctx.agent.n, ["running"])):
-        recovery.settle_if_orphaned(ctx, row.id)
+    for row in list(actions.of_agent(ctx.store, ctx.agent.n, ["running", "unknown"])):
+        if row.is_open:
+            recovery.settle_if_orphaned(ctx, row.id)
     owning = cache(ctx.owning)
     return [views.public(owning(row.space), row) for row in actions.of_agent(ctx.store, ctx.agent.n, statuses)]
 
@@ -84,8 +86,8 @@ def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -
         outcome = Outcome("returned" if error is None else "failed", result, error and str(error))
         if row.status == "running":
             lifecycle.record_outcome(ctx, row, outcome)
-            findings = observation.observe(ctx, row)
-            transitions.conclude(ctx, row, observation.judge(ctx, row, findings, row.ending), findings)
+            decided, findings, _ = observation.look(ctx, row)
+            transitions.conclude(ctx, row, decided, findings)
         elif not row.free:
             if row.ending is None or result is not None:  # the report came after the deadline, or after a crash
                 observation.note_outcome(row, outcome)
@@ -135,10 +137,12 @@ def repin(ctx: Context, action: str | Action) -> Action:
         return views.public(ctx, row)
 
 
-def look_again(ctx: Context, action: Action) -> Action:
-    """Read the checks of an unknown action once more. Never attempts it."""
+def look_again(ctx: Context, action: Action, *, wait: float = 0) -> Action:
+    """Read the checks of an unknown action once more, or for `wait` seconds if it is in flight. Never attempts it."""
     with _owned(ctx, action) as row:
-        if row.status == "unknown":
+        if row.is_in_flight and wait:
+            recovery.wait_out(ctx, row, monotonic() + wait)
+        elif row.status == "unknown":
             recovery.look_again(ctx, row)
         return views.public(ctx, row)
 
@@ -153,19 +157,25 @@ def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
     if tool is None:
         raise BadInput("an undo needs a function or a command to run")
     with _owned(ctx, action) as row:
-        if row.status in ("running", "blocked"):
+        if row.is_open or row.status == "blocked":
             raise _wrong_state(row, "only an action that has its verdict can be undone")
         return _undo(ctx, row, tool)
 
 
 def undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Action | None:
-    """The undo that follows a refutation unasked. None if nothing was attempted, or another caller has since tried."""
+    """The undo that follows a refutation unasked. None without proof that it has something to take back."""
     if tool is None:
         raise BadInput("an undo needs a function or a command to run")
     with _owned(ctx, action) as row:
         if (row.status, row.attempts) != ("refuted", action.attempts) or (row.free and not row.undone):
             return None
-        return _undo(ctx, row, tool)
+        has_begun = actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row))) is not None
+        evidence = row.evidence or []
+        if has_begun or (
+            row.baseline and verdict.may_undo(observation.attempt_of(ctx, row, evidence, row.ending), evidence)
+        ):
+            return _undo(ctx, row, tool)
+        return None
 
 
 def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
@@ -178,6 +188,7 @@ def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
         ensure=bool(checks) and len(checks) == len(row.checks),  # or what no check sees would be left undone
         pins=row.pins,
         undoes=(row.id, row.attempts),
+        in_flight=row.terms.in_flight,
     )
     home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms.workspace), ctx.role, ctx.scope)
     return lifecycle.act(home, request)

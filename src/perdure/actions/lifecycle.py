@@ -9,9 +9,10 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import Unpack
 
-from perdure.actions import counters, observation, recovery, transitions, verdict, views
+from perdure.actions import counters, observation, overlaps, recovery, transitions, verdict, views
 from perdure.actions.request import Expect, Options, Request, build, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
+from perdure.actions.verdict import Verdict
 from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.checks import permissions, pins, runner
@@ -105,13 +106,18 @@ def _settle_leftovers(ctx: Context, row: ActionRow) -> bool:
 
 
 def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Action:
-    if row.status in actions.CLOSED and not row.free:
+    if row.is_in_flight:
+        _see_the_flight_out(ctx, request, row, deadline)
+    awaits_the_operator = row.reason == "behind" and verdict.all_held(row.evidence or ())
+    if row.is_in_flight or awaits_the_operator or (row.status in actions.CLOSED and not row.free):
         return views.public(ctx, row, replayed=True)
     if request.refused:
         return _block(ctx, row, request.refused_as, request.refused)
     _prepare(ctx, request, row)
     if not _take_turns(ctx, request, row, held, deadline):
         return _block(ctx, row, "busy")
+    touched = set() if request.only_watches else overlaps.of(row)
+    since = recovery.settle_beside(ctx, row, touched, deadline, request.stop)
 
     baseline: list[Finding | None] | None = None
     if row.attempts and not row.free and (not request.repeatable or row.terms.at_most_once):
@@ -138,8 +144,36 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
         row.baseline = None  # or the look would be judged against an earlier attempt's
         return _conclude_unattempted(ctx, request, row, observation.observe(ctx, row))
 
-    _commit_intent(ctx, request, row, baseline or _read_baseline(ctx, request, row))
+    baseline = baseline or _read_baseline(ctx, request, row)
+    crash.point("baseline.read")
+    if _may_be_forgotten(ctx, request, row, baseline):
+        findings = [
+            found or runner.not_run(check, "it needs a result")
+            for check, found in zip(request.checks, baseline, strict=True)
+        ]
+        transitions.conclude_unattempted(ctx, row, Verdict("unknown", "behind"), findings)
+        return views.public(ctx, row)
+    if request.tool and (holder := ctx.store.holder(row.id)):
+        row.terms.holder, row.terms.repeatable = holder, request.repeatable
+    row.terms.since = since
+    transitions.start(ctx, row, baseline, request.deadline, touched)
     return _attempt(ctx, request, request.tool, row) if request.tool else views.public(ctx, row)
+
+
+def _see_the_flight_out(ctx: Context, request: Request, row: ActionRow, deadline: float) -> None:
+    if request.repeatable and not row.terms.at_most_once:  # a repeat is harmless, so nothing need be waited for
+        row.terms.cut_off = None
+        recovery.look_again(ctx, row)
+        return
+    row.terms.in_flight = max(row.terms.in_flight, request.in_flight)
+    recovery.wait_out(ctx, row, deadline, request.stop)
+
+
+def _may_be_forgotten(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> bool:
+    """Whether the key may have run in the time that a restored store knows nothing of."""
+    if request.key is None or request.repeatable or row.terms.cleared:
+        return False
+    return verdict.may_have_run([found.evidence if found else None for found in baseline]) and ctx.store.is_behind()
 
 
 def _prepare(ctx: Context, request: Request, row: ActionRow) -> None:
@@ -174,7 +208,7 @@ def _take_turns(ctx: Context, request: Request, row: ActionRow, held: ExitStack,
             return False
         held.enter_context(lease)
         holder = actions.counter(ctx.store, probe).holder
-        for _ in polls(deadline - monotonic()):
+        for _ in polls(deadline - monotonic(), longest=0.25):
             if holder == row.id or recovery.settle_if_orphaned(ctx, holder):
                 break
             if request.stop():
@@ -201,16 +235,9 @@ def _read_baseline(ctx: Context, request: Request, row: ActionRow) -> list[Findi
 def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findings: list[Finding]) -> Action:
     """The verdict of a watch, or of an `ensure` that has nothing to do."""
     evidence = [found.evidence for found in findings]
-    decided = verdict.judge(evidence, evidence, ending="returned", at_most_once=False, must_change=False)
+    decided = verdict.without_attempt(row.checks, evidence)
     transitions.conclude_unattempted(ctx, row, decided, findings)
     return views.public(ctx, row)
-
-
-def _commit_intent(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> None:
-    crash.point("baseline.read")
-    if request.tool and (holder := ctx.store.holder(row.id)):
-        row.terms.holder, row.terms.repeatable = holder, request.repeatable
-    transitions.start(ctx, row, baseline, request.deadline)
 
 
 def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Action:
@@ -222,23 +249,24 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Acti
         )
         crash.point("attempt.returned")
         unmasked = record_outcome(ctx, row, tool.outcome)
-        findings = observation.observe(ctx, row, patiently=row.ending != "declined")
-        decided = observation.judge(ctx, row, findings, row.ending)
+        decided, findings, _ = observation.look(ctx, row, patiently=row.ending != "declined")
         # Released before the commit: a crash in between ends them, where the other order would leave a false verdict.
         if tool.finish(keep_processes=decided.status in actions.CLOSED):
-            findings = observation.observe(ctx, row, patiently=False)
-            decided = observation.judge(ctx, row, findings, row.ending)
+            decided, findings, _ = observation.look(ctx, row, patiently=False)
     finally:
         tool.finish(keep_processes=False)
-    transitions.conclude(ctx, row, decided, findings, last=True)
+    transitions.conclude(ctx, row, decided, findings, last=decided.reason != "in_flight")
+    if row.is_in_flight:
+        recovery.wait_out(ctx, row, monotonic() + request.wait, request.stop)
     return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)
 
 
 def record_outcome(ctx: Context, row: ActionRow, outcome: Outcome) -> bool:
-    """Note how the tool ended. That gets a commit of its own if the checks need it, or if they may take a while."""
+    """Note how the tool ended. That gets a commit of its own if the verdict needs it, or may take a while."""
     unmasked = observation.note_outcome(row, outcome)
     checks = map(Check.stored, row.checks)
-    if row.result is not None and any(check.needs_result or check.within or check.runs_code for check in checks):
+    is_needed = row.result is not None and any(one.needs_result or one.within or one.runs_code for one in checks)
+    if is_needed or row.ending == "cut_off":
         transitions.keep_outcome(ctx, row)
         crash.point("result.committed")
     return unmasked

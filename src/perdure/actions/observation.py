@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from perdure.actions import counters, verdict
+from perdure.actions import counters, flight, overlaps, verdict
 from perdure.actions.tools import Outcome, credentials
-from perdure.actions.verdict import Verdict
+from perdure.actions.verdict import Attempt, Verdict
 from perdure.authority.context import Context
 from perdure.checks import permissions, references, runner
 from perdure.checks.base import Check
-from perdure.checks.runner import Finding
+from perdure.checks.runner import Finding, Stored
 from perdure.store.tables.actions import ActionRow
-from perdure.system import limits, secrets, values
+from perdure.system import limits, secrets, stopwatch, values
 from perdure.system.text import storable
+
+
+class Look(NamedTuple):
+    verdict: Verdict
+    findings: list[Finding]
+    attempt: Attempt
+
+    @property
+    def allows_a_repeat(self) -> bool:
+        return verdict.may_repeat(self.attempt, [found.evidence for found in self.findings])
 
 
 def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
     """Put how the tool ended on the row, masked and bounded. True if the result had nothing to mask."""
-    row.ending = outcome.ending
+    row.ending = "cut_off" if outcome.ending == "failed" and flight.was_cut_off(outcome) else outcome.ending
+    if row.ending == "cut_off" and row.status == "running":
+        row.terms.cut_off = stopwatch.marked()
     if outcome.error is None and outcome.value is None:
         row.error = row.result = None
         return True
@@ -52,11 +64,34 @@ def observe(ctx: Context, row: ActionRow, *, patiently: bool = True) -> list[Fin
     return [runner.run(check, place, before=one, result=result) for check, one in zip(checks, baseline, strict=True)]
 
 
-def judge(ctx: Context, row: ActionRow, findings: Sequence[Finding], ending: str | None) -> Verdict:
-    return verdict.judge(
+def attempt_of(
+    ctx: Context, row: ActionRow, evidence: Sequence[Stored], ending: str | None, *, may_land: bool = False
+) -> Attempt:
+    """What is known of the action's last attempt. Call it after `evidence` was read, so that no overlap is missed."""
+    attempt = Attempt(
+        row.checks,
         counters.baseline_now(ctx.store, row),
-        [found.evidence for found in findings],
-        ending=ending,
-        at_most_once=row.terms.at_most_once,
-        must_change=row.terms.must_change,
+        ending,
+        row.terms.at_most_once,
+        row.terms.must_change,
+        may_land,
+        None if row.status == "running" else (row.status, row.reason),
+        row.terms.traceless or (row.status, row.reason) == ("refuted", "unchanged"),
     )
+    if not verdict.depends_on_others(attempt, evidence):
+        return attempt
+    return attempt._replace(others=overlaps.since_baseline(ctx.store, row))
+
+
+def look(ctx: Context, row: ActionRow, *, patiently: bool = True, interrupted: bool = False) -> Look:
+    """Run the checks and judge the attempt by them. If it was `interrupted`, that its tool returned is old news."""
+    may_land = (
+        flight.seconds_left(row) > 0
+    )  # asked first: a reading that began in time proves nothing when it ends late
+    findings = observe(ctx, row, patiently=patiently)
+    evidence = [found.evidence for found in findings]
+    ending = None if interrupted and row.ending == "returned" else row.ending
+    attempt = attempt_of(ctx, row, evidence, ending, may_land=may_land)
+    if row.terms.repeatable and not row.terms.at_most_once and not verdict.all_held(evidence):
+        attempt = attempt._replace(others=())  # a repeat is harmless, so it matters only that the checks fail
+    return Look(verdict.judge(attempt, evidence), findings, attempt)

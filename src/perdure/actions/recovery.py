@@ -5,28 +5,37 @@ An effect can also show only after its verdict, as behind a lagging replica or a
 
 from __future__ import annotations
 
-from time import monotonic
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic, sleep
 
-from perdure.actions import counters, observation, transitions, verdict
+from perdure.actions import flight, observation, overlaps, transitions
 from perdure.actions.commands import process_mark
-from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks import permissions
 from perdure.checks.base import Check
 from perdure.checks.runner import Finding
-from perdure.errors import Busy
+from perdure.errors import Busy, Fenced, NotFound
 from perdure.store import lease_holders
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow
-from perdure.system import children, clock, crash, ids
+from perdure.store.tables.touches import Touch
+from perdure.system import children, clock, crash, ids, stopwatch
+from perdure.system.locks import polls
 
 _WATCHDOG_SECONDS = 3.0
 _MOST = 100
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.5
+
+Stop = Callable[[], bool]
 
 
 def is_awaited(row: ActionRow) -> bool:
     """Whether someone else is making the attempt, and still has time."""
-    return row.status == "running" and row.deadline is not None and row.deadline > clock.now()
+    if row.status != "running" or row.deadline is None:
+        return False
+    waited = stopwatch.elapsed(row.terms.began)  # a wall clock that was stepped ahead must not take its time away
+    return row.deadline > clock.now() or (waited is not None and waited < row.deadline - row.updated_at)
 
 
 def recover(ctx: Context, row: ActionRow) -> None:
@@ -39,11 +48,11 @@ def recover(ctx: Context, row: ActionRow) -> None:
     row.error = row.error or (
         "interrupted before its verdict" if row.deadline is None else "not settled by its deadline"
     )
-    findings = observation.observe(ctx, row)
-    decided = observation.judge(ctx, row, findings, "declined" if row.ending == "declined" else None)
-    transitions.conclude(
-        ctx, row, decided._replace(reason="recovered") if decided.status == "verified" else decided, findings
-    )
+    if row.ending is None and flight.outlives_its_owner(row):
+        row.terms.cut_off = stopwatch.marked()  # when it died is not known, so the time runs from now
+    decided, findings, _ = observation.look(ctx, row, interrupted=True)
+    recovered = decided._replace(reason="recovered") if decided.status == "verified" else decided
+    transitions.conclude(ctx, row, recovered, findings)
 
 
 def _allow_for_a_late_effect(ctx: Context, row: ActionRow) -> None:
@@ -67,27 +76,59 @@ def _end_processes(ctx: Context, row: ActionRow) -> None:
 
 
 def settle_if_orphaned(ctx: Context, action_id: str) -> bool:
-    """Recover the action if it has no owner. True unless it is still running afterwards."""
+    """Recover the action if it has no owner, or look once if it is in flight. True unless its attempt is still open."""
     row = actions.TABLE.get(ctx.store, action_id)
-    if row is None or row.status != "running":
+    if row is None or not row.is_open:
         return True
     if is_awaited(row) or not (lease := ctx.store.lease(action_id)):
         return False
-    with lease:
+    with lease, suppress(Busy):
         row = actions.TABLE.get(ctx.store, action_id)
-        if row is not None and is_awaited(row):
-            return False
-        try:
-            if row is not None and row.status == "running":
-                recover(ctx.owning(row.space), row)
-        except Busy:
-            return False
-    return True
+        if row is not None and row.is_in_flight:
+            look_again(ctx.owning(row.space), row)
+        elif row is not None and row.status == "running" and not is_awaited(row):
+            recover(ctx.owning(row.space), row)
+        return row is None or not row.is_open
+    return False
 
 
 def settle_orphans(ctx: Context) -> None:
-    for row in list(actions.listed(ctx.store, ctx.spaces, ["running"])):
+    for row in actions.open_attempts(ctx.store, ctx.spaces):
         settle_if_orphaned(ctx, row.id)
+
+
+def settle_beside(ctx: Context, row: ActionRow, touched: set[Touch], until: float, stop: Stop) -> int | None:
+    """Settle the interrupted actions on what `row` is about to touch, and wait for those in flight.
+
+    An attempt whose owner is at work is left alone. Returns the last of the touches, for `Terms.since`.
+    """
+    last = None
+    for _ in polls(until - monotonic(), first=_FIRST_PAUSE_SECONDS, longest=_LONGEST_PAUSE_SECONDS):
+        last, others = overlaps.open_beside(ctx.store, row, touched)
+        if not others:
+            break
+        had_time = any(map(flight.seconds_left, others))
+        for other in others:
+            with suppress(Fenced, NotFound):  # its agent was handed off or its scope forgotten, so it stays as it is
+                settle_if_orphaned(ctx, other.id)
+        last, others = overlaps.open_beside(ctx.store, row, touched)
+        flying = [other for other in others if other.is_in_flight]
+        if stop() or not (flying and (had_time or any(map(flight.seconds_left, flying)))):
+            break
+    return last
+
+
+def wait_out(ctx: Context, row: ActionRow, until: float, stop: Stop = bool) -> None:
+    """Look at an action in flight until it lands or no longer can, or until the caller has no more time."""
+    for orphan in list(actions.listed(ctx.store, ctx.spaces, ["running"])):
+        settle_if_orphaned(ctx, orphan.id)  # so that the time of all that one crash cut off runs together
+    pause = _FIRST_PAUSE_SECONDS
+    while not stop():
+        look_again(ctx, row)
+        if not row.is_in_flight or monotonic() >= until:
+            return
+        sleep(max(0, min(pause, until - monotonic(), flight.seconds_left(row))))
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
 def look_again(ctx: Context, row: ActionRow) -> list[Finding] | None:
@@ -97,17 +138,15 @@ def look_again(ctx: Context, row: ActionRow) -> list[Finding] | None:
     """
     if not row.baseline:
         return None
-    findings = observation.observe(ctx, row, patiently=False)
-    baseline, evidence = counters.baseline_now(ctx.store, row), [found.evidence for found in findings]
-    if verdict.landed(baseline, evidence):
-        transitions.conclude(ctx, row, Verdict("verified", "late", changed=not verdict.all_held(baseline)), findings)
-        return None
-    if verdict.left_no_trace(baseline, evidence) and not row.terms.at_most_once:
-        return findings
-    decided = observation.judge(ctx, row, findings, None)
-    if decided.status == "refuted" and decided[:2] != (row.status, row.reason):
-        transitions.conclude(ctx, row, decided, findings)
-    return None
+    marks, was_in_flight = row.terms.cut_off, row.is_in_flight
+    look = observation.look(ctx, row, patiently=False)
+    is_news = look.verdict[:2] != (row.status, row.reason)
+    if was_in_flight or look.verdict.status != "unknown" or look.verdict.reason == "overlap":
+        if is_news and (was_in_flight or not look.allows_a_repeat):
+            transitions.conclude(ctx, row, look.verdict, look.findings)
+        elif row.terms.cut_off != marks:
+            transitions.keep_outcome(ctx, row)
+    return look.findings if look.allows_a_repeat else None
 
 
 def look_for_effects(ctx: Context, *, until: float) -> None:
@@ -123,7 +162,7 @@ def look_for_effects(ctx: Context, *, until: float) -> None:
 
 def _may_land(row: ActionRow) -> bool:
     """Only with `recheck=True` written out: a check that holds a week later may well be someone else's doing."""
-    is_open = row.status == "unknown" or (row.status, row.reason) == ("refuted", "unchanged")
+    is_open = row.status == "unknown" or (row.status == "refuted" and row.reason in ("unchanged", "incomplete"))
     return (
         is_open
         and bool(row.checks)
@@ -135,12 +174,6 @@ def _may_land(row: ActionRow) -> bool:
     )
 
 
-def _probes(row: ActionRow) -> set[str]:
-    return {Check.stored(spec).probe(row.terms.workspace) for spec in row.checks}
-
-
 def _overtaken(ctx: Context, row: ActionRow) -> bool:
-    """Whether a later action may have made the checks hold. Too many to go through count as yes."""
-    later = actions.newest(ctx.store, ctx.spaces, None, limit=_MOST, since=row.created_at)
-    probes = _probes(row)
-    return len(later) == _MOST or any(one.id != row.id and one.attempts and probes & _probes(one) for one in later)
+    """Whether a later action may have made the checks hold. Of one from format 1 there is no telling."""
+    return (row.terms.since is None and bool(overlaps.of(row))) or any(overlaps.since_baseline(ctx.store, row))

@@ -38,6 +38,7 @@ class Options(Flags, total=False):
 
     because: doubt.Premises
     wait: clock.Duration
+    in_flight: clock.Duration
 
 
 class Request(Struct):
@@ -53,6 +54,7 @@ class Request(Struct):
     approve: bool = False
     rebind: bool = False
     wait: float = 60
+    in_flight: float = limits.IN_FLIGHT_SECONDS
     deadline: float | None = None  # seconds that someone else has for the attempt
     quiet: bool = False  # finding nothing new earns no event
     pins: Pins | None = None  # hashes to use in place of new ones
@@ -108,6 +110,11 @@ class Request(Struct):
             rebind=bool(self.rebind),
             quiet=self.quiet,
             undoes=self.undoes,
+            repeatable=bool(self.repeatable) or None,
+            in_flight=self.in_flight,
+            cleared=bool(earlier and earlier.cleared),
+            since=earlier.since if earlier else None,
+            traceless=bool(earlier and earlier.traceless),
         )
 
     def require_same(self, ctx: Context, row: ActionRow) -> None:
@@ -155,6 +162,7 @@ def build(
     if options.get("rebind"):
         ctx.require_operator("rebind")
     because, wait = options.pop("because", ()), options.pop("wait", 60)
+    in_flight = options.pop("in_flight", limits.IN_FLIGHT_SECONDS)
     flags: Flags = options
     return Request(
         intent=intent,
@@ -164,6 +172,7 @@ def build(
         because=doubt.premises(ctx, because),
         wait=clock.seconds(wait, "wait"),
         deadline=None if deadline is None else clock.seconds(deadline, "deadline"),
+        in_flight=clock.seconds(in_flight, "in_flight"),
         stop=stop,
         **flags,
     )

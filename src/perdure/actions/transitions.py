@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from perdure.actions import counters, verdict_memories, views
+from perdure.actions import counters, overlaps, verdict_memories, views
 from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks.base import Check
@@ -16,28 +16,34 @@ from perdure.checks.pins import Pins
 from perdure.checks.runner import Finding
 from perdure.memory import doubt, ledger, rechecks
 from perdure.store.base import Store
-from perdure.store.tables import actions, edges, memories
+from perdure.store.tables import actions, edges, memories, touches
 from perdure.store.tables.action_writes import save
 from perdure.store.tables.actions import CLOSED, NO_HOLD, ActionRow, Hold, Terms
-from perdure.system import clock, crash
+from perdure.store.tables.touches import Touch
+from perdure.system import clock, crash, stopwatch
 
-_OUTCOME = ("ending", "result", "error")
+_OUTCOME = ("ending", "result", "error", "terms")
 _VERDICT = ("status", "reason", "detail", "changed", "free", "evidence", "memories", "counters", "hold", "updated_at")
 
 
 # The life cycle. The caller holds the action's lease.
 
 
-def start(ctx: Context, row: ActionRow, baseline: Sequence[Finding | None], deadline: float | None) -> None:
+def start(
+    ctx: Context, row: ActionRow, baseline: Sequence[Finding | None], deadline: float | None, touched: set[Touch]
+) -> None:
     """Commit the intent of one more attempt. `deadline` is the seconds that someone else has to make it."""
     row.status, row.attempts, row.updated_at = "running", row.attempts + 1, clock.now()
     row.baseline = [found.evidence if found else None for found in baseline]
     row.deadline = None if deadline is None else row.updated_at + deadline
     row.reason = row.detail = row.evidence = row.ending = row.result = row.error = None
-    row.changed = row.free = row.undone = False
+    row.changed = row.free = row.undone = row.terms.traceless = False
+    row.terms.cut_off, row.terms.began = None, None if deadline is None else stopwatch.marked()
     _drop_earlier_verdict(row)
     with ctx.store.transaction(crash_point="intent.writing"):
         counters.claim(ctx.store, row)
+        for touch in touched:
+            touches.begin(ctx.store, touch, row.id)
         save(ctx.store, row, numbered=False)
         doubt.rest(ctx, row.id, row.terms.because)
         ctx.journal("action.started", row.id, text=row.intent, attempt=row.attempts, command=row.terms.command)
@@ -45,7 +51,7 @@ def start(ctx: Context, row: ActionRow, baseline: Sequence[Finding | None], dead
 
 
 def keep_outcome(ctx: Context, row: ActionRow) -> None:
-    """Commit how the tool ended, ahead of the verdict."""
+    """Commit how the tool ended, and when it was cut off, with no verdict."""
     with ctx.store.transaction():
         save(ctx.store, row, *_OUTCOME)
 
@@ -58,10 +64,10 @@ def conclude(
 
 
 def conclude_unattempted(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding]) -> None:
-    """The verdict of a watch, or of an `ensure` with nothing to do. The action may not be stored yet."""
+    """A verdict that follows no attempt. The action may not be stored yet."""
     row.baseline = row.counters = row.ending = row.result = row.error = None
     row.undone = False
-    _conclude(ctx, row, decided._replace(free=decided.status != "verified"), findings, (), False)
+    _conclude(ctx, row, decided, findings, (), False)
 
 
 def _conclude(
@@ -70,15 +76,21 @@ def _conclude(
     """With no `columns`, the whole row is written."""
     crash.point("evidence.read")
     with ctx.store.transaction(crash_point="verdict.writing"):
-        attempt_just_ended = row.status == "running"
+        was_open = row.is_open and bool(columns)
+        row.terms.cleared |= (row.reason, decided.reason) == ("behind", "resolved")
+        row.terms.traceless |= (row.status, row.reason) == ("refuted", "unchanged")
         row.status, row.reason, row.changed, row.free = decided
+        if has_ended := was_open and not row.is_open:
+            row.terms.cut_off = None
+            for touch in overlaps.of(row):
+                touches.end(ctx.store, touch, row.id)
         row.evidence = [found.evidence for found in findings]
         row.detail, row.updated_at = None, clock.now()
         _drop_earlier_verdict(row)
         text = views.message(row)
         ctx.journal(f"action.{row.status}", row.id, text=text)
         row.memories = verdict_memories.keep(ctx, row, findings, text)
-        counters.credit(ctx.store, row, attempt_just_ended=attempt_just_ended)
+        counters.credit(ctx.store, row, attempt_just_ended=has_ended)
         if row.status in CLOSED and row.terms.undoes:
             _free_the_undone(ctx, row, *row.terms.undoes)
         if not columns:

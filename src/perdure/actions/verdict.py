@@ -1,16 +1,30 @@
-"""The rules that turn evidence into a verdict. No reads, no writes."""
+"""What a reading proves. Every verdict, every repeat and every undo is decided here, with no reads and no writes.
+
+`verified` needs proof that the effect is there. Another attempt, or an undo, needs proof of what the last attempt did.
+With no proof the answer is `unknown`. So:
+
+- A check that could not be read proves nothing, at the baseline or after. (`checks` says when a reading is conclusive.)
+- While an attempt that was cut off may still land, a check that fails proves nothing.
+- A change is an action's own only if no other action explains it, and a world that reads as before proves nothing if
+  another action may have put it back.
+- In a store that may be behind the world, checks that already hold may be the work of a key that it has forgotten.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from perdure.checks import matchers
 from perdure.checks.runner import Stored
 from perdure.records import ActionStatus
 
+Spec = dict[str, Any]
 Baseline = Sequence[Stored | None]  # None for a check that only the result can locate
+
+# These pass or fail by a part or a sum of what they read, so the rest of it may well be other writers'.
+_PARTIAL = ("contains", "matches", "count", "changes_by", "at_least", "at_most")
 
 
 class Verdict(NamedTuple):
@@ -18,6 +32,32 @@ class Verdict(NamedTuple):
     reason: str | None = None
     changed: bool = False
     free: bool = False  # it is certain that the attempt left no effect
+
+
+class Other(NamedTuple):
+    """Another action's attempt on what one check reads, since its baseline. With no fields, it could be any."""
+
+    spec: Spec = {}
+    before: Stored | None = None
+    after: Stored | None = None  # None until it has a verdict
+    reads_the_same: bool = False  # so that its digests can be compared with the check's
+
+
+class Attempt(NamedTuple):
+    """All that is known of an attempt, but for what its checks read now."""
+
+    checks: Sequence[Spec]
+    baseline: Baseline
+    ending: str | None  # returned, failed, cut_off or declined; None if its owner died
+    at_most_once: bool = False
+    must_change: bool = False
+    may_land: bool = False  # when the checks began to read
+    earlier: tuple[str, str | None] | None = None  # for a later look, the verdict that it has
+    traceless: bool = False  # it was once seen to have changed nothing
+    others: Sequence[Sequence[Other]] = ()  # for each check; may be left out unless `depends_on_others`
+
+    def others_of(self, place: int) -> Sequence[Other]:
+        return self.others[place] if self.others else ()
 
 
 def all_held(evidence: Baseline) -> bool:
@@ -34,50 +74,154 @@ def _reads_alike(before: Stored, after: Stored) -> bool:
     return (before["digest"], before.get("raw")) == (after["digest"], after.get("raw"))
 
 
-def moved(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
-    """Whether any check that could be read both times read differently."""
-    return any(
-        before and _readable([before, after]) and not _reads_alike(before, after)
-        for before, after in zip(baseline, evidence, strict=True)
-    )
-
-
-def judge(
-    baseline: Baseline, evidence: Sequence[Stored], *, ending: str | None, at_most_once: bool, must_change: bool
-) -> Verdict:
-    """The verdict on an attempt. `ending` is how the tool ended, or None if its owner died."""
-    outcomes = {one["outcome"] for one in evidence}
-    if ending == "declined":
-        return Verdict("refuted", "unchanged", free=True)
-    if any("pin" in one for one in evidence):
-        return Verdict("refuted", "criterion_changed", moved(baseline, evidence))
-    if "failed" in outcomes:
-        differs = moved(baseline, evidence)
-        if at_most_once:
-            return Verdict("unknown", "cannot_tell", differs)
-        return Verdict("refuted", "diverged" if differs else "unchanged", differs)
-    if "unreadable" in outcomes:
-        return Verdict("unknown", "unreadable")
-    if not all_held(baseline):
-        return Verdict("verified", None, changed=True)
-    if ending != "returned":
-        return Verdict("unknown", "cannot_tell")
-    if not evidence:
-        return Verdict("unchecked")
-    if not must_change:
-        return Verdict("verified", "already_held")
-    if moved(baseline, evidence):
-        return Verdict("verified", None, changed=True)
-    return Verdict("unknown", "cannot_tell") if at_most_once else Verdict("refuted", "unchanged")
-
-
-def landed(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
-    """Whether a later look shows that the effect is there after all."""
-    known = [before for before in baseline if before is not None]
-    return all_held(evidence) and _readable(known) and (len(known) < len(baseline) or moved(baseline, evidence))
+def _moved(baseline: Baseline, evidence: Sequence[Stored]) -> list[int]:
+    """The places of the checks that could be read both times, and read differently."""
+    pairs = enumerate(zip(baseline, evidence, strict=True))
+    return [
+        place
+        for place, (before, after) in pairs
+        if before and _readable([before, after]) and not _reads_alike(before, after)
+    ]
 
 
 def left_no_trace(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
-    """Whether a later look shows that the effect is not there, so that another attempt cannot double it."""
+    """Whether the checks could all be read, read as at the baseline, and do not show the effect."""
     failing = not all_held(baseline) and not all_held(evidence)
-    return _readable(baseline) and _readable(evidence) and failing and not moved(baseline, evidence)
+    return _readable(baseline) and _readable(evidence) and failing and not _moved(baseline, evidence)
+
+
+def _is_prompt(attempt: Attempt) -> bool:
+    """The tool has just returned, so checks that hold need not show who made them hold."""
+    return attempt.ending == "returned" and attempt.earlier is None
+
+
+def depends_on_others(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
+    """False in the usual case, which then costs no search for other actions."""
+    measures = attempt.must_change or any("changes_by" in spec for spec in attempt.checks)
+    return measures or not (_is_prompt(attempt) and all_held(evidence))
+
+
+def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
+    if attempt.ending == "declined":
+        return Verdict("refuted", "unchanged", free=True)
+    if any("pin" in one for one in evidence):
+        return Verdict("refuted", "criterion_changed", bool(_moved(attempt.baseline, evidence)))
+    if all_held(evidence):
+        return _all_hold(attempt, evidence)
+    moved = _moved(_set_aside(attempt), evidence)
+    if attempt.may_land and any(attempt.baseline):  # with only the lost result to go by, waiting would show nothing
+        return Verdict("unknown", "in_flight", bool(moved))
+    if all(one["outcome"] != "failed" for one in evidence):
+        return Verdict("unknown", "unreadable")
+    if attempt.at_most_once:
+        return Verdict("unknown", "cannot_tell", bool(moved))
+    was_refuted = attempt.earlier is not None and attempt.earlier[0] == "refuted"
+    if not was_refuted and _is_obscured(attempt, evidence, moved):
+        return Verdict("unknown", "overlap")
+    if moved:
+        return Verdict("refuted", "diverged", changed=True)
+    complete = _readable([*attempt.baseline, *evidence])
+    return Verdict("refuted", "unchanged" if complete else "incomplete")
+
+
+def _all_hold(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
+    baseline = attempt.baseline
+    if not evidence:
+        return Verdict("unchecked") if attempt.ending == "returned" else Verdict("unknown", "cannot_tell")
+    if any("changes_by" in spec and attempt.others_of(place) for place, spec in enumerate(attempt.checks)):
+        return Verdict("unknown", "overlap")
+    gained = [place for place, before in enumerate(baseline) if before is None or before["outcome"] == "failed"]
+    if _is_prompt(attempt) and not attempt.must_change:
+        return Verdict("verified", "already_held" if all_held(baseline) else None, changed=bool(gained))
+    moved = _moved(baseline, evidence) if attempt.must_change and attempt.ending == "returned" else []
+    if any(not attempt.others_of(place) for place in moved) or any(
+        not any(_could_meet(other.spec, attempt.checks[place]) for other in attempt.others_of(place))
+        for place in gained
+    ):
+        later = (
+            "recovered" if attempt.ending is None and attempt.earlier in (None, ("unknown", "in_flight")) else "late"
+        )
+        return Verdict("verified", later if attempt.earlier or attempt.ending is None else None, changed=True)
+    if gained or moved:
+        return Verdict("unknown", "overlap")
+    if not all_held(baseline):
+        return Verdict("unknown", "unreadable")
+    if not _is_prompt(attempt) or attempt.at_most_once:
+        return Verdict("unknown", "cannot_tell")
+    return Verdict("unknown", "overlap") if any(attempt.others) else Verdict("refuted", "unchanged")
+
+
+def _could_meet(theirs: Spec, ours: Spec) -> bool:
+    """Whether doing what one check expects could make another hold. Only two that name different values cannot."""
+    if "sha256" in theirs and "sha256" in ours:
+        return bool(theirs["sha256"] == ours["sha256"])
+    first, second = (spec.get("equals", spec.get("contains")) for spec in (theirs, ours))
+    if first is None or second is None or any(theirs.get(name) != ours.get(name) for name in ("at", "where")):
+        return True
+    if "equals" in theirs and "equals" in ours:
+        return matchers.same(first, second)
+    if isinstance(first, dict) and isinstance(second, dict):  # each may name a part of the same table
+        return all(matchers.same(first[name], second[name]) for name in first.keys() & second.keys())
+    if isinstance(first, dict | list) or isinstance(second, dict | list):
+        return True
+    return matchers.same(first, second) or matchers.contains(first, second) or matchers.contains(second, first)
+
+
+def _is_obscured(attempt: Attempt, evidence: Sequence[Stored], moved: Sequence[int]) -> bool:
+    """Whether another action may be why the checks fail: it changed what they read, or may have put it back."""
+    return any(
+        place in moved or "changes_by" in spec or _may_have_written(other, evidence[place])
+        for place, spec in enumerate(attempt.checks)
+        for other in attempt.others_of(place)
+    )
+
+
+def _may_have_written(other: Other, now: Stored) -> bool:
+    """Whether what is read now may be what the other action meant to leave."""
+    if "changes_by" in other.spec or not other.reads_the_same:
+        return True
+    readings = (one for one in (other.before, other.after) if one and one["digest"] == now["digest"])
+    return not any(one["outcome"] == "failed" for one in readings)
+
+
+def _set_aside(attempt: Attempt) -> Baseline:
+    """The baseline of an attempt that left no trace, moved on by each other action that began where the last ended."""
+    if not (attempt.traceless and attempt.others):
+        return attempt.baseline
+    baseline = list(attempt.baseline)
+    for place, spec in enumerate(attempt.checks):
+        for other in attempt.others_of(place) if "changes_by" not in spec else ():
+            ours, before, after = baseline[place], other.before, other.after
+            if ours and before and after and other.reads_the_same and ours["digest"] == before["digest"]:
+                baseline[place] = ours | {"digest": ours["digest"] and after["digest"]}
+    return baseline
+
+
+def may_repeat(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
+    """Whether a later look proves that the effect is not there, so that another attempt cannot double it."""
+    return judge(attempt, evidence)[:2] == ("refuted", "unchanged") and left_no_trace(_set_aside(attempt), evidence)
+
+
+def may_undo(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
+    """Whether a refuted attempt is known to have done something, which an undo may take back unasked."""
+    if attempt.ending == "declined" or attempt.traceless or any(attempt.others):
+        return False
+    if any("pin" in one for one in evidence):
+        return True
+    moved = [attempt.checks[place] for place in _moved(attempt.baseline, evidence)]
+    if attempt.ending == "returned":  # where the checks cannot see, the tool's word that it did something stands
+        return bool(moved) or not _readable([*attempt.baseline, *evidence])
+    return any("where" in spec or not any(name in spec for name in _PARTIAL) for spec in moved)
+
+
+def without_attempt(checks: Sequence[Spec], evidence: Sequence[Stored]) -> Verdict:
+    """The verdict of a watch, or of an `ensure` that has nothing to do."""
+    decided = judge(Attempt(checks, evidence, "returned"), evidence)
+    reason = "unchanged" if decided.reason == "incomplete" else decided.reason
+    return decided._replace(reason=reason, free=decided.status != "verified")
+
+
+def may_have_run(baseline: Baseline) -> bool:
+    """In a store that may be behind: whether the checks leave it open that a forgotten attempt has had its effect."""
+    known = [one for one in baseline if one]
+    return bool(known) and all(one["outcome"] != "failed" for one in known)

@@ -224,6 +224,11 @@ class Check:
         return False
 
     @property
+    def reads_this_disk(self) -> bool:
+        """Whether only a process of this host can change what it reads."""
+        return self.reads_only_files and not self.is_remote
+
+    @property
     def needs_workspace(self) -> bool:
         return not self.is_remote
 

@@ -21,6 +21,7 @@ class Git(Check):
     """The commit that `ref` (default HEAD) names in `repository`. `clean` expects no uncommitted change."""
 
     kind = "git"
+    reads_this_disk = True
     own_options = {"ref": base.text, "clean": values.flag}
     judging_options = ("clean",)
     starts_processes = True  # a repository's settings can name programs

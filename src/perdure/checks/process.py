@@ -19,6 +19,7 @@ class Process(Check):
     """Holds when the process whose id is in `pid_file` runs. `exists=False` expects it not to."""
 
     kind = "process"
+    reads_this_disk = True
 
     def __init__(self, pid_file: PathLike, /, **options: Unpack[Options]) -> None:
         super().__init__(pid_file, **options)

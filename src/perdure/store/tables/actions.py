@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from perdure.records import ActionStatus
 from perdure.store.base import Store
 from perdure.store.tables.table import JsonObject, Reader, Row, marks, plain
+from perdure.system import limits
 
 STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
 CLOSED = ("verified", "unchecked")  # done: a later call with the key replays it
@@ -28,8 +29,15 @@ class Terms(JsonObject):
     quiet: bool = False  # finding nothing new earns no event
     undoes: tuple[str, int] | None = None  # an action's id, and which of its attempts
     holder: str | None = None  # who had the lease, in a store where one can be lost by a process that lives on
-    repeatable: bool | None = None  # stored only beside `holder`
+    repeatable: bool | None = None
     lost: bool = False  # its checks were erased or left in another store, so only its key and verdict are here
+    in_flight: float = limits.IN_FLIGHT_SECONDS  # how long an attempt that was cut off may still land
+    cleared: bool = False  # the operator said that it did not run in the time that this store, a copy, has missed
+    # Of the last attempt:
+    since: int | None = None  # the last of the `touches` before its baseline
+    began: dict[str, float] | None = None  # a stopwatch's marks, if it has a deadline
+    cut_off: dict[str, float] | None = None  # the same, for when it was cut off, until it can no longer land
+    traceless: bool = False  # it was once seen to have changed nothing, though its verdict has changed since
 
 
 class Hold(JsonObject):
@@ -81,7 +89,16 @@ class ActionRow(Row):
     @property
     def last_verdict(self) -> tuple[ActionStatus, str | None]:
         """The same, for wherever its checks will not be run again: nothing there can settle a running attempt."""
-        return ("unknown", "cannot_tell") if self.standing[0] == "running" else self.standing
+        return ("unknown", "cannot_tell") if self.standing[0] == "running" or self.is_in_flight else self.standing
+
+    @property
+    def is_in_flight(self) -> bool:
+        return self.reason == "in_flight"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its attempt may still have an effect."""
+        return self.status == "running" or self.is_in_flight
 
 
 JSON_COLUMNS = plain("checks", "pins", "baseline", "counters", "evidence", "result", "memories")
@@ -97,6 +114,11 @@ def _with_status(spaces: Sequence[int], statuses: Sequence[str] | None) -> tuple
 
 def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None = None) -> Iterator[ActionRow]:
     return TABLE.stream(store, *_with_status(spaces, statuses))
+
+
+def open_attempts(store: Store, spaces: Sequence[int]) -> list[ActionRow]:
+    flying = f"space IN ({marks(spaces)}) AND status = 'unknown' AND free = 0 AND reason = 'in_flight'"
+    return [*listed(store, spaces, ["running"]), *TABLE.stream(store, flying, spaces)]
 
 
 def of_agent(store: Store, agent: int, statuses: Sequence[str] | None) -> Iterator[ActionRow]:

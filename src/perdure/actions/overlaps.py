@@ -1,0 +1,96 @@
+"""Other actions on the things that an action's checks read, whichever agent of the store made them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from perdure.actions.verdict import Other, Spec
+from perdure.checks import matchers
+from perdure.checks.base import Check
+from perdure.store.base import Store
+from perdure.store.tables import actions, touches
+from perdure.store.tables.actions import ActionRow
+from perdure.store.tables.touches import Touch
+from perdure.system import values
+
+_MOST = 1_000  # past this many, the rest count as one that could have done anything
+
+
+def _touches(row: ActionRow) -> Iterator[tuple[int, Touch]]:
+    """A check that the result locates reads what its own attempt made, so it has none."""
+    for place, spec in enumerate(row.checks):
+        if (check := Check.stored(spec)).needs_result:
+            continue
+        probe = check.probe(row.terms.workspace)
+        if "at" not in spec and "where" not in spec:
+            yield place, Touch(probe, "", probe)
+            continue
+        whole = Check.stored({name: value for name, value in spec.items() if name not in ("at", "where")})
+        shape = values.digest([spec.get("at"), sorted(spec.get("where", ()))])[:16]
+        yield place, Touch(whole.probe(row.terms.workspace), shape, probe)
+
+
+def of(row: ActionRow) -> set[Touch]:
+    return {touch for _, touch in _touches(row)}
+
+
+def open_beside(store: Store, row: ActionRow, own: set[Touch]) -> tuple[int | None, list[ActionRow]]:
+    """Where the list of touches stands, and the other actions whose attempts may still change what `row` reads."""
+    found = [touches.last_and_open(store, touch) for touch in own]
+    ids = {one for _, open_ids in found for one in open_ids} - {row.id}
+    rows = (actions.TABLE.get(store, one) for one in sorted(ids))
+    related = [
+        other
+        for other in rows
+        if other and other.is_open and any(_bearing(row.checks[place], touch, other) for place, touch in _touches(row))
+    ]
+    return min((last for last, _ in found), default=None), related
+
+
+def since_baseline(store: Store, row: ActionRow) -> list[list[Other]]:
+    """For each check, the attempts of other actions that may have changed what it reads."""
+    found: list[list[Other]] = [[] for _ in row.checks]
+    for place, touch in _touches(row) if row.terms.since is not None else ():
+        listed = touches.since(store, touch, row.terms.since or 0, _MOST)
+        for action_id, is_open in dict(listed).items():
+            other = actions.TABLE.get(store, action_id) if action_id != row.id else None
+            if other and (other.is_open or not is_open) and not _is_harmless(other, row):
+                found[place] += [Other()] if other.terms.lost else _bearing(row.checks[place], touch, other)
+        found[place] += [Other()] * (len(listed) == _MOST)
+    return found
+
+
+def _is_harmless(other: ActionRow, row: ActionRow) -> bool:
+    """It is known to have changed nothing, or it is the undo of `row` itself."""
+    undoes = other.terms.undoes
+    is_traceless = other.standing == ("refuted", "unchanged") and not other.terms.repeatable
+    return is_traceless or (undoes is not None and undoes[0] == row.id)
+
+
+def _bearing(spec: Spec, touch: Touch, other: ActionRow) -> list[Other]:
+    """Those of the other action's checks that read any of what `spec` reads."""
+    found = []
+    for place, theirs in _touches(other):
+        their_spec, is_same = other.checks[place], theirs.probe == touch.probe
+        if theirs.source != touch.source or _are_apart(spec, their_spec):
+            continue
+        if is_same and "changes_by" in spec and "changes_by" in their_spec:
+            continue  # they take turns, and `counters` sets the other's change aside
+        before = other.baseline[place] if other.baseline else None
+        after = other.evidence[place] if other.evidence and not other.is_open else None
+        found.append(Other(their_spec, before, after, is_same))
+    return found
+
+
+def _are_apart(first: Spec, second: Spec) -> bool:
+    """Whether two checks of one source are known to read different parts of it."""
+    if first.get("at") == second.get("at"):
+        ours, theirs = first.get("where", {}), second.get("where", {})
+        return any(not matchers.same(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
+    for one, another in zip(*(str(spec.get("at", "$")).split(".") for spec in (first, second)), strict=False):
+        # A position in a list, or a pattern, may stand for the same thing as any other.
+        if not all(step.replace("_", "").replace("-", "").isalnum() for step in (one, another)):
+            return False
+        if one != another:
+            return not (one.lstrip("-").isdecimal() and another.lstrip("-").isdecimal() and "-" in one + another)
+    return False

@@ -1,0 +1,46 @@
+"""Which attempts touched each thing that checks read, in the order that they ended. It covers all agents of a store.
+
+A row is *open* from its attempt's intent until the attempt can have no more effect. It then gets a new, highest number.
+So those that overlapped an attempt are the open ones, and those numbered above the last number before its baseline.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from perdure.store.base import Store
+
+
+class Touch(NamedTuple):
+    source: str  # the probe without `at` and `where`
+    shape: str  # its `at` and the names in its `where`: two of one shape read the same rows, or none in common
+    probe: str
+
+
+_RELATED = "source = ? AND (shape != ? OR probe = ?)"
+
+
+def begin(store: Store, touch: Touch, action_id: str) -> None:
+    store.query("INSERT INTO touches (source, shape, probe, open, action) VALUES (?, ?, ?, 1, ?)", (*touch, action_id))
+
+
+def end(store: Store, touch: Touch, action_id: str) -> None:
+    store.query(
+        "UPDATE touches SET open = 0, n = (SELECT max(n) + 1 FROM touches)"
+        " WHERE n = (SELECT max(n) FROM touches WHERE source = ? AND open = 1 AND probe = ? AND action = ?)",
+        (touch.source, touch.probe, action_id),
+    )
+
+
+def last_and_open(store: Store, touch: Touch) -> tuple[int, list[str]]:
+    """The highest number so far, and the actions with an open attempt that may bear on `touch`."""
+    sql = f"SELECT max(n), '' FROM touches UNION ALL SELECT 0, action FROM touches WHERE open = 1 AND {_RELATED}"
+    rows = store.query(sql, touch)
+    return max(n or 0 for n, _ in rows), [action for _, action in rows if action]
+
+
+def since(store: Store, touch: Touch, last: int, limit: int) -> list[tuple[str, bool]]:
+    """Each action with an attempt that ended after `last`, in order, or that is open; and whether it is open."""
+    sql = f"""SELECT action, open, n FROM touches WHERE open = 0 AND n > ? AND {_RELATED}
+        UNION ALL SELECT action, open, n FROM touches WHERE open = 1 AND {_RELATED} ORDER BY 2, 3 LIMIT ?"""
+    return [(action, bool(is_open)) for action, is_open, _ in store.query(sql, (last, *touch, *touch, limit))]
