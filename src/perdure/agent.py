@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
     from perdure import aio, erasure
     from perdure.actions import aio as async_actions
-    from perdure.actions import calls, decisions, lifecycle
-    from perdure.actions.request import Expect, Options
+    from perdure.actions import calls, decisions, lifecycle, tool_definition
+    from perdure.actions.request import Expect
+    from perdure.actions.tool_definition import PerCall, ToolOptions
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
     from perdure.briefing import wake as briefing
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
 else:  # opening an agent loads none of these
     aio = LazyModule("perdure.aio")
     async_actions = LazyModule("perdure.actions.aio")
+    tool_definition = LazyModule("perdure.actions.tool_definition")
     calls = LazyModule("perdure.actions.calls")
     lifecycle = LazyModule("perdure.actions.lifecycle")
     decisions = LazyModule("perdure.actions.decisions")
@@ -216,23 +218,30 @@ class Agent:
         function: None = None,
         /,
         *,
-        expect: Callable[..., Expect] | Expect = (),
-        key: Callable[..., str | None] | str | None = None,
-        intent: Callable[..., str] | str | None = None,
-        undo: Callable[..., Any] | None = None,
-        **options: Unpack[Options],
+        expect: PerCall[Expect] = (),
+        key: PerCall[str | None] = None,
+        intent: PerCall[str | None] = None,
+        **options: Unpack[ToolOptions],
     ) -> Callable[[F], F]: ...
     def tool(
-        self, function: Any = None, /, *, expect: Any = (), key: Any = None, intent: Any = None, **options: Any
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        expect: PerCall[Expect] = (),
+        key: PerCall[str | None] = None,
+        intent: PerCall[str | None] = None,
+        **options: Unpack[ToolOptions],
     ) -> Any:
         """Decorate a function, plain or async, so that each call is an action. `options` are those of `act`.
 
         `expect`, `key`, `intent` and `undo` get the call's arguments. The caller gets the function's own return value
         (on a replay, the stored one), or `Refuted`, `Unknown` or `Blocked`.
         """
+        rules = tool_definition.ToolRules(expect=expect, key=key, intent=intent, **options)
 
-        def decorate(function: Any) -> Any:
-            return async_actions.wrap(self._ctx, function, expect=expect, key=key, intent=intent, **options)
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            return async_actions.wrap(self._ctx, rules, function)
 
         return decorate if function is None else decorate(function)
 

@@ -15,20 +15,15 @@ from typing import Any, TypeVar, Unpack
 
 from perdure.actions import calls, functions, tools
 from perdure.actions.request import Expect, Options
+from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
-from perdure.errors import BadInput
 from perdure.records import Action
 from perdure.system import clock, limits
-from perdure.system.text import suggest
 
 T = TypeVar("T")
 
 _CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
-_TOOL_OPTIONS = (
-    *("expect", "key", "intent", "undo", "because", "wait", "rebind"),
-    *("repeatable", "at_most_once", "ensure", "must_change", "approve"),
-)
 _GRACE_SECONDS = 1.0
 _gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
 
@@ -133,31 +128,25 @@ async def act(
     return await in_thread(work, cancel)
 
 
-def wrap(ctx: Context, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`function`, with each call an action. `intent`, `expect` and `key` may be functions of the same arguments."""
-
-    if unknown := [name for name in options if name not in _TOOL_OPTIONS]:
-        raise BadInput(f"`tool` has no option `{unknown[0]}`; {suggest(unknown[0], _TOOL_OPTIONS)}")
+def wrap(ctx: Context, rules: ToolRules, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, plain or async, with each call an action."""
     functions.require_no_generator(function)
 
-    def plan(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, functools.partial[Any], dict[str, Any]]:
+    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Callable[[], Any], ActArguments]:
         inspect.signature(function).bind(*args, **kwargs)  # a wrong call is the caller's TypeError, not an attempt
-        call, given = functools.partial(function, *args, **kwargs), dict(options)
-        for name in (name for name in given if callable(given[name])):
-            bound = functools.partial(given[name], *args, **kwargs)
-            given[name] = bound if name == "undo" else bound()
-        return given.pop("intent") or functions.call_text(call)[: limits.EXCERPT_CHARS], call, given
+        call = functools.partial(function, *args, **kwargs)
+        return call, act_arguments(rules, args, kwargs, lambda: functions.call_text(call)[: limits.EXCERPT_CHARS])
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
-        intent, call, given = plan(args, kwargs)
+        call, given = prepare(args, kwargs)
         tool = functions.Function(call)
-        return calls.value_or_raise(calls.act(ctx, intent, tool, **given), tool)
+        return calls.value_or_raise(calls.act(ctx, run=tool, **given), tool)
 
     @functools.wraps(function)
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
-        intent, call, given = plan(args, kwargs)
+        call, given = prepare(args, kwargs)
         tool = _OnLoop(call)
-        return calls.value_or_raise(await act(ctx, intent, tool, **given), tool)
+        return calls.value_or_raise(await act(ctx, run=tool, **given), tool)
 
     return awaitable if inspect.iscoroutinefunction(function) else blocking

@@ -50,7 +50,7 @@ class Function(Tool):
         value = self.function()
         if not inspect.iscoroutine(value):
             return value
-        import asyncio
+        import asyncio  # at the top, it would slow the start of every command that acts
 
         try:
             asyncio.get_running_loop()

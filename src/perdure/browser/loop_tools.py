@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from perdure.actions.tool_definition import Signature
 from perdure.browser.refusals import Refusal
 from perdure.browser.tools import TOOLS, Browser
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.loop.state import Proposal, Run, Stop, Tick
-from perdure.loop.tools.base import Call, Performed, Toolset, labelled, specified
+from perdure.loop.tools.base import Call, Performed, Toolset, from_signature, labelled
 from perdure.system import values
-from perdure.system.text import one_line
 
 
 class Tools(Toolset):
@@ -21,7 +21,8 @@ class Tools(Toolset):
         self._run, self._simulated = run, False
         self._browser = Browser(lambda text: labelled(text, self._simulated), run.progress.working)
         self.tools = [
-            specified(name, getattr(Browser, verb), partial(self._plan, name)) for name, verb in TOOLS.items()
+            from_signature(name, Signature.of(getattr(Browser, verb)), partial(self._plan, name))
+            for name, verb in TOOLS.items()
         ]
 
     def offered(self) -> list[str]:
@@ -33,7 +34,7 @@ class Tools(Toolset):
     def _plan(self, name: str, call: Call, /, **arguments: Any) -> Proposal:
         self._simulated = call.simulated
         shown = [values.as_text(value) for part, value in arguments.items() if part != "token"]
-        intent = call.label(one_line(" ".join([f"Browser: {TOOLS[name]}", *shown]), 300))
+        intent = call.intent(" ".join([f"Browser: {TOOLS[name]}", *shown]))
         return Performed(tool=name, intent=intent, perform=partial(self._perform, name, arguments))
 
     def _perform(self, name: str, arguments: dict[str, Any], tick: Tick) -> None:

@@ -8,13 +8,14 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Unpack
 
 from perdure import Agent, BadInput
 from perdure.actions.functions import require_no_generator
-from perdure.integrations import model_text
-from perdure.integrations.frameworks import choosing, notes, runs
-from perdure.integrations.frameworks.calls import Call, Verified
+from perdure.actions.request import Expect
+from perdure.actions.tool_definition import PerCall, ToolOptions
+from perdure.integrations import frameworks, model_text
+from perdure.integrations.frameworks import Call, Verified
 from perdure.system.extras import needing
 
 with needing("openai-agents"):
@@ -47,7 +48,7 @@ class Session:
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
         await asyncio.to_thread(self._items.extend, items)
         if wrapper is not None and any(item.get("type") == "function_call_output" for item in items):
-            await asyncio.to_thread(runs.run_of(wrapper.usage).kept)
+            await asyncio.to_thread(frameworks.run_of(wrapper.usage).kept)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         entry = await asyncio.to_thread(self._items.pop)
@@ -57,11 +58,11 @@ class Session:
         await asyncio.to_thread(self._items.clear)
 
 
-Chooser = Session | Agent | Callable[[ToolContext[Any]], Session | Agent]
+AgentSource = Session | Agent | Callable[[ToolContext[Any]], Session | Agent]
 
 
-def _chosen(given: Chooser, ctx: ToolContext[Any]) -> tuple[Agent, str | None]:
-    one = choosing.chosen(given, ctx)
+def _agent_and_thread(given: AgentSource, ctx: ToolContext[Any]) -> tuple[Agent, str | None]:
+    one = given(ctx) if callable(given) else given
     return (one.agent, one.session_id) if isinstance(one, Session) else (one, None)
 
 
@@ -73,7 +74,12 @@ def _require_session(how: Verified, has_session: bool) -> None:
 
 
 def verified(
-    session: Chooser, *, expect: Any = (), key: Any = None, intent: Any = None, **options: Any
+    session: AgentSource,
+    *,
+    expect: PerCall[Expect] = (),
+    key: PerCall[str | None] = None,
+    intent: PerCall[str | None] = None,
+    **options: Unpack[ToolOptions],
 ) -> Callable[[FunctionTool | Callable[..., Any]], FunctionTool]:
     """Decorate a `@function_tool`, or a function, so that each call is an action that a resumed run does not repeat.
 
@@ -82,7 +88,7 @@ def verified(
     """
     how = Verified(expect=expect, key=key, intent=intent, **options)
     if not isinstance(session, Session):
-        choosing.require_agent(session)
+        frameworks.require_agent(session)
         _require_session(how, callable(session))
 
     def decorate(target: FunctionTool | Callable[..., Any]) -> FunctionTool:
@@ -97,7 +103,7 @@ def verified(
         inner = function_tool(checked, name_override=tool.name, strict_mode=tool.strict_json_schema)
 
         async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
-            _require_session(how, _chosen(session, ctx)[1] is not None)  # here, it stops the run
+            _require_session(how, _agent_and_thread(session, ctx)[1] is not None)  # here, it stops the run
             token = _calling.set(ctx)
             try:
                 return await inner.on_invoke_tool(ctx, arguments)
@@ -110,15 +116,15 @@ def verified(
     return decorate
 
 
-def _wrap(session: Chooser, how: Verified, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _wrap(session: AgentSource, how: Verified, function: Callable[..., Any], name: str) -> Callable[..., Any]:
     @functools.wraps(function)
     async def checked(*args: Any, **kwargs: Any) -> Any:
         ctx = _calling.get()
-        agent, thread = _chosen(session, ctx)
+        agent, thread = _agent_and_thread(session, ctx)
         bound = inspect.signature(function).bind(*args, **kwargs).arguments
         arguments = {label: value for label, value in bound.items() if value is not ctx}
         # Of all that a tool and a session are both shown, only the usage is one object for the whole run.
-        call = Call(agent, how, name, arguments, runs.run_of(ctx.usage), thread)
+        call = Call(agent, how, name, arguments, frameworks.run_of(ctx.usage), thread)
         try:
             return (await call.amake(lambda: function(*args, **kwargs))).for_model
         except model_text.FAILURES as error:
@@ -132,23 +138,23 @@ def _failed(error: Any) -> str:
     return f"Error. {model_text.failure(error)}"
 
 
-def memory_tools(agent: Chooser) -> list[FunctionTool]:
+def memory_tools(agent: AgentSource) -> list[FunctionTool]:
     """`remember` and `recall`, for a model."""
     if not isinstance(agent, Session):
-        choosing.require_agent(agent)
+        frameworks.require_agent(agent)
 
     def told(function: Callable[..., str], ctx: ToolContext[Any], *arguments: Any) -> str:
         try:
-            return function(_chosen(agent, ctx)[0], *arguments)
+            return function(_agent_and_thread(agent, ctx)[0], *arguments)
         except BadInput as error:
             return _failed(error)
 
-    @function_tool(description_override=notes.REMEMBER)
+    @function_tool(description_override=frameworks.REMEMBER)
     def remember(ctx: ToolContext[Any], text: str, key: str | None = None) -> str:
-        return told(notes.remember, ctx, text, key)
+        return told(frameworks.remember, ctx, text, key)
 
     @function_tool(description_override=model_text.RECALL)
     def recall(ctx: ToolContext[Any], query: str) -> str:
-        return told(notes.recall, ctx, query)
+        return told(frameworks.recall, ctx, query)
 
     return [remember, recall]

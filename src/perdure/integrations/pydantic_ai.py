@@ -11,10 +11,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from perdure import Agent, BadInput
-from perdure.integrations import model_text
-from perdure.integrations.frameworks import choosing, notes
-from perdure.integrations.frameworks.calls import Call, Verified
-from perdure.integrations.frameworks.runs import Run
+from perdure.integrations import frameworks, model_text
+from perdure.integrations.frameworks import Call, Run, Verified, agent_for, failures_as
 from perdure.system.extras import needing
 
 with needing("models"):
@@ -42,7 +40,7 @@ class Perdure(AbstractCapability[Any]):
     memory_tools: bool = True
 
     def __post_init__(self) -> None:
-        choosing.require_agent(self.agent)
+        frameworks.require_agent(self.agent)
         if not isinstance(self.verified, Mapping) or not all(isinstance(x, Verified) for x in self.verified.values()):
             raise BadInput('`verified` maps the names of tools to their checks, like {"send": Verified(expect=...)}')
         self._briefing: str | None = None
@@ -55,34 +53,27 @@ class Perdure(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Perdure:
         """One briefing for the whole run, so that a provider's cache of the prompt stays good."""
-        own = copy.copy(self)
-        own.agent, own._run = choosing.chosen(self.agent, ctx), Run()
+        own, agent = copy.copy(self), agent_for(self.agent, ctx)
+        own.agent, own._run = agent, Run()
         if self.budget is not None:
             about = ctx.prompt if isinstance(ctx.prompt, str) and ctx.prompt.strip() else None
-            own._briefing = (await own._chosen(ctx).aio.wake(budget=self.budget, about=about and about[:2000])).text
+            own._briefing = (await agent.aio.wake(budget=self.budget, about=about and about[:2000])).text
         return own
-
-    def _chosen(self, ctx: RunContext[Any]) -> Agent:
-        return self.agent(ctx) if callable(self.agent) else self.agent
 
     def get_instructions(self) -> Callable[[], str | None]:
         # A function, since Pydantic AI puts plain text in the part of the prompt that it expects never to change.
         return lambda: self._briefing
 
     def get_toolset(self) -> FunctionToolset[Any] | None:
-        def told(function: Callable[..., str], ctx: RunContext[Any], *arguments: Any) -> str:
-            try:
-                return function(self._chosen(ctx), *arguments)
-            except BadInput as error:
-                raise ToolFailed(model_text.failure(error)) from error
-
         def remember(ctx: RunContext[Any], text: str, key: str | None = None) -> str:
-            return told(notes.remember, ctx, text, key)
+            with failures_as(ToolFailed):
+                return frameworks.remember(agent_for(self.agent, ctx), text, key)
 
         def recall(ctx: RunContext[Any], query: str) -> str:
-            return told(notes.recall, ctx, query)
+            with failures_as(ToolFailed):
+                return frameworks.recall(agent_for(self.agent, ctx), query)
 
-        tools = [Tool(remember, description=notes.REMEMBER), Tool(recall, description=model_text.RECALL)]
+        tools = [Tool(remember, description=frameworks.REMEMBER), Tool(recall, description=model_text.RECALL)]
         return FunctionToolset(tools) if self.memory_tools else None
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:
@@ -104,11 +95,10 @@ class Perdure(AbstractCapability[Any]):
         if (how := self.verified.get(call.tool_name)) is None:
             return await handler(args)
         thread = None if _UUID7.fullmatch(ctx.conversation_id or "") else ctx.conversation_id
-        made = Call(self._chosen(ctx), how, call.tool_name, args, self._run, thread, (ApprovalRequired, CallDeferred))
-        try:
+        pauses = (ApprovalRequired, CallDeferred)
+        made = Call(agent_for(self.agent, ctx), how, call.tool_name, args, self._run, thread, pauses)
+        with failures_as(ToolFailed):  # ModelRetry would ask for the call again
             return (await made.amake(lambda: handler(args))).for_model
-        except model_text.FAILURES as error:
-            raise ToolFailed(model_text.failure(error)) from error  # ModelRetry would ask for the call again
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         """Pydantic AI stores nothing, so until the caller has the result the run may yet start over."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +13,7 @@ from mcp.server import Server
 from perdure import Agent, BadInput, Error, Forbidden, __version__
 from perdure.browser.tools import Browser
 from perdure.integrations.mcp import agent_tools, browser_tools
-from perdure.integrations.mcp.tool import Tool
+from perdure.integrations.mcp.agent_tools import Tool
 from perdure.system import secrets
 from perdure.system.text import one_line, storable
 
@@ -33,16 +32,11 @@ def server(agent: Agent) -> Server[Any]:
     if not isinstance(agent, Agent):
         raise BadInput(f"a server takes an agent from `perdure.open`, not {agent!r:.80}")
     agent.restricted()  # a policy that cannot be read should stop the start
-    return offering(agent, agent_tools.TOOLS)
-
-
-def offering(agent: Agent, tools: Sequence[Tool]) -> Server[Any]:
     browser = Browser()
-    of_the_browser = browser_tools.tools_of(browser)
-    named = {tool.name: tool for tool in (*tools, *of_the_browser)}
+    named = {tool.name: tool for tool in (*agent_tools.TOOLS, *browser_tools.tools_of(browser))}
 
     def on_offer() -> list[Tool]:
-        allowed = [tool for tool in tools if _is_allowed(agent, tool)]
+        allowed = [tool for tool in agent_tools.TOOLS if _is_allowed(agent, tool)]
         with suppress(Error):
             allowed += [named[name] for name in Browser.offered(agent.restricted()._ctx)]
         return allowed

@@ -78,10 +78,10 @@ def application(server: Server[Any], token: str, hosts: Sequence[str] = ()) -> A
     inner = server.streamable_http_app(
         streamable_http_path=_PATH, stateless_http=True, max_request_body_size=_BODY_BYTES, transport_security=security
     )
-    return _requiring(token, inner)
+    return _with_token(token, inner)
 
 
-def _requiring(token: str, inner: ASGIApp) -> ASGIApp:
+def _with_token(token: str, inner: ASGIApp) -> ASGIApp:
     """Not the SDK's authentication, which sends clients to an OAuth server that does not exist here."""
     wanted = hashlib.sha256(token.encode()).digest()  # digests have one length, so timing shows nothing of it
     refusal = PlainTextResponse(

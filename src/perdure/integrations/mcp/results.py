@@ -8,8 +8,13 @@ from pydantic import BaseModel, Field
 
 import perdure
 from perdure.integrations import model_text
-from perdure.integrations.mcp.tool import Result
 from perdure.system import ids
+
+
+class Result(BaseModel):
+    def as_text(self) -> str:
+        """For a host that does not show structured output to its model."""
+        return self.model_dump_json(exclude_none=True)
 
 
 class Text(Result):
@@ -17,6 +22,11 @@ class Text(Result):
 
     def as_text(self) -> str:
         return self.text
+
+
+class Browsed(Text):
+    action: str | None = Field(default=None, description="After a submit, the id of the form's action.")
+    status: str | None = Field(default=None, description="That action's: verified, unknown, refuted or blocked.")
 
 
 class Kept(Result):

@@ -1,34 +1,27 @@
-"""What a tool is, and how a plain function's signature becomes a built-in one."""
+"""What the loop knows of a tool, and how a model's call of one becomes a proposal."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any
 
 from perdure.actions.functions import Function
-from perdure.actions.request import Flags, Request
+from perdure.actions.request import Request
+from perdure.actions.tool_definition import Signature
 from perdure.actions.tools import Tool
 from perdure.checks import parser
 from perdure.checks.base import Check
 from perdure.errors import BadInput
 from perdure.loop.state import Proposal, Run, Tick
 from perdure.system import limits, values
-from perdure.system.text import one_line, suggest
+from perdure.system.text import one_line
 
 Expect = Annotated[
-    list[Any],
+    list[dict[str, Any]],
     "Checks that must hold afterwards. Each is one of file, http, sql with query, command, link or port, and one of "
     'equals, contains, matches, exists, at_least or changes_by: [{"file": "out.txt", "contains": "ok"}]',
 ]
-_TYPES: dict[Any, dict[str, Any]] = {
-    str: {"type": "string"},
-    int: {"type": "integer"},
-    list[str]: {"type": "array", "items": {"type": "string"}},
-    list[Any]: {"type": "array", "items": {"type": "object", "additionalProperties": True}},
-    dict[str, Any]: {"type": "object", "additionalProperties": True},
-}
 
 
 def labelled(text: str, simulated: bool) -> str:
@@ -47,18 +40,22 @@ class Call:
     def label(self, text: str) -> str:
         return labelled(text, self.simulated)
 
-    def look(self, tool: str, intent: str, look: Callable[[], str], **details: Any) -> Proposal:
-        return Proposal(tool=tool, intent=self.label(one_line(intent, 300)), look=look, **details)
+    def intent(self, text: str) -> str:
+        return self.label(one_line(text, 300))
 
-    def action(
-        self, tool: str, intent: str, attempt: Tool, checks: Sequence[Check], flags: Flags | None = None, **details: Any
-    ) -> Proposal:
-        intent = self.label(one_line(intent, 300))
-        request = Request(intent=intent, tool=attempt, checks=[*checks], key=self.key, **(flags or {}))
-        details |= {"on_refuted": "undo"} if details.get("undo") else {}
-        details |= {"on_unknown": "wait"} if details.get("risky") else {}
-        details |= {"runs_commands": True} if any(check.kind == "command" for check in checks) else {}
-        return Proposal(tool=tool, intent=intent, request=request, **details)
+    def look(self, tool: str, intent: str, look: Callable[[], str], **details: Any) -> Proposal:
+        return Proposal(tool=tool, intent=self.intent(intent), look=look, **details)
+
+    def action(self, tool: str, intent: str, attempt: Tool, checks: Sequence[Check], **details: Any) -> Proposal:
+        request = Request(intent=self.intent(intent), tool=attempt, checks=[*checks], key=self.key)
+        return action_proposal(tool, request, **details)
+
+
+def action_proposal(tool: str, request: Request, **details: Any) -> Proposal:
+    details |= {"on_refuted": "undo"} if details.get("undo") else {}
+    details |= {"on_unknown": "wait"} if details.get("risky") else {}
+    details |= {"runs_commands": True} if any(check.kind == "command" for check in request.checks) else {}
+    return Proposal(tool=tool, intent=request.intent, request=request, **details)
 
 
 @dataclass(frozen=True)
@@ -117,37 +114,25 @@ def checks_in(expect: Any, name: str = "expect") -> list[Check]:
     return checks
 
 
-def parameter(annotation: Any) -> dict[str, Any]:
-    kind, *about = get_args(annotation) if get_origin(annotation) is Annotated else (annotation,)
-    return _TYPES[kind] | ({"description": about[0]} if about else {})
-
-
 def builtin(function: Callable[..., Proposal]) -> ToolSpec:
-    return specified(function.__name__.rstrip("_"), function, function)
+    return from_signature(function.__name__, Signature.of(function), function)
 
 
-def specified(name: str, function: Callable[..., Any], propose: Callable[..., Proposal]) -> ToolSpec:
-    """The function's docstring is the description, and its parameters after the first are the model's."""
-    hints = get_type_hints(function, include_extras=True)
-    given = [*inspect.signature(function).parameters.values()][1:]
-    properties = {one.name: parameter(hints[one.name]) for one in given}
-    needed = [one.name for one in given if one.default is one.empty]
+def from_signature(name: str, signature: Signature, propose: Callable[..., Proposal]) -> ToolSpec:
+    schema = signature.schema()
+    types = {part: one["type"] for part, one in schema["properties"].items()}
 
     def plan(call: Call, arguments: dict[str, Any]) -> Proposal:
-        if unknown := next((name for name in arguments if name not in properties), None):
-            raise BadInput(
-                f"it has no argument `{unknown:.80}`; {suggest(unknown, properties) if properties else 'give none'}"
-            )
-        if absent := next((name for name in needed if arguments.get(name) is None), None):
+        signature.require_known(arguments, "it")
+        given = {name: value for name, value in arguments.items() if value is not None}
+        if absent := next((name for name in schema["required"] if name not in given), None):
             raise BadInput(f"it needs `{absent}`")
-        known = {name: value for name, value in arguments.items() if value is not None}
-        return propose(call, **{name: _fitted(value, name, properties[name]["type"]) for name, value in known.items()})
+        return propose(call, **{name: _coerced(one, name, types[name]) for name, one in given.items()})
 
-    shape = {"type": "object", "properties": properties, "required": needed, "additionalProperties": False}
-    return ToolSpec(name, " ".join((function.__doc__ or "").split()), shape, plan)
+    return ToolSpec(name, signature.description, schema, plan)
 
 
-def _fitted(value: Any, name: str, kind: str) -> Any:
+def _coerced(value: Any, name: str, kind: str) -> Any:
     """Models often give a number for text, or one item for a list."""
     if kind == "integer":
         return values.whole(value, name, 0, 2**31)

@@ -19,7 +19,7 @@ from perdure.system.text import decode, required
 _LISTED = 200
 
 
-def _whole(call: Call, path: str) -> str:
+def _full_path(call: Call, path: str) -> str:
     if "\0" in required(path, "`path`", 4096) or "{result" in path:
         raise BadInput("`path` is not the name of a file")
     return os.path.join(call.run.ctx.workspace, path)
@@ -33,8 +33,8 @@ def _as_bad_input(path: str) -> Iterator[None]:
         raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _bytes_of(whole: str) -> bytes:
-    with reading.regular_file(whole) as (descriptor, status):
+def _bytes_of(full: str) -> bytes:
+    with reading.regular_file(full) as (descriptor, status):
         if status.st_size > limits.READ_BYTES:
             raise reading.Unreadable(reading.too_large("it"))
         return reading.read_up_to(descriptor, limits.READ_BYTES)
@@ -43,15 +43,15 @@ def _bytes_of(whole: str) -> bytes:
 @builtin
 def read(call: Call, path: str, line: Annotated[int, "The first line to show."] = 1) -> Proposal:
     """Show a file, or list a folder."""
-    whole = _whole(call, path)
+    full = _full_path(call, path)
 
     def look() -> str:
         with _as_bad_input(path):
-            if os.path.isdir(whole):
-                names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(whole))
+            if os.path.isdir(full):
+                names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(full))
                 more = [f"[{len(names) - _LISTED:,} more]"] * (len(names) > _LISTED)
                 return "\n".join(names[:_LISTED] + more) or "(an empty folder)"
-            data = _bytes_of(whole)
+            data = _bytes_of(full)
         if (text := decode(data)) is None:
             return f"(binary data, {len(data):,} bytes)"
         rest = "".join(text.splitlines(keepends=True)[max(line, 1) - 1 :])
@@ -63,9 +63,9 @@ def read(call: Call, path: str, line: Annotated[int, "The first line to show."] 
     return call.look("read", f"Read {path}", look, needs=[Need("read", path)])
 
 
-def _is_only_copy(call: Call, whole: str) -> bool:
+def _is_only_copy(call: Call, full: str) -> bool:
     """A file from before the run that neither git nor a checkpoint could bring back."""
-    root, real = os.path.realpath(call.run.ctx.workspace), os.path.realpath(whole)
+    root, real = os.path.realpath(call.run.ctx.workspace), os.path.realpath(full)
     try:
         is_older = os.stat(real).st_mtime < call.run.row.created_at
     except OSError:
@@ -74,10 +74,10 @@ def _is_only_copy(call: Call, whole: str) -> bool:
 
 
 def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str]) -> Proposal:
-    whole = _whole(call, path)
+    full = _full_path(call, path)
 
     def attempt() -> None:
-        target = Path(os.path.realpath(whole))
+        target = Path(os.path.realpath(full))
         try:
             durable.make_folders(target.parent)
             with durable.replacing(target, tag=ids.derived("", call.key)) as file:
@@ -88,14 +88,14 @@ def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str
     check = File(path, sha256=hashlib.sha256(data).hexdigest())
     intent, need = f"{tool.capitalize()} {path}", Need(tool, path, writes=True)
     return call.action(
-        tool, intent, Invocation(tool, arguments, attempt), [check], needs=[need], risky=_is_only_copy(call, whole)
+        tool, intent, Invocation(tool, arguments, attempt), [check], needs=[need], risky=_is_only_copy(call, full)
     )
 
 
 def _refuse_masks(text: str, call: Call, path: str) -> None:
     """A model that writes back what it was shown would destroy the credential that was masked in it."""
     with contextlib.suppress(OSError, reading.Unreadable):
-        if secrets.MASK in text and secrets.MASK.encode() not in _bytes_of(_whole(call, path)):
+        if secrets.MASK in text and secrets.MASK.encode() not in _bytes_of(_full_path(call, path)):
             raise BadInput(f"{secrets.MASK} stands for a credential that you were not shown; edit around it")
 
 
@@ -108,7 +108,7 @@ def write(call: Call, path: str, content: str) -> Proposal:
 
 
 def _may_read(call: Call, path: str) -> bool:
-    _whole(call, path)
+    _full_path(call, path)
     return call.run.policy.judge(Need("read", path), call.run.ctx.ground).verdict != "deny"
 
 
@@ -119,7 +119,7 @@ def edit(call: Call, path: str, old: Annotated[str, "Text that is in the file ex
     if not _may_read(call, path):  # left for the policy to refuse: even "not found" would tell of its contents
         return _put(call, "edit", path, b"", arguments)
     with _as_bad_input(path):
-        data = _bytes_of(_whole(call, path))
+        data = _bytes_of(_full_path(call, path))
     _refuse_masks(new, call, path)
     before, after = old.encode(), new.encode()
     if b"\r\n" in data and b"\r" not in before + after:  # it was shown with plain line ends
@@ -136,16 +136,16 @@ def edit(call: Call, path: str, old: Annotated[str, "Text that is in the file ex
 @builtin
 def delete(call: Call, path: str) -> Proposal:
     """Delete one file."""
-    whole = _whole(call, path)
+    full = _full_path(call, path)
 
     def attempt() -> None:
         try:
-            os.unlink(whole)
+            os.unlink(full)
         except OSError as error:
             raise NotAttempted(f"{path}: {error.strerror}") from None
-        durable.sync_folder(Path(whole).parent)
+        durable.sync_folder(Path(full).parent)
 
     gone = [File(path, exists=False), Link(path, exists=False)]
     attempting = Invocation("delete", {"path": path}, attempt)
     needs = [Need("delete", path, writes=True)]
-    return call.action("delete", f"Delete {path}", attempting, gone, needs=needs, risky=_is_only_copy(call, whole))
+    return call.action("delete", f"Delete {path}", attempting, gone, needs=needs, risky=_is_only_copy(call, full))

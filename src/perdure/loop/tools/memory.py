@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any
 
+from perdure.actions.request import Request
 from perdure.authority.policy import Need
 from perdure.briefing import format as lines
 from perdure.documents import versions
 from perdure.goals import proposals
 from perdure.loop.state import Proposal
-from perdure.loop.tools.base import Call, Expect, Invocation, builtin, checks_in
+from perdure.loop.tools.base import Call, Expect, Invocation, action_proposal, builtin, checks_in
 from perdure.memory import recall as search
 from perdure.memory import writes
 from perdure.store.tables import memories
@@ -86,9 +87,8 @@ def propose_goal(
 def ask(call: Call, question: str) -> Proposal:
     """Ask the operator, and wait for the answer."""
     answer = Invocation("ask", question, lambda: "The operator says yes.", shown="nothing: this is a question")
-    return call.action(
-        "ask", f"Question: {question}", answer, [], {"approve": True}, needs=[Need("ask")], is_question=True
-    )
+    request = Request(intent=call.intent(f"Question: {question}"), tool=answer, checks=[], key=call.key, approve=True)
+    return action_proposal("ask", request, needs=[Need("ask")], is_question=True)
 
 
 @builtin

@@ -10,7 +10,7 @@ from typing import Any
 from perdure.errors import BadInput, Forbidden
 from perdure.loop.state import Proposal, Run
 from perdure.loop.task import Task
-from perdure.loop.tools import database, files, functions, memory, shell, web
+from perdure.loop.tools import files, functions, memory, shell_http_sql
 from perdure.loop.tools.base import Call, Toolset, ToolSpec
 from perdure.system.text import choice, one_line, storable, suggest
 
@@ -19,9 +19,9 @@ _OF_ANY_RUN = (
     files.write,
     files.edit,
     files.delete,
-    shell.shell,
-    web.http,
-    database.sql,
+    shell_http_sql.shell,
+    shell_http_sql.http,
+    shell_http_sql.sql,
     memory.remember,
     memory.recall,
 )
@@ -45,13 +45,13 @@ class Toolbox:
         offered = [*(BUILT_IN.values() if run.goal else _OF_ANY_RUN), *of_sets]
         self.tools = [tool for tool in offered if chosen is None or tool.name in chosen]
         self.tools.append(memory.done if run.goal else memory.say)
-        own = [one for name in (task.functions if task else ()) for one in functions.in_file(run.ctx.workspace / name)]
+        own = [one for name in (task.functions if task else ()) for one in functions.load(run.ctx.workspace / name)]
         self.tools += map(functions.spec_of, [*own, *more])
         with ExitStack() as opened:
             for toolset in self._sets:
                 opened.callback(toolset.close)
             for server in task.servers if task else ():
-                from perdure.loop.tools.remote import Connection  # it needs an extra
+                from perdure.loop.tools.mcp_client import Connection  # it needs an extra
 
                 opened.callback((connection := Connection(server, run)).close)
                 self.tools += connection.tools

@@ -1,44 +1,170 @@
-"""A LangGraph store whose items are the agent's unverified memories, one key each."""
+"""perdure for LangGraph: verified tools, the memory tools, and a store whose items are unverified memories."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
+import inspect
 import json
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, TypeVar, Unpack
 from urllib.parse import quote, unquote
 
-from langgraph.runtime import Runtime, get_runtime
-from langgraph.store.base import (
-    BaseStore,
-    GetOp,
-    Item,
-    ListNamespacesOp,
-    MatchCondition,
-    Op,
-    PutOp,
-    Result,
-    SearchItem,
-    SearchOp,
-    validate_op_namespace,
-)
-
 from perdure import Agent, BadInput, Memory, WrongState
-from perdure.integrations.frameworks import choosing
+from perdure.actions.functions import require_no_generator
+from perdure.actions.request import Expect
+from perdure.actions.tool_definition import PerCall, ToolOptions
+from perdure.integrations import frameworks, model_text
+from perdure.integrations.frameworks import Call, Reply, Run, Verified, failures_as
+from perdure.system.extras import needing
 
-ROOT = "store"
+with needing("langgraph"):
+    from langchain_core.tools import BaseTool, StructuredTool, ToolException
+    from langgraph.errors import GraphBubbleUp
+    from langgraph.runtime import Runtime, get_runtime
+    from langgraph.store.base import (
+        BaseStore,
+        GetOp,
+        Item,
+        ListNamespacesOp,
+        MatchCondition,
+        Op,
+        PutOp,
+        Result,
+        SearchItem,
+        SearchOp,
+        validate_op_namespace,
+    )
+
+__all__ = ["Store", "memory_tools", "verified"]
+
+T = TypeVar("T", bound="BaseTool | Callable[..., Any]")
+AgentSource = Agent | Callable[[Runtime[Any]], Agent]
+_ROOT = "store"
 _TEXT_CHARS = 4_000  # recall also searches the whole value
 _RANKED = 1_000
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
+def verified(
+    agent: AgentSource,
+    *,
+    expect: PerCall[Expect] = (),
+    key: PerCall[str | None] = None,
+    intent: PerCall[str | None] = None,
+    **options: Unpack[ToolOptions],
+) -> Callable[[T], T]:
+    """Decorate a `@tool`, or a function that a node calls, so that each call is an action that no replay repeats.
+
+    A tool's failure is an error message for the model. A function's is `Refuted`, `Unknown` or `Blocked`.
+    """
+    frameworks.require_agent(agent)
+    how = Verified(expect=expect, key=key, intent=intent, **options)
+
+    def decorate(target: Any) -> Any:
+        if isinstance(target, StructuredTool):
+            functions = {name: getattr(target, name) for name in ("func", "coroutine")}
+            wrapped = {name: _wrap(agent, how, one, target) for name, one in functions.items() if one}
+            return target.model_copy(update={**wrapped, "handle_tool_error": True})
+        if not inspect.isroutine(target):
+            raise BadInput(f"`verified` takes a function, or a tool that `@tool` made, not {type(target).__name__}")
+        return _wrap(agent, how, target, None)
+
+    return decorate
+
+
+def _runtime() -> Runtime[Any] | None:
+    try:
+        return get_runtime()
+    except (RuntimeError, KeyError):  # outside a graph
+        return None
+
+
+def _current_agent(agent: AgentSource) -> Agent:
+    runtime = _runtime()
+    if callable(agent) and runtime is None:
+        raise BadInput("the agent is chosen from a graph's runtime, and no graph is running")
+    return frameworks.agent_for(agent, runtime)
+
+
+def _arguments_by_name(
+    function: Callable[..., Any], tool: BaseTool | None, args: Any, kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    if tool:  # what the graph injects is not part of the model's call
+        given = dict(zip(tool.args, args, strict=False)) | kwargs  # input that is plain text comes by position
+        return {name: given[name] for name in tool.args if name in given}
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _wrap(agent: AgentSource, how: Verified, function: Callable[..., Any], tool: StructuredTool | None) -> Any:
+    require_no_generator(function)
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        info = runtime.execution_info if (runtime := _runtime()) else None
+        run = frameworks.run_of(info, info.checkpoint_id, info.task_id) if info else Run()
+        thread = None if info is None or info.thread_id is None else str(info.thread_id)
+        name, arguments = tool.name if tool else function.__name__, _arguments_by_name(function, tool, args, kwargs)
+        return Call(_current_agent(agent), how, name, arguments, run, thread, (GraphBubbleUp,))
+
+    def answer(reply: Reply) -> Any:
+        if tool is None:
+            return reply.value
+        if tool.response_format == "content_and_artifact":
+            return (reply.note, None) if reply.note else tuple(reply.value)
+        return reply.for_model
+
+    @functools.wraps(function)
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        with failures_as(ToolException) if tool else nullcontext():
+            reply = call.make(lambda: function(*args, **kwargs))
+        call.run.kept()  # from here on, a replay finds the action by its task
+        return answer(reply)
+
+    @functools.wraps(function)
+    async def awaitable(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        with failures_as(ToolException) if tool else nullcontext():
+            reply = await call.amake(lambda: function(*args, **kwargs))
+        await asyncio.to_thread(call.run.kept)
+        return answer(reply)
+
+    return awaitable if inspect.iscoroutinefunction(function) or (tool and function is tool.coroutine) else blocking
+
+
+def memory_tools(agent: AgentSource) -> list[BaseTool]:
+    """`remember` and `recall`, for a model."""
+    frameworks.require_agent(agent)
+
+    def remember(text: str, key: str | None = None) -> str:
+        mine = _current_agent(agent)
+        with failures_as(ToolException):
+            # Recall shows an item's key, and a note under that key would take the item out of the store.
+            if key and key.startswith(f"{_ROOT}/"):
+                raise BadInput(f"keys that start with {_ROOT}/ are the application's; give another")
+            return frameworks.remember(mine, text, key)
+
+    def recall(query: str) -> str:
+        mine = _current_agent(agent)
+        with failures_as(ToolException):
+            return frameworks.recall(mine, query)
+
+    return [
+        StructuredTool.from_function(remember, description=frameworks.REMEMBER, handle_tool_error=True),
+        StructuredTool.from_function(recall, description=model_text.RECALL, handle_tool_error=True),
+    ]
+
+
 class Store(BaseStore):
     """`agent` may be a function from the graph's `Runtime` to an agent, which then works only inside a graph."""
 
-    def __init__(self, agent: Agent | Callable[[Runtime[Any]], Agent]) -> None:
-        choosing.require_agent(agent)
+    def __init__(self, agent: AgentSource) -> None:
+        frameworks.require_agent(agent)
         self._agent = agent
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -56,7 +182,7 @@ class Store(BaseStore):
 
 
 def _key(*parts: str) -> str:
-    return "/".join(re.sub(r"[%/\x00-\x1f]", lambda found: quote(found[0], safe=""), part) for part in (ROOT, *parts))
+    return "/".join(re.sub(r"[%/\x00-\x1f]", lambda found: quote(found[0], safe=""), part) for part in (_ROOT, *parts))
 
 
 def _is_item(agent: Agent, memory: Memory) -> bool:

@@ -7,13 +7,14 @@ import os
 import re
 from typing import Any
 
+from perdure.actions.tool_definition import schema_of
 from perdure.authority.policy import Need
 from perdure.checks import references
 from perdure.errors import BadInput
 from perdure.loop import variables
 from perdure.loop.options import McpServer
 from perdure.loop.state import Proposal, Run
-from perdure.loop.tools.base import Call, Expect, Invocation, ToolSpec, checks_in, parameter
+from perdure.loop.tools.base import Call, Expect, Invocation, ToolSpec, checks_in
 from perdure.system import extras, secrets, values
 from perdure.system.text import one_line, suggest
 
@@ -85,14 +86,14 @@ class Connection:
         return text if result.structured_content is None else secrets.mask_value(result.structured_content, self._known)
 
     def _spec(self, tool: Any) -> ToolSpec:
-        name, looks = (
+        name, read_only = (
             re.sub(r"[^\w-]", "_", f"{self._server.name}_{tool.name}")[:64],
             tool.name in self._server.read_only,
         )
         shape = {"type": "object", "properties": {}} | tool.input_schema
         expects = "perdure_expect" if "expect" in shape["properties"] else "expect"
-        if not looks:
-            shape["properties"] = shape["properties"] | {expects: parameter(Expect)}
+        if not read_only:
+            shape["properties"] = shape["properties"] | {expects: schema_of(Expect)}
 
         def plan(call: Call, given: dict[str, Any]) -> Proposal:
             arguments = {key: value for key, value in given.items() if key != expects}
@@ -104,7 +105,7 @@ class Connection:
                 except Exception as error:
                     raise BadInput(_cause(error)) from None
 
-            if looks:
+            if read_only:
                 return call.look(name, intent, look, needs=[Need(name)])
             attempt = Invocation(name, arguments, lambda: self._call(tool.name, arguments))
             return call.action(name, intent, attempt, checks_in(given.get(expects)), needs=[Need(name)], risky=True)
