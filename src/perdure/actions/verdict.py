@@ -115,8 +115,8 @@ def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
         return Verdict("unknown", "unreadable")
     if attempt.at_most_once:
         return Verdict("unknown", "cannot_tell", bool(moved))
-    was_refuted = attempt.earlier is not None and attempt.earlier[0] == "refuted"
-    if not was_refuted and _is_obscured(attempt, evidence, moved):
+    stays_refuted = attempt.traceless or (moved and attempt.earlier == ("refuted", "diverged"))
+    if not stays_refuted and _is_obscured(attempt, evidence, moved):
         return Verdict("unknown", "overlap")
     if moved:
         return Verdict("refuted", "diverged", changed=True)
