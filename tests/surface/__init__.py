@@ -14,9 +14,11 @@ from pathlib import Path
 import typer
 
 import perdure
+from perdure import checks
 from perdure.browser import Tools
 from perdure.checks import base
 from perdure.cli.app import tree
+from perdure.integrations import hosts, importers
 from perdure.loop import Scripted
 from perdure.structs import Record, field_names
 
@@ -26,12 +28,25 @@ PUBLIC_MODULES = [
     "perdure.checks",
     "perdure.loop",
     "perdure.browser",
+    "perdure.integrations.hosts",
     "perdure.integrations.importers",
     "perdure.integrations.langgraph",
     "perdure.integrations.mcp",
     "perdure.integrations.openai_agents",
     "perdure.integrations.pydantic_ai",
 ]
+# Of the classes that a plugin meets, only these attributes and methods are promised. `()` is the constructor.
+FOR_PLUGINS = {
+    checks.Check: "kind own_options env_options is_remote runs_code target spec timeout validate read",
+    checks.Place: "workspace path",
+    checks.Reading: "value shown",
+    hosts.Host: "name title moments tools hooks_file servers_file next_step timeout_unit read_call ending refuse",
+    hosts.Event: "payload name moment tool cwd command edits",
+    hosts.Edit: "()",
+    hosts.Ending: "()",
+    importers.Importer: "read detect",
+    importers.Source: "path open head",
+}
 COMMON_FLAGS = ("--agent", "--store", "--scope", "--json")
 
 
@@ -41,11 +56,15 @@ def public_names(module):
 
 
 def fields(cls):
+    if cls in FOR_PLUGINS:
+        return [name for name in FOR_PLUGINS[cls].split() if name != "()" and name not in members(cls)]
     return field_names(cls) if issubclass(cls, Record) or "__dataclass_fields__" in vars(cls) else []
 
 
 def members(cls):
     """Methods and properties of perdure's own. Those of a check, a model or a toolset are for perdure to call."""
+    if cls in FOR_PLUGINS:
+        return {name: item for name in FOR_PLUGINS[cls].split() if inspect.isfunction(item := vars(cls).get(name))}
     if issubclass(cls, base.Check | Scripted | Tools):
         return {}
     own = [parent for parent in reversed(cls.__mro__) if parent.__module__.startswith("perdure")]
@@ -55,8 +74,10 @@ def members(cls):
 
 def is_made_by_users(cls):
     """Records and errors come from perdure, and so do the classes of `perdure` itself."""
-    handed = cls.__name__.endswith("Report") or cls.__name__ in (*perdure.__all__, "Check", "LeftOut", "Tools", "Usage")
-    return not handed
+    if cls in FOR_PLUGINS:
+        return FOR_PLUGINS[cls] == "()"
+    handed = cls.__name__.endswith("Report") or cls.__name__ in (*perdure.__all__, "LeftOut", "Tools", "Usage")
+    return not (handed or issubclass(cls, Exception))
 
 
 def parameters(function):
@@ -87,7 +108,7 @@ def _call(name, function):
 
 def _class(name, cls):
     yield f"{name} is a class"
-    if issubclass(cls, Exception):
+    if issubclass(cls, perdure.Error):
         yield f"{name} has the code {cls.code} and exits with {cls.exit_code}"
         yield from (f"{name} is a {parent.__name__}" for parent in cls.__mro__[1:-2])
     elif is_made_by_users(cls):

@@ -5,6 +5,7 @@ import re
 
 from perdure.checks import base
 from perdure.cli.examples import EXAMPLES
+from perdure.errors import Error
 
 import surface
 
@@ -62,7 +63,7 @@ def python():
     for module in surface.PUBLIC_MODULES:
         named = surface.public_names(module)
         classes = {name: item for name, item in named.items() if inspect.isclass(item)}
-        errors = {name: cls for name, cls in classes.items() if issubclass(cls, Exception)}
+        errors = {name: cls for name, cls in classes.items() if issubclass(cls, Error)}
         yield f"## {module}"
         for name, item in named.items():
             if name not in classes:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perdure.authority import Ground
 from perdure.errors import BadInput, Forbidden, NotFound
 from perdure.store import location
 from perdure.store.base import NOBODY, WAIT_SECONDS, Store
@@ -15,7 +16,7 @@ from perdure.system import ids, limits, settings
 from perdure.system.text import choice, required
 
 if TYPE_CHECKING:
-    from perdure.authority.policy import Ground, Policy
+    from perdure.authority.policy import Policy
 
 ROLES = ("operator", "agent")
 Folder = str | os.PathLike[str]
@@ -70,8 +71,6 @@ class Context:
 
     @property
     def ground(self) -> Ground:
-        from perdure.authority.policy import Ground
-
         return Ground(self.workspace, self.store.folder)
 
     def readable(self) -> tuple[int, ...]:
@@ -101,7 +100,7 @@ class Context:
 
     def journal(self, kind: str, subject: str | None, /, **payload: Any) -> None:
         """Put a change on record. Call it inside the transaction that makes the change."""
-        # Not at the top: opening an agent would then wait for json and dataclasses.
+        # Not at the top: opening an agent would then wait for json and the records.
         from perdure.store.tables import journal
 
         if self.scope is not None:

@@ -6,23 +6,19 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from perdure.authority import Ground
 from perdure.errors import BadInput
 from perdure.structs import Record, field_names, replace
-from perdure.system import globs, limits, settings, values
-from perdure.system.lazy import LazyModule
+from perdure.system import globs, limits, sandbox, settings, values
+from perdure.system.sandbox import Sandbox
 from perdure.system.text import one_line, required, suggest
-
-if TYPE_CHECKING:
-    from perdure.system import sandbox
-    from perdure.system.sandbox import Sandbox
-else:  # judging a path needs none of it
-    sandbox = LazyModule("perdure.system.sandbox")
 
 Rule = dict[str, str]  # any of tool, path and host
 _ORDER = ("allow", "ask", "deny")
 _ONLY_BY_RULE = ("custom", "propose_goal")  # the one runs the host's own code, and the other sets work for later
+PLUGIN_CHECK = "check:"  # before the kind of a plugin's check, which also needs a rule
 # Git runs what these name the next time that the operator uses it, outside any sandbox.
 _ALWAYS_PROTECTED = (".git/hooks", ".git/config")
 _HISTORY = ".git"  # no checkpoint holds it
@@ -40,13 +36,6 @@ class Need(NamedTuple):
 class Decision(NamedTuple):
     verdict: Literal["allow", "ask", "deny"]
     why: str = ""
-
-
-class Ground(NamedTuple):
-    """The folders that a policy's paths are judged against."""
-
-    workspace: Path
-    store: Path | None
 
 
 class Policy(Record):
@@ -106,7 +95,7 @@ class Policy(Record):
             return Decision("ask", f"{what} is git's own, and no rule allows the path {_HISTORY}")
         if need.host is not None and not _first(self.allow, need, names):
             return Decision("ask", f"no rule allows the host {what}")
-        if need.tool in _ONLY_BY_RULE and not _first(self.allow, need, names):
+        if (need.tool in _ONLY_BY_RULE or need.tool.startswith(PLUGIN_CHECK)) and not _first(self.allow, need, names):
             return Decision("ask", f"no rule allows `{need.tool}`")
         if need.tool == "shell" and self.sandbox is not False and (why := sandbox.why_unavailable()):
             return Decision("ask", f"{why}, so the command would run with no sandbox (--no-sandbox allows that)")
@@ -161,7 +150,7 @@ class Policy(Record):
             os.path.join(home, settings.STORE_FOLDER),
             *([os.path.realpath(ground.store)] if ground.store else []),
         ]
-        return sandbox.Sandbox(
+        return Sandbox(
             workspace=Path(home),
             writable=[] if read_only else [home, *opened("write")],
             readable=[home, *opened("read"), *opened("write")],

@@ -10,6 +10,7 @@ from perdure.checks.link import Link
 from perdure.checks.parser import parse
 from perdure.checks.port import Port
 from perdure.checks.process import Process
+from perdure.checks.reading import Place, Reading, Unreadable, missing
 from perdure.checks.references import Env
 from perdure.checks.sql import Sql
 from perdure.checks.tree import Tree
@@ -23,10 +24,14 @@ __all__ = [
     "Git",
     "Http",
     "Link",
+    "Place",
     "Port",
     "Process",
+    "Reading",
     "Sql",
     "Tree",
+    "Unreadable",
+    "missing",
     "parse",
     "register",
 ]

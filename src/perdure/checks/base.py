@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar, Self, TypedDict
 
 from perdure.authority.policy import Need
 from perdure.checks import matchers, references
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
-from perdure.system import clock, limits, secrets, values
+from perdure.system import clock, limits, plugins, secrets, values
 from perdure.system.text import required, suggest
 
 Validator = Callable[[Any, str], Any]
 PathLike = str | os.PathLike[str]
-KINDS: dict[str, type[Check]] = {}
+KINDS: dict[str, type[Check]] = {}  # those that are built in
+_DEFINED: dict[str, type[Check]] = {}  # every other one that this process has defined
+# In the spec of a kind that is not built in: {"kind", "remote"}. With it, a process that lacks the plugin knows which
+# probe is meant, and does not take an option such as `port` for the kind.
+PLUGIN = "_plugin"
 
 
 class Options(TypedDict, total=False):
@@ -89,11 +94,13 @@ _COMMON: dict[str, Validator] = {
     "confined": data,  # set by perdure, on a check that a model wrote
 }
 # A stored check may also carry `reads_as`, which replaces its matchers with "the same as this earlier reading".
-_NOT_OF_THE_PROBE = {*_COMMON, "reads_as"} - {"at"}
+_NOT_OF_THE_PROBE = {*_COMMON, "reads_as", PLUGIN} - {"at"}
+# perdure acts on these in a check of any kind.
+_RESERVED = {*_COMMON, "reads_as", "pins", "allow_new", "variables", "command"}
 
 
 class Check:
-    """A check is data: `spec` is its JSON form. A kind adds a `read` method and its own options."""
+    """A check is data: `spec` is its JSON form. A kind is a subclass that sets `kind` and has a `read` method."""
 
     kind: ClassVar[str]
     own_options: ClassVar[Mapping[str, Validator]] = {}
@@ -109,9 +116,11 @@ class Check:
 
     def __init_subclass__(cls) -> None:
         if isinstance(kind := vars(cls).get("kind"), str):
-            KINDS.setdefault(kind, cls)
+            (KINDS if cls.__module__.startswith("perdure.checks.") else _DEFINED)[kind] = cls
 
     def __init__(self, target: Any, /, **options: Any) -> None:
+        if not isinstance(self, KINDS.get(self.kind) or plugin_kind(self.kind) or Check):
+            raise BadInput(f"another class is the kind `{self.kind}`; give {type(self).__name__} a `kind` of its own")
         self.spec = {self.kind: self.valid_target(target)}
         for name, value in options.items():
             validator = self.validator(name)
@@ -129,7 +138,12 @@ class Check:
             raise BadInput("`exists = false` cannot hold together with another matcher; drop one")
         if self.spec.get("contains") == "":
             raise BadInput("`contains` is empty, which any text would pass")
-        self.validate()
+        if self.kind in KINDS:
+            self.validate()
+        else:
+            with plugins.running(self.kind):
+                self.validate()
+                self.spec = data(self.spec, self.kind) | {PLUGIN: {"kind": self.kind, "remote": bool(self.is_remote)}}
         mend = 'name an environment variable in its place: { env = "NAME" }, or checks.Env("NAME")'
         secrets.refuse(self.spec, f"this {self.kind} check", mend=mend)
         if isinstance(self.target, list):  # an argument's label is the argument before it
@@ -139,6 +153,8 @@ class Check:
 
     @classmethod
     def validator(cls, name: str) -> Validator:
+        if name in cls.own_options and cls.kind not in KINDS:
+            return cls._plugins_option
         if validator := cls.own_options.get(name) or _COMMON.get(name):
             return validator
         if name in KINDS:
@@ -147,17 +163,37 @@ class Check:
         raise BadInput(f"a {cls.kind} check has no option `{name:.80}`; {suggest(name, known)}")
 
     @classmethod
+    def _plugins_option(cls, value: Any, name: str) -> Any:
+        if references.is_env(value):
+            if name not in cls.env_options:
+                raise BadInput(f"`{name}` cannot be an Env")
+            return dict(value)
+        with plugins.running(cls.kind):
+            try:
+                return cls.own_options[name](value, name)
+            except ValueError as error:
+                raise BadInput(str(error) if isinstance(error, BadInput) else f"in `{name}`, {error}") from None
+
+    @classmethod
     def stored(cls, spec: dict[str, Any]) -> Check:
         """A check from the store, which was validated when it went in."""
-        check = object.__new__(next((KINDS[name] for name in spec if name in KINDS), _OfAnotherKind))
+        kind = None if PLUGIN in spec else next((KINDS[name] for name in spec if name in KINDS), None)
+        if kind is None:
+            with suppress(BadInput):
+                kind = plugin_kind(_kind_named_in(spec))
+        check = object.__new__(kind or _OfAnotherKind)
         check.spec = spec
         return check
 
     def valid_target(self, target: Any) -> Any:
-        return text(target, self.kind)
+        return dict(target) if references.is_env(target) and self.kind in self.env_options else text(target, self.kind)
 
     def validate(self) -> None:
-        """Refuse options that are each valid but wrong together."""
+        """Raise BadInput for a target that is wrong, or for options that are wrong together."""
+
+    def why_unavailable(self) -> str | None:
+        """Why this process could never run it."""
+        return None
 
     def read(self, place: Place) -> Reading:
         """Read the world once, within `timeout`. Raises Unreadable, TimeoutError or OSError if it cannot."""
@@ -257,12 +293,16 @@ class Check:
 
     def probe(self, workspace: str) -> str:
         """The same for two checks that read the same thing, whatever they expect of it."""
-        ignored = _NOT_OF_THE_PROBE.union(self.judging_options)
-        reads = {name: value for name, value in self.spec.items() if name not in ignored}
-        return values.digest(reads | self.probe_identity(workspace))[:32]
+        if plugin := self.spec.get(PLUGIN):  # from the spec alone, so that it stays the same if the plugin goes
+            ignored, identity = _NOT_OF_THE_PROBE, {} if plugin["remote"] else {PLUGIN: workspace}
+        else:
+            ignored, identity = _NOT_OF_THE_PROBE.union(self.judging_options), self.probe_identity(workspace)
+        return values.digest({name: value for name, value in self.spec.items() if name not in ignored} | identity)[:32]
 
     def probe_identity(self, workspace: str) -> dict[str, Any]:
         """What the spec alone leaves open about which thing is read. Most targets are paths."""
+        if not self.needs_workspace:
+            return {}
         return {self.kind: os.path.normpath(os.path.join(workspace, self.describe_target()))}
 
     def __str__(self) -> str:
@@ -270,7 +310,7 @@ class Check:
 
     def __repr__(self) -> str:
         options = "".join(
-            f", {name}={value!r}" for name, value in self.spec.items() if name not in (self.kind, "confined")
+            f", {name}={value!r}" for name, value in self.spec.items() if name not in (self.kind, "confined", PLUGIN)
         )
         return f"{type(self).__name__}({self.target!r}{options})"
 
@@ -282,11 +322,70 @@ class Check:
 
 
 class _OfAnotherKind(Check):
-    """Stored by a newer perdure, or by a program with a kind of its own."""
+    """Stored by a newer perdure, by another program, or with a plugin that is now gone or broken."""
 
     @property
     def kind(self) -> str:  # type: ignore[override]
-        return next(name for name in self.spec if name not in _COMMON)
+        return _kind_named_in(self.spec)
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.spec.get(PLUGIN, {}).get("remote"))
+
+    def why_unavailable(self) -> str:
+        try:
+            plugin_kind(self.kind)
+        except BadInput as error:
+            return str(error)
+        return f"this process has no `{self.kind}` check; install the plugin that adds it"
 
     def read(self, place: Place) -> Reading:
-        raise Unreadable(f"this process has no `{self.kind}` check")
+        raise Unreadable(self.why_unavailable())
+
+
+def _kind_named_in(spec: Mapping[str, Any]) -> str:
+    return str(spec[PLUGIN]["kind"]) if PLUGIN in spec else next(name for name in spec if name not in _COMMON)
+
+
+def from_another_store(spec: Mapping[str, Any]) -> Check:
+    """A plugin's check as a bundle carries it. If the plugin is not here, all is validated but its own options."""
+    mark = spec[PLUGIN]
+    if not (isinstance(mark, dict) and isinstance(mark.get("remote"), bool) and mark.get("kind") in [*spec]):
+        raise BadInput(f"`{PLUGIN}` is set by perdure; leave it out")
+    check = Check.stored({name: _COMMON.get(name, data)(value, name) for name, value in spec.items()})
+    if isinstance(check, _OfAnotherKind):
+        secrets.refuse(check.spec, f"this {check.kind} check")
+        return check
+    return type(check)(check.target, **{name: spec[name] for name in spec if name not in (check.kind, PLUGIN)})
+
+
+def _valid_kind(name: str, loaded: object) -> type[Check]:
+    kind = plugins.require_subclass(loaded, Check, "kind", "read")
+    if kind.kind != name:
+        raise BadInput(f"its entry point must be named as its `kind` is, `{kind.kind}`")
+    for word in (name, *kind.own_options):
+        if word in _RESERVED or not re.fullmatch("[a-z][a-z0-9_]*", word):
+            why = "perdure uses that name" if word in _RESERVED else "use a-z, 0-9 and _"
+            raise BadInput(f"a kind of check, or its option, cannot be named `{word}`: {why}")
+    return kind
+
+
+INSTALLED = plugins.Group("perdure.check_kinds", _valid_kind, KINDS)
+
+
+def plugin_kind(name: str) -> type[Check] | None:
+    """A kind that a package installs, or else one that this program defines. Raises BadInput if it is broken."""
+    if name in KINDS:
+        return None
+    return INSTALLED.get(name) or (_valid_kind(name, _DEFINED[name]) if name in _DEFINED else None)
+
+
+def kind_in(names: Collection[str]) -> type[Check] | None:
+    """The kind that one of a table's names is. Plugins are looked for only if a built-in kind leaves a name over."""
+    built_in = next((KINDS[name] for name in names if name in KINDS), None)
+    spare = [name for name in names if name not in _COMMON and not (built_in and name in built_in.own_options)]
+    return next(filter(None, map(plugin_kind, spare)), built_in)
+
+
+def kind_names() -> list[str]:
+    return list(dict.fromkeys([*KINDS, *INSTALLED.working(), *sorted(_DEFINED.keys() - INSTALLED.names())]))

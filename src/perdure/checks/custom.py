@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
 from perdure.authority.policy import Need
-from perdure.checks import base
+from perdure.checks import base, reading
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
-from perdure.system import threads, values
+from perdure.system import plugins, threads, values
 
 Probe = TypeVar("Probe", bound=Callable[..., Any])
-ENTRY_POINTS = "perdure.checks"
 
 _probes: dict[str, Callable[..., Any]] = {}
 
@@ -36,13 +35,13 @@ def register(name: str, function: Any = None) -> Any:
     return function
 
 
-def registered(name: str) -> Callable[..., Any] | None:
-    if name not in _probes:
-        from importlib.metadata import entry_points
+def _function(name: str, loaded: object) -> Callable[..., Any]:
+    if not callable(loaded):
+        raise BadInput(f"it must be a function, not {loaded!r:.80}")
+    return register(name, loaded)
 
-        for entry in entry_points(group=ENTRY_POINTS, name=name):
-            _probes[name] = entry.load()
-    return _probes.get(name)
+
+_INSTALLED = plugins.Group("perdure.checks", _function)
 
 
 def arguments(value: Any, name: str) -> Any:
@@ -67,15 +66,15 @@ class Custom(Check):
     def describe_target(self) -> str:
         return f"{self.target} {values.as_text(self.spec['args'])}" if "args" in self.spec else str(self.target)
 
-    def probe_identity(self, workspace: str) -> dict[str, Any]:
-        return {}
-
-    def unregistered(self) -> str | None:
-        if registered(self.target):
-            return None
+    def why_unavailable(self) -> str | None:
+        try:
+            if self.target in _probes or _INSTALLED.get(self.target):
+                return None
+        except BadInput as error:
+            return str(error)
         return (
             f"no custom check is registered as `{self.target}` in this process; "
-            f"use checks.register, or an entry point in the group {ENTRY_POINTS}"
+            f"use checks.register, or an entry point in the group {_INSTALLED.name}"
         )
 
     @property
@@ -86,7 +85,7 @@ class Custom(Check):
         return [Need("custom")]
 
     def read(self, place: Place) -> Reading:
-        if why := self.unregistered():
+        if why := self.why_unavailable():
             raise Unreadable(why)
         args = self.spec.get("args", [])
 
@@ -99,5 +98,4 @@ class Custom(Check):
                 returned = asyncio.run(asyncio.wait_for(returned, self.timeout))
             return values.plain(returned, "what it returned")
 
-        value = threads.within(self.timeout, call)
-        return Reading(value=value, absent=value is None or value is False, state=False if value is False else None)
+        return reading.of_value(threads.within(self.timeout, call))

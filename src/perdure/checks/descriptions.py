@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +41,8 @@ def excerpt(value: Any, known: Sequence[str] = (), *, focus: int = 0, limit: int
 
 def first_difference(left: Any, right: Any) -> int:
     if isinstance(left, str) and isinstance(right, str) and left != (right := comparable(right)):
+        from bisect import bisect_left
+
         return bisect_left(range(len(right)), True, key=lambda last: not left.startswith(right[: last + 1]))
     return 0
 

@@ -82,9 +82,6 @@ class Http(Check):
     def own_expectations(self) -> list[str]:
         return [f"HTTP {self.spec.get('status', '2xx')}"] if "status" in self.spec or not self.matchers else []
 
-    def probe_identity(self, workspace: str) -> dict[str, Any]:
-        return {}
-
     def locate(self, result: Any, place: Place) -> Self:
         return self.with_options(http=references.fill_result(self.target, result, _segment))
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from perdure.checks.base import KINDS, Check
+from perdure.checks import base
+from perdure.checks.base import Check
 from perdure.errors import BadInput, TooLarge
 from perdure.system import limits
 from perdure.system.text import required, suggest
@@ -25,6 +25,8 @@ def parse(check: CheckLike) -> Check:
     if isinstance(check, Check):
         return check
     table = as_table(check)
+    if base.PLUGIN in table:
+        return base.from_another_store(table)
     kind = kind_of(table)
     return kind(table[kind.kind], **{str(name): value for name, value in table.items() if name != kind.kind})
 
@@ -47,10 +49,13 @@ def as_table(check: object) -> Mapping[str, Any]:
 
 
 def kind_of(table: Mapping[str, Any]) -> type[Check]:
-    if name := next((name for name in table if name in KINDS), None):
-        return KINDS[name]
-    mends = (f"`{name!s:.80}` is no kind of check; {suggest(name, KINDS)}" for name in table)
-    fallback = f"a check needs a kind: one of {', '.join(KINDS)}"
+    if kind := base.kind_in(table):
+        return kind
+    known = base.kind_names()
+    mends = (f"`{name!s:.80}` is no kind of check; {suggest(name, known)}" for name in table)
+    fallback = f"a check needs a kind: one of {', '.join(known)}"
+    if (first := next(iter(table), None)) and first not in base.Options.__annotations__:
+        fallback += f". No installed plugin adds `{first!s:.80}`"
     raise BadInput(next((mend for mend in mends if "did you mean" in mend), fallback))
 
 
@@ -64,6 +69,8 @@ def _json(text: str, what: str) -> Any:
 
 
 def _words(line: str) -> dict[str, Any]:
+    import shlex
+
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     lexer.escape = ""  # so that `matches=\d+` keeps its backslash

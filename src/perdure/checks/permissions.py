@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from perdure.authority import Ground
 from perdure.authority.context import Context
-from perdure.authority.policy import Ground, Need, Policy
-from perdure.checks.base import Check
-from perdure.checks.custom import Custom
+from perdure.authority.policy import PLUGIN_CHECK, Need, Policy
+from perdure.checks.base import KINDS, Check
 from perdure.checks.pins import Pins
 from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput, Forbidden
@@ -23,6 +23,8 @@ from perdure.system import limits
 
 def needs_of(check: Check, policy: Policy) -> list[Need]:
     needs = check.needs()
+    if check.kind not in KINDS:  # no sandbox holds a plugin's code, and nothing says what it reads
+        needs = [Need(PLUGIN_CHECK + check.kind), *needs]
     if check.starts_processes and not policy.has_sandbox:
         needs.append(Need("shell"))
     return needs
@@ -95,7 +97,7 @@ def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False, ap
             )
         if "changes_by" in check.spec and check.needs_result:
             raise BadInput(f"`changes_by` needs a baseline, and a check that uses `{{result.…}}` has none: {check}")
-        if isinstance(check, Custom) and (why := check.unregistered()):
+        if why := check.why_unavailable():
             raise BadInput(why)
         if ctx.policy is not None:
             if "variables" in check.spec:  # the program that starts the sandbox would obey LD_PRELOAD and its like

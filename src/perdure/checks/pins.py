@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-from perdure.checks import base, folder_hashes
+from perdure.checks import base, reading
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput
@@ -59,11 +59,11 @@ def _hashes(glob: str, place: Place) -> dict[str, str]:
         return {start: _content(root, deadline)} if not pattern and os.path.lexists(root) else {}
     return {
         os.path.normpath(os.path.join(start, name)): _content(path, deadline)
-        for name, path in folder_hashes.entries(root, place, deadline, enter)
+        for name, path in reading.entries(root, place, deadline, enter)
         if paths.fits(pattern, name.split("/")) and (os.path.islink(path) or not os.path.isdir(path))
     }
 
 
 def _content(path: str, deadline: float) -> str:
     # A test that is a link to a file is edited through its target.
-    return folder_hashes.fingerprint(os.path.realpath(path) if os.path.isfile(path) else path, deadline)
+    return reading.fingerprint(os.path.realpath(path) if os.path.isfile(path) else path, deadline)

@@ -37,9 +37,6 @@ class Port(Check):
     def own_expectations(self) -> list[str]:
         return [] if self.matchers else ["an open port"]
 
-    def probe_identity(self, workspace: str) -> dict[str, Any]:
-        return {}
-
     def read(self, place: Place) -> Reading:
         import socket
 

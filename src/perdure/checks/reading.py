@@ -1,4 +1,4 @@
-"""What a probe is given, and what it gives back."""
+"""What a probe is given and what it gives back, and reading files and folders within limits."""
 
 from __future__ import annotations
 
@@ -9,14 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perdure.structs import Record, Struct
-from perdure.system import children, limits, values
-from perdure.system.text import comparable, decode
-
-if TYPE_CHECKING:
-    from perdure.system.sandbox import Sandbox
+from perdure.system import children, limits, settings, values
+from perdure.system.sandbox import Sandbox
+from perdure.system.text import comparable, decode, storable
 
 
 class Unreadable(Exception):
@@ -24,11 +22,11 @@ class Unreadable(Exception):
 
 
 class Place(Record, kw_only=False):
-    """Where a check runs. `pins` holds the hashes that its pinned files must still have."""
+    """Where a check runs."""
 
     workspace: Path
     store: Path | None = None
-    pins: dict[str, dict[str, str]] | None = None
+    pins: dict[str, dict[str, str]] | None = None  # the hashes that its pinned files must still have
     env: dict[str, str | None] = {}
     sandbox: Sandbox | None = None
     require_host: Callable[[str], None] = lambda _: None  # raises Unreadable for a host that is out of bounds
@@ -39,10 +37,13 @@ class Place(Record, kw_only=False):
         return children.capture(command, cwd=self.workspace, env=env, timeout=timeout)
 
     def path(self, target: str) -> str:
+        """The full path of a target that may be relative to the workspace."""
         return target if target.startswith("/") else f"{self.workspace}/{target}"
 
 
 class Reading(Struct):
+    """What a check read. The matchers judge `value`; `shown`, if given, is what the evidence says was seen."""
+
     value: Any = None
     absent: bool = False  # the target is not there
     flawed: bool = False  # it is there, and fails an option of the check's own kind
@@ -66,7 +67,13 @@ def value_digest(value: Any) -> str:
 
 
 def missing(why: str, value: Any = None) -> Reading:
+    """The world answered that the thing is not there. `why` says so, and `equals` compares with `value`."""
     return Reading(absent=True, shown=why, value=value)
+
+
+def of_value(value: Any) -> Reading:
+    """What a user's code returned. None and False mean "not there", or a bare check of them would hold."""
+    return Reading(value=value, absent=value is None or value is False, state=False if value is False else None)
 
 
 def of_bytes(data: bytes, encoding: str | None = None) -> Reading:
@@ -113,3 +120,31 @@ def file_sha256(path: str, deadline: float) -> str:
                 raise TimeoutError
             digest.update(chunk)
     return digest.hexdigest()
+
+
+def entries(root: str, place: Place, deadline: float, enter: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    """The name under `root` and the path of everything there, but for stores and folders not to `enter`."""
+    pending, seen = [("", root)], 0
+    store = place.store and os.path.realpath(place.store)
+    while pending:
+        prefix, folder = pending.pop()
+        with os.scandir(folder) as listing:
+            for entry in listing:
+                if (seen := seen + 1) > limits.WALKED_FILES:
+                    raise Unreadable(f"it holds over {limits.WALKED_FILES:,} files, the limit")
+                if monotonic() > deadline:
+                    raise TimeoutError
+                name = prefix + storable(entry.name)
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name == settings.STORE_FOLDER or os.path.realpath(entry.path) == store or not enter(name):
+                        continue
+                    pending.append((name + "/", entry.path))
+                yield name, entry.path
+
+
+def fingerprint(path: str, deadline: float) -> str:
+    if os.path.islink(path):
+        return "link to " + storable(os.readlink(path))
+    if os.path.isfile(path):
+        return file_sha256(path, deadline)
+    return "folder" if os.path.isdir(path) else "special file"

@@ -9,11 +9,11 @@ from time import monotonic
 from typing import Any
 
 from perdure.checks import descriptions, documents, matchers, permissions, pins, references
-from perdure.checks.base import Check
-from perdure.checks.reading import Place, Reading, Unreadable, too_large, value_digest
+from perdure.checks.base import KINDS, Check
+from perdure.checks.reading import Place, Reading, Unreadable, of_bytes, of_value, too_large, value_digest
 from perdure.records import Evidence
-from perdure.structs import Struct
-from perdure.system import clock
+from perdure.structs import Struct, replace
+from perdure.system import clock, threads, values
 from perdure.system.locks import polls
 
 _ZERO = Decimal(0)
@@ -60,7 +60,7 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
         broken = pins.broken(check, place)
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))
-            reading = ready.read(place)
+            reading = ready.read(place) if check.kind in KINDS else _read_with_plugin(ready, place)
             if "at" in check.spec:
                 name = check.target if check.kind == "file" else ""
                 reading = documents.narrow(reading, check.spec["at"], name, check.timeout)
@@ -75,6 +75,19 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
     except Exception as error:
         why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
     return not_run(check, descriptions.excerpt(why, known))
+
+
+def _read_with_plugin(check: Check, place: Place) -> Reading:
+    """Code that is not perdure's may hang, or give what no matcher and no store could take."""
+    read = threads.within(check.timeout, lambda: check.read(place))
+    if not isinstance(read, Reading):
+        raise Unreadable(f"the `read` of the plugin `{check.kind}` returned {type(read).__name__}, not a Reading")
+    if read.absent:
+        return replace(read, value=values.plain(read.value, "the value"))
+    if isinstance(read.value, bytes):
+        return replace(of_bytes(read.value), shown=read.shown)
+    plain = of_value(values.plain(read.value, "the value"))
+    return replace(read, value=plain.value, absent=plain.absent, state=read.state or plain.state)
 
 
 def _pin_failure(check: Check, what_broke: str) -> Finding:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 import apsw
 
@@ -17,10 +17,8 @@ from perdure.checks import base, custom, references
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, Unreadable, missing
 from perdure.errors import BadInput, SecretRefused
-from perdure.system import children, extras, limits, settings, values
-
-if TYPE_CHECKING:
-    from perdure.system.database_url import DatabaseUrl
+from perdure.system import children, extras, limits, settings, threads, values
+from perdure.system.database_url import DatabaseUrl
 
 _WRITES = r"\s*(insert|update|delete|replace|create|drop|alter|attach|vacuum|begin)\b"
 
@@ -49,7 +47,7 @@ class Sql(Check):
         if references.is_env(target):
             return dict(target)
         if settings.is_database_url(path := base.text(target, self.kind)):
-            if _url(path).secrets:
+            if DatabaseUrl.parse(path).secrets:
                 raise SecretRefused(
                     "a check is stored, so its URL cannot hold a password. Put that in PGPASSWORD or ~/.pgpass, "
                     'or give the whole URL as { env = "NAME" }'
@@ -65,11 +63,8 @@ class Sql(Check):
     def needs(self) -> list[Need]:
         if not self.is_remote:
             return super().needs()
-        host, port = _only_host(_url(self.target))
+        host, port = _only_host(DatabaseUrl.parse(self.target))
         return [Need("sql", host=f"[{host}]:{port}" if ":" in host else f"{host}:{port}")]
-
-    def probe_identity(self, workspace: str) -> dict[str, Any]:
-        return {} if self.is_remote else super().probe_identity(workspace)
 
     def validate(self) -> None:
         if "query" not in self.spec:
@@ -130,11 +125,9 @@ class Sql(Check):
         return Reading(value=rows[0][0] if len(rows) == len(columns) == 1 else rows)
 
     def _ask_server(self) -> Any:
-        from perdure.system import threads
-
         with extras.needing("fleet"):
             from perdure.checks import sql_postgres
-        url, sql, params = _url(self.target), self.spec["query"], self.spec.get("params", [])
+        url, sql, params = DatabaseUrl.parse(self.target), self.spec["query"], self.spec.get("params", [])
         host = _only_host(url) if "confined" in self.spec else None
         # The server's own limit does not cover a server that has stopped answering.
         return threads.within(
@@ -142,7 +135,7 @@ class Sql(Check):
         )
 
     def _ask(self, path: str, place: Place) -> Any:
-        from perdure.checks import sql_sqlite
+        from perdure.checks import sql_sqlite  # and with it a second SQLite, which few processes need
 
         request = (
             path,
@@ -161,12 +154,6 @@ class Sql(Check):
         if done.code or done.overflowed:
             raise Unreadable(done.last_words()[:200])
         return json.loads(done.stdout)
-
-
-def _url(text: str) -> DatabaseUrl:
-    from perdure.system.database_url import DatabaseUrl
-
-    return DatabaseUrl.parse(text)
 
 
 def _only_host(url: DatabaseUrl) -> tuple[str, str]:

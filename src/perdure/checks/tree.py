@@ -6,7 +6,7 @@ import os
 from time import monotonic
 from typing import Unpack
 
-from perdure.checks import base, folder_hashes
+from perdure.checks import base, reading
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, missing
 from perdure.system import values
@@ -36,11 +36,11 @@ class Tree(Check):
         if ours is None:
             return missing("no such folder")
         digest = values.digest(ours)
-        reading = Reading(value=digest, sha256=digest, shown=f"{count(len(ours), 'entry', 'entries')}, digest {digest}")
+        found = Reading(value=digest, sha256=digest, shown=f"{count(len(ours), 'entry', 'entries')}, digest {digest}")
         if "same_as" in self.spec and (theirs := _contents(self.spec["same_as"], place, deadline)) != ours:
-            reading.flawed, reading.state = True, values.digest(theirs)
-            reading.shown = f"no folder {self.spec['same_as']}" if theirs is None else _difference(ours, theirs)
-        return reading
+            found.flawed, found.state = True, values.digest(theirs)
+            found.shown = f"no folder {self.spec['same_as']}" if theirs is None else _difference(ours, theirs)
+        return found
 
 
 def _contents(folder: str, place: Place, deadline: float) -> dict[str, str] | None:
@@ -49,8 +49,8 @@ def _contents(folder: str, place: Place, deadline: float) -> dict[str, str] | No
         os.scandir(root).close()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    found = folder_hashes.entries(root, place, deadline, enter=lambda _: True)
-    return {name: folder_hashes.fingerprint(path, deadline) for name, path in found}
+    found = reading.entries(root, place, deadline, enter=lambda _: True)
+    return {name: reading.fingerprint(path, deadline) for name, path in found}
 
 
 def _difference(ours: dict[str, str], theirs: dict[str, str]) -> str:

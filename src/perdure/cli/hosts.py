@@ -10,28 +10,27 @@ from perdure.cli import output
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput
 from perdure.integrations import hosts
+from perdure.integrations.hosts.install import plan
 from perdure.system import settings
 
 commands = Commands()
 
-Host = Annotated[str, typer.Argument(metavar="HOST", help=f"One of {', '.join(hosts.NAMES)}.")]
+HostName = Annotated[str, typer.Argument(metavar="HOST", help=f"One of {', '.join(hosts.NAMES)}, or a plugin's.")]
 Workspace = Annotated[str | None, typer.Option(metavar="FOLDER", help="The project. Default: the current folder.")]
 
 
 @commands
 def install(
     call: Invocation,
-    host: Host,
+    host: HostName,
     workspace: Workspace = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")] = False,
     uninstall: Annotated[bool, typer.Option("--uninstall", help="Take out what was added. The store stays.")] = False,
     no_mcp: Annotated[bool, typer.Option("--no-mcp", help="Add the hooks alone.")] = False,
 ) -> None:
     """Add perdure's hooks and MCP server to a coding agent's settings for this project."""
-    from perdure.integrations.hosts.install import plan
-
     call.require_operator("install")
-    dialect, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")
+    chosen, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")
     if not project.is_dir():
         raise BadInput(f"the workspace {project} does not exist")
     if project.resolve() == Path.home().resolve() and not uninstall:
@@ -42,7 +41,7 @@ def install(
     is_folder = isinstance(call.location(project).address, Path)
     options = ["--store", store, *options] if is_folder else options
     options += ["--scope", call.scope] if call.scope else []
-    files = plan(dialect, project, None if uninstall else options, server=not no_mcp)
+    files = plan(chosen, project, None if uninstall else options, server=not no_mcp)
     if not dry_run:
         if not uninstall:
             call.context(workspace=project, start=project)
@@ -54,19 +53,20 @@ def install(
             output.line(f"{file.name}: {'would be ' * dry_run}{file.change}")
             output.paragraph(file.diff() if dry_run else "")
         if not (dry_run or uninstall):
-            output.line(f"{dialect.title} now works as the agent {agent}, in the store {store}.")
-            output.line(dialect.next_step)
+            output.line(f"{chosen.title} now works as the agent {agent}, in the store {store}.")
+            if chosen.next_step:
+                output.line(chosen.next_step)
 
     report = [{"path": str(project / file.name), "change": file.change, "diff": file.diff()} for file in files]
     call.show({"host": host, "agent": agent, "store": store, "dry_run": dry_run, "files": report}, render)
     if not (uninstall or is_folder):
-        output.note(f"The store's URL was not written down. Set PERDURE_STORE where {dialect.title} starts.")
+        output.note(f"The store's URL was not written down. Set PERDURE_STORE where {chosen.title} starts.")
     if not (uninstall or no_mcp or find_spec("mcp")):
         output.note("The hooks work as they are. The MCP server needs an extra: pip install 'perdure[mcp]'")
 
 
 @commands
-def hook(call: Invocation, host: Host, workspace: Workspace = None) -> None:
+def hook(call: Invocation, host: HostName, workspace: Workspace = None) -> None:
     """Answer one event of a coding agent, read from standard input. Always exits with 0."""
     # Here for the help text: `perdure.cli.main` answers the event before typer is loaded.
     raise BadInput("put `hook` first: perdure hook HOST")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -17,23 +17,21 @@ from perdure.cli import output
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Invocation
 from perdure.errors import BadInput
+from perdure.integrations.importers import ImportReport, admission, formats
 from perdure.records import Arrival, Imported
 from perdure.store.location import Location
 from perdure.system import ids
-from perdure.system.text import choice, count
+from perdure.system.text import count
 from perdure.transfer.bundles import container, importer
 
-if TYPE_CHECKING:
-    from perdure.integrations.importers import ImportReport
-
-_FORMATS = "mem0, letta, mcp-memory, claude-code, openclaw, markdown, jsonl, csv or bundle. Default: detected."
+_FORMATS = "mem0, letta, mcp-memory, claude-code, openclaw, markdown, jsonl, csv, bundle or a plugin's."
 _SCOPES_SHOWN = 10
 
 
 def import_(
     call: Invocation,
     path: Annotated[str, typer.Argument(metavar="PATH", help="A file or a folder.")],
-    format: Annotated[str | None, option("FORMAT", _FORMATS, "--from")] = None,
+    format: Annotated[str | None, option("FORMAT", f"{_FORMATS} Default: detected.", "--from")] = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only say what it would add.")] = False,
     date_order: Annotated[str | None, option("ORDER", "dmy, mdy or ymd: how to read a date like 03/04/2026.")] = None,
     encoding: Annotated[str | None, option("NAME", "Default: UTF-8, UTF-16 or Windows-1252, detected.")] = None,
@@ -46,12 +44,9 @@ def import_(
     and it exits with 1.
     """
     call.require_operator("import")
-    # Not at the top: every other command would wait for the parsers.
-    from perdure.integrations.importers import admission, formats
-
     if format is None:
         format = formats.detect(formats.source_at(path, encoding, text_field))
-    if choice(format, "--from", (*formats.FORMATS, formats.BUNDLE)) == formats.BUNDLE:
+    if formats.require_known(format, "--from") == formats.BUNDLE:
         if date_order or encoding or text_field or ignore_scopes:
             raise BadInput("a bundle takes none of --date-order, --encoding, --text-field and --ignore-scopes")
         _bundle(call, path, dry_run)
@@ -87,7 +82,7 @@ def _bar() -> Iterator[Callable[[int, float], object] | None]:
         yield lambda rows, share: bar.update(task, completed=share, description=count(rows, "row"), refresh=True)
 
 
-def _show(call: Invocation, ctx: Context, report: "ImportReport") -> None:
+def _show(call: Invocation, ctx: Context, report: ImportReport) -> None:
     for row in report.rejected:
         output.line(("✗ rejected ".ljust(output.BADGE_WIDTH), "red"), f"{row.where}: {row.reason}")
     skipped = defaultdict(list)
@@ -112,7 +107,7 @@ def _show(call: Invocation, ctx: Context, report: "ImportReport") -> None:
         _show_scopes(call, ctx, report)
 
 
-def _show_scopes(call: Invocation, ctx: Context, report: "ImportReport") -> None:
+def _show_scopes(call: Invocation, ctx: Context, report: ImportReport) -> None:
     scopes = list(report.scopes)
     for scope in scopes[:_SCOPES_SHOWN]:
         output.line(f"{report.scopes[scope]:>9,} in the scope {shlex.quote(scope)}")

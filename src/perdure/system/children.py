@@ -15,21 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.errors import BadInput
 from perdure.system import ids, limits, settings
-from perdure.system.lazy import LazyModule
+from perdure.system.database_url import without_secrets
 from perdure.system.locks import polls
 from perdure.system.text import decode
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # each is imported where it is used, since most processes start no child
     import selectors
-    import shlex
-    import signal
-    import socket
-    import subprocess
-
-    from perdure.system import watchdog
-else:  # most processes start no child
-    selectors, shlex, signal, socket = map(LazyModule, ("selectors", "shlex", "signal", "socket"))
-    subprocess, watchdog = map(LazyModule, ("subprocess", "perdure.system.watchdog"))
 
 CommandLine = str | Sequence[str]
 Sink = Callable[[bytes], None]
@@ -37,6 +28,8 @@ Sink = Callable[[bytes], None]
 # Descendants inherit this, which finds them even when their watchdog was killed too.
 _LINEAGE = "PERDURE_LINEAGE"
 _ENDING_SECONDS = 10.0
+_RELEASE = b"r"  # as watchdog.py has it
+_SIGKILL = 9
 # Imported, since a script is compiled anew each time. Its folder comes last, so that it hides no standard module.
 _WATCHDOG = "import sys; sys.path.append(sys.argv[1]); import watchdog; watchdog.start(sys.argv[2:])"
 
@@ -64,10 +57,14 @@ def _encoded(text: str) -> bytes:
 
 
 def shown(command: CommandLine) -> str:
+    import shlex
+
     return command if isinstance(command, str) else shlex.join(command)
 
 
 def exit_text(code: int) -> str:
+    import signal
+
     if code >= 0:
         return f"exit {code}"
     return f"killed by signal {-code} ({signal.strsignal(-code)})"
@@ -91,14 +88,15 @@ class Child:
         stdin: int | None = None,
     ) -> None:
         """Start `command`. A None in `env` removes that variable. `fence` stays locked while the tree lives."""
+        import socket
+        import subprocess
+
         self._mark = mark or ids.random("c")
         self._group: int | None = None
         self._open = True
         self.left_processes = True
         merged = {**os.environ, "PWD": str(cwd), **env, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
         if settings.is_database_url(store := merged.get("PERDURE_STORE")):
-            from perdure.system.database_url import without_secrets
-
             merged["PERDURE_STORE"] = without_secrets(str(store))
         merged[_LINEAGE] = f"{os.environ.get(_LINEAGE, '')} {self._mark}".strip()
         environment = {_encoded(name): _encoded(value) for name, value in merged.items() if value is not None}
@@ -135,6 +133,8 @@ class Child:
 
         Raises NotStarted, TimeoutError past `timeout`, or InterruptedError once `stop` is true.
         """
+        import selectors
+
         deadline = time.monotonic() + timeout
         heard = b""
         with selectors.DefaultSelector() as selector:
@@ -153,7 +153,7 @@ class Child:
                 except ConnectionError:
                     message = b""
                 heard += message
-                if (code := self._status(heard) if message else -signal.SIGKILL) is not None:
+                if (code := self._status(heard) if message else -_SIGKILL) is not None:
                     selector.unregister(self._control)
                     # What the command printed before it exited is in the pipes already. A survivor may never stop.
                     for _ in range(32):
@@ -186,6 +186,8 @@ class Child:
 
     def end(self) -> None:
         """End the command and all its descendants, and wait until they are gone."""
+        import subprocess
+
         if not self._open:
             return
         self._close()
@@ -194,7 +196,7 @@ class Child:
                 return
         if self._group is not None:
             with contextlib.suppress(OSError):
-                os.killpg(self._group, signal.SIGKILL)
+                os.killpg(self._group, _SIGKILL)
         self._watchdog.kill()
         self._watchdog.wait()
         end_marked(self._mark)
@@ -205,11 +207,13 @@ class Child:
             self.end()
         elif self._open:
             with contextlib.suppress(OSError):
-                self._control.sendall(watchdog.RELEASE)
+                self._control.sendall(_RELEASE)
             self._close()
             threading.Thread(target=self._watchdog.wait, daemon=True).start()
 
     def _close(self) -> None:
+        import socket
+
         self._open = False
         # A shutdown reaches the watchdog even if a forked copy of this process holds the socket too.
         with contextlib.suppress(OSError):
@@ -232,7 +236,7 @@ def end_marked(mark: str) -> bool:
             return True
         for pid in pids:
             with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, _SIGKILL)
     return False
 
 

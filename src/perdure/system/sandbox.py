@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from perdure.structs import Record
 from perdure.system.children import CommandLine
 
 # Not the whole root, read-only: a unix socket there would still accept connections, and a home folder holds keys.
@@ -34,11 +32,19 @@ _MOST_MOUNTS = 500  # each costs time at every launch
 
 
 def why_unavailable() -> str | None:
-    return _probe(shutil.which("bwrap"))
+    return _probe(_program())
+
+
+def _program() -> str | None:
+    import shutil
+
+    return shutil.which("bwrap")
 
 
 @cache
 def _probe(program: str | None) -> str | None:
+    import subprocess
+
     if program is None:
         return "bubblewrap is not installed"
     try:
@@ -62,8 +68,7 @@ def _is_within(path: str, folders: Sequence[str]) -> bool:
     return any(path == folder or path.startswith(os.path.join(folder, "")) for folder in folders)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sandbox:
+class Sandbox(Record):
     """All paths are real and absolute. `frozen` and `hidden` take parts out of what is writable or readable."""
 
     workspace: Path
@@ -81,7 +86,7 @@ class Sandbox:
         dropped = dict.fromkeys(name for name in os.environ if name not in _KEPT_VARIABLES and name[:3] != "LC_")
         own = dict.fromkeys(("PERDURE_STORE", "PERDURE_AGENT", "PERDURE_SCOPE"))
         home = {"HOME": os.path.expanduser("~"), "TMPDIR": "/tmp"}
-        return [shutil.which("bwrap") or "bwrap", *flags, "--", *inner], {**dropped, **home, **env, **own}
+        return [_program() or "bwrap", *flags, "--", *inner], {**dropped, **home, **env, **own}
 
     def _mounts(self) -> list[str]:
         home = os.path.expanduser("~")

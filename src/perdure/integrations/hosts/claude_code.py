@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 
-from perdure.integrations.hosts.dialect import Dialect, Edit, Ending, Event, Table, text_of
+from perdure.integrations.hosts.dialect import Edit, Ending, Event, Host, Table, text_of
 
 
-class ClaudeCode(Dialect):
+class ClaudeCode(Host):
     name, title = "claude-code", "Claude Code"
     moments = {
         "SessionStart": "start",
@@ -54,4 +54,4 @@ class ClaudeCode(Dialect):
         return Ending("succeeded")
 
 
-DIALECT = ClaudeCode()
+HOST = ClaudeCode()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import re
 
-from perdure.integrations.hosts.dialect import Dialect, Edit, Ending, Event, Table, text_of
+from perdure.integrations.hosts.dialect import Edit, Ending, Event, Host, Table, text_of
 from perdure.system.text import unix_lines
 
 
-class Codex(Dialect):
+class Codex(Host):
     name, title = "codex", "Codex"
     moments = {
         "SessionStart": "start",
@@ -86,4 +86,4 @@ def _side(hunk: str, marks: str) -> str:
     return "".join(line[1:] + "\n" for line in lines if (line[:1] or " ") in marks)
 
 
-DIALECT = Codex()
+HOST = Codex()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from perdure.errors import BadInput
 from perdure.system import ids, limits, values
-from perdure.system.text import storable
+from perdure.system.text import choice, storable
 
 Table = dict[str, Any]
+MOMENTS = ("start", "prompt", "before", "after", "compact", "stop", "end")
 _TRANSCRIPT_TAIL = 4 * limits.MIB
 
 
@@ -27,11 +28,11 @@ class Edit:
         self.path, self.content, self.changes, self.removes = path, content, changes or [], removes
 
 
-class Ending(NamedTuple):
+class Ending:
     """How a call ended, by the host's word: `succeeded`, `failed`, `interrupted`, or `returned` with no status."""
 
-    how: str
-    why: str = ""
+    def __init__(self, how: str, why: str = "") -> None:
+        self.how, self.why = choice(how, "how", ("succeeded", "failed", "interrupted", "returned")), why
 
 
 class Reply:
@@ -42,21 +43,21 @@ class Reply:
 
 
 class Event:
-    """`moment` is start, prompt, before, after, compact, stop or end."""
+    """One event of a host. `payload` is its JSON, `name` the host's name for it, and `moment` perdure's."""
 
-    def __init__(self, dialect: Dialect, payload: Table) -> None:
-        self.dialect, self.payload = dialect, payload
+    def __init__(self, host: Host, payload: Table) -> None:
+        self.host, self.payload = host, payload
         self.name = text_of(payload, "hook_event_name")
-        self.moment = dialect.moments.get(self.name)
+        self.moment = host.moments.get(self.name)
         self.session = self.optional("session_id")[: limits.NAME_CHARS // 2]
         self.cwd = self.optional("cwd") or os.getcwd()
         self.tool = self.optional("tool_name")
         self.command: str | None = None
         self.edits: list[Edit] = []
-        if self.moment in ("before", "after") and self.tool in dialect.tools:
+        if self.moment in ("before", "after") and self.tool in host.tools:
             if not isinstance(given := payload.get("tool_input"), dict):
                 raise BadInput(f"the {self.name} event has no `tool_input` table")
-            dialect.read_call(self, given)
+            host.read_call(self, given)
 
     def optional(self, name: str) -> str:
         return storable(value) if isinstance(value := self.payload.get(name), str) else ""
@@ -78,36 +79,40 @@ class Event:
             return b"", 0
 
 
-class Dialect:
+class Host:
+    """A coding agent: what it calls its events and tools, and where a project keeps its settings."""
+
     name: ClassVar[str]
     title: ClassVar[str]
     moments: ClassVar[dict[str, str]]  # for each of the host's events
     tools: ClassVar[tuple[str, ...]]  # those that run a command or edit a file
     hooks_file: ClassVar[str]
     servers_file: ClassVar[str]
-    next_step: ClassVar[str]  # what the user must still do after an install
+    next_step: ClassVar[str] = ""  # what the user must still do after an install
     timeout_unit: ClassVar[int] = 1  # in a second
     summary_mark: ClassVar[bytes | None] = None  # in the transcript, where no event follows a compaction
 
     def read_call(self, event: Event, given: Table) -> None:
-        """Set the event's `command` or `edits`."""
+        """Set the event's `command` or `edits` from `given`, the tool's input."""
         raise NotImplementedError
 
     def ending(self, event: Event) -> Ending:
+        """How the call ended, by the event that follows it."""
         raise NotImplementedError
 
     def refuse(self, event: Event, reason: str) -> Table:
+        """The reply that denies a call, or holds back a stop."""
         if event.moment == "stop":
             return {"decision": "block", "reason": reason}
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": event.name, **decision}}
 
-    def encode(self, event: Event | None, reply: Reply) -> Table:
+    def encode(self, event: Event, reply: Reply) -> Table:
         """Never an `allow`, which would skip the host's own question to the user."""
         answer: Table = {"systemMessage": "\n".join(reply.notices)} if reply.notices else {}
-        if event and reply.refusal:
+        if reply.refusal:
             return answer | self.refuse(event, reply.refusal)
-        if event and reply.context:
+        if reply.context:
             context = "\n\n".join(reply.context)
             answer["hookSpecificOutput"] = {"hookEventName": event.name, "additionalContext": context}
         return answer

@@ -1,4 +1,4 @@
-"""From what an edit means to do, the checks that say whether it did.
+"""A host's calls as actions: an edit is one that its file decides, and a command that was cut off is `unknown`.
 
 Hosts keep a file's line ends, trim blanks and mend indentation, so a check asks for no more than a host promises.
 """
@@ -6,23 +6,70 @@ Hosts keep a file's line ends, trim blanks and mend indentation, so a check asks
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 
+from perdure.actions import decisions, lifecycle
 from perdure.authority.context import Context
 from perdure.checks.file import File
-from perdure.errors import BadInput
-from perdure.integrations.hosts import guard, session
-from perdure.integrations.hosts.dialect import Edit, Event
-from perdure.system import limits, secrets
+from perdure.errors import BadInput, NotFound
+from perdure.integrations.hosts import session
+from perdure.integrations.hosts.dialect import Edit, Ending, Event, Reply
+from perdure.store.tables import actions
+from perdure.system import ids, limits, secrets
 from perdure.system.text import decode, storable, unix_lines
 
 _TEXT_CHARS = 4_000  # of one check; a longer text is checked by its two ends, so that the store keeps no copy of it
+_UNREPORTED = "the host never reported its end, so it was refused, interrupted or left running"
 
 
-def expectations(ctx: Context, event: Event) -> tuple[str, list[File], list[str]]:
+def begin_edit(ctx: Context, event: Event) -> None:
+    intent, checks, paths = _expectations(ctx, event)
+    if not checks:
+        return
+    # An edit that failed unreported gets its verdict now, or this one's effect would be taken for its own.
+    for earlier in session.open_calls(ctx, session.name_of(event)).values():
+        if set(earlier.get("paths", ())) & set(paths):
+            _settle_unreported(ctx, earlier["action"])
+    must_change = any(edit.content is None for edit in event.edits)
+    action = lifecycle.intend(ctx, intent, expect=checks, deadline=session.CALL_SECONDS, must_change=must_change)
+    session.begin_call(ctx, event, action=action.id, paths=paths)
+
+
+def end_edit(ctx: Context, action_id: str, ending: Ending, reply: Reply) -> bool:
+    """Whether the file shows the edit. The model is told if it does not, when the host said that it would."""
+    action = decisions.settle(ctx, action_id, None, ending.why if ending.how in ("failed", "interrupted") else None)
+    if not action and ending.how == "succeeded":
+        reply.context.append(f"perdure read the file after this edit. {action.message} ({ids.short(action.id)})")
+    return bool(action)
+
+
+def record_unknown(ctx: Context, command: str, why: str) -> None:
+    """Nobody can tell how far the command got, which is what an `unknown` action says to the operator."""
+    action = lifecycle.intend(ctx, f"Run `{command}`", expect=(), deadline=session.CALL_SECONDS)
+    decisions.settle(ctx, action, None, why)
+
+
+def close_unreported(ctx: Context, name: str, calls: dict[str, session.State]) -> None:
+    for key, call in calls.items():
+        if "action" in call:
+            _settle_unreported(ctx, call["action"])
+        with session.changing(ctx, name) as state:
+            if state.get("calls", {}).pop(key, None) and "command" in call:
+                record_unknown(ctx, call["command"], _UNREPORTED)
+                session.record_ending(ctx, state, call["command"], Ending("interrupted", _UNREPORTED), name)
+
+
+def _settle_unreported(ctx: Context, action_id: str) -> None:
+    if (row := actions.TABLE.get(ctx.store, action_id)) and row.status == "running":
+        with suppress(NotFound):  # forgotten meanwhile
+            decisions.settle(ctx, action_id, None, _UNREPORTED)
+
+
+def _expectations(ctx: Context, event: Event) -> tuple[str, list[File], list[str]]:
     """The intent, the checks and their paths. Evidence quotes a file, so those outside or of secrets get none."""
     checks, verbs = [], {}
     for edit in event.edits:
-        path = guard.inside(ctx, os.path.join(event.cwd, os.path.expanduser(edit.path)))
+        path = session.inside(ctx, os.path.join(event.cwd, os.path.expanduser(edit.path)))
         if path is None or secrets.is_secret_file(os.path.basename(path)):
             continue
         try:

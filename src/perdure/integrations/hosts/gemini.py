@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 
-from perdure.integrations.hosts.dialect import Dialect, Edit, Ending, Event, Table, text_of
+from perdure.integrations.hosts.dialect import Edit, Ending, Event, Host, Table, text_of
 
 _STATUS = r"(?m)^(Exit Code|Signal): (-?\w+)$"
 
 
-class Gemini(Dialect):
+class Gemini(Host):
     name, title = "gemini", "Gemini CLI"
     moments = {
         "SessionStart": "start",
@@ -62,4 +62,4 @@ class Gemini(Dialect):
         return {"decision": "deny", "reason": reason}
 
 
-DIALECT = Gemini()
+HOST = Gemini()

@@ -1,6 +1,6 @@
 """`perdure hook HOST`: one event in, one reply out, and exit code 0 whatever happens.
 
-Every event is a new process, so each step imports only what it needs.
+Every event is a new process. So what each one does is laid out here, and imports a module only once it needs it.
 """
 
 from __future__ import annotations
@@ -10,25 +10,26 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from perdure.authority.context import Context, open_context, valid_name
-from perdure.errors import BadInput, Error, TooLarge
+from perdure.errors import BadInput, Error, StoreError, TooLarge
 from perdure.integrations import hosts
-from perdure.integrations.hosts.dialect import Event, Reply
+from perdure.integrations.hosts import session
+from perdure.integrations.hosts.dialect import Ending, Event, Host, Reply, text_of
 from perdure.store import location
-from perdure.system import limits, settings
+from perdure.system import clock, limits, plugins, secrets, settings
 from perdure.system.text import decode, one_line
 
 _OPTIONS = ("--store", "--agent", "--scope", "--workspace")
 _EVENT_BYTES = 64 * limits.MIB
 _STORE_SECONDS = 0.6  # for a locked store, since the user waits too
-_HANDLERS = {"before": "calls", "after": "calls", "stop": "stop"}  # the rest are in `turns`
+_FORGOTTEN_SECONDS = 7 * 86_400
 
 
 def main(words: Sequence[str]) -> None:
     """Never returns. Once the reply is out nothing is left to save, so the interpreter's slow shutdown is skipped."""
     hook = _Hook()
+    sys.stdout = sys.stderr  # what a plugin prints is no part of the reply
     try:
         hook.handle(words)
     except BaseException as error:  # a host takes most other exit codes, and any traceback, for a refusal or a fault
@@ -44,27 +45,24 @@ class _Hook:
         self._reply = Reply()
 
     def handle(self, words: Sequence[str]) -> None:
-        host, options = _arguments(words)
-        event = self._event = Event(hosts.named(host), _payload())
+        name, options = _arguments(words)
+        host, payload = hosts.named(name), _payload()
+        with _calling(host):
+            event = self._event = Event(host, payload)
         if event.moment is None or (event.moment in ("before", "after") and not (event.command or event.edits)):
             return
         if event.moment == "before":
-            from perdure.integrations.hosts import guard
+            from perdure.integrations.hosts import shell
 
             # Decided first, so that it stands when the store cannot be opened.
-            self._reply.refusal = guard.operators_command(event)
+            self._reply.refusal = shell.operators_command(event)
         ctx = _open(event, options)
         try:
-            if event.moment == "before":
-                self._reply.refusal = self._reply.refusal or guard.protected_file(ctx, event)
-            handlers = import_module(f"{hosts.__name__}.{_HANDLERS.get(event.moment, 'turns')}")
-            getattr(handlers, event.moment)(ctx, event, self._reply)
+            _HANDLERS[event.moment](ctx, event, self._reply)
         finally:
             ctx.store.close()
 
     def warn(self, why: str) -> None:
-        from perdure.system import secrets
-
         warning = f"perdure: this event was not recorded: {one_line(secrets.mask(why), 600)}"
         self._reply.notices.append(warning)
         with contextlib.suppress(Exception):
@@ -72,11 +70,156 @@ class _Hook:
 
     def leave(self) -> None:
         try:
-            answer = self._event.dialect.encode(self._event, self._reply) if self._event else None
+            answer = self._encode(self._event) if self._event else None
             answer = answer or ({"systemMessage": self._reply.notices[0]} if self._reply.notices else {})
-            print(json.dumps(answer), flush=True)
+            print(json.dumps(answer), file=sys.__stdout__, flush=True)
         finally:
             os._exit(0)
+
+    def _encode(self, event: Event) -> object:
+        try:
+            with _calling(event.host):
+                return json.loads(json.dumps(event.host.encode(event, self._reply)))
+        except Error as error:  # a denial in the usual form is better than none
+            self._reply.notices.append(f"perdure: {error}")
+            return Host().encode(event, self._reply)
+
+
+def _calling(host: Host) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if host.name in hosts.NAMES else plugins.running(host.name)
+
+
+def start(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import briefing
+
+    name, elsewhere = session.name_of(event), []
+    for row in session.every(ctx):
+        silence = clock.now() - row.created_at
+        if row.name == name and event.optional("source") == "compact":
+            continue  # its calls go on
+        if row.name == name or silence > session.CALL_SECONDS:
+            _close_unreported(ctx, row.name, subagents=True)
+        else:  # a session that crashed, or one that is still at work
+            elsewhere += [call for call in (row.value or {}).get("calls", {}).values() if "command" in call]
+        if silence > _FORGOTTEN_SECONDS:
+            with session.changing(ctx, row.name) as state:
+                state.clear()
+    if session.read(ctx, name).get("recalled"):
+        with session.changing(ctx, name) as state:
+            state["recalled"] = []
+    reply.context.append(briefing.text(ctx, elsewhere))
+
+
+def prompt(ctx: Context, event: Event, reply: Reply) -> None:
+    name, said = session.name_of(event), text_of(event.payload, "prompt")
+    if said.lstrip().startswith(session.HELD_BACK):  # a host may hand perdure's words back as if the user typed them
+        return
+    from perdure.integrations.hosts.prompt import begin_turn
+
+    _close_unreported(ctx, name, subagents=False)
+    _brief_after_compaction(ctx, event, reply)
+    begin_turn(ctx, name, said, reply)
+
+
+def before(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import shell
+
+    paths = [] if reply.refusal else shell.written(event)
+    if paths:
+        from perdure.integrations.hosts import guard
+
+        reply.refusal = guard.protected_file(ctx, event)
+    if reply.refusal:
+        session.deny_call(ctx, event, reply.refusal)
+        return
+    if any(session.inside(ctx, path) for path in paths):
+        _checkpoint_once(ctx, event, reply)
+    if event.command is not None:
+        session.begin_call(ctx, event, command=session.excerpt(event.command, session.COMMAND_CHARS))
+    else:
+        from perdure.integrations.hosts import edits
+
+        edits.begin_edit(ctx, event)
+
+
+def after(ctx: Context, event: Event, reply: Reply) -> None:
+    with _calling(event.host):
+        said = event.host.ending(event)
+        ending = Ending(said.how, session.first_and_last(said.why))
+    call = session.open_calls(ctx, session.name_of(event)).get(event.call, {})
+    command, edited = session.excerpt(event.command or "", session.COMMAND_CHARS), []
+    is_cut_off = command and ending.how == "interrupted"
+    if "action" in call or is_cut_off:
+        from perdure.integrations.hosts import edits
+
+        if "action" in call and edits.end_edit(ctx, call["action"], ending, reply):
+            edited = call["paths"]
+        if is_cut_off:
+            edits.record_unknown(ctx, command, f"interrupted: {ending.why}")
+    session.end_call(ctx, event, ending, command, edited)
+    if command and ending.how == "failed":
+        from perdure.memory import writes
+
+        writes.remember(ctx, f"The command `{command}` failed: {ending.why}", kind="event")
+    _brief_after_compaction(ctx, event, reply)
+
+
+def compact(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import handover
+
+    handover.before_compaction(ctx, event)
+
+
+def stop(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.store.tables import goals
+
+    name = session.name_of(event)
+    _close_unreported(ctx, name, subagents=False)
+    if event.optional("permission_mode") == "plan":
+        return
+    if rows := [row for row in goals.listed(ctx.store, ctx.spaces, ("active", "suspended")) if not row.terms.run]:
+        from perdure.integrations.hosts.stop import hold_back
+
+        hold_back(ctx, name, rows, reply)
+
+
+def end(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import handover
+
+    _close_unreported(ctx, session.name_of(event), subagents=True)
+    handover.end_session(ctx, event)
+
+
+_HANDLERS = {handler.__name__: handler for handler in (start, prompt, before, after, compact, stop, end)}
+
+
+def _checkpoint_once(ctx: Context, event: Event, reply: Reply) -> None:
+    with session.first_edit(ctx, event) as label:
+        if label is None:
+            return
+        from perdure.checkpoints import manage as checkpoints
+
+        try:
+            checkpoints.create(ctx, label, None, None)
+        except StoreError:
+            raise
+        except Error as error:
+            reply.notices.append(f"perdure: no checkpoint was taken before this edit: {error}")
+
+
+def _close_unreported(ctx: Context, name: str, *, subagents: bool) -> None:
+    """End the calls that the host began and never reported on. A subagent's may outlast the turn."""
+    if left := {key: call for key, call in session.open_calls(ctx, name).items() if subagents or not call["subagent"]}:
+        from perdure.integrations.hosts import edits
+
+        edits.close_unreported(ctx, name, left)
+
+
+def _brief_after_compaction(ctx: Context, event: Event, reply: Reply) -> None:
+    if session.is_after_a_silent_compaction(ctx, event):
+        from perdure.integrations.hosts import briefing
+
+        reply.context.append(briefing.text(ctx))
 
 
 def _arguments(words: Sequence[str]) -> tuple[str, dict[str, str]]:

@@ -2,20 +2,99 @@
 
 from __future__ import annotations
 
+import codecs
+import contextlib
+import difflib
+import os
 import re
 import shlex
+import stat
 import sys
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from perdure.integrations.hosts.dialect import Dialect, Table
+from perdure.errors import BadInput, TooLarge
+from perdure.integrations.hosts.dialect import Host, Table
 from perdure.integrations.hosts.jsonc import Document
-from perdure.integrations.hosts.settings_file import SettingsFile
+from perdure.system import durable, limits
 
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_MOST_BYTES = limits.MIB
 SERVER = "perdure"
 # Seconds. A checkpoint may come before a call, and a goal's tests run at a stop. Codex allows an end no more than 3.
 _TIMEOUTS = {"start": 60, "prompt": 30, "before": 120, "after": 30, "compact": 30, "stop": 600, "end": 3}
+
+
+class SettingsFile:
+    """Written back as it was saved: same encoding, mode and link, and whole or not at all."""
+
+    def __init__(self, project: Path, name: str) -> None:
+        self.name, self._project, self._path = name, project, project / name
+        self._target = Path(os.path.realpath(self._path))
+        self._data = self._read()
+        data = self._data or b""
+        self._mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
+        self._encoding = _MARKS.get(self._mark, "utf-8")
+        try:
+            self.before = self.text = data[len(self._mark) :].decode(self._encoding, "surrogateescape")
+        except UnicodeError as error:
+            raise self.refusal(error) from None
+
+    def _read(self) -> bytes | None:
+        try:
+            status = self._target.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise self.refusal("it is not a file")
+            if status.st_size > _MOST_BYTES:
+                raise TooLarge(f"{self.name} has {status.st_size:,} bytes; the limit is {_MOST_BYTES:,}")
+            return self._target.read_bytes()
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self.refusal(error.strerror) from None
+
+    def refusal(self, why: object) -> BadInput:
+        return BadInput(f"cannot edit {self.name}: {why}. No file was changed")
+
+    @property
+    def change(self) -> str:
+        if self.text == self.before:
+            return "unchanged"
+        is_empty = self.text.strip() in ("", "{}") and not self._path.is_symlink()
+        return "created" if self._data is None else "removed" if is_empty else "changed"
+
+    def diff(self) -> str:
+        """With no lines of context, which could hold a key."""
+        after = "" if self.change == "removed" else self.text
+        lines = difflib.unified_diff(
+            self.before.splitlines(), after.splitlines(), self.name, self.name, n=0, lineterm=""
+        )
+        return "\n".join(lines)
+
+    def require_writable(self) -> None:
+        nearest = next(path for path in (self._target, *self._target.parents) if path.exists())
+        if self.change != "unchanged" and not (os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222):
+            raise self.refusal("it is read-only")
+
+    def save(self) -> None:
+        try:
+            if self.change != "unchanged" and self._read() != self._data:
+                raise BadInput(f"another program changed {self.name} just now; run the command again")
+            if self.change == "removed":
+                self._path.unlink()
+                if self._path.parent != self._project:
+                    with contextlib.suppress(OSError):  # it holds other things
+                        self._path.parent.rmdir()
+            elif self.change != "unchanged":
+                self._write(self._mark + self.text.encode(self._encoding, "surrogateescape"))
+        except OSError as error:
+            raise BadInput(f"cannot write {self.name}: {error.strerror}") from None
+
+    def _write(self, data: bytes) -> None:
+        durable.make_folders(self._target.parent)
+        with durable.replacing(self._target) as file:
+            file.write(data)
 
 
 def program() -> list[str]:
@@ -24,17 +103,17 @@ def program() -> list[str]:
     return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "perdure"]
 
 
-def plan(dialect: Dialect, project: Path, options: list[str] | None, *, server: bool) -> list[SettingsFile]:
+def plan(host: Host, project: Path, options: list[str] | None, *, server: bool) -> list[SettingsFile]:
     """The host's files with their new text, unsaved. With no `options`, all that is perdure's is taken out."""
-    files = {name: SettingsFile(project, name) for name in (dialect.hooks_file, dialect.servers_file)}
+    files = {name: SettingsFile(project, name) for name in (host.hooks_file, host.servers_file)}
     words = [*program(), "mcp", *(options or [])]
     entry = {"command": words[0], "args": words[1:]} if options is not None and server else None
-    set_server = _set_toml_server if dialect.servers_file.endswith(".toml") else _set_json_server
-    file = files[dialect.hooks_file]
+    set_server = _set_toml_server if host.servers_file.endswith(".toml") else _set_json_server
+    file = files[host.hooks_file]
     try:
-        file.text = _set_hooks(file.text, dialect, {} if options is None else _groups(dialect, options))
+        file.text = _set_hooks(file.text, host, {} if options is None else _groups(host, options))
         if server or options is None:
-            file = files[dialect.servers_file]
+            file = files[host.servers_file]
             file.text = set_server(file.text, entry)
     except (ValueError, RecursionError) as error:
         raise file.refusal(error) from None
@@ -43,14 +122,14 @@ def plan(dialect: Dialect, project: Path, options: list[str] | None, *, server: 
     return [*files.values()]
 
 
-def _groups(dialect: Dialect, options: list[str]) -> dict[str, Table]:
+def _groups(host: Host, options: list[str]) -> dict[str, Table]:
     # Should perdure be uninstalled first, a host could take the shell's 127 for a denial of every call.
-    command = shlex.join([*program(), "hook", dialect.name, *options]) + " || true"
-    matcher = {"matcher": f"^({'|'.join(dialect.tools)})$"}
+    command = shlex.join([*program(), "hook", host.name, *options]) + " || true"
+    matcher = {"matcher": f"^({'|'.join(map(re.escape, host.tools))})$"}
     return {
         event: (matcher if moment in ("before", "after") else {})
-        | {"hooks": [{"type": "command", "command": command, "timeout": _TIMEOUTS[moment] * dialect.timeout_unit}]}
-        for event, moment in dialect.moments.items()
+        | {"hooks": [{"type": "command", "command": command, "timeout": _TIMEOUTS[moment] * host.timeout_unit}]}
+        for event, moment in host.moments.items()
     }
 
 
@@ -80,9 +159,9 @@ def _take_out(document: Document, keys: list[str | int]) -> None:
             return
 
 
-def _set_hooks(text: str, dialect: Dialect, wanted: dict[str, Table]) -> str:
+def _set_hooks(text: str, host: Host, wanted: dict[str, Table]) -> str:
     document = Document(text)
-    untouched, ours = document.text, re.compile(rf"perdure'? hook {dialect.name}(?: |$)")
+    untouched, ours = document.text, re.compile(rf"perdure'? hook {host.name}(?: |$)")
     for event in dict.fromkeys([*wanted, *_section(document, "hooks")]):
         groups = _section(document, "hooks").get(event, [])
         if not isinstance(groups, list):

@@ -1,25 +1,33 @@
-"""What one session of a host carries from event to event, and the calls that it has open."""
+"""What one session of a host carries from event to event: its open calls, its turn, and what it last did.
+
+A command that goes well needs only this module, so it imports no actions, checks or memory.
+"""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Final
 
 from perdure.authority.context import Context
-from perdure.integrations.hosts.dialect import Event
+from perdure.integrations.hosts.dialect import Ending, Event
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
 from perdure.system import clock, ids, secrets
 from perdure.system.text import storable
 
 State = dict[str, Any]
+HELD_BACK = "perdure held back the end of this turn"
+CALL_SECONDS = 3_600  # after which a call that was never heard of again counts as interrupted
+COMMAND_CHARS = 1_000
+_CHECKPOINT_SECONDS = 100
 _KIND = "session"
 _STATUS: Final = "earlier"  # only current documents travel in bundles, and this one is of no use elsewhere
 
 
 def name_of(event: Event) -> str:
-    return f"{event.dialect.name} {event.session}".strip()
+    return f"{event.host.name} {event.session}".strip()
 
 
 def read(ctx: Context, name: str) -> State:
@@ -60,7 +68,7 @@ def every(ctx: Context) -> list[DocumentRow]:
     return documents.with_status(ctx.store, [ctx.space], _KIND, _STATUS)
 
 
-def keep_last(state: State, name: str, item: str, most: int) -> None:
+def _keep_last(state: State, name: str, item: str, most: int) -> None:
     state[name] = [*(one for one in state.get(name, ()) if one != item), item][-most:]
 
 
@@ -68,3 +76,93 @@ def excerpt(text: str, limit: int) -> str:
     """A host's text as it may be stored. It is masked before it is cut, or half a credential could be kept."""
     text = secrets.mask(storable(text[: 4 * limit + 4096]).replace("\0", "")).strip()
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def inside(ctx: Context, path: str) -> str | None:
+    """The path from the workspace, with its links followed; None if it is outside."""
+    if "\0" in path:
+        return None
+    relative = os.path.relpath(os.path.realpath(path), os.path.realpath(ctx.workspace))
+    return None if relative.split("/")[0] == ".." else relative
+
+
+def open_calls(ctx: Context, name: str) -> dict[str, State]:
+    calls: dict[str, State] = read(ctx, name).get("calls", {})
+    return calls
+
+
+def deny_call(ctx: Context, event: Event, reason: str) -> None:
+    asked = event.command or " ".join(edit.path for edit in event.edits)
+    with ctx.store.transaction():
+        ctx.journal("call.denied", None, text=excerpt(asked, COMMAND_CHARS), reason=reason)
+
+
+def begin_call(ctx: Context, event: Event, **details: Any) -> None:
+    """`details` are a command's `command`, or an edit's `action` and `paths`."""
+    name = name_of(event)
+    with changing(ctx, name) as state:
+        calls = state.setdefault("calls", {})
+        if event.call in calls:  # the same call again, where the host gives no ids
+            calls[ids.random("t")] = calls[event.call]
+        calls[event.call] = {"at": clock.now(), "subagent": bool(event.optional("agent_id")), **details}
+        if "command" in details:
+            ctx.journal("command.started", None, text=details["command"], session=name)
+
+
+def end_call(ctx: Context, event: Event, ending: Ending, command: str, edited: list[str]) -> None:
+    name = name_of(event)
+    with changing(ctx, name) as state:
+        state.get("calls", {}).pop(event.call, None)
+        if edited or ending.how == "failed":
+            state["worked_at"] = clock.now()
+        for path in edited:
+            _keep_last(state, "edited", path, 8)
+        if command:
+            record_ending(ctx, state, command, ending, name)
+
+
+def record_ending(ctx: Context, state: State, command: str, ending: Ending, name: str) -> None:
+    ctx.journal(f"command.{ending.how}", None, text=command, reason=ending.why or None, session=name)
+    short = " ".join(command.split())[:100]
+    if ending.how == "failed":
+        _keep_last(state, "failing", short, 3)
+    elif ending.how == "succeeded" and short in state.get("failing", ()):
+        state["failing"].remove(short)
+
+
+def first_and_last(report: str) -> str:
+    """A failure's report starts with the exit status, and its cause is most often on the last line."""
+    lines = [line for line in excerpt(report[:2000], 2000).splitlines()[:1] if line]
+    last = excerpt(report[-8000:], 8000).splitlines()[-1:]
+    return excerpt(": ".join(one[:200] for one in dict.fromkeys([*lines, *last])), 400)
+
+
+@contextmanager
+def first_edit(ctx: Context, event: Event) -> Iterator[str | None]:
+    """The label for the turn's checkpoint, or None if it has one. A parallel edit waits for the block to end."""
+    name = name_of(event)
+    lease = ctx.store.lease(ids.derived("s", ctx.space, name), _CHECKPOINT_SECONDS)
+    with nullcontext() if lease is None else lease:
+        if lease is None or read(ctx, name).get("checkpointed"):
+            yield None
+            return
+        # Noted first: a workspace too large for the host's time limit must not delay every edit of the turn.
+        with changing(ctx, name) as state:
+            state["checkpointed"] = True
+        label = f"Before {event.host.title} edited" + (f": {state['prompt'][:120]}" if state.get("prompt") else "")
+        yield excerpt(" ".join(label.split()), 200)
+
+
+def is_after_a_silent_compaction(ctx: Context, event: Event) -> bool:
+    """True once for each compaction, on a host that sends no event after one."""
+    name, mark = name_of(event), event.host.summary_mark
+    if mark is None or not (state := read(ctx, name)).get("may_compact"):
+        return False
+    tail, size = event.transcript_tail(state.get("transcript", 0))
+    found = tail.rfind(mark)
+    # The host writes its history out again at times, old summary and all.
+    summary = ids.derived("s", tail[found : found + 2000].partition(b'"')[0]) if found >= 0 else state.get("summary")
+    with changing(ctx, name) as state:
+        is_new = state.pop("may_compact", None) == "manual" or summary != state.get("summary")
+        state |= {"transcript": size, "summary": summary} | ({"recalled": []} if is_new else {})
+    return is_new

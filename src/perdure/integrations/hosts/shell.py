@@ -1,10 +1,17 @@
-"""A reading of a shell command that is good enough to stop a slip. It is no sandbox: a script can do anything."""
+"""What a host's shell command would write, and whether it runs one of the operator's commands.
+
+The reading is good enough to stop a slip. It is no sandbox: a script can do anything.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
+
+from perdure.integrations.hosts.dialect import Event
+from perdure.system.text import one_line
 
 _TOKEN = r"""(?s)\#[^\n]*|\d*>[>|&]?|&>>?|<+|[;&|()`\n]|(?:[^\s;&|()<>`'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""
 _HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ ]*['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$"""
@@ -15,6 +22,19 @@ _WRAPPERS |= {"if", "then", "else", "elif", "do", "while", "until"}
 _RUNNERS = ("uv", "poetry", "pdm", "pipx", "pipenv", "hatch", "pixi")
 _CHANGE_ALL = ("rm", "rmdir", "unlink", "mv", "tee", "truncate", "shred", "touch")
 _CHANGE_LAST = ("cp", "ln", "install", "rsync")
+
+AS_AGENT = "PERDURE_ROLE=agent"
+# A host's shell gives `perdure` the operator's authority. These commands do the same with either.
+HARMLESS = (
+    *("status", "actions", "log", "why", "recall", "memories", "get", "wake", "sleep", "inbox", "checkpoint", "diff"),
+    *("goal list", "identity show", "state list", "state get", "agent show"),
+)
+# These are an agent's too, but would be recorded as the operator's own word or check.
+AS_AGENT_ONLY = (
+    *("remember", "made", "verify", "retract", "recheck", "do", "send", "checkpoints"),
+    *("goal add", "goal check", "identity edit", "state set", "agent save"),
+)
+_TAKE_A_VALUE = ("--store", "--agent", "--scope")
 
 
 class Simple:
@@ -84,3 +104,37 @@ def _unquoted(word: str) -> str:
     if not any(mark in word for mark in "\\'\""):
         return word
     return re.sub(_QUOTING, lambda found: found[1] or found[2] or (found[3] or "").replace('\\"', '"'), word)
+
+
+def operators_command(event: Event) -> str | None:
+    """Why the call is denied, if it runs a `perdure` command that is not on the agent's allow-list."""
+    if "perdure" not in (event.command or ""):
+        return None
+    inherited = f"PERDURE_ROLE={os.environ.get('PERDURE_ROLE')}"  # the host gives its shell what it gives a hook
+    for simple in commands(event.command or "", event.cwd):
+        words = simple.arguments[: simple.arguments.index("--")] if "--" in simple.arguments else simple.arguments
+        named = [word for flag, word in pairwise(["", *words]) if word[:1] != "-" and flag not in _TAKE_A_VALUE]
+        roles = [variable for variable in simple.variables if variable.startswith("PERDURE_ROLE=")]
+        if simple.program != "perdure" or not named or words[len(named) :] in (["--help"], ["-h"]):
+            continue
+        spellings = {named[0], " ".join(named[:2])}
+        is_group = any(one.startswith(named[0] + " ") for one in (*HARMLESS, *AS_AGENT_ONLY))
+        command = one_line(" ".join(named[: 1 + is_group]), 60)
+        if spellings.intersection(AS_AGENT_ONLY):
+            if (roles or [inherited])[-1] != AS_AGENT:
+                return (
+                    f"`perdure {command}` would run with the operator's authority here. "
+                    f"The perdure MCP tools, or `{AS_AGENT} perdure {command} …`, have an agent's."
+                )
+        elif not spellings.intersection(HARMLESS):
+            return f"`perdure {command}` is not among an agent's commands. The user runs it in their own terminal."
+    return None
+
+
+def written(event: Event) -> list[str]:
+    """The paths, or globs, that the call would change."""
+    if event.command is None:
+        paths = [os.path.join(event.cwd, os.path.expanduser(edit.path)) for edit in event.edits]
+    else:
+        paths = [path for simple in commands(event.command, event.cwd) for path in simple.changed()]
+    return [path for path in paths if "\0" not in path and path != os.devnull]

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from perdure import Agent
 from perdure.integrations.importers import admission
 from perdure.integrations.importers.admission import ImportReport, LeftOut
-from perdure.integrations.importers.formats import FORMATS, open_source
+from perdure.integrations.importers.formats import FORMATS, Importer, open_source
+from perdure.integrations.importers.rows import Rejected, Row, Skipped
+from perdure.integrations.importers.source import Source
 
-__all__ = ["FORMATS", "ImportReport", "LeftOut", "import_memories"]
+__all__ = ["FORMATS", "ImportReport", "Importer", "LeftOut", "Rejected", "Row", "Skipped", "Source", "import_memories"]
 
 
 def import_memories(
@@ -27,8 +29,8 @@ def import_memories(
 ) -> ImportReport:
     """Add the memories in a file or folder as `unverified`. A bad row is reported, and the rest go in.
 
-    `format` is one of `FORMATS`, and is detected if left out. `date_order` is `dmy`, `mdy` or `ymd`. `progress` is
-    called with the number of rows so far and the share of the input that has been read.
+    `format` is one of `FORMATS` or a plugin's, and is detected if left out. `date_order` is `dmy`, `mdy` or `ymd`.
+    `progress` is called with the number of rows so far and the share of the input that has been read.
     """
     admission.require_operator(agent)
     with open_source(path, format, date_order=date_order, encoding=encoding, text_field=text_field) as reading:

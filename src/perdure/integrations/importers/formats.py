@@ -1,44 +1,71 @@
-"""The formats, and how to tell them apart."""
+"""The formats, built in and from plugins, and how to tell them apart."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
 from perdure import BadInput
-from perdure.integrations.importers import (
-    claude_code,
-    csv_records,
-    dates,
-    generic,
-    letta,
-    markdown,
-    mcp_memory,
-    mem0,
-    openclaw,
-)
+from perdure.integrations.importers import csv_records, dates, markdown, record_formats
 from perdure.integrations.importers.rows import Rejected, Row, Rows, Skipped
 from perdure.integrations.importers.source import Source
+from perdure.system import plugins
 from perdure.system.text import choice, required
 
 _READERS: dict[str, Callable[[Source], Rows]] = {
-    "mem0": mem0.read,
-    "letta": letta.read,
-    "mcp-memory": mcp_memory.read,
-    "claude-code": claude_code.read,
-    "openclaw": openclaw.read,
+    "mem0": record_formats.read_mem0,
+    "letta": record_formats.read_letta,
+    "mcp-memory": record_formats.read_mcp_memory,
+    "claude-code": markdown.read_claude_code,
+    "openclaw": markdown.read_openclaw,
     "markdown": markdown.read,
-    "jsonl": generic.read_jsonl,
-    "csv": generic.read_csv,
+    "jsonl": record_formats.read_jsonl,
+    "csv": record_formats.read_csv,
 }
 FORMATS = tuple(_READERS)
 BUNDLE = "bundle"
+_GENERAL = ("markdown", "jsonl", "csv")  # what a product's own format is taken for, if nothing knows it
 _CLAUDE_FRONT = re.compile(r"\s*---\s*\n(?:.*\n){0,20}?\s*type: *[\"']?(?:user|feedback|project|reference)\b")
+
+
+class Importer:
+    """A format that a plugin adds. Its entry point's name is what `--from` takes."""
+
+    def read(self, source: Source) -> Iterable[Row | Rejected | Skipped]:
+        """The records, in order. Raise BadInput before the first if the input is of another sort."""
+        raise NotImplementedError
+
+    def detect(self, source: Source) -> bool:
+        """Whether the input is surely in this format. Without this method, the format needs `--from`."""
+        return False
+
+
+_INSTALLED = plugins.Group(
+    "perdure.importers", lambda _, loaded: plugins.require_subclass(loaded, Importer, "read")(), (*FORMATS, BUNDLE)
+)
+
+
+def require_known(format: str, option: str) -> str:
+    is_known = format in (*FORMATS, BUNDLE) or (isinstance(format, str) and _INSTALLED.get(format))
+    return format if is_known else choice(format, option, [*FORMATS, *_INSTALLED.working(), BUNDLE])
+
+
+def _read(format: str, source: Source) -> Rows:
+    if (importer := None if format in _READERS else _INSTALLED.get(format)) is None:
+        yield from _READERS[format](source)
+        return
+    with plugins.running(format):
+        for row in importer.read(source):
+            if not isinstance(row, Row | Rejected | Skipped):
+                raise TypeError(f"`read` gave a {type(row).__name__}, not a Row")
+            row.where = str(row.where)
+            is_wrong = isinstance(row, Row) and not isinstance(row.meta, dict)
+            yield Rejected(row.where, "its `meta` is not a table") if is_wrong else row
 
 
 @dataclass
@@ -62,7 +89,7 @@ def open_source(
     source.date_order = None if date_order is None else choice(date_order, "date order", dates.ORDERS)
     if (format := format or detect(source)) == BUNDLE:
         raise BadInput(f"{path} is a perdure bundle; `Agent.import_bundle` takes those")
-    rows = _READERS[choice(format, "format", FORMATS)](source)
+    rows = _read(require_known(format, "format"), source)
     with closing(rows):
         yield Reading(source, format, chain(list(islice(rows, 1)), rows))
 
@@ -81,6 +108,35 @@ def source_at(path: str | os.PathLike[str], encoding: str | None, text_field: st
 
 
 def detect(source: Source) -> str:
+    """Plugins are asked only about input that is no built-in product's."""
+    try:
+        found = _built_in(source)
+    except BadInput:  # it may be binary
+        if claimed := _by_plugins(source):
+            return claimed
+        raise
+    if found is None or found in _GENERAL:
+        found = _by_plugins(source) or found
+    if found:
+        return found
+    known = ", ".join([*FORMATS, *_INSTALLED.working(), BUNDLE])
+    raise BadInput(f"cannot tell the format of {source.path}; give --from, one of {known}")
+
+
+def _by_plugins(source: Source) -> str | None:
+    claims = []
+    for name, importer in _INSTALLED.working().items():
+        try:
+            with plugins.running(name), suppress(BadInput):  # as `head` raises for a folder
+                claims += [name] if importer.detect(source) else []
+        except BadInput as error:
+            plugins.warn(str(error))
+    if len(claims) > 1:
+        raise BadInput(f"{source.path} could be {' or '.join(claims)}; say which with --from")
+    return claims[0] if claims else None
+
+
+def _built_in(source: Source) -> str | None:
     if source.path.is_dir():
         return _of_folder(source)
     head, suffix = source.head(), source.path.suffix.lower()
@@ -96,9 +152,7 @@ def detect(source: Source) -> str:
         return "csv"
     if suffix in (".af", ".json", ".jsonl", ".ndjson") or re.match(r'\s*(?:"?\{|\[\s*[{\]])', head):
         return "letta" if suffix == ".af" else _of_json(head, source.text_field)
-    if csv_records.find_header(head, source.text_field):
-        return "csv"
-    raise BadInput(f"cannot tell the format of {source.path}; give --from, one of {', '.join(FORMATS)}, {BUNDLE}")
+    return "csv" if csv_records.find_header(head, source.text_field) else None
 
 
 def _of_json(head: str, text_field: str | None) -> str:

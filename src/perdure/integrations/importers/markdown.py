@@ -1,4 +1,4 @@
-"""Markdown notes. Each paragraph and each item of a list is a memory, led by the headings that it stands under."""
+"""The formats that are made of Markdown: plain notes, Claude Code's memory folder and an OpenClaw workspace."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-from markdown_it import MarkdownIt
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+from typing import TYPE_CHECKING, Any
 
 from perdure import BadInput
 from perdure.integrations.importers import dates
 from perdure.integrations.importers.rows import DATE, Rejected, Row, Rows, Skipped, as_meta, take
 from perdure.integrations.importers.source import MIB, Source
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
 
 FILE_BYTES = 4 * MIB
 SUFFIXES = (".md", ".markdown")
@@ -28,6 +27,12 @@ _SETTING = re.compile(r"^[ \t]*([\w-]+):[ \t]+(.+)", re.MULTILINE)
 _BULLET = re.compile(r"[ \t]*(?:[-+*]|\d+[.)])(?:[ \t]+|$)")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
 _SAYS_NOTHING = re.compile(r"(?:[\w-]+\.md\b.*|(?:long-term |project |auto )?memor(?:y|ies)(?: index)?|notes)", re.I)
+INDEX_LINE = re.compile(r"\[[^\]\n]{1,200}\]\((?:\./)?([^)\n]{1,200}\.md)\)")
+_KINDS = {"feedback": "lesson"}
+_WHOLE_CHARS = 8_000  # a longer file is a page of notes, and would fill a briefing by itself
+_MEMORY = re.compile(r"(?:memory|user)\.md|memory(?:/.+)?|users(?:/(?P<user>[^/]+)(?:/user\.md)?)?", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"observed: *YYYY-MM-DD")
+_MARKER = re.compile(r"(observed|status):\s*([^|]*[^|\s])")
 
 
 @dataclass
@@ -48,7 +53,8 @@ class Block:
 
 
 def read(source: Source) -> Rows:
-    return pages(source, files(source), lambda page: (row(page, block) for block in blocks(page)))
+    """Each paragraph and each item of a list is a memory, led by the headings that it stands under."""
+    return pages(source, files(source), lambda page: (_row(page, block) for block in blocks(page)))
 
 
 def files(source: Source) -> list[Path]:
@@ -90,6 +96,9 @@ def pages(source: Source, paths: Sequence[Path], read_page: Callable[[Page], Row
 
 
 def _front_matter(text: str) -> dict[str, Any]:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
     try:
         with warnings.catch_warnings(action="ignore"):
             front = YAML(typ="base", pure=True).load(text)  # builds only text, lists and tables
@@ -100,6 +109,8 @@ def _front_matter(text: str) -> dict[str, Any]:
 
 @cache
 def _parser() -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
     # Lines that are merely indented, or that start with a tag or look like a link's definition, are still notes.
     return MarkdownIt("commonmark").disable(["inline", "code", "reference", "html_block"])
 
@@ -156,7 +167,7 @@ def _without_comments(body: str) -> tuple[str, list[tuple[int, str]]]:
     return "\n".join(lines), comments[::-1]
 
 
-def row(page: Page, block: Block) -> Row:
+def _row(page: Page, block: Block) -> Row:
     when, subjects = page.when, []
     for heading in block.headings:
         if _is_date(heading):
@@ -179,3 +190,58 @@ def _is_date(heading: str) -> bool:
         return dates.parse(heading, None) is not None
     except BadInput as error:
         return isinstance(error, dates.Ambiguous)
+
+
+def read_claude_code(source: Source) -> Rows:
+    """A memory to a file, and an index in which some people keep facts as well."""
+    paths = files(source)
+    names = {source.name_of(path) for path in paths}
+    return pages(source, paths, lambda page: _claude_code_page(page, names))
+
+
+def _claude_code_page(page: Page, names: set[str]) -> Rows:
+    if page.front and len(page.body) <= _WHOLE_CHARS:
+        text, kind = page.body.strip() or page.front.get("description", ""), _KINDS.get(str(page.front.get("type")))
+        yield Row(
+            where=page.name, text=text, when=page.when, kind=kind or "fact", meta=page.front | {"file": page.name}
+        )
+        return
+    for block in blocks(page):
+        row, link = _row(page, block), INDEX_LINE.match(block.text)
+        if page.name.endswith("MEMORY.md") and link and page.name.removesuffix("MEMORY.md") + link[1] in names:
+            yield Skipped(row.where, "it is a line of the index")
+        else:
+            yield row
+
+
+def read_openclaw(source: Source) -> Rows:
+    """Its curated memory, its daily notes and its profiles of users."""
+    names = {source.name_of(path): path for path in files(source)}
+    memory = {name: path for name, path in names.items() if path == source.path or _MEMORY.fullmatch(name)}
+    if not memory:
+        raise BadInput(f"{source.path} has no MEMORY.md, USER.md or memory folder; give OpenClaw's workspace folder")
+    for name in names:
+        if name not in memory and "/" not in name:
+            yield Skipped(name, "it holds instructions or other notes, not memories")
+    has_users = any(name.startswith("users/") for name in memory)
+    yield from pages(source, list(memory.values()), lambda page: _openclaw_page(page, has_users))
+
+
+def _openclaw_page(page: Page, has_users: bool) -> Rows:
+    scope = found["user"] if (found := _MEMORY.fullmatch(page.name)) else None
+    if has_users and page.name.lower() == "memory.md":
+        scope = "main"  # it is private to the main session, and every scope reads what is unscoped
+    is_profile = page.name.lower().endswith("user.md")
+    # The template explains itself, with a fenced example, above the first entry.
+    in_template = is_profile and _PLACEHOLDER.search(page.body) is not None
+    for block in blocks(page):
+        in_template = in_template and not block.comment and len(block.headings) < 2
+        row, marker = _row(page, block), dict(_MARKER.findall(block.comment))
+        row.scope, row.when = scope, marker.get("observed", row.when)
+        row.kind = "preference" if is_profile and marker else "fact"
+        if marker.get("status", "").lower() == "superseded":
+            yield Skipped(row.where, "it is marked superseded")
+        elif row.when == "YYYY-MM-DD" or in_template or (block.is_code and _PLACEHOLDER.search(block.text)):
+            yield Skipped(row.where, "it is part of the template")
+        else:
+            yield row

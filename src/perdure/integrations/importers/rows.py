@@ -17,7 +17,7 @@ KNOWN = frozenset([*TEXT, *DATE, *SCOPE, "kind", "speaker", "thread", "meta", "m
 
 @dataclass(kw_only=True, slots=True)
 class Row:
-    """One memory, with its values as the file spelled them."""
+    """One memory, with its values as the file spelled them. `where` is its place in the input, like `line 3`."""
 
     where: str
     text: Any
@@ -31,12 +31,16 @@ class Row:
 
 @dataclass(slots=True)
 class Rejected:
+    """A record that is wrong: its place in the input, and why. The import goes on, and exits with 1."""
+
     where: str
     reason: str
 
 
 @dataclass(slots=True)
 class Skipped:
+    """A record that is no memory by its format's own rules: its place in the input, and why."""
+
     where: str
     reason: str
 

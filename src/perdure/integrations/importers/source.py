@@ -38,6 +38,8 @@ codecs.register_error(_WESTERN, _as_western)
 
 @dataclass
 class Source:
+    """The file or folder that is being imported."""
+
     path: Path
     date_order: str | None = None
     encoding: str | None = None
@@ -82,6 +84,7 @@ class Source:
             raise BadInput(f"{path} is damaged, or --encoding is wrong: {error}") from None
 
     def head(self, path: Path | None = None) -> str:
+        """The start of the text, to tell its format by."""
         with self.open(path) as text:
             return text.read(MIB // 4)
 

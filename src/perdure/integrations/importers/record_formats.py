@@ -1,21 +1,121 @@
-"""A Letta Agent File: its memory blocks, and what the user and the agent said. Tools and prompts are not read."""
+"""The formats that are made of JSON or CSV records: plain ones, Mem0, the MCP memory server and Letta."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from perdure import BadInput
+from perdure.integrations.importers import csv_records, dates, json_records
 from perdure.integrations.importers.json_records import DECODER, why_not
-from perdure.integrations.importers.rows import Rejected, Row, Rows, Skipped, as_meta, is_blank
+from perdure.integrations.importers.rows import (
+    DATE,
+    SCOPE,
+    Record,
+    Rejected,
+    Row,
+    Rows,
+    Skipped,
+    as_meta,
+    each,
+    from_fields,
+    is_blank,
+    take,
+)
 from perdure.integrations.importers.source import MIB, Source
 
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+_DEFAULT_TOP_K = 20
 FILE_BYTES = 128 * MIB  # it is read whole, since agents refer to blocks that come after them
 
 
-def read(source: Source) -> Rows:
+def read_jsonl(source: Source) -> Rows:
+    return _by_name(json_records.records(source), source)
+
+
+def read_csv(source: Source) -> Rows:
+    for row in _by_name(csv_records.records(source), source):
+        is_total = isinstance(row, Row) and row.when is None and str(row.text).lower().rstrip(":") in _TOTALS
+        yield Skipped(row.where, "it is a spreadsheet's row of totals") if is_total else row
+
+
+def _by_name(records: Iterable[Record | Rejected], source: Source) -> Rows:
+    return (one if isinstance(one, Rejected) else from_fields(*one, source.text_field) for one in records)
+
+
+def read_mem0(source: Source) -> Rows:
+    """What `get_all` returns, the hosted client's pages, its migration export, or a bare list."""
+    total = 0
+    for row in each(json_records.records(source), partial(_memory, date_order=source.date_order)):
+        total += 1
+        yield row
+    if total == _DEFAULT_TOP_K:
+        source.note("there are exactly 20 records, which is where Mem0's get_all stops without a larger top_k")
+
+
+def _memory(where: str, fields: dict[str, Any], date_order: str | None) -> Rows:
+    try:
+        expiry = dates.parse(fields.get("expiration_date"), date_order)
+    except BadInput as error:
+        yield Rejected(where, f"in `expiration_date`, {error}")
+        return
+    if (text := take(fields, ["memory"])) is None:
+        yield Rejected(where, "it has no text in `memory`")
+    elif expiry and expiry.date() < datetime.now(UTC).date():
+        yield Skipped(where, "it has expired")
+    else:
+        when, scope, speaker = take(fields, DATE), take(fields, SCOPE), take(fields, ["actorid"])
+        yield Row(where=where, text=text, when=when, scope=scope, speaker=speaker, meta=as_meta(fields))
+
+
+def read_mcp_memory(source: Source) -> Rows:
+    """The reference server's knowledge graph. Each observation and each relation is a memory."""
+    return each(json_records.records(source), _item)
+
+
+def _item(where: str, fields: dict[str, Any]) -> Rows:
+    kind = fields.pop("type", None)
+    if kind == "entity":
+        yield from _entity(where, fields)
+    elif kind == "relation":
+        words = [fields.get(name) for name in ("from", "relationType", "to")]
+        if all(map(_is_text, words)):
+            yield Row(where=where, text=f"{words[0]} {str(words[1]).replace('_', ' ')} {words[2]}", meta=fields)
+        else:
+            yield Rejected(where, "a relation needs text in `from`, `relationType` and `to`")
+    elif kind is None and all(isinstance(fields.get(name), list) for name in ("entities", "relations")):
+        for name, kind in (("entities", "entity"), ("relations", "relation")):  # as `read_graph` answers
+            for number, one in enumerate(fields[name], 1):
+                yield from _item(f"{kind} {number}", one | {"type": kind} if isinstance(one, dict) else {})
+    else:
+        yield Rejected(where, "it is neither an entity nor a relation")
+
+
+def _entity(where: str, fields: dict[str, Any]) -> Rows:
+    name, observations = fields.get("name"), fields.pop("observations", None) or []
+    if not _is_text(name) or not isinstance(observations, list):
+        yield Rejected(where, "an entity needs a `name` and a list of `observations`")
+        return
+    if not observations:
+        yield Row(where=where, text=f"{name}: {fields.get('entityType') or 'entity'}", meta=as_meta(fields))
+    for number, observation in enumerate(observations, 1):
+        place = f"{where}, observation {number}"
+        if _is_text(observation):
+            yield Row(where=place, text=f"{name}: {observation}", meta=as_meta(fields))
+        else:
+            yield Rejected(place, "it is empty, or is not text")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def read_letta(source: Source) -> Rows:
+    """An Agent File's memory blocks, and what the user and the agent said. Tools and prompts are not read."""
     document: Any = source.whole(FILE_BYTES)
     try:
         document = DECODER.decode(document)

@@ -1,0 +1,35 @@
+"""The user's prompt: it begins a turn, and brings up the memories that share words with it."""
+
+from __future__ import annotations
+
+from perdure.authority.context import Context
+from perdure.briefing import format as lines
+from perdure.integrations.hosts import session
+from perdure.integrations.hosts.dialect import Reply
+from perdure.memory import recall
+from perdure.store.tables.memories import Filter
+from perdure.system import clock, limits
+
+_RECALLED = 5
+
+
+def begin_turn(ctx: Context, name: str, said: str, reply: Reply) -> None:
+    if said.startswith("<hook_context>"):  # Gemini puts a start hook's text before the first prompt
+        said = said.partition("</hook_context>")[2]
+    said = session.excerpt(said, limits.TEXT_CHARS)
+    with session.changing(ctx, name) as state:
+        ctx.journal("prompt.received", None, text=said, session=name)
+        state |= {"prompt": session.excerpt(said, 400), "checkpointed": False, "held": 0}
+        state.setdefault("first_prompt", state["prompt"])
+    if recalled := _recall(ctx, said, state.get("recalled", [])):
+        with session.changing(ctx, name) as state:
+            state["recalled"] = [*state.get("recalled", ()), *recalled][-200:]
+        heading = f"[perdure, just now] Memories that share words with this prompt, as of {clock.stamp(clock.now())}:"
+        reply.context.append("\n".join([heading, *(f"- {line}" for line in recalled.values())]))
+
+
+def _recall(ctx: Context, said: str, told: list[str]) -> dict[str, str]:
+    rows = recall.find(ctx, said, Filter(spaces=ctx.readable()), 4 * _RECALLED)
+    # An edit that went well is in the file, and there are thousands of them.
+    rows = [row for row in rows if not (row.kind == "event" and row.text.startswith("Verified: "))][:_RECALLED]
+    return {row.id: lines.memory(ctx, row) for row in rows if row.id not in told}
