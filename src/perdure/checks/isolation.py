@@ -55,8 +55,8 @@ def _is_only_here(check: Check, place: Place) -> bool:
 
 def _is_editable(path: str | Path, place: Place) -> bool:
     """A virtual environment in the workspace does not count, since perdure itself is loaded from it."""
-    real = Path(path).resolve()
-    return real.is_relative_to(place.workspace.resolve()) and not any(one.endswith("-packages") for one in real.parts)
+    parts = Path(os.path.relpath(os.path.realpath(path), os.path.realpath(place.workspace))).parts
+    return ".." not in parts and not any(part.endswith("-packages") for part in parts)
 
 
 def main() -> None:

@@ -100,7 +100,7 @@ class Host:
         """How the call ended, by the event that follows it."""
         raise NotImplementedError
 
-    def refuse(self, event: Event, reason: str) -> Table:
+    def refuse(self, event: Event, reason: str) -> dict[str, Any]:
         """The reply that denies a call, or holds back a stop."""
         if event.moment == "stop":
             return {"decision": "block", "reason": reason}
