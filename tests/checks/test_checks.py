@@ -182,7 +182,7 @@ def test_tree_names_what_differs_and_leaves_the_store_out(home, look):
 def test_http_statuses(site, outcome):
     site.pages = {f"/{code}": (code, "body") for code in (200, 201, 400, 401, 403, 429, 500, 503)}
     site.pages |= {"/v": (200, '{"version": 42}'), "/moved": (302, "", {"Location": "/v"})}
-    expected = {200: "held", 201: "held", 400: "failed", 404: "failed"} | dict.fromkeys(
+    expected = {200: "held", 201: "held", 400: "unreadable", 404: "failed"} | dict.fromkeys(
         (401, 403, 429, 500), "unreadable"
     )
     assert {code: outcome(Http(f"{site.url}/{code}")) for code in expected} == expected

@@ -18,7 +18,7 @@ from perdure.authority.context import Context
 from perdure.checks import permissions, pins, runner
 from perdure.checks.base import Check
 from perdure.checks.runner import Finding
-from perdure.errors import LeaseLost
+from perdure.errors import BadInput, LeaseLost
 from perdure.memory import doubt, facts
 from perdure.records import Action
 from perdure.store.tables import actions
@@ -146,6 +146,8 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
 
     baseline = baseline or _read_baseline(ctx, request, row)
     crash.point("baseline.read")
+    if misfit := next((found.evidence for found in baseline if found and "misfit" in found.evidence), None):
+        raise BadInput(f"the check `{misfit['check']}` could never hold, so nothing was attempted: {misfit['seen']}")
     if _may_be_forgotten(ctx, request, row, baseline):
         findings = [
             found or runner.not_run(check, "it needs a result")

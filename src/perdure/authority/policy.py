@@ -17,7 +17,8 @@ from perdure.system.text import one_line, required, suggest
 
 Rule = dict[str, str]  # any of tool, path and host
 _ORDER = ("allow", "ask", "deny")
-_ONLY_BY_RULE = ("custom", "propose_goal")  # the one runs the host's own code, and the other sets work for later
+# A check that sends a POST may change things, a custom one runs the host's own code, and a goal sets work for later.
+_ONLY_BY_RULE = ("http_post", "custom", "propose_goal")
 PLUGIN_CHECK = "check:"  # before the kind of a plugin's check, which also needs a rule
 # Git runs what these name the next time that the operator uses it, outside any sandbox.
 _ALWAYS_PROTECTED = (".git/hooks", ".git/config")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, ClassVar, Self, TypedDict
 
 from perdure.authority.policy import Need
-from perdure.checks import matchers, references
+from perdure.checks import matchers, paths, references
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
 from perdure.system import clock, limits, plugins, secrets, values
@@ -26,6 +26,8 @@ PLUGIN = "_plugin"
 
 class Options(TypedDict, total=False):
     at: str
+    where: Mapping[str, Any]
+    count: int
     equals: Any
     contains: Any
     matches: str
@@ -70,7 +72,15 @@ def _timeout(value: Any, name: str) -> float:
 
 
 def _path_inside(value: Any, name: str) -> str:
-    return required(str(value) if type(value) is int else value, f"`{name}`", limits.NAME_CHARS)
+    path = required(str(value) if type(value) is int else value, f"`{name}`", limits.NAME_CHARS)
+    paths.validate(path)
+    return path
+
+
+def _entries(value: Any, name: str) -> dict[str, Any]:
+    if not isinstance(entries := data(value, name), dict) or not entries:
+        raise BadInput(f"`{name}` must be a table of the entries that a row has, like {{ ref = 7 }} or where.ref=7")
+    return entries
 
 
 def data(value: Any, name: str) -> Any:
@@ -79,6 +89,8 @@ def data(value: Any, name: str) -> Any:
 
 _COMMON: dict[str, Validator] = {
     "at": _path_inside,
+    "where": _entries,
+    "count": lambda value, name: values.whole(value, name, 0, 10**12),
     "equals": data,
     "contains": data,
     "matches": _pattern,
@@ -94,7 +106,7 @@ _COMMON: dict[str, Validator] = {
     "confined": data,  # set by perdure, on a check that a model wrote
 }
 # A stored check may also carry `reads_as`, which replaces its matchers with "the same as this earlier reading".
-_NOT_OF_THE_PROBE = {*_COMMON, "reads_as", PLUGIN} - {"at"}
+_NOT_OF_THE_PROBE = {*_COMMON, "reads_as", PLUGIN} - {"at", "where"}
 # perdure acts on these in a check of any kind.
 _RESERVED = {*_COMMON, "reads_as", "pins", "allow_new", "variables", "command"}
 
@@ -222,6 +234,8 @@ class Check:
         """A check that reads the same thing, and says nothing of what was once expected there."""
         bare = self.with_options()
         bare.spec = {name: value for name, value in self.spec.items() if name not in (*matchers.NAMES, "reads_as")}
+        if "count" in self.spec and not bare.reads_a_document:
+            bare.spec["at"] = "$"  # so that it still reads a list, and not its text
         return (
             bare.with_options(exists=True) if self.matchers else bare
         )  # a command reads its output only for a matcher
@@ -278,6 +292,10 @@ class Check:
         return [name for name in self.spec if name in matchers.NAMES]
 
     @property
+    def reads_a_document(self) -> bool:
+        return "at" in self.spec or "where" in self.spec or "count" in self.spec
+
+    @property
     def timeout(self) -> float:
         return float(self.spec.get("timeout", self.default_timeout))
 
@@ -311,7 +329,11 @@ class Check:
         return {self.kind: os.path.normpath(os.path.join(workspace, self.describe_target()))}
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.describe_target()}" + (f" at {self.spec['at']}" if "at" in self.spec else "")
+        return f"{self.kind} {self.describe_target()}{self.describe_part()}"
+
+    def describe_part(self) -> str:
+        at = f" at {self.spec['at']}" if "at" in self.spec else ""
+        return at + (f" where {values.as_text(self.spec['where'])}" if "where" in self.spec else "")
 
     def __repr__(self) -> str:
         options = "".join(

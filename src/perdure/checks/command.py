@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -14,6 +15,16 @@ from perdure.errors import BadInput
 from perdure.system import children, limits, values
 
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127
+# How the usual clients say that they could not ask. In a pipe, that leaves no mark on the exit status.
+_NO_ANSWER = (
+    rb"(?m)^(?:curl: \((?:5|6|7|18|28|35|52|55|56|60)\)|curl: \(22\).* (?:40[137]|429|5\d\d)|wget: unable to resolve|"
+    rb"psql: error: (?:connection|could not)|ERROR 200[2356] \(|ssh: (?:connect to|Could not resolve)|"
+    rb"fatal: (?:unable to access|Could not read from remote)|Could not connect to (?:Redis|Valkey|the endpoint)|"
+    rb"Cannot connect to the Docker daemon|Unable to connect to the server|The connection to the server .* was refused|"
+    rb"error connecting to |Unable to locate credentials).*"
+)
+_CURL_NO_ANSWER = (5, 6, 7, 18, 28, 35, 52, 55, 56, 60)  # `curl -s` gives these with no words
+_FEW_WORDS_BYTES = 1_000  # more on stderr is a test suite or a build, which may print anything
 
 
 def _variables(value: Any, name: str) -> dict[str, Any]:
@@ -84,7 +95,7 @@ class Command(Check):
 
     @property
     def _reads_output(self) -> bool:
-        return bool(self.matchers) or "at" in self.spec
+        return bool(self.matchers) or self.reads_a_document
 
     def read(self, place: Place) -> Reading:
         try:
@@ -99,6 +110,14 @@ class Command(Check):
             status += f" ({words})"
         if done.code < 0 or done.code == _NOT_EXECUTABLE != wanted:
             raise Unreadable(status)
+        if (
+            len(done.stderr) < _FEW_WORDS_BYTES
+            and (said := re.search(_NO_ANSWER, done.stderr))
+            and not (done.code == wanted != 0)
+        ):
+            raise Unreadable(said[0].decode(errors="replace"))
+        if wanted != done.code in _CURL_NO_ANSWER and re.match(r"curl [^|;&]*$", self.describe_target()):
+            raise Unreadable(f"curl got no answer: {status}")
         if not self._reads_output:
             return Reading(value=str(done.code), flawed=done.code != wanted, shown=status)
         if done.overflowed:

@@ -17,6 +17,7 @@ _PHRASES = {
     "sha256": "sha256 {}",
     "at_least": "at least {}",
     "at_most": "at most {}",
+    "count": "a count of {}",
     "changes_by": "a change of {}",
 }
 # Wide enough to hold the label of any credential that an excerpt cuts into.
@@ -57,12 +58,14 @@ def expected(check: Check, focus: int = 0) -> str:
             phrases.append("it to exist" if wanted else "it to be absent")
         else:
             phrases.append(_PHRASES[name].format(excerpt(wanted, focus=focus if name == "equals" else 0)))
-    return " and ".join(phrases) or "it to exist"
+    return " and ".join(phrases) or ("such a row" if "where" in check.spec else "it to exist")
 
 
 def seen(check: Check, reading: Reading, known: Sequence[str], focus: int = 0) -> str:
     if reading.shown is not None:
         return excerpt(reading.shown, known)
+    if "count" in check.spec and isinstance(reading.value, list):
+        return excerpt(f"{len(reading.value):,}: {excerpt(reading.value, known)}")
     if "sha256" in check.spec and reading.sha256:
         return f"sha256 {reading.sha256}"
     return excerpt(_masked_by_name(check, reading.value), known, focus=focus)

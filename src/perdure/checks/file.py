@@ -13,7 +13,7 @@ from perdure.system import limits
 
 
 class File(Check):
-    """The text of the file at `path`, or with `at` a value inside JSON, TOML, YAML, INI or .env."""
+    """The text of the file at `path`, or with `at` a value inside it."""
 
     kind = "file"
     result_options = ("file",)

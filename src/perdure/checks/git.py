@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from perdure.checks import base
 from perdure.checks.base import Check, Options, PathLike
-from perdure.checks.reading import Place, Reading, Unreadable, missing
+from perdure.checks.reading import NotUnderstood, Place, Reading, Unreadable, missing
 from perdure.system import children, values
 from perdure.system.text import count
 
@@ -55,12 +55,18 @@ class Git(Check):
             except children.NotStarted:
                 raise Unreadable("git is not installed") from None
 
-        named = git("rev-parse", "--verify", "--quiet", "--end-of-options", ref + "^{commit}")
+        named = git("rev-parse", "--show-prefix", "--verify", "--quiet", "--end-of-options", ref + "^{commit}")
+        is_inside_another = named.code in (0, 1) and named.stdout.partition(b"\n")[0].endswith(b"/")
+        # The workspace may be a part of its repository. Any other folder is asked about a repository of its own.
+        if is_inside_another and not place.workspace.resolve().is_relative_to(os.path.realpath(folder)):
+            if set(_output(git("ls-files")).split()) - {"./", ".gitkeep", ".gitignore"}:
+                raise NotUnderstood("it is a folder of another repository; name that repository's top folder")
+            return missing("no repository")
         if named.code == 1:
             return missing(f"no commit named {ref}")
         if b"not a git repository" in named.stderr:
             return missing("no repository")
-        reading = Reading(value=_output(named).strip())
+        reading = Reading(value=_output(named).split()[-1])
         if "clean" in self.spec:
             changes = _output(git("status", "--porcelain", "--untracked-files=normal")).splitlines()
             reading.state = changes or None

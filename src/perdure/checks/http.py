@@ -1,9 +1,10 @@
-"""`http`: the body of an uncached GET."""
+"""`http`: the body of a current, whole answer from the address that was asked."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from functools import cache
 from time import monotonic
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from urllib.parse import quote, urlsplit
 
 from perdure.authority.policy import Need
-from perdure.checks import base, reading, references
+from perdure.checks import answers, base, paths, reading, references
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
 from perdure.system import limits, threads, values
+from perdure.system.text import choice
 
 if TYPE_CHECKING:
     import ssl
@@ -23,8 +25,14 @@ if TYPE_CHECKING:
     import httpx2
 
 _UNCACHED = {"Cache-Control": "no-cache", "Pragma": "no-cache", "User-Agent": "perdure"}
-_NO_ANSWER = (401, 403, 407, 408, 425, 429)  # these say nothing about the thing that was asked for
-_GONE = (404, 410)
+_GONE = (404, 410)  # any other error says nothing about the thing that was asked for
+_CACHE_HEADERS = ("cache-status", "x-cache", "x-cache-status", "x-proxy-cache", "cf-cache-status", "x-vercel-cache")
+# Words in an address to which a server sends whoever it will not or cannot answer.
+_DETOURS = (
+    r"(?i)(?<![a-z0-9])(log[_-]?[io]n|sign[_-]?[io]n|sso|saml2?|oauth2?|auth|authori[sz]e|authenticate|sessions?/new|"
+    r"consent|captcha|challenge|maintenance|unavailable|error|404|not[_-]?found)(?![a-z0-9])"
+)
+_MEDIA_TYPES = {"csv": "CSV", "tab-separated-values": "CSV", "x-ndjson": "JSON Lines", "toml": "TOML", "yaml": "YAML"}
 _REDIRECTS = 5
 
 
@@ -42,11 +50,20 @@ def _headers(value: Any, name: str) -> dict[str, Any]:
     return headers
 
 
+def _method(value: Any, name: str) -> str:
+    return choice(base.text(value, name).upper(), name, ("GET", "POST"))
+
+
 class Http(Check):
-    """The body of a GET of `url`. `status` is the one to expect; without it, any 2xx after redirects."""
+    """The body of a GET of `url`, or of a POST of `json` that only reads. `status` defaults to any 2xx."""
 
     kind = "http"
-    own_options = {"status": lambda value, name: values.whole(value, name, 100, 599), "headers": _headers}
+    own_options = {
+        "status": lambda value, name: values.whole(value, name, 100, 599),
+        "headers": _headers,
+        "method": _method,
+        "json": base.data,
+    }
     judging_options = ("status",)
     env_options = ("http", "headers")
     result_options = ("http",)
@@ -58,9 +75,22 @@ class Http(Check):
         *,
         status: int | None = None,
         headers: Mapping[str, str | references.Env] | None = None,
+        method: str | None = None,
+        json: Any = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(url, status=status, headers=headers, **options)
+        super().__init__(url, status=status, headers=headers, method=method, json=json, **options)
+
+    def validate(self) -> None:
+        if "json" in self.spec and self.spec.get("method") != "POST":
+            raise BadInput('`json` is the body of a POST; add method = "POST" if that request only reads')
+        query = self.spec["json"].get("query") if isinstance(self.spec.get("json"), dict) else None
+        if isinstance(query, str) and re.search(r"(?m)(?:^|\})\s*mutation\b", query):
+            raise BadInput("a check only reads, and is run many times; this GraphQL `query` is a mutation")
+
+    def describe_part(self) -> str:
+        body = f" with {values.as_text(self.spec['json'])}" if "json" in self.spec else ""
+        return body + super().describe_part()
 
     def valid_target(self, target: Any) -> Any:
         if references.is_env(target):
@@ -77,7 +107,7 @@ class Http(Check):
         return True
 
     def needs(self) -> list[Need]:
-        return [Need("http", host=host_of(self.target))]
+        return [Need("http", host=host_of(self.target)), *[Need("http_post")] * (self.spec.get("method") == "POST")]
 
     def own_expectations(self) -> list[str]:
         return [f"HTTP {self.spec.get('status', '2xx')}"] if "status" in self.spec or not self.matchers else []
@@ -97,34 +127,70 @@ class Http(Check):
             raise Unreadable(f"no connection ({error})") from None
 
     def _get(self, place: Place) -> Reading:
+        deadline = monotonic() + self.timeout
+        with client_for(self.target, self.timeout) as client:
+            first, following = self._page(client, self.target, place, deadline)
+            if following is None or not self._needs_every_page(first):
+                return first
+            texts, size = [first.value], len(first.value)
+            while following is not None:
+                if len(texts) == limits.PAGES or size > limits.READ_BYTES:
+                    first.partial = f"it has over {limits.PAGES} pages or {limits.READ_BYTES // limits.MIB} MiB"
+                    break
+                page, following = self._page(client, following, place, deadline)
+                if page.absent or page.flawed or page.binary:
+                    raise Unreadable(f"its page {len(texts) + 1} gave {page.shown or 'no text'}")
+                texts.append(page.value)
+                size += len(page.value)
+                first.partial = None  # the links have led to the end, whatever total the first page gave
+        documents = [*map(answers.as_json, texts)]
+        if None in documents and self.reads_a_document:
+            raise Unreadable("it has several pages, and only pages of JSON can be joined")
+        parsed = None if None in documents else answers.joined(documents)
+        return Reading(value="\n".join(texts), parsed=parsed, state=first.state, partial=first.partial)
+
+    def _needs_every_page(self, first: Reading) -> bool:
+        if first.flawed or first.binary or "sha256" in self.spec or not (self.matchers or self.reads_a_document):
+            return False
+        if (path := self.spec.get("at")) is None or "-1" in path or paths.is_jsonpath(path):
+            return True
+        found = paths.pick(answers.as_json(first.value), path)
+        return found is paths.ABSENT or isinstance(found, list | dict)
+
+    def _page(self, client: httpx2.Client, address: str, place: Place, deadline: float) -> tuple[Reading, str | None]:
+        """What is at an address, after redirects, and the address of the next page if it names one."""
         import httpx2
 
-        deadline = monotonic() + self.timeout
-        first = url = httpx2.URL(self.target)
+        home, asked = httpx2.URL(self.target), httpx2.URL(address)
+        url, method = asked, self.spec.get("method", "GET")
         own = {name: text.strip().encode() for name, text in self.spec.get("headers", {}).items()}
-        with client_for(self.target, self.timeout) as client:
-            for _ in range(_REDIRECTS + 1):
-                # Headers may hold a credential, so they do not follow a redirect to another origin.
-                same_origin = (url.scheme, url.host, url.port) == (first.scheme, first.host, first.port)
-                if not same_origin:
-                    place.require_host(host_of(str(url)))
-                with client.stream(
-                    "GET", url, headers=httpx2.Headers([*own.items()] if same_origin else [])
-                ) as response:
-                    if response.next_request is None or self.spec.get("status", 0) // 100 == 3:
-                        return self._answer(response, deadline)
-                    url = response.next_request.url
+        for _ in range(_REDIRECTS + 1):
+            # Headers may hold a credential, so they do not follow a redirect or a link to another origin.
+            same_origin = (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)
+            if not same_origin:
+                place.require_host(host_of(str(url)))
+            headers = httpx2.Headers([*own.items()] if same_origin else [])
+            body = self.spec.get("json") if method == "POST" else None
+            with client.stream(method, url, headers=headers, json=body) as response:
+                _refuse_a_copy(response)
+                if response.next_request is None or self.spec.get("status", 0) // 100 == 3:
+                    answer = self._answer(response, deadline)
+                    link = response.links.get("next", {}).get("url") or answers.next_link(answers.as_json(answer.value))
+                    if link and response.is_success:
+                        answer.partial = "it links to a next page"
+                    return answer, str(url.join(link)) if link and response.is_success else None
+                url, method = response.next_request.url, response.next_request.method
+                _refuse_a_detour(asked, url)
         raise Unreadable(f"more than {_REDIRECTS} redirects")
 
     def _answer(self, response: httpx2.Response, deadline: float) -> Reading:
         code = response.status_code
         expected = code == self.spec["status"] if "status" in self.spec else response.is_success
-        if not expected and (code in _NO_ANSWER or code >= 500):
-            raise Unreadable(f"HTTP {code}")
         if not expected and not response.is_success:
+            if code not in _GONE and not ("status" in self.spec and response.has_redirect_location):
+                raise Unreadable(f"HTTP {code}")
             # Error pages carry times and request ids, so only the status counts as what was read.
-            gone = code in _GONE
-            return Reading(absent=gone, flawed=not gone or "status" in self.spec, shown=f"HTTP {code}", state=code)
+            return Reading(absent=code in _GONE, flawed="status" in self.spec, shown=f"HTTP {code}", state=code)
         body = bytearray()
         for chunk in response.iter_bytes():
             body += chunk
@@ -133,11 +199,56 @@ class Http(Check):
             if monotonic() > deadline:
                 raise TimeoutError
         answer = reading.of_bytes(bytes(body), response.charset_encoding)
-        answer.state = None if code == 200 else code
-        if not expected or not (self.matchers or "at" in self.spec):
+        answer.state, answer.partial = None if code == 200 else code, _sign_of_a_part(response, answer.value)
+        answer.format = _MEDIA_TYPES.get(response.headers.get("content-type", "").partition(";")[0].partition("/")[2])
+        if self.reads_a_document and expected and not answer.value:
+            raise Unreadable(f"HTTP {code} with an empty body")
+        if expected and _asks_for_a_password(response, answer.value):
+            if not {"contains", "matches"} & self.spec.keys():
+                raise Unreadable("it answered with a page that asks for a password")
+            answer.partial = "the page asks for a password"
+        if not expected or not (self.matchers or self.reads_a_document):
             answer.flawed, answer.shown = not expected, f"HTTP {code}"
             answer.value = answer.value if response.is_success else None
         return answer
+
+
+def _refuse_a_copy(response: httpx2.Response) -> None:
+    """A cache may answer from its own copy although it was asked not to."""
+    age = response.headers.get("age", "").strip()
+    said = " ".join(response.headers.get(name, "") for name in _CACHE_HEADERS)
+    if (age.isdecimal() and age.strip("0")) or re.search(r"(?i)(?<![a-z])(?<!refresh_)(hit|stale|updating)\b", said):
+        how_old = f"{age} seconds old" if age else "of unknown age"
+        raise Unreadable(f"a cache answered, with a copy {how_old}; check an address that is not cached")
+
+
+def _refuse_a_detour(asked: httpx2.URL, sent_to: httpx2.URL) -> None:
+    """A redirect may lead to the thing's new address. One to a sign-in, an error or the front page does not."""
+    words = [set(re.findall(_DETOURS, f"{url.host}{url.path}".lower())) for url in (asked, sent_to)]
+    is_deep = asked.path.strip("/") != ""
+    comes_back = is_deep and any(value.partition("?")[0].endswith(asked.path) for value in sent_to.params.values())
+    if words[1] - words[0] or (comes_back and sent_to.path != asked.path) or (is_deep and not sent_to.path.strip("/")):
+        where = sent_to.copy_with(query=None)
+        raise Unreadable(f"it was redirected to {where}, which is not what was asked for; it may need `headers`")
+
+
+def _asks_for_a_password(response: httpx2.Response, text: str) -> bool:
+    """A front page may have a box to sign in with, and a sign-in page may be the very thing that is checked."""
+    path = response.url.path
+    if "html" not in response.headers.get("content-type", "") or path == "/" or re.search(_DETOURS, path):
+        return False
+    return re.search(r"""(?i)\btype=["']?password""", text) is not None
+
+
+def _sign_of_a_part(response: httpx2.Response, text: str) -> str | None:
+    headers = response.headers
+    span = re.search(r"(\d+)-(\d+)/(\d+)", headers.get("content-range", ""))
+    if "range" not in response.request.headers and span and int(span[2]) - int(span[1]) + 1 < int(span[3]):
+        return f"it has the range {span[0]}"
+    total = headers.get("x-total-count") or headers.get("x-total") or headers.get("x-wp-total") or ""
+    if total.isdecimal() and isinstance(rows := answers.as_json(text), list) and len(rows) < int(total):
+        return f"it lists {len(rows):,} of {int(total):,}"
+    return None
 
 
 def host_of(url: str) -> str:

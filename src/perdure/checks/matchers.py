@@ -13,13 +13,31 @@ from perdure.errors import BadInput, TooLarge
 from perdure.system import values
 from perdure.system.text import comparable, unix_lines
 
-NAMES = ("equals", "contains", "matches", "sha256", "at_least", "at_most", "exists", "changes_by")
+NAMES = ("equals", "contains", "matches", "sha256", "at_least", "at_most", "exists", "changes_by", "count")
 _MOST_REPEATS = 100_000
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
 
 
+class Numeral(str):
+    """A number with the text that it was written as. Against text it is text, and against a number a number."""
+
+    amount: Any
+
+    @classmethod
+    def of(cls, text: str, amount: Any) -> Numeral:
+        made = cls(text)
+        made.amount = amount
+        return made
+
+    def plain(self) -> Any:
+        """A number only if that is written the same, so that `3.10` does not become 3.1."""
+        return self.amount if str(self.amount) == self else str(self)
+
+
 def number(value: Any) -> Decimal | None:
     """The number that `value` is or spells. A boolean is none."""
+    if isinstance(value, Numeral):
+        value = value.amount
     if isinstance(value, bool):
         return None
     if isinstance(value, int | float):
@@ -55,13 +73,19 @@ def same(left: Any, right: Any) -> bool:
 
 
 def contains(seen: Any, wanted: Any) -> bool:
-    """A part of text, an item of a list, or a key or some entries of a table. Text may spell the table."""
+    """A part of text, an item of a list, or a key or some entries of a table, or of one in a list. Text may be JSON."""
     if isinstance(seen, str) and isinstance(wanted, dict):
         with suppress(ValueError, RecursionError):
             seen = values.plain(json.loads(comparable(seen)), "the text")
     if isinstance(seen, list):
         # A query of one column gives rows of one cell each.
-        return any(same(item, wanted) or same(item, [wanted]) for item in seen)
+        has_entries = isinstance(wanted, dict) and bool(wanted)
+        return any(
+            contains(item, wanted)
+            if has_entries and isinstance(item, dict)
+            else same(item, wanted) or same(item, [wanted])
+            for item in seen
+        )
     if isinstance(seen, dict):
         if isinstance(wanted, dict):
             return all(key in seen and same(seen[key], item) for key, item in wanted.items())

@@ -17,7 +17,7 @@ CheckLike = Check | Mapping[str, Any] | str
 
 _OPTION = re.compile(r"([a-z][a-z0-9_]*)(?:\.([\w-]+))?=(.*)", re.DOTALL)
 _LISTS = ("pins", "allow_new", "params", "args")
-_TABLES = ("headers", "variables", "params", "args")
+_TABLES = ("where", "json", "headers", "variables", "params", "args")
 
 
 def parse(check: CheckLike) -> Check:

@@ -21,6 +21,10 @@ class Unreadable(Exception):
     """The world could not be read, so the check neither held nor failed."""
 
 
+class NotUnderstood(Unreadable):
+    """The check does not fit what it reads, so it could never hold. An action with such a check is refused."""
+
+
 class Place(Record, kw_only=False):
     """Where a check runs."""
 
@@ -52,6 +56,12 @@ class Reading(Struct):
     sha256: str | None = None  # of the raw bytes, where there are any
     binary: bool = False  # the value is only a summary, and no text equals it
     oversize: bool = False  # the value is only a summary, because the target is past the size limit
+    partial: str | None = (
+        None  # why this may be only a part of it: what is found there counts, and what is not does not
+    )
+    parsed: Any = None  # the value as matchers should read it, if that differs: pages joined, numerals as written
+    format: str | None = None  # of a value that is text, if its source says
+    malformed: bool = False  # a file is not in the format that its name gives, so it has no value
 
     def digest(self) -> str:
         """Equal for two readings exactly when the world read the same."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from perdure.checks.documents import ABSENT, pick
+from perdure.checks.paths import ABSENT, pick
 from perdure.checks.reading import Unreadable
 from perdure.errors import BadInput
 from perdure.system import secrets, values

@@ -8,9 +8,16 @@ from decimal import Decimal
 from time import monotonic
 from typing import Any
 
-from perdure.checks import descriptions, documents, matchers, permissions, pins, references
+from perdure.checks import answers, descriptions, expectations, matchers, permissions, pins, references, selection
 from perdure.checks.base import KINDS, Check
-from perdure.checks.reading import Place, Reading, Unreadable, of_bytes, of_value, too_large, value_digest
+from perdure.checks.reading import (
+    NotUnderstood,
+    Place,
+    Reading,
+    Unreadable,
+    of_bytes,
+    of_value,
+)
 from perdure.records import Evidence
 from perdure.structs import Struct, replace
 from perdure.system import clock, threads, values
@@ -33,7 +40,8 @@ class Finding(Struct, kw_only=False):
 
     @property
     def readable(self) -> bool:
-        return self.evidence["digest"] is not None
+        """Whether it read a value, or that there is none."""
+        return self.evidence["digest"] is not None and "malformed" not in self.evidence
 
 
 def public(stored: Stored) -> Evidence:
@@ -61,15 +69,20 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))
             reading = ready.read(place) if check.kind in KINDS else _read_with_plugin(ready, place)
-            if "at" in check.spec:
-                name = check.target if check.kind == "file" else ""
-                reading = documents.narrow(reading, check.spec["at"], name, check.timeout)
+            if check.reads_a_document:
+                reading = selection.narrow(ready, reading)
+            elif not check.reads_only_files:
+                reading = answers.screened(ready, reading)
             broken = pins.broken(check, place)  # the command, or something beside it, may have edited them meanwhile
         if broken:
             return _pin_failure(check, broken)
         return _judge(check, ready, reading, before, known)
     except TimeoutError:
         why = f"no answer in {check.timeout:g} seconds"
+    except NotUnderstood as error:
+        return Finding(
+            check, _evidence(check, "unreadable", descriptions.excerpt(str(error), known)) | {"misfit": True}
+        )
     except Unreadable as error:
         why = str(error)
     except Exception as error:
@@ -154,9 +167,9 @@ def _evidence(check: Check, outcome: str, seen: str, digest: str | None = None, 
 
 def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, known: list[str]) -> Finding:
     spec, digest = ready.spec, reading.digest()
-    # What is not there yet counts from zero: a counter file, or a sum over no rows.
-    empty = reading.absent or (reading.value is None and not reading.flawed)
-    amount = (_ZERO if empty else matchers.number(reading.value)) if "changes_by" in spec else None
+    if reading.malformed and before and "malformed" in before:
+        raise Unreadable(f"{reading.shown}, before and after")  # as likely a dialect that perdure does not know
+    amount = expectations.amount_of(check, reading, before) if "changes_by" in spec else None
     start = amount if before is None else matchers.number(before.get("number"))
     focus = 0
     raw = reading.sha256 if "sha256" in spec else None  # the digest is of the text, whatever its line ends
@@ -168,15 +181,23 @@ def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, 
     elif reading.flawed:
         held = False
     else:
-        held, focus = (_holds_when_absent(ready, reading), 0) if reading.absent else _matches(ready, reading)
+        held, focus = (
+            (expectations.holds_when_absent(ready, reading), 0)
+            if reading.absent
+            else expectations.matches(ready, reading)
+        )
         if "changes_by" in spec:
             if start is None and amount is not None:
                 raise Unreadable("no number was read before the attempt to measure the change from")
             wanted = matchers.number(spec["changes_by"]) or _ZERO
             held = held and start is not None and amount is not None and matchers.moved_by(start, amount, wanted)
+    if reading.partial and not (held and expectations.finds_something(check)):
+        raise Unreadable(f"only a part was read: {reading.partial}")
     evidence = _evidence(
         check, "held" if held else "failed", descriptions.seen(check, reading, known, focus), digest, focus
     )
+    if reading.malformed:
+        evidence["malformed"] = True
     if raw:
         evidence["raw"] = raw
     if amount is not None:
@@ -184,42 +205,3 @@ def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, 
         if before is not None and start is not None and "reads_as" not in spec:
             evidence["expected"] += f" from {start}"
     return Finding(check, evidence, descriptions.keepable(check, reading.value, known))
-
-
-def _holds_when_absent(check: Check, reading: Reading) -> bool:
-    if check.matchers == ["equals"] and (reading.value is not None or reading.shown is None):
-        return matchers.same(reading.value, check.spec["equals"])  # a closed port is false, and no rows are []
-    return check.spec.get("exists") is False or check.matchers == ["changes_by"]
-
-
-def _matches(check: Check, reading: Reading) -> tuple[bool, int]:
-    """Whether the matchers but `changes_by` hold for a target that is there, and where in its text to look."""
-    held, focus, value = True, 0, reading.value
-    for name in check.matchers:
-        wanted = check.spec[name]
-        if name == "exists":
-            held &= wanted
-        elif name == "sha256":
-            held &= wanted == (reading.sha256 or value_digest(value))
-        elif reading.binary:
-            held = False
-        elif reading.oversize:
-            raise Unreadable(too_large("the file"))
-        elif name == "equals":
-            # Text that was read from bytes has lost its final newline already, and must not lose a second.
-            held &= matchers.same(value + "\n" if reading.sha256 else value, wanted)
-            focus = descriptions.first_difference(value, wanted)
-        elif name == "contains":
-            held &= matchers.contains(value, wanted)
-            focus = value.find(wanted) if isinstance(value, str) and isinstance(wanted, str) else 0
-        elif name == "matches":
-            found = None if value is None else matchers.search(value, wanted, check.timeout)
-            held, focus = held and found is not None, found or 0
-        elif name in ("at_least", "at_most"):
-            amount, bound = matchers.number(value), matchers.number(wanted)
-            held &= (
-                amount is not None
-                and bound is not None
-                and (amount >= bound if name == "at_least" else amount <= bound)
-            )
-    return held, focus

@@ -15,12 +15,13 @@ import apsw
 from perdure.authority.policy import Need
 from perdure.checks import base, custom, references
 from perdure.checks.base import Check, Options, PathLike
-from perdure.checks.reading import Place, Reading, Unreadable, missing
+from perdure.checks.reading import NotUnderstood, Place, Reading, Unreadable, missing
 from perdure.errors import BadInput, SecretRefused
 from perdure.system import children, extras, limits, settings, threads, values
 from perdure.system.database_url import DatabaseUrl
 
 _WRITES = r"\s*(insert|update|delete|replace|create|drop|alter|attach|vacuum|begin)\b"
+_AGGREGATE = r"\s*select\s+(count|exists|sum|total|min|max|avg)\s*\("
 
 
 class Sql(Check):
@@ -71,14 +72,20 @@ class Sql(Check):
             raise BadInput('a sql check needs a `query`, like query = "SELECT count(*) FROM orders"')
         if writing := re.match(_WRITES, self.spec["query"], re.IGNORECASE):
             raise BadInput(f"a sql check only reads, and its `query` starts with {writing[1].upper()}")
+        if "count" in self.spec and self._is_an_aggregate:
+            raise BadInput("`count` counts rows, and this query always gives one; use `equals` for its value")
+
+    @property
+    def _is_an_aggregate(self) -> bool:
+        query = self.spec["query"]
+        return bool(re.match(_AGGREGATE, query, re.IGNORECASE)) and not re.search(r"(?i)\bgroup\s+by\b", query)
 
     def __str__(self) -> str:
         params = f" with {values.as_text(self.spec['params'])}" if "params" in self.spec else ""
-        at = f" at {self.spec['at']}" if "at" in self.spec else ""
-        return f"sql {self.describe_target()} ({' '.join(self.spec['query'].split())}{params}){at}"
+        return f"sql {self.describe_target()} ({' '.join(self.spec['query'].split())}{params}){self.describe_part()}"
 
     def own_expectations(self) -> list[str]:
-        return [] if self.matchers else ["a row"]
+        return [] if self.matchers else ["more than 0" if self._is_an_aggregate else "a row"]
 
     def locate(self, result: Any, place: Place) -> Self:
         def fill(param: Any) -> Any:
@@ -113,16 +120,25 @@ class Sql(Check):
         if not rows:
             return missing("no rows", value=[])
         # A cell goes by its column's name or number, with the row's number first if there are many.
-        if "at" in self.spec:
+        if self.reads_a_document:
             named = [dict(zip(columns, row, strict=True)) for row in rows]
-            head, *rest = self.spec["at"].split(".")
+            path = self.spec.get("at", "$")
+            if path[0] in "$[*":
+                return Reading(value=named)
+            head, *rest = re.split(r"[.\[]", path)
             if head in columns and len(rows) == 1:
                 return Reading(value=named[0])
             if rest and rest[0] in columns:
                 return Reading(value=named)
             if head.lstrip("-").isdecimal() and (len(rows) > 1 or not isinstance(rows[0][0], str) or len(columns) > 1):
                 return Reading(value=rows)
-        return Reading(value=rows[0][0] if len(rows) == len(columns) == 1 else rows)
+            if len(rows) > 1 or len(columns) > 1:
+                mend = "put the row's number before it" if head in columns else f"it has {', '.join(columns):.200}"
+                raise NotUnderstood(f"`at` names no one cell of the result; {mend}")
+        if len(rows) > 1 or len(columns) > 1:
+            return Reading(value=rows)
+        # A count gives a row even when it counted nothing, and that row is no sign of what was looked for.
+        return Reading(value=rows[0][0], flawed=self._is_an_aggregate and not (rows[0][0] or self.matchers))
 
     def _ask_server(self) -> Any:
         with extras.needing("fleet"):

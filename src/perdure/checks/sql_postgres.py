@@ -82,6 +82,9 @@ def query(
         with closing(psycopg.connect(str(url), **given)) as connection:
             connection.read_only = True
             connection.execute(f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}; SET LOCAL TIME ZONE 0")
+            # A replica cannot tell how far behind it is: it knows only of what it has been sent.
+            if connection.execute("SELECT pg_is_in_recovery()").fetchall()[0][0]:
+                raise Unreadable("that server is a replica, which may lag; check on the primary")
             if confined_to:
                 for found, why in zip(connection.execute(_REACHES_TOO_FAR).fetchall()[0], _WHY_TOO_FAR, strict=True):
                     if found:

@@ -73,6 +73,8 @@ def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRo
     _note_try(ctx, row, finding)
     if "pin" in finding.evidence:
         return doubt.mark(ctx, row, f"its check cannot be trusted: {finding.evidence['seen']}")
+    if "malformed" in finding.evidence:
+        return doubt.mark(ctx, row, f"its file now has {finding.evidence['seen']}")
     if row.fresh_for is not None and row.checked_at and clock.now() - row.checked_at > row.fresh_for:
         return doubt.mark(ctx, row, f"it is past its freshness, and could not be rechecked: {finding.evidence['seen']}")
     return []

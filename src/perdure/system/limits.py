@@ -19,6 +19,7 @@ SECONDS = 10 * 366 * 86_400
 TASK_BYTES = MIB
 TASK_STEPS = 1_000
 
+PAGES = 100  # of one answer that an http check follows
 READ_BYTES = 16 * MIB
 YAML_BYTES = 512 * KIB  # the parser is pure Python
 SQL_ROWS = 10_000

@@ -43,7 +43,11 @@ class _UncheckedCommand(Command):
 
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         outcome = super().attempt(ctx, row, stop)
-        return Outcome("returned", outcome.value) if outcome.value and outcome.value["exit"] is not None else outcome
+        return (
+            Outcome("returned", outcome.value)
+            if outcome.value and (outcome.value["exit"] or 0) >= 0 and outcome.value["exit"] is not None
+            else outcome
+        )
 
 
 def _sandbox(run: Run) -> Sandbox | None:
@@ -118,17 +122,17 @@ class _HttpRequest:
             raise BadInput("headers must be text, and cannot set Host")
         self.method = choice(str(method).upper(), "method", _METHODS)
         self.body = None if body in (None, "") else values.as_text(body)
+        self.was_queued = False
         self.need = Need("http", host=client.host_of(url))
 
     def as_tool(self) -> Invocation:
-        return Invocation(
-            "http", {"method": self.method, "url": self.url, "body": self.body, "headers": self.headers}, self.send
-        )
+        return _HttpCall(self)
 
     def send(self) -> Any:
         """A successful JSON answer as it is, so that a check can use `{result.id}`."""
         attempt = tools.attempting.get()
         status, text = self.exchange({"Idempotency-Key": attempt[1].id} if attempt else {})
+        self.was_queued = status == 202
         if status >= 300:
             raise RuntimeError(f"HTTP {status}: {text[:500]}")
         try:
@@ -152,9 +156,14 @@ class _HttpRequest:
                 for chunk in response.iter_bytes():
                     data += chunk
                     if len(data) > limits.RESULT_CHARS or monotonic() > deadline:
+                        data += b"\n[the rest of the answer was not read]"
                         break
             # A redirect is not followed: its host has not been allowed.
             moved = f"Location: {response.headers.get('location')}\n" if response.is_redirect else ""
+            if self.method == "GET" and (following := response.links.get("next", {}).get("url")):
+                moved += f"This is one page of several. The next: {following}\n"
+            if self.method == "GET" and (age := response.headers.get("age", "0")) != "0":
+                moved += f"This is a cache's copy, {age:.12} seconds old.\n"
             return response.status_code, moved + (decode(bytes(data), response.charset_encoding) or "")
 
         try:
@@ -169,6 +178,19 @@ class _HttpRequest:
             return "HTTP {}\n{}".format(*self.exchange({}))
         except (httpx2.HTTPError, TimeoutError) as error:
             raise BadInput(f"no answer ({error or type(error).__name__})") from None
+
+
+class _HttpCall(Invocation):
+    def __init__(self, request: _HttpRequest) -> None:
+        arguments = {"method": request.method, "url": request.url, "body": request.body, "headers": request.headers}
+        super().__init__("http", arguments, request.send)
+        self._request = request
+
+    def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
+        """`202 Accepted` says that the effect is yet to come, as it may be after a timeout."""
+        outcome = super().attempt(ctx, row, stop)
+        is_pending = outcome.ending == "returned" and self._request.was_queued and row.checks
+        return Outcome("cut_off", outcome.value) if is_pending else outcome
 
 
 @builtin

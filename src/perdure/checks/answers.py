@@ -1,0 +1,125 @@
+"""What a service's answer says about itself: that it is an error, or that it is one page of several.
+
+These are the usual conventions. They apply to all that is not a file: a URL, a command's output, a custom check.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from perdure.checks.base import Check
+from perdure.checks.reading import Reading, Unreadable
+from perdure.structs import replace
+from perdure.system import values
+
+_ERRORS = {"error", "errors", "fault", "exception", "errorcode", "errormessage", "errormessages", "errordescription"}
+_WORDS = {"message", "msg", "detail", "details", "title", "reason", "description", "hint"}
+_BESIDE_AN_ERROR = {"code", "status", "statuscode", "ok", "success", "type", "instance", "path", "timestamp", "data"}
+_BESIDE_AN_ERROR |= {"requestid", "traceid", "retryafter", "documentationurl", "extensions", "jsonrpc"}
+_MORE = {"hasmore", "hasnextpage", "hasnext", "istruncated", "truncated", "incompleteresults", "moreresults"}
+_TOKENS = {"nextpagetoken", "nextcursor", "nexttoken", "nextcontinuationtoken", "continuationtoken", "nextpage"}
+_TOKENS |= {"lastevaluatedkey", "nextoffset", "nextmarker"}
+_LINKS = {"next", "nextlink", "odatanextlink", "nexturl", "nextpageurl", "nextpageuri", "nextpage", "nextrecordsurl"}
+_PAGING = {"page", "perpage", "pagesize", "limit", "offset", "skip", "startat", "maxresults", "currentpage"}
+_TOTALS = {"totalcount", "totalresults", "totalitems", "totalelements"}
+_DEPTH = 4
+
+
+def _plain(table: dict[str, Any]) -> dict[str, Any]:
+    """`has_more`, `hasMore` and `HasMore` are one name."""
+    return {re.sub(r"[^a-z]", "", name.lower()): value for name, value in table.items()}
+
+
+def as_json(text: Any) -> Any:
+    if isinstance(text, str) and text.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return values.plain(json.loads(text), "it")
+    return None
+
+
+def _reports_an_error(table: dict[str, Any]) -> bool:
+    failed = any(table.get(name) is False for name in ("ok", "success")) or table.get("status") == "error"
+    return failed or any(table.get(name) for name in _ERRORS)
+
+
+def refuse_an_error(root: Any, path: str | None, *, lacks_the_path: bool) -> None:
+    """For an answer in which nothing was found. One whose error is what the path asks about is an answer."""
+    if not isinstance(root, dict) or len(root) > 50 or re.match(r"(?i)\W*(error|fault|exception)", path or ""):
+        return
+    table = _plain(root)
+    is_only_words = lacks_the_path and table.keys() & _WORDS and table.keys() <= _WORDS | _BESIDE_AN_ERROR - {"data"}
+    if _reports_an_error(table) or is_only_words:
+        raise Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
+
+
+def screened(check: Check, reading: Reading) -> Reading:
+    """A reading that a check takes whole, unless it is nothing but an error."""
+    if reading.absent or reading.flawed or reading.state is not None:  # a status that the check itself asked for
+        return reading
+    root = reading.parsed or (reading.value if isinstance(reading.value, dict) else as_json(reading.value))
+    if not isinstance(root, dict):
+        return reading
+    table, wanted = _plain(root), [check.spec[name] for name in ("equals", "contains", "matches") if name in check.spec]
+    asks_for_it = any(
+        re.search(r"(?i)error|false", values.as_text(one)) or (isinstance(one, dict) and one.keys() <= root.keys())
+        for one in wanted
+    )
+    is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
+    if is_bare and _reports_an_error(table) and not asks_for_it:
+        raise Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
+    return replace(reading, partial=more) if (more := reading.partial or sign_of_more(root)) else reading
+
+
+def _tables(root: Any, depth: int = _DEPTH) -> Iterator[dict[str, Any]]:
+    if isinstance(root, dict) and depth and len(root) <= 200:
+        yield _plain(root)
+        for inner in root.values():
+            yield from _tables(inner, depth - 1)
+
+
+def _longest_list(root: Any) -> int | None:
+    return max((len(one) for table in _tables(root) for one in table.values() if isinstance(one, list)), default=None)
+
+
+def next_link(root: Any) -> str | None:
+    """The address of the next page, where a page of a list gives one in its body."""
+    for table in _tables(root, 2) if _longest_list(root) is not None else ():
+        for link in (table[name] for name in table.keys() & _LINKS):
+            link = link.get("href", link.get("link")) if isinstance(link, dict) else link
+            if isinstance(link, str) and re.match(r"https?://|[/?]", link):
+                return link
+    return None
+
+
+def sign_of_more(root: Any) -> str | None:
+    """Why this looks like one page of a longer list."""
+    if (rows := _longest_list(root)) is None:
+        return None
+    if next_link(root):
+        return "it links to a next page"
+    for table in _tables(root):
+        if any(table.get(name) in (True, "true") for name in _MORE) or any(table.get(name) for name in _TOKENS):
+            return "it says that there is a next page"
+        names = _TOTALS | ({"total", "count"} if table.keys() & _PAGING else set())
+        if totals := [table[name] for name in table.keys() & names if type(table[name]) is int and table[name] > rows]:
+            return f"it lists {rows:,} of {max(totals):,}"
+    return None
+
+
+def joined(pages: list[Any]) -> Any:
+    """Pages as one document: their lists end to end, and otherwise what the last says, which is that none follows."""
+    if all(isinstance(page, list) for page in pages):
+        return [item for page in pages for item in page]
+    if not all(isinstance(page, dict) for page in pages):
+        return pages[-1]
+    names = dict.fromkeys(name for page in pages for name in page)
+    nested = {name for name in names if all(isinstance(page.get(name, []), list) for page in pages)}
+    return {
+        name: joined([page.get(name, [] if name in nested else None) for page in pages])
+        for name in names
+        if name in nested or name in pages[-1]
+    }

@@ -1,0 +1,98 @@
+"""`at` and `where`: the part of a reading that a check is about."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from perdure.checks import answers, formats, matchers, paths
+from perdure.checks.base import Check
+from perdure.checks.paths import ABSENT, Matches
+from perdure.checks.reading import NotUnderstood, Reading, Unreadable, missing, too_large
+from perdure.structs import replace
+from perdure.system import threads, values
+
+_ALWAYS_QUICK = 4096  # characters that no parser takes long over
+
+
+def narrow(check: Check, reading: Reading) -> Reading:
+    if reading.absent or reading.flawed:
+        return reading
+    if reading.oversize:
+        raise Unreadable(too_large("the file"))
+    if reading.binary:
+        raise Unreadable(f"it is binary data ({reading.value}), in which no path can be followed")
+    is_quick = isinstance(reading.value, str) and len(reading.value) < _ALWAYS_QUICK
+    if is_quick and not paths.is_jsonpath(check.spec.get("at", "")):
+        return _narrow(check, reading)
+    return threads.within(check.timeout, lambda: _narrow(check, reading))
+
+
+def _narrow(check: Check, reading: Reading) -> Reading:
+    path, is_file = check.spec.get("at"), check.kind == "file"
+    document = formats.Document(reading.value if reading.parsed is None else reading.parsed)
+    if isinstance(document.root, str):
+        try:
+            document = formats.parse(document.root, formats.named_by(check.target) if is_file else reading.format)
+        except formats.Malformed as error:
+            if not is_file:
+                raise Unreadable(str(error)) from None
+            return Reading(flawed=True, malformed=True, shown=str(error), state=["malformed", reading.digest()])
+    found = document.root if path is None else paths.select(document.root, path)
+    if (found is ABSENT or found == Matches()) and not document.is_certain:
+        raise Unreadable(f"nothing is at {path}, but its format is none that perdure can tell")
+    if document.is_all_text and found == Matches() and re.search(r"\[\?.*[=<>]\s*(?:-?\d|true|false)", path or ""):
+        raise NotUnderstood(
+            "every value in this format is text, which a filter never finds equal to a number; use `where`"
+        )
+    if not is_file and (found is ABSENT or found in (None, [], {}) or path is None):
+        answers.refuse_an_error(document.root, path, lacks_the_path=found is ABSENT)
+    # A value that is there is whole, unless it is the last of a list, or is or holds a list that goes on.
+    goes_on = found is ABSENT or isinstance(found, list | dict) or "-1" in (path or "")
+    partial = (reading.partial or (not is_file and answers.sign_of_more(document.root))) if goes_on else None
+    if found is ABSENT:
+        return replace(missing(f"nothing at {path}"), partial=partial or None)
+    if "where" in check.spec or "count" in check.spec:
+        found = _rows(found, check.spec.get("where", {}))
+    if isinstance(found, Matches) and not found:
+        why = f"no row with {values.as_text(check.spec['where'])}" if "where" in check.spec else f"nothing at {path}"
+        return replace(missing(why, value=[]), partial=partial or None)
+    return Reading(value=_typed(found), parsed=found, state=reading.state, partial=partial or None)
+
+
+def _rows(found: Any, where: dict[str, Any]) -> list[Any]:
+    if isinstance(found, Matches) and len(found) == 1 and isinstance(found[0], list):
+        found = found[0]
+    rows = [found] if isinstance(found, formats.Element | formats.Leaf) else found
+    if rows is None:
+        return Matches()
+    if not isinstance(rows, list):
+        lists = [name for name, one in rows.items() if isinstance(one, list)] if isinstance(rows, dict) else []
+        mend = f"; add the path of one to `at`, such as {lists[0]:.80}" if lists else ""
+        raise NotUnderstood(f"`where` and `count` need a list, and this is {values.as_text(rows):.80}{mend}")
+    if not where:
+        return rows
+    for name in where if rows else ():
+        if all(paths.pick(row, name) is ABSENT for row in rows):  # as likely a misspelt name as an optional one
+            raise Unreadable(f"none of its {len(rows):,} rows has `{name:.80}`")
+    return Matches(row for row in rows if all(_has(row, name, wanted) for name, wanted in where.items()))
+
+
+def _has(row: Any, name: str, wanted: Any) -> bool:
+    found = paths.pick(row, name)
+    return found is not ABSENT and matchers.same(found, wanted)
+
+
+def _typed(value: Any) -> Any:
+    """As plain JSON, for a digest and a fact."""
+    if isinstance(value, matchers.Numeral):
+        return value.plain()
+    if isinstance(value, formats.Leaf) and value.attributes and not value:
+        return {name: one for name, one in value.attributes.items() if name[0] != "@"}
+    if isinstance(value, formats.Element):
+        value = {name: one for name, one in value.items() if value.get(name[1:]) is not one}
+    if isinstance(value, dict):
+        return {name: _typed(one) for name, one in value.items()}
+    if isinstance(value, list):
+        return [*map(_typed, value)]
+    return str(value) if isinstance(value, str) else value
