@@ -3,44 +3,37 @@
 from __future__ import annotations
 
 from perdure.actions.request import Request
-from perdure.authority.policy import Decision
+from perdure.authority.policy import Decision, Policy
 from perdure.checks import permissions
 from perdure.errors import BadInput, Forbidden
 from perdure.loop import signals
-from perdure.loop.state import Proposal, Tick
+from perdure.loop.state import Proposal, Run, Signals
 from perdure.loop.tools.base import Invocation
+from perdure.store.tables.goals import GoalRow
 
 _TRIED = "Not attempted: this same call has led nowhere. Take another approach, or ask the operator."
 
 
-def arbitrate(tick: Tick) -> None:
-    proposal = tick.proposed
-    if proposal.earlier is not None:
-        return
+def arbitrate(run: Run, proposal: Proposal, drives: Signals, goal: GoalRow | None) -> str | None:
+    """Returns why it is refused outright. Otherwise the policy's decision is put on its request."""
     if proposal.fault:
-        tick.refuse(proposal.fault)
-    elif _has_led_nowhere(tick):
-        tick.refuse(_TRIED)
-    elif proposal.needs:
+        return proposal.fault
+    if signals.has_led_nowhere(drives, goal, proposal.call):
+        return _TRIED
+    if proposal.needs:
         try:
-            _apply(tick, proposal, _decide(tick, proposal))
+            _apply(run.policy, proposal, _decide(run, proposal, is_uncertain=drives.uncertainty.value > 0))
         except BadInput as error:
-            tick.refuse(f"Not attempted: {error}")
+            return f"Not attempted: {error}"
+    return None
 
 
-def _has_led_nowhere(tick: Tick) -> bool:
-    if not tick.proposed.call or tick.signals.about(tick.goal).value < signals.ANOTHER_APPROACH:
-        return False
-    setbacks = signals.streak(tick.signals.recent, tick.goal.id if tick.goal else "")
-    return any("setback" in entry and entry["call"] == tick.proposed.call for entry in setbacks)
-
-
-def _decide(tick: Tick, proposal: Proposal) -> Decision:
-    policy, ground = tick.run.policy, tick.run.ctx.ground
+def _decide(run: Run, proposal: Proposal, *, is_uncertain: bool) -> Decision:
+    policy, ground = run.policy, run.ctx.ground
     checks = proposal.request.checks if proposal.request else []
     own_checks = [] if proposal.trusted else checks
     try:
-        permissions.admit(tick.run.as_model, own_checks, for_action=True, approved=True)
+        permissions.admit(run.as_model, own_checks, for_action=True, approved=True)
     except Forbidden as error:
         return Decision("deny", policy.judge_all(proposal.needs, ground).why or str(error))
     of_checks = (need for check in own_checks for need in permissions.needs_of(check, policy))
@@ -49,12 +42,12 @@ def _decide(tick: Tick, proposal: Proposal) -> Decision:
         return decision
     if not (checks and proposal.undo):
         return Decision("ask", f"no checkpoint can take it back, and it has no {'undo' if checks else 'checks'}")
-    if tick.signals.uncertainty.value:
+    if is_uncertain:
         return Decision("ask", "no checkpoint can take it back, and a recent action's outcome is unknown")
     return decision
 
 
-def _apply(tick: Tick, proposal: Proposal, decision: Decision) -> None:
+def _apply(policy: Policy, proposal: Proposal, decision: Decision) -> None:
     if proposal.look and decision.verdict != "allow":
         look = Invocation(proposal.intent, proposal.call, proposal.look, shown=proposal.intent)
         proposal.request = Request(intent=proposal.intent, tool=look, checks=[], key=proposal.key)
@@ -65,4 +58,4 @@ def _apply(tick: Tick, proposal: Proposal, decision: Decision) -> None:
     request.refused = decision.why if decision.verdict == "deny" else None
     request.why_approval = decision.why if decision.verdict == "ask" else None
     for check in () if proposal.trusted else request.checks:
-        permissions.confine(check, tick.run.policy, approved=decision.verdict == "ask")
+        permissions.confine(check, policy, approved=decision.verdict == "ask")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import restore
 from perdure.errors import NotFound
-from perdure.loop import extraction, narration, signals, starting, state, tick
+from perdure.loop import extraction, narration, signals, starting, tick
 from perdure.loop.reports import Progress
 from perdure.loop.starting import Choices
-from perdure.loop.state import Run, Tick
+from perdure.loop.state import Tick, turn
 from perdure.loop.task import Task
 from perdure.memory import chat, reads
 from perdure.records import Checkpoint, Memory
@@ -26,7 +27,7 @@ _UNDOS_KEPT = 20
 class Chat:
     def __init__(self, ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> None:
         ctx.require_operator("chat")
-        with state.turn(ctx, progress):
+        with turn(ctx, progress):
             self.run, self.proposer = starting.chat_run(ctx, task, choices, progress)
         self.ctx = ctx
         self._has_changed = False  # the workspace, in this turn
@@ -40,47 +41,46 @@ class Chat:
         required(text, "the message", limits.TEXT_CHARS)
         self.proposer.heard, self._has_changed, self.run.rounds_taken = secrets.mask(text), False, 0
         chat.add_messages(self.ctx, [{"role": "user", "content": text}], _THREAD, None)
-        self._change(signals.start_over)
+        with self._changing_run():
+            signals.start_over(self.run)
         return self.go_on()
 
     def go_on(self) -> Tick:
         """Until the model answers, or something needs the operator."""
         while True:
-            taken = tick.take(self.run, self.proposer)
+            taken = tick.take(self.run)
             if taken.checkpoint:
-                self._change(partial(self._note_changes, taken.checkpoint))
+                with self._changing_run() as state:
+                    self._note_changes(taken.checkpoint, state)
             if taken.stop and not (taken.stop.status == "answered" and self.proposer.heard):
                 return taken
 
-    def _note_changes(self, checkpoint: str, run: Run) -> None:
+    def _note_changes(self, checkpoint: str, state: dict[str, Any]) -> None:
         """Only the paths that the model changed, so that an undo leaves the operator's own edits."""
         if paths := [change.path for change in checkpoints.diff(self.ctx, checkpoint, ())]:
-            turns = run.row.state.get("undo", [])
+            turns = state.get("undo", [])
             first, earlier = turns.pop() if self._has_changed and turns else (checkpoint, [])
-            run.row.state["undo"] = [*turns, [first, sorted({*earlier, *paths})]][-_UNDOS_KEPT:]
+            state["undo"] = [*turns, [first, sorted({*earlier, *paths})]][-_UNDOS_KEPT:]
             self._has_changed = True
 
-    def _change(self, change: Callable[[Run], None]) -> None:
+    @contextmanager
+    def _changing_run(self) -> Iterator[dict[str, Any]]:
         with self.run.turn():
             self.run.reload()
-            change(self.run)
+            yield self.run.row.state
             self.run.save()
 
     def undo(self) -> Checkpoint:
         """Put back the files that the last turn to change any has changed."""
-        with self.run.turn():
-            self.run.reload()
-            if not (earlier := self.run.row.state.get("undo")):
+        with self._changing_run() as state:
+            if not state.get("undo"):
                 raise NotFound("no turn of this chat has changed the workspace")
-            checkpoint, paths = earlier.pop()
-            differing = [one.path for one in checkpoints.diff(self.ctx, checkpoint, ()) if one.path in paths]
-            if not differing:
-                self.run.save()
-                raise NotFound("what the last turn changed is as it was already")
-            restored = restore.restore(self.ctx, checkpoint, differing)
-            self.run.row.state["note"] = "The operator undid your last changes to the workspace."
-            self.run.save()
-        return restored
+            checkpoint, paths = state["undo"].pop()
+            if differing := [one.path for one in checkpoints.diff(self.ctx, checkpoint, ()) if one.path in paths]:
+                restored = restore.restore(self.ctx, checkpoint, differing)
+                state["note"] = "The operator undid your last changes to the workspace."
+                return restored
+        raise NotFound("what the last turn changed is as it was already")
 
     def extract(self) -> list[Memory]:
         return extraction.extract(self.ctx, self.proposer.dialogue(), self.proposer.model)

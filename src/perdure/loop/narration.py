@@ -1,45 +1,48 @@
-"""What is told of a tick and of a run. All of it is rendered from records, after they are saved."""
+"""What is told of a tick and of a run, rendered from saved records, and where a model's own words contradict them."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable, Iterator
+
+from perdure.authority.context import Context
 from perdure.goals import rules as goal_rules
-from perdure.loop import prompts, prose, signals
 from perdure.loop.reports import TickReport
 from perdure.loop.state import Run, Tick
-from perdure.store.tables import actions
+from perdure.memory import terms
+from perdure.store import health
+from perdure.store.tables import actions, memories
+from perdure.store.tables.memories import KINDS_BUT_EVENTS
 from perdure.system import clock, ids, secrets
 from perdure.system.quoting import quoted
 from perdure.system.text import count, one_line
 
 _OUTPUT_CHARS = 1000
+_ID = re.compile(r"\b[acdgmnr](?=[a-f]*\d)[0-9a-f]{8}(?:[0-9a-f]{12})?\b")
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)*")
+_ORDINAL = re.compile(r"^\s*\d+[.)]\s|\b(?:step|line|round|option)s? \d+", re.IGNORECASE | re.MULTILINE)
+_CLAIM = re.compile(
+    r"\b(?:verified|confirmed|validated|double-checked|succeeded|successful(?:ly)?|passe[sd]|passing"
+    r"|(?:tests?|checks?|all) (?:now |all )?pass|(?:is|are) (?:now )?(?:done|complete|fixed|green|working|live))\b",
+    re.IGNORECASE,
+)
+_HEDGE = re.compile(
+    r"\b(?:not|no|never|will|would|should|if|once|until|whether|to be|let me)\b|n't|'ll|\?", re.IGNORECASE
+)
+_RECORDS_READ = 12
+_MOST_FLAGS = 8
 
 
-def result(tick: Tick, room: int) -> str:
-    """For the model that made the call."""
-    told = [f"{one.message} ({ids.short(one.id)})" for one in (tick.action, tick.undo) if one is not None]
-    told += tick.notes
-    if tick.judged == "done":
-        told.append("The goal's checks hold.")
-    elif tick.judged and tick.goal:
-        told += ["The goal is not done:", *(one for one in prompts.standing(tick.goal) if not one.startswith("- held"))]
-    elif tick.unmet is not None:
-        told.append(f"Still to do: {tick.unmet[0]}" if tick.unmet else prompts.CHECKS_HOLD)
-    if len(text := secrets.mask(tick.output)) > room:  # the end of an output is where its verdict tends to be
-        text = f"{text[: room // 3]}\n[{len(text) - room:,} characters left out]\n{text[-(room - room // 3) :]}"
-    return "\n".join(filter(None, [*told, text]))
-
-
-def report(tick: Tick) -> TickReport | None:
-    if (proposal := tick.proposal) is None:
-        return None
+def report(tick: Tick) -> TickReport:
+    run, proposal = tick.run, tick.proposed
     said = secrets.mask(proposal.said.strip())
     is_done = tick.judged == "done"
     return TickReport(
-        number=tick.run.row.ticks,
+        number=run.row.ticks,
         step=proposal.step,
         tool=proposal.tool,
         intent=secrets.mask(proposal.intent),
-        status=signals.status_of(tick),
+        status=tick.status,
         moves=list(dict.fromkeys(tick.moves)),
         action=tick.action,
         undo=tick.undo,
@@ -48,8 +51,8 @@ def report(tick: Tick) -> TickReport | None:
         output=secrets.mask(tick.output)[:_OUTPUT_CHARS],
         checkpoint=tick.checkpoint,
         said=said,
-        flags=prose.flags(tick.run.ctx, said, tick.proposer.grounds, goal_is_done=is_done) if said else [],
-        simulated=tick.proposer.simulated,
+        flags=_flags(run.ctx, said, run.proposer.grounds, goal_is_done=is_done) if said else [],
+        simulated=run.proposer.simulated,
         trace=tick.trace,
     )
 
@@ -71,3 +74,42 @@ def story(run: Run) -> list[str]:
         for one in actions.newest(ctx.store, [ctx.space], [status], limit=1, since=row.created_at):
             told.append(f"{lead}{', since undone,' * one.undone} was {quoted(one.intent, 120)} ({ids.short(one.id)}).")
     return told
+
+
+def _flags(ctx: Context, text: str, grounds: Callable[[], str], *, goal_is_done: bool) -> list[str]:
+    """A heuristic for English; what it misses still never becomes a fact. `grounds` is all that the model was told."""
+    statuses = {name: _status(ctx, name) for name in _ID.findall(text)}
+    found = [f"no record has the id {name}" for name, status in statuses.items() if status is None]
+    if numbers := _numbers(_ORDINAL.sub("", _ID.sub("", text))):
+        known = _numbers(re.sub(r"(?<=[A-Za-z_])(?=\d)", " ", _ID.sub("", grounds())))
+        found += [f"nothing that it was shown has the number {number}" for number in numbers if number not in known]
+    for sentence in re.split(r"(?<=[.!?])\s+|\n", text):
+        if _CLAIM.search(sentence) and not _HEDGE.search(sentence):
+            cited = [statuses[name] for name in _ID.findall(sentence)]
+            borne_out = (
+                all(one in ("verified", "done") for one in cited) if cited else goal_is_done or _shown(ctx, sentence)
+            )
+            found += [] if borne_out else [f'no check bears out "{one_line(sentence.strip(), 120)}"']
+    return found[:_MOST_FLAGS]
+
+
+def _numbers(text: str) -> dict[str, None]:
+    return dict.fromkeys(number.replace(",", "") for number in _NUMBER.findall(text))
+
+
+def _status(ctx: Context, prefix: str) -> str | None:
+    rows = (row for table in health.TABLES for row in table.matching(ctx.store, prefix, ctx.readable()))
+    return next(("undone" if getattr(row, "undone", False) else getattr(row, "status", "") for row in rows), None)
+
+
+def _shown(ctx: Context, sentence: str) -> bool:
+    """Whether the newest record whose checks share a word with the sentence is a verified one."""
+    subject = set(terms.of_query(_CLAIM.sub(" ", sentence)))
+    return next((held for checked, held in _checked(ctx) if subject & set(terms.of_text(checked))), False)
+
+
+def _checked(ctx: Context) -> Iterator[tuple[str, bool]]:
+    for row in actions.newest(ctx.store, ctx.spaces, None, limit=_RECORDS_READ):
+        yield " ".join(one["check"] for one in row.evidence or ()), row.status == "verified" and not row.undone
+    for fact in memories.newest(ctx.store, ctx.spaces, KINDS_BUT_EVENTS, _RECORDS_READ, believed=True):
+        yield fact.text, fact.status == "verified"

@@ -23,8 +23,8 @@ def read(table: object, owner: str, readers: Mapping[str, _Reader]) -> dict[str,
     return {name: readers[name](value, name) for name, value in table.items()}
 
 
-def _positive(value: Any, name: str) -> int:
-    return values.whole(value, name, 1, 10**12)
+def _whole(least: int = 1, most: int = 10**12) -> _Reader:
+    return lambda value, name: values.whole(value, name, least, most)
 
 
 def duration(value: Any, name: str) -> float:
@@ -76,25 +76,18 @@ class Budget:
 
     @classmethod
     def parse(cls, table: object) -> Budget:
-        readers: dict[str, _Reader] = {
-            "rounds": _positive,
-            "tokens": _positive,
-            "time": duration,
-            "timeout": duration,
-        }
-        return cls(
-            **read(table, "budget", readers | {"patience": lambda value, name: values.whole(value, name, 1, 20)})
-        )
+        readers = {"rounds": _whole(), "tokens": _whole(), "time": duration, "timeout": duration}
+        return cls(**read(table, "budget", readers | {"patience": _whole(1, 20)}))
 
 
 def model_settings(given: object) -> dict[str, Any]:
     readers: dict[str, _Reader] = {
         "name": text,
         "key": _credential,
-        "context": lambda value, name: values.whole(value, name, 1024, 10**8),
-        "max_tokens": _positive,
+        "context": _whole(1024, 10**8),
+        "max_tokens": _whole(),
         "temperature": _temperature,
-        "seed": lambda value, name: values.whole(value, name, 0, 2**31),
+        "seed": _whole(0, 2**31),
         "timeout": duration,
         "tool_calls": values.flag,
         "save_cache": values.flag,

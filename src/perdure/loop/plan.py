@@ -33,7 +33,7 @@ class PlannedStep:
 class Planner:
     def __init__(self, ctx: Context, task: Task, fixed: Mapping[str, str]) -> None:
         """`fixed` has the values that the run already stored. The others are found now, in the file's order."""
-        self._ctx, self._task = ctx, task
+        self._ctx, self.task = ctx, task
         self.values = dict(fixed)
         with task.source.place("[vars]", "vars"):
             self.credentials = {name: variables.credential(name, ref) for name, ref in task.credentials.items()}
@@ -52,15 +52,15 @@ class Planner:
     def checks(self, tables: list[CheckTable], key: str, step: int | None = None) -> list[Check]:
         checks = []
         for position, table in enumerate(tables, 1):
-            with self._task.source.place(check_place(key, position, step), key, step=step):
-                checks.append(parser.parse(variables.fill_check(table, self.in_use, self._task.credentials)))
+            with self.task.source.place(check_place(key, position, step), key, step=step):
+                checks.append(parser.parse(variables.fill_check(table, self.in_use, self.task.credentials)))
                 permissions.admit(self._ctx, checks[-1:], for_action=step is not None)
         return checks
 
     def steps(self, run_id: str, pins: Pins | None, echo: Echo | None) -> list[PlannedStep]:
         planned: dict[str, PlannedStep] = {}
-        for step in self._task.steps:
-            with self._task.source.place(f"step {step.number}", step=step.number):
+        for step in self.task.steps:
+            with self.task.source.place(f"step {step.number}", step=step.number):
                 one = self._step(step, run_id, pins, echo)
                 if earlier := planned.get(one.action_id):
                     raise BadInput(f"its `key` is also that of step {earlier.step.number}; a key names one action")

@@ -8,6 +8,7 @@ from perdure.checks.base import Check
 from perdure.loop import signals
 from perdure.loop.state import Run, Tick
 from perdure.store.tables.goals import GoalRow
+from perdure.system import ids, secrets
 
 _RULES = """\
 perdure checks each action against the world and tells you its verdict. Believe the verdict, not a tool's own word. \
@@ -40,14 +41,14 @@ def _told(check: Check, evidence: runner.Stored | None = None) -> str:
     )
 
 
-def standing(goal: GoalRow) -> list[str]:
+def _standing(goal: GoalRow) -> list[str]:
     """Each of a goal's checks, with what it last saw."""
     checks = [Check.stored(spec) for spec in goal.terms.done]
     return [*map(_told, checks, goal.evidence)] if goal.evidence else [*map(_told, checks)]
 
 
 def assignment(run: Run, goal: GoalRow) -> str:
-    told = [f"# Goal: {goal.text}", "It is done when these checks hold:", *standing(goal)]
+    told = [f"# Goal: {goal.text}", "It is done when these checks hold:", *_standing(goal)]
     if run.invariants:
         told += ["These must hold after every action:", *map(_told, run.invariants)]
     return "\n".join(told)
@@ -62,3 +63,18 @@ def news(tick: Tick) -> str:
     if energy.value <= _LOW_ENERGY:
         told.append(lines.signal("energy", energy.value, energy.causes) + " Finish what matters most.")
     return "\n".join(told)
+
+
+def result(tick: Tick, room: int) -> str:
+    """For the model that made the call."""
+    told = [f"{one.message} ({ids.short(one.id)})" for one in (tick.action, tick.undo) if one is not None]
+    told += tick.notes
+    if tick.judged == "done":
+        told.append("The goal's checks hold.")
+    elif tick.judged and tick.goal:
+        told += ["The goal is not done:", *(one for one in _standing(tick.goal) if not one.startswith("- held"))]
+    elif tick.unmet is not None:
+        told.append(f"Still to do: {tick.unmet[0]}" if tick.unmet else CHECKS_HOLD)
+    if len(text := secrets.mask(tick.output)) > room:  # the end of an output is where its verdict tends to be
+        text = f"{text[: room // 3]}\n[{len(text) - room:,} characters left out]\n{text[-(room - room // 3) :]}"
+    return "\n".join(filter(None, [*told, text]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, cast
@@ -13,16 +12,14 @@ from perdure.errors import Busy
 from perdure.goals import rules as goal_rules
 from perdure.loop import narration, starting, state, tick
 from perdure.loop import task as tasks
-from perdure.loop.reports import Progress, RunReport, TickReport
-from perdure.loop.starting import Choices, Started
-from perdure.loop.state import Stop
+from perdure.loop.reports import Progress, RunReport
+from perdure.loop.starting import Choices
+from perdure.loop.state import Run, Stop
 from perdure.loop.task import Task
 from perdure.records import Action
 from perdure.store import location
 from perdure.system import children, ids
 from perdure.system.locks import Lock
-
-_TICKS_REPORTED = 200
 
 
 def run(
@@ -66,17 +63,14 @@ def carry_out(
         if choices.max_rounds is None:  # a caller that takes only some rounds takes them in turn with others
             held.enter_context(sole_runner(ctx, task))
         with state.turn(ctx, progress):
-            started = starting.task_run(ctx, task, choices, progress)
-        held.callback(started.proposer.close)
-        started.run.is_stopping = stop
-        latest: deque[TickReport] = deque(maxlen=_TICKS_REPORTED)
-        progress.run_started(_report(started, Stop("running"), latest))
+            run = starting.task_run(ctx, task, choices, progress)
+        held.callback(run.proposer.close)
+        run.is_stopping = stop
+        progress.run_started(_report(run, Stop("running")))
         while not stop():
-            taken = tick.take(started.run, started.proposer)
-            latest.extend(filter(None, [taken.report]))
-            if taken.stop:
-                return _report(started, taken.stop, latest)
-        return _report(started, Stop("running"), latest)
+            if stopped := tick.take(run).stop:
+                return _report(run, stopped)
+        return _report(run, Stop("running"))
 
 
 def sole_runner(ctx: Context, task: Task) -> Lock:
@@ -91,25 +85,24 @@ def stopper(report: RunReport) -> Action | None:
     return next((one for one in last if one.status == report.status), None)
 
 
-def _report(started: Started, stop: Stop, latest: Sequence[TickReport]) -> RunReport:
-    run, proposer = started.run, started.proposer
+def _report(run: Run, stop: Stop) -> RunReport:
     assert run.goal is not None
     return RunReport(
         id=run.row.id,
         agent=run.ctx.agent.name,
         task=run.row.task,
-        proposer=proposer.name,
-        simulated=proposer.simulated,
-        resumed=started.resumed,
+        proposer=run.proposer.name,
+        simulated=run.proposer.simulated,
+        resumed=run.resumed,
         status=stop.status,
         reason=stop.reason,
-        notice=started.notice,
+        notice=run.notice,
         variables=run.row.variables,
         goal=goal_rules.public(run.ctx, run.goal),
         judgement=cast("dict[str, str] | None", run.goal.terms.judgement),
-        steps=proposer.steps(),
+        steps=run.proposer.steps(),
         ticks=run.row.ticks,
-        latest=list(latest),
+        latest=list(run.latest),
         usage=run.usage,
         signals=run.row.state.get("signals", {}),
         story=narration.story(run),

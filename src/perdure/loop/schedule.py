@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import zoneinfo
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
+from difflib import get_close_matches
 from itertools import dropwhile, islice, takewhile
 from typing import Any
 
@@ -98,13 +100,9 @@ def timezone(value: Any) -> str:
 
 
 def _zone(name: str) -> tzinfo:
-    import zoneinfo
-
     try:
         return UTC if name == "UTC" else zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        from difflib import get_close_matches
-
         near = get_close_matches(name.title(), zoneinfo.available_timezones(), 1, 0.55)
         mend = f"did you mean `{near[0]}`?" if near else "write a name like Europe/Paris"
         raise BadInput(f"`timezone` names no time zone that this machine knows: {name!r:.80}; {mend}") from None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from perdure.actions import transitions
 from perdure.authority.context import Context
@@ -22,7 +22,7 @@ from perdure.loop.proposers.conversation import Conversation
 from perdure.loop.proposers.program import Program
 from perdure.loop.proposers.steps import Steps
 from perdure.loop.reports import Progress
-from perdure.loop.state import Proposer, Run
+from perdure.loop.state import Run
 from perdure.loop.task import Task
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.store.tables import goals, incarnations
@@ -32,6 +32,7 @@ from perdure.system import children, clock, crash, ids, settings, values
 _KEPT_GOAL = (
     "The task's `done` has changed, but an unfinished run keeps its goal. --fresh starts a run with the new one."
 )
+_UNUSED_STEPS = "The task's steps are left out, since it has another proposer."
 _CHAT = "(chat)"
 
 
@@ -55,20 +56,13 @@ class Choices:
             values.whole(self.max_rounds, "max_rounds", 1, 10**9)
 
 
-class Started(NamedTuple):
-    run: Run
-    proposer: Proposer
-    resumed: bool
-    notice: str | None
-
-
 def _new_row(ctx: Context, name: str) -> RunRow:
     return RunRow(
         id=ids.random("r"), space=ctx.space, task=name, goal="", variables={}, steps=[], created_at=clock.now()
     )
 
 
-def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> Started:
+def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> Run:
     """The caller has the agent's turn."""
     ctx.require_unfenced()
     name = ctx.stored_path(task.source.path)
@@ -96,17 +90,17 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
     has_model = has_model and _model_choice(ctx, task, choices)[0] is not None
     if (command or has_model) and not goal.terms.done:
         raise BadInput(f"{task.source.shown}: a model or a program works until checks hold, so the task needs `done`")
-    run = _run(ctx, row, task, planner, choices, progress, sandbox=has_model, may_sandbox=bool(command or has_model))
-    run.goal = goal
-    proposer: Proposer
+    policy = _policy(ctx, task, has_model=has_model, may_sandbox=bool(command or has_model) and not choices.no_sandbox)
+    run = _run(ctx, row, planner, policy, progress)
+    run.goal, run.resumed, run.max_rounds = goal, kept is not None, choices.max_rounds
     if command or has_model:
         row.steps = []
-        proposer = Program(run, command) if command else _conversation(run, task, choices)
+        run.proposer = Program(run, command) if command else _conversation(run, task, choices)
     else:
-        proposer = Steps(run, planner.steps(row.id, goal.pins, progress.printed))
+        run.proposer = Steps(run, planner.steps(row.id, goal.pins, progress.printed))
 
     with ExitStack() as undone, ctx.store.transaction():
-        undone.callback(proposer.close)
+        undone.callback(run.proposer.close)
         if unfinished and choices.fresh:
             goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh")
             for step in {step[0] for step in unfinished.steps} - {step[0] for step in row.steps}:
@@ -119,60 +113,49 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
             goals.TABLE.save(ctx.store, goal, "terms")
             ctx.journal("goal.approved", goal.id, text=goal.text)
         goals.RUNS.save(ctx.store, row)
-        ctx.journal("run.resumed" if kept else "run.started", row.id, text=name, proposer=proposer.name)
+        ctx.journal("run.resumed" if kept else "run.started", row.id, text=name, proposer=run.proposer.name)
         undone.pop_all()
     crash.point("run.started")
-    unused = (
-        "The task's steps are left out, since it has another proposer." if task.steps and proposer.open_ended else None
-    )
-    return Started(run, proposer, kept is not None, _KEPT_GOAL if edited else unused)
+    run.notice = _KEPT_GOAL if edited else _UNUSED_STEPS if task.steps and run.proposer.open_ended else None
+    return run
 
 
 def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:
     """An agent has one chat in each scope, which never ends. A task lends it tools, a policy and invariants."""
     ctx.require_unfenced()
     row = goals.unfinished_run(ctx.store, ctx.space, _CHAT) or _new_row(ctx, _CHAT)
-    run = _run(
-        ctx, row, task, Planner(ctx, task, {}) if task else None, choices, progress, sandbox=True, may_sandbox=True
-    )
+    planner = Planner(ctx, task, {}) if task else None
+    run = _run(ctx, row, planner, _policy(ctx, task, has_model=True, may_sandbox=not choices.no_sandbox), progress)
     run.budget = options.Budget(timeout=run.budget.timeout, patience=run.budget.patience)
-    proposer = _conversation(run, task, choices)
+    run.max_rounds = choices.max_rounds
+    run.proposer = proposer = _conversation(run, task, choices)
     with ctx.store.transaction():
         goals.RUNS.save(ctx.store, row)
     return run, proposer
 
 
-def _run(
-    ctx: Context,
-    row: RunRow,
-    task: Task | None,
-    planner: Planner | None,
-    choices: Choices,
-    progress: Progress,
-    *,
-    sandbox: bool,
-    may_sandbox: bool,
-) -> Run:
-    policy = Policy.of_store(ctx.store.folder).joined(task.policy if task else Policy())
-    wanted = sandbox if policy.sandbox is None else policy.sandbox
-    if not sandbox and task and task.policy.sandbox is None:
-        wanted = False  # a program is sandboxed only if its own task asks
-    policy = replace(policy, sandbox=wanted and may_sandbox and not choices.no_sandbox)
-    if sandbox and task and task.tools is not None and "shell" not in task.tools:
+def _policy(ctx: Context, task: Task | None, *, has_model: bool, may_sandbox: bool) -> Policy:
+    own = task.policy if task else Policy()
+    policy = Policy.of_store(ctx.store.folder).joined(own)
+    # A model is sandboxed unless that is turned off, and a program only if its own task asks.
+    wanted = policy.sandbox is not False if has_model else bool(own.sandbox)
+    policy = replace(policy, sandbox=wanted and may_sandbox)
+    if has_model and task and task.tools is not None and "shell" not in task.tools:
         policy = policy.joined(Policy(deny=[{"tool": "shell"}]))  # or a command check would stand in for it
-    if task is None or planner is None:
-        policy = protection.guarding(policy, ctx)
-        return Run(ctx=ctx, row=row, goal=None, policy=policy, progress=progress, max_rounds=choices.max_rounds)
+    return policy
+
+
+def _run(ctx: Context, row: RunRow, planner: Planner | None, policy: Policy, progress: Progress) -> Run:
+    if planner is None:
+        return Run(ctx=ctx, row=row, policy=protection.guarding(policy, ctx), progress=progress)
+    task, place = planner.task, permissions.place_of(ctx, ctx.stored_workspace)
     invariants = planner.checks(task.invariants, "invariants")
-    if hashes := pins.take(
-        invariants, permissions.place_of(ctx, ctx.stored_workspace), row.state.get("invariant_pins")
-    ):
+    if hashes := pins.take(invariants, place, row.state.get("invariant_pins")):
         row.state["invariant_pins"] = hashes
     judges = [*planner.checks(task.done, "done"), *invariants]
     return Run(
         ctx=ctx,
         row=row,
-        goal=None,
         policy=protection.guarding(policy, ctx, judges, task.defining_files()),
         progress=progress,
         budget=task.budget,
@@ -180,7 +163,6 @@ def _run(
         variables=planner.in_use,
         credentials=planner.credentials,
         instructions=task.instructions and planner.text(task.instructions),
-        max_rounds=choices.max_rounds,
     )
 
 

@@ -1,12 +1,14 @@
-"""What the stages of a tick share: the run, the tick so far, and the proposal."""
+"""The records of the loop: a run, a tick with what its stages found, and what a proposer must offer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from time import monotonic
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from perdure.actions.request import Request, id_for_key
 from perdure.actions.tools import Tool
@@ -25,9 +27,11 @@ from perdure.store.tables.messages import MessageRow
 from perdure.system import ids, limits, settings
 
 Move = Literal["go_on", "retry", "replan", "undo", "wait", "ask", "fail"]
+_TICKS_REPORTED = 200
 
 
-class Stop(NamedTuple):
+@dataclass(frozen=True)
+class Stop:
     status: str
     reason: str | None = None
 
@@ -50,9 +54,10 @@ class Run:
 
     ctx: Context  # the operator's
     row: RunRow
-    goal: GoalRow | None  # a chat has none
+    goal: GoalRow | None = None  # a chat has none
     policy: Policy
     progress: Progress
+    proposer: Proposer = field(init=False)  # made next, since it needs the run
     budget: Budget = field(default_factory=Budget)
     invariants: list[Check] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
@@ -60,6 +65,11 @@ class Run:
     instructions: str | None = None
     max_rounds: int | None = None
     is_stopping: Callable[[], bool] = bool  # true once the caller wants no further tick
+    resumed: bool = False
+    notice: str | None = None
+
+    latest: deque[TickReport] = field(default_factory=lambda: deque(maxlen=_TICKS_REPORTED))
+    tick_began: float = 0
     rounds_taken: int = 0
     ever_judged: bool = False
     is_judged: bool = False  # the goal's evidence is newer than any change
@@ -92,10 +102,17 @@ class Run:
             usage[name] = round(usage.get(name, 0) + amount, 3)
         self.rounds_taken += int(amounts.get("rounds", 0))
 
-    def save(self, *, spent_seconds: float = 0) -> None:
-        self.spend(seconds=spent_seconds)
+    def seconds_left(self) -> float:
+        return (self.budget.time or limits.SECONDS) - self.usage.seconds - (monotonic() - self.tick_began)
+
+    def save(self, *, ends_tick: bool = False) -> None:
+        self.spend(seconds=monotonic() - self.tick_began if ends_tick else 0)
         with self.ctx.store.transaction():
             goals.RUNS.save(self.ctx.store, self.row, "position", "phase", "ticks", "state", "ended_at")
+
+    def is_for(self, goal: GoalRow | None) -> bool:
+        """Whether this is the run's own goal, and not another that it has taken up on the way."""
+        return goal is not None and goal.id == self.row.goal
 
     def action_for(self, key: str) -> ActionRow | None:
         return actions.TABLE.get(self.ctx.store, id_for_key(self.ctx, key))
@@ -130,6 +147,12 @@ class Proposal:
     on_refuted: Move = "replan"
     on_unknown: Move = "replan"
 
+    @property
+    def may_change(self) -> bool:
+        request = self.request
+        attempts = request is not None and request.tool is not None and not (request.refused or self.is_question)
+        return attempts or self.runs_commands or self.earlier is not None
+
 
 @dataclass(kw_only=True)
 class Signal:
@@ -147,54 +170,87 @@ class Signals:
     def about(self, goal: GoalRow | None) -> Signal:
         return self.frustration.get(goal.id if goal else "", Signal())
 
+    def streak(self, goal_id: str) -> list[dict[str, Any]]:
+        """The ticks spent on a goal since it last made progress."""
+        own = (entry for entry in reversed(self.recent) if entry["goal"] == goal_id)
+        return list(takewhile(lambda entry: "progress" not in entry, own))[::-1]
 
-@dataclass
-class Tick:
-    run: Run
-    proposer: Proposer
-    started: float = field(default_factory=monotonic)
-    mail: list[MessageRow] = field(default_factory=list)
-    signals: Signals = field(default_factory=Signals)
-    goal: GoalRow | None = None
-    proposal: Proposal | None = None
 
-    checkpoint: str | None = None
-    action: Action | None = None
-    undo: Action | None = None
-    question: Action | None = None
-    output: str = ""  # what a look or a tool returned
+@dataclass(kw_only=True)
+class Inspection:
+    """What an action did to the workspace and to the invariants."""
+
     broken: list[str] = field(default_factory=list)  # invariants that fail
     changed: list[str] = field(default_factory=list)  # files that differ from the checkpoint
     tampered: list[str] = field(default_factory=list)  # protected paths that changed
     put_back: list[str] = field(default_factory=list)
-    workspace: tuple[str, str] | None = None  # its digest before and after
-    judged: str | None = None  # done, not_met or unknown
-    findings: list[Finding] = field(default_factory=list)
-    unmet: list[str] | None = None  # from a glance at the goal, which is no judgement
+    digests: tuple[str, str] | None = None  # of the workspace, before and after
 
-    moves: list[Move] = field(default_factory=list)
+    @property
+    def found_damage(self) -> bool:
+        return bool(self.broken or self.tampered)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    outcome: str  # done, not_met or unknown
+    findings: Sequence[Finding] = ()
+    stop: Stop | None = None  # if it found what no proposer may mend
+
+
+@dataclass
+class Tick:
+    """The fields are in the order of the stages that fill them."""
+
+    run: Run
+    mail: list[MessageRow] = field(default_factory=list)  # observe
+    signals: Signals = field(default_factory=Signals)  # drives
+    goal: GoalRow | None = None  # goals
+    proposal: Proposal | None = None  # propose
+    checkpoint: str | None = None  # execute
+    action: Action | None = None
+    output: str = ""  # what a look or a tool returned
+    inspection: Inspection = field(default_factory=Inspection)  # verify
+    judgement: Judgement | None = None
+    unmet: list[str] | None = None  # from a preview of the goal, which is no judgement
+    moves: list[Move] = field(default_factory=list)  # update, after any retries and waits
+    undo: Action | None = None
+    question: Action | None = None
+
+    # Any stage may set these.
     notes: list[str] = field(default_factory=list)  # for the proposer and the operator alike
     failed: bool = False  # the proposal came to nothing, with no action to say so
     waits: bool = False  # the next tick takes up the same proposal
     stop: Stop | None = None
     trace: dict[str, float] = field(default_factory=dict)
-    report: TickReport | None = None
 
     @property
     def proposed(self) -> Proposal:
         assert self.proposal is not None
         return self.proposal
 
+    @property
+    def operator_has_written(self) -> bool:
+        return any(one.source == "user" for one in self.mail)
+
+    @property
+    def judged(self) -> str | None:
+        return self.judgement.outcome if self.judgement else None
+
+    @property
+    def status(self) -> str:
+        if self.action is not None:  # an action is false unless it is verified
+            return self.action.status
+        return self.judged or ("failed" if self.failed else "ok")
+
     def refuse(self, why: str) -> None:
         self.failed = True
         self.notes.append(why)
 
-    def seconds_left(self) -> float:
-        allowed = self.run.budget.time or limits.SECONDS
-        return allowed - self.run.usage.seconds - (monotonic() - self.started)
-
 
 class Proposer:
+    """`recall`, `propose`, `update` and `save` are its parts of the stages with those names."""
+
     name: str
     simulated = False
     open_ended = True  # it goes on until the goal holds, so it needs limits; a written plan ends by itself
@@ -211,11 +267,10 @@ class Proposer:
     def propose(self, tick: Tick) -> Proposal:
         raise NotImplementedError
 
-    def go_back(self, tick: Tick) -> bool:
-        """The run is about to stop short of its goal. True if there is earlier work to do again first."""
-        return False
+    def update(self, tick: Tick) -> None:
+        """Have the last word on whether the run stops."""
 
-    def conclude(self, tick: Tick) -> None:
+    def save(self, tick: Tick) -> None:
         """Note the outcome, inside the tick's last transaction."""
 
     def grounds(self) -> str:

@@ -1,14 +1,22 @@
-"""One tick: a proposal, carried from the records to the world and back. `STAGES` is the only statement of the order."""
+"""One tick: a proposal, carried from the records to the world and back. `STAGES` is the only statement of the order.
+
+Each stage hands the modules below it what they need, and puts what they return on the `Tick` for the later stages.
+"""
 
 from __future__ import annotations
 
 from time import monotonic
 
 from perdure.actions import recovery
-from perdure.loop import arbitration, execution, goal_selection, guards, judging, narration, signals, steering
-from perdure.loop.state import Proposer, Run, Tick
+from perdure.errors import BadInput, Forbidden, NotAttempted
+from perdure.loop import arbitration, execution, goal_selection, guards, judgement, narration, signals
+from perdure.loop.state import Judgement, Move, Run, Stop, Tick
+from perdure.loop.tools.base import Performed
+from perdure.records import Action
 from perdure.store.tables import messages
-from perdure.system import crash
+from perdure.store.tables.actions import CLOSED
+from perdure.store.tables.goals import GoalRow
+from perdure.system import clock, crash
 
 
 def load(tick: Tick) -> None:
@@ -18,84 +26,199 @@ def load(tick: Tick) -> None:
 
 def observe(tick: Tick) -> None:
     """Settle interrupted actions, and look in the inbox."""
-    recovery.settle_orphans(tick.run.ctx)
-    tick.mail = messages.waiting(tick.run.ctx.store, tick.run.ctx.space, 20)
+    ctx = tick.run.ctx
+    recovery.settle_orphans(ctx)
+    tick.mail = messages.waiting(ctx.store, ctx.space, 20)
 
 
 def drives(tick: Tick) -> None:
     """Compute the control signals from the journal."""
-    tick.signals = signals.compute(tick.run, tick.proposer)
+    tick.signals = signals.compute(tick.run)
 
 
 def goals(tick: Tick) -> None:
-    """Choose the goal to work on, or stop if it is done or nothing is left to spend."""
-    goal_selection.choose(tick)
+    """Choose the goal to work on, or stop if it is done, makes no progress or has nothing left to spend."""
+    run, tick.goal = tick.run, tick.run.goal
+    own = run.goal if run.proposer.open_ended else None  # a written plan has one goal, and says when it is done
+    if run.proposer.is_midway():
+        tick.goal = goal_selection.last_chosen(run) if own else run.goal
+        return
+    if own:
+        if not run.ever_judged or (signals.has_just_repeated(tick.signals) and not run.is_judged):
+            _stop_if_done(tick, own)  # a small model often does not notice that it has finished
+        tick.goal = goal_selection.choose(run, own, tick.signals)
+    if tick.stop is None and (why := signals.why_give_up(run, tick.signals, tick.goal, tick.operator_has_written)):
+        if own and not run.is_judged:
+            _stop_if_done(tick, own)
+        if tick.judged != "done":
+            tick.stop = Stop("not_met", why)
 
 
 def recall(tick: Tick) -> None:
-    """Give the proposer what it needs to know: a briefing, or what is new."""
-    tick.proposer.recall(tick)
+    """Give the proposer what it needs to know: a briefing, or what is new. A program that has failed waits first."""
+    tick.run.proposer.recall(tick)
 
 
 def propose(tick: Tick) -> None:
     """Take the next proposal. A model's reply is on disk before anything is done about it."""
-    tick.proposal = tick.proposer.propose(tick)
+    tick.proposal = tick.run.proposer.propose(tick)
 
 
 def arbitrate(tick: Tick) -> None:
-    """Let the policy allow it, ask about it or deny it."""
-    arbitration.arbitrate(tick)
+    """Refuse a useless call. Let the policy allow, ask about or deny any other. Stop if an invariant is broken."""
+    run, proposal = tick.run, tick.proposed
+    if proposal.earlier is not None:
+        return
+    if why := arbitration.arbitrate(run, proposal, tick.signals, tick.goal):
+        tick.refuse(why)
+    elif stop := guards.broken_already(run, proposal):
+        tick.stop, tick.waits, tick.failed = stop, True, True
 
 
 def execute(tick: Tick) -> None:
-    """Attempt it as an action, whose checks give the verdict."""
-    guards.prepare(tick)
-    execution.execute(tick)
+    """Attempt it as an action, whose checks give the verdict, with a checkpoint before it if one may be needed."""
+    run, proposal = tick.run, tick.proposed
+    if tick.failed:
+        return
+    if proposal.may_change:
+        run.is_judged = False
+        tick.checkpoint = guards.checkpoint(run, proposal)
+    run.progress.working(f"{proposal.step}. {proposal.intent}" if proposal.step else proposal.intent)
+    if isinstance(proposal, Performed):
+        proposal.perform(tick)
+        return
+    try:
+        tick.action = execution.attempt(run, proposal, tick.moves, is_answered=tick.operator_has_written)
+        if tick.action is None and proposal.look is not None:
+            tick.output = proposal.look()
+    except (BadInput, Forbidden, NotAttempted) as error:
+        if not proposal.needs:  # the operator's own mistake
+            raise
+        tick.refuse(f"Not done: {error}")
+    if tick.action is not None:
+        if proposal.on_unknown == "wait":
+            tick.action = execution.wait_until_readable(run, tick.action, tick.moves)
+        tick.output = execution.output_of(tick.action)
 
 
 def verify(tick: Tick) -> None:
     """Check the invariants and the pinned files, and the goal if it is said to be done."""
-    guards.inspect(tick)
-    judging.verify(tick)
-    if tick.proposer.open_ended and not (tick.broken or tick.tampered):
-        tick.unmet = judging.glance(tick)
+    run, proposal, action = tick.run, tick.proposed, tick.action
+    if proposal.may_change and not tick.failed and tick.status != "blocked":
+        tick.inspection = guards.inspect(run, proposal, tick.checkpoint)
+    if tick.goal is None or tick.inspection.found_damage:
+        return
+    if proposal.claims_done and not tick.failed:
+        _accept(tick, judgement.judge_claim(run, tick.goal, action))
+    elif run.proposer.open_ended and action is not None and action.changed:
+        tick.unmet = judgement.preview(run, tick.goal)
 
 
 def update(tick: Tick) -> None:
     """Follow the verdict: go on, replan, undo, ask a person or fail."""
-    steering.follow(tick)
+    run, action = tick.run, tick.action
+    tick.moves.append(move := _next_move(tick))
+    if tick.inspection.found_damage:
+        _repair(tick)
+    elif action is not None and move == "undo":
+        _undo(tick, action)
+    elif action is not None and move == "ask" and action.status == "refuted":
+        tick.question, tick.stop = execution.ask_to_go_on(run, tick.proposed, action)
+        tick.waits = tick.stop is not None
+    elif action is not None and move in ("ask", "fail"):
+        tick.stop, tick.waits = Stop(action.status), True
+
+    is_last_word = tick.judged == "done" or not run.proposer.open_ended
+    if tick.proposed.answers and not tick.failed:
+        tick.stop = Stop("answered")
+    elif tick.stop is None and tick.judged and is_last_word and run.is_for(tick.goal):
+        tick.stop = Stop(tick.judged)
+    run.proposer.update(tick)
 
 
 def save(tick: Tick) -> None:
-    """Commit the outcome, the signals and the tick's number in one transaction."""
-    with tick.run.ctx.store.transaction():
+    """Commit the outcome, the signals and the tick's number in one transaction, and clear away what guarded it."""
+    run = tick.run
+    with run.ctx.store.transaction():
         if tick.proposal is not None:
-            tick.proposer.conclude(tick)
-            tick.run.row.ticks += 1
-            signals.record(tick)
-            guards.release(tick)
-        judging.close(tick)
-        tick.run.save(spent_seconds=monotonic() - tick.started)
+            run.proposer.save(tick)
+            run.row.ticks += 1
+            if run.proposer.open_ended:  # no signal steers a written plan, and its actions tell all that it did
+                signals.record(tick)
+            tick.notes += guards.rename_planted_store(run)
+            is_needed = tick.status != "blocked" and (run.proposer.keeps_checkpoints or tick.inspection.found_damage)
+            tick.checkpoint = guards.release(run, tick.checkpoint, keep=is_needed)
+        if tick.stop == Stop("done") and run.goal and tick.judgement:
+            judgement.store(run, run.goal, tick.judgement)
+            run.row.ended_at = clock.now()
+        run.save(ends_tick=True)
 
 
 def narrate(tick: Tick) -> None:
     """Tell what happened, from the records, and flag what the proposer's own words get wrong."""
-    tick.report = narration.report(tick)
-    if tick.report is not None:
-        tick.run.progress.ticked(tick.report)
+    if tick.proposal is not None:
+        tick.run.latest.append(report := narration.report(tick))
+        tick.run.progress.ticked(report)
 
 
 STAGES = (load, observe, drives, goals, recall, propose, arbitrate, execute, verify, update, save, narrate)
-_ALWAYS = (save, narrate)
+_AFTER_A_STOP = (save, narrate)
 
 
-def take(run: Run, proposer: Proposer) -> Tick:
+def take(run: Run) -> Tick:
     with run.turn():
-        tick = Tick(run, proposer)
+        tick, run.tick_began = Tick(run), monotonic()
         for stage in STAGES:
-            if tick.stop is None or stage in _ALWAYS:
+            if tick.stop is None or stage in _AFTER_A_STOP:
                 began = monotonic()
                 stage(tick)
                 tick.trace[stage.__name__] = round((monotonic() - began) * 1000, 2)
                 crash.point(f"tick.{stage.__name__}")
     return tick
+
+
+def _stop_if_done(tick: Tick, goal: GoalRow) -> None:
+    """Nobody has said that it is done, so a goal that is not counts as no setback."""
+    found = judgement.judge(tick.run, goal)
+    tick.judgement, tick.stop = (found, Stop("done")) if found.outcome == "done" else (None, found.stop)
+
+
+def _accept(tick: Tick, found: Judgement) -> None:
+    tick.judgement, tick.stop = found, found.stop or tick.stop
+
+
+def _next_move(tick: Tick) -> Move:
+    action, proposal = tick.action, tick.proposed
+    if tick.inspection.found_damage:
+        return "undo"
+    if action is None or action.status in CLOSED or tick.judged == "done":
+        return "replan" if tick.failed or tick.judged in ("not_met", "unknown") else "go_on"
+    if action.status == "refuted":
+        left_nothing = action.reason != "diverged" and not proposal.step
+        return "replan" if proposal.on_refuted == "undo" and left_nothing else proposal.on_refuted
+    if action.status == "blocked":
+        is_final = action.reason in ("policy", "denied", "missing_fact")
+        return "replan" if is_final and tick.run.proposer.open_ended else "ask"
+    return "replan" if action.status == "unknown" and proposal.on_unknown == "replan" else "ask"
+
+
+def _undo(tick: Tick, action: Action) -> None:
+    tick.undo = execution.undo(tick.run, tick.proposed, action)
+    tick.action = execution.with_undone(tick.run, action)
+    if tick.undo is not None and tick.undo.status not in CLOSED:
+        tick.stop, tick.waits = Stop(tick.undo.status, "an undo was not verified"), not tick.run.proposer.open_ended
+
+
+def _repair(tick: Tick) -> None:
+    run, action, broken = tick.run, tick.action, tick.inspection.broken
+    if broken and tick.proposed.undo and action is not None and action.status in (*CLOSED, "refuted"):
+        _undo(tick, action)
+    mended = guards.repair(run, tick.inspection, tick.checkpoint, tick.notes)
+    if action is not None:
+        tick.action = execution.with_undone(run, action)
+    if not mended or not run.proposer.open_ended:  # a written plan would only do the same again
+        tick.moves.append("fail")
+        tick.stop = Stop("not_met", f"an invariant broke{'' if mended else ', and is still broken'}: {broken[0]}")
+        tick.waits, run.row.phase = not run.proposer.open_ended, "attempt"
+    elif tick.proposed.claims_done and tick.goal is not None:
+        _accept(tick, judgement.judge(run, tick.goal))

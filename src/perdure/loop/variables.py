@@ -97,6 +97,10 @@ def require_no_use(command: Any, known: Collection[str]) -> None:
 Escape = Callable[[str, str], str]  # a value, and the text that comes before it
 
 
+def _as_it_is(value: str, _before: str) -> str:
+    return value
+
+
 def _in_url(value: str, before: str) -> str:
     if before.count("/") < 3 and "?" not in before:  # the scheme, the host and the port are the variable's to give
         return value
@@ -113,7 +117,7 @@ def _in_query(value: str, before: str) -> str:
 _ESCAPES: dict[str, Escape] = {"http": _in_url, "query": _in_query, "matches": lambda value, _: re.escape(value)}
 
 
-def fill(value: Any, variables: Mapping[str, str], escape: Escape = lambda value, _: value) -> Any:
+def fill(value: Any, variables: Mapping[str, str], escape: Escape = _as_it_is) -> Any:
     if isinstance(value, list):
         return [fill(item, variables) for item in value]
     if isinstance(value, dict):
@@ -132,14 +136,8 @@ def fill_check(
     table: Mapping[str, Any], variables: Mapping[str, str], credentials: Mapping[str, Any]
 ) -> dict[str, Any]:
     """A check with its variables filled in, each escaped for its place. A command gets them through its environment."""
-    filled = {
-        name: value
-        if name == "command"
-        else fill(value, variables, _ESCAPES[name])
-        if name in _ESCAPES
-        else fill(value, variables)
-        for name, value in table.items()
-    }
+    filled = {name: fill(table[name], variables, _ESCAPES.get(name, _as_it_is)) for name in table if name != "command"}
+    filled = {**table, **filled}
     if "command" in filled and (variables or credentials) and isinstance(filled.get("variables", {}), dict):
         filled["variables"] = {**variables, **credentials, **filled.get("variables", {})}
     return filled

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from time import monotonic
 from typing import Any
 
 from perdure.briefing import format as lines
@@ -154,17 +153,15 @@ class Conversation(Proposer):
             except OutOfTime:
                 return Proposal(tool="reply", intent="Ask the model", fault="The time budget ran out.")
             except ModelError:
-                self._run.save(spent_seconds=monotonic() - tick.started)  # so that what went wrong is counted
+                self._run.save(ends_tick=True)  # so that what went wrong is counted
                 raise
         pending = self._window.pending()
         assert pending is not None
         stored = pending.reply["calls"][pending.place]
         calls = self._unmasked.get(pending.key.rpartition(":")[0])
-        proposal = self._proposal(tick, pending.key, calls[pending.place] if calls else stored)
-        proposal.key, proposal.call = (
-            pending.key,
-            values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16],
-        )
+        proposal = self._proposal(pending.key, calls[pending.place] if calls else stored)
+        proposal.key = pending.key
+        proposal.call = values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16]
         proposal.said = "\n".join(filter(None, [pending.reply["content"] * (not pending.place), proposal.said]))
         row = self._run.action_for(pending.key)  # a function with a key of its own goes by the rules for keys
         # As for any key, an interrupted attempt that left no trace is made again. Any other verdict stands.
@@ -176,7 +173,7 @@ class Conversation(Proposer):
             proposal.earlier = row
         return proposal
 
-    def _proposal(self, tick: Tick, key: str, call: dict[str, Any]) -> Proposal:
+    def _proposal(self, key: str, call: dict[str, Any]) -> Proposal:
         if fault := _FAULTS.get(call.get("fault", "")) or (_MASKED if call.get("masked") else None):
             return Proposal(tool="reply", intent=self._label("A reply that cannot be used"), fault=fault)
         return self._toolbox.propose(call["tool"], call["arguments"], Call(self._run, key, self.simulated, self._room))
@@ -192,23 +189,19 @@ class Conversation(Proposer):
     def _ask(self, tick: Tick) -> Reply:
         run = self._run
         run.progress.working(f"Asking {self.name}")
-
-        def ask() -> Reply:
+        while True:
             prompt = Prompt(
                 instructions=self._instructions,
                 messages=self._window.messages,
                 tools=self._schemas,
-                futile=("done",) if run.is_judged and tick.goal and tick.goal.id == run.row.goal else (),
+                futile=("done",) if run.is_judged and run.is_for(tick.goal) else (),
                 round=run.usage.rounds,
-                seconds=tick.seconds_left(),
+                seconds=run.seconds_left(),
                 count=lambda trouble: run.spend(**{trouble: 1}),
                 stream=run.progress.streamed if run.progress.wants_stream else None,
             )
-            return self.model.ask(prompt)
-
-        while True:
             try:
-                return ask()
+                return self.model.ask(prompt)
             except ContextFull:
                 self._sleep(tick)  # which raises if even a new context is too large
 
@@ -233,11 +226,11 @@ class Conversation(Proposer):
         pending = self._window.pending()
         self._unmasked = {pending.key.rpartition(":")[0]: calls} if pending else {}
 
-    def conclude(self, tick: Tick) -> None:
+    def save(self, tick: Tick) -> None:
         if tick.waits or (pending := self._window.pending()) is None:
             return
         call = pending.reply["calls"][pending.place]
-        result = {"role": "tool", "tool": call["tool"], "content": narration.result(tick, self._room)}
+        result = {"role": "tool", "tool": call["tool"], "content": prompts.result(tick, self._room)}
         result |= {} if call.get("implied") else {"id": call["id"]}
         self._window.add(result | {"ok": tick.moves[-1:] == ["go_on"]})
         if call["tool"] == "sleep" and not tick.failed:

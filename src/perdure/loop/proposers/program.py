@@ -19,7 +19,7 @@ from perdure.briefing import wake as briefing
 from perdure.checks.base import Check
 from perdure.documents import inbox
 from perdure.errors import BadInput
-from perdure.loop import judging, prompts
+from perdure.loop import judgement, prompts
 from perdure.loop.state import Proposal, Proposer, Run, Stop, Tick
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, clock, sandbox
@@ -57,13 +57,12 @@ class Program(Proposer):
         run, goal = self._run, tick.goal
         if self.is_midway() or goal is None:
             return
-        self._pause(tick)
+        self._pause()
         if run.is_stopping():
             tick.stop = Stop("running")
             return
-        if goal.id != run.row.goal:
-            judging.judge(tick, goal)
-            tick.judged = None
+        if not run.is_for(goal):  # the briefing starts with what its checks see now
+            tick.stop = judgement.judge(run, goal).stop
         woken = briefing.wake(run.ctx, budget=_BRIEFING_TOKENS, about=goal.text, recheck_for=1.0, deliver=False)
         parts = [
             prompts.assignment(run, goal),
@@ -74,13 +73,13 @@ class Program(Proposer):
         ]
         self._briefing = "\n\n".join(filter(None, parts)) + "\n"
 
-    def _pause(self, tick: Tick) -> None:
+    def _pause(self) -> None:
         """A program that fails at once, on a rate limit or a dead network, would spend its rounds in a moment."""
         run = self._run
         if not (failed := run.row.state.get("failed_rounds")) or not (last := run.action_for(self._key(back=1))):
             return
         apart = min(_FIRST_PAUSE_SECONDS * 2 ** min(failed - 1, 20), _LONGEST_PAUSE_SECONDS)
-        if (left := min(apart, last.created_at + apart - clock.now(), tick.seconds_left() / 2)) > 0:
+        if (left := min(apart, last.created_at + apart - clock.now(), run.seconds_left() / 2)) > 0:
             run.progress.working(f"The program failed, so the next round waits {clock.span(math.ceil(left))}")
             until = time.monotonic() + left
             while (left := until - time.monotonic()) > 0 and not run.is_stopping():
@@ -101,10 +100,9 @@ class Program(Proposer):
         assert goal is not None
         intent = f"Round {key.rpartition(':')[2]}: {self.name}"
         # The goal keeps the facts that its checks name, once it is done.
-        specs = (
-            {name: one for name, one in check.spec.items() if name != "fact"} for check in judging.checks_of(run, goal)
-        )
-        is_current = run.is_judged or goal.id != run.row.goal
+        checks = judgement.checks_of(run, goal)
+        specs = ({name: one for name, one in check.spec.items() if name != "fact"} for check in checks)
+        is_current = run.is_judged or not run.is_for(goal)
         request = Request(
             intent=intent,
             tool=_Round(run, self._command, self._briefing, tick.notes),
@@ -125,7 +123,11 @@ class Program(Proposer):
             runs_commands=True,
         )
 
-    def conclude(self, tick: Tick) -> None:
+    def update(self, tick: Tick) -> None:
+        if tick.action is not None and (tick.action.error or "").startswith("could not start"):
+            tick.stop = Stop("not_met", tick.action.error)
+
+    def save(self, tick: Tick) -> None:
         run = self._run
         if tick.action is None:
             return
@@ -134,8 +136,6 @@ class Program(Proposer):
         run.row.state |= {"round": run.row.state.get("round", 0) + 1, "notes": tick.notes, "failed_rounds": failed}
         if tick.proposed.earlier is None:
             inbox.deliver(run.ctx, tick.mail)
-        if (tick.action.error or "").startswith("could not start"):
-            tick.stop = Stop("not_met", tick.action.error)
 
 
 class _Round(Command):

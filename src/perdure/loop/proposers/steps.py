@@ -10,7 +10,7 @@ from perdure.checks import runner
 from perdure.checks.base import Check
 from perdure.loop.plan import PlannedStep
 from perdure.loop.reports import StepReport
-from perdure.loop.state import Move, Proposal, Proposer, Run, Tick
+from perdure.loop.state import Move, Proposal, Proposer, Run, Stop, Tick
 from perdure.store.tables import actions
 from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import crash, ids, secrets
@@ -62,8 +62,13 @@ class Steps(Proposer):
             on_unknown="ask",
         )
 
-    def go_back(self, tick: Tick) -> bool:
-        """A file may have been lost, or used up by whatever it was for. So only a harmless repeat is made unasked."""
+    def update(self, tick: Tick) -> None:
+        """Before the run stops short of its goal, go back to a step whose file is gone.
+
+        The file may have been used up by whatever it was for, so only a harmless repeat is made unasked.
+        """
+        if tick.stop not in (Stop("refuted"), Stop("not_met")) or tick.moves[-1] == "ask":
+            return
         ctx = self._run.ctx
         for planned, row, seen in _lost_steps(ctx, self._planned[: self._run.row.position]):
             request, number = planned.request, planned.step.number
@@ -76,9 +81,10 @@ class Steps(Proposer):
                 tick.notes.append(f"{gone} It runs again.")
             else:
                 tick.notes.append(f"{gone} If it is safe to repeat:  perdure undo {ids.short(row.id)} -- true")
-        return self._back_to is not None
+        if self._back_to is not None:
+            tick.stop, tick.moves[-1] = None, "replan"
 
-    def conclude(self, tick: Tick) -> None:
+    def save(self, tick: Tick) -> None:
         row, number = self._run.row, tick.proposed.step
         if self._back_to is not None:
             row.position, row.phase, self._back_to = self._back_to, "attempt", None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from perdure.briefing import budget
 from perdure.documents import transcripts
@@ -14,7 +15,8 @@ from perdure.system import secrets, values
 Message = dict[str, Any]
 
 
-class Pending(NamedTuple):
+@dataclass(frozen=True)
+class Pending:
     key: str
     reply: Message
     place: int  # among the reply's calls
