@@ -11,6 +11,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
+from perdure.browser.forms import Form
 from perdure.browser.options import Options
 from perdure.browser.pages import Page
 from perdure.browser.refusals import Refusal
@@ -19,8 +20,7 @@ from perdure.system import extras, limits
 with extras.needing("browser"):
     from playwright import async_api as playwright
 
-    from perdure.browser.guard import Guard, Passage
-    from perdure.browser.relay import Relay
+    from perdure.browser.network import Guard, Permit, Relay
     from perdure.loop.portal import Portal
 
 T = TypeVar("T")
@@ -142,7 +142,7 @@ class Chromium:
     async def _on_dialog(self, dialog: playwright.Dialog) -> None:
         """The operator has approved a submission, so the page's "Are you sure?" about it is answered."""
         with suppress(playwright.Error):
-            if self.guard.passage and dialog.type in ("confirm", "beforeunload"):
+            if self.guard.permit and dialog.type in ("confirm", "beforeunload"):
                 await dialog.accept()
             elif not self.guard.person_has_it:
                 self.guard.note("A dialog was dismissed.")
@@ -252,21 +252,24 @@ class Chromium:
         script = "screens => scrollBy({top: screens * innerHeight * 0.9, behavior: 'instant'})"
         self.call(lambda: self.page.evaluate(script, screens))
 
-    def submit(self, number: int, passage: Passage) -> None:
-        """Press the button, and wait for the answer to what that sends. The caller closes the passage."""
+    def new_permit(self, form: Form) -> Permit:
+        return Permit(form.objection)
+
+    def submit(self, number: int, permit: Permit) -> None:
+        """Press the button, and wait for the answer to what that sends. The caller closes the permit."""
 
         async def press(element: playwright.ElementHandle) -> None:
             await element.click(trial=True)
-            self.guard.passage = passage
+            self.guard.permit = permit
             await element.click(no_wait_after=True)
 
         self._act(number, press)
         with suppress(Refusal):
-            self.call(passage.answered.wait, timeouts=1)
+            self.call(permit.answered.wait, timeouts=1)
 
-    def close_passage(self) -> None:
+    def close_permit(self) -> None:
         async def close() -> None:
-            self.guard.close_passage()
+            self.guard.close_permit()
 
         with suppress(Refusal):
             self.call(close)

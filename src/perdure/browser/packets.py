@@ -22,7 +22,6 @@ from perdure.records import Receipt
 from perdure.saved_agents import manage as saved_agents
 from perdure.store.tables import blobs, documents
 from perdure.store.tables.documents import PACKET, QUESTION, DocumentRow
-from perdure.structs import replace
 from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import required, unix_lines
 
@@ -225,4 +224,5 @@ def forget(ctx: Context, name: str) -> Receipt:
         raise NotFound(f"no packet is named {name:.80}")
     receipt = saved_agents.forget_documents(ctx, doomed)
     shown = "values that are not sensitive, in transcripts and in the approvals of submitted forms"
-    return replace(receipt, cannot_reach=["what sites have received", shown, *receipt.cannot_reach])
+    receipt.cannot_reach[:0] = ["what sites have received", shown]
+    return receipt

@@ -6,17 +6,18 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from perdure.browser.mask import Mask
-from perdure.system import secrets, values
+from perdure.system import secrets
 from perdure.system.text import one_line
 
 FIELDS = ("text", "select", "radio", "checkbox", "file")
 _MOST_CONTROLS, _MOST_OPTIONS, _TEXT_CHARS = 80, 20, 4000
 
 
-class Option(NamedTuple):
+@dataclass(frozen=True)
+class Option:
     label: str
     value: str
     number: int  # a radio button's own
@@ -49,7 +50,8 @@ class Control:
         return f"e{self.number}"
 
 
-class Entered(NamedTuple):
+@dataclass(frozen=True)
+class Entered:
     """What was put in a control. `value` is how the control should now read."""
 
     fact: str
@@ -77,10 +79,10 @@ class Page:
     def text(self) -> str:
         return " ".join(text for text, _ in self.texts)
 
-    def state(self) -> str:
+    def state(self) -> object:
         """Differs once the page has changed. Digits in its prose are left out, or a clock would outdate each token."""
         controls = [(one.number, one.kind, one.label, one.value, one.options, one.visible) for one in self.controls]
-        return values.digest([self.document, self.url, re.sub(r"\d+", "", self.text), controls])
+        return self.document, self.url, re.sub(r"\d+", "", self.text), controls
 
 
 def quoted(text: str, mask: Mask, limit: int = 200) -> str:
@@ -103,7 +105,7 @@ def _line(control: Control, entered: Entered | None, mask: Mask) -> str:
     return " ".join(parts)
 
 
-def told(page: Page, entered: Mapping[int, Entered], mask: Mask) -> list[str]:
+def described(page: Page, entered: Mapping[int, Entered], mask: Mask) -> list[str]:
     """Of a long page, the part from where it is scrolled to."""
     controls, text = [one for one in page.controls if one.visible], page.text
     if len(controls) > _MOST_CONTROLS:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.browser import addresses, control, evidence, packets, pages, receipts, submission
-from perdure.browser.get_forms import QueryForms
-from perdure.browser.lease import Leased
+from perdure.browser.forms import GetForms
 from perdure.browser.mask import Mask
 from perdure.browser.options import Options
 from perdure.browser.pages import Control, Entered, Page
 from perdure.browser.refusals import Refusal
+from perdure.errors import Busy, Error
 from perdure.records import Action
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
@@ -35,6 +39,7 @@ _TAKES = {
 }
 _TOKEN_CHARS = 7  # a longer one would be masked as a credential
 _EVERY_HOST = Policy(allow=[{"host": "*"}])  # an approved packet is the operator's leave for its origins
+_WATCH_SECONDS = 0.25
 
 
 class Answer(NamedTuple):
@@ -42,10 +47,67 @@ class Answer(NamedTuple):
     action: Action | None = None
 
 
-class _Seen(NamedTuple):
+@dataclass(frozen=True)
+class _Observation:
     token: str
     page: Page
     at: float
+
+
+class LeasedChromium:
+    """A thread holds the lease for exactly as long as the browser lives."""
+
+    chromium: Chromium
+
+    def __init__(self, ctx: Context, options: Options) -> None:
+        self._ctx, self._name, self._ending = ctx, control.lease_name(ctx), threading.Event()
+        self._following = threading.Lock()
+        started: Future[None] = Future()
+        self._keeper = threading.Thread(target=self._keep, args=(options, started), name="perdure browser", daemon=True)
+        self._keeper.start()
+        atexit.register(self.close)
+        try:
+            started.result()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_held(self) -> bool:
+        return not self._ending.is_set() and self.chromium.is_alive and control.lease_name(self._ctx) == self._name
+
+    def follow_handover(self) -> None:
+        """Under a lock, so that an older reading never opens the guard again once the agent is back."""
+        with self._following:
+            handed = control.handover(self._ctx)
+            self.chromium.guard.person_has_it = bool(handed and handed.value.get("taken"))
+
+    def close(self) -> None:
+        self._ending.set()
+        self._keeper.join()
+        atexit.unregister(self.close)
+
+    def _keep(self, options: Options, started: Future[None]) -> None:
+        ctx = self._ctx
+        try:
+            from perdure.browser.chromium import Chromium  # it needs an extra
+
+            if (lease := ctx.store.lease(self._name, 2 * _WATCH_SECONDS)) is None:
+                raise Busy("another process has this agent's browser; `perdure browser release` closes it")
+            with lease, closing(Chromium(options)) as chromium, suppress(Error):
+                self.chromium = chromium
+                started.set_result(None)
+                try:
+                    while chromium.is_alive and control.lease_name(ctx) == self._name:
+                        self.follow_handover()
+                        if self._ending.wait(_WATCH_SECONDS):
+                            break
+                finally:
+                    self._ending.set()
+        except BaseException as error:
+            if started.done():
+                raise
+            started.set_exception(error)
 
 
 class Session:
@@ -58,16 +120,16 @@ class Session:
     def __init__(self, label: Callable[[str], str] = str, waiting: Callable[[str], None] | None = None) -> None:
         self._label, self._waiting = label, waiting
         self._turn = threading.Lock()  # calls over MCP can overlap
-        self._leased: Leased | None = None
+        self._leased: LeasedChromium | None = None
         self._packet_name = self._opened = ""
-        self._seen: _Seen | None = None
+        self._seen: _Observation | None = None
         self._document = 0
         self._entered: dict[int, Entered] = {}
         self._unconfirmed: str | None = None  # the key of the form that this document answered, with no confirmation
         self._passed: set[tuple[int, str]] = set()  # challenges that were handed over once
         self._sensitive: set[str] = set()
         self._mask = Mask()
-        self._query_forms = QueryForms()
+        self._get_forms = GetForms()
         self.has_shown_a_page = False
 
     def close(self) -> None:
@@ -148,7 +210,7 @@ class Session:
 
     def _look(self) -> Page:
         page = self._chromium.observe()
-        self._query_forms.learn(page)
+        self._get_forms.learn(page)
         if page.document != self._document:
             self._document, self._entered, self._unconfirmed = page.document, {}, None
             self._chromium.guard.sealed = False
@@ -186,11 +248,11 @@ class Session:
         if row := submission.earlier(self._ctx, self._unconfirmed or self._key(page.url)):
             outcome = "was submitted" if row.status == "verified" else "may have been submitted"
             told.append(f"This page's form {outcome} ({ids.short(row.id)}), and will not be again.")
-        self._seen, self.has_shown_a_page = _Seen(ids.random("t")[:_TOKEN_CHARS], page, time.monotonic()), True
+        self._seen, self.has_shown_a_page = _Observation(ids.random("t")[:_TOKEN_CHARS], page, time.monotonic()), True
         told.append(f"token: {self._seen.token}")
         told.append(f"facts: {', '.join([*packet['facts'], *packet['sensitive']]) or 'none'}")
         told += [f"files: {', '.join(packet['files'])}"] if packet["files"] else []
-        return Answer("\n".join([*told, *pages.told(page, self._entered, self._mask)]))
+        return Answer("\n".join([*told, *pages.described(page, self._entered, self._mask)]))
 
     def _target(self, verb: str, ref: str, token: str) -> tuple[DocumentRow, Page, Control]:
         packet, seen = self._packet(), self._seen
@@ -200,26 +262,18 @@ class Session:
         page = self._look()
         if addresses.origin_of(page.url) not in self._origins(packet):
             raise Refusal("origin_denied", "the packet is not approved for the origin of this page")
-        found = (
-            next((one for one in page.controls if one.ref == ref), None)
-            if page.document == seen.page.document
-            else None
-        )
+        found = next((one for one in page.controls if one.ref == ref and page.document == seen.page.document), None)
         if found and not found.visible:
             raise Refusal("hidden_element", f"{found.ref} is hidden")
         if page.state() != seen.page.state():
             raise Refusal("stale_reference", f"the page has changed; {stale}")
         if found is None:
             raise Refusal("stale_reference", f"the observation has no element {one_line(ref, 20)}")
-        if found.disabled or found.kind not in _TAKES[verb]:
-            right = next(
-                (f"it is for browser_{one}" for one, kinds in _TAKES.items() if found.kind in kinds),
-                "it is for a person",
-            )
-            raise Refusal(
-                "wrong_element",
-                f"{found.ref} is disabled" if found.disabled else f"{found.ref} is a {found.kind} element; {right}",
-            )
+        if found.disabled:
+            raise Refusal("wrong_element", f"{found.ref} is disabled")
+        if found.kind not in _TAKES[verb]:
+            right = next((f"browser_{one}" for one, kinds in _TAKES.items() if found.kind in kinds), "a person")
+            raise Refusal("wrong_element", f"{found.ref} is a {found.kind} element; it is for {right}")
         return packet, page, found
 
 

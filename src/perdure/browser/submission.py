@@ -37,9 +37,9 @@ def confirmation(action_id: str) -> str | None:
     return submission.seen
 
 
-def _request(ctx: Context, key: str, intent: str, **options: Any) -> Request:
+def _request(ctx: Context, key: str, intent: str, tool: Submission | None) -> Request:
     check = custom.Custom(_CHECK, args=[id_for_key(ctx, key)])
-    return Request(intent=intent, checks=[check], key=key, at_most_once=True, wait=0, **options)
+    return Request(intent=intent, tool=tool, checks=[check], key=key, at_most_once=True, approve=bool(tool), wait=0)
 
 
 def is_of_a_form(row: ActionRow) -> bool:
@@ -77,7 +77,9 @@ def block(ctx: Context, key: str, intent: str, reason: str, why: str) -> Action 
     """Put on record that the form cannot go on, unless it has been attempted."""
     if earlier(ctx, key):
         return None
-    return lifecycle.act(ctx, _request(ctx, key, intent, tool=None, refused=why, refused_as=reason))
+    request = _request(ctx, key, intent, None)
+    request.refused, request.refused_as = why, reason
+    return lifecycle.act(ctx, request)
 
 
 class Submission(Function):
@@ -109,7 +111,7 @@ class Submission(Function):
             raise TooLarge(f"the form is over {limits.VALUE_CHARS:,} characters, too long to show for approval")
         _under_way[action_id := id_for_key(ctx, key)] = self
         try:
-            return lifecycle.act(ctx, _request(ctx, key, intent, tool=self, approve=True))
+            return lifecycle.act(ctx, _request(ctx, key, intent, self))
         finally:
             del _under_way[action_id]
 
@@ -117,30 +119,28 @@ class Submission(Function):
         return " ".join(self._chromium.text().split()).count(self._wanted) if self._wanted else 0
 
     def _submit(self) -> dict[str, Any]:
-        from perdure.browser.guard import Passage
-
-        passage = Passage(self._form.objection)
+        permit = self._chromium.new_permit(self._form)
         try:
             self._last_look()
             # A page may promise the words, as in "You will see: Thank you", and then they prove nothing.
             shown_before = self._times_shown()
-            self._chromium.submit(self._button, passage)
-            if passage.status is not None and passage.status < 400 and self._wanted:
+            self._chromium.submit(self._button, permit)
+            if permit.status is not None and permit.status < 400 and self._wanted:
                 self._watch(shown_before)
-            if passage.is_in_doubt:
+            if permit.is_in_doubt:
                 self.seen = None
         except Refusal as refusal:
-            self._chromium.close_passage()
-            if passage.anything_left:
+            self._chromium.close_permit()
+            if permit.anything_left:
                 raise
             raise NotAttempted(f"nothing was sent: {refusal}") from None
         finally:
-            self._chromium.close_passage()
-        if not passage.anything_left:
-            raise NotAttempted(f"nothing was sent: {passage.objected or 'the page made no request'}")
-        if passage.sent and passage.sent["method"] == "GET":
-            return {"status": passage.status, "address": _address_mark(self._form.mask, passage.sent["url"])}
-        return {"status": passage.status}
+            self._chromium.close_permit()
+        if not permit.anything_left:
+            raise NotAttempted(f"nothing was sent: {permit.objected or 'the page made no request'}")
+        if permit.sent and permit.sent["method"] == "GET":
+            return {"status": permit.status, "address": _address_mark(self._form.mask, permit.sent["url"])}
+        return {"status": permit.status}
 
     def _watch(self, shown_before: int) -> None:
         for _ in polls(self._timeout, first=0.05, longest=0.25):

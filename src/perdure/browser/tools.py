@@ -12,11 +12,10 @@ from perdure.authority.context import Context
 from perdure.authority.policy import Need
 from perdure.browser import addresses, control, packets, receipts, submission
 from perdure.browser.forms import Form
-from perdure.browser.lease import Leased
 from perdure.browser.options import Options
 from perdure.browser.pages import Control, Entered, Page
 from perdure.browser.refusals import Refusal
-from perdure.browser.session import Answer, Session, policy_objection
+from perdure.browser.session import Answer, LeasedChromium, Session, policy_objection
 from perdure.errors import BadInput, Forbidden, StoreDamaged
 from perdure.records import Action
 from perdure.store.tables import actions, blobs
@@ -104,11 +103,11 @@ class Browser(Session):
         if len(fitting) > 1:
             raise BadInput(f"give `packet`: one of {', '.join(row.name for row in fitting)}")
         self._learn(fitting[0])
-        if self._query_forms.would_submit(url) or submission.was_sent_to(self._ctx, self._mask, url):
+        if self._get_forms.would_submit(url) or submission.was_sent_to(self._ctx, self._mask, url):
             raise Refusal("would_submit", "opening that address would submit a form; only browser_submit may")
         if self._leased is None or not self._leased.is_held:
             self.close()
-            self._leased, self._document, self._passed = Leased(self._ctx, self._options), 0, set()
+            self._leased, self._document, self._passed = LeasedChromium(self._ctx, self._options), 0, set()
         self._packet_name, self._opened, self._seen = fitting[0].name, addresses.canonical(url), None
         self._chromium.open(url, self._origins(fitting[0]))
         return self._answer("opened the page")
