@@ -9,6 +9,7 @@ from perdure.checks.base import Check
 from perdure.cli import output
 from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
+from perdure.memory import display
 from perdure.records import Action, Document, Goal, Memory
 from perdure.system import clock, ids
 
@@ -67,35 +68,25 @@ def next_move(call: Invocation, ctx: Context, one: Action) -> list[str]:
     return [f"The evidence:  {call.about(ctx, 'why', one.id)}"] if exit_code(one.status) else []
 
 
-def memory_age(one: Memory) -> str:
-    return clock.age((one.checked_at or one.created_at).timestamp())
-
-
-def _by_a_model(one: Memory) -> bool:
-    """Then the proof is the fact, and the sentence only the model's reading of it."""
-    return one.status == "verified" and one.check_author not in (None, "operator")
-
-
 def memory_pieces(one: Memory) -> list[Piece]:
-    text = (one.proof if _by_a_model(one) else one.text) or "(erased)"
-    spelled = None if one.value is None else descriptions.excerpt(one.value)
+    shown = display.describe(one)
+    text, spelled = shown.headline, None if one.value is None else descriptions.excerpt(one.value)
     beside = [one.key] if one.key and one.key not in text else []
     beside += [spelled] if spelled and spelled not in text and one.status != "verified" else []
     text += f" [{' = '.join(beside)}]" if beside else ""
     text += f" (was {one.changed_from})" if one.changed_from is not None else ""
-    trouble = one.doubt or (one.conflict and f"disputed by {ids.short(one.conflict)}") or ""
-    return [output.badge("doubt" if one.doubt else one.status), text, (f"  {trouble}".rstrip(), "dim")]
+    return [output.badge(shown.status), text, (f"  {shown.doubt or shown.dispute or ''}".rstrip(), "dim")]
 
 
 def memory(one: Memory) -> None:
-    output.line(*memory_pieces(one), (f"  {memory_age(one)}  {ids.short(one.id)}", "dim"))
-    if one.status == "refuted":
-        for evidence in one.evidence:
-            output.line(_UNDER, str(evidence))
-    elif one.check and one.status != "verified":
-        output.line(_UNDER, (str(one.evidence[0]) if one.evidence else f"its check, not yet run: {one.check}", "dim"))
-    elif one.proof and one.kind != "event":
-        output.line(_UNDER, (f"the agent's reading of it: {one.text}" if _by_a_model(one) else one.proof, "dim"))
+    shown, is_refuted = display.describe(one), one.status == "refuted"
+    output.line(*memory_pieces(one), (f"  {clock.age(shown.at.timestamp())}  {ids.short(one.id)}", "dim"))
+    if one.kind == "event" and not (is_refuted or one.check):  # an action's event has the evidence in its text
+        return
+    unrun = one.check and not (one.evidence or is_refuted) and f"its check, not yet run: {one.check}"
+    reading = shown.reading and f"the agent's reading of it: {shown.reading}"
+    for line in filter(None, [*shown.evidence, unrun, reading, shown.proof]):
+        output.line(_UNDER, (str(line), "" if is_refuted else "dim"))
 
 
 def document(one: Document) -> None:

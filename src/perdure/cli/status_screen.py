@@ -9,6 +9,7 @@ from perdure.authority.context import Context
 from perdure.cli import output, render
 from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
+from perdure.memory import display
 from perdure.records import Action, Memory
 from perdure.review.overview import Overview
 from perdure.system import clock, ids
@@ -35,7 +36,7 @@ def _action(one: Action, status: str | None = None) -> Text:
 
 
 def _memory(one: Memory) -> Text:
-    return _row(render.memory_pieces(one), one.checked_at or one.created_at, one.id)
+    return _row(render.memory_pieces(one), display.describe(one).at, one.id)
 
 
 def _decide(call: Invocation, ctx: Context, seen: Overview) -> Text | None:

@@ -10,7 +10,7 @@ from perdure.authority.context import Context
 from perdure.checks import descriptions, runner
 from perdure.checks.base import Check
 from perdure.errors import BadInput, NotFound
-from perdure.memory import doubt, facts, views
+from perdure.memory import display, doubt, views
 from perdure.records import Event, Trail
 from perdure.store.tables import actions, checkpoints, documents, edges, goals, journal, memories, messages, outputs
 from perdure.store.tables.actions import ActionRow
@@ -49,24 +49,20 @@ def _visible(ctx: Context, table: Reader[Any]) -> tuple[int, ...]:
     return ctx.readable() if table is memories.TABLE else ctx.spaces
 
 
-def _headline(row: Row) -> str:
+def _headline(ctx: Context, row: Row) -> str:
     if isinstance(row, ActionRow):
         why = action_views.meaning(row.status, action_views.reason_of(row))
-        standing = row.status + (f": {why}" if why else "") + (", undone" if row.undone else "")
-        return f"action {ids.short(row.id)} [{standing}] {one_line(row.intent, 300)}"
+        status = row.status + (f": {why}" if why else "") + (", undone" if row.undone else "")
+        return f"action {ids.short(row.id)} [{status}] {one_line(row.intent, 300)}"
     if isinstance(row, DocumentRow):
         return f"{row.kind} {ids.short(row.id)} [{row.status}, by the {row.author}] {one_line(row.name)}"
     if isinstance(row, MessageRow):
         return f"message {ids.short(row.id)} [{row.source}] {one_line(row.text)}"
-    assert isinstance(row, MemoryRow | GoalRow)
-    noun, source = (row.kind, f", from {row.source}") if isinstance(row, MemoryRow) else ("goal", "")
-    text = (isinstance(row, MemoryRow) and _is_a_reading(row) and views.proof_of(row)) or row.text
-    return f"{noun} {ids.short(row.id)} [{row.status}{source}] {one_line(text, 300)}"
-
-
-def _is_a_reading(row: MemoryRow) -> bool:
-    """Where a model wrote the check, the proof is the fact, and the sentence only its reading of that."""
-    return row.status == "verified" and row.proof is not None and facts.author_of(row.proof) != "operator"
+    if isinstance(row, MemoryRow):
+        text = display.describe(views.public(ctx, row)).headline
+        return f"{row.kind} {ids.short(row.id)} [{row.status}, from {row.source}] {one_line(text, 300)}"
+    assert isinstance(row, GoalRow)
+    return f"goal {ids.short(row.id)} [{row.status}] {one_line(row.text, 300)}"
 
 
 def _evidence(label: str, evidence: Iterable[runner.Stored | None] | None) -> list[Trail]:
@@ -111,7 +107,7 @@ class _Walk:
             self._opened.add(record_id)
             openers: dict[str, Any] = {"m": self._memory, "a": self._action, "g": self._goal, "d": self._document}
             children = openers[record_id[0]](row, depth - 1) if record_id[0] in openers else []
-        return Trail(label=relation + _headline(row), id=record_id, children=tuple(children))
+        return Trail(label=relation + _headline(self._ctx, row), id=record_id, children=tuple(children))
 
     def _branches(self, relation: str, record_ids: Iterable[str | None], depth: int) -> list[Trail]:
         listed = [record_id for record_id in record_ids if record_id]
@@ -119,7 +115,7 @@ class _Walk:
         return [self.branch(relation + " ", record_id, depth) for record_id in listed[-_BRANCHES:]] + more
 
     def _memory(self, row: MemoryRow, depth: int) -> list[Trail]:
-        store = self._ctx.store
+        store, shown = self._ctx.store, display.describe(views.public(self._ctx, row))
         successor = memories.successor(store, row) if row.status == "superseded" and row.key else None
         users = [
             dependent
@@ -127,8 +123,8 @@ class _Walk:
             if premise == row.id and space in self._ctx.spaces and dependent not in self._opened
         ]
         return [
-            *_notes(**{"the agent's reading of it": _is_a_reading(row) and row.text}),
-            *_notes(doubt=row.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
+            *_notes(**{"the agent's reading of it": shown.reading}),
+            *_notes(doubt=shown.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
             *_notes(
                 check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])
             ),
@@ -178,8 +174,8 @@ class _Walk:
             *_evidence("the goal", goal.evidence if goal else None),
             *_notes(to_roll_its_files_back=is_kept and f"perdure restore {ids.short(str(began_on))}"),
         ]
-        standing = f"[{goal.status}] {one_line(goal.text, 300)}" if goal else one_line(row.task)
-        return Trail(label=f"run {ids.short(row.id)} {standing}", id=row.id, children=tuple(children))
+        headline = f"[{goal.status}] {one_line(goal.text, 300)}" if goal else one_line(row.task)
+        return Trail(label=f"run {ids.short(row.id)} {headline}", id=row.id, children=tuple(children))
 
     def _attempt(self, action_id: str | None, otherwise: str, tick: dict[str, Any]) -> Trail:
         """One step or round: what it printed, beside what it changed and what the checks saw."""

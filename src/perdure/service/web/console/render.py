@@ -16,6 +16,7 @@ from perdure.actions import views
 from perdure.checks import runner
 from perdure.errors import Error
 from perdure.goals import rules as goal_rules
+from perdure.memory import display
 from perdure.service.web import needs, responses, standing
 from perdure.service.web.console import filters
 from perdure.system import clock, ids, values
@@ -63,6 +64,7 @@ def _templates() -> jinja2.Environment:
     }
     named: dict[str, Any] = {"link": filters.link, "api": filters.api, "meaning": views.meaning, "version": __version__}
     templates.globals |= named | {
+        "describe": display.describe,
         "SECTIONS": SECTIONS,
         "TABS": TABS,
         "KINDS": needs.KINDS,

@@ -1,0 +1,51 @@
+"""A memory as a person reads it. The command line, the console and `why` add only layout, colour and markup."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import NamedTuple
+
+from perdure.records import Evidence, Memory
+from perdure.system import ids
+
+_SOURCES = {
+    "check": "from a check",
+    "user": "from you",
+    "agent": "the agent's claim",
+    "import": "imported",
+    "external": "from outside",
+}
+
+
+class Description(NamedTuple):
+    """At most one of `reading`, `proof` and `evidence` is given, to go under the headline."""
+
+    status: str  # `doubt` while it is in doubt
+    headline: str
+    reading: str | None  # the model's sentence, where the headline is the proof
+    proof: str | None
+    evidence: list[Evidence]
+    doubt: str | None
+    dispute: str | None
+    source: str
+    at: datetime  # its age counts from its last check
+
+
+def describe(memory: Memory) -> Description:
+    is_verified = memory.status == "verified"
+    # What a check saw when it failed, or before the memory was replaced, is evidence and proves nothing now.
+    proof = memory.proof if is_verified or not (memory.check or memory.status == "refuted") else None
+    # Where a model wrote the check, the proof is the fact, and the sentence only the model's reading of it.
+    leads_with_proof = is_verified and proof and memory.check_author not in (None, "operator")
+    doubt = None if memory.ended_at else memory.doubt
+    return Description(
+        status="doubt" if doubt else memory.status,
+        headline=(proof if leads_with_proof else memory.text) or "(erased)",
+        reading=memory.text if leads_with_proof else None,
+        proof=None if leads_with_proof else proof,
+        evidence=[] if proof else memory.evidence,
+        doubt=doubt,
+        dispute=memory.conflict and f"disputed by {ids.short(memory.conflict)}",
+        source=_SOURCES.get(memory.source, memory.source),
+        at=memory.checked_at or memory.created_at,
+    )
