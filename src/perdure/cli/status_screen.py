@@ -11,6 +11,7 @@ from perdure.cli.invocation import Invocation
 from perdure.cli.output import Piece
 from perdure.memory import display
 from perdure.records import Action, Memory
+from perdure.review import pending
 from perdure.review.overview import Overview
 from perdure.system import clock, ids
 
@@ -39,12 +40,25 @@ def _memory(one: Memory) -> Text:
     return _row(render.memory_pieces(one), display.describe(one).at, one.id)
 
 
-def _decide(call: Invocation, ctx: Context, seen: Overview) -> Text | None:
-    waiting, others = seen.needs_you, bool(seen.pending or seen.proposals or seen.proposed_goals)
-    verbs = ["approve|deny"] * (others or any(one.status == "blocked" for one in waiting))
-    verbs += ["resolve"] * any(one.status == "unknown" for one in waiting)
+def _waiting(kind: pending.Kind, one: pending.Waiting) -> Text:
+    """An action or a memory looks as it does in the other blocks."""
+    if isinstance(one, Action | Memory):
+        return _action(one) if isinstance(one, Action) else _memory(one)
+    line = kind.line(one)
+    return _row([output.badge("pending"), line[:1].upper() + line[1:]], one.created_at, one.id)
+
+
+def _needs_you(call: Invocation, ctx: Context, seen: Overview) -> _Block:
+    waiting = pending.records(ctx, ctx.spaces, pending.BLOCKING)
+    verbs = sorted({verb for name, _ in waiting for verb in pending.KINDS[name].commands})
     command = call.spell(ctx, "VERB", "ID").replace("VERB", "|".join(["why", *verbs]), 1)
-    return output.cropped((f"  {command}", "dim")) if verbs else None
+    return _Block(
+        "Needs you",
+        [_waiting(pending.KINDS[name], one) for name, one in waiting],
+        seen.counts["needs_you"],
+        "nothing outside a scope" if seen.scopes_in_need else "nothing",
+        output.cropped((f"  {command}", "dim")) if waiting else None,
+    )
 
 
 def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
@@ -61,22 +75,8 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
         )
         for goal in seen.goals
     ]
-    proposals = [
-        _row([output.badge("pending"), what], one.created_at, one.id)
-        for one in seen.proposals
-        for what in ["A change to the identity" if one.kind == "identity" else f"A draft of the packet {one.name}"]
-    ]
-    proposals += [
-        _row([output.badge("pending"), f"The goal: {one.text}"], one.created_at, one.id) for one in seen.proposed_goals
-    ]
     blocks = [
-        _Block(
-            "Needs you",
-            [*map(_action, seen.needs_you), *proposals, *map(_memory, seen.pending)],
-            counts["needs_you"],
-            "nothing outside a scope" if seen.scopes_in_need else "nothing",
-            _decide(call, ctx, seen),
-        ),
+        _needs_you(call, ctx, seen),
         _Block(
             "Needs you in a scope",
             [output.cropped("  ", ", ".join(seen.scopes_in_need))] if seen.scopes_in_need else [],

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from perdure.actions import recovery
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
-from perdure.documents import versions
 from perdure.goals import rules as goal_rules
 from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
+from perdure.review import pending
 from perdure.store import pagination
-from perdure.store.tables import actions, agents, documents, goals, memories
+from perdure.store.tables import actions, agents, goals, memories
 
-_MOST = 50
+_MOST = pending.MOST_LISTED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Overview:
     scope: str | None = None
     needs_you: list[Action] = field(default_factory=list)
     pending: list[Memory] = field(default_factory=list)
-    proposals: list[Document] = field(default_factory=list)
+    proposals: list[Document] = field(default_factory=list)  # identities, packets and the browser's questions
     proposed_goals: list[Goal] = field(default_factory=list)  # or imported: their checks wait for approval
     running: list[Action] = field(default_factory=list)
     interrupted: list[Action] = field(default_factory=list)
@@ -41,22 +41,17 @@ def _scopes_in_need(ctx: Context) -> list[str]:
     """The scopes in which something waits for the operator, or for the call that settles it."""
     if ctx.scope is not None or ctx.role != "operator":
         return []
-    queues = (
-        pagination.UNKNOWN,
-        pagination.APPROVALS,
-        pagination.PENDING,
-        pagination.IDENTITIES,
-        pagination.PROPOSED_GOALS,
-    )
-    rows = [row for queue in queues for row in queue.page(ctx.store, ctx.agent, pagination.END, _MOST)]
-    rows += [row for row in actions.of_agent(ctx.store, ctx.agent.n, ["running"]) if _is_orphan(ctx, row)]
+    rows = [row for _, row in pending.rows(ctx.store, ctx.agent, pending.BLOCKING)]
+    rows += [row for row in actions.of_agent(ctx.store, ctx.agent.n, ["running"]) if is_interrupted(ctx, row)]
     owners = (agents.owner_of(ctx.store, space) for space in dict.fromkeys(row.space for row in rows))
     return [owner[1] for owner in owners if owner and owner[1]][:_MOST]
 
 
-def _is_orphan(ctx: Context, row: actions.ActionRow) -> bool:
+def is_interrupted(ctx: Context, row: actions.ActionRow) -> bool:
     """Not for use in a transaction: an owner that has just let go may have committed since the row was read."""
-    return not (recovery.is_awaited(row) or ctx.store.is_leased(row.id)) and actions.TABLE.get(ctx.store, row.id) == row
+    if row.status != "running" or recovery.is_awaited(row) or ctx.store.is_leased(row.id):
+        return False
+    return actions.TABLE.get(ctx.store, row.id) == row
 
 
 def _did(ctx: Context, since: float) -> list[actions.ActionRow]:
@@ -71,32 +66,25 @@ def _did(ctx: Context, since: float) -> list[actions.ActionRow]:
 
 def overview(ctx: Context, since: float) -> Overview:
     store, spaces = ctx.store, ctx.spaces
-    ownerless = [row for row in actions.listed(store, spaces, ["running"]) if _is_orphan(ctx, row)]
+    ownerless = [row for row in actions.listed(store, spaces, ["running"]) if is_interrupted(ctx, row)]
     scopes_in_need = _scopes_in_need(ctx)
     with store.transaction(write=False):
-        queues = (pagination.APPROVALS, pagination.UNKNOWN)
-        needs = [row for queue in queues for row in queue.page(store, spaces, pagination.END, _MOST)]
-        needs.sort(key=lambda row: row.n, reverse=True)
-        waiting = sum(queue.size(store, spaces) for queue in (*queues, pagination.PENDING))
+        waiting = [record for _, record in pending.records(ctx, spaces, pending.BLOCKING)]
         running = list(actions.listed(store, spaces, ["running"]))[::-1]
         orphans = [row for row in running if row in ownerless]
         did = _did(ctx, since)
         kinds = memories.KINDS_BUT_EVENTS
-        pending = memories.pending(store, spaces, _MOST)
-        drafted = (versions.IDENTITY, documents.PACKET)
-        proposals = [row for kind in drafted for row in documents.with_status(store, spaces, kind, "pending")]
         believed = memories.newest(store, spaces, kinds, _MOST, believed=True)
         unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
-        unapproved = [row for row in goals.listed(store, spaces, goal_rules.OPEN) if row.terms.unapproved]
         last_done = goals.last_done(store, ctx.space)
         believed_count, unsure_count = memories.live_counts(store, spaces, kinds)
         return Overview(
             agent=ctx.agent.name,
             scope=ctx.scope,
-            needs_you=[action_views.public(ctx, row) for row in needs[:_MOST]],
-            pending=[memory_views.public(ctx, row) for row in pending],
-            proposals=[versions.public(ctx, row) for row in proposals],
-            proposed_goals=[goal_rules.public(ctx, row) for row in unapproved[:_MOST]],
+            needs_you=[one for one in waiting if isinstance(one, Action)][:_MOST],
+            pending=[one for one in waiting if isinstance(one, Memory)],
+            proposals=[one for one in waiting if isinstance(one, Document)],
+            proposed_goals=[one for one in waiting if isinstance(one, Goal)],
             running=[action_views.public(ctx, row) for row in running if row not in orphans][:_MOST],
             interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
             goals=goal_rules.listed(ctx, goal_rules.OPEN) or ([goal_rules.public(ctx, last_done)] if last_done else []),
@@ -106,7 +94,7 @@ def overview(ctx: Context, since: float) -> Overview:
             scopes_in_need=scopes_in_need,
             counts={
                 **actions.tally(store, spaces, since),
-                "needs_you": waiting + len(proposals) + len(unapproved),
+                "needs_you": sum(pending.counts(store, spaces, kinds=pending.BLOCKING).values()),
                 "believes": believed_count,
                 "unsure": unsure_count,
             },

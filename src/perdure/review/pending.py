@@ -1,35 +1,181 @@
-"""The operator's calls that take the id of more than one kind of record."""
+"""All that waits for a person. `status`, `approve`, the API, the console and the daemon's notices read `KINDS`.
+
+A new kind is one entry there, and a template of its name in the console's `templates/needs/`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 from perdure.actions import decisions
+from perdure.actions import views as action_views
 from perdure.authority.context import Context
 from perdure.documents import versions
 from perdure.goals import rules as goal_rules
-from perdure.memory import writes
+from perdure.memory import display, writes
+from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
+from perdure.store import pagination
+from perdure.store.base import Store
+from perdure.store.tables import actions, documents, goals, memories
+from perdure.store.tables.table import Reader
 from perdure.system import clock
 
 Waiting = Action | Memory | Document | Goal
+MOST_LISTED = 50  # of each kind
+_QUOTE_CHARS = 300
+
+
+class Decision(NamedTuple):
+    approve_for: clock.Duration | None  # None denies
+    seen: clock.Moment | None  # when the action had last changed, as the person saw it
+
+
+class RecordType(NamedTuple):
+    """`decide` goes with the type, since it also takes what no longer waits, such as an action that was denied."""
+
+    table: Reader[Any]
+    public: Callable[[Context, Any], Waiting]
+    decide: Callable[[Context, str, Decision], Waiting]
+
+
+def _decide_action(ctx: Context, record_id: str, decision: Decision) -> Action:
+    return decisions.decide(ctx, record_id, approve_for=decision.approve_for, seen=decision.seen)
+
+
+def _decide_document(ctx: Context, record_id: str, decision: Decision) -> Document:
+    return versions.decide(ctx, record_id, approved=decision.approve_for is not None)
+
+
+def _decide_goal(ctx: Context, record_id: str, decision: Decision) -> Goal:
+    if decision.approve_for is None:
+        return goal_rules.abandon(ctx, record_id, "the operator denied it")
+    return goal_rules.approve(ctx, record_id)
+
+
+def _decide_memory(ctx: Context, record_id: str, decision: Decision) -> Memory:
+    return (writes.deny if decision.approve_for is None else writes.approve)(ctx, record_id)
+
+
+ACTION = RecordType(actions.TABLE, action_views.public, _decide_action)
+DOCUMENT = RecordType(documents.TABLE, versions.public, _decide_document)
+GOAL = RecordType(goals.TABLE, goal_rules.public, _decide_goal)
+MEMORY = RecordType(memories.TABLE, memory_views.public, _decide_memory)
+TYPES = {"a": ACTION, "d": DOCUMENT, "g": GOAL, "m": MEMORY}  # by the first letter of an id
+
+
+class Kind(NamedTuple):
+    title: str
+    type: RecordType
+    condition: str  # as `pagination.Queue` takes it
+    line: Callable[[Any], str]  # names its record, in a notice and in `status`
+    commands: tuple[str, ...] = ("approve", "deny")  # those that a person is offered, besides `why`
+    occasion: Callable[[Any], tuple[object, ...] | None] = lambda _: ()  # a notice for each value, and none for None
+    blocks: bool = True  # something cannot go on without the decision
+
+    @property
+    def queue(self) -> pagination.Queue:
+        return pagination.Queue(self.type.table, self.condition)
+
+
+def _quoted(text: str) -> str:
+    return f"{text!r:.{_QUOTE_CHARS}}"
+
+
+def _question_line(question: Document) -> str:
+    if fact := question.value.get("fact"):
+        return f"the packet {question.value['packet']} needs {fact}"
+    return f"a page waits for a person, for {question.value['challenge']}"
+
+
+def _doubt_line(memory: Memory) -> str:
+    shown = display.describe(memory)
+    return f"{_quoted(memory.text)} is " + (f"in doubt: {shown.doubt}" if shown.doubt else str(shown.dispute))
+
+
+KINDS = {
+    "approval": Kind(
+        "Approvals",
+        ACTION,
+        "status = 'blocked' AND reason IN ('approval', 'expired') AND intent != ''"
+        " AND coalesce(CAST(hold ->> 'until' AS DOUBLE PRECISION), 0) < ?",
+        lambda action: action.message + (f". It would run: {action.command}" if action.command else ""),
+        occasion=lambda action: (action.attempts, action.reason, action.command),
+    ),
+    "unknown": Kind(
+        "Unknown outcomes",
+        ACTION,
+        "status = 'unknown' AND free = 0 AND intent != ''",
+        lambda action: action.message,
+        commands=("resolve",),
+        occasion=lambda action: (action.attempts,),
+    ),
+    "question": Kind(
+        "Questions from the browser",
+        DOCUMENT,
+        "kind = 'question' AND status = 'pending'",
+        _question_line,
+        commands=(),
+        occasion=lambda question: None if question.value.get("taken") else (),  # the person already has the page
+    ),
+    "packet": Kind(
+        "Packets to approve",
+        DOCUMENT,
+        "kind = 'packet' AND status = 'pending'",
+        lambda packet: f"the packet {packet.name} is proposed",
+    ),
+    "goal": Kind(
+        "Proposed goals",  # or imported: their checks wait for approval
+        GOAL,
+        "status IN ('active', 'suspended') AND terms ->> 'unapproved' IS NOT NULL",
+        lambda goal: f"a goal is proposed: {_quoted(goal.text)}",
+    ),
+    "identity": Kind(
+        "Changes of identity",
+        DOCUMENT,
+        "kind = 'identity' AND status = 'pending'",
+        lambda _: "a change to the identity is proposed",
+    ),
+    "memory": Kind(
+        "Memories to review",
+        MEMORY,
+        "status = 'pending'",
+        lambda memory: f"a memory from outside waits: {_quoted(memory.text)}",
+    ),
+    "doubt": Kind(
+        "Doubts", MEMORY, "live = 1 AND coalesce(doubt, conflict) IS NOT NULL", _doubt_line, commands=(), blocks=False
+    ),
+}
+BLOCKING = {name: kind for name, kind in KINDS.items() if kind.blocks}
+
+
+def counts(store: Store, whose: pagination.Whose, most: int = -1, kinds: dict[str, Kind] = KINDS) -> dict[str, int]:
+    """How many of each kind wait, up to `most`."""
+    return {name: kind.queue.size(store, whose, most) for name, kind in kinds.items()}
+
+
+def rows(store: Store, whose: pagination.Whose, kinds: dict[str, Kind] = KINDS) -> list[tuple[str, Any]]:
+    """The newest rows of each kind, each with its kind's name: by type of record, and within that newest first."""
+    found = [
+        (name, row)
+        for name, kind in kinds.items()
+        for row in kind.queue.page(store, whose, pagination.END, MOST_LISTED)
+    ]
+    return sorted(found, key=lambda pair: (pair[1].id[0], -pair[1].n))
+
+
+def records(ctx: Context, whose: pagination.Whose, kinds: dict[str, Kind] = KINDS) -> list[tuple[str, Waiting]]:
+    return [(name, kinds[name].type.public(ctx, row)) for name, row in rows(ctx.store, whose, kinds)]
 
 
 def decide(
     ctx: Context, record: str | Waiting, *, approve_for: clock.Duration | None, seen: clock.Moment | None = None
 ) -> Waiting:
-    """Approve, or with None deny. An id's first letter is its kind."""
+    """Approve, or with None deny. What is no id of any type gets an action's error."""
     record_id = record.id if isinstance(record, Waiting) else record
     letter = record_id[:1] if isinstance(record_id, str) else ""
-    if letter == "m":
-        return writes.deny(ctx, record_id) if approve_for is None else writes.approve(ctx, record_id)
-    if letter == "g":
-        return (
-            goal_rules.abandon(ctx, record_id, "the operator denied it")
-            if approve_for is None
-            else goal_rules.approve(ctx, record_id)
-        )
-    if letter == "d":
-        return versions.decide(ctx, record_id, approved=approve_for is not None)
-    return decisions.decide(ctx, record_id, approve_for=approve_for, seen=seen)
+    return TYPES.get(letter, ACTION).decide(ctx, record_id, Decision(approve_for, seen))
 
 
 def repin(ctx: Context, record: str | Action | Goal) -> Action | Goal:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from perdure.records import Event
 from perdure.store.base import Store
-from perdure.store.tables import actions, documents, goals, journal, memories
+from perdure.store.tables import actions, goals, journal, memories
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.agents import AgentRow
 from perdure.store.tables.memories import MemoryRow
@@ -47,19 +47,7 @@ class Queue(NamedTuple):
         return int(store.scalar(sql, (*parameters, most)))
 
 
-APPROVALS = Queue(
-    actions.TABLE,
-    "status = 'blocked' AND reason IN ('approval', 'expired') AND intent != ''"
-    " AND coalesce(CAST(hold ->> 'until' AS DOUBLE PRECISION), 0) < ?",
-)
 RUNNING = Queue(actions.TABLE, "status = 'running'")
-UNKNOWN = Queue(actions.TABLE, "status = 'unknown' AND free = 0 AND intent != ''")
-PENDING = Queue(memories.TABLE, "status = 'pending'")
-TROUBLED = Queue(memories.TABLE, "live = 1 AND coalesce(doubt, conflict) IS NOT NULL")
-IDENTITIES = Queue(documents.TABLE, "kind = 'identity' AND status = 'pending'")
-PACKETS = Queue(documents.TABLE, "kind = 'packet' AND status = 'pending'")
-QUESTIONS = Queue(documents.TABLE, "kind = 'question' AND status = 'pending'")
-PROPOSED_GOALS = Queue(goals.TABLE, "status IN ('active', 'suspended') AND terms ->> 'unapproved' IS NOT NULL")
 
 
 def _walks(
@@ -88,14 +76,18 @@ def of_goals(
     return _walks(store, goals.TABLE, walks, before, limit)
 
 
+def of_queued_memories(
+    store: Store, spaces: Sequence[int], kinds: Sequence[str], queue: Queue, before: int, limit: int
+) -> list[MemoryRow]:
+    # `|| ''` keeps the planner on the queue's own index.
+    condition = f"space = ? AND {queue.condition} AND kind || '' IN ({marks(kinds)})"
+    return _walks(store, memories.TABLE, [(condition, (space, *kinds)) for space in spaces], before, limit)
+
+
 def of_memories(
     store: Store, spaces: Sequence[int], kinds: Sequence[str], status: str | None, before: int, limit: int
 ) -> list[MemoryRow]:
-    """With no status, the live ones. `doubt` stands for those that are in doubt or disputed."""
-    if queue := {"pending": PENDING, "doubt": TROUBLED}.get(status or ""):
-        # `|| ''` keeps the planner on the queue's own index.
-        condition = f"space = ? AND {queue.condition} AND kind || '' IN ({marks(kinds)})"
-        return _walks(store, memories.TABLE, [(condition, (space, *kinds)) for space in spaces], before, limit)
+    """With no status, the live ones. Those that are pending have a queue."""
     live = f"live = {status not in ('refuted', 'superseded', 'forgotten'):d}"
 
     def walk(space: int, kind: str) -> tuple[str, Sequence[Any]]:

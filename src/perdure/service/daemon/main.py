@@ -14,7 +14,7 @@ from pathlib import Path
 
 from perdure.authority.context import create_agent
 from perdure.errors import BadInput, Busy, Error, StoreError
-from perdure.service import web
+from perdure.service import queries, web
 from perdure.service.daemon import client, protocol, task_config
 from perdure.service.daemon.control import Remote, Socket
 from perdure.service.daemon.paths import Home
@@ -23,7 +23,6 @@ from perdure.service.daemon.supervisor import Options, Supervisor
 from perdure.service.supervision import TaskStatus
 from perdure.store.base import Store
 from perdure.store.location import Location
-from perdure.store.tables import agents as stored_agents
 from perdure.system import children, ids
 from perdure.system.extras import needing
 
@@ -68,7 +67,7 @@ def serve(
             note = ids.derived("", str(path.relative_to(root) if path.is_relative_to(root) else path), options.scope)
             tasks.append(Served(name, path, home, note, agents))
             tasks[-1].reread()
-        for agent in {task.agent for task in tasks if task.agent} - {one.name for one in stored_agents.every(store)}:
+        for agent in {task.agent for task in tasks if task.agent} - {one.name for one in queries.every_agent(store)}:
             create_agent(store, agent)  # so that it can be sent a message before its first run
 
         def announce(serving: web.Serving | None) -> None:

@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from perdure.authority.context import Context
-from perdure.browser import control
-from perdure.review import overview
+from perdure.review import pending
 from perdure.service.daemon.served_task import Served
-from perdure.system import clock, ids
+from perdure.system import ids
 from perdure.system.text import one_line
 
 _FAILURES_TOLD = 3
 _REPEAT_SECONDS = 3_600
-_QUOTE_CHARS = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,41 +28,21 @@ class Notice:
 
 
 def in_space(ctx: Context) -> Iterator[Notice]:
-    seen = overview.overview(ctx, clock.now())
-
-    def notice(kind: str, subject: str, text: str, command: str, *version: object) -> Notice:
-        whose = shlex.join(["--agent", ctx.agent.name, *(["--scope", ctx.scope] if ctx.scope else [])])
-        return Notice(
-            id=ids.derived("n", kind, subject, *version),
-            kind=kind,
-            message=one_line(
-                f"{ctx.agent.name}: {text[:1000]}. To look or decide: perdure {command} {ids.short(subject)} {whose}"
-            ),
-            agent=ctx.agent.name,
-            scope=ctx.scope,
-            subject=subject,
-        )
-
-    for action in (one for one in seen.needs_you if one.scope == ctx.scope):
-        if action.status == "unknown":
-            yield notice("unknown", action.id, action.message, "why", action.attempts)
-        else:
-            text = action.message + (f". It would run: {action.command}" if action.command else "")
-            yield notice("approval", action.id, text, "approve", action.attempts, action.reason, action.command)
-    for memory in (one for one in seen.pending if one.scope == ctx.scope):
-        yield notice("memory", memory.id, f"a memory from outside waits: {memory.text!r:.{_QUOTE_CHARS}}", "approve")
-    for memory in (one for one in seen.unsure if one.doubt and one.scope == ctx.scope):
-        yield notice("doubt", memory.id, f"{memory.text!r:.{_QUOTE_CHARS}} is in doubt: {memory.doubt}", "why")
-    for goal in (one for one in seen.proposed_goals if one.scope == ctx.scope):
-        yield notice("goal", goal.id, f"a goal is proposed: {goal.text!r:.{_QUOTE_CHARS}}", "approve")
-    for document in seen.proposals:
-        what = "a change to its identity" if document.kind == "identity" else f"the packet {document.name}"
-        yield notice(document.kind, document.id, f"{what} is proposed", "approve")
-    for question in (control.public(ctx, row) for row in control.questions(ctx)):
-        if question.fact:
-            yield notice("question", question.id, f"the packet {question.packet} needs {question.fact}", "why")
-        elif not question.taken:
-            yield notice("question", question.id, f"a page waits for a person, for {question.challenge}", "why")
+    whose = shlex.join(["--agent", ctx.agent.name, *(["--scope", ctx.scope] if ctx.scope else [])])
+    with ctx.store.transaction(write=False):
+        waiting = pending.records(ctx, [ctx.space])
+    for name, record in waiting:
+        kind = pending.KINDS[name]
+        if (occasion := kind.occasion(record)) is not None:
+            command = f"perdure {'approve' if 'approve' in kind.commands else 'why'} {ids.short(record.id)} {whose}"
+            yield Notice(
+                id=ids.derived("n", name, record.id, *occasion),
+                kind=name,
+                message=one_line(f"{ctx.agent.name}: {kind.line(record)[:1000]}. To look or decide: {command}"),
+                agent=ctx.agent.name,
+                scope=ctx.scope,
+                subject=record.id,
+            )
 
 
 def about_task(task: Served, scope: str | None) -> Notice | None:

@@ -13,10 +13,10 @@ from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.starting import Choices
 from perdure.loop.task import Task
+from perdure.service import queries
 from perdure.service.daemon.protocol import Ending
+from perdure.service.queries import RunRow
 from perdure.store import location
-from perdure.store.tables import actions, goals, messages
-from perdure.store.tables.goals import RunRow
 from perdure.system import ids
 from perdure.system.text import one_line
 
@@ -69,14 +69,14 @@ def carry_out(link: Link) -> Ending:
 
 def _run(link: Link, ctx: Context, task: Task) -> Ending:
     given = link.assignment
-    unfinished = goals.unfinished_run(ctx.store, ctx.space, ctx.stored_path(task.source.path))
+    unfinished = queries.unfinished_run(ctx.store, ctx.space, ctx.stored_path(task.source.path))
     if given.resume and not unfinished and not given.fresh:
-        row = goals.RUNS.get(ctx.store, given.resume)
-        goal = row and goals.TABLE.get(ctx.store, row.goal)
+        row = queries.get_run(ctx.store, given.resume)
+        goal = row and queries.get_goal(ctx.store, row.goal)
         return Ending(status=goal.status if goal else "abandoned", follows="done", run=given.resume)
     is_left = unfinished and (unfinished.id == given.leave or (given.is_overdue and _can_wait(ctx, task, unfinished)))
     choices = Choices(functions=[browser.Tools], fresh=given.fresh or bool(is_left))
-    mail = messages.newest_waiting(ctx.store, ctx.space, not_from=ctx.agent.name)
+    mail = queries.newest_mail(ctx.store, ctx.agent, ctx.scope)
     return ending_of(runner.carry_out(ctx, task, choices, _Logged(link, mail), lambda: link.is_stopping))
 
 
@@ -84,7 +84,7 @@ def _can_wait(ctx: Context, task: Task, run: RunRow) -> bool:
     """Whether it waits for an approval that the next run will ask for too, since the step's key holds across runs."""
     if run.position >= min(len(run.steps), len(task.steps)) or task.steps[run.position].key is None:
         return False
-    row = actions.TABLE.get(ctx.store, run.steps[run.position][0])
+    row = queries.get_action(ctx.store, run.steps[run.position][0])
     return row is not None and row.status == "blocked" and approvals.is_undecided(row)
 
 

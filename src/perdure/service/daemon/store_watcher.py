@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from perdure.authority.context import Context
-from perdure.service.daemon import notices, upkeep
+from perdure.service import queries
+from perdure.service.daemon import notices
 from perdure.service.daemon.notices import Notice
+from perdure.service.queries import AgentRow
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, goals, journal, messages
-from perdure.store.tables.agents import AgentRow
 from perdure.system import clock
 
 _STILL_DUE_SECONDS = 1.0
@@ -44,7 +44,7 @@ class Lookout:
 
     def look(self, watches: Mapping[str, Watch], audience: frozenset[str | None]) -> Sights:
         """`audience` has the agents whose needs someone wants to hear of, and None for all."""
-        sights, now, heads = Sights(), clock.now(), journal.heads(self._store)
+        sights, now, heads = Sights(), clock.now(), queries.journal_heads(self._store)
         by_name = {agent.name: agent for agent in heads}
         watched = {name: (one, heads[by_name[one.agent]]) for name, one in watches.items() if one.agent in by_name}
         for name, (watch, head) in watched.items():
@@ -54,14 +54,14 @@ class Lookout:
         spaces = {space for space, at in self._look_at.items() if at <= now}
         for agent, head in heads.items():
             if audience != self._audience or head < self._heads.get(agent, math.inf):
-                spaces.update(agents.spaces_of(self._store, agent))
+                spaces.update(queries.spaces_of(self._store, agent))
             elif head != self._heads[agent]:
-                spaces |= journal.spaces_after(self._store, agent, self._heads[agent])
+                spaces |= queries.spaces_written_after(self._store, agent, self._heads[agent])
         for space in spaces:
-            due, owner = math.inf, agents.owner_of(self._store, space)
+            due, owner = math.inf, queries.owner_of(self._store, space)
             if owner and owner[0] in heads:
                 ctx = Context(self._store, owner[0], self._store.folder.parent, "operator", owner[1])
-                if (due := upkeep.due_at(ctx, self._recheck, now)) <= now:
+                if (due := queries.upkeep_due_at(ctx, self._recheck, now)) <= now:
                     sights.upkeep.setdefault(ctx.agent.name, []).append(space)
                 if audience & {None, ctx.agent.name}:
                     sights.notices += notices.in_space(ctx)
@@ -74,10 +74,10 @@ class Lookout:
         return sights
 
     def _for_task(self, agent: AgentRow, watch: Watch) -> tuple[str | None, bool]:
-        mail = messages.newest_waiting(self._store, agents.space_of(agent, self._scope), not_from=agent.name)
+        mail = queries.newest_mail(self._store, agent, self._scope)
         if watch.waits_on is None:
             return mail, False
-        action = actions.TABLE.get(self._store, watch.waits_on[0])
-        run = goals.RUNS.get(self._store, watch.open_run or "")
+        action = queries.get_action(self._store, watch.waits_on[0])
+        run = queries.get_run(self._store, watch.open_run or "")
         is_as_it_was = action is not None and abs(action.updated_at - watch.waits_on[1]) < 1e-5
         return mail, not is_as_it_was or run is None or run.ended_at is not None

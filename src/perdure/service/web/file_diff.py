@@ -12,8 +12,7 @@ from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.records import Change
-from perdure.store.tables import blobs
-from perdure.store.tables.checkpoints import CheckpointRow
+from perdure.service import queries
 from perdure.system import limits, secrets
 from perdure.system.text import decode
 
@@ -76,17 +75,17 @@ def compare(before: str, after: str) -> tuple[list[str], str | None]:
     return lines[:_SHOWN_LINES], f"{len(lines) - _SHOWN_LINES:,} more lines" if len(lines) > _SHOWN_LINES else None
 
 
-def patch(ctx: Context, row: CheckpointRow, then: Snapshot, one: Change) -> Patch:
+def _patch(ctx: Context, root: Path, then: Snapshot, one: Change) -> Patch:
     def without_lines(why: str) -> Patch:
         return Patch(path=one.path, change=one.change, lines=[], note=why)
 
     if one.path.endswith("/"):
         return without_lines("a folder")
     entry = then.listing(one.path[: one.path.rfind("/") + 1]).get(one.path)
-    now = _now(ctx.real_path(row.workspace), one.path)
+    now = _now(root, one.path)
     if now is None or (entry and entry.kind != "file"):
         return without_lines("a link, or a file that cannot be read")
-    kept = next(blobs.read(ctx.store, entry.content), b"") if entry else b""
+    kept = next(queries.read_blob(ctx.store, entry.content), b"") if entry else b""
     if max(len(kept), len(now)) > _BYTES:
         return without_lines(f"larger than {_BYTES // limits.KIB} KiB")
     if (before := decode(kept)) is None or (after := decode(now)) is None:
@@ -98,4 +97,4 @@ def patch(ctx: Context, row: CheckpointRow, then: Snapshot, one: Change) -> Patc
 def patches(ctx: Context, checkpoint: str, changed: list[Change]) -> list[Patch]:
     row = checkpoints.find(ctx, checkpoint)
     then = Snapshot.load(ctx.store, row.manifest)
-    return [patch(ctx, row, then, one) for one in changed]
+    return [_patch(ctx, ctx.real_path(row.workspace), then, one) for one in changed]

@@ -10,9 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from perdure.review import pending
+from perdure.service import queries
 from perdure.service.supervision import State, Supervision
-from perdure.service.web import needs
-from perdure.store import pagination
 from perdure.store.base import Store
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -35,9 +35,9 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("perdure_agents", "Agents that are not archived.", pagination.count_agents(self._store))
+        yield GaugeMetricFamily("perdure_agents", "Agents that are not archived.", queries.count_agents(self._store))
         waiting = GaugeMetricFamily("perdure_needs", "Records that wait for a person.", labels=["kind"])
-        for name, number in needs.counts(self._store, None).items():
+        for name, number in pending.counts(self._store, None).items():
             waiting.add_metric([name], number)
         yield waiting
         if self._supervisor:

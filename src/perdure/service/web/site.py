@@ -6,13 +6,11 @@ import os
 
 from perdure.authority.context import Context, Meaning, valid_name
 from perdure.errors import Forbidden, NotFound
+from perdure.service import queries
 from perdure.service.supervision import Supervision, TaskStatus
 from perdure.service.web.metrics import Metrics
 from perdure.service.web.tokens import Caller, Invitation
-from perdure.store import pagination
 from perdure.store.location import Location
-from perdure.store.tables import agents
-from perdure.store.tables.agents import AgentRow
 from perdure.system import values
 
 _REQUESTS_A_SECOND = 50
@@ -40,17 +38,12 @@ class Site:
         self.reader.close()
         self.writer.close()
 
-    def _agent(self, named: str) -> AgentRow | None:
-        """By its name, or by its id, which suits a URL whatever the name is."""
-        valid_name(named, "the agent's name")
-        return agents.find(self.reader, named) or pagination.agent_with_id(self.reader, named)
-
     def context(self, caller: Caller, named: str, scope: str | None, *, writes: bool = False) -> Context:
         """The role, and for an agent's token the agent, scope and workspace too, come from the caller alone."""
         store, workspace = self.writer if writes else self.reader, self.workspace
         scope = None if scope is None else valid_name(scope, "the scope")
         if caller.agent is None:
-            if (agent := self._agent(named)) is None:
+            if (agent := queries.find_agent(self.reader, valid_name(named, "the agent's name"))) is None:
                 raise NotFound(f"this store has no agent named {named:.80}")
         else:
             agent = caller.agent
@@ -66,7 +59,7 @@ class Site:
 
     def owner(self, space: int) -> Context | None:
         """For the operator, the context that a record was written in. None once its scope is forgotten."""
-        owner = agents.owner_of(self.reader, space)
+        owner = queries.owner_of(self.reader, space)
         return Context(self.reader, owner[0], self.workspace, "operator", owner[1]) if owner else None
 
     def tasks(self) -> list[TaskStatus]:

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from perdure.actions import decisions, recovery, views
+from perdure.actions.request import Options
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.records import Action, ActionStatus
+from perdure.service import queries
+from perdure.service.queries import Page
 from perdure.service.web.api.decisions import Seen
-from perdure.service.web.api.routing import AnyCaller, Body, Check, Duration, Id, Operator, Routes, acting
-from perdure.service.web.cursors import Page, Paged, by_change
-from perdure.store import pagination
-from perdure.store.tables import actions
+from perdure.service.web.api.routing import AnyCaller, Body, Check, Duration, Id, Operator, Paged, Routes, acting
 
 routes = Routes("actions")
 
@@ -30,6 +30,17 @@ class Intent(Body):
     approve: bool = False
     wait: Annotated[float, Field(ge=0, le=60, description="Seconds to wait for another caller with this key.")] = 10
 
+    def options(self) -> Options:
+        return Options(
+            because=self.because,
+            repeatable=self.repeatable,
+            at_most_once=self.at_most_once,
+            ensure=self.ensure,
+            must_change=self.must_change,
+            approve=self.approve,
+            wait=self.wait,
+        )
+
 
 class Report(Body):
     result: Any = None
@@ -44,21 +55,19 @@ class Resolution(Body):
 @routes.get("/actions")
 def list_actions(ctx: AnyCaller, window: Paged, status: ActionStatus | None = None) -> Page[Action]:
     """Actions, the last changed first. Listing settles none."""
-    statuses = [status] if status else actions.STATUSES
-    rows = pagination.of_actions(ctx.store, ctx.spaces, statuses, window.before_change, window.fetch)
-    return window.of(rows, lambda row: views.public(ctx, row), by_change)
+    return queries.list_actions(ctx, status, window).map(lambda row: views.public(ctx, row))
 
 
 @routes.post("/actions")
 def intend(ctx: Annotated[Context, acting("intend")], body: Intent) -> Action:
     """Record an intent and its baseline. Make the attempt only if it comes back `running` and not `replayed`."""
-    return Agent(ctx).intend(**dict(body))
+    return Agent(ctx).intend(body.intent, expect=body.expect, key=body.key, deadline=body.deadline, **body.options())
 
 
 @routes.get("/actions/{id}")
 def get_action(ctx: AnyCaller, id: Id) -> Action:
     """One action."""
-    return views.public(ctx, actions.TABLE.find(ctx.store, id, ctx.spaces))
+    return views.public(ctx, queries.find_action(ctx.store, id, ctx.spaces))
 
 
 @routes.post("/actions/{id}/settle")
@@ -74,7 +83,7 @@ def look_again(ctx: Operator, id: Id) -> Action:
     if action.status != "running":
         return decisions.look_again(ctx, action)
     recovery.settle_if_orphaned(ctx, action.id)
-    return views.public(ctx, actions.TABLE.find(ctx.store, action.id, ctx.spaces))
+    return views.public(ctx, queries.find_action(ctx.store, action.id, ctx.spaces))
 
 
 @routes.post("/actions/{id}/resolve")

@@ -1,4 +1,4 @@
-"""Agents: how they stand, their briefing, their inbox and their journal."""
+"""Agents: their status, their briefing, their inbox and their journal."""
 
 from typing import Annotated
 
@@ -8,15 +8,12 @@ from pydantic import Field
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
-from perdure.documents import inbox, transcripts
+from perdure.documents import inbox
 from perdure.records import Briefing, Document, Event, Incarnation, Message, Trail
 from perdure.review import trail
-from perdure.service.web import standing
-from perdure.service.web.api.routing import AnyCaller, Body, Id, Routes, TheCaller, TheSite, acting
-from perdure.service.web.cursors import Page, Paged
-from perdure.service.web.standing import Standing
-from perdure.store import pagination
-from perdure.store.tables import incarnations, messages
+from perdure.service import queries
+from perdure.service.queries import AgentStatus, Page
+from perdure.service.web.api.routing import AnyCaller, Body, Id, Paged, Routes, TheCaller, TheSite, acting
 
 routes = Routes("agents", "/agents")
 MOST_TOKENS = 100_000
@@ -39,24 +36,23 @@ class Letter(Body):
 
 
 @routes.get("")
-def list_agents(site: TheSite, caller: TheCaller, window: Paged) -> Page[Standing]:
+def list_agents(site: TheSite, caller: TheCaller, window: Paged) -> Page[AgentStatus]:
     """Agents, by name. An agent's token lists only its own."""
-    rows = [caller.agent] if caller.agent else pagination.of_agents(site.reader, window.after, window.fetch)
+    page = Page([caller.agent], None) if caller.agent else queries.list_agents(site.reader, window)
     tasks = site.tasks()
-    return window.of(rows, lambda row: standing.of(site.context(caller, row.name, None), tasks))
+    return page.map(lambda row: queries.agent_status(site.context(caller, row.name, None), tasks))
 
 
 @routes.get("/{agent}")
-def get_agent(ctx: AnyCaller, site: TheSite) -> Standing:
+def get_agent(ctx: AnyCaller, site: TheSite) -> AgentStatus:
     """Whether it is at work, when it last was, and what waits for the operator."""
-    return standing.of(ctx, site.tasks())
+    return queries.agent_status(ctx, site.tasks())
 
 
 @routes.get("/{agent}/incarnations")
 def list_incarnations(ctx: AnyCaller, window: Paged) -> Page[Incarnation]:
     """Its lives, newest first."""
-    rows = pagination.in_space(ctx.store, incarnations.TABLE, ctx.space, window.before, window.fetch)
-    return window.of(rows, transcripts.public)
+    return queries.list_incarnations(ctx, window)
 
 
 @routes.get("/{agent}/briefing")
@@ -84,9 +80,7 @@ def sleep(ctx: Annotated[Context, acting("sleep")], body: Handover) -> Document:
 @routes.get("/{agent}/messages")
 def list_messages(ctx: AnyCaller, window: Paged) -> Page[Message]:
     """Its inbox, newest first. Listing delivers none."""
-    return window.of(
-        pagination.in_space(ctx.store, messages.TABLE, ctx.space, window.before, window.fetch), inbox.public
-    )
+    return queries.list_messages(ctx, window).map(inbox.public)
 
 
 @routes.post("/{agent}/messages")
@@ -98,8 +92,7 @@ def send_message(ctx: Annotated[Context, acting("send")], body: Letter) -> Messa
 @routes.get("/{agent}/log")
 def list_events(ctx: AnyCaller, window: Paged) -> Page[Event]:
     """Its journal, newest first."""
-    events = pagination.of_journal(ctx.store, ctx.agent, ctx.spaces, window.before, window.fetch)
-    return window.of(events, lambda event: event, lambda event: event.seq)
+    return queries.list_events(ctx, window)
 
 
 @routes.get("/{agent}/records/{id}/why")

@@ -10,12 +10,11 @@ from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.records import Checkpoint
+from perdure.service import queries
+from perdure.service.queries import Page
 from perdure.service.web import file_diff
-from perdure.service.web.api.routing import Body, Id, Operator, Routes, acting
-from perdure.service.web.cursors import Page, Paged
+from perdure.service.web.api.routing import Body, Id, Operator, Paged, Routes, acting
 from perdure.service.web.file_diff import Patch
-from perdure.store import pagination
-from perdure.store.tables import checkpoints as stored
 
 routes = Routes("checkpoints")
 Checkpointing = Annotated[Context, acting("checkpoint")]
@@ -37,8 +36,8 @@ def _shown(ctx: Context, one: Checkpoint) -> Checkpoint:
 @routes.get("/checkpoints")
 def list_checkpoints(ctx: Checkpointing, window: Paged) -> Page[Checkpoint]:
     """Checkpoints, newest first. An agent is not told the names of skipped files."""
-    rows = pagination.in_space(ctx.store, stored.TABLE, ctx.space, window.before, window.fetch)
-    return window.of(rows, lambda row: _shown(ctx, checkpoints.public(row, Snapshot.load(ctx.store, row.manifest))))
+    page = queries.list_checkpoints(ctx, window)
+    return page.map(lambda row: _shown(ctx, checkpoints.public(row, Snapshot.load(ctx.store, row.manifest))))
 
 
 @routes.post("/checkpoints")

@@ -10,9 +10,9 @@ from perdure.browser import packets
 from perdure.browser.packets import Packet
 from perdure.records import Action, Document, Goal, Memory
 from perdure.review import pending
-from perdure.service.web import needs
-from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorSite, Routes
-from perdure.service.web.cursors import Page, Paged
+from perdure.service import queries
+from perdure.service.queries import Page
+from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorSite, Paged, Routes
 from perdure.system import limits
 from perdure.system.text import choice
 
@@ -49,22 +49,22 @@ class Answer(Body):
 @routes.get("/needs")
 def count_needs(site: OperatorSite) -> dict[str, int]:
     """How many records of each kind wait for the operator, in every agent and scope."""
-    return needs.counts(site.reader, None)
+    return pending.counts(site.reader, None)
 
 
 @routes.get("/needs/{kind}")
 def list_needs(
-    site: OperatorSite, kind: Annotated[str, Path(json_schema_extra={"enum": [*needs.KINDS]})], window: Paged
+    site: OperatorSite, kind: Annotated[str, Path(json_schema_extra={"enum": [*pending.KINDS]})], window: Paged
 ) -> Page[Need]:
     """Those of one kind, newest first."""
-    wanted = needs.KINDS[choice(kind, "kind", needs.KINDS)]
+    choice(kind, "kind", pending.KINDS)
 
     def need(row: Any) -> Need | None:
         if (ctx := site.owner(row.space)) is None:
             return None
-        return Need(kind=kind, agent=ctx.agent.name, scope=ctx.scope, record=wanted.public(ctx, row))
+        return Need(kind=kind, agent=ctx.agent.name, scope=ctx.scope, record=queries.public(ctx, row))
 
-    return window.of(wanted.queue.page(site.reader, None, window.before, window.fetch), need)
+    return queries.list_waiting(site.reader, kind, None, window).map(need)
 
 
 @routes.post("/agents/{agent}/records/{id}/approve")

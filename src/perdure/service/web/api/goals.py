@@ -10,9 +10,9 @@ from perdure.errors import BadInput
 from perdure.goals import proposals
 from perdure.goals import rules as goal_rules
 from perdure.records import Goal, GoalStatus
-from perdure.service.web.api.routing import Body, Check, Id, Operator, Routes, acting
-from perdure.service.web.cursors import Page, Paged
-from perdure.store import pagination
+from perdure.service import queries
+from perdure.service.queries import Page
+from perdure.service.web.api.routing import Body, Check, Id, Operator, Paged, Routes, acting
 
 routes = Routes("goals")
 Seeing = Annotated[Context, acting("goals")]
@@ -40,10 +40,8 @@ class Reason(Body):
 @routes.get("/goals")
 def list_goals(ctx: Seeing, window: Paged, status: GoalStatus | None = None) -> Page[Goal]:
     """Goals, newest first, as they were last judged."""
-    rows = pagination.of_goals(
-        ctx.store, ctx.spaces, [status] if status else goal_rules.STATUSES, window.before, window.fetch
-    )
-    return window.of(rows, lambda row: goal_rules.public(ctx, row))
+    page = queries.list_goals(ctx, [status] if status else goal_rules.STATUSES, window)
+    return page.map(lambda row: goal_rules.public(ctx, row))
 
 
 @routes.post("/goals")

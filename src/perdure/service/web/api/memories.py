@@ -11,11 +11,9 @@ from perdure.authority.context import Context
 from perdure.errors import NotFound
 from perdure.memory import views, writes
 from perdure.records import Memory, MemoryStatus, Receipt
-from perdure.service.web import cursors
-from perdure.service.web.api.routing import Body, Check, Duration, Id, Operator, Routes, acting
-from perdure.service.web.cursors import Page, Paged
-from perdure.store import pagination
-from perdure.store.tables import memories
+from perdure.service import queries
+from perdure.service.queries import Page
+from perdure.service.web.api.routing import Body, Check, Duration, Id, Operator, Paged, Routes, acting
 
 routes = Routes("memories")
 Kind = Literal["fact", "observation", "event", "decision", "lesson", "preference", "work"]
@@ -53,7 +51,7 @@ class Affected:
 
 
 def _affected(found: list[Memory]) -> Affected:
-    return Affected(found[: cursors.LARGEST], len(found))
+    return Affected(found[: queries.LARGEST], len(found))
 
 
 @routes.get("/memories")
@@ -61,9 +59,8 @@ def list_memories(
     ctx: Recalling, window: Paged, kind: Kind | None = None, status: MemoryStatus | Literal["doubt"] | None = None
 ) -> Page[Memory]:
     """Memories, newest first: the live ones, those with a status, or those in `doubt`."""
-    kinds = [kind] if kind else memories.KINDS
-    rows = pagination.of_memories(ctx.store, ctx.readable(), kinds, status, window.before, window.fetch)
-    return window.of(rows, lambda row: views.public(ctx, row))
+    page = queries.list_memories(ctx, [kind] if kind else queries.MEMORY_KINDS, status, window)
+    return page.map(lambda row: views.public(ctx, row))
 
 
 @routes.post("/memories")
@@ -88,8 +85,7 @@ def recall(
     as_of: AsOf = None,
 ) -> Page[Memory]:
     """Memories that answer a query, best first, as far as the best 1,000."""
-    limit = min(window.after + window.fetch, cursors.RANKED)
-    return window.within(Agent(ctx).recall(query, limit=limit, kind=kind, status=status, as_of=as_of))
+    return window.within(Agent(ctx).recall(query, limit=window.ranked, kind=kind, status=status, as_of=as_of))
 
 
 @routes.get("/fact")

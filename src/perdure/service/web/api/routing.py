@@ -12,6 +12,8 @@ from starlette.responses import Response
 from perdure.authority.context import Context
 from perdure.errors import Forbidden
 from perdure.goals import protection
+from perdure.service import queries
+from perdure.service.queries import Window
 from perdure.service.web import responses
 from perdure.service.web.site import Site
 from perdure.service.web.tokens import Caller
@@ -93,6 +95,16 @@ def acting(tool: str | None = None, *, operator: bool = False) -> Any:
     return Depends(context)
 
 
+async def _window(
+    limit: Annotated[int, Query(ge=1, le=queries.LARGEST)] = queries.SIZE,
+    cursor: Annotated[
+        str | None, Query(description="The `next` of the page before.", json_schema_extra={"pattern": queries.CURSOR})
+    ] = None,
+) -> Window:
+    return Window(limit, cursor)
+
+
+Paged = Annotated[Window, Depends(_window)]
 OperatorSite = Annotated[Site, Depends(_for_operator)]
 AnyCaller = Annotated[Context, acting()]
 Operator = Annotated[Context, acting(operator=True)]

@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import Field
 
+from perdure.service.queries import Page
 from perdure.service.supervision import TaskStatus
-from perdure.service.web.api.routing import Body, OperatorSite, Routes
-from perdure.service.web.cursors import Page, Paged
+from perdure.service.web.api.routing import Body, OperatorSite, Paged, Routes
 
 routes = Routes("tasks", "/tasks")
 

@@ -11,11 +11,11 @@ from starlette.responses import Response
 from perdure.errors import BadInput, NotFound
 from perdure.records import Trail
 from perdure.review import trail
+from perdure.service import queries
 from perdure.service.web.api.routing import TheCaller, TheSite
 from perdure.service.web.console.agent_pages import Visit
 from perdure.service.web.console.entries import Entry, owned
 from perdure.service.web.site import Site
-from perdure.store.tables import outputs
 from perdure.system import ids
 
 pages = APIRouter()
@@ -30,15 +30,11 @@ class Node:
     children: list[Node]
 
 
-def _find(site: Site, record_id: str) -> list[Entry]:
-    return owned(site, (row for table in trail.TABLES for row in table.matching(site.reader, record_id, None)))
-
-
 def _node(site: Site, branch: Trail) -> Node:
     """The trail gives the shape. Its notes are left out, since each node shows its own record's evidence."""
     assert branch.id is not None
     lead, _, rest = branch.label.partition(ids.short(branch.id))
-    found = _find(site, branch.id) if rest.startswith(" [") else []
+    found = owned(site, queries.rows_starting(site.reader, branch.id)) if rest.startswith(" [") else []
     if not found:
         return Node(branch.label, None, [])
     children = [
@@ -56,7 +52,7 @@ def _only_repeats(node: Node) -> bool:
 
 @pages.get("/records/{id}")
 def one_record(request: Request, site: TheSite, caller: TheCaller, id: str) -> Response:
-    if not (found := _find(site, id)):
+    if not (found := owned(site, queries.rows_starting(site.reader, id))):
         raise NotFound(f"no record has the id {id:.40}")
     if len(found) > 1:
         raise BadInput(f"{id} starts several ids; give more of it")
@@ -66,5 +62,5 @@ def one_record(request: Request, site: TheSite, caller: TheCaller, id: str) -> R
         {"action": "timeline", "memory": "memory", "goal": "goals"}.get(entry.noun, ""),
         entry=entry,
         graph=_node(site, trail.why(ctx, entry.row.id, history=False)),
-        printed=outputs.tail(ctx.store, entry.row.id) if entry.noun == "action" else "",
+        printed=queries.printed_by(ctx.store, entry.row.id) if entry.noun == "action" else "",
     )

@@ -17,7 +17,9 @@ from perdure.checks import runner
 from perdure.errors import Error
 from perdure.goals import rules as goal_rules
 from perdure.memory import display
-from perdure.service.web import needs, responses, standing
+from perdure.review import pending
+from perdure.service import queries
+from perdure.service.web import responses
 from perdure.service.web.console import filters
 from perdure.system import clock, ids, values
 from perdure.system.text import count
@@ -67,8 +69,8 @@ def _templates() -> jinja2.Environment:
         "describe": display.describe,
         "SECTIONS": SECTIONS,
         "TABS": TABS,
-        "KINDS": needs.KINDS,
-        "MOST": standing.MOST_COUNTED,
+        "KINDS": pending.KINDS,
+        "MOST": queries.MOST_COUNTED,
     }
     return templates
 
@@ -89,7 +91,7 @@ def render(request: Request, template: str, **given: Any) -> Response:
         "path": request.scope["path"],
         "here": here,
         "is_later_page": "cursor" in request.query_params,
-        "waiting": needs.counts(site.reader, None, standing.MOST_COUNTED),
+        "waiting": pending.counts(site.reader, None, queries.MOST_COUNTED),
         "project": site.workspace.name,
         "has_daemon": site.supervisor is not None,
         "read_only": request.state.caller.row.read_only,

@@ -5,13 +5,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure.errors import NotFound
-from perdure.service.web import needs, standing
-from perdure.service.web.api.routing import TheCaller, TheSite
-from perdure.service.web.console.entries import Entry, owned
+from perdure.review import pending
+from perdure.service import queries
+from perdure.service.queries import AgentRow, Page, Window
+from perdure.service.web.api.routing import Paged, TheCaller, TheSite
+from perdure.service.web.console.entries import Entry, owned, owned_page
 from perdure.service.web.console.render import render
-from perdure.service.web.cursors import Page, Paged, Window
 from perdure.service.web.site import Site
-from perdure.store import pagination
 
 pages = APIRouter()
 _OF_A_KIND = 5
@@ -19,9 +19,8 @@ _LATEST = 8
 _LOG_LINES = 300
 
 
-def _waiting(site: Site, kind: str, whose: pagination.Whose, window: Window) -> Page[Entry]:
-    page = window.of(needs.KINDS[kind].queue.page(site.reader, whose, window.before, window.fetch), lambda row: row)
-    return Page(owned(site, page.items, needs.KINDS[kind].public), page.next)
+def _waiting(site: Site, kind: str, agent: AgentRow | None, window: Window) -> Page[Entry]:
+    return owned_page(site, queries.list_waiting(site.reader, kind, agent, window))
 
 
 @pages.get("/")
@@ -33,11 +32,11 @@ def home(request: Request, site: TheSite, caller: TheCaller, agent: str | None =
         request,
         "home",
         only=ctx,
-        groups={kind: _waiting(site, kind, whose, Window(_OF_A_KIND)) for kind in needs.KINDS},
-        counts=needs.counts(site.reader, whose, standing.MOST_COUNTED),
+        groups={kind: _waiting(site, kind, whose, Window(_OF_A_KIND)) for kind in pending.KINDS},
+        counts=pending.counts(site.reader, whose, queries.MOST_COUNTED),
         failing=[task for task in tasks if task.state in ("broken", "backoff")],
-        latest=owned(site, pagination.latest_actions(site.reader, _LATEST)),
-        agent_count=pagination.count_agents(site.reader),
+        latest=owned(site, queries.latest_actions(site.reader, _LATEST)),
+        agent_count=queries.count_agents(site.reader),
     )
 
 
@@ -45,7 +44,7 @@ def home(request: Request, site: TheSite, caller: TheCaller, agent: str | None =
 def of_a_kind(
     request: Request, site: TheSite, caller: TheCaller, kind: str, window: Paged, agent: str | None = None
 ) -> Response:
-    if kind not in needs.KINDS:
+    if kind not in pending.KINDS:
         raise NotFound(f"there is no kind of decision named {kind:.80}")
     whose = site.context(caller, agent, None).agent if agent else None
     return render(request, "needs", kind=kind, page=_waiting(site, kind, whose, window))
@@ -53,8 +52,8 @@ def of_a_kind(
 
 @pages.get("/agents")
 def every_agent(request: Request, site: TheSite, caller: TheCaller, window: Paged) -> Response:
-    rows, tasks = pagination.of_agents(site.reader, window.after, window.fetch), site.tasks()
-    page = window.of(rows, lambda row: (ctx := site.context(caller, row.name, None), standing.of(ctx, tasks)))
+    listed, tasks = queries.list_agents(site.reader, window), site.tasks()
+    page = listed.map(lambda row: (ctx := site.context(caller, row.name, None), queries.agent_status(ctx, tasks)))
     return render(request, "agents", page=page)
 
 

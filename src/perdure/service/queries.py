@@ -1,0 +1,289 @@
+"""Every read of the store's tables that the API, the console, the metrics and the daemon make.
+
+A listing gives rows a page at a time. The API turns them into records, and the console into entries.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from perdure.authority.context import Context
+from perdure.browser import control, packets
+from perdure.documents import inbox, transcripts
+from perdure.errors import BadInput
+from perdure.goals import rules as goal_rules
+from perdure.memory import recall
+from perdure.records import Event, Incarnation
+from perdure.review import overview, pending, trail
+from perdure.service.supervision import TaskStatus
+from perdure.store import pagination
+from perdure.store.base import Store
+from perdure.store.tables import (
+    actions,
+    agents,
+    blobs,
+    checkpoints,
+    goals,
+    incarnations,
+    journal,
+    memories,
+    messages,
+    outputs,
+)
+from perdure.store.tables.table import Reader
+from perdure.system import clock, ids, limits
+
+# For callers, which import no table.
+AgentRow = agents.AgentRow
+ActionRow = actions.ActionRow
+RunRow = goals.RunRow
+ACTION_STATUSES, MEMORY_KINDS, KINDS_BUT_EVENTS = actions.STATUSES, memories.KINDS, memories.KINDS_BUT_EVENTS
+
+T = TypeVar("T")
+U = TypeVar("U")
+SIZE, LARGEST = 50, 200
+RANKED = 1000  # the results of a search that can be paged through
+MOST_COUNTED = 100
+CURSOR = r"^[0-9]{1,18}(-[0-9]{1,18})?$"
+_OWNER_SECONDS = 2.0  # an owner's death is in no journal, so a running action is looked at this often
+_MEMORY_QUEUES = {"pending": pending.KINDS["memory"].queue, "doubt": pending.KINDS["doubt"].queue}
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """`next` is the `cursor` of the page after this one, or null on the last."""
+
+    items: list[T]
+    next: str | None
+
+    def map(self, view: Callable[[T], U | None]) -> Page[U]:
+        """An item whose view is None is left out."""
+        return Page([seen for item in self.items if (seen := view(item)) is not None], self.next)
+
+
+@dataclass(frozen=True)
+class Window:
+    """Which page is wanted. A cursor is a position, not a count, so records that arrive meanwhile repeat none."""
+
+    limit: int = SIZE
+    cursor: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.cursor is not None and not re.fullmatch(CURSOR, self.cursor):
+            raise BadInput("`cursor` must be the `next` of an earlier page")
+
+    @property
+    def fetch(self) -> int:
+        """One more than is shown tells whether another page follows."""
+        return self.limit + 1
+
+    @property
+    def after(self) -> int:
+        return int(self.cursor.partition("-")[0]) if self.cursor else 0
+
+    @property
+    def before(self) -> int:
+        return self.after if self.cursor else pagination.END
+
+    @property
+    def ranked(self) -> int:
+        """How many results of a search it takes to fill this page."""
+        return min(self.after + self.fetch, RANKED)
+
+    def of(self, rows: list[T], position: Callable[[Any], object] = lambda row: row.n) -> Page[T]:
+        """`rows` were fetched from this window."""
+        return Page(rows[: self.limit], str(position(rows[self.limit - 1])) if len(rows) > self.limit else None)
+
+    def within(self, items: Sequence[T]) -> Page[T]:
+        """For a list that is at hand whole."""
+        end = self.after + self.limit
+        return Page([*items[self.after : end]], str(end) if end < len(items) else None)
+
+
+# Listings
+
+
+def list_agents(store: Store, window: Window) -> Page[AgentRow]:
+    return window.of(pagination.of_agents(store, window.after, window.fetch))
+
+
+def list_waiting(store: Store, kind: str, agent: AgentRow | None, window: Window) -> Page[Any]:
+    return window.of(pending.KINDS[kind].queue.page(store, agent, window.before, window.fetch))
+
+
+def list_actions(ctx: Context, status: str | None, window: Window) -> Page[ActionRow]:
+    """The last changed first, so the cursor has that time too."""
+    changed = int((window.cursor or "").partition("-")[2] or pagination.END) / 1e6
+    statuses = [status] if status else actions.STATUSES
+    rows = pagination.of_actions(ctx.store, ctx.spaces, statuses, (changed, window.before), window.fetch)
+    return window.of(rows, lambda row: f"{row.n}-{round(row.updated_at * 1e6)}")
+
+
+def list_memories(ctx: Context, kinds: Sequence[str], status: str | None, window: Window) -> Page[memories.MemoryRow]:
+    """With no status, the live ones. `doubt` stands for those that are in doubt or disputed."""
+    store, spaces = ctx.store, ctx.readable()
+    if queue := _MEMORY_QUEUES.get(status or ""):
+        return window.of(pagination.of_queued_memories(store, spaces, kinds, queue, window.before, window.fetch))
+    return window.of(pagination.of_memories(store, spaces, kinds, status, window.before, window.fetch))
+
+
+def search_memories(
+    ctx: Context, query: str, kinds: Sequence[str] | None, status: str | None, window: Window
+) -> Page[memories.MemoryRow]:
+    in_doubt = status == "doubt"
+    wanted = memories.Filter(spaces=ctx.readable(), kinds=kinds, statuses=[status] if status and not in_doubt else None)
+    found = recall.find(ctx, query, wanted, RANKED if in_doubt else window.ranked)
+    return window.within([row for row in found if not in_doubt or row.doubt or row.conflict])
+
+
+def list_goals(ctx: Context, statuses: Sequence[str], window: Window) -> Page[goals.GoalRow]:
+    return window.of(pagination.of_goals(ctx.store, ctx.spaces, statuses, window.before, window.fetch))
+
+
+def list_events(ctx: Context, window: Window) -> Page[Event]:
+    events = pagination.of_journal(ctx.store, ctx.agent, ctx.spaces, window.before, window.fetch)
+    return window.of(events, lambda event: event.seq)
+
+
+def _in_space(ctx: Context, table: Reader[Any], window: Window) -> Page[Any]:
+    return window.of(pagination.in_space(ctx.store, table, ctx.space, window.before, window.fetch))
+
+
+def list_incarnations(ctx: Context, window: Window) -> Page[Incarnation]:
+    return _in_space(ctx, incarnations.TABLE, window).map(transcripts.public)
+
+
+def list_messages(ctx: Context, window: Window) -> Page[messages.MessageRow]:
+    return _in_space(ctx, messages.TABLE, window)
+
+
+def list_checkpoints(ctx: Context, window: Window) -> Page[checkpoints.CheckpointRow]:
+    return _in_space(ctx, checkpoints.TABLE, window)
+
+
+# Reads that the store already has in the form wanted
+
+count_agents, scopes, latest_actions = pagination.count_agents, pagination.scopes, pagination.latest_actions
+every_agent, owner_of, spaces_of = agents.every, agents.owner_of, agents.spaces_of
+journal_heads, spaces_written_after = journal.heads, journal.spaces_after
+get_action, find_action, printed_by = actions.TABLE.get, actions.TABLE.find, outputs.tail
+get_goal, get_run, unfinished_run = goals.TABLE.get, goals.RUNS.get, goals.unfinished_run
+read_blob = blobs.read
+
+
+# Single records
+
+
+def find_agent(store: Store, named: str) -> AgentRow | None:
+    """By its name, or by its id, which suits a URL whatever the name is."""
+    return agents.find(store, named) or pagination.agent_with_id(store, named)
+
+
+def rows_starting(store: Store, record_id: str) -> list[Any]:
+    """Of any type and any agent, a few rows whose id starts like this."""
+    return [row for table in trail.TABLES for row in table.matching(store, record_id, None)]
+
+
+def memory_or_action(store: Store, record_id: str) -> Any:
+    """None if it is gone, or its scope is."""
+    row = memories.TABLE.get(store, record_id) or actions.TABLE.get(store, record_id)
+    return row if row and agents.owner_of(store, row.space) else None
+
+
+def public(ctx: Context, row: Any) -> Any:
+    """A row's record. The browser's documents have records of their own, which `review` lies too low to know."""
+    if isinstance(row, messages.MessageRow):
+        return inbox.public(row)
+    record_type = pending.TYPES[row.id[0]]
+    if record_type is pending.DOCUMENT and row.kind in ("packet", "question"):
+        return (packets.public if row.kind == "packet" else control.public)(ctx, row)
+    return record_type.public(ctx, row)
+
+
+# An agent's status
+
+Liveness = Literal["working", "interrupted", "failing", "waiting", "scheduled", "stopped", "idle", "archived", "away"]
+_BY_WORKER: dict[Liveness, tuple[str, ...]] = {
+    "working": ("running", "stopping"),
+    "failing": ("backoff", "broken"),
+    "waiting": ("waiting",),
+    "scheduled": ("queued",),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentStatus:
+    """`needs` counts each kind up to 100. `memories` counts the live ones, events aside."""
+
+    name: str
+    id: str
+    liveness: Liveness
+    last_active: datetime | None
+    memories: int
+    needs: dict[str, int]
+    incarnation: Incarnation | None
+
+
+def _liveness(ctx: Context, whose: pagination.Whose, tasks: Sequence[TaskStatus]) -> Liveness:
+    """From locks, which end with their holder, and from the daemon's workers. Never from a pid that was stored."""
+    if agents.fence_of(ctx.store, ctx.agent):
+        return "away"
+    running = pagination.RUNNING.page(ctx.store, whose, pagination.END, MOST_COUNTED)
+    if ctx.store.is_leased(ids.derived("tick", ctx.agent.id)) or any(
+        not overview.is_interrupted(ctx, row) for row in running
+    ):
+        return "working"
+    states = {task.state for task in tasks}
+    if by_worker := next((word for word, own in _BY_WORKER.items() if states.intersection(own)), None):
+        return by_worker
+    if running:
+        return "interrupted"
+    if any(task.next_run for task in tasks):
+        return "scheduled"
+    return "stopped" if states == {"stopped"} else "archived" if agents.is_archived(ctx.store, ctx.agent) else "idle"
+
+
+def agent_status(ctx: Context, tasks: Sequence[TaskStatus]) -> AgentStatus:
+    """A few reads, whatever the agent's age. The operator, within no scope, is told of all scopes."""
+    store, is_whole = ctx.store, ctx.role == "operator" and ctx.scope is None
+    whose = ctx.agent if is_whole else ctx.spaces
+    current = incarnations.current(store, ctx.space)
+    return AgentStatus(
+        name=ctx.agent.name,
+        id=ctx.agent.id,
+        liveness=_liveness(ctx, whose, [task for task in tasks if task.agent == ctx.agent.name]),
+        last_active=clock.maybe_moment(pagination.last_active(store, ctx.agent)),
+        memories=pagination.count_live(store, whose),
+        needs=pending.counts(store, whose, MOST_COUNTED),
+        incarnation=transcripts.public(current) if current else None,
+    )
+
+
+# What the daemon watches for
+
+
+def newest_mail(store: Store, agent: AgentRow, scope: str | None) -> str | None:
+    return messages.newest_waiting(store, agents.space_of(agent, scope), not_from=agent.name)
+
+
+def running_actions(ctx: Context) -> list[ActionRow]:
+    return list(actions.listed(ctx.store, [ctx.space], ["running"]))
+
+
+def upkeep_due_at(ctx: Context, recheck: float, now: float) -> float:
+    """When the caller's own space next needs upkeep, or another look. A `recheck` of 0 is never."""
+    store, own, ever = ctx.store, [ctx.space], now + limits.SECONDS
+    times = [job.due_at for job in incarnations.due_jobs(store, ctx.space, ever)]
+    for row in running_actions(ctx):
+        times.append(now + _OWNER_SECONDS if store.is_leased(row.id) else row.deadline or row.updated_at)
+    if recheck:
+        times += [(row.tried_at or 0) + recheck for row in memories.stalest(store, own, ever, 1)]
+        for goal in goals.listed(store, own, goal_rules.OPEN):
+            if not goal.terms.run and not goal_rules.awaits_acceptance(goal):
+                times.append(goal.updated_at + recheck)
+    return min(times, default=math.inf)
