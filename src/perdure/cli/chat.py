@@ -11,7 +11,7 @@ import typer
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context, open_context
-from perdure.cli import output, progress, render, status_screen, tasks
+from perdure.cli import output, render, status_screen, tasks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, Error, NotFound, StoreError
 from perdure.loop import task as task_files
@@ -51,9 +51,9 @@ class _Speaking(Progress):
         if tick.said and not self._said:
             self.streamed(tick.said)
         self.end_line()
-        progress.flags(tick)
+        tasks.show_flags(tick)
         if tick.tool != "say":
-            progress.outcome(tick)
+            tasks.show_outcome(tick)
 
 
 def _yes(question: str) -> bool | None:

@@ -20,7 +20,7 @@ from perdure.system.text import count, one_line
 
 if TYPE_CHECKING:
     from perdure.service.fleet.address import Site
-    from perdure.service.fleet.status import Standing
+    from perdure.service.fleet.status import JobStatus
 
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
 _SKIPPED_SHOWN = 10
@@ -195,11 +195,11 @@ def withdraw(call: Invocation, task: TaskPath) -> None:
     call.show(left._asdict(), show)
 
 
-def _word(one: "Standing") -> str:
+def _word(one: "JobStatus") -> str:
     return one.status if one.status and one.state in ("idle", "waiting") else one.state
 
 
-def _show(call: Invocation, ctx: Context, one: "Standing") -> None:
+def _show(call: Invocation, ctx: Context, one: "JobStatus") -> None:
     about = [one.schedule, count(one.runs, "run")] if one.schedule != "once" or one.runs > 1 else []
     about += [f"on {one.worker}"] if one.state == "running" else [clock.age(one.at.timestamp())] if one.at else []
     whose = one.agent + (f" ({one.scope})" if one.scope else "")

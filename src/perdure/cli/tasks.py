@@ -1,29 +1,119 @@
-"""`perdure run`."""
+"""`perdure run`, and a run on the screen: a line for each tick, and on a terminal a spinner with the latest output."""
 
+import sys
+import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
 
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import output, progress, render
+from perdure.cli import output, render
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.loop import runner, signals
 from perdure.loop import task as tasks
-from perdure.loop.reports import RunReport, Usage
+from perdure.loop.reports import Progress, RunReport, StepReport, TickReport, Usage
 from perdure.loop.starting import Choices
 from perdure.system import clock, ids
-from perdure.system.text import count
+from perdure.system.text import count, one_line
 
+_UNDER = " " * output.BADGE_WIDTH
 commands = Commands()
 _FACTS_SHOWN = 10
 _TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
 
 ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local server's URL, or scripted:FILE.")]
 NoSandbox = Annotated[bool, flag("--no-sandbox", "Let a model's commands run with no sandbox and no approval.")]
+
+
+class QuietProgress(Progress):
+    """For `--json`: only a child's output is shown, on standard error."""
+
+    def printed(self, stream: str, text: str) -> None:
+        output.write(sys.stderr, text)
+
+
+class ShownProgress(Progress):
+    def __init__(self, *, verbose: bool) -> None:
+        self._verbose = verbose or not output.console().is_terminal
+        self._spinner = Spinner("dots", style="cyan")
+        self._doing, self._latest, self._since = "", "", time.monotonic()
+
+    def __rich__(self) -> RenderableType:
+        self._spinner.update(text=output.cropped(self._doing, end=f"{time.monotonic() - self._since:.0f}s  "))
+        return Group(self._spinner, output.cropped((f"  {self._latest}", "dim")))
+
+    def live(self) -> AbstractContextManager[object]:
+        if not output.console().is_terminal:
+            return nullcontext()
+        return Live(self, console=output.console(), transient=True, refresh_per_second=10, redirect_stderr=False)
+
+    def run_started(self, run: RunReport) -> None:
+        by = "" if run.proposer == "steps" else f", by {'a simulated model' if run.simulated else run.proposer}"
+        about = f"  {'resuming ' * run.resumed}run {ids.short(run.id)}{by}"
+        output.line((f"{run.agent}: {run.goal.text}", "bold"), (about, "dim"))
+        if run.notice:
+            output.line((run.notice, "yellow"))
+        output.line()
+        for earlier in run.steps:
+            if earlier.action is not None:
+                show_step(earlier)
+
+    def working(self, text: str) -> None:
+        self._doing, self._latest, self._since = text, "", time.monotonic()
+
+    def printed(self, stream: str, text: str) -> None:
+        lines = text.splitlines()
+        self._latest = lines[-1] if lines else ""
+        if self._verbose and output.console().is_terminal:
+            for line in lines:
+                output.line((f"  │ {line}", "dim"))
+        elif self._verbose:
+            output.write(sys.stderr, text)
+
+    def ticked(self, tick: TickReport) -> None:
+        if tick.said:
+            output.line(output.badge("says"), (one_line(" ".join(tick.said.split()), 400), "italic"))
+        show_flags(tick)
+        if (
+            tick.tool != "done" or tick.intent != "Check the goal" or tick.notes
+        ):  # a plan's end is told by the conclusion
+            show_outcome(
+                tick, "" if tick.tool == "program" else f"{tick.step or tick.number}. "
+            )  # a round has its number
+
+
+def show_step(one: StepReport) -> None:
+    if one.action is None:
+        output.line(output.badge(one.status), (f"{one.number}. {one.intent}", "dim"))
+    else:
+        render.action(one.action, f"{one.number}. ")
+
+
+def show_flags(tick: TickReport) -> None:
+    for warning in tick.flags:
+        output.line(output.badge("flagged"), warning)
+
+
+def show_outcome(tick: TickReport, number: str = "") -> None:
+    if tick.action is not None:
+        render.action(tick.action, number)
+    else:
+        output.line(output.badge("ran" if tick.status == "ok" else tick.status), number + tick.intent)
+        if tick.tool in ("remember", "propose_goal") and tick.output:  # its status is in what came back
+            output.line(_UNDER + " " * len(number), (tick.output, "dim"))
+    for follower in (tick.undo, tick.question):
+        if follower is not None:
+            render.action(follower, " " * len(number))
+    for note in tick.notes:
+        output.line(_UNDER + " " * len(number), note)
 
 
 def variables(pairs: list[str]) -> dict[str, str]:
@@ -59,15 +149,15 @@ def run(
     loaded = tasks.load(task, variables(var or []))
     ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent, start=loaded.workspace)
     if call.json:
-        report = runner.carry_out(ctx, loaded, choices, progress.Quiet())
+        report = runner.carry_out(ctx, loaded, choices, QuietProgress())
         output.document(report)
         return render.exit_code(report.status)
-    shown = progress.Shown(verbose=verbose)
+    shown = ShownProgress(verbose=verbose)
     with shown.live():
         report = runner.carry_out(ctx, loaded, choices, shown)
     for step in report.steps:
         if step.action is None:
-            progress.step(step)
+            show_step(step)
     _conclusion(call, ctx, report)
     return render.exit_code(report.status)
 

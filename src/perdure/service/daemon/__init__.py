@@ -1,1 +1,1 @@
-"""`perdure serve`. Its processes: the daemon > a watchdog > the nursery > a worker for each run > its commands."""
+"""`perdure serve`. Its processes: the daemon > a watchdog > the fork server > a worker for each run > its commands."""

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _REQUEST_SECONDS = 30.0
 
 
-class Socket:
+class SocketControl:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self.url: str | None = None
@@ -79,7 +79,7 @@ async def _request(reader: asyncio.StreamReader) -> protocol.Message:
     return request
 
 
-class Remote:
+class ThreadControl:
     """`Supervision`, for other threads than the supervisor's."""
 
     def __init__(self, supervisor: Supervisor) -> None:

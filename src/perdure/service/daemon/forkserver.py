@@ -24,7 +24,7 @@ from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress
 from perdure.loop.starting import Choices
-from perdure.service.daemon import runs, worker
+from perdure.service.daemon import worker
 from perdure.store import location
 from perdure.system import watchdog
 
@@ -32,7 +32,7 @@ _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _prctl = ctypes.CDLL(None).prctl
 # What perdure imports on first use, and most runs use.
 _PRELOADED = ("selectors", "shlex", "subprocess", "cronsim", "zoneinfo", "httpx2")
-_REHEARSAL = """
+_WARM_UP_TASK = """
 every = "1h"
 vars = { name = "task.toml" }
 step = [{ intent = "Read ${name}", expect = [{ file = "${name}", contains = "step", fact = "task" }] }]
@@ -48,7 +48,7 @@ def main(socket_path: Path) -> None:
     for name in _PRELOADED:
         import_module(name)
     with contextlib.suppress(OSError, Error):
-        _rehearse()
+        _warm_up()
     gc.freeze()  # or each worker's collector would copy every page that it shares with us
     try:
         with contextlib.suppress(ConnectionError):
@@ -57,20 +57,20 @@ def main(socket_path: Path) -> None:
         watchdog.end_descendants()
 
 
-def _rehearse() -> None:
+def _warm_up() -> None:
     """Much is compiled on first use. One run in a store that is thrown away does that once, for every worker."""
     with tempfile.TemporaryDirectory(prefix="perdure-") as folder:
-        Path(folder, "task.toml").write_text(_REHEARSAL)
+        Path(folder, "task.toml").write_text(_WARM_UP_TASK)
         task = tasks.load(folder)
         place = location.Location(task.workspace / "store")
-        ctx = open_context("rehearsal", place, task.workspace, "operator", None)
+        ctx = open_context("warm-up", place, task.workspace, "operator", None)
         with contextlib.closing(ctx.store):
-            runs.ending_of(runner.carry_out(ctx, task, Choices(), Progress()))
+            worker.ending_of(runner.carry_out(ctx, task, Choices(), Progress()))
 
 
 def _serve(daemon: int, wakeups: int, socket_path: Path) -> None:
     workers: set[int] = set()
-    heard, nursery = b"", os.getpid()
+    heard, parent = b"", os.getpid()
     while True:
         ready = watchdog.ready([daemon, wakeups])
         if wakeups in ready and watchdog.told_to_stop(wakeups):
@@ -94,12 +94,12 @@ def _serve(daemon: int, wakeups: int, socket_path: Path) -> None:
                 os.write(daemon, b"error %d\n" % (error.errno or 0))
                 continue
             if not pid:
-                _become_worker(nursery, [daemon, wakeups], socket_path, nonce)
+                _become_worker(parent, [daemon, wakeups], socket_path, nonce)
             workers.add(pid)
             os.write(daemon, b"pid %d\n" % pid)
 
 
-def _become_worker(nursery: int, inherited: list[int], socket_path: Path, nonce: str) -> NoReturn:
+def _become_worker(parent: int, inherited: list[int], socket_path: Path, nonce: str) -> NoReturn:
     code = 70
     try:
         os.setpgid(0, 0)
@@ -108,7 +108,7 @@ def _become_worker(nursery: int, inherited: list[int], socket_path: Path, nonce:
         for descriptor in (*inherited, signal.set_wakeup_fd(-1)):
             os.close(descriptor)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        if os.getppid() == nursery:
+        if os.getppid() == parent:
             worker.main(socket_path, nonce)
             code = 0
     except BaseException:

@@ -16,7 +16,7 @@ from perdure.authority.context import create_agent
 from perdure.errors import BadInput, Busy, Error, StoreError
 from perdure.service import queries, web
 from perdure.service.daemon import client, protocol, task_config
-from perdure.service.daemon.control import Remote, Socket
+from perdure.service.daemon.control import SocketControl, ThreadControl
 from perdure.service.daemon.paths import Home
 from perdure.service.daemon.served_task import Served
 from perdure.service.daemon.supervisor import Options, Supervisor
@@ -60,7 +60,7 @@ def serve(
     with ExitStack() as held:
         store = place.open()
         held.callback(store.close)
-        fence = held.enter_context(_alone(store, home))
+        fence = held.enter_context(_only_daemon(store, home))
         folder, root = home.prepare(logs), store.folder.parent
         tasks = []
         for name, path in paths.items():
@@ -75,7 +75,7 @@ def serve(
             listed = [task.status() for task in tasks]
             ready(Ready(pid=os.getpid(), store=str(place), logs=str(folder), url=url, sign_in=sign_in, tasks=listed))
 
-        asyncio.run(_live(Supervisor(store, home, fence, tasks, options), listen, announce))
+        asyncio.run(_run(Supervisor(store, home, fence, tasks, options), listen, announce))
 
 
 def _require_one_usable(paths: Mapping[str, Path]) -> None:
@@ -92,7 +92,7 @@ def _require_one_usable(paths: Mapping[str, Path]) -> None:
 
 
 @contextmanager
-def _alone(store: Store, home: Home) -> Iterator[int]:
+def _only_daemon(store: Store, home: Home) -> Iterator[int]:
     """Be the store's one daemon, with nothing left of the last. Yields the fence for this one's processes."""
     if (lease := store.lease(_LEASE, 0.5)) is None:
         whose = ""
@@ -111,10 +111,10 @@ def _alone(store: Store, home: Home) -> Iterator[int]:
             yield fence.descriptor
 
 
-async def _live(
+async def _run(
     supervisor: Supervisor, listen: tuple[str, int] | None, announce: Callable[[web.Serving | None], None]
 ) -> None:
-    loop, home, answering = asyncio.get_running_loop(), supervisor.home, Socket(supervisor)
+    loop, home, control = asyncio.get_running_loop(), supervisor.home, SocketControl(supervisor)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             loop.add_signal_handler(number, lambda: supervisor.close(force=supervisor.is_closing))
@@ -122,11 +122,11 @@ async def _live(
         serving = None
         if listen:
             # In a thread both ways, since the requests that it is serving wait for this loop.
-            front = web.server(home.place, *listen, Remote(supervisor))
-            serving = await asyncio.to_thread(front.__enter__)
-            held.push_async_callback(asyncio.to_thread, front.__exit__, None, None, None)
-            answering.url = serving.url
-        server = await asyncio.start_unix_server(answering.answer, sock=_bound(home.socket), limit=protocol.LINE_BYTES)
+            web_server = web.server(home.place, *listen, ThreadControl(supervisor))
+            serving = await asyncio.to_thread(web_server.__enter__)
+            held.push_async_callback(asyncio.to_thread, web_server.__exit__, None, None, None)
+            control.url = serving.url
+        server = await asyncio.start_unix_server(control.answer, sock=_bound(home.socket), limit=protocol.LINE_BYTES)
         held.callback(home.socket.unlink, missing_ok=True)
         held.callback(server.close)
         announce(serving)

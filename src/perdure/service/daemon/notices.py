@@ -1,19 +1,37 @@
-"""What needs a person, in words and as data."""
+"""Notices of what waits for a person or has failed, and their delivery: at least once, by a command or a webhook."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import html
+import json
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from pathlib import Path
 
 from perdure.authority.context import Context
+from perdure.checks import http, references
+from perdure.checks.reading import Unreadable
+from perdure.errors import StoreError
+from perdure.loop.options import Notify
 from perdure.review import pending
-from perdure.service.daemon.served_task import Served
-from perdure.system import ids
+from perdure.service.daemon.paths import Home
+from perdure.service.daemon.served_task import Served, pause_after
+from perdure.system import children, clock, ids, secrets, threads
 from perdure.system.text import one_line
 
 _FAILURES_TOLD = 3
 _REPEAT_SECONDS = 3_600
+_COMMAND_SECONDS = 30.0
+_WEBHOOK_SECONDS = 10.0
+_MOST_WAITING = 1_000
+_MOST_REMEMBERED = 10_000
+_TRIES = 20  # about an hour
+_IN_BULK = ("memory", "doubt")  # an import or one fallen premise makes many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,3 +88,116 @@ def about_task(task: Served, scope: str | None) -> Notice | None:
         task=task.name,
         subject=None if task.problem else run,
     )
+
+
+@dataclass
+class _Outbox:
+    notify: Notify
+    folder: Path
+    waiting: dict[str, Notice] = field(default_factory=dict)
+    sender: asyncio.Task[None] | None = None
+
+
+class Notifier:
+    def __init__(self, home: Home, log: Callable[[str], None]) -> None:
+        self._home, self._log = home, log
+        self._outboxes: dict[str, _Outbox] = {}
+        self._told: dict[str, None] = {}
+        self._is_closing = False
+        self.sent = self.failures = 0
+        with contextlib.suppress(StoreError, TypeError):  # the worst that comes of it is a repeat
+            self._told = dict.fromkeys(home.read("told") or ())
+
+    def post(self, notice: Notice, notify: Notify, folder: Path) -> None:
+        outbox = self._outboxes.setdefault(repr((notify, notify.command and folder)), _Outbox(notify, folder))
+        key = ids.derived("", notice.id, repr(notify))
+        if key not in self._told and len(outbox.waiting) < _MOST_WAITING and not self._is_closing:
+            outbox.waiting.setdefault(key, notice)
+            if outbox.sender is None or outbox.sender.done():
+                outbox.sender = asyncio.create_task(self._send_all(outbox))
+
+    async def _send_all(self, outbox: _Outbox) -> None:
+        tries = 0
+        while outbox.waiting:
+            keys, notice = _next_of(outbox.waiting)
+            trouble = await asyncio.to_thread(self._send, outbox, notice)
+            if trouble is None:
+                self.sent += 1
+                self._remember(keys)
+            else:
+                self.failures, tries = self.failures + 1, tries + 1
+                self._log(f"notify failed{', for good' * (tries == _TRIES)}: {trouble}")
+                if tries < _TRIES:
+                    await asyncio.sleep(pause_after(tries))
+                    continue
+            tries = 0
+            for key in keys:
+                del outbox.waiting[key]
+
+    def _remember(self, keys: list[str]) -> None:
+        self._told |= dict.fromkeys(keys)
+        for old in [*islice(self._told, max(0, len(self._told) - _MOST_REMEMBERED))]:
+            del self._told[old]
+        with contextlib.suppress(StoreError):
+            self._home.write("told", [*self._told])
+
+    def _send(self, outbox: _Outbox, notice: Notice) -> str | None:
+        """Why it could not be delivered, if it could not."""
+        fields = asdict(notice) | {"message": secrets.mask(notice.message), "at": clock.moment(clock.now()).isoformat()}
+        known: list[str] = []
+        try:
+            if outbox.notify.command is not None:
+                return self._run(outbox.notify.command, outbox.folder, fields)
+            return threads.within(_WEBHOOK_SECONDS, lambda: _post(outbox.notify, fields, known))
+        except TimeoutError:
+            return "it timed out"
+        except Exception as error:  # the HTTP client has several families of them, and none may stop the sender
+            return secrets.mask(str(error) if isinstance(error, Unreadable | OSError) else repr(error), known)
+
+    def _run(self, command: children.CommandLine, folder: Path, fields: dict[str, str | None]) -> str | None:
+        env = {f"PERDURE_NOTICE_{name.upper()}": fields[name] or "" for name in ("kind", "message", "agent", "subject")}
+        printed = bytearray()
+
+        def keep(data: bytes) -> None:
+            printed.extend(data)
+            del printed[:-300]
+
+        with tempfile.TemporaryFile() as notice:
+            notice.write(json.dumps(fields).encode() + b"\n")
+            notice.seek(0)
+            with children.Child(command, cwd=folder, env=env, stdin=notice.fileno()) as child:
+                code = child.wait(_COMMAND_SECONDS, keep, keep, lambda: self._is_closing)
+        return f"{children.exit_text(code)} {' '.join(printed.decode(errors='replace').split())}" if code else None
+
+    async def close(self, seconds: float) -> None:
+        """What is not delivered by then is found again by the next daemon."""
+        if senders := [outbox.sender for outbox in self._outboxes.values() if outbox.sender]:
+            await asyncio.wait(senders, timeout=seconds)
+        self._is_closing = True
+        for sender in senders:
+            sender.cancel()
+
+
+def _next_of(waiting: dict[str, Notice]) -> tuple[list[str], Notice]:
+    key, first = next(iter(waiting.items()))
+    if first.kind not in _IN_BULK:
+        return [key], first
+    keys = [key for key, one in waiting.items() if (one.kind, one.agent) == (first.kind, first.agent)]
+    more = f" (and {len(keys) - 1} more of this kind; see perdure status)" if keys[1:] else ""
+    return keys, replace(first, message=first.message + more)
+
+
+def _post(notify: Notify, fields: dict[str, str | None], known: list[str]) -> str | None:
+    assert notify.url is not None
+    url = notify.url if isinstance(notify.url, str) else references.read_env(dict(notify.url), known)
+    known.append(url)
+    headers = {"Idempotency-Key": str(fields["id"])}
+    if notify.token:
+        headers["Authorization"] = references.read_env({"prefix": "Bearer ", **notify.token}, known)
+    # Slack shows `text`, and reads <!channel> in it as markup. The message may quote what came from outside.
+    body = fields | {"text": html.escape(str(fields["message"]), quote=False)}
+    with (
+        http.client_for(url, _WEBHOOK_SECONDS) as client,
+        client.stream("POST", url, json=body, headers=headers) as reply,
+    ):
+        return None if reply.is_success else f"the webhook answered HTTP {reply.status_code}"

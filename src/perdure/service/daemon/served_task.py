@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from perdure.errors import Error, StoreError
-from perdure.service.daemon import task_config as task_terms
+from perdure.service.daemon import task_config
 from perdure.service.daemon.paths import Home
 from perdure.service.daemon.protocol import Ending
-from perdure.service.daemon.task_config import Terms
+from perdure.service.daemon.task_config import TaskConfig
 from perdure.service.daemon.workers import Worker
 from perdure.service.supervision import Outcome, State, TaskStatus
 from perdure.system import clock, ids, secrets
@@ -28,7 +28,7 @@ def pause_after(failures: int) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class TaskRecord:
     """What outlasts the daemon. It quotes nothing from the store, so `forget` has nothing to erase here."""
 
     seen: float  # when it was first served, or with this `cron`
@@ -47,10 +47,10 @@ class Served:
     def __init__(self, name: str, path: Path, home: Home, note: str, agents: tuple[str | None, str]) -> None:
         """`note` names its record in `home`. `agents` are the one that overrides the task's, and the default."""
         self.name, self.path, self._home, self._note, self._agents = name, path, home, note, agents
-        self.terms: Terms | None = None
+        self.config: TaskConfig | None = None
         self.agent: str | None = None
         self.problem: str | None = None
-        self.record = Record(seen=clock.now())
+        self.record = TaskRecord(seen=clock.now())
         self.worker: Worker | None = None
         self.due: float | None = None
         self.mail: str | None = None
@@ -74,11 +74,11 @@ class Served:
             return False
         self._file, self._not_before = file, 0
         try:
-            self.terms, self.problem = task_terms.read(self.path), None
-            if (agent := self._agents[0] or self.terms.agent or self._agents[1]) != self.agent:
+            self.config, self.problem = task_config.read(self.path), None
+            if (agent := self._agents[0] or self.config.agent or self._agents[1]) != self.agent:
                 self._recall(agent)
             # Times that a `cron` names count as missed only from when the daemon first knew of it.
-            if (cron := self.terms.schedule.cron and str(self.terms.schedule)) != self.record.cron:
+            if (cron := self.config.schedule.cron and str(self.config.schedule)) != self.record.cron:
                 self._save(replace(self.record, cron=cron, seen=clock.now()))
         except Exception as error:  # whatever one file causes, the other tasks go on
             self.problem = secrets.mask(str(error) if isinstance(error, Error) else f"internal error: {error!r}")
@@ -90,7 +90,7 @@ class Served:
         name = ids.derived("task-", self._note, agent)
         try:
             stored = self._home.read(name)
-            record = Record(seen=clock.now()) if stored is None else Record(**stored)
+            record = TaskRecord(seen=clock.now()) if stored is None else TaskRecord(**stored)
         except (StoreError, TypeError):
             raise StoreError(
                 f"{self._home.folder / name}.json is damaged, so its last run is unknown; remove it and save the task"
@@ -100,15 +100,15 @@ class Served:
         if was_stopped:
             self.stop()
 
-    def _save(self, record: Record) -> None:
+    def _save(self, record: TaskRecord) -> None:
         self._home.write(ids.derived("task-", self._note, self.agent), asdict(record))
         self.record = record
         self._plan()
 
     def _plan(self) -> None:
-        if self.terms is None:
+        if self.config is None:
             return
-        schedule, began = self.terms.schedule, self.record.began
+        schedule, began = self.config.schedule, self.record.began
         if schedule.cron:
             self.due = schedule.after(max(began or 0, self.record.seen))
         else:  # `min`, for a clock that was set back
@@ -125,7 +125,7 @@ class Served:
         return self.due if self.due is not None and self.due <= now else None
 
     def _has_mail(self) -> bool:
-        return bool(self.terms and self.terms.schedule.on_message and self.mail not in (None, self.record.heard))
+        return bool(self.config and self.config.schedule.on_message and self.mail not in (None, self.record.heard))
 
     def saw(self, mail: str | None, is_decided: bool) -> None:
         self.mail = mail
@@ -136,11 +136,11 @@ class Served:
         """Returns how many due times collapse into this run."""
         record, now, missed = self.record, clock.now(), 0
         if run != record.open_run:
-            assert self.terms is not None
+            assert self.config is not None
             began = record.began
             if self.due is not None and self.due <= now:
                 began, missed = (
-                    self.terms.schedule.catch_up(self.due, now) if began or self.terms.schedule.cron else (now, 0)
+                    self.config.schedule.catch_up(self.due, now) if began or self.config.schedule.cron else (now, 0)
                 )
             self._save(replace(record, began=began, heard=mail, open_run=run, failed_run=None, runs=record.runs + 1))
         self._known_mail, self.asked, self.fresh = mail, False, False
@@ -150,7 +150,7 @@ class Served:
         record, now = self.record, clock.now()
         self.worker, self.mail, self.turn, self.reason = None, None, self.turn + 1, ending.reason
         self.waits_on = ending.waits_on and (ending.waits_on[0], ending.waits_on[1])
-        self._look_at = self.terms.schedule.after(now) if self.terms and self.waits_on else None
+        self._look_at = self.config.schedule.after(now) if self.config and self.waits_on else None
         # One that worked for a long while before it failed is in no loop of failures.
         earlier = self.failures if seconds < _LONGEST_PAUSE_SECONDS or ending.status == "hung" else 0
         self.failures = earlier + 1 if ending.follows == "retry" else 0
@@ -199,7 +199,7 @@ class Served:
             path=str(self.path),
             agent=self.agent,
             state=state,
-            schedule=str(self.terms.schedule) if self.terms else "unknown",
+            schedule=str(self.config.schedule) if self.config else "unknown",
             pid=worker.process.pid if worker and worker.process else None,
             heartbeat_age=round(time.monotonic() - worker.heard_at, 3) if worker else None,
             next_run=clock.maybe_moment(next_run),

@@ -15,12 +15,11 @@ from typing import Any
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
 from perdure.service.daemon import logs, notices, workers
-from perdure.service.daemon.notices import Notice
-from perdure.service.daemon.notifier import Notifier
+from perdure.service.daemon.notices import Notice, Notifier
 from perdure.service.daemon.paths import Home
 from perdure.service.daemon.protocol import Assignment, Ending
 from perdure.service.daemon.served_task import Served, pause_after
-from perdure.service.daemon.store_watcher import Lookout, Watch
+from perdure.service.daemon.store_watcher import IdleTask, StoreWatcher
 from perdure.service.daemon.workers import Launcher, Worker
 from perdure.service.supervision import Counters
 from perdure.store.base import Store
@@ -110,7 +109,7 @@ class Supervisor:
         running.add_done_callback(self._jobs.discard)
 
     def _worker_for(self, task: Served) -> Worker:
-        assert task.terms is not None and task.agent is not None
+        assert task.config is not None and task.agent is not None
 
         def started(run: str, mail: str | None) -> None:
             if missed := task.run_started(run, mail):
@@ -124,14 +123,14 @@ class Supervisor:
             store=self._store.address_for_children(),
             agent=task.agent,
             scope=self._options.scope,
-            beat=workers.beat_for(task.terms.hung_after),
+            beat=workers.beat_for(task.config.hung_after),
             task=str(task.path),
             resume=task.record.open_run,
-            leave=task.record.failed_run if task.terms.schedule.repeats else None,
+            leave=task.record.failed_run if task.config.schedule.repeats else None,
             fresh=task.fresh,
             is_overdue=task.waits_on is not None,
         )
-        return Worker(assignment=assignment, hung_after=task.terms.hung_after, log=log, started=started)
+        return Worker(assignment=assignment, hung_after=task.config.hung_after, log=log, started=started)
 
     async def _serve(self, task: Served, worker: Worker) -> None:
         began = time.monotonic()
@@ -139,7 +138,7 @@ class Supervisor:
         task.ended(ending, seconds := time.monotonic() - began)
         self._outcomes[ending.status] += 1
         self._changed.set()
-        self._log_both(task, _told(ending, seconds))
+        self._log_both(task, _outcome_line(ending, seconds))
         if notice := notices.about_task(task, self._options.scope):
             self._post(notice)
 
@@ -153,13 +152,13 @@ class Supervisor:
         """A target that several tasks name hears of their agent's needs once."""
         targets = [(self._options.notify, self._folder)]
         for task in self.tasks.values():
-            if task.terms and (task.name == notice.task if notice.task else task.agent == notice.agent):
-                targets.append((task.terms.notify, task.path.parent))
+            if task.config and (task.name == notice.task if notice.task else task.agent == notice.agent):
+                targets.append((task.config.notify, task.path.parent))
         for notify, folder in {repr(notify): (notify, folder) for notify, folder in targets if notify}.values():
             self._notifier.post(notice, notify, folder)
 
     async def _watch(self) -> None:
-        lookout, trouble = Lookout(self._store, self._options.scope, self._options.recheck), None
+        watcher, trouble = StoreWatcher(self._store, self._options.scope, self._options.recheck), None
         while True:
             self._nudged.clear()
             for task in self.tasks.values():
@@ -168,7 +167,7 @@ class Supervisor:
                     self._reported(task)
             began = time.monotonic()
             try:
-                await self._look(lookout)
+                await self._look(watcher)
                 trouble = None
             except Error as error:
                 if trouble != (trouble := str(error)):
@@ -178,22 +177,22 @@ class Supervisor:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._nudged.wait(), max(_POLL_SECONDS, rest))
 
-    async def _look(self, lookout: Lookout) -> None:
+    async def _look(self, watcher: StoreWatcher) -> None:
         tasks = self.tasks.values()
-        watches = {
-            task.name: Watch(task.agent, task.turn, task.record.open_run, task.waits_on)
+        idle = {
+            task.name: IdleTask(task.agent, task.turn, task.record.open_run, task.waits_on)
             for task in tasks
             if task.agent and task.worker is None
         }
-        heard = [task.agent for task in tasks if task.agent and task.terms and task.terms.notify]
+        heard = [task.agent for task in tasks if task.agent and task.config and task.config.notify]
         audience = frozenset([None] if self._options.notify else heard)
-        sights = await asyncio.to_thread(lookout.look, watches, audience)
-        for name, (mail, is_decided) in sights.tasks.items():
-            if (task := self.tasks[name]).worker is None and task.turn == watches[name].turn:
+        changes = await asyncio.to_thread(watcher.look, idle, audience)
+        for name, (mail, is_decided) in changes.tasks.items():
+            if (task := self.tasks[name]).worker is None and task.turn == idle[name].turn:
                 task.saw(mail, is_decided)
-        for notice in sights.notices:
+        for notice in changes.notices:
             self._post(notice)
-        for agent, spaces in sorted(sights.upkeep.items(), key=lambda due: self._upkeep_pauses.get(due[0], (0, 0))[1]):
+        for agent, spaces in sorted(changes.upkeep.items(), key=lambda due: self._upkeep_pauses.get(due[0], (0, 0))[1]):
             is_rested = self._upkeep_pauses.get(agent, (0, 0))[1] <= time.monotonic()
             if is_rested and agent not in self._upkeep and len(self._upkeep) < _UPKEEP_WORKERS and not self.is_closing:
                 self._begin_upkeep(agent, spaces)
@@ -220,7 +219,7 @@ class Supervisor:
         self._upkeep_pauses[agent] = failures, time.monotonic() + pause_after(failures + 1)
         del self._upkeep[agent]
         if failures:
-            self.log(f"upkeep of {agent}: {_told(ending, time.monotonic() - began)}")
+            self.log(f"upkeep of {agent}: {_outcome_line(ending, time.monotonic() - began)}")
 
     def find(self, name: str, path: object = None) -> Served:
         """By its name, or else by its file."""
@@ -265,7 +264,7 @@ class Supervisor:
         )
 
 
-def _told(ending: Ending, seconds: float) -> str:
+def _outcome_line(ending: Ending, seconds: float) -> str:
     then = {"wait": " It waits for a person.", "retry": " It will be tried again."}.get(ending.follows, "")
     took = f"{seconds:.1f}s" if seconds < 60 else clock.span(seconds)
     why = ending.reason and ": " + ending.reason.removeprefix(f"{ending.status.capitalize()}: ")

@@ -21,19 +21,19 @@ _MARGIN_SECONDS = 3_600.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
+class TaskConfig:
     agent: str | None
     schedule: Schedule
     notify: Notify | None
     hung_after: float
 
 
-def read(path: Path) -> Terms:
+def read(path: Path) -> TaskConfig:
     task = tasks.load(path)
     task.schedule.after(clock.now())  # says so if the extra is missing
     timeouts = [limits.COMMAND_SECONDS, task.budget.timeout, task.model.get("timeout")]
     longest = max(filter(None, [*timeouts, *(step.timeout for step in task.steps)]))
-    return Terms(
+    return TaskConfig(
         agent=task.agent,
         schedule=task.schedule,
         notify=task.notify,

@@ -1,4 +1,7 @@
-"""A worker: it binds to the daemon, does one assignment while its heart beats, and says how that ended."""
+"""A worker process: it binds to the daemon, does one assignment while it sends heartbeats, and says how that ended.
+
+The assignment is to run a task, or else upkeep: what `wake` would do for an agent, done when it falls due.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,34 @@ import threading
 import time
 import traceback
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from perdure import browser
+from perdure.actions import recovery
+from perdure.authority import approvals
+from perdure.authority.context import Context, Meaning, open_context
+from perdure.checkpoints import extraction
 from perdure.errors import Error
-from perdure.service.daemon import protocol, runs, upkeep
+from perdure.goals import rules as goal_rules
+from perdure.loop import runner
+from perdure.loop import task as tasks
+from perdure.loop.reports import Progress, RunReport, TickReport
+from perdure.loop.starting import Choices
+from perdure.loop.task import Task
+from perdure.memory import rechecks
+from perdure.service import queries
+from perdure.service.daemon import protocol
 from perdure.service.daemon.protocol import Assignment, Ending
-from perdure.system import secrets
-from perdure.system.text import one_line
+from perdure.service.queries import RunRow
+from perdure.store import location
+from perdure.system import clock, ids, secrets
+from perdure.system.text import count, one_line
 
 _CHUNK_CHARS = 16_000
+_REASON_CHARS = 1000
+_SLICE_SECONDS = 30.0
 
 
 class Link:
@@ -101,12 +122,128 @@ class _Printed(io.TextIOBase):
         return 2
 
 
+class _Logged(Progress):
+    def __init__(self, link: Link, mail: str | None) -> None:
+        self._link, self._mail = link, mail
+
+    def run_started(self, run: RunReport) -> None:
+        self._link.started(run.id, self._mail)
+        by = "" if run.proposer == "steps" else f", by {'a simulated model' if run.simulated else run.proposer}"
+        self._link.log(
+            f"Run {ids.short(run.id)} {'resumes' if run.resumed else 'begins'}{by}: {one_line(run.goal.text)}"
+        )
+        self._link.log(run.notice or "")
+
+    def working(self, text: str) -> None:
+        self._link.alive()
+
+    def printed(self, stream: str, text: str) -> None:
+        self._link.log(text, printed=True)
+
+    def ticked(self, tick: TickReport) -> None:
+        told = [f"Says: {tick.said[:400]}"] if tick.said else []
+        told += [f"Flagged: {flag}" for flag in tick.flags]
+        if tick.action is None and tick.intent != "Check the goal":
+            told.append(f"{tick.status.replace('_', ' ').capitalize()}: {tick.intent}")
+        done = (one for one in (tick.action, tick.undo, tick.question) if one is not None)
+        told += [f"{one.message} ({ids.short(one.id)})" for one in done]
+        self._link.log("\n".join(map(one_line, [*told, *tick.notes])))
+
+
+def _run_task(link: Link) -> Ending:
+    given = link.assignment
+    assert given.task is not None
+    task = tasks.load(given.task)
+    os.chdir(task.workspace)  # for function tools
+    place = location.find(given.store)
+    ctx = open_context(given.agent, place, task.workspace, "operator", "auto").scoped(given.scope)
+    try:
+        return _run(link, ctx, task)
+    finally:
+        ctx.store.close()
+
+
+def _run(link: Link, ctx: Context, task: Task) -> Ending:
+    given = link.assignment
+    unfinished = queries.unfinished_run(ctx.store, ctx.space, ctx.stored_path(task.source.path))
+    if given.resume and not unfinished and not given.fresh:
+        row = queries.get_run(ctx.store, given.resume)
+        goal = row and queries.get_goal(ctx.store, row.goal)
+        return Ending(status=goal.status if goal else "abandoned", follows="done", run=given.resume)
+    is_left = unfinished and (unfinished.id == given.leave or (given.is_overdue and _can_wait(ctx, task, unfinished)))
+    choices = Choices(functions=[browser.Tools], fresh=given.fresh or bool(is_left))
+    mail = queries.newest_mail(ctx.store, ctx.agent, ctx.scope)
+    return ending_of(runner.carry_out(ctx, task, choices, _Logged(link, mail), lambda: link.is_stopping))
+
+
+def _can_wait(ctx: Context, task: Task, run: RunRow) -> bool:
+    """Whether it waits for an approval that the next run will ask for too, since the step's key holds across runs."""
+    if run.position >= min(len(run.steps), len(task.steps)) or task.steps[run.position].key is None:
+        return False
+    row = queries.get_action(ctx.store, run.steps[run.position][0])
+    return row is not None and row.status == "blocked" and approvals.is_undecided(row)
+
+
+def ending_of(report: RunReport) -> Ending:
+    if report.status == "done":
+        return Ending(status="done", follows="done", run=report.id)
+    action = runner.stopper(report)
+    if action is None and report.status == "running":
+        return Ending(status="stopped", follows="resume", run=report.id)
+    unmet = "; ".join(str(one) for one in report.goal.evidence if one.outcome != "held")
+    reason = one_line(report.reason or (unmet if action is None else action.message), _REASON_CHARS) or None
+    if action is None:
+        follows = "retry" if report.status == "unknown" else "failed"  # the goal's checks could not be read
+    elif action.status == "running" or action.reason == "busy":
+        follows = "retry"
+    else:
+        follows = "failed" if action.status == "refuted" or action.reason in ("denied", "policy") else "wait"
+    waits_on = (action.id, action.updated_at.timestamp()) if action is not None and follows == "wait" else None
+    return Ending(status=report.status, follows=follows, reason=reason, run=report.id, waits_on=waits_on)
+
+
+def _do_upkeep(link: Link) -> Ending:
+    given = link.assignment
+    place = location.find(given.store)
+    store = place.open()
+    ending = Ending(status="done", follows="done")
+    try:
+        for space in given.spaces:
+            if (owner := queries.owner_of(store, space)) and owner[0].name == given.agent and not link.is_stopping:
+                ctx = Context(store, owner[0], place.workspace(store), "operator", owner[1], Meaning("auto"))
+                due = queries.upkeep_due_at(ctx, given.recheck, now := clock.now())
+                _keep_up(link, ctx)
+                if due <= now and due == queries.upkeep_due_at(ctx, given.recheck, now) and not link.is_stopping:
+                    ending = Ending(status="stuck", follows="retry", reason="what was due is still due")
+    finally:
+        store.close()
+    return ending
+
+
+def _keep_up(link: Link, ctx: Context) -> None:
+    link.alive()
+    for row in queries.running_actions(ctx):
+        if recovery.settle_if_orphaned(ctx, row.id) and (settled := queries.get_action(ctx.store, row.id)):
+            link.log(f"settled the action {ids.short(row.id)} as {settled.status}")
+    extraction.drain(ctx)
+    if not (interval := link.assignment.recheck):
+        return
+    # Those that are nearly due go along, or facts learnt a second apart would each get a worker of their own.
+    before, deadline = clock.now() - interval / 2, time.monotonic() + _SLICE_SECONDS
+    stale = takewhile(lambda row: (row.tried_at or 0) <= before and not link.is_stopping, rechecks.stalest_first(ctx))
+    if changed := rechecks.recheck(ctx, stale, seconds=_SLICE_SECONDS):
+        link.log(f"a recheck changed {count(len(changed), 'memory', 'memories')}")
+    rechecks.reconfirm(ctx)
+    recovery.look_for_effects(ctx, until=deadline)
+    goal_rules.review(ctx, until=time.monotonic() + _SLICE_SECONDS)
+
+
 def main(socket_path: Path, nonce: str) -> None:
     link = Link(socket_path, nonce)
     signal.signal(signal.SIGTERM, link.stop)
     sys.stdout = sys.stderr = printed = _Printed(link)
     try:
-        ending = upkeep.carry_out(link) if link.assignment.task is None else runs.carry_out(link)
+        ending = _do_upkeep(link) if link.assignment.task is None else _run_task(link)
     except Error as error:
         ending = Ending(status="error", follows="retry", reason=one_line(secrets.mask(str(error)), 2000))
     except Exception as error:

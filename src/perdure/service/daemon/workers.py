@@ -1,4 +1,7 @@
-"""Workers as the daemon sees them: launched, bound, listened to, and ended if they hang or will not stop."""
+"""Workers as the daemon sees them: launched, bound, listened to, and ended if they hang or will not stop.
+
+They come from the fork server, which the daemon starts under a watchdog, and again if it has died.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,113 @@ import contextlib
 import json
 import os
 import secrets
+import signal
+import socket
+import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from perdure.errors import Error, Unbound
 from perdure.service.daemon import protocol
-from perdure.service.daemon.forkserver_client import Nursery, Process
 from perdure.service.daemon.paths import Home
 from perdure.service.daemon.protocol import Assignment, Ending, Peer
-from perdure.system import children, clock
+from perdure.system import children, clock, limits
 
+_FORK_SECONDS = 60.0
 _SILENT_SECONDS = 30.0
 _LAST_WORDS_SECONDS = 5.0
 _BEATS = 4
+
+
+class Process(NamedTuple):
+    pid: int
+    exit: asyncio.Future[int]
+
+    def kill(self) -> None:
+        if not self.exit.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+
+class ForkServer:
+    """One life of the fork server. `fence` stays locked until the last of its descendants is gone."""
+
+    def __init__(self, home: Home, fence: int, log: Callable[[str], None]) -> None:
+        self._link, theirs = socket.socketpair()
+        self._asked: deque[asyncio.Future[Process]] = deque()
+        self._living: dict[int, Process] = {}
+        self._heard, self._loop = b"", asyncio.get_running_loop()
+        self.has_ended = False
+        command = [sys.executable, "-P", "-m", "perdure.service.daemon.forkserver", str(home.socket)]
+        try:
+            with theirs:
+                child = children.Child(
+                    command, cwd=Path.cwd(), env={}, mark=home.mark, fence=fence, stdin=theirs.fileno()
+                )
+        except OSError:
+            self._link.close()
+            raise
+        self._link.setblocking(False)
+        self._loop.add_reader(self._link, self._receive)
+        self._gone = asyncio.Event()
+        threading.Thread(target=self._wait_for, args=(child, log), name="perdure fork server", daemon=True).start()
+
+    def _wait_for(self, child: children.Child, log: Callable[[str], None]) -> None:
+        def printed(data: bytes) -> None:
+            self._loop.call_soon_threadsafe(log, data.decode(errors="replace"))
+
+        with child, contextlib.suppress(OSError):
+            child.wait(limits.SECONDS, printed, printed, lambda: self.has_ended)
+        self._loop.call_soon_threadsafe(self._on_exit)
+
+    def _receive(self) -> None:
+        try:
+            data = self._link.recv(65536)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._loop.remove_reader(self._link)
+            self.has_ended = True
+        *lines, self._heard = (self._heard + data).split(b"\n")
+        for word, number, *rest in map(bytes.split, lines):
+            if word == b"exit":
+                self._living.pop(int(number)).exit.set_result(int(rest[0]))
+            elif word == b"pid":
+                self._living[int(number)] = process = Process(int(number), self._loop.create_future())
+                self._asked.popleft().set_result(process)
+            else:
+                self._asked.popleft().set_exception(OSError(int(number), os.strerror(int(number))))
+
+    def _on_exit(self) -> None:
+        """Its whole tree is gone."""
+        self.has_ended = True
+        self._loop.remove_reader(self._link)
+        self._link.close()
+        for process in self._living.values():
+            process.exit.set_result(-signal.SIGKILL)
+        for asked in self._asked:
+            asked.set_exception(OSError(0, "the fork server ended"))
+        self._gone.set()
+
+    async def fork(self, nonce: str) -> Process:
+        self._link.sendall(f"{nonce}\n".encode())
+        self._asked.append(asked := self._loop.create_future())
+        if not (await asyncio.wait([asked], timeout=_FORK_SECONDS))[0]:
+            self.has_ended = True
+        process: Process = await asked
+        return process
+
+    async def end(self) -> None:
+        self.has_ended = True
+        await self._gone.wait()
 
 
 def beat_for(hung_after: float) -> float:
@@ -102,12 +197,12 @@ class Worker:
         try:
             while (line := await reader.readline()).endswith(b"\n"):
                 self.heard_at, self._silent_beats = time.monotonic(), 0
-                self._hear(json.loads(line))
+                self._receive(json.loads(line))
                 await asyncio.sleep(0)  # one that prints without end must not starve the others
         finally:
             self._hung_up.set()
 
-    def _hear(self, message: protocol.Message) -> None:
+    def _receive(self, message: protocol.Message) -> None:
         match message["op"]:
             case "beat":
                 self._quiet = message["quiet"]
@@ -130,8 +225,8 @@ class Worker:
 
 class Launcher:
     def __init__(self, home: Home, fence: int, log: Callable[[str], None]) -> None:
-        self._start_nursery = partial(Nursery, home, fence, log)
-        self._nursery: Nursery | None = None
+        self._start_fork_server = partial(ForkServer, home, fence, log)
+        self._fork_server: ForkServer | None = None
         self._changing = asyncio.Lock()
         self._unbound: dict[str, Worker] = {}
 
@@ -139,10 +234,10 @@ class Launcher:
         self._unbound[nonce := secrets.token_hex(32)] = worker
         try:
             async with self._changing:
-                if self._nursery is None or self._nursery.has_ended:
+                if self._fork_server is None or self._fork_server.has_ended:
                     await self.end()
-                    self._nursery = self._start_nursery()
-            process = await self._nursery.fork(nonce)
+                    self._fork_server = self._start_fork_server()
+            process = await self._fork_server.fork(nonce)
         except OSError as error:
             return worker.never_started(error)
         else:
@@ -160,5 +255,5 @@ class Launcher:
         return worker
 
     async def end(self) -> None:
-        if self._nursery is not None:
-            await self._nursery.end()
+        if self._fork_server is not None:
+            await self._fork_server.end()

@@ -17,8 +17,8 @@ from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.starting import Choices
 from perdure.service.daemon.protocol import Ending
-from perdure.service.daemon.runs import ending_of
 from perdure.service.daemon.served_task import pause_after
+from perdure.service.daemon.worker import ending_of
 from perdure.service.fleet import jobs, workspaces
 from perdure.service.fleet.workflows import Next, Order
 from perdure.store.base import Store
@@ -55,11 +55,11 @@ def take(host: Host, order: Order, must_stop: Callable[[], bool]) -> Next:
         with lease:
             return _Turn(host, ctx, must_stop).take(order)
     except Exception as error:
-        host.log(f"{ids.short(order.job)}: {told(error)}")
+        host.log(f"{ids.short(order.job)}: {error_line(error)}")
         return Next(wait=pause_after(order.pauses + 1))
 
 
-def told(error: Exception) -> str:
+def error_line(error: Exception) -> str:
     return one_line(
         secrets.mask(str(error) if isinstance(error, Error | OSError) else f"internal error: {error!r}"), 1000
     )
@@ -87,7 +87,9 @@ class _Turn(Progress):
         except Fenced as error:
             return self._give_up(error)
         except Exception as error:
-            ending = Ending(status="busy" if isinstance(error, Busy) else "error", follows="retry", reason=told(error))
+            ending = Ending(
+                status="busy" if isinstance(error, Busy) else "error", follows="retry", reason=error_line(error)
+            )
         if ending and ending.follows != "resume":
             self._log(
                 ending.status.replace("_", " ")
@@ -111,9 +113,9 @@ class _Turn(Progress):
 
     def _give_up(self, error: Fenced) -> Next:
         """The agent is in another store, and no retry would bring it back."""
-        self._log(f"stopped: {told(error)}")
+        self._log(f"stopped: {error_line(error)}")
         with jobs.changing(self._ctx) as job:
-            jobs.note(job, Ending(status="error", follows="retry", reason=told(error)))
+            jobs.note(job, Ending(status="error", follows="retry", reason=error_line(error)))
             job.stopped, job.due, job.seen = True, False, jobs.head(self._ctx)
         return Next(ends=True)
 

@@ -20,7 +20,7 @@ from perdure.system import ids
 _LEASE_SECONDS = 60.0
 
 
-def own_up(ctx: Context, job: Job, restored: Snapshot) -> None:
+def mark_lost_effects(ctx: Context, job: Job, restored: Snapshot) -> None:
     if job.checkpoint is None:
         return
     unsaved = fleet.actions_after(ctx.store, ctx.agent, job.saved_at)

@@ -12,7 +12,7 @@ from time import monotonic
 from perdure.authority.context import Context
 from perdure.errors import LeaseLost
 from perdure.service.fleet import jobs
-from perdure.service.fleet.activities import told
+from perdure.service.fleet.activities import error_line
 from perdure.service.fleet.jobs import Job
 from perdure.store.base import Store
 from perdure.store.tables import fleet
@@ -42,7 +42,7 @@ def watch(store: Store, wake: Wake, closing: threading.Event, log: Callable[[str
                     while not closing.wait(_look(store, wake, closing, log)):
                         pass
         except Exception as error:
-            log(f"signals are held up: {told(error)}")
+            log(f"signals are held up: {error_line(error)}")
         closing.wait(4 * _PAUSE_SECONDS)
 
 
@@ -58,6 +58,6 @@ def _look(store: Store, wake: Wake, closing: threading.Event, log: Callable[[str
         except LeaseLost:
             raise
         except Exception as error:  # one task's trouble must not hold up the others
-            log(f"a signal is held up: {told(error)}")
+            log(f"a signal is held up: {error_line(error)}")
             pause = max(pause, 10 * _PAUSE_SECONDS)
     return min(pause, 10.0)

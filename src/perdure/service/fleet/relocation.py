@@ -102,7 +102,7 @@ def withdraw(ctx: Context, task: Task) -> Withdrawn:
         written = workspaces.apply_edits(ctx, job.applied, job.checkpoint) if job.checkpoint else []
         with store.transaction():
             follow(ctx, job.file, jobs.folder_of(ctx), ctx.stored_workspace)
-        recovery.own_up(ctx, job, workspaces.snapshot_of(ctx, job.checkpoint))
+        recovery.mark_lost_effects(ctx, job, workspaces.snapshot_of(ctx, job.checkpoint))
         with store.transaction():
             if not (job := jobs.require(ctx)).stopped:
                 raise Busy("the task was submitted again meanwhile")

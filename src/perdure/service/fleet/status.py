@@ -1,4 +1,4 @@
-"""How a fleet's tasks stand, from the store alone."""
+"""The status of a fleet's tasks, from the store alone."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ AT_REST = ("idle", "waiting", "stopped")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class JobStatus:
     id: str  # of its workflow and its schedule
     agent: str
     scope: str | None
@@ -33,24 +33,24 @@ class Standing:
     problem: str | None
 
 
-def every(store: Store) -> list[tuple[Context, Standing]]:
+def every(store: Store) -> list[tuple[Context, JobStatus]]:
     with store.transaction(write=False):
         found = ((jobs.context_of(store, row), jobs.from_row(row)) for row in fleet.every(store))
         return [(ctx, _of(ctx, job)) for ctx, job in found if ctx]
 
 
-def now(ctx: Context) -> Standing:
+def now(ctx: Context) -> JobStatus:
     with ctx.store.transaction(write=False):
         return _of(ctx, jobs.require(ctx))
 
 
-def _of(ctx: Context, job: Job) -> Standing:
+def _of(ctx: Context, job: Job) -> JobStatus:
     status, follows, at = job.last or (None, None, None)
     action_id = job.waits_on[0] if job.waits_on else None
     if follows == "failed" and (run := goals.RUNS.get(ctx.store, job.leave or "")) and status != "not_met":
         action_id = next((step[0] for step in run.steps[run.position :]), None)
     row = actions.TABLE.get(ctx.store, action_id) if action_id else None
-    return Standing(
+    return JobStatus(
         id=jobs.id_of(ctx),
         agent=ctx.agent.name,
         scope=ctx.scope,

@@ -45,8 +45,8 @@ async def _serve(site: Site, options: Options, ready: Callable[[str], None], log
     temporal = await Temporal.connect(site.address, site.namespace, name)
     site.place.open().close()  # a new store must not take this worker's folder for its home
     with _alone_in(options.folder) as home, closing(site.place.with_home(home).open()) as store:
-        shift = _Shift(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
-        await shift.work(site.queue, lambda: ready(name))
+        fleet_worker = _Worker(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
+        await fleet_worker.work(site.queue, lambda: ready(name))
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def _alone_in(folder: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-class _Shift:
+class _Worker:
     def __init__(self, host: activities.Host, temporal: Temporal, options: Options) -> None:
         self._host, self._temporal, self._options = host, temporal, options
         self._loop = asyncio.get_running_loop()
@@ -154,7 +154,7 @@ class _Shift:
             if not await asyncio.to_thread(self._mark_due, job_id):
                 await self._temporal.unfollow(job_id)
         except Exception as error:
-            self._host.log(f"a due time is held up: {activities.told(error)}")
+            self._host.log(f"a due time is held up: {activities.error_line(error)}")
             return False
         return True
 

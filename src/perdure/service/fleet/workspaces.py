@@ -18,7 +18,6 @@ from perdure.records import Checkpoint
 from perdure.service.fleet import jobs, recovery
 from perdure.service.fleet.jobs import Job
 from perdure.store.tables import checkpoints as stored
-from perdure.structs import replace
 from perdure.system import ids
 
 _MARK = ".copy"
@@ -85,7 +84,7 @@ def arrive(ctx: Context, job: Job) -> None:
         ctx.workspace.mkdir(mode=0o700)
         with checkpoints.turn(ctx.store, ctx.workspace):
             write_out(ctx.workspace, snapshot := snapshot_of(ctx, job.checkpoint))
-        recovery.own_up(ctx, job, snapshot)
+        recovery.mark_lost_effects(ctx, job, snapshot)
         mark.write_text(copy := ids.random(""))
         with jobs.changing(ctx) as moved:
             if job.checkpoint:
@@ -100,7 +99,9 @@ def apply_edits(ctx: Context, old: str | None, new: str) -> list[str]:
     with checkpoints.turn(ctx.store, ctx.workspace):
         after = snapshot_of(ctx, new)
         edited = {one.path for one in snapshots.differences(after, snapshot_of(ctx, old), [])}
-        now = checkpoints.look(ctx, replace(checkpoints.find(ctx, new), workspace=ctx.stored_workspace))
+        here = checkpoints.find(ctx, new)
+        here.workspace = ctx.stored_workspace  # it may have been taken on another host; this row is not saved
+        now = checkpoints.look(ctx, here)
         wanted = [one for one in snapshots.differences(after, now, []) if one.path in edited]
         left = writeback.write_back(ctx.workspace, after, now, wanted)
     _require_written({one.path: left[one.path] for one in wanted if one.then and one.path in left})
@@ -138,8 +139,9 @@ def keep_judged(ctx: Context, job: Job) -> None:
         return
     with jobs.changing(ctx) as job:
         if row := stored.TABLE.get(ctx.store, goal.terms.judgement["checkpoint"]):
-            stored.TABLE.save(ctx.store, own := replace(row, n=0, id=ids.random("c"), label=_LABEL))
-            last, job.checkpoint, job.saved_at = job.checkpoint, own.id, jobs.head(ctx)
+            row.n, row.id, row.label = 0, ids.random("c"), _LABEL  # saved as a new row, which the job owns
+            stored.TABLE.save(ctx.store, row)
+            last, job.checkpoint, job.saved_at = job.checkpoint, row.id, jobs.head(ctx)
             keep_only(ctx, job, last)
 
 

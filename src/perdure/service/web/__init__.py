@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.system.extras import needing
@@ -19,13 +20,15 @@ class Serving(NamedTuple):
     sign_in: str  # a link that signs one browser in as the operator, once
 
 
+@contextmanager
 def server(
     place: Location, host: str = HOST, port: int = PORT, supervisor: Supervision | None = None
-) -> AbstractContextManager[Serving]:
+) -> Iterator[Serving]:
     """Serve a store from a background thread, creating it if it is new. Port 0 takes any free one.
 
     Entering raises `BadInput` if the address cannot be bound.
     """
     with needing("serve"):
-        from perdure.service.web import listener
-    return listener.serve(place, host, port, supervisor)
+        from perdure.service.web import application
+    with application.serve(place, host, port, supervisor) as (url, sign_in):
+        yield Serving(url, sign_in)

@@ -11,10 +11,11 @@ from fastapi import FastAPI
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
-from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service, tasks
+from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service
 from perdure.service.web.responses import Failure
 
-_ROUTERS = [one.routes.router for one in (service, decisions, agents, actions, memories, goals, checkpoints, tasks)]
+_RESOURCES = (service, decisions, agents, actions, memories, goals, checkpoints)
+_ROUTERS = [*(one.routes.router for one in _RESOURCES), service.task_routes.router]
 
 
 def methods_at(path: str) -> list[str]:

@@ -1,16 +1,21 @@
-"""The server itself."""
+"""The server itself, and the daemon's tasks. Without a daemon their list is empty, and their other routes are 404."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+from fastapi import Query
+from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from perdure import __version__
+from perdure.service.queries import Page
+from perdure.service.supervision import TaskStatus
 from perdure.service.web import metrics, tokens
-from perdure.service.web.api.routing import OperatorSite, Routes, TheCaller, TheSite
+from perdure.service.web.api.routing import Body, OperatorSite, Paged, Routes, TheCaller, TheSite
 
 routes = Routes("service", "")
+task_routes = Routes("tasks", "/tasks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,3 +50,36 @@ def openapi(request: Request) -> dict[str, Any]:
     """This document."""
     document: dict[str, Any] = request.app.openapi()
     return document
+
+
+class Stop(Body):
+    force: Annotated[bool, Field(description="Kill the worker at once.")] = False
+
+
+@dataclass(frozen=True)
+class Log:
+    lines: list[str]
+
+
+@task_routes.get("")
+def list_tasks(site: OperatorSite, window: Paged) -> Page[TaskStatus]:
+    """Each task, with its schedule and its worker."""
+    return window.within(site.tasks())
+
+
+@task_routes.post("/{name:path}/start")
+def start_task(site: OperatorSite, name: str) -> TaskStatus:
+    """Run a task now, and follow its schedule again if it was stopped."""
+    return site.daemon().start(name)
+
+
+@task_routes.post("/{name:path}/stop")
+def stop_task(site: OperatorSite, name: str, body: Stop | None = None) -> TaskStatus:
+    """Begin to stop its worker, and start no other until it is started."""
+    return site.daemon().stop(name, force=bool(body and body.force))
+
+
+@task_routes.get("/{name:path}/logs")
+def task_logs(site: OperatorSite, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Log:
+    """The end of its log, oldest line first."""
+    return Log(site.daemon().logs(name, lines=limit))

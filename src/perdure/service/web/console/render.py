@@ -1,18 +1,23 @@
-"""From a template's name to a page."""
+"""From a template's name to a page, and the filters that put records into words and links."""
 
 from __future__ import annotations
 
+import json
+import re
 import shlex
+from datetime import datetime
 from functools import cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
+from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from perdure import __version__
 from perdure.actions import views
+from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.errors import Error
 from perdure.goals import rules as goal_rules
@@ -20,10 +25,17 @@ from perdure.memory import display
 from perdure.review import pending
 from perdure.service import queries
 from perdure.service.web import responses
-from perdure.service.web.console import filters
 from perdure.system import clock, ids, values
-from perdure.system.text import count
+from perdure.system.text import count, one_line
 
+_TONES = {
+    "good": "verified done held added",
+    "bad": "refuted failed failing broken crashed hung error not_met removed backoff",
+    "unsure": "unknown unverified doubt disputed unreadable interrupted modified",
+    "asks": "blocked pending suspended waiting",
+    "busy": "running active working queued stopping",
+    "told": "stated scheduled",
+}
 # Each link's path, title and icon.
 SECTIONS = [("/", "Needs you", "inbox"), ("/agents", "Agents", "agents"), ("/tasks", "Tasks", "clock")]
 TABS = {
@@ -37,24 +49,79 @@ TABS = {
 _HEADINGS = {400: "That request cannot be used", 404: "Not found", 503: "The store cannot be used"}
 
 
+def tone(status: str) -> str:
+    return next((name for name, statuses in _TONES.items() if status in statuses.split()), "quiet")
+
+
+def as_shown(value: object) -> object:
+    """Every value passes here before it is escaped. Control characters are spelled out, since one that reverses the
+    direction of text could make a command read as another."""
+    if value is None:
+        return ""
+    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
+        return value
+    return "".join(part if part in ("\n", "\t") else one_line(part) for part in re.split(r"([\n\t])", value))
+
+
+def link(ctx: Context, *parts: str, **query: object) -> str:
+    """The path of one of an agent's pages. With `/api` before it, that of a route."""
+    agent = ctx.agent.name if re.fullmatch(r"\w[\w.-]{0,60}", ctx.agent.name) else ctx.agent.id
+    asked = urlencode({name: value for name, value in {"scope": ctx.scope, **query}.items() if value})
+    return "/".join(["/agents", *(quote(part, safe="") for part in (agent, *parts))]) + (f"?{asked}" if asked else "")
+
+
+def api(ctx: Context, *parts: str) -> str:
+    return "/api" + link(ctx, *parts)
+
+
+def segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def when(at: datetime | float) -> Markup:
+    moment = at if isinstance(at, datetime) else clock.moment(at)
+    ahead = moment.timestamp() - clock.now()
+    words = f"in {clock.span(ahead)}" if ahead >= 1 else clock.age(moment.timestamp())
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(
+        moment.isoformat(), clock.stamp(moment.timestamp()), words
+    )
+
+
+def size(count: float) -> str:
+    for unit in ("bytes", "KB", "MB"):
+        if count < 1024:
+            return f"{count:,.0f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} GB"
+
+
+def pretty(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def spelled(spec: dict[str, Any]) -> list[tuple[str, str]]:
+    """A check's every option, whole: an approval is for exactly these."""
+    return [(name, values.as_text(value) or '""') for name, value in spec.items() if name != "confined"]
+
+
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
-        finalize=filters.as_shown,
+        finalize=as_shown,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
     templates.filters |= {
-        "tone": filters.tone,
-        "when": filters.when,
-        "size": filters.size,
-        "pretty": filters.pretty,
-        "spelled": filters.spelled,
-        "segment": filters.segment,
+        "tone": tone,
+        "when": when,
+        "size": size,
+        "pretty": pretty,
+        "spelled": spelled,
+        "segment": segment,
         "quoted": shlex.quote,
         "short": ids.short,
         "span": clock.span,
@@ -64,7 +131,7 @@ def _templates() -> jinja2.Environment:
         "progress": goal_rules.progress,
         "share": goal_rules.share_done,
     }
-    named: dict[str, Any] = {"link": filters.link, "api": filters.api, "meaning": views.meaning, "version": __version__}
+    named: dict[str, Any] = {"link": link, "api": api, "meaning": views.meaning, "version": __version__}
     templates.globals |= named | {
         "describe": display.describe,
         "SECTIONS": SECTIONS,

@@ -10,7 +10,7 @@ from perdure.service.web.api.routing import Body, TheSite
 from perdure.service.web.console import render
 from perdure.service.web.responses import Unauthorized
 
-pages = APIRouter()
+routes = APIRouter()
 _LABEL = "a signed-in browser"
 _SECONDS = 30 * 86_400
 
@@ -19,12 +19,12 @@ class Key(Body):
     key: str
 
 
-@pages.get("/sign-in")
+@routes.get("/sign-in")
 def sign_in_page() -> Response:
     return render.sign_in_page(200)
 
 
-@pages.post("/sign-in")
+@routes.post("/sign-in")
 def sign_in(request: Request, site: TheSite, body: Key) -> Response:
     """`key` is the link's code, or an operator's token."""
     secret = body.key.strip()
@@ -45,7 +45,7 @@ def sign_in(request: Request, site: TheSite, body: Key) -> Response:
     return answer
 
 
-@pages.post("/sign-out")
+@routes.post("/sign-out")
 def sign_out(request: Request, site: TheSite, body: Key) -> Response:
     """A token that was pasted in may be in use elsewhere, so only one that the link made is revoked."""
     caller = tokens.identify(site.reader, tokens.pass_of(body.key))

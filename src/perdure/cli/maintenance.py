@@ -1,8 +1,8 @@
-"""`perdure doctor`."""
+"""`perdure doctor` and `perdure migrate`."""
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,12 +10,16 @@ from perdure.checkpoints import manage as checkpoints
 from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, StoreDamaged, StoreError
-from perdure.store import health
+from perdure.store import health, location
 from perdure.store.base import Store
 from perdure.store.health import Finding
 from perdure.store.location import Location
 from perdure.store.sqlite import salvage as salvaging
 from perdure.store.tables import blobs
+from perdure.system.text import count
+
+if TYPE_CHECKING:
+    from perdure.store.copies import Moved
 
 commands = Commands()
 _ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data
@@ -65,12 +69,13 @@ def doctor(
         raise BadInput("--salvage reads a SQLite store's files; restore this one from the server's backups")
     saved = salvaging.salvage(folder) if folder and (not findings[0].ok or (salvage and home.exists())) else None
     call.show(
-        {"store": home.address, "ok": ok, "findings": findings, "salvage": saved}, lambda: _show(home, findings, saved)
+        {"store": home.address, "ok": ok, "findings": findings, "salvage": saved},
+        lambda: _show_findings(home, findings, saved),
     )
     return 0 if ok else StoreError.exit_code
 
 
-def _show(home: Location, findings: list[Finding], saved: salvaging.Salvage | None) -> None:
+def _show_findings(home: Location, findings: list[Finding], saved: salvaging.Salvage | None) -> None:
     output.line((str(home), "bold"))
     for finding in findings:
         output.line(
@@ -88,3 +93,36 @@ def _show(home: Location, findings: list[Finding], saved: salvaging.Salvage | No
     output.line(
         f"  {shlex.join(['mv', str(home), f'{home}-damaged'])} && {shlex.join(['mv', str(saved.store), str(home)])}"
     )
+
+
+@commands
+def migrate(
+    call: Invocation, to: Annotated[str, typer.Option("--to", metavar="STORE", help="A PostgreSQL URL, or a folder.")]
+) -> None:
+    """Move the whole store to PostgreSQL or back, and verify it. The old one can then only be read."""
+    from perdure.store import copies
+
+    call.require_operator("migrate")
+    moved = copies.move(call.location(), location.find(to))
+    call.show(moved, lambda: _show_move(moved))
+
+
+def _show_move(moved: "Moved") -> None:
+    rows = moved.rows
+    what = (
+        count(len(moved.heads), "agent", "agents"),
+        count(rows["actions"], "action", "actions"),
+        count(rows["memories"], "memory", "memories"),
+        count(rows["checkpoints"], "checkpoint", "checkpoints"),
+    )
+    output.line(f"Moved {', '.join(what)} to {moved.target}")
+    output.line(output.badge("ok"), f"counts: {sum(rows.values()):,} rows in {len(rows)} tables, the same in both")
+    output.line(output.badge("ok"), f"journals: {count(rows['journal'], 'entry', 'entries')}, and every chain verifies")
+    if not isinstance(moved.target, str) and moved.target.parent != moved.home:
+        output.line(
+            output.badge("notice"),
+            f"Its paths started from {moved.home}, and now start from {moved.target.parent}. "
+            "Move the project there, or the store's folder into the project.",
+        )
+    output.line(f"Name the new store with --store or PERDURE_STORE. {moved.source} now refuses writes.")
+    output.line("It keeps its copy, which `forget` in the new store does not reach; delete it when you are sure.")

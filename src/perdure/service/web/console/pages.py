@@ -1,0 +1,216 @@
+"""The console's pages: those about the whole store, those about one agent in one scope, and one for each record."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query
+from starlette.requests import Request
+from starlette.responses import Response
+
+from perdure.authority.context import Context
+from perdure.briefing import wake as briefing
+from perdure.checkpoints import manage as checkpoints
+from perdure.documents import versions
+from perdure.errors import BadInput, NotFound
+from perdure.goals import rules as goal_rules
+from perdure.records import Trail
+from perdure.review import pending, trail
+from perdure.service import queries
+from perdure.service.queries import AgentRow, Page, Window
+from perdure.service.web import file_diff
+from perdure.service.web.api.agents import MOST_TOKENS
+from perdure.service.web.api.routing import Paged, TheCaller, TheSite
+from perdure.service.web.console.entries import Entry, owned, owned_page
+from perdure.service.web.console.render import render
+from perdure.service.web.site import Site
+from perdure.system import ids
+from perdure.system.text import choice
+
+routes = APIRouter()
+_OF_A_KIND = 5
+_LATEST = 8
+_LOG_LINES = 300
+_SCOPES = 200
+_FEW = 5
+_MEMORY_STATUSES = ("verified", "stated", "unverified", "doubt", "pending", "refuted", "superseded")
+
+
+def _waiting(site: Site, kind: str, agent: AgentRow | None, window: Window) -> Page[Entry]:
+    return owned_page(site, queries.list_waiting(site.reader, kind, agent, window))
+
+
+@routes.get("/")
+def home(request: Request, site: TheSite, caller: TheCaller, agent: str | None = None) -> Response:
+    ctx = site.context(caller, agent, None) if agent else None
+    whose = ctx.agent if ctx else None
+    tasks = [task for task in site.tasks() if ctx is None or task.agent == ctx.agent.name]
+    return render(
+        request,
+        "home",
+        only=ctx,
+        groups={kind: _waiting(site, kind, whose, Window(_OF_A_KIND)) for kind in pending.KINDS},
+        counts=pending.counts(site.reader, whose, queries.MOST_COUNTED),
+        failing=[task for task in tasks if task.state in ("broken", "backoff")],
+        latest=owned(site, queries.latest_actions(site.reader, _LATEST)),
+        agent_count=queries.count_agents(site.reader),
+    )
+
+
+@routes.get("/needs/{kind}")
+def of_a_kind(
+    request: Request, site: TheSite, caller: TheCaller, kind: str, window: Paged, agent: str | None = None
+) -> Response:
+    if kind not in pending.KINDS:
+        raise NotFound(f"there is no kind of decision named {kind:.80}")
+    whose = site.context(caller, agent, None).agent if agent else None
+    return render(request, "needs", kind=kind, page=_waiting(site, kind, whose, window))
+
+
+@routes.get("/agents")
+def every_agent(request: Request, site: TheSite, caller: TheCaller, window: Paged) -> Response:
+    listed, tasks = queries.list_agents(site.reader, window), site.tasks()
+    page = listed.map(lambda row: (ctx := site.context(caller, row.name, None), queries.agent_status(ctx, tasks)))
+    return render(request, "agents", page=page)
+
+
+@routes.get("/tasks")
+def every_task(request: Request, site: TheSite, window: Paged) -> Response:
+    return render(request, "tasks", page=window.within(site.tasks()))
+
+
+@routes.get("/tasks/{name:path}")
+def one_task(request: Request, site: TheSite, name: str) -> Response:
+    lines = site.daemon().logs(name, lines=_LOG_LINES)
+    return render(request, "task", name=name, tasks=[task for task in site.tasks() if task.name == name], lines=lines)
+
+
+class AgentRequest:
+    """A request for one of an agent's pages."""
+
+    def __init__(self, request: Request, site: TheSite, caller: TheCaller, agent: str, scope: str = "") -> None:
+        self._request, self._caller, self.site = request, caller, site
+        self.ctx = site.context(caller, agent, scope or None)
+
+    @property
+    def searching(self) -> Context:
+        """A search may record its embedder, so it needs the connection that writes."""
+        return self.site.context(self._caller, self.ctx.agent.name, self.ctx.scope, writes=True)
+
+    def render(self, template: str, tab: str, **given: Any) -> Response:
+        ctx, tasks = self.ctx, [task for task in self.site.tasks() if task.agent == self.ctx.agent.name]
+        frame = {"summary": queries.agent_status(ctx, tasks), "scopes": queries.scopes(ctx.store, ctx.agent, _SCOPES)}
+        return render(self._request, template, ctx=ctx, tab=tab, tasks=tasks, **frame, **given)
+
+
+ForAgent = Annotated[AgentRequest, Depends()]
+
+
+@routes.get("/agents/{agent}")
+def overview(asked: ForAgent, window: Paged) -> Response:
+    ctx, few = asked.ctx, Window(_FEW)
+    return asked.render(
+        "agent",
+        "",
+        lives=queries.list_incarnations(ctx, Window(2 * _FEW, window.cursor)),
+        identity=versions.identity(ctx, None),
+        handover=versions.current(ctx, ctx.space, versions.HANDOVER, versions.HANDOVER),
+        goals=owned_page(asked.site, queries.list_goals(ctx, goal_rules.OPEN, few)).items,
+        latest=owned_page(asked.site, queries.list_actions(ctx, None, few)).items,
+        mail=queries.list_messages(ctx, few).items,
+    )
+
+
+@routes.get("/agents/{agent}/timeline")
+def timeline(asked: ForAgent, window: Paged, status: str = "") -> Response:
+    wanted = choice(status, "status", queries.ACTION_STATUSES) if status else None
+    page = owned_page(asked.site, queries.list_actions(asked.ctx, wanted, window))
+    return asked.render("timeline", "timeline", page=page, status=status, statuses=queries.ACTION_STATUSES)
+
+
+@routes.get("/agents/{agent}/memory")
+def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: str = "") -> Response:
+    """Events are on the timeline, so they are listed here only when asked for, or found by a search."""
+    ctx, wanted = asked.ctx, choice(status, "status", _MEMORY_STATUSES) if status else None
+    kinds = [choice(kind, "kind", queries.MEMORY_KINDS)] if kind else None
+    if q.strip():
+        page = queries.search_memories(asked.searching, q, kinds, wanted, window)
+    else:
+        listed = kinds or (queries.MEMORY_KINDS if wanted in ("doubt", "pending") else queries.KINDS_BUT_EVENTS)
+        page = queries.list_memories(ctx, listed, wanted, window)
+    choices = {"kinds": queries.MEMORY_KINDS, "statuses": _MEMORY_STATUSES}
+    return asked.render("memory", "memory", page=owned_page(asked.site, page), q=q, kind=kind, status=status, **choices)
+
+
+@routes.get("/agents/{agent}/goals")
+def every_goal(asked: ForAgent, window: Paged) -> Response:
+    """Open goals come first, however old they are."""
+    ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window)
+    current = [] if window.cursor else queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST)).items
+    return asked.render("goals", "goals", current=owned(asked.site, current), page=owned_page(asked.site, ended))
+
+
+@routes.get("/agents/{agent}/checkpoints")
+def every_checkpoint(asked: ForAgent, window: Paged) -> Response:
+    return asked.render("checkpoints", "checkpoints", page=queries.list_checkpoints(asked.ctx, window))
+
+
+@routes.get("/agents/{agent}/checkpoints/{id}")
+def one_checkpoint(asked: ForAgent, id: str, window: Paged) -> Response:
+    ctx = asked.ctx
+    row, changed = checkpoints.find(ctx, id), checkpoints.diff(ctx, id, ())
+    listed = window.within(changed)
+    page = Page(file_diff.patches(ctx, row.id, listed.items), listed.next)
+    return asked.render("checkpoint", "checkpoints", row=row, page=page, total=len(changed))
+
+
+@routes.get("/agents/{agent}/briefing")
+def its_briefing(
+    asked: ForAgent, budget: Annotated[int, Query(ge=1, le=MOST_TOKENS)] = 2000, about: str = ""
+) -> Response:
+    shown = briefing.preview(asked.searching if about else asked.ctx, budget, about=about.strip(), with_mail=True)
+    return asked.render("briefing", "briefing", briefing=shown, budget=budget, about=about)
+
+
+@dataclass(frozen=True)
+class Node:
+    """`relation` is to the node above. With no entry, it is all that can be said."""
+
+    relation: str
+    entry: Entry | None
+    children: list["Node"]
+
+
+def _node(site: Site, branch: Trail) -> Node:
+    """The trail gives the shape. Its notes are left out, since each node shows its own record's evidence."""
+    assert branch.id is not None
+    lead, _, rest = branch.label.partition(ids.short(branch.id))
+    found = owned(site, queries.rows_starting(site.reader, branch.id)) if rest.startswith(" [") else []
+    if not found:
+        return Node(branch.label, None, [])
+    children = [
+        _node(site, child) if child.id else Node(child.label, None, [])
+        for child in branch.children
+        if child.id or (branch.id[0] != "d" and ":" not in child.label)  # such as "used by 12 more"
+    ]
+    return Node(" ".join(lead.split()[:-1]), found[0], [child for child in children if not _only_repeats(child)])
+
+
+def _only_repeats(node: Node) -> bool:
+    """An action's event states the verdict that the node above it shows."""
+    return node.relation == "earned" and node.entry is not None and node.entry.row.kind == "event"
+
+
+@routes.get("/records/{id}")
+def one_record(request: Request, site: TheSite, caller: TheCaller, id: str) -> Response:
+    if not (found := owned(site, queries.rows_starting(site.reader, id))):
+        raise NotFound(f"no record has the id {id:.40}")
+    if len(found) > 1:
+        raise BadInput(f"{id} starts several ids; give more of it")
+    entry, ctx = found[0], found[0].ctx
+    return AgentRequest(request, site, caller, ctx.agent.name, ctx.scope or "").render(
+        "record",
+        {"action": "timeline", "memory": "memory", "goal": "goals"}.get(entry.noun, ""),
+        entry=entry,
+        graph=_node(site, trail.why(ctx, entry.row.id, history=False)),
+        printed=queries.printed_by(ctx.store, entry.row.id) if entry.noun == "action" else "",
+    )
