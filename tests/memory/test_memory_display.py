@@ -12,14 +12,15 @@ def test_a_proof_leads_only_where_a_model_wrote_the_check(home, agent):
     assert describe(models)[:4] == ("verified", models.proof, "All is well", None)
 
 
-def test_an_ended_memory_has_no_proof_and_no_doubt(home, agent):
+def test_a_refuted_memory_has_no_proof_and_no_doubt(home, agent):
     (home / "mode").write_text("on")
     fact = agent.remember("It is on", key="mode", check=checks.File("mode", equals="on"))
     lesson = agent.remember("No warm-up is needed", because=[fact])
     (home / "mode").write_text("off")
     agent.recheck()
-    replaced = describe(agent.memory(fact.id))
-    assert replaced.proof is None and replaced.evidence
+    assert describe(agent.memory(fact.id)).proof == fact.proof
+    refuted = describe(agent.remember("It is on again", check=checks.File("mode", equals="on")))
+    assert refuted.proof is None and refuted.evidence
     assert describe(agent.memory(lesson.id)).status == "doubt"
     agent.retract(lesson.id)
     retracted = describe(agent.memory(lesson.id))

@@ -32,11 +32,9 @@ class Description(NamedTuple):
 
 
 def describe(memory: Memory) -> Description:
-    is_verified = memory.status == "verified"
-    # What a check saw when it failed, or before the memory was replaced, is evidence and proves nothing now.
-    proof = memory.proof if is_verified or not (memory.check or memory.status == "refuted") else None
+    proof = None if memory.status == "refuted" else memory.proof  # what refuted it is shown as evidence
     # Where a model wrote the check, the proof is the fact, and the sentence only the model's reading of it.
-    leads_with_proof = is_verified and proof and memory.check_author not in (None, "operator")
+    leads_with_proof = memory.status == "verified" and proof and memory.check_author not in (None, "operator")
     doubt = None if memory.ended_at else memory.doubt
     return Description(
         status="doubt" if doubt else memory.status,
