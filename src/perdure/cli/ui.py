@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,12 +12,9 @@ from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.service import web
+from perdure.service.web import tokens
 from perdure.store.base import Store
 from perdure.system import clock, ids
-
-if TYPE_CHECKING:
-    from perdure.service.web.tokens import Token
-
 
 commands = Commands()
 token_commands = Commands("token", "Make, list and revoke the API's tokens.")
@@ -61,7 +58,7 @@ def _store(call: Invocation) -> Store:
     return store
 
 
-def _line(one: "Token") -> None:
+def _line(one: tokens.Token) -> None:
     whose = (
         "the operator" if one.agent is None else f"agent {one.agent}" + (f", scope {one.scope}" if one.scope else "")
     )
@@ -83,8 +80,6 @@ def create(
     workspace: Annotated[str | None, option("FOLDER", "An agent's workspace. Default: the store's parent.")] = None,
 ) -> None:
     """Print a new token, for --operator or for one --agent. It is shown only this once."""
-    from perdure.service.web import tokens
-
     call.require_operator("token")
     if operator == (call.named_agent is not None):
         raise BadInput("say whose token it is: either --operator, or --agent NAME")
@@ -102,8 +97,6 @@ def create(
 @token_commands
 def list_(call: Invocation) -> None:
     """List the tokens that work, signed-in browsers among them."""
-    from perdure.service.web import tokens
-
     call.require_operator("token")
     call.show_each(tokens.listed(_store(call)) if call.location().exists() else [], _line, "No tokens.")
 
@@ -111,8 +104,6 @@ def list_(call: Invocation) -> None:
 @token_commands
 def revoke(call: Invocation, id: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token.")]) -> None:
     """End a token at once, also for a server that is running."""
-    from perdure.service.web import tokens
-
     call.require_operator("token")
     if not call.location().exists():
         raise NotFound(f"there is no store at {call.location()}")

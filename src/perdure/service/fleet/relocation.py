@@ -16,7 +16,7 @@ from perdure.checkpoints import manage as checkpoints
 from perdure.checks.base import Check
 from perdure.errors import BadInput, Busy, WrongState
 from perdure.loop.task import Task
-from perdure.service.fleet import jobs, recovery, workspaces
+from perdure.service.fleet import jobs, workspaces
 from perdure.store.tables import actions, documents, goals, memories
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.goals import RunRow
@@ -102,7 +102,7 @@ def withdraw(ctx: Context, task: Task) -> Withdrawn:
         written = workspaces.apply_edits(ctx, job.applied, job.checkpoint) if job.checkpoint else []
         with store.transaction():
             follow(ctx, job.file, jobs.folder_of(ctx), ctx.stored_workspace)
-        recovery.mark_lost_effects(ctx, job, workspaces.snapshot_of(ctx, job.checkpoint))
+        workspaces.mark_lost_effects(ctx, job, workspaces.snapshot_of(ctx, job.checkpoint))
         with store.transaction():
             if not (job := jobs.require(ctx)).stopped:
                 raise Busy("the task was submitted again meanwhile")

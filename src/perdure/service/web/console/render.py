@@ -139,6 +139,8 @@ def _templates() -> jinja2.Environment:
         "KINDS": pending.KINDS,
         "MOST": queries.MOST_COUNTED,
     }
+    for name, macros in (("ui", "parts.html"), ("records", "records.html")):
+        templates.globals[name] = templates.get_template(macros).module
     return templates
 
 
