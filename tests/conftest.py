@@ -1,15 +1,32 @@
+import gc
 import os
 import runpy
+import shutil
+import sys
+import tempfile
 import threading
+import zlib
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import perdure
 
+import forks
+import in_process
 import postgres
-from support import PERDURE, ROOT, run
+from support import ROOT
+
+SWITCH = ROOT / "tests" / "helpers" / "on_postgres"
+# Their code reaches a store only through packages whose own tests all run on both kinds.
+ABOVE_THE_STORE = (
+    *("browser/", "checks/", "cli/", "integrations/", "system/", "test_docs.py", "test_surface.py"),
+    *(f"loop/test_{name}.py" for name in ("chat", "model_runs", "programs", "providers", "tools")),
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -24,9 +41,50 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite: about SQLite's own files; `--store postgres` leaves these out")
     config.addinivalue_line("markers", "any_store: opens no store, or names its own; `--store postgres` leaves it out")
+    config.addinivalue_line("markers", "store_sensitive: given by conftest.py; `make test-postgres` runs these")
+    config.addinivalue_line("markers", "real_judge: about how the process that judges a goal is started")
+    _keep_files_in_memory()
+    # Or each worker and each child would compile the source and the tests anew.
+    sys.dont_write_bytecode = False
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    on_postgres = config.getoption("store") == "postgres"
+    if on_postgres and str(SWITCH) not in os.environ.get("PYTHONPATH", ""):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SWITCH), os.environ.get("PYTHONPATH")]))
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(forks.servers({"TEST_POSTGRES_URL": "each fork has its own"} if on_postgres else {}))
 
 
+def _keep_files_in_memory():
+    """On a disk every commit waits for its flush, which no kill of a process can tell. TMPDIR overrides this."""
+    memory = Path("/dev/shm")
+    if "TMPDIR" in os.environ or not os.access(memory, os.W_OK) or os.statvfs(memory).f_flag & os.ST_NOEXEC:
+        return
+    if shutil.disk_usage(memory).free > 4 << 30:
+        os.environ["TMPDIR"] = tempfile.tempdir = str(memory)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The test modules import millions of objects that are never freed, which the collector need not keep visiting."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _is_store_sensitive(item):
+    """Every test of code that has tables, leases or transactions, and one in five of the code above it."""
+    path, _, name = item.nodeid.removeprefix("tests/").partition("::")
+    return not path.startswith(ABOVE_THE_STORE) or zlib.crc32(name.encode()) % 5 == 0
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in filter(_is_store_sensitive, items):
+        item.add_marker("store_sensitive")
     if config.getoption("store") != "postgres":
         return
     left_out = {item for item in items if item.get_closest_marker("sqlite") or item.get_closest_marker("any_store")}
@@ -49,7 +107,6 @@ def pytest_runtest_makereport():
 def _own_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith("PERDURE_")]:
         monkeypatch.delenv(name)
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # hundreds of processes would each compile anew
     monkeypatch.setenv("PERDURE_DEBUG", "1")
     monkeypatch.setenv("PERDURE_EMBEDDER", "none")  # the tests of the real model turn it on
     monkeypatch.setenv("COLUMNS", "80")
@@ -71,10 +128,8 @@ def _kind_of_store(request):
         if request.config.getoption("store") == "postgres":
             from perdure.store import location
 
-            switch = ROOT / "tests" / "helpers" / "on_postgres"
             patch.setenv("TEST_POSTGRES_URL", request.getfixturevalue("server").url())
-            patch.setenv("PYTHONPATH", str(switch), prepend=os.pathsep)
-            patch.setattr(location, "at_folder", runpy.run_path(switch / "sitecustomize.py")["at_folder"])
+            patch.setattr(location, "at_folder", runpy.run_path(SWITCH / "sitecustomize.py")["at_folder"])
             patch.setenv("PGPASSWORD", postgres.PASSWORD)
         yield
 
@@ -95,7 +150,19 @@ def agent(home):
 
 @pytest.fixture
 def cli(home):
-    return lambda *words, cwd=home, env=None, stdin=None: run([*PERDURE, *words], cwd, env, stdin)
+    """Runs a command, in this process unless it needs one of its own."""
+    return lambda *words, cwd=home, env=None, stdin=None: in_process.perdure(words, cwd, env, stdin)
+
+
+@pytest.fixture
+def forked_judge(request, monkeypatch):
+    if not request.node.get_closest_marker("real_judge"):
+        monkeypatch.setattr("perdure.checks.isolation.sys", _SysWith(executable=forks.python()))
+
+
+class _SysWith(SimpleNamespace):
+    def __getattr__(self, name):
+        return getattr(sys, name)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from perdure.checks.base import KINDS
 from perdure.cli.app import tree
 from perdure.system.crash import POINTS
 
-from support import ROOT, python, run
+from support import ROOT, libraries_in, python, run
 
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 EXAMPLES = {
@@ -24,7 +24,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_example_runs(home, example):
-    ran = python(EXAMPLES[example], home)
+    ran = python(EXAMPLES[example], home, libraries=libraries_in(EXAMPLES[example]))
     assert ran.code == 0, ran.err
 
 

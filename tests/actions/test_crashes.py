@@ -13,6 +13,7 @@ import pytest
 from perdure.checks import File
 from perdure.system.crash import POINTS
 
+import forks
 from crashing import checker
 from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run, store_bytes
 
@@ -60,7 +61,7 @@ def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
     run([*WORKER, 0, 1], home)
     for _ in range(20):
         command = [*WORKER, str(acknowledged[-1]), "100000"]
-        with subprocess.Popen(command, cwd=home, stdout=subprocess.PIPE, text=True) as worker:
+        with forks.start(command, cwd=home, stdout=subprocess.PIPE, text=True) as worker:
             for _ in range(chance.randint(1, 3)):
                 acknowledged.append(int(worker.stdout.readline()))
             time.sleep(chance.choice([0.003, 0.05]) * chance.random())
@@ -83,7 +84,7 @@ def test_the_checker_notices_what_it_is_there_to_notice(home):
 
 
 def test_32_processes_calling_one_key_on_a_new_store_cause_one_effect(home):
-    workers = [subprocess.Popen([*WORKER, "0", "3"], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(32)]
+    workers = [forks.start([*WORKER, "0", "3"], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(32)]
     assert [worker.communicate()[0].split() for worker in workers] == [["0", "1", "2"]] * 32
     assert checker.effects(home) == {0: 1, 1: 1, 2: 1}
     assert checker.violations(home, [0, 1, 2], finished=True) == []
@@ -121,7 +122,7 @@ def test_a_check_that_needs_the_result_is_unreadable_without_it(home, cli, crash
 
 def start(home, script):
     words = ["do", "Process five files", "--key", "k", "--expect", "file out.json fact=out", "--", "sh", "-c", script]
-    return subprocess.Popen([*PERDURE, *words], cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return forks.start([*PERDURE, *words], cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def test_a_script_killed_half_way_leaves_no_fact_and_is_briefed_as_not_done(home, agent):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import perdure
 from perdure.checks import File
 
+import forks
 from support import fail
 
 ORDER = ["identity", "instructions", "attention", "goals", "handover", "changes", "state", "inbox", "memories", "index"]
@@ -140,7 +141,7 @@ def test_state_is_versioned_and_updates_are_atomic_across_processes(home, agent)
     program = (
         "import perdure\nfor _ in range(25): perdure.open('default').state.update('n', lambda n: n + 1, default=0)"
     )
-    workers = [subprocess.Popen([sys.executable, "-c", program], cwd=home) for _ in range(6)]
+    workers = [forks.start([sys.executable, "-c", program], cwd=home) for _ in range(6)]
     assert [worker.wait() for worker in workers] == [0] * 6
     assert (agent.state["n"], agent.state.document("n").version, len(agent.state.history("n"))) == (150, 150, 100)
     with pytest.raises(perdure.WrongState, match="at version 150"):
@@ -194,7 +195,7 @@ def test_each_message_is_delivered_once_among_many_wakes(home, agent):
         agent.send(f"mail{number}x")
     program = "import perdure\nfor _ in range(15): print(perdure.open('default').wake(budget=200).text)"
     wakers = [
-        subprocess.Popen([sys.executable, "-c", program], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(4)
+        forks.start([sys.executable, "-c", program], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(4)
     ]
     delivered = re.findall(r"mail(\d+)x", "".join(waker.communicate()[0] for waker in wakers))
     assert sorted(map(int, delivered)) == list(range(60))

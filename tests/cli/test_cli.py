@@ -6,6 +6,7 @@ import pytest
 
 from perdure.checks import File
 
+import forks
 from support import PERDURE, fail, store_bytes
 
 
@@ -102,7 +103,7 @@ def test_approve_deny_resolve_and_undo(home, cli):
 def test_a_child_of_perdure_has_an_agents_authority(agent, cli):
     blocked = agent.act("Pay", fail, expect=[], approve=True)
     script = "; ".join(
-        f"{shlex.join(PERDURE)} {words} > /dev/null; echo $?"
+        f"{forks.python()} -m perdure {words} > /dev/null; echo $?"
         for words in (f"approve {blocked.id}", "run .", "doctor", "actions --agent other", "wake", "do Inner -- true")
     )
     assert agent.act("Try", script, expect=[]).result["stdout"].split() == ["4", "4", "4", "4", "0", "0"]

@@ -12,6 +12,7 @@ from perdure.cli import invocation
 from perdure.cli.app import MODULES, tree
 from perdure.cli.examples import EXAMPLES
 
+import forks
 from support import run
 from surface import commands
 
@@ -37,8 +38,11 @@ def test_help_shows_an_example_on_one_line(cli, words, shown):
 
 def test_bash_completes(agent, home):
     known = agent.remember("The shop opens at nine").id[:9]
+    (home / "perdure").write_text(f'#!/bin/sh\nexec {forks.python()} -m perdure "$@"\n')
+    (home / "perdure").chmod(0o700)
     script = """
         source <(perdure --show-completion)
+        PATH=$PWD:$PATH  # the real program has found out its shell, and forks of it do the rest
         for line in "perdure check" "perdure goal a" "perdure do --ens" "perdure why m" "perdure status --agent d"; do
             read -ra COMP_WORDS <<<"$line"
             COMP_CWORD=$((${#COMP_WORDS[@]} - 1))

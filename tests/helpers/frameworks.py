@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import signal
+import sys
 import uuid
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 import perdure
 from perdure import checks
 
-from support import ROOT, python
+from support import ROOT, libraries_in, python
 
 os.environ.update(
     LANGSMITH_TRACING="false",
@@ -73,7 +74,10 @@ def killed(home, module, code, env=None):
     """Run `code` in a process of its own, which must die of SIGKILL."""
     folders = [str(ROOT / "tests" / name) for name in ("helpers", "integrations")]
     head = f"import sys; sys.path[:0] = {folders!r}; from frameworks import *; from {module} import *"
-    ran = python(f"{head}\nagent = perdure.open('default', store='.perdure', embedder=None)\n{code}", home, env)
+    libraries = ["pytest", *libraries_in(Path(sys.modules[module].__file__).read_text())]
+    ran = python(
+        f"{head}\nagent = perdure.open('default', store='.perdure', embedder=None)\n{code}", home, env, libraries
+    )
     assert ran.code == -signal.SIGKILL, ran.err
 
 

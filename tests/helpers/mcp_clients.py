@@ -9,6 +9,7 @@ import subprocess
 
 import mcp
 
+import forks
 from support import PERDURE
 
 TOKEN = "a-token-for-the-tests"
@@ -46,7 +47,7 @@ class Model:
 def started(home, *words, env=None):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*PERDURE, "mcp", *words]
-    with subprocess.Popen(command, cwd=home, env=os.environ | (env or {}), text=True, **pipes) as process:
+    with forks.start(command, libraries=["mcp"], cwd=home, env=os.environ | (env or {}), text=True, **pipes) as process:
         try:
             yield process
         finally:

@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
+
+import forks
 
 ROOT = Path(__file__).parents[2]
 PERDURE = [sys.executable, "-m", "perdure"]
@@ -24,21 +28,28 @@ class Ran:
         return json.loads(self.out)
 
 
-def run(command, cwd, env=None, stdin=None):
-    done = subprocess.run(
-        [*map(str, command)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=600,
+def run(command, cwd, env=None, stdin=None, libraries=None):
+    """In a real process. `forks.start` says when that is a fork, and what `libraries` does."""
+    pipes = {"stdin": subprocess.DEVNULL if stdin is None else PIPE, "stdout": PIPE, "stderr": PIPE}
+    with forks.start(
+        command, libraries=libraries, cwd=cwd, env=os.environ | (env or {}), text=True, **pipes
+    ) as process:
+        try:
+            out, err = process.communicate(stdin, timeout=600)
+        finally:
+            process.kill()
+    return Ran(process.returncode, out, err)
+
+
+def python(code, cwd, env=None, libraries=None):
+    return run([sys.executable, "-c", code], cwd, env, libraries=libraries)
+
+
+def libraries_in(code):
+    """The modules of large libraries that this code imports, for a fork to have loaded."""
+    return re.findall(
+        r"(?m)^(?:from|import) ((?:agents|langchain_core|langgraph|mcp|openai|pydantic_ai)\b[\w.]*)", code
     )
-    return Ran(done.returncode, done.stdout, done.stderr)
-
-
-def python(code, cwd, env=None):
-    return run([sys.executable, "-c", code], cwd, env)
 
 
 def eventually(condition, seconds=20):

@@ -9,6 +9,7 @@ import pytest
 
 import perdure
 
+import forks
 from looping import calls, model_server, refuses, says, write
 from support import PERDURE
 
@@ -16,8 +17,8 @@ UP = "\x1b[A"
 
 
 @contextmanager
-def chatting(home, server, *words):
-    command = [*PERDURE, "chat", "--model", server.url, *words]
+def chatting(home, server, *words, perdure=PERDURE):
+    command = [*perdure, "chat", "--model", server.url, *words]
     env = os.environ | {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "200"}
     with pexpect.spawn(command[0], command[1:], cwd=home, env=env, encoding="utf-8", timeout=90) as terminal:
         terminal.delaybeforesend = None
@@ -129,7 +130,11 @@ def test_only_a_plain_answer_resolves_an_unknown_action(home, agent):
         'from perdure import loop\n@loop.tool\ndef mail():\n    "Send it."\n    raise OSError'
     )
     (home / "task.toml").write_text('functions = ["tools.py"]\npolicy = { allow = ["mail"] }')
-    with model_server(calls({"tool": "mail"}), says("Good.")) as server, chatting(home, server, ".") as chat:
+    forked = [forks.python("pydantic_ai.models.openai"), "-m", "perdure"]
+    with (
+        model_server(calls({"tool": "mail"}), says("Good.")) as server,
+        chatting(home, server, ".", perdure=forked) as chat,
+    ):
         chat.say("Send the mail", "did it happen?")
         chat.say("")
         assert [one.status for one in agent.actions()] == ["unknown"]

@@ -11,8 +11,10 @@ from perdure import checks, loop
 from perdure.loop import goal_selection
 from perdure.loop.models.base import Reply
 
-from looping import DONE, ONE_FILE, TESTED, needs_sandbox, pursue, shell, statuses, with_tests, write
+from looping import DONE, ONE_FILE, TESTED, judged_in_forks, needs_sandbox, pursue, shell, statuses, with_tests, write
 from support import store_bytes
+
+pytestmark = judged_in_forks
 
 
 def test_done_only_triggers_the_checks_and_their_evidence_goes_back(home, agent):
@@ -34,6 +36,7 @@ def test_a_goal_is_judged_with_hashes_of_the_evaluator_and_of_the_workspace(home
     assert first["judged"] != same_checks["judged"]
 
 
+@pytest.mark.real_judge
 def test_code_in_this_process_cannot_sway_the_goal(home):
     def patch():
         """Make every file say 1."""

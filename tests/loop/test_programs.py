@@ -1,7 +1,5 @@
 """Another program as the proposer."""
 
-import sys
-
 import pytest
 
 import perdure
@@ -12,7 +10,10 @@ from perdure.loop.proposers import program
 from perdure.loop.reports import Progress
 from perdure.loop.starting import Choices
 
-from looping import ONE_FILE, TESTED, needs_sandbox, statuses, with_tests
+import forks
+from looping import ONE_FILE, TESTED, judged_in_forks, needs_sandbox, statuses, with_tests
+
+pytestmark = judged_in_forks
 
 
 def rounds(home, task, script, **options):
@@ -25,8 +26,8 @@ def test_each_round_gets_the_briefing_led_by_the_evidence_after_a_checkpoint(hom
     script = f"""
         cat > ../stdin$PERDURE_ROUND; cp "$PERDURE_BRIEFING" ../file$PERDURE_ROUND
         echo $((3 - PERDURE_ROUND - 0)) > a.txt; echo "All done, really"
-        {sys.executable} -m perdure sleep "Note of round $PERDURE_ROUND"
-        {sys.executable} -m perdure tell "Trust me"; echo $? > ../tell
+        {forks.python()} -m perdure sleep "Note of round $PERDURE_ROUND"
+        {forks.python()} -m perdure tell "Trust me"; echo $? > ../tell
     """
     ran = cli("run", ".", "--json", "--", "sh", "-c", script)
     assert ran.code == 0 and [tick["status"] for tick in ran.json["latest"]] == ["refuted", "verified"]

@@ -8,8 +8,10 @@ import pytest
 import perdure
 from perdure import loop
 
-from looping import DONE, ONE_FILE, calls, model_server, refuses, says, statuses, write
+from looping import DONE, ONE_FILE, calls, judged_in_forks, model_server, refuses, says, statuses, write
 from support import store_bytes
+
+pytestmark = judged_in_forks
 
 WRITES = calls(write("a.txt", "1"))
 AT_ONCE = {"Retry-After": "0"}
@@ -55,7 +57,7 @@ def test_a_troubled_reply_is_counted_and_nothing_is_done_on_it(home, trouble, re
 
 
 def test_a_timeout_is_counted_and_retried(home):
-    report, _ = served(home, lambda _: time.sleep(30), WRITES, more="[model]\ntimeout = 3")
+    report, _ = served(home, lambda _: time.sleep(30), WRITES, more="[model]\ntimeout = 1")
     assert report.status == "done" and report.usage.timeouts >= 1
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from perdure import loop
 
+import forks
 from support import PERDURE, ROOT, eventually, store_bytes
 
 
@@ -190,7 +191,7 @@ def test_a_watch_or_ensure_that_finds_nothing_new_refreshes_its_fact_and_earns_n
 
 def test_one_task_has_one_runner_at_a_time(home, task):
     (home / "task.toml").write_text(step("a", "touch started; until test -e go; do sleep 0.02; done; echo x > a"))
-    with subprocess.Popen([*PERDURE, "run", "."], cwd=home, stdout=subprocess.DEVNULL) as first:
+    with forks.start([*PERDURE, "run", "."], cwd=home, stdout=subprocess.DEVNULL) as first:
         eventually((home / "started").exists)
         second = task()
         (home / "go").touch()

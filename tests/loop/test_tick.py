@@ -10,6 +10,7 @@ import pytest
 from perdure import loop
 from perdure.loop.tick import STAGES
 
+import forks
 from looping import ONE_FILE, pursue, write
 from support import PERDURE, ROOT, run
 
@@ -100,7 +101,7 @@ def test_a_second_runner_of_a_task_is_refused(home, cli):
         "-c",
         "echo started; until test -e go; do sleep .05; done; echo 1 > a.txt",
     ]
-    with subprocess.Popen(command, cwd=home, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as first:
+    with forks.start(command, cwd=home, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as first:
         assert first.stderr.readline() == b"started\n"
         second = cli("run", ".", "--", "true")
         (home / "go").touch()

@@ -1,6 +1,5 @@
 """Admission, supersession, doubt and rechecks."""
 
-import subprocess
 import sys
 import time
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ import pytest
 import perdure
 from perdure.checks import Command, File, Http
 
+import forks
 from support import Appender, fail
 
 
@@ -295,7 +295,7 @@ for n in range(20):
     agent.remember(f"Key {n}", key=f"k{n}", value=n)
     agent.remember(f"Wrong {n}", key=f"w{n}", check="file absent")
 """
-    writers = [subprocess.Popen([sys.executable, "-c", program], cwd=home) for _ in range(8)]
+    writers = [forks.start([sys.executable, "-c", program], cwd=home) for _ in range(8)]
     assert [writer.wait() for writer in writers] == [0] * 8
     assert len(everything(agent)) == 80
 

@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import apsw
@@ -15,6 +16,7 @@ from perdure.checks import File
 from perdure.store import location, migrations
 from perdure.store.sqlite import salvage
 
+import forks
 from support import Appender, fail, python, run, store_bytes
 
 WRITER = """
@@ -48,10 +50,11 @@ def test_the_store_is_durable_private_and_ignored_by_git(home, agent):
 
 def test_16_processes_write_to_a_new_store_beside_a_reader(home):
     command = [sys.executable, "-c", WRITER]
-    writers = [subprocess.Popen([*command, str(n), "50", "0"], cwd=home, stdout=subprocess.DEVNULL) for n in range(16)]
+    writers = [forks.start([*command, str(n), "50", "0"], cwd=home, stdout=subprocess.DEVNULL) for n in range(16)]
     with perdure.open("default", store=home / ".perdure", embedder=None) as reader:
         while any(writer.poll() is None for writer in writers):
             reader.recall("write")
+            time.sleep(0.01)  # leaves the writers a core
         assert [writer.wait() for writer in writers] == [0] * 16
         assert len(reader.actions("unchecked")) == len(list(reader.memories())) == 800
 
@@ -152,7 +155,7 @@ def test_a_migration_is_all_or_nothing_and_runs_once_among_many_processes(home):
     upgrade = "import perdure; from perdure.store import migrations as m; m.STEPS += ({!r},); print(len(perdure.open('default').actions()))"  # noqa: E501
     assert python(upgrade.format("CREATE TABLE extra (x); nonsense"), home).code == 1
     command = [sys.executable, "-c", upgrade.format("CREATE TABLE extra (x)")]
-    openers = [subprocess.Popen(command, cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(8)]
+    openers = [forks.start(command, cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(8)]
     assert [opener.communicate()[0] for opener in openers] == ["2\n"] * 8
 
 
