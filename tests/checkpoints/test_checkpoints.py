@@ -17,7 +17,7 @@ from perdure.checks import File, Http, Sql
 from perdure.store.tables import blobs
 
 import postgres
-from support import Appender, run, store_bytes
+from support import Appender, eventually, run, store_bytes
 
 
 def write(home, **files):
@@ -100,7 +100,8 @@ def test_unchanged_files_are_not_read_again_and_an_edit_within_a_tick_is_seen(ho
         scan, "read_file", lambda path, writer: opened.append(Path(path).name) or read_file(path, writer)
     )
     write(home, old="1", edited="1")
-    time.sleep(0.1)
+    edited_at = (home / "edited").stat().st_ctime_ns
+    eventually(lambda: time.time_ns() > edited_at + scan._TICK_NS)  # a younger file's status proves nothing
     agent.checkpoint()
     opened.clear()
     agent.checkpoint()

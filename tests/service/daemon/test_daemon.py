@@ -143,8 +143,12 @@ def test_a_message_starts_one_run_but_not_the_agents_own_or_where_the_task_decli
                 agent.send("Go")
         daemon.until("eager", "idle", "done", runs)
     daemon.stop()
-    daemon.serve("eager", "deaf")
-    time.sleep(1.5)
+    write_task(home, "witness", 'cron = "@yearly"\n' + APPEND)
+    daemon.serve("eager", "deaf", "witness")
+    with opened(home, "witness") as agent:
+        agent.send("Go")
+    daemon.until("witness", "idle", "done")  # the look that found its message has been through the others' too
+    assert [(one["state"], one["runs"]) for one in map(daemon.task, ("eager", "deaf"))] == [("idle", 2), ("idle", 0)]
     assert len(lines_of(home / "eager/out")) == 2 and not (home / "deaf/out").exists()
 
 
@@ -301,8 +305,10 @@ def test_upkeep_settles_extracts_and_rechecks_for_agents_that_have_no_task(home,
         eventually(lambda: {json.loads(line)["kind"] for line in lines_of(home / "told")} == {"unknown", "memory"})
     daemon.stop()
     daemon.serve("--notify", "cat >> told")
-    time.sleep(1.5)
-    assert len(lines_of(home / "told")) == 2
+    with opened(home, "idle") as agent:  # notices go out in order, and this one arises after the daemon's first look
+        witness = agent.intend("Call", expect=[], deadline=0.1)
+    eventually(lambda: witness.id in (home / "told").read_text())
+    assert len(lines_of(home / "told")) == 3
 
 
 @slow

@@ -57,9 +57,13 @@ def test_nothing_is_doubled_and_what_is_not_done_is_honestly_unknown(home):
             return all(one.state in ("idle", "waiting") for one in now.values()) and now
 
         fleet.until(lambda: "lost its lease" in workers[2].log() or settled(), 300)
-        fleet.until(settled, 300)
-        time.sleep(LEASE + 1)  # for the first look at whatever a paused worker did late
-        ended = fleet.until(settled)
+
+        def late_effects_are_seen():
+            now = settled() or {}
+            waiting = [one.action for one in now.values() if one.state == "waiting"]
+            return not any(ledger.counts[one.intent.removeprefix("Post ")] for one in waiting) and now
+
+        ended = fleet.until(late_effects_are_seen, 300)
         done = [name for name in names if ended[name].status == "done"]
         recovered = 0
         for name in names:
