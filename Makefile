@@ -15,27 +15,36 @@ define install
 @touch $@
 endef
 
-.PHONY: run test test-slow test-postgres test-install examples surface released lint bench lock clean
+.PHONY: run test test-slow test-postgres test-install coverage examples surface released lint bench lock clean
 
 run: $(VENV)/.run
 	@$(BIN)/perdure run examples/release
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto -m 'not slow'
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'not slow'
 
-# One at a time: their servers and models take every core.
+# One worker more than there are cores, since many of these wait for a lease, a schedule or a server.
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -m slow
+	$(BIN)/python -m pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal -m slow
 
 test-postgres: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto -m 'not slow' --store postgres
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'store_sensitive and not slow' --store postgres
+
+# Of the default tests. MARKS= adds the slow ones.
+MARKS ?= not slow
+coverage: $(VENV)/.dev
+	$(BIN)/coverage erase
+	$(BIN)/coverage run -m pytest -q -n auto --dist worksteal -m '$(MARKS)'
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage report
 
 # PYTHONS="python3.11 python3.15" names the interpreters.
 test-install: $(VENV)/.dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/installs $(PYTHONS)
 
+# SIZE=small takes the long ones through fewer customers and days.
 examples: $(VENV)/.dev
-	.ci/examples
+	SIZE=$(SIZE) .ci/examples
 
 surface released: $(VENV)/.dev
 	cd tests && PYTHONPATH=helpers ../$(BIN)/python -m $@
