@@ -12,6 +12,7 @@ from perdure.checks.base import KINDS
 from perdure.cli.app import tree
 from perdure.system.crash import POINTS
 
+import forks
 from support import ROOT, libraries_in, python, run
 
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -33,7 +34,7 @@ def test_the_tutorial_prints_what_it_shows(home):
     text, functions, known = PAGES["tutorial.md"].read_text(), [], "ID"
     (home / "task.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1])
     sessions = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
-    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    path = {"PATH": f"{forks.perdure_folder()}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for command, _, shown in (turn.partition("\n") for turn in re.split(r"(?m)^\$ ", sessions)[1:]):
         ran = run(["bash", "-c", "\n".join(["exec 2>&1", *functions, command.replace("ID", known), ":"])], home, path)
         pattern = re.escape(shown).replace("…", ".*").replace("ID", r"(\w+)")

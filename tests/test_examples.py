@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import python, run
+from support import mypy, python, run
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def test_the_support_example_holds_its_claims_at_a_small_size(home):
 
 @pytest.mark.parametrize("name", ["support", "migrate"])
 def test_an_example_passes_a_users_strict_mypy(home, name):
-    ran = run([sys.executable, "-m", "mypy", "--strict", EXAMPLES / name], home)
+    ran = mypy(EXAMPLES / name, home)
     assert ran.code == 0, ran.out
 
 

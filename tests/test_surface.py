@@ -25,7 +25,8 @@ def test_the_surface_is_as_recorded(part):
 
 @pytest.mark.sqlite
 def test_the_commands_print_the_recorded_json_fields():
-    ran = run([sys.executable, "-m", "surface", "json"], ROOT / "tests", {"PYTHONPATH": "helpers"})
+    program = "import sys; sys.path += [sys.argv[1], sys.argv[1] + '/helpers']; from surface.documents import documents"
+    ran = run([sys.executable, "-c", f"{program}; print(*documents(), sep='\\n')", ROOT / "tests"], ROOT)
     assert ran.code == 0, ran.err
     compare("json", set(ran.out.splitlines()))
 

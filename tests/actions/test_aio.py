@@ -1,6 +1,5 @@
 import asyncio
 import inspect
-import sys
 import threading
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 import perdure
 from perdure.checks import File
 
-from support import Appender, eventually, is_running, run
+from support import Appender, eventually, is_running, mypy
 
 SENT = [File("outbox", equals="sent")]
 
@@ -151,5 +150,5 @@ async def main(agent: perdure.AsyncAgent) -> None:
     assert_type(await double(2), int)
 """
     )
-    checked = run([sys.executable, "-m", "mypy", "--strict", "user.py"], home)
+    checked = mypy("user.py", home)
     assert checked.code == 0, checked.out

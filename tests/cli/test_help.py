@@ -38,11 +38,9 @@ def test_help_shows_an_example_on_one_line(cli, words, shown):
 
 def test_bash_completes(agent, home):
     known = agent.remember("The shop opens at nine").id[:9]
-    (home / "perdure").write_text(f'#!/bin/sh\nexec {forks.python()} -m perdure "$@"\n')
-    (home / "perdure").chmod(0o700)
     script = """
         source <(perdure --show-completion)
-        PATH=$PWD:$PATH  # the real program has found out its shell, and forks of it do the rest
+        PATH=$FORKED:$PATH  # the real program has found out its shell, and forks of it do the rest
         for line in "perdure check" "perdure goal a" "perdure do --ens" "perdure why m" "perdure status --agent d"; do
             read -ra COMP_WORDS <<<"$line"
             COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
@@ -50,5 +48,6 @@ def test_bash_completes(agent, home):
             echo "${COMPREPLY[@]}"
         done
     """
-    ran = run(["bash", "-c", script], home, {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    ran = run(["bash", "-c", script], home, {"PATH": path, "FORKED": str(forks.perdure_folder())})
     assert ran.out.splitlines() == ["checkpoint checkpoints", "add abandon", "--ensure", known, "default"], ran.err

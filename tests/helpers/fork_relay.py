@@ -17,4 +17,6 @@ line.connect(address)
 line.sendmsg([len(request).to_bytes(4)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
 line.sendall(request)
 _pid, code = (line.recv(4, _socket.MSG_WAITALL) or sys.exit("the fork server has died") for _ in range(2))
-os._exit(int.from_bytes(code, signed=True) % 256)
+if (code := int.from_bytes(code, signed=True)) < 0:
+    os.kill(os.getpid(), -code)
+os._exit(code)

@@ -83,7 +83,7 @@ def start(command, *, libraries=None, **options):
 def python(*libraries):
     """A program to name in place of Python, where a shell or perdure does the starting.
 
-    The fork gets its arguments, streams, folder and environment, and it gets the fork's exit code. But the fork is
+    The fork gets its arguments, streams, folder and environment, and it ends as the fork does. But the fork is
     not its child and hears none of its signals, so this is not for tests of those or of a process tree.
     """
     folder = os.environ[_FOLDER]
@@ -94,6 +94,16 @@ def python(*libraries):
         program.write_text(f'#!/bin/sh\nexec {shlex.join(relay)} "$@"\n')
         program.chmod(0o700)
     return str(program)
+
+
+def perdure_folder():
+    """A folder for PATH, whose `perdure` runs through `python()`."""
+    program = Path(os.environ[_FOLDER], f"bin-{os.getpid()}", "perdure")
+    if not program.exists():
+        program.parent.mkdir()
+        program.write_text(f'#!/bin/sh\nexec {python()} -m perdure "$@"\n')
+        program.chmod(0o700)
+    return program.parent
 
 
 class _Fork(subprocess.Popen):

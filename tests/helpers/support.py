@@ -1,5 +1,6 @@
 """Helpers that many tests use."""
 
+import fcntl
 import json
 import os
 import re
@@ -43,6 +44,14 @@ def run(command, cwd, env=None, stdin=None, libraries=None):
 
 def python(code, cwd, env=None, libraries=None):
     return run([sys.executable, "-c", code], cwd, env, libraries=libraries)
+
+
+def mypy(path, cwd):
+    """Strict mypy, one at a time and with the cache of `make lint`: checking perdure anew takes most of a minute."""
+    (cache := ROOT / ".mypy_cache").mkdir(exist_ok=True)
+    with (cache / "in-use").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return run([sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, path], cwd, libraries=[])
 
 
 def libraries_in(code):

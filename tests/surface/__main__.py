@@ -1,4 +1,4 @@
-"""`python -m surface` adds to the snapshot and writes the reference; with `json`, it only prints that part."""
+"""`python -m surface` adds to the snapshot and writes the reference."""
 
 import sys
 
@@ -8,10 +8,6 @@ import temporal
 from support import ROOT
 from surface import reference
 from surface.documents import documents, fleet_documents
-
-if sys.argv[1:] == ["json"]:
-    print("\n".join(documents()))
-    sys.exit()
 
 parts = {name: set(part()) for name, part in (surface.PARTS | {"json": documents}).items()}
 lacking = postgres.why_unavailable() or temporal.why_unavailable()

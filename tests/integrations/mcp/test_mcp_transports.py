@@ -15,6 +15,7 @@ from mcp.client.oauth import BearerAuth
 
 from perdure.system import sandbox
 
+import forks
 from mcp_clients import TOKEN, TOOLS, line_from, send, shake_hands, started
 from support import eventually, is_running
 
@@ -46,7 +47,7 @@ async def use_every_tool(client, home, name):
 def test_the_sdks_client_uses_every_tool_of_a_subprocess(home, tmp_path, cli, mode):
     where = ["--store", str(tmp_path / "store"), "--agent", "bot"]
     command = mcp.StdioServerParameters(
-        command=sys.executable,
+        command=sys.executable if mode == "auto" else forks.python("mcp"),
         args=["-m", "perdure", "mcp", *where, "--workspace", str(home)],
         env={"PERDURE_EMBEDDER": "none"},
     )
