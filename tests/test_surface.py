@@ -2,14 +2,13 @@
 
 import inspect
 import re
-import sys
 
 import pytest
 
 import postgres
 import surface
 import temporal
-from support import ROOT, run
+from support import ROOT
 from surface import documents, reference
 
 
@@ -25,10 +24,7 @@ def test_the_surface_is_as_recorded(part):
 
 @pytest.mark.sqlite
 def test_the_commands_print_the_recorded_json_fields():
-    program = "import sys; sys.path += [sys.argv[1], sys.argv[1] + '/helpers']; from surface.documents import documents"
-    ran = run([sys.executable, "-c", f"{program}; print(*documents(), sep='\\n')", ROOT / "tests"], ROOT)
-    assert ran.code == 0, ran.err
-    compare("json", set(ran.out.splitlines()))
+    compare("json", set(documents.documents()))
 
 
 @pytest.mark.slow

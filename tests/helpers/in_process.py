@@ -12,8 +12,8 @@ from unittest import mock
 import forks
 from support import PERDURE, Ran, run
 
-# These end the process themselves, start threads or workers that outlive the call, or fork.
-_NEED_A_PROCESS = {"hook", "mcp", "serve", "ui", "fleet", "lab", "browser", "chat"}
+# These end the process themselves, or start threads that outlive the call.
+_NEED_A_PROCESS = {"hook", "mcp", "serve", "ui", "fleet", "browser", "chat"}
 
 
 def perdure(words, cwd, env=None, stdin=None):
@@ -23,10 +23,15 @@ def perdure(words, cwd, env=None, stdin=None):
         stdin is not None
         or "PERDURE_CRASH_AT" in environment
         or _NEED_A_PROCESS.intersection(words)
+        or words[:2] == ["lab", "recall"]  # Mem0 leaves its settings in the process
         or not forks.starts_as_usual(environment)
         or threading.current_thread() is not threading.main_thread()
     ):
         return run([*PERDURE, *words], cwd, env, stdin)
+    return call(words, cwd, environment)
+
+
+def call(words, cwd, environment):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         with ExitStack() as stack:
             stack.enter_context(chdir(cwd))

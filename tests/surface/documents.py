@@ -1,16 +1,13 @@
 """The fields of what each command prints with `--json`, from really running it."""
 
-import io
-import json
 import os
 import shlex
-import sys
 import tempfile
-from contextlib import chdir, redirect_stdout, suppress
+from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
-from perdure.cli import app
-
+import in_process
 import postgres
 import surface
 import temporal
@@ -57,10 +54,7 @@ class _Session:
 
     def __call__(self, line, fails=False):
         words = shlex.split(line)
-        sys.argv, printed = ["perdure", "--json", *words], io.StringIO()
-        with redirect_stdout(printed), suppress(SystemExit):
-            app.main()
-        document = json.loads(printed.getvalue())
+        document = in_process.call(["--json", *words], Path.cwd(), dict(os.environ)).json
         assert fails == (isinstance(document, dict) and [*document] == ["error"]), (line, document)
         name = " ".join(words[:2]) if " ".join(words[:2]) in surface.commands() else words[0]
         return self.note("an error" if fails else name, document)
@@ -189,12 +183,12 @@ def fleet_documents():
 
 
 def documents():
-    """Takes over the process's signals and environment, so it is run in one of its own."""
-    for name in [name for name in os.environ if name.startswith("PERDURE_")]:
-        del os.environ[name]
-    os.environ["PERDURE_EMBEDDER"] = "none"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PERDURE_")}
     run = _Session()
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        mock.patch.dict(os.environ, environment, clear=True, PERDURE_EMBEDDER="none"),
+        tempfile.TemporaryDirectory() as folder,
+    ):
         Path(folder, "project", ".perdure").mkdir(parents=True)
         with chdir(Path(folder, "project")):
             for part in (_work, _memory, _continuity, _stores, _browser, _handoff, _daemon, _lab):
