@@ -76,6 +76,8 @@ def test_a_released_database_opens_whole(home, cli, server, version):
     server.sql(f"DROP SCHEMA IF EXISTS {released.SCHEMA} CASCADE")
     load = [postgres.PREFIX / "bin" / "psql", "-q", "-v", "ON_ERROR_STOP=1", server.url()]
     subprocess.run(load, input=gzip.decompress((folder / "store.sql.gz").read_bytes()), check=True)
+    # The killed sender's lease ran out long ago, but a server that has just started gives each one its term again.
+    server.sql(f"UPDATE {released.SCHEMA}.leases SET term = '0'")
     with perdure.open("keeper", store=store, workspace=home, embedder=None) as agent:
         assert lost(kept, released.records(agent)) == []
     the_work_goes_on(home, store, cli)
