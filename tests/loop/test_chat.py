@@ -17,7 +17,8 @@ UP = "\x1b[A"
 
 
 @contextmanager
-def chatting(home, server, *words, perdure=PERDURE):
+def chatting(home, server, *words, hears_signals=False):
+    perdure = PERDURE if hears_signals else [forks.python("pydantic_ai.models.openai"), "-m", "perdure"]
     command = [*perdure, "chat", "--model", server.url, *words]
     env = os.environ | {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "200"}
     with pexpect.spawn(command[0], command[1:], cwd=home, env=env, encoding="utf-8", timeout=90) as terminal:
@@ -117,7 +118,10 @@ def test_the_picker_opens_a_saved_agent_and_rehydrates_only_on_a_yes(home, agent
 
 @pytest.mark.slow
 def test_ctrl_c_stops_a_turn_and_the_chat_goes_on(home, agent):
-    with model_server(says("Thinking |forever"), says("Here.")) as server, chatting(home, server) as chat:
+    with (
+        model_server(says("Thinking |forever"), says("Here.")) as server,
+        chatting(home, server, hears_signals=True) as chat,
+    ):
         chat.say("Ponder", "Thinking ")
         chat.sendintr()
         chat.expect_exact("Interrupted")
@@ -130,10 +134,9 @@ def test_only_a_plain_answer_resolves_an_unknown_action(home, agent):
         'from perdure import loop\n@loop.tool\ndef mail():\n    "Send it."\n    raise OSError'
     )
     (home / "task.toml").write_text('functions = ["tools.py"]\npolicy = { allow = ["mail"] }')
-    forked = [forks.python("pydantic_ai.models.openai"), "-m", "perdure"]
     with (
         model_server(calls({"tool": "mail"}), says("Good.")) as server,
-        chatting(home, server, ".", perdure=forked) as chat,
+        chatting(home, server, ".") as chat,
     ):
         chat.say("Send the mail", "did it happen?")
         chat.say("")

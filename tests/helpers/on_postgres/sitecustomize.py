@@ -15,7 +15,7 @@ def at_folder(folder):
             folder.mkdir(parents=True, exist_ok=True)  # for the search upward, and for settings
             return super().open(**options)
 
-    if (folder / "store.db").exists():  # a backup
+    if (folder / "store.db").exists() or "TEST_POSTGRES_URL" not in os.environ:  # a backup, or a fork not told of it
         return location.Location(folder)
     schema = "t" + hashlib.sha256(os.fsencode(folder)).hexdigest()[:20]
     return Schema(f"{os.environ['TEST_POSTGRES_URL']}?schema={schema}&home={quote(str(folder.parent))}", folder)
