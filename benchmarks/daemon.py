@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from perdure.service.daemon import client
-from perdure.service.daemon.paths import Home
+from perdure.service.daemon.paths import DaemonFiles
 from perdure.store import location
 
 import harness
@@ -43,7 +43,7 @@ class Daemon:
             printed += process.stdout.readline() or sys.exit("the daemon did not start")
         assert json.loads(printed)["url"]
         self.pid = process.pid
-        self._home = Home(location.find(root / ".perdure"))
+        self._home = DaemonFiles(location.find(root / ".perdure"))
 
     def tasks(self):
         return client.ask(self._home, "ps", patience=120)["tasks"]

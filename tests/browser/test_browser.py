@@ -11,7 +11,7 @@ import pytest
 
 import perdure
 from perdure import browser, loop
-from perdure.browser import control, evidence, packets, receipts
+from perdure.browser import attachments, control, packets, receipts
 from perdure.browser.tools import Browser
 from perdure.integrations.mcp import server
 from perdure.store.tables import blobs, documents
@@ -104,7 +104,7 @@ def test_a_form_is_filled_from_the_packet_approved_sent_once_and_verified(visit,
     assert [shot.what.split()[0] for shot in receipt.screenshots] == [
         *("opened", "typed", "selected", "selected", "selected", "typed", "uploaded", "before", "before", "after")
     ]
-    evidence.save(visit.ctx, receipt.screenshots[-1].id, tmp_path / "shot.png")
+    attachments.save(visit.ctx, receipt.screenshots[-1].id, tmp_path / "shot.png")
     assert (tmp_path / "shot.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -322,7 +322,7 @@ def test_a_download_is_quarantined_by_its_hash(visit, site, tmp_path):
     eventually(lambda: digest in "".join([*visit.told, visit.call("observe").text]))
     kept = receipts.status(visit.ctx).downloads[-1]
     assert (kept.what, kept.sha256, "echo hi" in "".join(visit.told)) == ("run.sh", digest, False)
-    evidence.save(visit.ctx, kept.id, tmp_path / "out")
+    attachments.save(visit.ctx, kept.id, tmp_path / "out")
     assert (tmp_path / "out").read_text() == "echo hi"
 
 

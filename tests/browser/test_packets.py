@@ -7,8 +7,8 @@ import pytest
 
 import perdure
 from perdure import browser, loop
-from perdure.browser import addresses, control, evidence, packets, receipts
-from perdure.browser.mask import Mask
+from perdure.browser import addresses, attachments, control, packets, receipts
+from perdure.browser.pages import Mask
 from perdure.integrations.mcp import server
 from perdure.store.tables import blobs, documents
 
@@ -31,7 +31,7 @@ def furnish(agent, home):
     (home / "cv").write_text("my life")
     approve_packet(agent, ORIGIN, files={"cv": home / "cv"})
     (home / "cv").unlink()
-    evidence.keep(agent._ctx, documents.SCREENSHOT, "page", b"pixels", packet="ada", url=ORIGIN, what="typed")
+    attachments.keep(agent._ctx, documents.SCREENSHOT, "page", b"pixels", packet="ada", url=ORIGIN, what="typed")
     control.ask(agent._ctx, "ada", ORIGIN, fact="salary", label="Pay", is_file=False)
     control.arm(agent._ctx, "1h")
     return documents.contents(agent._ctx.store)

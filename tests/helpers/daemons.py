@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from perdure.service.daemon import client, logs
-from perdure.service.daemon.paths import Home
+from perdure.service.daemon.paths import DaemonFiles
 from perdure.store import location
 
 from support import PERDURE, eventually, is_running
@@ -58,7 +58,7 @@ class Daemons:
 
     @property
     def files(self):
-        return Home(location.find(self.store))
+        return DaemonFiles(location.find(self.store))
 
     def ask(self, op, **fields):
         return client.ask(self.files, op, **fields)

@@ -91,7 +91,7 @@ class Fleet:
 
     def __init__(self, folder, store, server):
         from perdure.service.fleet import orders
-        from perdure.service.fleet.address import Site
+        from perdure.service.fleet.config import FleetConfig
         from perdure.store import location
 
         self.folder, self.url, self.server = folder, store, server
@@ -99,7 +99,9 @@ class Fleet:
         self.workers, self._numbers, self._held = [], itertools.count(1), ExitStack()
         place = location.find(store)
         self.store = self._held.enter_context(closing(place.open(home=folder)))
-        self.orders = self._held.enter_context(orders.connected(Site.of(place, server.address, "default", "default")))
+        self.orders = self._held.enter_context(
+            orders.connected(FleetConfig.of(place, server.address, "default", "default"))
+        )
 
     def cli(self, *words):
         return run([*PERDURE, *words], self.folder, self.env)

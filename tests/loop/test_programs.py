@@ -8,7 +8,7 @@ from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.proposers import program
 from perdure.loop.reports import Progress
-from perdure.loop.starting import Choices
+from perdure.loop.runner import Choices
 
 import forks
 from looping import ONE_FILE, TESTED, judged_in_forks, needs_sandbox, statuses, with_tests

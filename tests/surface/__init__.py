@@ -151,8 +151,8 @@ def command_line():
 
 def printed():
     """Records that only the commands show, and that a scenario with no browser leaves out."""
+    from perdure.browser.attachments import Capture
     from perdure.browser.control import Question
-    from perdure.browser.evidence import Capture
     from perdure.browser.receipts import FormReceipt
 
     return [f"{cls.__name__}.{field}" for cls in (Capture, FormReceipt, Question) for field in fields(cls)]
@@ -207,12 +207,12 @@ def mcp():
 @cache
 def openapi():
     from perdure.service.web import application
-    from perdure.service.web.site import Site
+    from perdure.service.web.server_state import ServerState
     from perdure.store import location
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        closing(Site(location.find(Path(folder, ".perdure")), "127.0.0.1", None)) as site,
+        closing(ServerState(location.find(Path(folder, ".perdure")), "127.0.0.1", None)) as site,
     ):
         return application.build(site)._inner.openapi()
 

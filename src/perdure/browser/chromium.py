@@ -21,7 +21,7 @@ with extras.needing("browser"):
     from playwright import async_api as playwright
 
     from perdure.browser.network import Guard, Permit, Relay
-    from perdure.loop.portal import Portal
+    from perdure.loop.async_thread import AsyncThread
 
 T = TypeVar("T")
 _READER = files("perdure.browser").joinpath("page.js").read_text()
@@ -31,7 +31,7 @@ _GONE = "the browser has closed, and its page with it; open the page again"
 
 class Chromium:
     def __init__(self, options: Options) -> None:
-        self._timeout, self._portal = options.timeout, Portal()
+        self._timeout, self._thread = options.timeout, AsyncThread()
         self._page: playwright.Page | None = None
         self._reader: playwright.JSHandle | None = None
         self._documents = 0
@@ -39,7 +39,7 @@ class Chromium:
         self._relay = Relay()
         self.guard = Guard(self._relay)
         try:
-            self._portal.call(self._start, options, options.program())
+            self._thread.call(self._start, options, options.program())
         except BaseException as error:
             self.close()
             if not isinstance(error, playwright.Error):
@@ -78,8 +78,8 @@ class Chromium:
                     await asyncio.wait_for(owned.stop() if part == "_driver" else owned.close(), _CLOSING_SECONDS)
 
         with suppress(RuntimeError):
-            self._portal.call(close)
-        self._portal.close()
+            self._thread.call(close)
+        self._thread.close()
 
     def call(self, work: Callable[[], Awaitable[T]], *, timeouts: int = 2) -> T:
         """Playwright's own messages quote the page and the values typed, so none is passed on."""
@@ -88,7 +88,7 @@ class Chromium:
             return await asyncio.wait_for(work(), self._timeout * timeouts)
 
         try:
-            return self._portal.call(bounded)
+            return self._thread.call(bounded)
         except Refusal:
             raise
         except Exception as error:

@@ -12,8 +12,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from perdure.browser import addresses
-from perdure.browser.mask import Mask
-from perdure.browser.pages import FIELDS, Control, Entered, Page, quoted
+from perdure.browser.pages import FIELDS, Control, Entered, Mask, Page, quoted
 from perdure.system import secrets, values
 from perdure.system.text import unix_lines
 

@@ -9,7 +9,7 @@ from perdure.actions.tool_definition import Signature
 from perdure.browser.refusals import Refusal
 from perdure.browser.tools import TOOLS, Browser
 from perdure.errors import BadInput, Busy, Forbidden
-from perdure.loop.state import Proposal, Run, Stop, Tick
+from perdure.loop.base import Proposal, Run, Stop, Tick
 from perdure.loop.tools.base import Call, Performed, Toolset, from_signature, labelled
 from perdure.system import values
 

@@ -8,9 +8,9 @@ from datetime import datetime
 
 from perdure.actions import recovery, views
 from perdure.authority.context import Context
-from perdure.browser import control, evidence, submission
+from perdure.browser import attachments, control, submission
+from perdure.browser.attachments import Capture
 from perdure.browser.control import Question
-from perdure.browser.evidence import Capture
 from perdure.browser.options import Options
 from perdure.store import pagination
 from perdure.store.tables import actions, documents
@@ -69,7 +69,7 @@ def listed(ctx: Context) -> list[FormReceipt]:
                 message=views.message(row),
                 skipped=skips.get(row.id, 0),
                 difference=row.terms.command,
-                screenshots=[*map(evidence.public, reversed(shots))],
+                screenshots=[*map(attachments.public, reversed(shots))],
                 updated_at=clock.moment(row.updated_at),
             )
         )
@@ -85,9 +85,9 @@ def status(ctx: Context) -> Status:
         armed_until=clock.maybe_moment(control.armed_until(ctx)),
         leased=ctx.store.is_leased(control.lease_name(ctx)),
         handed_over=control.handover(ctx) is not None,
-        last_screenshot=evidence.public(last[0]) if last else None,
+        last_screenshot=attachments.public(last[0]) if last else None,
         questions=[control.public(ctx, row) for row in control.questions(ctx)],
-        downloads=[*map(evidence.public, documents.of_kind(ctx.store, ctx.space, documents.DOWNLOAD))],
+        downloads=[*map(attachments.public, documents.of_kind(ctx.store, ctx.space, documents.DOWNLOAD))],
         forms={name: tally[name] for name in ("verified", "unknown", "blocked", "refuted", "running")}
         | {"skipped": sum(one.skipped for one in forms)},
     )

@@ -13,11 +13,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
-from perdure.browser import addresses, control, evidence, packets, pages, receipts, submission
+from perdure.browser import addresses, attachments, control, packets, pages, receipts, submission
 from perdure.browser.forms import GetForms
-from perdure.browser.mask import Mask
 from perdure.browser.options import Options
-from perdure.browser.pages import Control, Entered, Page
+from perdure.browser.pages import Control, Entered, Mask, Page
 from perdure.browser.refusals import Refusal
 from perdure.errors import Busy, Error
 from perdure.records import Action
@@ -226,7 +225,7 @@ class Session:
         hidden = [number for number, entered in self._entered.items() if entered.is_sensitive]
         image = self._chromium.screenshot(hidden, self._mask.pattern)
         about = {"packet": self._packet_name, "url": self._mask(page.url), "what": what}
-        return ids.short(evidence.keep(self._ctx, documents.SCREENSHOT, self._key(page.url), image, **about).id)
+        return ids.short(attachments.keep(self._ctx, documents.SCREENSHOT, self._key(page.url), image, **about).id)
 
     def _quarantine(self) -> list[str]:
         told = []
@@ -235,7 +234,7 @@ class Session:
                 told.append("A download failed or was too large, and was dropped.")
                 continue
             about = {"packet": self._packet_name, "url": self._mask(url)[:500], "what": self._mask(name)[:200]}
-            row = evidence.keep(self._ctx, documents.DOWNLOAD, "quarantine", data, **about)
+            row = attachments.keep(self._ctx, documents.DOWNLOAD, "quarantine", data, **about)
             told.append(f"A download is in quarantine, for the operator only: sha256 {row.value['contents'][0]}.")
         return told
 

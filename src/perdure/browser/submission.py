@@ -11,7 +11,7 @@ from perdure.actions.request import Request, id_for_key
 from perdure.authority.context import Context
 from perdure.browser import addresses
 from perdure.browser.forms import Form
-from perdure.browser.mask import Mask
+from perdure.browser.pages import Mask
 from perdure.browser.refusals import Refusal
 from perdure.checks import custom
 from perdure.checks.reading import Unreadable

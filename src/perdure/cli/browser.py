@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from perdure.authority.context import Context
-from perdure.browser import control, evidence
+from perdure.browser import attachments, control
 from perdure.browser import receipts as forms
 from perdure.browser.receipts import FormReceipt, Status
 from perdure.cli import output
@@ -132,5 +132,5 @@ def receipts(call: Invocation) -> None:
 def save(call: Invocation, id: Id, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:
     """Write a screenshot, or a download that is in quarantine, to a file."""
     call.require_operator("browser save")
-    saved = evidence.save(holder_of(call, id, read_only=True), id, file)
+    saved = attachments.save(holder_of(call, id, read_only=True), id, file)
     call.show(saved, lambda: output.line(f"Wrote {file}, sha256 {saved.sha256}"))

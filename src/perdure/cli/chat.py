@@ -11,14 +11,15 @@ import typer
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context, open_context
-from perdure.cli import output, render, status_screen, tasks
+from perdure.cli import output, render, status_screen
+from perdure.cli import run as run_command
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, Error, NotFound, StoreError
 from perdure.loop import task as task_files
+from perdure.loop.base import Tick
 from perdure.loop.chat import Chat
 from perdure.loop.reports import Progress, TickReport
-from perdure.loop.starting import Choices
-from perdure.loop.state import Tick
+from perdure.loop.runner import Choices
 from perdure.loop.task import Task
 from perdure.records import Action, RehydrationOffer
 from perdure.review import overview
@@ -51,9 +52,9 @@ class _Speaking(Progress):
         if tick.said and not self._said:
             self.streamed(tick.said)
         self.end_line()
-        tasks.show_flags(tick)
+        run_command.show_flags(tick)
         if tick.tool != "say":
-            tasks.show_outcome(tick)
+            run_command.show_outcome(tick)
 
 
 def _yes(question: str) -> bool | None:
@@ -204,7 +205,7 @@ class _Session:
     def status(self, _: str) -> None:
         """What the agent has done, what it believes, and what needs you."""
         status_screen.show(self._call, self._chat.ctx, overview.overview(self._chat.ctx, clock.now() - 86_400), "24h")
-        output.line((" ".join([*self._chat.story(), tasks.spent(self._chat.run.usage)]), "dim"))
+        output.line((" ".join([*self._chat.story(), run_command.spent(self._chat.run.usage)]), "dim"))
 
     def undo(self, _: str) -> None:
         """Put back the files that the last turn changed."""
@@ -227,8 +228,8 @@ def chat(
     task: Annotated[
         str | None, typer.Argument(metavar="[TASK]", help="Lends its tools, policy and invariants.")
     ] = None,
-    model: tasks.ModelName = None,
-    no_sandbox: tasks.NoSandbox = False,
+    model: run_command.ModelName = None,
+    no_sandbox: run_command.NoSandbox = False,
 ) -> None:
     """Talk with an agent, whose actions are verified as in a task."""
     call.require_operator("chat")

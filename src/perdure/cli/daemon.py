@@ -23,7 +23,7 @@ from perdure.system.text import count, suggest
 
 if TYPE_CHECKING:
     from perdure.service.daemon.main import Ready
-    from perdure.service.daemon.paths import Home
+    from perdure.service.daemon.paths import DaemonFiles
 
 commands = Commands()
 _TO_SERVE = "Start one with:  perdure serve TASK..."
@@ -94,24 +94,24 @@ def _announce(ready: "Ready") -> None:
     output.line((f"`perdure ps` shows the tasks{where}. Ctrl-C stops them between ticks; a second, at once.", "dim"))
 
 
-def _home(call: Invocation, command: str, task: str | None = None) -> "Home":
+def _files(call: Invocation, command: str, task: str | None = None) -> "DaemonFiles":
     """A task that is given by its path leads to its store, as it does for `run`."""
     from perdure.service.daemon import task_config
-    from perdure.service.daemon.paths import Home
+    from perdure.service.daemon.paths import DaemonFiles
 
     call.require_operator(command)
     if task and (path := task_config.file_of(task)).is_file():
-        theirs = Home(call.location(path.parent))
+        theirs = DaemonFiles(call.location(path.parent))
         if theirs.folder.exists():
             return theirs
-    return Home(call.location())
+    return DaemonFiles(call.location())
 
 
-def _ask(home: "Home", op: str, task: str, **fields: Any) -> Any:
+def _ask(files: "DaemonFiles", op: str, task: str, **fields: Any) -> Any:
     from perdure.service.daemon import client, task_config
 
     try:
-        return client.ask(home, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
+        return client.ask(files, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
     except client.NoDaemon as error:
         raise client.NoDaemon(f"{error}; `perdure serve TASK` starts one, and `perdure run TASK` needs none") from None
 
@@ -121,16 +121,16 @@ def ps(call: Invocation) -> None:
     """List the daemon's tasks: what each is doing, when it runs next, and how it last ended."""
     from perdure.service.daemon import client
 
-    home = _home(call, "ps")
+    files = _files(call, "ps")
     try:
-        daemon = client.ask(home, "ps")
+        daemon = client.ask(files, "ps")
     except client.NoDaemon:
-        (output.note if call.json else output.line)(f"No daemon runs on the store {home.place}. {_TO_SERVE}")
+        (output.note if call.json else output.line)(f"No daemon runs on the store {files.place}. {_TO_SERVE}")
         call.show([], lambda: None)
         return
 
     def shown() -> None:
-        output.line((f"Daemon {daemon['pid']}", "bold"), (f"  {home.place}  {daemon['url'] or ''}".rstrip(), "dim"))
+        output.line((f"Daemon {daemon['pid']}", "bold"), (f"  {files.place}  {daemon['url'] or ''}".rstrip(), "dim"))
         if daemon["tasks"]:
             _table(daemon["tasks"])
         else:
@@ -179,7 +179,7 @@ def start(
     fresh: Annotated[bool, flag("--fresh", "Leave its unfinished run, and start a new one.")] = False,
 ) -> None:
     """Have the daemon run a task now, and follow its schedule again if it was stopped."""
-    now = _ask(_home(call, "start", task), "start", task, fresh=fresh)
+    now = _ask(_files(call, "start", task), "start", task, fresh=fresh)
     call.show(
         now,
         lambda: output.line(f"{now['name']} is {now['state']}. To watch:  perdure logs -f {shlex.quote(now['name'])}"),
@@ -197,15 +197,15 @@ def stop(
 
     if task == "":
         raise BadInput("the task's name is empty; to stop the daemon itself, give none")
-    home = _home(call, "stop", task)
+    files = _files(call, "stop", task)
     if task:
-        now = _ask(home, "stop", task, force=force, patience=None)
+        now = _ask(files, "stop", task, force=force, patience=None)
         call.show(
             now, lambda: output.line(f"{now['name']} is stopped. To go on:  perdure start {shlex.quote(now['name'])}")
         )
         return
-    pid = client.close(home, force=force)
-    told = f"The daemon {pid} has stopped." if pid else f"No daemon runs on the store {home.place}."
+    pid = client.close(files, force=force)
+    told = f"The daemon {pid} has stopped." if pid else f"No daemon runs on the store {files.place}."
     call.show({"stopped": pid is not None, "pid": pid}, lambda: output.line(told))
 
 
@@ -217,26 +217,26 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines.")] = False,
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
-    from perdure.service.daemon import logs as files
+    from perdure.service.daemon import logs as log_files
     from perdure.service.daemon import task_config
 
-    home = _home(call, "logs", task)
+    files = _files(call, "logs", task)
     if follow and call.json:
         raise BadInput("--follow never ends, so it cannot print one JSON document; leave out --json")
-    if not home.log_of(None).exists():
-        raise NotFound(f"the store {home.place} has no daemon's logs. {_TO_SERVE}")
-    known = sorted(path.stem for path in home.log_of("*").parent.glob("*.log"))
+    if not files.log_of(None).exists():
+        raise NotFound(f"the store {files.place} has no daemon's logs. {_TO_SERVE}")
+    known = sorted(path.stem for path in files.log_of("*").parent.glob("*.log"))
     name = task if task is None or task in known else next(iter(task_config.named([task])))
     if name is not None and name not in known:
         raise NotFound(f"no task named {task!r:.80} has a log; {suggest(task, known) if known else 'none has'}")
-    path = home.log_of(name)
-    last = files.tail(path, values.whole(limit, "--limit", 0, 10**7))
+    path = files.log_of(name)
+    last = log_files.tail(path, values.whole(limit, "--limit", 0, 10**7))
     call.show(last, lambda: output.paragraph("\n".join(last)))
     if not follow:
         return
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the way to leave, and no interruption of work
     with contextlib.suppress(KeyboardInterrupt):
-        for line in files.follow(path):
+        for line in log_files.follow(path):
             output.line(line)
             if output.console().quiet:  # its reader has gone
                 break

@@ -12,14 +12,14 @@ from perdure.authority.context import Context
 from perdure.cli import output, render
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
-from perdure.cli.tasks import variables
+from perdure.cli.run import variables
 from perdure.loop import task as tasks
 from perdure.system import clock, secrets, values
 from perdure.system.extras import needing
 from perdure.system.text import count, one_line
 
 if TYPE_CHECKING:
-    from perdure.service.fleet.address import Site
+    from perdure.service.fleet.config import FleetConfig
     from perdure.service.fleet.status import JobStatus
 
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
@@ -31,16 +31,16 @@ Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default:
 Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
 
 
-def _site(
+def _config(
     call: Invocation, command: str, temporal: str | None, namespace: str | None, queue: str = "default"
-) -> "Site":
-    from perdure.service.fleet.address import Site
+) -> "FleetConfig":
+    from perdure.service.fleet.config import FleetConfig
 
     call.require_operator(f"fleet {command}")
-    site = Site.of(call.location(), temporal, namespace, queue)
+    config = FleetConfig.of(call.location(), temporal, namespace, queue)
     with needing("fleet"):
         import temporalio  # noqa: F401
-    return site
+    return config
 
 
 @commands
@@ -55,7 +55,7 @@ def worker(
     keep: Annotated[int, option("N", "Workspaces of resting tasks to keep on disk.")] = 200,
 ) -> None:
     """Run submitted tasks on this host, until Ctrl-C or SIGTERM."""
-    site = _site(call, "worker", temporal, namespace, queue)
+    config = _config(call, "worker", temporal, namespace, queue)
     from perdure.service.fleet import worker as workers
 
     options = workers.Options(
@@ -70,10 +70,10 @@ def worker(
         output.write(sys.stderr if call.json else sys.stdout, f"{stamp} {one_line(secrets.mask(text), 4000)}\n")
 
     def ready(name: str) -> None:
-        told = f"Worker {name} is ready: {count(slots, 'slot')}, queue {site.queue}, store {site.place}"
-        call.show({"worker": name, "queue": site.queue, "slots": slots}, lambda: log(told))
+        told = f"Worker {name} is ready: {count(slots, 'slot')}, queue {config.queue}, store {config.place}"
+        call.show({"worker": name, "queue": config.queue, "slots": slots}, lambda: log(told))
 
-    workers.serve(site, options, ready, log)
+    workers.serve(config, options, ready, log)
 
 
 @commands
@@ -88,12 +88,12 @@ def submit(
     wait: Annotated[bool, flag("--wait", "Return when the task rests, with its run's exit code.")] = False,
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
-    site = _site(call, "submit", temporal, namespace, queue)
+    config = _config(call, "submit", temporal, namespace, queue)
     from perdure.service.fleet import orders
     from perdure.service.fleet import status as fleet_status
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
-    with orders.connected(site) as fleet:
+    with orders.connected(config) as fleet:
         ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent)
         skipped = fleet.submit(ctx, loaded, fresh=fresh)
         if not fleet.workers():
@@ -119,17 +119,17 @@ def submit(
 @commands
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
-    site = _site(call, "status", temporal, namespace, queue)
+    config = _config(call, "status", temporal, namespace, queue)
     from perdure.service.fleet import orders
     from perdure.service.fleet import status as fleet_status
 
-    with orders.connected(site) as fleet:
+    with orders.connected(config) as fleet:
         workers = fleet.workers()
     listed = []
     if call.agent_name:
         listed = [(ctx := call.known(or_only=True), fleet_status.now(ctx))]
-    elif site.place.exists():
-        store = site.place.open(read_only=True)
+    elif config.place.exists():
+        store = config.place.open(read_only=True)
         call.closing.callback(store.close)
         listed = fleet_status.every(store)
     if call.json:
@@ -152,11 +152,11 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 @commands
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
-    site = _site(call, "stop", temporal, namespace)
+    config = _config(call, "stop", temporal, namespace)
     from perdure.service.fleet import orders
     from perdure.service.fleet import status as fleet_status
 
-    with orders.connected(site) as fleet:
+    with orders.connected(config) as fleet:
         fleet.stop(ctx := call.known(or_only=True))
     now = fleet_status.now(ctx)
     call.show(now, lambda: _show(call, ctx, now))

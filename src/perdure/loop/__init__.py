@@ -1,6 +1,6 @@
 """Tasks, and the loop that carries them out with a written plan, a model or a program as its proposer."""
 
-from perdure.loop.extraction import extract_facts
+from perdure.loop.fact_extraction import extract_facts
 from perdure.loop.models.scripted import Scripted
 from perdure.loop.reports import RunReport, StepReport, TickReport, Usage
 from perdure.loop.runner import run

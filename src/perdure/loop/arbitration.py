@@ -7,7 +7,7 @@ from perdure.authority.policy import Decision, Policy
 from perdure.checks import permissions
 from perdure.errors import BadInput, Forbidden
 from perdure.loop import signals
-from perdure.loop.state import Proposal, Run, Signals
+from perdure.loop.base import Proposal, Run, Signals
 from perdure.loop.tools.base import Invocation
 from perdure.store.tables.goals import GoalRow
 

@@ -10,10 +10,10 @@ from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import restore
 from perdure.errors import NotFound
-from perdure.loop import extraction, narration, signals, starting, tick
+from perdure.loop import fact_extraction, narration, runner, signals, tick
+from perdure.loop.base import Tick, turn
 from perdure.loop.reports import Progress
-from perdure.loop.starting import Choices
-from perdure.loop.state import Tick, turn
+from perdure.loop.runner import Choices
 from perdure.loop.task import Task
 from perdure.memory import chat, reads
 from perdure.records import Checkpoint, Memory
@@ -28,7 +28,7 @@ class Chat:
     def __init__(self, ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> None:
         ctx.require_operator("chat")
         with turn(ctx, progress):
-            self.run, self.proposer = starting.chat_run(ctx, task, choices, progress)
+            self.run, self.proposer = runner.chat_run(ctx, task, choices, progress)
         self.ctx = ctx
         self._has_changed = False  # the workspace, in this turn
 
@@ -83,7 +83,7 @@ class Chat:
         raise NotFound("what the last turn changed is as it was already")
 
     def extract(self) -> list[Memory]:
-        return extraction.extract(self.ctx, self.proposer.dialogue(), self.proposer.model)
+        return fact_extraction.extract(self.ctx, self.proposer.dialogue(), self.proposer.model)
 
     def story(self) -> list[str]:
         self.run.reload()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from perdure.actions import decisions, lifecycle, views
 from perdure.actions.functions import Function
 from perdure.actions.request import Request
-from perdure.loop.state import Move, Proposal, Run, Stop
+from perdure.loop.base import Move, Proposal, Run, Stop
 from perdure.records import Action
 from perdure.store.tables.actions import CLOSED
 from perdure.system import limits, values

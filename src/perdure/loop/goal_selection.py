@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from perdure.goals import rules as goal_rules
-from perdure.loop.state import Run, Signals
+from perdure.loop.base import Run, Signals
 from perdure.store.tables import goals
 from perdure.store.tables.goals import GoalRow
 from perdure.system import values

@@ -9,7 +9,7 @@ from perdure.checkpoints import restore
 from perdure.checkpoints import snapshot as snapshots
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.checks import permissions, runner
-from perdure.loop.state import Inspection, Proposal, Run, Stop
+from perdure.loop.base import Inspection, Proposal, Run, Stop
 from perdure.store.tables import checkpoints as stored
 from perdure.system import ids, settings, values
 from perdure.system.text import one_line

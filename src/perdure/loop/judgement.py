@@ -7,7 +7,7 @@ from perdure.checks import isolation, permissions, runner
 from perdure.checks.base import Check
 from perdure.goals import rules as goal_rules
 from perdure.loop import guards
-from perdure.loop.state import Judgement, Run, Stop
+from perdure.loop.base import Judgement, Run, Stop
 from perdure.records import Action
 from perdure.store.tables import actions, goals
 from perdure.store.tables import checkpoints as stored_checkpoints

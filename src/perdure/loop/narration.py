@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 
 from perdure.authority.context import Context
 from perdure.goals import rules as goal_rules
+from perdure.loop.base import Run, Tick
 from perdure.loop.reports import TickReport
-from perdure.loop.state import Run, Tick
 from perdure.memory import terms
 from perdure.store import health
 from perdure.store.tables import actions, memories

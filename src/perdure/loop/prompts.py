@@ -6,7 +6,7 @@ from perdure.briefing import format as lines
 from perdure.checks import descriptions, runner
 from perdure.checks.base import Check
 from perdure.loop import signals
-from perdure.loop.state import Run, Tick
+from perdure.loop.base import Run, Tick
 from perdure.store.tables.goals import GoalRow
 from perdure.system import ids, secrets
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from perdure.loop import guards
-from perdure.loop.state import Run, Signal, Signals, Tick
+from perdure.loop.base import Run, Signal, Signals, Tick
 from perdure.records import Evidence
 from perdure.store.tables import journal
 from perdure.store.tables.goals import GoalRow

@@ -10,7 +10,7 @@ from time import monotonic
 from perdure.actions import recovery
 from perdure.errors import BadInput, Forbidden, NotAttempted
 from perdure.loop import arbitration, execution, goal_selection, guards, judgement, narration, signals
-from perdure.loop.state import Judgement, Move, Run, Stop, Tick
+from perdure.loop.base import Judgement, Move, Run, Stop, Tick
 from perdure.loop.tools.base import Performed
 from perdure.records import Action
 from perdure.store.tables import messages

@@ -11,10 +11,10 @@ from perdure.errors import BadInput, Unbound
 from perdure.loop import task as tasks
 from perdure.loop.schedule import Schedule
 from perdure.service.daemon import logs, protocol, task_config
-from perdure.service.daemon.paths import Home
+from perdure.service.daemon.launcher import Launcher, Worker
+from perdure.service.daemon.paths import DaemonFiles
 from perdure.service.daemon.protocol import Peer
-from perdure.service.daemon.served_task import Served, pause_after
-from perdure.service.daemon.workers import Launcher, Worker
+from perdure.service.daemon.served_task import ServedTask, pause_after
 from perdure.store import location
 from perdure.system import clock
 
@@ -115,7 +115,7 @@ def test_pauses_double_up_to_five_minutes():
 
 @pytest.fixture
 def files(home):
-    made = Home(location.find(home / ".perdure"))
+    made = DaemonFiles(location.find(home / ".perdure"))
     made.prepare(home / "logs")
     return made
 
@@ -125,7 +125,7 @@ def test_days_of_missed_cron_times_make_one_run(home, files, monkeypatch):
 
     def restarted(now):
         monkeypatch.setattr(clock, "now", lambda: at(now))
-        (task := Served("job", home / "job/task.toml", files, "job", (None, "default"))).reread()
+        (task := ServedTask("job", home / "job/task.toml", files, "job", (None, "default"))).reread()
         return task
 
     assert restarted("2027-01-01T08:00Z").status().state == "idle"
@@ -163,7 +163,7 @@ def test_a_nonce_binds_only_the_process_that_it_was_issued_to_and_only_once(file
             async with await asyncio.start_unix_server(listen, address):
                 for _ in range(2):
                     assignment = protocol.Assignment(store="", agent="a", beat=1)
-                    await launcher.see_through(Worker(assignment=assignment, hung_after=60, log=print))
+                    await launcher.run_to_end(Worker(assignment=assignment, hung_after=60, log=print))
         await launcher.end()
         return outcomes, nonces
 

@@ -23,7 +23,7 @@ from perdure.loop import models, runner, task
 from perdure.loop.models.base import Model, Prompt, Reply
 from perdure.loop.models.scripted import Line, Scripted
 from perdure.loop.reports import Progress, RunReport, TickReport
-from perdure.loop.starting import Choices
+from perdure.loop.runner import Choices
 
 SCRIPTED = "scripted"
 AGENT = "subject"

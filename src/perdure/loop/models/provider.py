@@ -22,8 +22,8 @@ with extras.needing("models"):
     from pydantic_ai import direct, exceptions, models
     from pydantic_core import from_json
 
-    from perdure.loop.models import wire
-    from perdure.loop.portal import Portal
+    from perdure.loop.async_thread import AsyncThread
+    from perdure.loop.models import pydantic_messages
 
 _TRIES = 5
 _LONGEST_PAUSE_SECONDS = 60.0
@@ -61,7 +61,7 @@ class Provider(Model):
         self.reply_tokens = min(settings.get("max_tokens") or min(8_192, self.context // 4), self.context // 2)
         calls_tools = self._model.profile.get("supports_tools", True) if calls_tools is None else calls_tools
         self._as_json = not settings.get("tool_calls", calls_tools)
-        self._portal = Portal()
+        self._thread = AsyncThread()
 
     def _connect(self, address: str) -> tuple[models.Model, dict[str, Any]]:
         with extras.needing("models"):
@@ -86,7 +86,7 @@ class Provider(Model):
         while (left := deadline - time.monotonic()) > 0:
             as_json = self._as_json and bool(prompt.tools)
             try:
-                return wire.reply(self._portal.call(self._request, prompt, as_json, left), as_json=as_json)
+                return pydantic_messages.reply(self._thread.call(self._request, prompt, as_json, left), as_json=as_json)
             except exceptions.ModelEmptyResponseError:
                 return Reply(fault="empty")
             except (exceptions.ModelInvalidResponseError, exceptions.UnexpectedModelBehavior) as error:
@@ -135,7 +135,7 @@ class Provider(Model):
     async def _request(self, prompt: Prompt, as_json: bool, seconds: float) -> pydantic_ai.ModelResponse:
         instructions = prompt.instructions + (f"\n\n{json_actions.instructions(prompt.tools)}" if as_json else "")
         messages = [*json_actions.example(prompt.tools if as_json else []), *prompt.messages]
-        history = wire.history(messages, instructions, self.name, as_json=as_json)
+        history = pydantic_messages.history(messages, instructions, self.name, as_json=as_json)
         tools = [
             pydantic_ai.ToolDefinition(
                 name=tool["name"],
@@ -180,8 +180,8 @@ class Provider(Model):
         if self._server and self._cache_name:
             self._server.slot("save", self._cache_name)
         with contextlib.suppress(Exception):
-            self._portal.call(self._release)
-        self._portal.close()
+            self._thread.call(self._release)
+        self._thread.close()
 
     async def _release(self) -> None:
         async with self._model:  # leaving closes the connections that its provider made

@@ -10,9 +10,9 @@ from perdure.documents import inbox, versions
 from perdure.errors import ModelError
 from perdure.goals import proposals
 from perdure.loop import narration, prompts
+from perdure.loop.base import Proposal, Proposer, Run, Tick
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
-from perdure.loop.proposers.window import Message, Window
-from perdure.loop.state import Proposal, Proposer, Run, Tick
+from perdure.loop.proposers.context_window import ContextWindow, Message
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import recall
@@ -34,7 +34,7 @@ class Conversation(Proposer):
     default_rounds = 50
 
     def __init__(self, run: Run, model: Model, toolbox: Toolbox) -> None:
-        self._run, self.model, self._toolbox, self._window = run, model, toolbox, Window(run)
+        self._run, self.model, self._toolbox, self._window = run, model, toolbox, ContextWindow(run)
         self.name, self.simulated, self.keeps_checkpoints = model.name, model.simulated, run.goal is None
         rules = prompts.FOR_A_TASK if run.goal else prompts.FOR_A_CHAT
         self._instructions = "\n\n".join(filter(None, [rules, run.instructions]))

@@ -20,7 +20,7 @@ from perdure.checks.base import Check
 from perdure.documents import inbox
 from perdure.errors import BadInput
 from perdure.loop import judgement, prompts
-from perdure.loop.state import Proposal, Proposer, Run, Stop, Tick
+from perdure.loop.base import Proposal, Proposer, Run, Stop, Tick
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, clock, sandbox
 from perdure.system.quoting import quoted

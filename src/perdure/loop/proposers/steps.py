@@ -8,9 +8,9 @@ from perdure.actions import observation, transitions, verdict, views
 from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.checks.base import Check
+from perdure.loop.base import Move, Proposal, Proposer, Run, Stop, Tick
 from perdure.loop.plan import PlannedStep
 from perdure.loop.reports import StepReport
-from perdure.loop.state import Move, Proposal, Proposer, Run, Stop, Tick
 from perdure.store.tables import actions
 from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import crash, ids, secrets

@@ -13,7 +13,7 @@ from perdure.actions.tools import Tool
 from perdure.checks import parser
 from perdure.checks.base import Check
 from perdure.errors import BadInput
-from perdure.loop.state import Proposal, Run, Tick
+from perdure.loop.base import Proposal, Run, Tick
 from perdure.system import limits, values
 from perdure.system.text import one_line
 

@@ -11,7 +11,7 @@ from perdure.authority.policy import Need
 from perdure.checkpoints import exclusions
 from perdure.checks import File, Link, reading
 from perdure.errors import BadInput, NotAttempted
-from perdure.loop.state import Proposal
+from perdure.loop.base import Proposal
 from perdure.loop.tools.base import Call, Invocation, builtin
 from perdure.system import durable, ids, limits, secrets
 from perdure.system.text import decode, required

@@ -24,7 +24,7 @@ from perdure.actions.tool_definition import (
 from perdure.authority.policy import Need
 from perdure.checks import parser
 from perdure.errors import BadInput
-from perdure.loop.state import Proposal
+from perdure.loop.base import Proposal
 from perdure.loop.tools.base import Call, Invocation, ToolSpec, action_proposal
 from perdure.system import extras, ids, values
 from perdure.system.text import one_line

@@ -12,8 +12,8 @@ from perdure.authority.policy import Need
 from perdure.checks import references
 from perdure.errors import BadInput
 from perdure.loop import variables
+from perdure.loop.base import Proposal, Run
 from perdure.loop.options import McpServer
-from perdure.loop.state import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, Invocation, ToolSpec, checks_in
 from perdure.system import extras, secrets, values
 from perdure.system.text import one_line, suggest
@@ -22,7 +22,7 @@ with extras.needing("mcp"):
     import mcp
     from mcp.client.oauth import BearerAuth
 
-    from perdure.loop.portal import Portal
+    from perdure.loop.async_thread import AsyncThread
 
 _MOST_TOOLS = 200
 
@@ -53,7 +53,7 @@ class Connection:
             target = mcp.StdioServerParameters(
                 command=program, args=arguments, env=env, cwd=os.fspath(run.ctx.workspace)
             )
-        self._portal = Portal()
+        self._portal = AsyncThread()
         try:
             # No cache: a look through it could show the world as it was.
             client = mcp.Client(

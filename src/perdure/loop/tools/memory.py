@@ -7,7 +7,7 @@ from perdure.authority.policy import Need
 from perdure.briefing import format as lines
 from perdure.documents import versions
 from perdure.goals import proposals
-from perdure.loop.state import Proposal
+from perdure.loop.base import Proposal
 from perdure.loop.tools.base import Call, Expect, Invocation, action_proposal, builtin, checks_in
 from perdure.memory import recall as search
 from perdure.memory import writes

@@ -23,7 +23,7 @@ from perdure.checkpoints.snapshot import Snapshot
 from perdure.checks import Http, sql_sqlite
 from perdure.checks import http as client
 from perdure.errors import BadInput, NotAttempted
-from perdure.loop.state import Proposal, Run
+from perdure.loop.base import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, Invocation, builtin, checks_in
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, limits, threads, values

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from perdure.errors import BadInput, Forbidden
-from perdure.loop.state import Proposal, Run
+from perdure.loop.base import Proposal, Run
 from perdure.loop.task import Task
 from perdure.loop.tools import files, functions, memory, shell_http_sql
 from perdure.loop.tools.base import Call, Toolset, ToolSpec

@@ -104,7 +104,7 @@ class ThreadControl:
         return self._call(lambda: self._supervisor.stop(self._supervisor.find(name), force=force).status())
 
     def logs(self, name: str, *, lines: int = 100) -> list[str]:
-        return logs.tail(self._supervisor.home.log_of(self._supervisor.find(name).name), lines)
+        return logs.tail(self._supervisor.files.log_of(self._supervisor.find(name).name), lines)
 
     def nudge(self) -> None:
         self._loop.call_soon_threadsafe(self._supervisor.nudge)

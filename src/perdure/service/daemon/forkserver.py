@@ -23,7 +23,7 @@ from perdure.errors import Error
 from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress
-from perdure.loop.starting import Choices
+from perdure.loop.runner import Choices
 from perdure.service.daemon import worker
 from perdure.store import location
 from perdure.system import watchdog

@@ -17,8 +17,8 @@ from perdure.errors import BadInput, Busy, Error, StoreError
 from perdure.service import queries, web
 from perdure.service.daemon import client, protocol, task_config
 from perdure.service.daemon.control import SocketControl, ThreadControl
-from perdure.service.daemon.paths import Home
-from perdure.service.daemon.served_task import Served
+from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon.served_task import ServedTask
 from perdure.service.daemon.supervisor import Options, Supervisor
 from perdure.service.supervision import TaskStatus
 from perdure.store.base import Store
@@ -56,16 +56,16 @@ def serve(
     with needing("serve"):
         import cronsim  # noqa: F401
     _require_one_usable(paths)
-    home = Home(place)
+    files = DaemonFiles(place)
     with ExitStack() as held:
         store = place.open()
         held.callback(store.close)
-        fence = held.enter_context(_only_daemon(store, home))
-        folder, root = home.prepare(logs), store.folder.parent
+        fence = held.enter_context(_only_daemon(store, files))
+        folder, root = files.prepare(logs), store.folder.parent
         tasks = []
         for name, path in paths.items():
             note = ids.derived("", str(path.relative_to(root) if path.is_relative_to(root) else path), options.scope)
-            tasks.append(Served(name, path, home, note, agents))
+            tasks.append(ServedTask(name, path, files, note, agents))
             tasks[-1].reread()
         for agent in {task.agent for task in tasks if task.agent} - {one.name for one in queries.every_agent(store)}:
             create_agent(store, agent)  # so that it can be sent a message before its first run
@@ -75,7 +75,7 @@ def serve(
             listed = [task.status() for task in tasks]
             ready(Ready(pid=os.getpid(), store=str(place), logs=str(folder), url=url, sign_in=sign_in, tasks=listed))
 
-        asyncio.run(_run(Supervisor(store, home, fence, tasks, options), listen, announce))
+        asyncio.run(_run(Supervisor(store, files, fence, tasks, options), listen, announce))
 
 
 def _require_one_usable(paths: Mapping[str, Path]) -> None:
@@ -92,20 +92,20 @@ def _require_one_usable(paths: Mapping[str, Path]) -> None:
 
 
 @contextmanager
-def _only_daemon(store: Store, home: Home) -> Iterator[int]:
+def _only_daemon(store: Store, files: DaemonFiles) -> Iterator[int]:
     """Be the store's one daemon, with nothing left of the last. Yields the fence for this one's processes."""
     if (lease := store.lease(_LEASE, 0.5)) is None:
         whose = ""
         with suppress(Error):
-            whose = f" (pid {client.ask(home, 'ps', patience=2)['pid']})"
+            whose = f" (pid {client.ask(files, 'ps', patience=2)['pid']})"
         raise Busy(
-            f"a daemon already serves the store {home.place}{whose}; see `perdure ps`, or end it with `perdure stop`"
+            f"a daemon already serves the store {files.place}{whose}; see `perdure ps`, or end it with `perdure stop`"
         )
     with lease:
         # The last daemon's watchdog holds the fence until its tree is gone. The sweep is for when it was killed too.
-        fence = store.fence(home.mark, _LEFTOVER_SECONDS)
-        children.end_marked(home.mark)
-        if (fence := fence or store.fence(home.mark, _LEFTOVER_SECONDS)) is None:
+        fence = store.fence(files.mark, _LEFTOVER_SECONDS)
+        children.end_marked(files.mark)
+        if (fence := fence or store.fence(files.mark, _LEFTOVER_SECONDS)) is None:
             raise Busy("processes of the last daemon still run, and could not be ended")
         with fence:
             yield fence.descriptor
@@ -114,7 +114,7 @@ def _only_daemon(store: Store, home: Home) -> Iterator[int]:
 async def _run(
     supervisor: Supervisor, listen: tuple[str, int] | None, announce: Callable[[web.Serving | None], None]
 ) -> None:
-    loop, home, control = asyncio.get_running_loop(), supervisor.home, SocketControl(supervisor)
+    loop, files, control = asyncio.get_running_loop(), supervisor.files, SocketControl(supervisor)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             loop.add_signal_handler(number, lambda: supervisor.close(force=supervisor.is_closing))
@@ -122,12 +122,12 @@ async def _run(
         serving = None
         if listen:
             # In a thread both ways, since the requests that it is serving wait for this loop.
-            web_server = web.server(home.place, *listen, ThreadControl(supervisor))
+            web_server = web.server(files.place, *listen, ThreadControl(supervisor))
             serving = await asyncio.to_thread(web_server.__enter__)
             held.push_async_callback(asyncio.to_thread, web_server.__exit__, None, None, None)
             control.url = serving.url
-        server = await asyncio.start_unix_server(control.answer, sock=_bound(home.socket), limit=protocol.LINE_BYTES)
-        held.callback(home.socket.unlink, missing_ok=True)
+        server = await asyncio.start_unix_server(control.answer, sock=_bound(files.socket), limit=protocol.LINE_BYTES)
+        held.callback(files.socket.unlink, missing_ok=True)
         held.callback(server.close)
         announce(serving)
         _tell_systemd(b"READY=1")

@@ -19,8 +19,8 @@ from perdure.checks.reading import Unreadable
 from perdure.errors import StoreError
 from perdure.loop.options import Notify
 from perdure.review import pending
-from perdure.service.daemon.paths import Home
-from perdure.service.daemon.served_task import Served, pause_after
+from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon.served_task import ServedTask, pause_after
 from perdure.system import children, clock, ids, secrets, threads
 from perdure.system.text import one_line
 
@@ -63,7 +63,7 @@ def in_space(ctx: Context) -> Iterator[Notice]:
             )
 
 
-def about_task(task: Served, scope: str | None) -> Notice | None:
+def about_task(task: ServedTask, scope: str | None) -> Notice | None:
     """A task that goes on failing is told of once an hour."""
     record = task.record
     status, run, at, _ = record.last or ("", None, 0, 0)
@@ -99,14 +99,14 @@ class _Outbox:
 
 
 class Notifier:
-    def __init__(self, home: Home, log: Callable[[str], None]) -> None:
-        self._home, self._log = home, log
+    def __init__(self, files: DaemonFiles, log: Callable[[str], None]) -> None:
+        self._files, self._log = files, log
         self._outboxes: dict[str, _Outbox] = {}
         self._told: dict[str, None] = {}
         self._is_closing = False
         self.sent = self.failures = 0
         with contextlib.suppress(StoreError, TypeError):  # the worst that comes of it is a repeat
-            self._told = dict.fromkeys(home.read("told") or ())
+            self._told = dict.fromkeys(files.read("told") or ())
 
     def post(self, notice: Notice, notify: Notify, folder: Path) -> None:
         outbox = self._outboxes.setdefault(repr((notify, notify.command and folder)), _Outbox(notify, folder))
@@ -139,7 +139,7 @@ class Notifier:
         for old in [*islice(self._told, max(0, len(self._told) - _MOST_REMEMBERED))]:
             del self._told[old]
         with contextlib.suppress(StoreError):
-            self._home.write("told", [*self._told])
+            self._files.write("told", [*self._told])
 
     def _send(self, outbox: _Outbox, notice: Notice) -> str | None:
         """Why it could not be delivered, if it could not."""

@@ -12,7 +12,7 @@ from perdure.store.location import Location
 from perdure.system import durable, ids
 
 
-class Home:
+class DaemonFiles:
     """Inside a store that is a folder, so that the sandbox hides it too. Else in the user's state folder."""
 
     def __init__(self, place: Location) -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from perdure.errors import Error, StoreError
 from perdure.service.daemon import task_config
-from perdure.service.daemon.paths import Home
+from perdure.service.daemon.launcher import Worker
+from perdure.service.daemon.paths import DaemonFiles
 from perdure.service.daemon.protocol import Ending
 from perdure.service.daemon.task_config import TaskConfig
-from perdure.service.daemon.workers import Worker
 from perdure.service.supervision import Outcome, State, TaskStatus
 from perdure.system import clock, ids, secrets
 
@@ -43,10 +43,10 @@ class TaskRecord:
     last: tuple[str, str | None, float, float] | None = None  # its status, run, end and length
 
 
-class Served:
-    def __init__(self, name: str, path: Path, home: Home, note: str, agents: tuple[str | None, str]) -> None:
-        """`note` names its record in `home`. `agents` are the one that overrides the task's, and the default."""
-        self.name, self.path, self._home, self._note, self._agents = name, path, home, note, agents
+class ServedTask:
+    def __init__(self, name: str, path: Path, files: DaemonFiles, note: str, agents: tuple[str | None, str]) -> None:
+        """`note` names its record in `files`. `agents` are the one that overrides the task's, and the default."""
+        self.name, self.path, self._files, self._note, self._agents = name, path, files, note, agents
         self.config: TaskConfig | None = None
         self.agent: str | None = None
         self.problem: str | None = None
@@ -89,11 +89,11 @@ class Served:
         """Runs belong to an agent, so a task that passes to another starts with a record of its own."""
         name = ids.derived("task-", self._note, agent)
         try:
-            stored = self._home.read(name)
+            stored = self._files.read(name)
             record = TaskRecord(seen=clock.now()) if stored is None else TaskRecord(**stored)
         except (StoreError, TypeError):
             raise StoreError(
-                f"{self._home.folder / name}.json is damaged, so its last run is unknown; remove it and save the task"
+                f"{self._files.folder / name}.json is damaged, so its last run is unknown; remove it and save the task"
             ) from None
         was_stopped, self.record = self.record.is_stopped, record
         self.agent, self.waits_on, self.mail, self.turn = agent, None, None, self.turn + 1
@@ -101,7 +101,7 @@ class Served:
             self.stop()
 
     def _save(self, record: TaskRecord) -> None:
-        self._home.write(ids.derived("task-", self._note, self.agent), asdict(record))
+        self._files.write(ids.derived("task-", self._note, self.agent), asdict(record))
         self.record = record
         self._plan()
 

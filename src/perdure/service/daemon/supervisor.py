@@ -14,13 +14,13 @@ from typing import Any
 
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
-from perdure.service.daemon import logs, notices, workers
+from perdure.service.daemon import launcher, logs, notices
+from perdure.service.daemon.launcher import Launcher, Worker
 from perdure.service.daemon.notices import Notice, Notifier
-from perdure.service.daemon.paths import Home
+from perdure.service.daemon.paths import DaemonFiles
 from perdure.service.daemon.protocol import Assignment, Ending
-from perdure.service.daemon.served_task import Served, pause_after
+from perdure.service.daemon.served_task import ServedTask, pause_after
 from perdure.service.daemon.store_watcher import IdleTask, StoreWatcher
-from perdure.service.daemon.workers import Launcher, Worker
 from perdure.service.supervision import Counters
 from perdure.store.base import Store
 from perdure.system import clock, limits
@@ -42,11 +42,11 @@ class Options:
 
 
 class Supervisor:
-    def __init__(self, store: Store, home: Home, fence: int, tasks: list[Served], options: Options) -> None:
-        self._store, self.home, self._options, self._folder = store, home, options, Path.cwd()
+    def __init__(self, store: Store, files: DaemonFiles, fence: int, tasks: list[ServedTask], options: Options) -> None:
+        self._store, self.files, self._options, self._folder = store, files, options, Path.cwd()
         self.tasks = {task.name: task for task in tasks}
-        self.launcher = Launcher(home, fence, self.log)
-        self._notifier = Notifier(home, self.log)
+        self.launcher = Launcher(files, fence, self.log)
+        self._notifier = Notifier(files, self.log)
         self._jobs: set[asyncio.Task[None]] = set()
         self._upkeep: dict[str, Worker] = {}
         self._upkeep_pauses: dict[str, tuple[int, float]] = {}  # its failures in a row, and until when it rests
@@ -56,17 +56,17 @@ class Supervisor:
         self.is_closing = False
 
     def log(self, text: str) -> None:
-        self._options.echo(logs.write(self.home.log_of(None), text))
+        self._options.echo(logs.write(self.files.log_of(None), text))
 
-    def _log_both(self, task: Served, text: str) -> None:
-        logs.write(self.home.log_of(task.name), text[:1].upper() + text[1:])
+    def _log_both(self, task: ServedTask, text: str) -> None:
+        logs.write(self.files.log_of(task.name), text[:1].upper() + text[1:])
         self.log(f"{task.name}: {text}")
 
     async def run(self) -> None:
         """Until `close`, and then until every process that it started is gone."""
         self.log(f"started as process {os.getpid()}, with {count(len(self.tasks), 'task')}")
         for task in self.tasks.values():
-            logs.write(self.home.log_of(task.name), f"Served by the daemon {os.getpid()}: {task.status().schedule}")
+            logs.write(self.files.log_of(task.name), f"Served by the daemon {os.getpid()}: {task.status().schedule}")
             self._reported(task)
         watching = asyncio.create_task(self._watch())
         try:
@@ -108,22 +108,22 @@ class Supervisor:
         self._jobs.add(running := asyncio.create_task(job))
         running.add_done_callback(self._jobs.discard)
 
-    def _worker_for(self, task: Served) -> Worker:
+    def _worker_for(self, task: ServedTask) -> Worker:
         assert task.config is not None and task.agent is not None
 
         def started(run: str, mail: str | None) -> None:
             if missed := task.run_started(run, mail):
                 self._missed += missed
-                logs.write(self.home.log_of(task.name), f"This run stands for {count(missed + 1, 'due time')}")
+                logs.write(self.files.log_of(task.name), f"This run stands for {count(missed + 1, 'due time')}")
 
         def log(text: str, printed: bool) -> None:
-            logs.write(self.home.log_of(task.name), text, "| " * printed)
+            logs.write(self.files.log_of(task.name), text, "| " * printed)
 
         assignment = Assignment(
             store=self._store.address_for_children(),
             agent=task.agent,
             scope=self._options.scope,
-            beat=workers.beat_for(task.config.hung_after),
+            beat=launcher.beat_for(task.config.hung_after),
             task=str(task.path),
             resume=task.record.open_run,
             leave=task.record.failed_run if task.config.schedule.repeats else None,
@@ -132,9 +132,9 @@ class Supervisor:
         )
         return Worker(assignment=assignment, hung_after=task.config.hung_after, log=log, started=started)
 
-    async def _serve(self, task: Served, worker: Worker) -> None:
+    async def _serve(self, task: ServedTask, worker: Worker) -> None:
         began = time.monotonic()
-        ending = await self.launcher.see_through(worker)
+        ending = await self.launcher.run_to_end(worker)
         task.ended(ending, seconds := time.monotonic() - began)
         self._outcomes[ending.status] += 1
         self._changed.set()
@@ -142,7 +142,7 @@ class Supervisor:
         if notice := notices.about_task(task, self._options.scope):
             self._post(notice)
 
-    def _reported(self, task: Served) -> None:
+    def _reported(self, task: ServedTask) -> None:
         if task.problem:
             self._log_both(task, f"broken: {task.problem}")
         if notice := notices.about_task(task, self._options.scope):
@@ -214,21 +214,21 @@ class Supervisor:
 
     async def _keep_up(self, agent: str, worker: Worker) -> None:
         began = time.monotonic()
-        ending = await self.launcher.see_through(worker)
+        ending = await self.launcher.run_to_end(worker)
         failures = self._upkeep_pauses.get(agent, (0, 0))[0] + 1 if ending.follows == "retry" else 0
         self._upkeep_pauses[agent] = failures, time.monotonic() + pause_after(failures + 1)
         del self._upkeep[agent]
         if failures:
             self.log(f"upkeep of {agent}: {_outcome_line(ending, time.monotonic() - began)}")
 
-    def find(self, name: str, path: object = None) -> Served:
+    def find(self, name: str, path: object = None) -> ServedTask:
         """By its name, or else by its file."""
         if task := self.tasks.get(name) or next((one for one in self.tasks.values() if str(one.path) == path), None):
             return task
         mend = suggest(name, self.tasks) if self.tasks else "it was started with none"
         raise NotFound(f"the daemon serves no task named {name!r:.80}; {mend}")
 
-    def start(self, task: Served, *, fresh: bool = False) -> Served:
+    def start(self, task: ServedTask, *, fresh: bool = False) -> ServedTask:
         if task.worker is None:
             task.reread()
         if task.problem:
@@ -240,7 +240,7 @@ class Supervisor:
         self._dispatch()
         return task
 
-    def stop(self, task: Served, *, force: bool = False) -> Served:
+    def stop(self, task: ServedTask, *, force: bool = False) -> ServedTask:
         try:
             task.stop()
         finally:  # on a full disk too

@@ -29,7 +29,7 @@ from perdure.goals import rules as goal_rules
 from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
-from perdure.loop.starting import Choices
+from perdure.loop.runner import Choices
 from perdure.loop.task import Task
 from perdure.memory import rechecks
 from perdure.service import queries

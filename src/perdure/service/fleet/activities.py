@@ -15,7 +15,7 @@ from perdure.errors import Busy, Error, Fenced, LeaseLost
 from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
-from perdure.loop.starting import Choices
+from perdure.loop.runner import Choices
 from perdure.service.daemon.protocol import Ending
 from perdure.service.daemon.served_task import pause_after
 from perdure.service.daemon.worker import ending_of

@@ -9,8 +9,7 @@ from dataclasses import asdict, dataclass
 from perdure.authority.context import Context, Meaning
 from perdure.errors import NotFound
 from perdure.loop.schedule import Schedule
-from perdure.loop.task import Task
-from perdure.loop.task_file import FILE_NAME
+from perdure.loop.task import FILE_NAME, Task
 from perdure.service.daemon.protocol import Ending
 from perdure.store.base import Store
 from perdure.store.tables import actions, agents, documents, fleet, goals, journal, messages

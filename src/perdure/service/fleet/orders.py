@@ -16,7 +16,7 @@ from perdure.goals import rules as goal_rules
 from perdure.loop import runner
 from perdure.loop.task import Task
 from perdure.service.fleet import jobs, relay, relocation, workspaces
-from perdure.service.fleet.address import Site
+from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal, spec_of
 from perdure.store.tables import goals
@@ -27,9 +27,9 @@ _AFRESH = "pass --fresh to start from the first step"
 
 
 @contextmanager
-def connected(site: Site) -> Iterator[Fleet]:
+def connected(config: FleetConfig) -> Iterator[Fleet]:
     with asyncio.Runner() as loop:
-        yield Fleet(site, loop, loop.run(Temporal.connect(site.address, site.namespace)))
+        yield Fleet(config, loop, loop.run(Temporal.connect(config.address, config.namespace)))
 
 
 def require_fit(task: Task) -> None:
@@ -40,8 +40,8 @@ def require_fit(task: Task) -> None:
 
 
 class Fleet:
-    def __init__(self, site: Site, loop: asyncio.Runner, temporal: Temporal) -> None:
-        self._site, self._run, self._temporal = site, loop.run, temporal
+    def __init__(self, config: FleetConfig, loop: asyncio.Runner, temporal: Temporal) -> None:
+        self._config, self._run, self._temporal = config, loop.run, temporal
 
     def submit(self, ctx: Context, task: Task, *, fresh: bool = False) -> dict[str, str]:
         """Returns the files that do not travel, each with the reason."""
@@ -61,14 +61,14 @@ class Fleet:
             held.enter_context(runner.sole_runner(ctx, task))
             recovery.settle_orphans(ctx)  # here, where the files that they wrote are
         files = workspaces.take_submitted(ctx)
-        site = self._site
+        config = self._config
         new = Job(
             name=name,
             file=path.name,
             variables=task.overrides,
             schedule=task.schedule,
-            queue=site.queue,
-            heartbeat=site.heartbeat,
+            queue=config.queue,
+            heartbeat=config.heartbeat,
             submitted=files.id,
         )
         with ctx.store.transaction():
@@ -96,7 +96,7 @@ class Fleet:
         self._run(self._temporal.wake_if_open(jobs.id_of(ctx)))
 
     def workers(self) -> dict[str, datetime]:
-        return self._run(self._temporal.workers(self._site.queue))
+        return self._run(self._temporal.workers(self._config.queue))
 
 
 def _unfinished_outside(ctx: Context, task: Task, *, fresh: bool) -> RunRow | None:

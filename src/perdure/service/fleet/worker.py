@@ -20,7 +20,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from perdure.errors import BadInput, Busy, StoreError
 from perdure.service.fleet import activities, jobs, relay, workflows, workspaces
-from perdure.service.fleet.address import Site
+from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal
 from perdure.service.fleet.workflows import Next, Order
@@ -35,18 +35,20 @@ class Options:
     copies: int
 
 
-def serve(site: Site, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
+def serve(config: FleetConfig, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
     """Until a signal, after which the ticks under way are finished. A second signal ends it at once."""
-    asyncio.run(_serve(site, options, ready, log))
+    asyncio.run(_serve(config, options, ready, log))
 
 
-async def _serve(site: Site, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
+async def _serve(
+    config: FleetConfig, options: Options, ready: Callable[[str], None], log: Callable[[str], None]
+) -> None:
     name = f"{os.getpid()}@{socket.gethostname()}"
-    temporal = await Temporal.connect(site.address, site.namespace, name)
-    site.place.open().close()  # a new store must not take this worker's folder for its home
-    with _alone_in(options.folder) as home, closing(site.place.with_home(home).open()) as store:
+    temporal = await Temporal.connect(config.address, config.namespace, name)
+    config.place.open().close()  # a new store must not take this worker's folder for its home
+    with _alone_in(options.folder) as home, closing(config.place.with_home(home).open()) as store:
         fleet_worker = _Worker(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
-        await fleet_worker.work(site.queue, lambda: ready(name))
+        await fleet_worker.work(config.queue, lambda: ready(name))
 
 
 @contextmanager

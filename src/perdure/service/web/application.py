@@ -20,7 +20,7 @@ from perdure import __version__
 from perdure.errors import BadInput, Error, NotFound
 from perdure.service.supervision import Supervision
 from perdure.service.web import api, console, gate, responses
-from perdure.service.web.site import Site
+from perdure.service.web.server_state import ServerState
 from perdure.store.location import Location
 from perdure.system import locks, values
 
@@ -61,7 +61,7 @@ def _answer(request: Request, error: Exception) -> Response:
     return _refuse(request, BadInput("the body is not JSON in UTF-8, or is nested too deep"))
 
 
-def build(site: Site) -> ASGIApp:
+def build(state: ServerState) -> ASGIApp:
     app = FastAPI(
         title="perdure",
         version=__version__,
@@ -71,12 +71,12 @@ def build(site: Site) -> ASGIApp:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.site = site
+    app.state.server = state
     for kind in (Error, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer)
     api.add_to(app)
     console.add_to(app)
-    return gate.Gate(app, site, _refuse)
+    return gate.Gate(app, state, _refuse)
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -102,11 +102,11 @@ def _address(listener: socket.socket) -> str:
 def serve(place: Location, host: str, port: int, supervisor: Supervision | None) -> Iterator[tuple[str, str]]:
     """Yields its URL and the sign-in link."""
     host = host.strip("[]")
-    with _bind(host, port) as listener, closing(Site(place, host, supervisor)) as site:
+    with _bind(host, port) as listener, closing(ServerState(place, host, supervisor)) as state:
         # Accepted sockets inherit this. Without it, a body waits 40 ms for the acknowledgement of its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(
-            build(site),
+            build(state),
             loop="asyncio",
             ws="none",
             lifespan="off",
@@ -127,7 +127,7 @@ def serve(place: Location, host: str, port: int, supervisor: Supervision | None)
             if not running.started:
                 raise Error(f"the server on {address} did not start")
             # In the fragment, the code reaches no log, and a preview of the link does not use it up.
-            yield address, f"{address}/sign-in#{site.invitation.code}"
+            yield address, f"{address}/sign-in#{state.invitation.code}"
         finally:
             running.should_exit = True
             thread.join(2 * _STOP_SECONDS)

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from perdure.errors import BadInput, Error, Forbidden
 from perdure.service.web import tokens
 from perdure.service.web.responses import BodyTooLarge, RateLimited, Unauthorized
-from perdure.service.web.site import Site
+from perdure.service.web.server_state import ServerState
 from perdure.system import limits
 
 BODY_BYTES = limits.MIB
@@ -94,9 +94,9 @@ class Rates:
 class Gate:
     """`refuse` makes the answer for an error: JSON for a program, a page for a person."""
 
-    def __init__(self, inner: ASGIApp, site: Site, refuse: Callable[[Request, Error], Response]) -> None:
-        self._inner, self._site, self._refuse = inner, site, refuse
-        self._rates = Rates(site.rate)
+    def __init__(self, inner: ASGIApp, state: ServerState, refuse: Callable[[Request, Error], Response]) -> None:
+        self._inner, self._state, self._refuse = inner, state, refuse
+        self._rates = Rates(state.rate)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, began, status = Request(scope, receive), monotonic(), 0
@@ -119,7 +119,7 @@ class Gate:
                 error = Error("internal error; the server's standard error says where")
             if not status:
                 await self._refuse(request, error)(scope, receive, sending)
-        self._site.metrics.note(getattr(scope.get("route"), "path", None), status, monotonic() - began)
+        self._state.metrics.note(getattr(scope.get("route"), "path", None), status, monotonic() - began)
 
     async def _admit(self, request: Request, send: Send) -> None:
         self._check_host(request)
@@ -147,14 +147,14 @@ class Gate:
                 return message
 
             await self._inner(request.scope, replay, send)
-        if self._site.supervisor and caller and request.method not in _READING:
-            self._site.supervisor.nudge()
+        if self._state.supervisor and caller and request.method not in _READING:
+            self._state.supervisor.nudge()
         return None
 
     def _check_host(self, request: Request) -> None:
         """A page elsewhere can point its own name at this machine, but cannot make a browser send an address for it."""
         host = request.headers.get("host", "")
-        if (name := _host_name(host)) not in self._site.hosts and not _is_address(name):
+        if (name := _host_name(host)) not in self._state.hosts and not _is_address(name):
             raise BadInput(f"this server does not answer to the host {name!r:.80}; PERDURE_ALLOWED_HOSTS can name it")
         origin = request.headers.get("origin")
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
@@ -167,7 +167,7 @@ class Gate:
             its_pass = tokens.pass_of(secret.strip()) if scheme.lower() == "bearer" else None
         else:
             its_pass = request.cookies.get(cookie_name(request))
-        caller = await run_in_threadpool(tokens.identify, self._site.reader, its_pass) if its_pass else None
+        caller = await run_in_threadpool(tokens.identify, self._state.reader, its_pass) if its_pass else None
         return caller if caller and (is_api(request) or caller.agent is None) else None
 
 

@@ -13,7 +13,7 @@ from perdure.records import Briefing, Document, Event, Incarnation, Message, Tra
 from perdure.review import trail
 from perdure.service import queries
 from perdure.service.queries import AgentStatus, Page
-from perdure.service.web.api.routing import AnyCaller, Body, Id, Paged, Routes, TheCaller, TheSite, acting
+from perdure.service.web.api.routing import AnyCaller, Body, Id, Paged, Routes, TheCaller, TheState, acting
 
 routes = Routes("agents", "/agents")
 MOST_TOKENS = 100_000
@@ -36,17 +36,17 @@ class Letter(Body):
 
 
 @routes.get("")
-def list_agents(site: TheSite, caller: TheCaller, window: Paged) -> Page[AgentStatus]:
+def list_agents(state: TheState, caller: TheCaller, window: Paged) -> Page[AgentStatus]:
     """Agents, by name. An agent's token lists only its own."""
-    page = Page([caller.agent], None) if caller.agent else queries.list_agents(site.reader, window)
-    tasks = site.tasks()
-    return page.map(lambda row: queries.agent_status(site.context(caller, row.name, None), tasks))
+    page = Page([caller.agent], None) if caller.agent else queries.list_agents(state.reader, window)
+    tasks = state.tasks()
+    return page.map(lambda row: queries.agent_status(state.context(caller, row.name, None), tasks))
 
 
 @routes.get("/{agent}")
-def get_agent(ctx: AnyCaller, site: TheSite) -> AgentStatus:
+def get_agent(ctx: AnyCaller, state: TheState) -> AgentStatus:
     """Whether it is at work, when it last was, and what waits for the operator."""
-    return queries.agent_status(ctx, site.tasks())
+    return queries.agent_status(ctx, state.tasks())
 
 
 @routes.get("/{agent}/incarnations")

@@ -12,7 +12,7 @@ from perdure.records import Action, Document, Goal, Memory
 from perdure.review import pending
 from perdure.service import queries
 from perdure.service.queries import Page
-from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorSite, Paged, Routes
+from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorState, Paged, Routes
 from perdure.system import limits
 from perdure.system.text import choice
 
@@ -47,24 +47,24 @@ class Answer(Body):
 
 
 @routes.get("/needs")
-def count_needs(site: OperatorSite) -> dict[str, int]:
+def count_needs(state: OperatorState) -> dict[str, int]:
     """How many records of each kind wait for the operator, in every agent and scope."""
-    return pending.counts(site.reader, None)
+    return pending.counts(state.reader, None)
 
 
 @routes.get("/needs/{kind}")
 def list_needs(
-    site: OperatorSite, kind: Annotated[str, Path(json_schema_extra={"enum": [*pending.KINDS]})], window: Paged
+    state: OperatorState, kind: Annotated[str, Path(json_schema_extra={"enum": [*pending.KINDS]})], window: Paged
 ) -> Page[Need]:
     """Those of one kind, newest first."""
     choice(kind, "kind", pending.KINDS)
 
     def need(row: Any) -> Need | None:
-        if (ctx := site.owner(row.space)) is None:
+        if (ctx := state.owner(row.space)) is None:
             return None
         return Need(kind=kind, agent=ctx.agent.name, scope=ctx.scope, record=queries.public(ctx, row))
 
-    return queries.list_waiting(site.reader, kind, None, window).map(need)
+    return queries.list_waiting(state.reader, kind, None, window).map(need)
 
 
 @routes.post("/agents/{agent}/records/{id}/approve")

@@ -15,7 +15,7 @@ from perdure.goals import protection
 from perdure.service import queries
 from perdure.service.queries import Window
 from perdure.service.web import responses
-from perdure.service.web.site import Site
+from perdure.service.web.server_state import ServerState
 from perdure.service.web.tokens import Caller
 
 Handler = Callable[..., Any]
@@ -55,9 +55,9 @@ class Body(BaseModel):
         return {name: getattr(self, name) for name in self.model_fields_set}
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+async def _state(request: Request) -> ServerState:
+    state: ServerState = request.app.state.server
+    return state
 
 
 async def _caller(request: Request) -> Caller:
@@ -65,14 +65,14 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-TheSite = Annotated[Site, Depends(_site)]
+TheState = Annotated[ServerState, Depends(_state)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 
 
-async def _for_operator(site: TheSite, caller: TheCaller) -> Site:
+async def _for_operator(state: TheState, caller: TheCaller) -> ServerState:
     if caller.agent is not None:
         raise Forbidden("this route is for the operator, and this token is an agent's")
-    return site
+    return state
 
 
 def acting(tool: str | None = None, *, operator: bool = False) -> Any:
@@ -85,9 +85,9 @@ def acting(tool: str | None = None, *, operator: bool = False) -> Any:
             str | None, Query(min_length=1, description="Work within this scope. An agent's token has its own.")
         ] = None,
     ) -> Context:
-        site, caller = request.app.state.site, request.state.caller
+        state, caller = request.app.state.server, request.state.caller
         # A search may record its embedder, so it too needs the connection that writes.
-        ctx: Context = site.context(caller, agent, scope, writes=request.method != "GET" or tool in ("recall", "wake"))
+        ctx: Context = state.context(caller, agent, scope, writes=request.method != "GET" or tool in ("recall", "wake"))
         if operator:
             ctx.require_operator(request.scope["route"].name)
         return ctx if caller.agent is None else protection.restrict(ctx, tool)
@@ -105,7 +105,7 @@ async def _window(
 
 
 Paged = Annotated[Window, Depends(_window)]
-OperatorSite = Annotated[Site, Depends(_for_operator)]
+OperatorState = Annotated[ServerState, Depends(_for_operator)]
 AnyCaller = Annotated[Context, acting()]
 Operator = Annotated[Context, acting(operator=True)]
 Id = Annotated[str, Path(description="An id, or a unique start of one.")]

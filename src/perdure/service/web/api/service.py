@@ -12,7 +12,7 @@ from perdure import __version__
 from perdure.service.queries import Page
 from perdure.service.supervision import TaskStatus
 from perdure.service.web import metrics, tokens
-from perdure.service.web.api.routing import Body, OperatorSite, Paged, Routes, TheCaller, TheSite
+from perdure.service.web.api.routing import Body, OperatorState, Paged, Routes, TheCaller, TheState
 
 routes = Routes("service", "")
 task_routes = Routes("tasks", "/tasks")
@@ -27,10 +27,10 @@ class Health:
 
 
 @routes.get("/health")
-def health(site: TheSite) -> Health:
+def health(state: TheState) -> Health:
     """200 while the store can be read, and 503 when it cannot."""
-    full = site.reader.is_nearly_full()
-    return Health(status="ok", version=__version__, daemon=site.supervisor is not None, disk_nearly_full=full)
+    full = state.reader.is_nearly_full()
+    return Health(status="ok", version=__version__, daemon=state.supervisor is not None, disk_nearly_full=full)
 
 
 @routes.get("/token")
@@ -40,9 +40,9 @@ def this_token(caller: TheCaller) -> tokens.Token:
 
 
 @routes.get("/metrics", response_class=PlainTextResponse)
-def prometheus_metrics(site: OperatorSite) -> Response:
+def prometheus_metrics(state: OperatorState) -> Response:
     """Prometheus metrics. For the operator; a token that only reads will do."""
-    return Response(site.metrics.text(), media_type=metrics.CONTENT_TYPE)
+    return Response(state.metrics.text(), media_type=metrics.CONTENT_TYPE)
 
 
 @routes.get("/openapi.json")
@@ -62,24 +62,24 @@ class Log:
 
 
 @task_routes.get("")
-def list_tasks(site: OperatorSite, window: Paged) -> Page[TaskStatus]:
+def list_tasks(state: OperatorState, window: Paged) -> Page[TaskStatus]:
     """Each task, with its schedule and its worker."""
-    return window.within(site.tasks())
+    return window.within(state.tasks())
 
 
 @task_routes.post("/{name:path}/start")
-def start_task(site: OperatorSite, name: str) -> TaskStatus:
+def start_task(state: OperatorState, name: str) -> TaskStatus:
     """Run a task now, and follow its schedule again if it was stopped."""
-    return site.daemon().start(name)
+    return state.daemon().start(name)
 
 
 @task_routes.post("/{name:path}/stop")
-def stop_task(site: OperatorSite, name: str, body: Stop | None = None) -> TaskStatus:
+def stop_task(state: OperatorState, name: str, body: Stop | None = None) -> TaskStatus:
     """Begin to stop its worker, and start no other until it is started."""
-    return site.daemon().stop(name, force=bool(body and body.force))
+    return state.daemon().stop(name, force=bool(body and body.force))
 
 
 @task_routes.get("/{name:path}/logs")
-def task_logs(site: OperatorSite, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Log:
+def task_logs(state: OperatorState, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Log:
     """The end of its log, oldest line first."""
-    return Log(site.daemon().logs(name, lines=limit))
+    return Log(state.daemon().logs(name, lines=limit))

@@ -13,7 +13,7 @@ from perdure.review import overview
 from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web import file_diff
-from perdure.service.web.site import Site
+from perdure.service.web.server_state import ServerState
 
 # By the first letter of an id. A goal is shown from its row: its record counts every action since it was set.
 _NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message"}
@@ -53,10 +53,10 @@ class Entry:
         return row.value if row else None
 
 
-def owned(site: Site, rows: Sequence[Any]) -> list[Entry]:
-    owners = {space: site.owner(space) for space in {row.space for row in rows}}
+def owned(state: ServerState, rows: Sequence[Any]) -> list[Entry]:
+    owners = {space: state.owner(space) for space in {row.space for row in rows}}
     return [Entry(ctx, row) for row in rows if (ctx := owners[row.space])]
 
 
-def owned_page(site: Site, page: Page[Any]) -> Page[Entry]:
-    return Page(owned(site, page.items), page.next)
+def owned_page(state: ServerState, page: Page[Any]) -> Page[Entry]:
+    return Page(owned(state, page.items), page.next)

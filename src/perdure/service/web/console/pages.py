@@ -19,10 +19,10 @@ from perdure.service import queries
 from perdure.service.queries import AgentRow, Page, Window
 from perdure.service.web import file_diff
 from perdure.service.web.api.agents import MOST_TOKENS
-from perdure.service.web.api.routing import Paged, TheCaller, TheSite
+from perdure.service.web.api.routing import Paged, TheCaller, TheState
 from perdure.service.web.console.entries import Entry, owned, owned_page
 from perdure.service.web.console.render import render
-from perdure.service.web.site import Site
+from perdure.service.web.server_state import ServerState
 from perdure.system import ids
 from perdure.system.text import choice
 
@@ -35,69 +35,69 @@ _FEW = 5
 _MEMORY_STATUSES = ("verified", "stated", "unverified", "doubt", "pending", "refuted", "superseded")
 
 
-def _waiting(site: Site, kind: str, agent: AgentRow | None, window: Window) -> Page[Entry]:
-    return owned_page(site, queries.list_waiting(site.reader, kind, agent, window))
+def _waiting(state: ServerState, kind: str, agent: AgentRow | None, window: Window) -> Page[Entry]:
+    return owned_page(state, queries.list_waiting(state.reader, kind, agent, window))
 
 
 @routes.get("/")
-def home(request: Request, site: TheSite, caller: TheCaller, agent: str | None = None) -> Response:
-    ctx = site.context(caller, agent, None) if agent else None
+def home(request: Request, state: TheState, caller: TheCaller, agent: str | None = None) -> Response:
+    ctx = state.context(caller, agent, None) if agent else None
     whose = ctx.agent if ctx else None
-    tasks = [task for task in site.tasks() if ctx is None or task.agent == ctx.agent.name]
+    tasks = [task for task in state.tasks() if ctx is None or task.agent == ctx.agent.name]
     return render(
         request,
         "home",
         only=ctx,
-        groups={kind: _waiting(site, kind, whose, Window(_OF_A_KIND)) for kind in pending.KINDS},
-        counts=pending.counts(site.reader, whose, queries.MOST_COUNTED),
+        groups={kind: _waiting(state, kind, whose, Window(_OF_A_KIND)) for kind in pending.KINDS},
+        counts=pending.counts(state.reader, whose, queries.MOST_COUNTED),
         failing=[task for task in tasks if task.state in ("broken", "backoff")],
-        latest=owned(site, queries.latest_actions(site.reader, _LATEST)),
-        agent_count=queries.count_agents(site.reader),
+        latest=owned(state, queries.latest_actions(state.reader, _LATEST)),
+        agent_count=queries.count_agents(state.reader),
     )
 
 
 @routes.get("/needs/{kind}")
 def of_a_kind(
-    request: Request, site: TheSite, caller: TheCaller, kind: str, window: Paged, agent: str | None = None
+    request: Request, state: TheState, caller: TheCaller, kind: str, window: Paged, agent: str | None = None
 ) -> Response:
     if kind not in pending.KINDS:
         raise NotFound(f"there is no kind of decision named {kind:.80}")
-    whose = site.context(caller, agent, None).agent if agent else None
-    return render(request, "needs", kind=kind, page=_waiting(site, kind, whose, window))
+    whose = state.context(caller, agent, None).agent if agent else None
+    return render(request, "needs", kind=kind, page=_waiting(state, kind, whose, window))
 
 
 @routes.get("/agents")
-def every_agent(request: Request, site: TheSite, caller: TheCaller, window: Paged) -> Response:
-    listed, tasks = queries.list_agents(site.reader, window), site.tasks()
-    page = listed.map(lambda row: (ctx := site.context(caller, row.name, None), queries.agent_status(ctx, tasks)))
+def every_agent(request: Request, state: TheState, caller: TheCaller, window: Paged) -> Response:
+    listed, tasks = queries.list_agents(state.reader, window), state.tasks()
+    page = listed.map(lambda row: (ctx := state.context(caller, row.name, None), queries.agent_status(ctx, tasks)))
     return render(request, "agents", page=page)
 
 
 @routes.get("/tasks")
-def every_task(request: Request, site: TheSite, window: Paged) -> Response:
-    return render(request, "tasks", page=window.within(site.tasks()))
+def every_task(request: Request, state: TheState, window: Paged) -> Response:
+    return render(request, "tasks", page=window.within(state.tasks()))
 
 
 @routes.get("/tasks/{name:path}")
-def one_task(request: Request, site: TheSite, name: str) -> Response:
-    lines = site.daemon().logs(name, lines=_LOG_LINES)
-    return render(request, "task", name=name, tasks=[task for task in site.tasks() if task.name == name], lines=lines)
+def one_task(request: Request, state: TheState, name: str) -> Response:
+    lines = state.daemon().logs(name, lines=_LOG_LINES)
+    return render(request, "task", name=name, tasks=[task for task in state.tasks() if task.name == name], lines=lines)
 
 
 class AgentRequest:
     """A request for one of an agent's pages."""
 
-    def __init__(self, request: Request, site: TheSite, caller: TheCaller, agent: str, scope: str = "") -> None:
-        self._request, self._caller, self.site = request, caller, site
-        self.ctx = site.context(caller, agent, scope or None)
+    def __init__(self, request: Request, state: TheState, caller: TheCaller, agent: str, scope: str = "") -> None:
+        self._request, self._caller, self.state = request, caller, state
+        self.ctx = state.context(caller, agent, scope or None)
 
     @property
     def searching(self) -> Context:
         """A search may record its embedder, so it needs the connection that writes."""
-        return self.site.context(self._caller, self.ctx.agent.name, self.ctx.scope, writes=True)
+        return self.state.context(self._caller, self.ctx.agent.name, self.ctx.scope, writes=True)
 
     def render(self, template: str, tab: str, **given: Any) -> Response:
-        ctx, tasks = self.ctx, [task for task in self.site.tasks() if task.agent == self.ctx.agent.name]
+        ctx, tasks = self.ctx, [task for task in self.state.tasks() if task.agent == self.ctx.agent.name]
         frame = {"summary": queries.agent_status(ctx, tasks), "scopes": queries.scopes(ctx.store, ctx.agent, _SCOPES)}
         return render(self._request, template, ctx=ctx, tab=tab, tasks=tasks, **frame, **given)
 
@@ -114,8 +114,8 @@ def overview(asked: ForAgent, window: Paged) -> Response:
         lives=queries.list_incarnations(ctx, Window(2 * _FEW, window.cursor)),
         identity=versions.identity(ctx, None),
         handover=versions.current(ctx, ctx.space, versions.HANDOVER, versions.HANDOVER),
-        goals=owned_page(asked.site, queries.list_goals(ctx, goal_rules.OPEN, few)).items,
-        latest=owned_page(asked.site, queries.list_actions(ctx, None, few)).items,
+        goals=owned_page(asked.state, queries.list_goals(ctx, goal_rules.OPEN, few)).items,
+        latest=owned_page(asked.state, queries.list_actions(ctx, None, few)).items,
         mail=queries.list_messages(ctx, few).items,
     )
 
@@ -123,7 +123,7 @@ def overview(asked: ForAgent, window: Paged) -> Response:
 @routes.get("/agents/{agent}/timeline")
 def timeline(asked: ForAgent, window: Paged, status: str = "") -> Response:
     wanted = choice(status, "status", queries.ACTION_STATUSES) if status else None
-    page = owned_page(asked.site, queries.list_actions(asked.ctx, wanted, window))
+    page = owned_page(asked.state, queries.list_actions(asked.ctx, wanted, window))
     return asked.render("timeline", "timeline", page=page, status=status, statuses=queries.ACTION_STATUSES)
 
 
@@ -138,7 +138,9 @@ def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: 
         listed = kinds or (queries.MEMORY_KINDS if wanted in ("doubt", "pending") else queries.KINDS_BUT_EVENTS)
         page = queries.list_memories(ctx, listed, wanted, window)
     choices = {"kinds": queries.MEMORY_KINDS, "statuses": _MEMORY_STATUSES}
-    return asked.render("memory", "memory", page=owned_page(asked.site, page), q=q, kind=kind, status=status, **choices)
+    return asked.render(
+        "memory", "memory", page=owned_page(asked.state, page), q=q, kind=kind, status=status, **choices
+    )
 
 
 @routes.get("/agents/{agent}/goals")
@@ -146,7 +148,7 @@ def every_goal(asked: ForAgent, window: Paged) -> Response:
     """Open goals come first, however old they are."""
     ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window)
     current = [] if window.cursor else queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST)).items
-    return asked.render("goals", "goals", current=owned(asked.site, current), page=owned_page(asked.site, ended))
+    return asked.render("goals", "goals", current=owned(asked.state, current), page=owned_page(asked.state, ended))
 
 
 @routes.get("/agents/{agent}/checkpoints")
@@ -180,15 +182,15 @@ class Node:
     children: list["Node"]
 
 
-def _node(site: Site, branch: Trail) -> Node:
+def _node(state: ServerState, branch: Trail) -> Node:
     """The trail gives the shape. Its notes are left out, since each node shows its own record's evidence."""
     assert branch.id is not None
     lead, _, rest = branch.label.partition(ids.short(branch.id))
-    found = owned(site, queries.rows_starting(site.reader, branch.id)) if rest.startswith(" [") else []
+    found = owned(state, queries.rows_starting(state.reader, branch.id)) if rest.startswith(" [") else []
     if not found:
         return Node(branch.label, None, [])
     children = [
-        _node(site, child) if child.id else Node(child.label, None, [])
+        _node(state, child) if child.id else Node(child.label, None, [])
         for child in branch.children
         if child.id or (branch.id[0] != "d" and ":" not in child.label)  # such as "used by 12 more"
     ]
@@ -201,16 +203,16 @@ def _only_repeats(node: Node) -> bool:
 
 
 @routes.get("/records/{id}")
-def one_record(request: Request, site: TheSite, caller: TheCaller, id: str) -> Response:
-    if not (found := owned(site, queries.rows_starting(site.reader, id))):
+def one_record(request: Request, state: TheState, caller: TheCaller, id: str) -> Response:
+    if not (found := owned(state, queries.rows_starting(state.reader, id))):
         raise NotFound(f"no record has the id {id:.40}")
     if len(found) > 1:
         raise BadInput(f"{id} starts several ids; give more of it")
     entry, ctx = found[0], found[0].ctx
-    return AgentRequest(request, site, caller, ctx.agent.name, ctx.scope or "").render(
+    return AgentRequest(request, state, caller, ctx.agent.name, ctx.scope or "").render(
         "record",
         {"action": "timeline", "memory": "memory", "goal": "goals"}.get(entry.noun, ""),
         entry=entry,
-        graph=_node(site, trail.why(ctx, entry.row.id, history=False)),
+        graph=_node(state, trail.why(ctx, entry.row.id, history=False)),
         printed=queries.printed_by(ctx.store, entry.row.id) if entry.noun == "action" else "",
     )

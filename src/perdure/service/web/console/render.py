@@ -149,7 +149,7 @@ def _page(template: str, status: int, given: dict[str, Any]) -> Response:
 
 
 def render(request: Request, template: str, **given: Any) -> Response:
-    site = request.app.state.site
+    state = request.app.state.server
 
     def here(**changed: object) -> str:
         """This page with other parameters, from its first page unless they have a `cursor`."""
@@ -160,9 +160,9 @@ def render(request: Request, template: str, **given: Any) -> Response:
         "path": request.scope["path"],
         "here": here,
         "is_later_page": "cursor" in request.query_params,
-        "waiting": pending.counts(site.reader, None, queries.MOST_COUNTED),
-        "project": site.workspace.name,
-        "has_daemon": site.supervisor is not None,
+        "waiting": pending.counts(state.reader, None, queries.MOST_COUNTED),
+        "project": state.workspace.name,
+        "has_daemon": state.supervisor is not None,
         "read_only": request.state.caller.row.read_only,
     }
     return _page(template, 200, frame | given)

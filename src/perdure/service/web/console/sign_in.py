@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from perdure.errors import Forbidden
 from perdure.service.web import gate, responses, tokens
-from perdure.service.web.api.routing import Body, TheSite
+from perdure.service.web.api.routing import Body, TheState
 from perdure.service.web.console import render
 from perdure.service.web.responses import Unauthorized
 
@@ -25,12 +25,12 @@ def sign_in_page() -> Response:
 
 
 @routes.post("/sign-in")
-def sign_in(request: Request, site: TheSite, body: Key) -> Response:
+def sign_in(request: Request, state: TheState, body: Key) -> Response:
     """`key` is the link's code, or an operator's token."""
     secret = body.key.strip()
-    if site.invitation.accept(secret):
-        secret = tokens.create(site.writer, None, label=_LABEL, expires_in=_SECONDS).secret or ""
-    if (caller := tokens.identify(site.reader, tokens.pass_of(secret))) is None:
+    if state.invitation.accept(secret):
+        secret = tokens.create(state.writer, None, label=_LABEL, expires_in=_SECONDS).secret or ""
+    if (caller := tokens.identify(state.reader, tokens.pass_of(secret))) is None:
         is_token = secret.startswith(tokens.PREFIX)
         raise Unauthorized(
             "that token is not this store's, or has ended"
@@ -46,11 +46,11 @@ def sign_in(request: Request, site: TheSite, body: Key) -> Response:
 
 
 @routes.post("/sign-out")
-def sign_out(request: Request, site: TheSite, body: Key) -> Response:
+def sign_out(request: Request, state: TheState, body: Key) -> Response:
     """A token that was pasted in may be in use elsewhere, so only one that the link made is revoked."""
-    caller = tokens.identify(site.reader, tokens.pass_of(body.key))
+    caller = tokens.identify(state.reader, tokens.pass_of(body.key))
     if caller and caller.row.label == _LABEL:
-        tokens.revoke(site.writer, caller.row.id)
+        tokens.revoke(state.writer, caller.row.id)
     answer = responses.as_json({})
     answer.delete_cookie(gate.cookie_name(request), httponly=True)
     return answer

@@ -7,7 +7,7 @@ from typing import Any
 
 from perdure.briefing import budget
 from perdure.documents import transcripts
-from perdure.loop.state import Run
+from perdure.loop.base import Run
 from perdure.store.tables import incarnations
 from perdure.store.tables.incarnations import EntryRow
 from perdure.system import secrets, values
@@ -22,7 +22,7 @@ class Pending:
     place: int  # among the reply's calls
 
 
-class Window:
+class ContextWindow:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._transcript: str | None = None

@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 T = TypeVar("T")
 
 
-class Portal:
+class AsyncThread:
     def __init__(self) -> None:
         self._open = contextlib.ExitStack()
         self._portal = self._open.enter_context(start_blocking_portal())

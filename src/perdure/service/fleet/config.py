@@ -12,7 +12,7 @@ from perdure.system.database_url import DatabaseUrl
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class FleetConfig:
     place: Location
     address: str | None
     namespace: str | None
@@ -20,7 +20,7 @@ class Site:
     heartbeat: float
 
     @classmethod
-    def of(cls, place: Location, address: str | None, namespace: str | None, queue: str) -> Site:
+    def of(cls, place: Location, address: str | None, namespace: str | None, queue: str) -> FleetConfig:
         if not isinstance(place.address, str):
             raise BadInput(
                 f"a fleet needs a store in PostgreSQL, and {place} is a folder. "

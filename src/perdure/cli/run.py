@@ -20,7 +20,7 @@ from perdure.errors import BadInput
 from perdure.loop import runner, signals
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, StepReport, TickReport, Usage
-from perdure.loop.starting import Choices
+from perdure.loop.runner import Choices
 from perdure.system import clock, ids
 from perdure.system.text import count, one_line
 

@@ -16,7 +16,7 @@ from perdure.system import values
 _REQUESTS_A_SECOND = 50
 
 
-class Site:
+class ServerState:
     def __init__(self, place: Location, host: str, supervisor: Supervision | None) -> None:
         self.rate = values.whole(os.environ.get("PERDURE_API_RATE") or _REQUESTS_A_SECOND, "PERDURE_API_RATE", 1, 10**6)
         named = os.environ.get("PERDURE_ALLOWED_HOSTS", "").replace(",", " ").split()

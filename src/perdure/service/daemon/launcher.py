@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from perdure.errors import Error, Unbound
 from perdure.service.daemon import protocol
-from perdure.service.daemon.paths import Home
+from perdure.service.daemon.paths import DaemonFiles
 from perdure.service.daemon.protocol import Assignment, Ending, Peer
 from perdure.system import children, clock, limits
 
@@ -47,17 +47,17 @@ class Process(NamedTuple):
 class ForkServer:
     """One life of the fork server. `fence` stays locked until the last of its descendants is gone."""
 
-    def __init__(self, home: Home, fence: int, log: Callable[[str], None]) -> None:
+    def __init__(self, files: DaemonFiles, fence: int, log: Callable[[str], None]) -> None:
         self._link, theirs = socket.socketpair()
         self._asked: deque[asyncio.Future[Process]] = deque()
         self._living: dict[int, Process] = {}
         self._heard, self._loop = b"", asyncio.get_running_loop()
         self.has_ended = False
-        command = [sys.executable, "-P", "-m", "perdure.service.daemon.forkserver", str(home.socket)]
+        command = [sys.executable, "-P", "-m", "perdure.service.daemon.forkserver", str(files.socket)]
         try:
             with theirs:
                 child = children.Child(
-                    command, cwd=Path.cwd(), env={}, mark=home.mark, fence=fence, stdin=theirs.fileno()
+                    command, cwd=Path.cwd(), env={}, mark=files.mark, fence=fence, stdin=theirs.fileno()
                 )
         except OSError:
             self._link.close()
@@ -224,13 +224,13 @@ class Worker:
 
 
 class Launcher:
-    def __init__(self, home: Home, fence: int, log: Callable[[str], None]) -> None:
-        self._start_fork_server = partial(ForkServer, home, fence, log)
+    def __init__(self, files: DaemonFiles, fence: int, log: Callable[[str], None]) -> None:
+        self._start_fork_server = partial(ForkServer, files, fence, log)
         self._fork_server: ForkServer | None = None
         self._changing = asyncio.Lock()
         self._unbound: dict[str, Worker] = {}
 
-    async def see_through(self, worker: Worker) -> Ending:
+    async def run_to_end(self, worker: Worker) -> Ending:
         self._unbound[nonce := secrets.token_hex(32)] = worker
         try:
             async with self._changing:
