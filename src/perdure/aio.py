@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from perdure.actions import aio as async_actions
 from perdure.actions.tools import Runnable
-from perdure.agent import Agent
+from perdure.facade import Facade
 from perdure.documents.state import State
 from perdure.documents.transcripts import Conversation, Transcript
 from perdure.records import Action
@@ -51,12 +51,12 @@ def _listing(method: Callable[Concatenate[B, P], Iterator[T]]) -> Callable[Conca
 
 
 def _cancellable(
-    act: Callable[Concatenate[Agent, P], Action],
-) -> Callable[Concatenate[_View[Agent], P], Coroutine[Any, Any, Action]]:
+    act: Callable[Concatenate[Facade, P], Action],
+) -> Callable[Concatenate[_View[Facade], P], Coroutine[Any, Any, Action]]:
     """Cancelling it cancels an async tool or ends a command; the checks still give the verdict."""
     signature = inspect.signature(act)
 
-    async def call(self: _View[Agent], /, *args: P.args, **kwargs: P.kwargs) -> Action:
+    async def call(self: _View[Facade], /, *args: P.args, **kwargs: P.kwargs) -> Action:
         given = signature.bind(self._blocking, *args, **kwargs).arguments
         return await async_actions.act(given.pop("self")._ctx, **given)
 
@@ -104,10 +104,10 @@ class AsyncHandoffs(_View[Handoffs]):
     keep_local = _awaited(Handoffs.keep_local)
 
 
-class AsyncAgent(_View[Agent]):
+class AsyncAgent(_View[Facade]):
     """`agent.aio`: every call of `Agent`, awaitable. Only `scoped`, `conversation`, `tool` and properties are not."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Facade) -> None:
         super().__init__(agent)
         self.tool = agent.tool
 
@@ -156,58 +156,58 @@ class AsyncAgent(_View[Agent]):
         tool = async_actions.on_loop(run)
         return await async_actions.in_thread(lambda: self._blocking.undo(id, tool))
 
-    act = _cancellable(Agent.act)
-    memories = _awaited(_listing(Agent.memories))
-    intend = _awaited(Agent.intend)
-    settle = _awaited(Agent.settle)
-    actions = _awaited(Agent.actions)
-    resolve = _awaited(Agent.resolve)
-    approve = _awaited(Agent.approve)
-    deny = _awaited(Agent.deny)
-    repin = _awaited(Agent.repin)
-    remember = _awaited(Agent.remember)
-    remember_many = _awaited(Agent.remember_many)
-    tell = _awaited(Agent.tell)
-    made = _awaited(Agent.made)
-    add_messages = _awaited(Agent.add_messages)
-    verify = _awaited(Agent.verify)
-    recheck = _awaited(Agent.recheck)
-    retract = _awaited(Agent.retract)
-    forget = _awaited(Agent.forget)
-    prune = _awaited(Agent.prune)
-    grant = _awaited(Agent.grant)
-    revoke = _awaited(Agent.revoke)
-    reindex = _awaited(Agent.reindex)
-    get = _awaited(Agent.get)
-    keyed = _awaited(Agent.keyed)
-    memory = _awaited(Agent.memory)
-    recall = _awaited(Agent.recall)
-    wake = _awaited(Agent.wake)
-    sleep = _awaited(Agent.sleep)
-    identity = _awaited(Agent.identity)
-    set_identity = _awaited(Agent.set_identity)
-    send = _awaited(Agent.send)
-    inbox = _awaited(Agent.inbox)
-    goal = _awaited(Agent.goal)
-    goals = _awaited(Agent.goals)
-    abandon = _awaited(Agent.abandon)
-    checkpoint = _awaited(Agent.checkpoint)
-    checkpoints = _awaited(Agent.checkpoints)
-    diff = _awaited(Agent.diff)
-    restore = _awaited(Agent.restore)
-    prune_checkpoints = _awaited(Agent.prune_checkpoints)
-    why = _awaited(Agent.why)
-    log = _awaited(Agent.log)
-    info = _awaited(Agent.info)
-    save = _awaited(Agent.save)
-    open = _awaited(Agent.open)
-    archive = _awaited(Agent.archive)
-    unarchive = _awaited(Agent.unarchive)
-    delete = _awaited(Agent.delete)
-    export = _awaited(Agent.export)
-    import_bundle = _awaited(Agent.import_bundle)
-    backup = _awaited(Agent.backup)
-    close = _awaited(Agent.close)
+    act = _cancellable(Facade.act)
+    memories = _awaited(_listing(Facade.memories))
+    intend = _awaited(Facade.intend)
+    settle = _awaited(Facade.settle)
+    actions = _awaited(Facade.actions)
+    resolve = _awaited(Facade.resolve)
+    approve = _awaited(Facade.approve)
+    deny = _awaited(Facade.deny)
+    repin = _awaited(Facade.repin)
+    remember = _awaited(Facade.remember)
+    remember_many = _awaited(Facade.remember_many)
+    tell = _awaited(Facade.tell)
+    made = _awaited(Facade.made)
+    add_messages = _awaited(Facade.add_messages)
+    verify = _awaited(Facade.verify)
+    recheck = _awaited(Facade.recheck)
+    retract = _awaited(Facade.retract)
+    forget = _awaited(Facade.forget)
+    prune = _awaited(Facade.prune)
+    grant = _awaited(Facade.grant)
+    revoke = _awaited(Facade.revoke)
+    reindex = _awaited(Facade.reindex)
+    get = _awaited(Facade.get)
+    keyed = _awaited(Facade.keyed)
+    memory = _awaited(Facade.memory)
+    recall = _awaited(Facade.recall)
+    wake = _awaited(Facade.wake)
+    sleep = _awaited(Facade.sleep)
+    identity = _awaited(Facade.identity)
+    set_identity = _awaited(Facade.set_identity)
+    send = _awaited(Facade.send)
+    inbox = _awaited(Facade.inbox)
+    goal = _awaited(Facade.goal)
+    goals = _awaited(Facade.goals)
+    abandon = _awaited(Facade.abandon)
+    checkpoint = _awaited(Facade.checkpoint)
+    checkpoints = _awaited(Facade.checkpoints)
+    diff = _awaited(Facade.diff)
+    restore = _awaited(Facade.restore)
+    prune_checkpoints = _awaited(Facade.prune_checkpoints)
+    why = _awaited(Facade.why)
+    log = _awaited(Facade.log)
+    info = _awaited(Facade.info)
+    save = _awaited(Facade.save)
+    open = _awaited(Facade.open)
+    archive = _awaited(Facade.archive)
+    unarchive = _awaited(Facade.unarchive)
+    delete = _awaited(Facade.delete)
+    export = _awaited(Facade.export)
+    import_bundle = _awaited(Facade.import_bundle)
+    backup = _awaited(Facade.backup)
+    close = _awaited(Facade.close)
 
     async def __aenter__(self) -> AsyncAgent:
         return self

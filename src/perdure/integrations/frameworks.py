@@ -22,6 +22,7 @@ from hashlib import sha256
 from itertools import count
 from typing import Any, cast
 
+from perdure.briefing import memory_text
 from perdure import Action, Agent, BadInput, Blocked, NotAttempted, Refuted, Unknown
 from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments
 from perdure.integrations import model_text
@@ -291,4 +292,4 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
 
 def recall(agent: Agent, query: str) -> str:
     found = agent.recall(query, limit=_RECALLED)
-    return json.dumps([model_text.memory(one, agent.name) for one in found], ensure_ascii=False)
+    return json.dumps([memory_text.fields(one, agent.name) for one in found], ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""What a model in another host is told of memories and of actions that did not succeed."""
+"""What a model in another host is told of `recall`, and of actions that did not succeed."""
 
 from __future__ import annotations
 
@@ -24,6 +24,3 @@ def failure(error: Refuted | Unknown | Blocked | BadInput) -> str:
     if isinstance(error, BadInput):
         return f"Refused: {error}. This call did nothing."
     return f"{error.action.message}. {ADVICE[error.action.status]} (action {ids.short(error.action.id)})"
-
-
-memory = memory_text.fields

@@ -36,4 +36,5 @@ def _competes(row: GoalRow, own: GoalRow) -> bool:
 
 def last_chosen(run: Run) -> GoalRow | None:
     """The goal that the round under way began for."""
-    return goals.TABLE.get(run.ctx.store, run.row.state.get("chosen", "")) or run.goal
+    chosen = run.row.state.get("chosen", run.row.goal)  # the run's own is not loaded again: a copy would go stale
+    return (chosen != run.row.goal and goals.TABLE.get(run.ctx.store, chosen)) or run.goal

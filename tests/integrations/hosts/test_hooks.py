@@ -11,7 +11,7 @@ import pytest
 import perdure
 from perdure import checks
 from perdure.integrations import hosts
-from perdure.integrations.hosts import calls, guard
+from perdure.integrations.hosts import hook, shell
 from perdure.integrations.hosts.dialect import Event, Reply
 
 from support import PERDURE, run, store_bytes
@@ -108,8 +108,8 @@ def in_process(agent, host, moment, **fields):
     """For tables of cases, which would otherwise cost a process each."""
     event, reply, ctx = Event(hosts.named(host.name), host.payload(moment, **fields)), Reply(), agent._ctx
     if moment == "before":
-        reply.refusal = guard.operators_command(event) or guard.protected_file(ctx, event)
-    getattr(calls, moment)(ctx, event, reply)
+        reply.refusal = shell.operators_command(event)
+    getattr(hook, moment)(ctx, event, reply)
     return reply
 
 
@@ -325,7 +325,7 @@ def test_the_allow_list_names_real_commands():
     from perdure.cli.app import tree
 
     root = typer.main.get_command(tree())
-    for name in (*guard.HARMLESS, *guard.AS_AGENT_ONLY):
+    for name in (*shell.HARMLESS, *shell.AS_AGENT_ONLY):
         command = root
         for word in name.split():
             command = command.commands[word]

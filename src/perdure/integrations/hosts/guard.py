@@ -8,10 +8,8 @@ from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.goals import protection
 from perdure.integrations.hosts.dialect import Event
-from perdure.integrations.hosts.shell import AS_AGENT_ONLY, HARMLESS, operators_command, written
+from perdure.integrations.hosts.shell import written
 from perdure.system import globs
-
-__all__ = ["AS_AGENT_ONLY", "HARMLESS", "operators_command", "protected_file"]
 
 
 def protected_file(ctx: Context, event: Event) -> str | None:

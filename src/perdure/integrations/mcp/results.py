@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 import perdure
+from perdure.briefing import memory_text
 from perdure.integrations import model_text
 from perdure.system import ids
 
@@ -70,7 +71,7 @@ class Memory(BaseModel):
 
     @classmethod
     def of(cls, memory: perdure.Memory, reader: str | None = None) -> Self:
-        return cls(**model_text.memory(memory, reader))
+        return cls(**memory_text.fields(memory, reader))
 
 
 class Recalled(Result):

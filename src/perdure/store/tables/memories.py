@@ -178,10 +178,6 @@ def count_told(store: Store, spaces: Sequence[int]) -> int:
     return sum(store.scalar(sql, (space,)) for space in spaces)
 
 
-def pending(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
-    return _newest_where(store, spaces, "status = 'pending'", limit)
-
-
 def count_pending(store: Store, spaces: Sequence[int]) -> int:
     return TABLE.count(store, f"space IN ({marks(spaces)}) AND status = 'pending'", spaces)
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from perdure.memory import display
 from perdure.authority.context import Context
 from perdure.documents import versions
 from perdure.errors import BadInput
@@ -60,9 +61,8 @@ def _page(ctx: Context) -> Iterator[str]:
 
 def _item(one: Memory) -> str:
     value = None if one.value is None else values.as_text(one.value)
-    by_model = one.status == "verified" and one.check_author == "agent"
-    text = one.proof if by_model and one.proof else one.text
-    grounds = {"the agent's reading of it": one.text} if by_model else {"proof": one.proof}
-    details = {"key": one.key, "value": value, "said by": one.speaker, **grounds, "in doubt": one.doubt}
+    shown = display.describe(one)
+    grounds = {"the agent's reading of it": shown.reading, "proof": shown.proof, "in doubt": shown.doubt}
+    details = {"key": one.key, "value": value, "said by": one.speaker, **grounds}
     below = "".join(f"\n  - {name}: {_text(detail)}" for name, detail in details.items() if detail)
-    return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(text)} (`{ids.short(one.id)}`){below}"
+    return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(shown.headline)} (`{ids.short(one.id)}`){below}"

@@ -22,7 +22,7 @@ from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.documents import DocumentRow
 from perdure.store.tables.handoffs import HandoffRow
 from perdure.store.tables.memories import MemoryRow
-from perdure.structs import replace
+from dataclasses import replace
 from perdure.system import clock, ids
 from perdure.transfer.bundles.container import Line
 from perdure.transfer.bundles.merge import Merge

@@ -19,7 +19,7 @@ from perdure.records import Manifest
 from perdure.store.tables import actions, agents, fleet, handoffs, incarnations
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.handoffs import HandoffRow
-from perdure.structs import replace
+from dataclasses import replace
 from perdure.system import clock, ids, values
 from perdure.system.text import count
 from perdure.transfer.bundles import container, exporter
