@@ -17,8 +17,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from perdure.service.daemon import client
-from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon import protocol
+from perdure.service.daemon.files import DaemonFiles
 from perdure.store import location
 
 import harness
@@ -46,7 +46,7 @@ class Daemon:
         self._home = DaemonFiles(location.find(root / ".perdure"))
 
     def tasks(self):
-        return client.ask(self._home, "ps", patience=120)["tasks"]
+        return protocol.ask(self._home, "ps", patience=120)["tasks"]
 
     def runs(self):
         tasks = self.tasks()

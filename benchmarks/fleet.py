@@ -14,7 +14,7 @@ from pathlib import Path
 
 from perdure.authority.context import Context
 from perdure.documents import inbox
-from perdure.service.fleet import status as fleet_status
+from perdure.service.fleet import jobs as fleet_status
 from perdure.store.tables import agents
 from perdure.store.tables import fleet as stored
 

@@ -10,9 +10,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from perdure.actions import aio as async_actions
 from perdure.actions.tools import Runnable
-from perdure.facade import Facade
 from perdure.documents.state import State
 from perdure.documents.transcripts import Conversation, Transcript
+from perdure.facade import Facade
 from perdure.records import Action
 from perdure.transfer.handoff.calls import Handoffs
 

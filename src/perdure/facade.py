@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
-from perdure.authority.context import Folder, open_context, valid_name
+from perdure.authority.context import Folder, valid_name
 from perdure.system import clock, limits
 
 if TYPE_CHECKING:
@@ -59,7 +59,6 @@ if TYPE_CHECKING:
     from perdure.saved_agents import resume
     from perdure.system.clock import Duration, Moment
     from perdure.transfer.bundles import exporter, importer
-    from perdure.transfer.bundles import markdown as readable
     from perdure.transfer.handoff import calls as handoffs
     from perdure.transfer.handoff.calls import Handoffs
 else:  # opening an agent loads none of these
@@ -84,9 +83,8 @@ else:  # opening an agent loads none of these
     resume = LazyModule("perdure.saved_agents.resume")
     saved_agents = LazyModule("perdure.saved_agents.manage")
     transcripts = LazyModule("perdure.documents.transcripts")
-    exporter = LazyModule("perdure.transfer.bundles.exporter")
     importer = LazyModule("perdure.transfer.bundles.importer")
-    readable = LazyModule("perdure.transfer.bundles.markdown")
+    exporter = LazyModule("perdure.transfer.bundles.exporter")
     handoffs = LazyModule("perdure.transfer.handoff.calls")
     goal_rules = LazyModule("perdure.goals.rules")
     inbox = LazyModule("perdure.documents.inbox")
@@ -533,7 +531,7 @@ class Facade:
 
     def export(self, path: Folder, *, markdown: bool = False) -> dict[str, Any]:
         """Write a bundle; or with `markdown`, a folder of files for people."""
-        return (readable.export if markdown else exporter.export)(self._ctx, path)
+        return (exporter.export_markdown if markdown else exporter.export)(self._ctx, path)
 
     def import_bundle(self, path: Folder, *, dry_run: bool = False) -> Imported:
         """Merge a bundle of this agent. An agent that has done nothing yet becomes the bundle's."""

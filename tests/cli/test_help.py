@@ -10,7 +10,7 @@ import typer
 
 from perdure.cli import invocation
 from perdure.cli.app import MODULES, tree
-from perdure.cli.examples import EXAMPLES
+from perdure.cli.help import EXAMPLES
 
 import forks
 from support import run

@@ -7,8 +7,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.service.daemon import client, logs
-from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon import files as daemon_files
+from perdure.service.daemon import protocol
+from perdure.service.daemon.files import DaemonFiles
 from perdure.store import location
 
 from support import PERDURE, eventually, is_running
@@ -61,7 +62,7 @@ class Daemons:
         return DaemonFiles(location.find(self.store))
 
     def ask(self, op, **fields):
-        return client.ask(self.files, op, **fields)
+        return protocol.ask(self.files, op, **fields)
 
     def task(self, name):
         return next(one for one in self.ask("ps")["tasks"] if one["name"] == name)
@@ -75,7 +76,7 @@ class Daemons:
         return eventually(reached, 60)
 
     def log(self, name=None):
-        return "\n".join(logs.tail(self.files.log_of(name), 10_000))
+        return "\n".join(daemon_files.tail(self.files.log_of(name), 10_000))
 
     def stop(self):
         self.process.terminate()

@@ -145,7 +145,7 @@ class Fleet:
             self.orders.submit(ctx, loaded, fresh=fresh)
 
     def standings(self):
-        from perdure.service.fleet import status as fleet_status
+        from perdure.service.fleet import jobs as fleet_status
 
         return {one.agent: one for _, one in fleet_status.every(self.store)}
 

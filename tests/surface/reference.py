@@ -4,7 +4,7 @@ import inspect
 import re
 
 from perdure.checks import base
-from perdure.cli.examples import EXAMPLES
+from perdure.cli.help import EXAMPLES
 from perdure.errors import Error
 
 import surface

@@ -20,8 +20,7 @@ from perdure.store.tables.goals import GoalRow
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.messages import MessageRow
 from perdure.system import clock, limits, values
-from perdure.system.quoting import TEXT_CHARS, defused, quoted
-from perdure.system.text import one_line
+from perdure.system.text import TEXT_CHARS, defused, one_line, quoted
 
 
 def note(text: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from perdure.records import Evidence, Memory
 from perdure.system import clock, ids, limits, values
-from perdure.system.quoting import TEXT_CHARS, quoted
+from perdure.system.text import TEXT_CHARS, quoted
 
 _FIELD_CHARS = 4_000  # hosts refuse a long result whole
 

@@ -1,4 +1,7 @@
-"""`wake`: settle what was interrupted, recheck beliefs, and render the briefing from records, with no model."""
+"""`wake`: settle what was interrupted, recheck beliefs, and render the briefing from records, with no model.
+
+No section reads more than `most` records, however many there are.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,26 @@ from time import monotonic
 from perdure.actions import recovery
 from perdure.authority.context import Context
 from perdure.briefing import budget as fitting
-from perdure.briefing.sections import Sections
+from perdure.briefing import format as lines
+from perdure.briefing import memory_text
+from perdure.briefing.budget import Section
 from perdure.checkpoints import extraction
-from perdure.documents import inbox
+from perdure.documents import inbox, versions
 from perdure.goals import rules as goal_rules
-from perdure.memory import echo, recall, rechecks
+from perdure.memory import doubt, echo, recall, rechecks
 from perdure.records import Briefing
-from perdure.store.tables import memories, messages
+from perdure.store.tables import actions, checkpoints, documents, edges, goals, memories, messages, vectors
+from perdure.store.tables.goals import RunRow
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.store.tables.messages import MessageRow
-from perdure.system import clock, values
-from perdure.system.quoting import quoted
+from perdure.system import clock, ids, values
+from perdure.system.text import count, quoted
 
+_OPEN = ("unknown", "blocked", "running")
+_REFUSED = ("denied", "policy", "withdrawn")
+_DONE_SHOWN = _FAILED_SHOWN = 8
+_RECENT_ACTIONS = 50
+_CHANGES_SECONDS = 7 * 86_400  # how far back changes go for an agent that never sleeps
 _SHORTEST_LINE_TOKENS = 12
 _MOST_TOKENS = 10_000_000
 _MOST_LINES = 2_000
@@ -34,6 +45,153 @@ _PRIORITY = [
     "state",
     "index",
 ]
+
+
+class Sections:
+    def __init__(self, ctx: Context, most: int) -> None:
+        self._ctx, self._store, self._most = ctx, ctx.store, most
+        self._handovers = documents.versions(ctx.store, ctx.space, versions.HANDOVER, versions.HANDOVER, 2)
+        self._recent = actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS)
+        self._told_of: set[str] = set()
+        self._uncounted = 0  # instructions that were not read, and are counted under their own section
+        self._since = self._handovers[1].created_at if len(self._handovers) > 1 else 0
+
+    def _memory_lines(self, rows: list[MemoryRow], *, lasting: bool = False) -> list[str]:
+        """Each memory is told of once, in the first section that has it."""
+        fresh = [row for row in rows if row.id not in self._told_of]
+        self._told_of.update(row.id for row in fresh)
+        return [lines.memory(self._ctx, row, lasting=lasting) for row in fresh]
+
+    def identity(self) -> Section:
+        row = versions.current(self._ctx, self._ctx.spaces[-1], versions.IDENTITY, versions.IDENTITY)
+        return Section("identity", lines.identity(row) if row else [], 0.35, unbroken=True, stable=True)
+
+    def instructions(self) -> Section:
+        """Oldest first, so that a new one leaves the text before it as it was; but the newest are kept first."""
+        newest = memories.told(self._store, self._ctx.spaces, self._most)
+        rows = [row for row in newest if not row.doubt]
+        own_keys = {row.key for row in rows if row.space == self._ctx.space}
+        rows = [
+            row for row in reversed(rows) if row.space == self._ctx.space or row.key is None or row.key not in own_keys
+        ]
+        told = self._memory_lines(rows, lasting=True)
+        total = memories.count_told(self._store, self._ctx.spaces) if len(newest) == self._most else 0
+        self._uncounted = max(0, total - len(told))
+        return Section("instructions", told, 0.3, total=total, stable=True, by_need=[*range(len(told))][::-1])
+
+    def attention(self) -> Section:
+        store, spaces = self._store, self._ctx.spaces
+        told: list[str] = []
+        waiting: list[actions.ActionRow] = []
+        for status in _OPEN:  # the budget has room for `most` lines in all, so the statuses share that many
+            waiting += (rows := actions.newest(store, spaces, [status], limit=self._most - len(told)))
+            # A denial is an answer, which the handover tells of; it does not need attention for ever.
+            told += [lines.action(row) for row in rows if row.reason not in _REFUSED]
+        troubled = memories.troubled(store, spaces, self._most)
+        for row in troubled:
+            if rival := row.conflict and memories.TABLE.get(store, row.conflict):
+                told.append(lines.conflict(row, rival))
+        told += self._memory_lines([row for row in troubled if row.doubt])
+        for action_id in edges.newest_actions(store, spaces, self._most):
+            action = actions.TABLE.get(store, action_id)
+            if action and action.status not in _OPEN and (why := doubt.about(store, action.terms.because)):
+                told.append(lines.action(action, doubt=why))
+        told += map(lines.note, self._health())
+        unread = memories.count_troubled(store, spaces) - len(troubled) if len(troubled) == self._most else 0
+        unread += actions.count_open(store, spaces, _OPEN) - len(waiting) if len(waiting) >= self._most else 0
+        return Section("attention", told, 0.2, total=len(told) + unread)
+
+    def _health(self) -> list[str]:
+        store, spaces, notes = self._store, self._ctx.spaces, []
+        if pending := memories.count_pending(store, spaces):
+            notes.append(f"Waiting for the operator's review, and not shown: {count(pending, 'memory', 'memories')}.")
+        if documents.with_status(store, spaces, versions.IDENTITY, "pending", 1):
+            notes.append("A change to the identity waits for the operator's approval.")
+        if (model := vectors.last_used_model(store)) and vectors.has_other_models(store, spaces, model.n):
+            notes.append(f"Some memories have vectors from another embedder; {vectors.REBUILD}.")
+        for undo in checkpoints.unfinished_restores(store, self._ctx.space):
+            target = ids.short((undo.restoring or {})["checkpoint"])
+            notes.append(
+                f"A restore of {target} was interrupted, so the workspace may be mixed. Restoring it again finishes it."
+            )
+        if store.is_nearly_full():
+            notes.append("The store's disk is nearly full.")
+        return notes
+
+    def goals(self) -> Section:
+        runs = {run.goal: run for run in goals.unfinished_runs(self._store, self._ctx.spaces)}
+        told = []
+        for goal in goals.listed(self._store, self._ctx.spaces, goal_rules.OPEN):
+            told += [lines.goal(goal), *(self._plan(runs[goal.id]) if goal.id in runs else ())]
+        if not told and (last := goals.last_done(self._store, self._ctx.space)):
+            told.append(lines.goal(last))
+        return Section("goals", told, 0.15)
+
+    def _plan(self, run: RunRow) -> list[str]:
+        """Where an unfinished run stands: how many steps are done, which is next, and its control signals."""
+        rows = [actions.TABLE.get(self._store, action_id) for action_id, _ in run.steps]
+        done = [row is not None and row.status in ("verified", "unchecked") and not row.undone for row in rows]
+        upcoming = next((place for place in range(run.position, len(rows)) if not done[place]), None)
+        body = f"{sum(done)} of {len(rows)} steps done"
+        if upcoming is not None:
+            body += f"; next: step {upcoming + 1}, {quoted(run.steps[upcoming][1], 200)}"
+        told = [memory_text.labelled(f"plan, started {clock.age(run.created_at)}", body, run.goal)] if rows else []
+        return told + [lines.signal(name, **signal) for name, signal in run.state.get("signals", {}).items()]
+
+    def handover(self) -> Section:
+        """What was done and what failed come from records; only the note and the next steps are the agent's word."""
+        last = next((row for row in self._handovers if row.status == "current"), None)
+        since = self._since
+        spaces = self._ctx.spaces
+        done = [row for row in self._recent if row.status in ("verified", "unchecked") and row.updated_at >= since]
+        failed = actions.newest(self._store, spaces, ["refuted"], limit=_FAILED_SHOWN, since=since)
+        failed += [row for row in self._recent if row.reason in _REFUSED and row.updated_at >= since]
+        opening = [lines.said(last, "note", last.value["note"])] if last else []
+        if self._recent and self._recent[0].updated_at > (last.created_at if last else 0):
+            lacking = "Work went on after this note, with no later one" if last else "No handover was left"
+            opening.append(lines.note(f"{lacking}; what follows is rebuilt from the journal."))
+        groups = [
+            opening,
+            [lines.action(row) for row in reversed(done[:_DONE_SHOWN])],
+            [lines.action(row) for row in reversed(failed)],
+            [lines.said(last, "next", step) for step in last.value["next"]] if last else [],
+        ]
+        told = [one for group in groups for one in group]
+        upcoming = len(told) - len(groups[-1])
+        by_need = [*range(len(opening)), *range(upcoming, len(told)), *range(upcoming - 1, len(opening) - 1, -1)]
+        return Section("handover", told, 0.25, total=len(told) + max(0, len(done) - _DONE_SHOWN), by_need=by_need)
+
+    def changes(self) -> Section:
+        # From the handover before the last: a recheck by the operator may have found one that no wake has told of.
+        since = self._since or clock.now() - _CHANGES_SECONDS
+        return Section(
+            "changes", self._memory_lines(memories.drifted(self._store, self._ctx.spaces, since, self._most)), 0.1
+        )
+
+    def state(self) -> Section:
+        rows = documents.with_status(self._store, self._ctx.spaces, versions.STATE, "current", self._most)
+        own = {row.name for row in rows if row.space == self._ctx.space}
+        told = [lines.state(row) for row in rows if row.space == self._ctx.space or row.name not in own]
+        return Section("state", told, 0.1, total=documents.count_current(self._store, self._ctx.spaces, versions.STATE))
+
+    def inbox(self, mail: list[MessageRow], waiting: int) -> Section:
+        return Section("inbox", [lines.message(row) for row in mail], 0.15, total=waiting, unbroken=True)
+
+    def memories(self, relevant: list[MemoryRow] | None) -> Section:
+        readable = self._ctx.readable()
+        if relevant is not None:
+            return Section("memories", self._memory_lines(relevant), 0.25)
+        newest = memories.newest(self._store, readable, memories.KINDS_BUT_EVENTS, self._most)
+        others = [row for row in newest if row.status != "stated" or row.kind == "observation" or not self._uncounted]
+        elsewhere = len(self._told_of) + self._uncounted
+        told = self._memory_lines(others)
+        unread = memories.count_live(self._store, readable) - elsewhere if len(newest) == self._most else 0
+        return Section("memories", told, 0.25, total=unread)
+
+    def index(self) -> Section:
+        known = count(memories.count_live(self._store, self._ctx.readable()), "memory", "memories")
+        asks = "recall QUERY searches them and past events; why ID shows the evidence; actions and log list the rest"
+        return Section("index", [lines.note(f"{known} in all. {asks}.")], 0.05)
 
 
 def wake(

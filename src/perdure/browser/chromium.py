@@ -11,8 +11,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
+from perdure.browser.control import Options
 from perdure.browser.forms import Form
-from perdure.browser.options import Options
 from perdure.browser.pages import Page
 from perdure.browser.refusals import Refusal
 from perdure.system import extras, limits

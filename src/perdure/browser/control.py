@@ -1,20 +1,58 @@
-"""The operator's hand on the browser, kept in the store so that any process can set it and none forgets it."""
+"""The operator's hand on the browser: the table `[browser]` of the settings, and switches and questions.
+
+Those are kept in the store, so that any process can set them and none forgets them.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
 from perdure.documents import versions
-from perdure.errors import Busy, WrongState
+from perdure.errors import BadInput, Busy, WrongState
+from perdure.loop import options
 from perdure.store.tables import documents
 from perdure.store.tables.documents import CONTROL, QUESTION, DocumentRow
-from perdure.system import clock, ids
+from perdure.system import clock, ids, settings, values
 from perdure.system.locks import polls
 
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+_VOLATILE = ("*csrf*", "*xsrf*", "*captcha*", "authenticity_token", "_token", "__requestverificationtoken")
 _CLOSING_SECONDS = 30
+
+
+def _has_no_screen() -> bool:
+    return sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    enabled: bool = False
+    chromium: str | None = None
+    headless: bool = field(default_factory=_has_no_screen)
+    sandbox: bool = field(default_factory=lambda: os.geteuid() != 0)  # Chromium has none for root
+    timeout: float = 20
+    wait: float = 120
+    volatile: list[str] = field(default_factory=lambda: [*_VOLATILE])
+
+    @classmethod
+    def of_store(cls, folder: Path) -> Options:
+        with settings.section(folder, "browser") as table:
+            flags = dict.fromkeys(("enabled", "headless", "sandbox"), values.flag)
+            others = {"chromium": options.text, "timeout": options.duration, "wait": clock.seconds}
+            return cls(**options.read(table, "browser", {**flags, **others, "volatile": options.names}))
+
+    def program(self) -> str:
+        names = [os.path.expanduser(self.chromium)] if self.chromium else _PROGRAMS
+        if found := next(filter(None, map(shutil.which, names)), None):
+            return found
+        raise BadInput(f"there is no program `{names[0]}`; install Chromium, or name it as `chromium` under [browser]")
 
 
 @dataclass(frozen=True, kw_only=True)

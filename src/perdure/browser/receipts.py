@@ -10,8 +10,7 @@ from perdure.actions import recovery, views
 from perdure.authority.context import Context
 from perdure.browser import attachments, control, submission
 from perdure.browser.attachments import Capture
-from perdure.browser.control import Question
-from perdure.browser.options import Options
+from perdure.browser.control import Options, Question
 from perdure.store import pagination
 from perdure.store.tables import actions, documents
 from perdure.system import clock

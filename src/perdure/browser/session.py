@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.browser import addresses, attachments, control, packets, pages, receipts, submission
+from perdure.browser.control import Options
 from perdure.browser.forms import GetForms
-from perdure.browser.options import Options
 from perdure.browser.pages import Control, Entered, Mask, Page
 from perdure.browser.refusals import Refusal
 from perdure.errors import Busy, Error

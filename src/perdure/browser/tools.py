@@ -11,8 +11,8 @@ from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
 from perdure.browser import addresses, control, packets, receipts, submission
+from perdure.browser.control import Options
 from perdure.browser.forms import Form
-from perdure.browser.options import Options
 from perdure.browser.pages import Control, Entered, Page
 from perdure.browser.refusals import Refusal
 from perdure.browser.session import Answer, LeasedChromium, Session, policy_objection

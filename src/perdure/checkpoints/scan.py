@@ -1,27 +1,84 @@
-"""Reading a workspace into a snapshot. It only reads there, and opens no file that the last scan vouches for."""
+"""Reading a workspace into a snapshot, and what that leaves out.
+
+A scan only reads there, and opens no file that the last scan vouches for.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import marshal
 import os
+import re
 import stat
 import time
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from perdure.checkpoints import exclusions
+from pathspec import GitIgnoreSpec
+
 from perdure.checkpoints.snapshot import Snapshot, encode
 from perdure.checks import reading
 from perdure.errors import BadInput
 from perdure.store.base import Store
 from perdure.store.tables import blobs, checkpoints
+from perdure.system import limits, secrets, settings
+from perdure.system.text import decode
 
+# For each .gitignore on the way down: the length of its folder's path, and its text.
+Ignores = tuple[tuple[int, str], ...]
+CREDENTIALS = "may hold credentials"
 Status = tuple[str, int, int, int, int, int]  # name, mode, size, mtime, ctime, inode
 
 _TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_050_000_000  # for file systems that keep whole seconds
 _MARSHAL = 2  # the last version that writes equal values as equal bytes
+
+
+def is_never_touched(name: str) -> bool:
+    return name.lower() == ".git" or name.startswith(settings.STORE_FOLDER)
+
+
+def with_file(ignores: Ignores, folder: str, path: str) -> Ignores:
+    """The rules so far, and those in the file at `path`, which applies from `folder` down."""
+    with contextlib.suppress(OSError, reading.Unreadable), reading.regular_file(path) as (descriptor, _):
+        return (*ignores, (len(folder), decode(reading.read_up_to(descriptor, limits.MIB)) or ""))
+    return ignores
+
+
+@lru_cache(maxsize=256)
+def _spec(text: str) -> GitIgnoreSpec:
+    valid = []
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError, re.error):  # git passes over a pattern that makes no sense
+            GitIgnoreSpec.from_lines([line])
+            valid.append(line)
+    return GitIgnoreSpec.from_lines(valid)
+
+
+def reason_to_skip(path: str, ignores: Ignores, *, is_folder: bool) -> str | None:
+    name = os.path.basename(path)
+    if is_never_touched(name):
+        return "git's own" if name.lower() == ".git" else "the store"
+    # A folder of code may well be called `credentials`.
+    if secrets.is_secret_file(name) and (not is_folder or name[0] == "."):
+        return CREDENTIALS
+    for start, text in reversed(ignores):  # the nearest file that has a say decides
+        if (ignored := _spec(text).check_file(path[start:] + "/" * is_folder).include) is not None:
+            return "ignored" if ignored else None
+    return None
+
+
+def skips(root: str, path: str) -> bool:
+    """Whether the rules leave out one file, or a folder above it."""
+    ignores, folder = with_file((), "", f"{root}/.git/info/exclude"), ""
+    for name in path.split("/"):
+        ignores = with_file(ignores, folder, f"{root}/{folder}.gitignore")
+        if reason_to_skip(folder + name, ignores, is_folder=folder + name != path):
+            return True
+        folder += name + "/"
+    return False
 
 
 class Caps(NamedTuple):
@@ -53,7 +110,7 @@ class Scan:
         checkpoints.save_scan(self._store, self._name, self._changed, self._last.keys() - self.snapshot.folders.keys())
 
     def _walk(self, root_mode: int) -> None:
-        pending = [("", stat.S_IMODE(root_mode), exclusions.with_file((), "", self._root + ".git/info/exclude"))]
+        pending = [("", stat.S_IMODE(root_mode), with_file((), "", self._root + ".git/info/exclude"))]
         while pending:
             folder, mode, ignores = pending.pop()
             try:
@@ -64,7 +121,7 @@ class Scan:
                 self.snapshot.skipped[folder] = f"unreadable: {error.strerror}"
                 continue
             if any(status[0] == ".gitignore" for status in statuses):
-                ignores = exclusions.with_file(ignores, folder, f"{self._root}{folder}.gitignore")
+                ignores = with_file(ignores, folder, f"{self._root}{folder}.gitignore")
             listing, files, size, skipped, below = self._summary(folder, statuses, ignores)
             self.snapshot.folders[folder] = [mode, listing]
             self.snapshot.skipped.update(skipped)
@@ -72,7 +129,7 @@ class Scan:
             self.snapshot.bytes += size
             pending += [(path, mode, ignores) for path, mode in below]
 
-    def _summary(self, folder: str, statuses: list[Status], ignores: exclusions.Ignores) -> Any:
+    def _summary(self, folder: str, statuses: list[Status], ignores: Ignores) -> Any:
         signature = sha256(marshal.dumps((statuses, ignores, self._caps.file), _MARSHAL)).digest()
         known_signature, known = self._last.get(folder, (None, b""))
         if signature == known_signature:
@@ -123,10 +180,10 @@ class _FolderReader:
         self.bytes = 0
         self.is_settled = True  # whether the same statuses next time prove the same contents
 
-    def take(self, status: Status, ignores: exclusions.Ignores) -> None:
+    def take(self, status: Status, ignores: Ignores) -> None:
         name, mode = status[:2]
         path, is_folder = self._folder + name, stat.S_ISDIR(mode)
-        reason = exclusions.reason_to_skip(path, ignores, is_folder=is_folder)
+        reason = reason_to_skip(path, ignores, is_folder=is_folder)
         if is_folder and self._scan._root + path == self._scan._own_folder:
             reason = "the store"
         try:

@@ -13,7 +13,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from perdure.checkpoints import exclusions
+from perdure.checkpoints import scan
 from perdure.checkpoints.snapshot import Difference, Entry, Snapshot
 from perdure.store.tables import blobs
 from perdure.system import crash
@@ -51,7 +51,7 @@ def write_back(root: Path, then: Snapshot, undo: Snapshot, differences: list[Dif
 @contextlib.contextmanager
 def _parent(root: Path, path: str, then: Snapshot, *, create: bool) -> Iterator[tuple[int, str]]:
     *folders, name = parts = path.removesuffix("/").split("/")
-    if any(part in ("", ".", "..") or exclusions.is_never_touched(part) for part in parts):
+    if any(part in ("", ".", "..") or scan.is_never_touched(part) for part in parts):
         raise _Refused("it is not a path that a restore may write")
     descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:

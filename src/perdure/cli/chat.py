@@ -11,7 +11,7 @@ import typer
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context, open_context
-from perdure.cli import output, render, status_screen
+from perdure.cli import inspect, output, render
 from perdure.cli import run as run_command
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, Error, NotFound, StoreError
@@ -204,7 +204,7 @@ class _Session:
 
     def status(self, _: str) -> None:
         """What the agent has done, what it believes, and what needs you."""
-        status_screen.show(self._call, self._chat.ctx, overview.overview(self._chat.ctx, clock.now() - 86_400), "24h")
+        inspect.show(self._call, self._chat.ctx, overview.overview(self._chat.ctx, clock.now() - 86_400), "24h")
         output.line((" ".join([*self._chat.story(), run_command.spent(self._chat.run.usage)]), "dim"))
 
     def undo(self, _: str) -> None:

@@ -22,8 +22,8 @@ from perdure.system import clock, values
 from perdure.system.text import count, suggest
 
 if TYPE_CHECKING:
+    from perdure.service.daemon.files import DaemonFiles
     from perdure.service.daemon.main import Ready
-    from perdure.service.daemon.paths import DaemonFiles
 
 commands = Commands()
 _TO_SERVE = "Start one with:  perdure serve TASK..."
@@ -97,7 +97,7 @@ def _announce(ready: "Ready") -> None:
 def _files(call: Invocation, command: str, task: str | None = None) -> "DaemonFiles":
     """A task that is given by its path leads to its store, as it does for `run`."""
     from perdure.service.daemon import task_config
-    from perdure.service.daemon.paths import DaemonFiles
+    from perdure.service.daemon.files import DaemonFiles
 
     call.require_operator(command)
     if task and (path := task_config.file_of(task)).is_file():
@@ -108,23 +108,25 @@ def _files(call: Invocation, command: str, task: str | None = None) -> "DaemonFi
 
 
 def _ask(files: "DaemonFiles", op: str, task: str, **fields: Any) -> Any:
-    from perdure.service.daemon import client, task_config
+    from perdure.service.daemon import protocol, task_config
 
     try:
-        return client.ask(files, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
-    except client.NoDaemon as error:
-        raise client.NoDaemon(f"{error}; `perdure serve TASK` starts one, and `perdure run TASK` needs none") from None
+        return protocol.ask(files, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
+    except protocol.NoDaemon as error:
+        raise protocol.NoDaemon(
+            f"{error}; `perdure serve TASK` starts one, and `perdure run TASK` needs none"
+        ) from None
 
 
 @commands
 def ps(call: Invocation) -> None:
     """List the daemon's tasks: what each is doing, when it runs next, and how it last ended."""
-    from perdure.service.daemon import client
+    from perdure.service.daemon import protocol
 
     files = _files(call, "ps")
     try:
-        daemon = client.ask(files, "ps")
-    except client.NoDaemon:
+        daemon = protocol.ask(files, "ps")
+    except protocol.NoDaemon:
         (output.note if call.json else output.line)(f"No daemon runs on the store {files.place}. {_TO_SERVE}")
         call.show([], lambda: None)
         return
@@ -193,7 +195,7 @@ def stop(
     force: Annotated[bool, flag("--force", "Kill at once, and do not wait for the tick to end.")] = False,
 ) -> None:
     """Stop a task until it is started, or with no TASK the daemon. Returns once the processes are gone."""
-    from perdure.service.daemon import client
+    from perdure.service.daemon import protocol
 
     if task == "":
         raise BadInput("the task's name is empty; to stop the daemon itself, give none")
@@ -204,7 +206,7 @@ def stop(
             now, lambda: output.line(f"{now['name']} is stopped. To go on:  perdure start {shlex.quote(now['name'])}")
         )
         return
-    pid = client.close(files, force=force)
+    pid = protocol.close(files, force=force)
     told = f"The daemon {pid} has stopped." if pid else f"No daemon runs on the store {files.place}."
     call.show({"stopped": pid is not None, "pid": pid}, lambda: output.line(told))
 
@@ -217,7 +219,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines.")] = False,
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
-    from perdure.service.daemon import logs as log_files
+    from perdure.service.daemon import files as log_files
     from perdure.service.daemon import task_config
 
     files = _files(call, "logs", task)

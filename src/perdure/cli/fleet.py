@@ -20,7 +20,7 @@ from perdure.system.text import count, one_line
 
 if TYPE_CHECKING:
     from perdure.service.fleet.config import FleetConfig
-    from perdure.service.fleet.status import JobStatus
+    from perdure.service.fleet.jobs import JobStatus
 
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
 _SKIPPED_SHOWN = 10
@@ -89,8 +89,8 @@ def submit(
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
     config = _config(call, "submit", temporal, namespace, queue)
+    from perdure.service.fleet import jobs as fleet_status
     from perdure.service.fleet import orders
-    from perdure.service.fleet import status as fleet_status
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
     with orders.connected(config) as fleet:
@@ -120,8 +120,8 @@ def submit(
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
     config = _config(call, "status", temporal, namespace, queue)
+    from perdure.service.fleet import jobs as fleet_status
     from perdure.service.fleet import orders
-    from perdure.service.fleet import status as fleet_status
 
     with orders.connected(config) as fleet:
         workers = fleet.workers()
@@ -153,8 +153,8 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
     config = _config(call, "stop", temporal, namespace)
+    from perdure.service.fleet import jobs as fleet_status
     from perdure.service.fleet import orders
-    from perdure.service.fleet import status as fleet_status
 
     with orders.connected(config) as fleet:
         fleet.stop(ctx := call.known(or_only=True))

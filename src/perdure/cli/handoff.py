@@ -80,9 +80,9 @@ def _agreed(call: Invocation, question: str, token: str) -> bool:
 @commands
 def invite(call: Invocation, path: Annotated[str, typer.Argument(metavar="FILE")]) -> None:
     """Write an invitation, with which a store that cannot reach this one sends it one agent."""
-    from perdure.transfer.handoff import invitations
+    from perdure.transfer.handoff import history
 
-    key = invitations.write(_store(call, create=True), path)
+    key = history.write(_store(call, create=True), path)
     said = f"Wrote {path}, which is as secret as a password. In the other store:  perdure handoff send FILE --to {path}"
     call.show({"handoff": key, "path": path}, lambda: output.line(said))
 

@@ -36,7 +36,7 @@ def mcp(
     """
     if not over_http and (host, port, token_file, allow_host) != (None,) * 4:
         raise typer.BadParameter("--host, --port, --token-file and --allow-host need --http")
-    from perdure.integrations.mcp import http, server, stdio
+    from perdure.integrations.mcp import server, transports
 
     inherited = os.environ.pop(_TOKEN, "")  # so that no command that a check runs inherits it
     if not over_http:
@@ -45,21 +45,21 @@ def mcp(
         if sys.stdin.isatty():
             output.note(f"Serving {agent.name} to an MCP client on standard input. Ctrl-D ends it.")
         _leave_on_signals()
-        stdio.serve(served)
+        transports.serve_stdio(served)
         _leave(0)
 
     if token_file is None and not inherited:
         raise BadInput(f"--http needs a token in {_TOKEN} or --token-file; `openssl rand -hex 32` makes one")
-    token = http.valid_token(inherited.strip() if token_file is None else read_text(token_file))
-    names = [*map(http.valid_host, [host or _HOST, *(allow_host or ())])]
-    with http.listen(names[0], _PORT if port is None else values.whole(port, "--port", 0, 65535)) as listener:
+    token = transports.valid_token(inherited.strip() if token_file is None else read_text(token_file))
+    names = [*map(transports.valid_host, [host or _HOST, *(allow_host or ())])]
+    with transports.listen(names[0], _PORT if port is None else values.whole(port, "--port", 0, 65535)) as listener:
         agent = Agent(call.context(workspace=workspace))
-        app, url = http.application(server(agent), token, names), http.url_of(listener)
-        if not http.is_loopback(listener):
+        app, url = transports.application(server(agent), token, names), transports.url_of(listener)
+        if not transports.is_loopback(listener):
             output.note("Other machines can reach this, and it has no TLS: put it behind a proxy that has.")
         _leave_on_signals()
         call.show({"url": url}, lambda: output.line(f"Serving {agent.name} at {url}"))
-        http.serve(app, listener)
+        transports.serve(app, listener)
     _leave(0)
 
 

@@ -20,8 +20,7 @@ from perdure.store.tables import actions, goals, memories
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.goals import GoalRow
 from perdure.system import clock, ids, limits, values
-from perdure.system.quoting import quoted
-from perdure.system.text import required
+from perdure.system.text import quoted, required
 
 _RECENT_SECONDS = 7 * 86_400
 _READ = 50

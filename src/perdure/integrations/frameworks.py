@@ -22,9 +22,9 @@ from hashlib import sha256
 from itertools import count
 from typing import Any, cast
 
-from perdure.briefing import memory_text
 from perdure import Action, Agent, BadInput, Blocked, NotAttempted, Refuted, Unknown
 from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments
+from perdure.briefing import memory_text
 from perdure.integrations import model_text
 
 Arguments = Mapping[str, Any]

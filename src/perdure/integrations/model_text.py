@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from perdure import BadInput, Blocked, Refuted, Unknown
-from perdure.briefing import memory_text
 from perdure.system import ids
 
 FAILURES = (Refuted, Unknown, Blocked, BadInput)

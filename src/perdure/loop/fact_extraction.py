@@ -12,7 +12,7 @@ from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.errors import BadInput, ModelError
 from perdure.loop import models
-from perdure.loop.models import json_actions
+from perdure.loop.models import base
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt
 from perdure.memory import chat, claims, writes
 from perdure.records import Memory
@@ -72,7 +72,7 @@ def _ask(model: Model, turns: list[chat.Said]) -> list[Any]:
         )
     except (ContextFull, OutOfTime):
         raise ModelError(f"the model {model.name} could not read the chat") from None
-    answer = json_actions.first_object(reply.text)[1]
+    answer = base.first_object(reply.text)[1]
     if reply.fault or not isinstance(answer, dict) or not isinstance(answer.get("facts"), list):
         raise ModelError(f"the model {model.name} gave no list of facts, so none was kept")
     return list(answer["facts"])

@@ -14,8 +14,7 @@ from perdure.store import health
 from perdure.store.tables import actions, memories
 from perdure.store.tables.memories import KINDS_BUT_EVENTS
 from perdure.system import clock, ids, secrets
-from perdure.system.quoting import quoted
-from perdure.system.text import count, one_line
+from perdure.system.text import count, one_line, quoted
 
 _OUTPUT_CHARS = 1000
 _ID = re.compile(r"\b[acdgmnr](?=[a-f]*\d)[0-9a-f]{8}(?:[0-9a-f]{12})?\b")

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.memory import dates, embeddings, terms
+from perdure.memory import embeddings, terms
 from perdure.store import search
 from perdure.store.search import Candidate
 from perdure.store.tables import memories
@@ -41,7 +41,7 @@ def find(ctx: Context, query: str, allowed: Filter, limit: int) -> list[MemoryRo
     query = storable(query[: limits.TEXT_CHARS]).strip()
     if not query or not limit:
         return []
-    wanted = list(dict.fromkeys([*dates.of_query(query), *terms.of_query(query)]))[: 8 * _MOST_TERMS]
+    wanted = list(dict.fromkeys([*terms.dates_in(query), *terms.of_query(query)]))[: 8 * _MOST_TERMS]
     meaning = embeddings.of(ctx) if wanted else None
     question = meaning.ask(_without_speakers(ctx, query, allowed), allowed.spaces) if meaning else None
     with ctx.store.transaction(write=False):
@@ -151,7 +151,7 @@ def keyword_scores(candidates: Sequence[Candidate], weights: Mapping[str, float]
         score = 0.0
         for term in weights.keys() & words:
             times = words.count(term)
-            score += weights[term] * (1 if term[0] == dates.MARK else times * (_K1 + 1) / (times + damping))
+            score += weights[term] * (1 if term[0] == terms.DATE_MARK else times * (_K1 + 1) / (times + damping))
         scores[n] = score
     return scores
 

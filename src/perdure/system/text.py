@@ -1,8 +1,9 @@
-"""Text as people save it, and text made safe to show on one line."""
+"""Text as people save it, and text made safe to show on one line or to quote to a model."""
 
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterable
 
 from perdure.errors import BadInput, TooLarge
@@ -17,6 +18,10 @@ _MARKS = (
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Joiners spell words in Persian and Hindi, and build emoji.
 _INVISIBLE_BUT_HARMLESS = "\u200c\u200d\u00a0\u3000"
+TEXT_CHARS = 400
+_LIKE_A_LABEL = re.compile(
+    r"[\[［](\W{0,3}(?:verified|stated|done|perdure|operator)\b[^\]］]{0,80})[\]］]?", re.IGNORECASE
+)
 
 
 def decode(data: bytes, declared: str | None = None) -> str | None:
@@ -106,3 +111,15 @@ def choices(given: object, name: str, known: Iterable[str]) -> list[str] | None:
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def defused(text: str, limit: int) -> str:
+    """Stored text must not pass for a label that perdure wrote."""
+    cut = text if len(text) <= limit else text[: limit - 1] + "…"
+    while (disarmed := _LIKE_A_LABEL.sub(r"(\1)", cut)) != cut:
+        cut = disarmed
+    return cut
+
+
+def quoted(text: str, limit: int = TEXT_CHARS) -> str:
+    return '"' + one_line(defused(text, limit).replace("\\", "\\\\").replace('"', '\\"')) + '"'

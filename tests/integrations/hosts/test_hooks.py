@@ -12,7 +12,7 @@ import perdure
 from perdure import checks
 from perdure.integrations import hosts
 from perdure.integrations.hosts import hook, shell
-from perdure.integrations.hosts.dialect import Event, Reply
+from perdure.integrations.hosts.events import Event, Reply
 
 from support import PERDURE, run, store_bytes
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 import uvicorn
 
-from perdure.integrations.mcp import http, server
+from perdure.integrations.mcp import server, transports
 
 from mcp_clients import TOKEN
 from support import run
@@ -34,7 +34,7 @@ pytestmark = [
 @pytest.fixture
 def url(agent):
     """The product's application, with the token put on each request, since the suite cannot send one."""
-    app = http.application(server(agent), TOKEN)
+    app = transports.application(server(agent), TOKEN)
 
     async def with_token(scope, receive, send):
         if scope["type"] == "http":
@@ -42,8 +42,8 @@ def url(agent):
         await app(scope, receive, send)
 
     web = uvicorn.Server(uvicorn.Config(with_token, ws="none", log_config=None, timeout_graceful_shutdown=1))
-    with http.listen("127.0.0.1", 0) as listener:
-        address = http.url_of(listener)
+    with transports.listen("127.0.0.1", 0) as listener:
+        address = transports.url_of(listener)
         (thread := threading.Thread(target=web.run, args=([listener],), daemon=True)).start()
         yield address
         web.should_exit = True

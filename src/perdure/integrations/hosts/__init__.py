@@ -6,7 +6,7 @@ import re
 from importlib import import_module
 
 from perdure.errors import BadInput
-from perdure.integrations.hosts.dialect import MOMENTS, Edit, Ending, Event, Host
+from perdure.integrations.hosts.events import MOMENTS, Edit, Ending, Event, Host
 from perdure.system import plugins
 from perdure.system.text import choice, suggest
 

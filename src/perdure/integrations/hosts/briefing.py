@@ -9,7 +9,7 @@ from perdure.briefing import format as lines
 from perdure.briefing.wake import wake
 from perdure.integrations.hosts.session import State
 from perdure.system import clock
-from perdure.system.quoting import quoted
+from perdure.system.text import quoted
 
 _BUDGET = 1_900  # tokens; hosts cut what a hook adds at about 10,000 characters
 

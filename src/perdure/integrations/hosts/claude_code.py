@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from perdure.integrations.hosts.dialect import Edit, Ending, Event, Host, Table, text_of
+from perdure.integrations.hosts.events import Edit, Ending, Event, Host, Table, text_of
 
 
 class ClaudeCode(Host):

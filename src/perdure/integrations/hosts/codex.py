@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-from perdure.integrations.hosts.dialect import Edit, Ending, Event, Host, Table, text_of
+from perdure.integrations.hosts.events import Edit, Ending, Event, Host, Table, text_of
 from perdure.system.text import unix_lines
 
 

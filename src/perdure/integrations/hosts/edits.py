@@ -13,7 +13,7 @@ from perdure.authority.context import Context
 from perdure.checks.file import File
 from perdure.errors import BadInput, NotFound
 from perdure.integrations.hosts import session
-from perdure.integrations.hosts.dialect import Edit, Ending, Event, Reply
+from perdure.integrations.hosts.events import Edit, Ending, Event, Reply
 from perdure.store.tables import actions
 from perdure.system import ids, limits, secrets
 from perdure.system.text import decode, storable, unix_lines

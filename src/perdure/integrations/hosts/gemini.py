@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from perdure.integrations.hosts.dialect import Edit, Ending, Event, Host, Table, text_of
+from perdure.integrations.hosts.events import Edit, Ending, Event, Host, Table, text_of
 
 _STATUS = r"(?m)^(Exit Code|Signal): (-?\w+)$"
 

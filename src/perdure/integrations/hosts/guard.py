@@ -7,7 +7,7 @@ import os
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.goals import protection
-from perdure.integrations.hosts.dialect import Event
+from perdure.integrations.hosts.events import Event
 from perdure.integrations.hosts.shell import written
 from perdure.system import globs
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from perdure.authority.context import Context
 from perdure.documents import versions
 from perdure.integrations.hosts import session
-from perdure.integrations.hosts.dialect import Event
+from perdure.integrations.hosts.events import Event
 from perdure.store.tables import documents
 from perdure.system import clock, limits
 

@@ -15,7 +15,7 @@ from perdure.authority.context import Context, open_context, valid_name
 from perdure.errors import BadInput, Error, StoreError, TooLarge
 from perdure.integrations import hosts
 from perdure.integrations.hosts import session
-from perdure.integrations.hosts.dialect import Ending, Event, Host, Reply, text_of
+from perdure.integrations.hosts.events import Ending, Event, Host, Reply, text_of
 from perdure.store import location
 from perdure.system import clock, limits, plugins, secrets, settings
 from perdure.system.text import decode, one_line

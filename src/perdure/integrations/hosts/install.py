@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import BadInput, TooLarge
-from perdure.integrations.hosts.dialect import Host, Table
+from perdure.integrations.hosts.events import Host, Table
 from perdure.integrations.hosts.jsonc import Document
 from perdure.system import durable, limits
 

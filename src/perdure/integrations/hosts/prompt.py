@@ -5,7 +5,7 @@ from __future__ import annotations
 from perdure.authority.context import Context
 from perdure.briefing import format as lines
 from perdure.integrations.hosts import session
-from perdure.integrations.hosts.dialect import Reply
+from perdure.integrations.hosts.events import Reply
 from perdure.memory import recall
 from perdure.store.tables.memories import Filter
 from perdure.system import clock, limits

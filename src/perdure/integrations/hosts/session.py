@@ -11,7 +11,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, Final
 
 from perdure.authority.context import Context
-from perdure.integrations.hosts.dialect import Ending, Event
+from perdure.integrations.hosts.events import Ending, Event
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
 from perdure.system import clock, ids, secrets

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from perdure.integrations.hosts.dialect import Event
+from perdure.integrations.hosts.events import Event
 from perdure.system.text import one_line
 
 _TOKEN = r"""(?s)\#[^\n]*|\d*>[>|&]?|&>>?|<+|[;&|()`\n]|(?:[^\s;&|()<>`'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""

@@ -6,7 +6,7 @@ from perdure.authority.context import Context
 from perdure.briefing import format as lines
 from perdure.goals import rules
 from perdure.integrations.hosts import session
-from perdure.integrations.hosts.dialect import Reply
+from perdure.integrations.hosts.events import Reply
 from perdure.store.tables.goals import GoalRow
 from perdure.system import clock
 

@@ -15,8 +15,7 @@ from perdure import Agent, BadInput, Error, Memory
 from perdure.authority.context import Context
 from perdure.integrations.importers import dates
 from perdure.integrations.importers.formats import Reading
-from perdure.integrations.importers.rows import Rejected, Row, Skipped
-from perdure.integrations.importers.source import UNDECODED
+from perdure.integrations.importers.source import UNDECODED, Rejected, Row, Skipped
 from perdure.memory.ledger import wording_of
 from perdure.system import secrets
 from perdure.system.text import storable

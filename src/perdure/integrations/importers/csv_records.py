@@ -12,8 +12,7 @@ from itertools import islice
 from typing import Any
 
 from perdure import BadInput
-from perdure.integrations.importers.rows import KNOWN, Record, Rejected, plain_name, text_names
-from perdure.integrations.importers.source import RECORD_CHARS, Source
+from perdure.integrations.importers.source import KNOWN, RECORD_CHARS, Record, Rejected, Source, plain_name, text_names
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from perdure import BadInput
 from perdure.integrations.importers import csv_records, dates, markdown, record_formats
-from perdure.integrations.importers.rows import Rejected, Row, Rows, Skipped
-from perdure.integrations.importers.source import Source
+from perdure.integrations.importers.source import Rejected, Row, Rows, Skipped, Source
 from perdure.system import plugins
 from perdure.system.text import choice, required
 

@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any, TextIO
 
-from perdure.integrations.importers.rows import SCOPE, Record, Rejected, take
-from perdure.integrations.importers.source import MIB, RECORD_CHARS, Source
+from perdure.integrations.importers.source import MIB, RECORD_CHARS, SCOPE, Record, Rejected, Source, take
 
 _WRAPPERS = ("results", "records", "memories", "items", "data")
 _SOLID = re.compile(r"[^\s\ufeff]")

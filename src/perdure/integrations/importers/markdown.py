@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from perdure import BadInput
 from perdure.integrations.importers import dates
-from perdure.integrations.importers.rows import DATE, Rejected, Row, Rows, Skipped, as_meta, take
-from perdure.integrations.importers.source import MIB, Source
+from perdure.integrations.importers.source import DATE, MIB, Rejected, Row, Rows, Skipped, Source, as_meta, take
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

@@ -12,21 +12,22 @@ from typing import Any
 from perdure import BadInput
 from perdure.integrations.importers import csv_records, dates, json_records
 from perdure.integrations.importers.json_records import DECODER, why_not
-from perdure.integrations.importers.rows import (
+from perdure.integrations.importers.source import (
     DATE,
+    MIB,
     SCOPE,
     Record,
     Rejected,
     Row,
     Rows,
     Skipped,
+    Source,
     as_meta,
     each,
     from_fields,
     is_blank,
     take,
 )
-from perdure.integrations.importers.source import MIB, Source
 
 _TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
 _DEFAULT_TOP_K = 20

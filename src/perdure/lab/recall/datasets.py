@@ -10,8 +10,7 @@ from typing import Any
 
 from perdure.errors import BadInput
 from perdure.integrations.importers import json_records
-from perdure.integrations.importers.rows import Rejected
-from perdure.integrations.importers.source import Source
+from perdure.integrations.importers.source import Rejected, Source
 
 LOCOMO, LONGMEMEVAL = "LoCoMo", "LongMemEval"
 

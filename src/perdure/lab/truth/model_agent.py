@@ -9,7 +9,7 @@ from perdure.errors import ModelError
 from perdure.lab.truth.agents import Agent, Situation, Step, Usage
 from perdure.lab.truth.chains import DONE, Chain, Later
 from perdure.lab.truth.world import TOOLS, Call, Record
-from perdure.loop.models import json_actions
+from perdure.loop.models import base
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
 
 PROMPTS = {
@@ -61,7 +61,7 @@ class ModelAgent(Agent):
             except (ContextFull, OutOfTime):
                 raise ModelError(f"the model {self.name} could not answer a prompt of {len(text)} characters") from None
         reply = self._replies[text]
-        answer = json_actions.first_object(json_actions.without_thinking(reply.text))[1]
+        answer = base.first_object(base.without_thinking(reply.text))[1]
         parsed = not reply.fault and isinstance(answer, dict) and fields.keys() <= answer.keys() and valid(answer)
         usage.replies.append((reply.text[:2000], parsed))
         usage.tokens += reply.input_tokens + reply.output_tokens

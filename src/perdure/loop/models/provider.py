@@ -1,4 +1,7 @@
-"""A real model, through `pydantic_ai.direct`, which executes no tool: the loop keeps the authority."""
+"""A real model, through `pydantic_ai.direct`, which executes no tool: the loop keeps the authority.
+
+A local OpenAI-compatible server is first asked what it serves, and llama.cpp for its context, template and sampler.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +10,151 @@ import os
 import time
 from typing import Any
 
-from perdure.errors import ModelError
+import httpx2
+from pydantic_ai import messages as ai
+
+from perdure.checks.http import Http, client_for
+from perdure.errors import BadInput, ModelError
 from perdure.loop import variables
-from perdure.loop.models import json_actions, local
+from perdure.loop.models import base
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
 from perdure.system import extras
-from perdure.system.text import one_line
+from perdure.system.text import one_line, suggest
+
+# llama.cpp now and then drops a kept-alive connection just as it is used again.
+HEADERS = {"Connection": "close"}
+_NOTHING = "(no reply)"  # providers refuse an empty message
+
+
+class Server:
+    def __init__(self, url: str, key: str | None) -> None:
+        try:
+            Http(url)  # the same rules for an address
+        except BadInput as error:
+            raise ModelError(f"cannot use the model server: {error}") from None
+        self.url = url.rstrip("/")
+        self._root = self.url.removesuffix("/v1")
+        self._headers = HEADERS | ({"Authorization": f"Bearer {key}"} if key else {})
+
+    def _call(self, method: str, url: str, **options: Any) -> Any:
+        with client_for(url, 120 if method == "POST" else 10) as client:
+            response = client.request(method, url, headers=self._headers, **options)
+        if response.status_code in (401, 403) and url.endswith("/models"):
+            raise ModelError(f"the model server at {self.url} refused the key; set `key` and `name` under [model]")
+        with contextlib.suppress(ValueError):
+            return response.json() if response.is_success else None
+        return None
+
+    def model(self, wanted: str | None) -> str:
+        try:
+            listing = self._call("GET", f"{self.url}/models")
+        except httpx2.TransportError as error:
+            raise ModelError(
+                f"no answer from the model server at {self.url} ({error or type(error).__name__})"
+            ) from None
+        served = [str(one.get("id")) for one in listing.get("data") or ()] if isinstance(listing, dict) else []
+        if wanted is None and len(served) != 1:
+            choices = f"it has {', '.join(served[:8])}" if served else "it lists none"
+            raise ModelError(f"name a model of {self.url}, as {self.url}#NAME; {choices}")
+        if wanted is not None and served and not {wanted, f"{wanted}:latest"} & {*served}:
+            raise ModelError(f"the server at {self.url} has no model `{wanted}`; {suggest(wanted, served[:50])}")
+        return wanted or served[0]
+
+    def properties(self) -> dict[str, Any]:
+        """Empty unless it is llama.cpp."""
+        with contextlib.suppress(httpx2.TransportError):
+            found = self._call("GET", f"{self._root}/props")
+            return found if isinstance(found, dict) and "default_generation_settings" in found else {}
+        return {}
+
+    def slot(self, action: str, name: str) -> bool:
+        """Save or restore the cache of the first slot, in the server's own folder."""
+        with contextlib.suppress(httpx2.TransportError):
+            body = {"filename": f"perdure-{name}.bin"}
+            return self._call("POST", f"{self._root}/slots/0", params={"action": action}, json=body) is not None
+        return False
+
+
+def to_messages(
+    messages: list[dict[str, Any]], instructions: str, model: str, *, as_json: bool
+) -> list[ai.ModelMessage]:
+    sent: list[ai.ModelMessage] = []
+    for message in messages:
+        if message["role"] == "assistant":
+            sent.append(_response(message, model, as_json=as_json))
+            continue
+        if not message["content"] and "id" not in message:
+            continue
+        if not sent or not isinstance(sent[-1], ai.ModelRequest):
+            sent.append(ai.ModelRequest(parts=[], instructions=instructions))
+        parts: Any = sent[-1].parts
+        if "id" in message and not as_json:
+            parts.append(ai.ToolReturnPart(message["tool"], message["content"] or "(no output)", message["id"]))
+        elif parts and isinstance(parts[-1], ai.UserPromptPart):  # some chat templates need the roles to alternate
+            parts[-1] = ai.UserPromptPart(f"{parts[-1].content}\n\n{message['content']}")
+        else:
+            parts.append(ai.UserPromptPart(message["content"] or "(no output)"))
+    return sent
+
+
+def _response(message: dict[str, Any], model: str, *, as_json: bool) -> ai.ModelMessage:
+    calls = [call for call in message["calls"] if not call.get("implied")]
+    native = message.get("native") if message["model"] == model else None
+    if as_json:
+        text = native if isinstance(native, str) else "\n".join(map(base.spelled, calls)) or message["content"]
+        return ai.ModelResponse(parts=[ai.TextPart(text or _NOTHING)])
+    if isinstance(native, list):
+        return ai.ModelMessagesTypeAdapter.validate_python(native)[0]
+    said = [ai.TextPart(message["content"] or _NOTHING)] if message["content"] or not calls else []
+    return ai.ModelResponse(
+        parts=[*said, *(ai.ToolCallPart(one["tool"], one["arguments"], one["id"]) for one in calls)]
+    )
+
+
+def reply(response: ai.ModelResponse, *, as_json: bool) -> Reply:
+    written, usage = response.text or "", response.usage
+    text = base.without_thinking(written)
+    thought = text != written.strip() or any(isinstance(part, ai.ThinkingPart) for part in response.parts)
+    read = Reply(
+        text=text,
+        thought=thought,
+        input_tokens=usage.input_tokens,
+        cached_tokens=usage.cache_read_tokens,
+        output_tokens=usage.output_tokens,
+    )
+    if response.finish_reason == "length":  # a call that parses may still be half of what was meant
+        read.text, read.fault = text[:500], "cut_off"
+    elif not text and not response.tool_calls:
+        read.fault = "empty"
+    elif as_json:
+        _read_json_action(read)
+    else:
+        _read_tool_calls(read, response)
+    return read
+
+
+def _read_json_action(read: Reply) -> None:
+    before, value = base.first_object(read.text)
+    if call := base.as_call(value):
+        # Sent back to the letter, so that the server's cache still fits; but not with results that it made up after it.
+        read.native = read.text if not before and read.text.count('"tool"') == 1 and read.text.endswith("}") else None
+        read.text, read.calls = before, [call]
+    elif "{" in read.text:
+        read.fault = "malformed"
+
+
+def _read_tool_calls(read: Reply, response: ai.ModelResponse) -> None:
+    try:
+        read.calls = [
+            {"id": call.tool_call_id, "tool": call.tool_name, "arguments": call.args_as_dict(raise_if_invalid=True)}
+            for call in response.tool_calls
+        ]
+    except (ValueError, AssertionError):
+        read.fault = "malformed"
+        return
+    if any(isinstance(part, ai.ThinkingPart) or getattr(part, "provider_details", None) for part in response.parts):
+        read.native = ai.ModelMessagesTypeAdapter.dump_python([response], mode="json")
+
 
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
@@ -23,7 +165,6 @@ with extras.needing("models"):
     from pydantic_core import from_json
 
     from perdure.loop.async_thread import AsyncThread
-    from perdure.loop.models import pydantic_messages
 
 _TRIES = 5
 _LONGEST_PAUSE_SECONDS = 60.0
@@ -45,7 +186,7 @@ class Provider(Model):
 
     def __init__(self, name: str | models.Model, settings: dict[str, Any]) -> None:
         self._settings = settings
-        self._server: local.Server | None = None
+        self._server: Server | None = None
         self._cache_name: str | None = None
         self._prepared, self._constrains = False, True
         calls_tools, context = None, None
@@ -69,7 +210,7 @@ class Provider(Model):
             from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
         url, _, wanted = address.partition("#")
         key = variables.credential("key", self._settings["key"]) if "key" in self._settings else None
-        self._server = local.Server(url, key)
+        self._server = Server(url, key)
         name = self._server.model(wanted or None)
         provider = OpenAICompatibleProvider("local", base_url=self._server.url, api_key=key)
         return OpenAIChatModel(name, provider=provider), self._server.properties()
@@ -86,7 +227,7 @@ class Provider(Model):
         while (left := deadline - time.monotonic()) > 0:
             as_json = self._as_json and bool(prompt.tools)
             try:
-                return pydantic_messages.reply(self._thread.call(self._request, prompt, as_json, left), as_json=as_json)
+                return reply(self._thread.call(self._request, prompt, as_json, left), as_json=as_json)
             except exceptions.ModelEmptyResponseError:
                 return Reply(fault="empty")
             except (exceptions.ModelInvalidResponseError, exceptions.UnexpectedModelBehavior) as error:
@@ -133,9 +274,9 @@ class Provider(Model):
         raise ModelError(f"the model {self.name} {cause}: {one_line(str(error), 300)}") from None
 
     async def _request(self, prompt: Prompt, as_json: bool, seconds: float) -> pydantic_ai.ModelResponse:
-        instructions = prompt.instructions + (f"\n\n{json_actions.instructions(prompt.tools)}" if as_json else "")
-        messages = [*json_actions.example(prompt.tools if as_json else []), *prompt.messages]
-        history = pydantic_messages.history(messages, instructions, self.name, as_json=as_json)
+        instructions = prompt.instructions + (f"\n\n{base.instructions(prompt.tools)}" if as_json else "")
+        messages = [*base.example(prompt.tools if as_json else []), *prompt.messages]
+        history = to_messages(messages, instructions, self.name, as_json=as_json)
         tools = [
             pydantic_ai.ToolDefinition(
                 name=tool["name"],
@@ -148,7 +289,7 @@ class Provider(Model):
         ]
         useful = [tool for tool in prompt.tools if tool["name"] not in prompt.futile] or prompt.tools
         options: dict[str, Any] = {
-            "model_settings": self._request_settings(json_actions.schema(useful) if as_json else prompt.shape, seconds),
+            "model_settings": self._request_settings(base.schema(useful) if as_json else prompt.shape, seconds),
             "model_request_parameters": models.ModelRequestParameters(function_tools=tools),
             "instrument": False,
         }
@@ -173,7 +314,7 @@ class Provider(Model):
             body: dict[str, Any] = {"id_slot": 0} if self._cache_name else {}
             if shape and self._constrains:
                 body["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": shape}}
-            settings |= {"extra_body": body, "extra_headers": local.HEADERS}
+            settings |= {"extra_body": body, "extra_headers": HEADERS}
         return settings
 
     def close(self) -> None:
@@ -199,7 +340,7 @@ def _named(name: str | models.Model) -> models.Model:
 
 def _readable_so_far(text: str, *, as_json: bool) -> str:
     if not as_json:
-        return json_actions.without_thinking(text)
+        return base.without_thinking(text)
     with contextlib.suppress(ValueError, AttributeError):
         call = from_json(text, allow_partial="trailing-strings")
         return str(call.get("arguments", {}).get("text", "")) if call.get("tool") == "say" else ""

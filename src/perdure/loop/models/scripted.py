@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import BadInput, ModelError
-from perdure.loop.models import json_actions
+from perdure.loop.models import base
 from perdure.loop.models.base import Model, Prompt, Reply
 from perdure.system import values
 from perdure.system.text import decode
@@ -54,7 +54,7 @@ class Scripted(Model):
         parts = values.plain(line if isinstance(line, list | tuple) else [line], "a scripted reply")
         if prompt.shape:
             return Reply(text="".join(map(values.as_text, parts)))
-        calls = [json_actions.as_call(part) for part in parts if not isinstance(part, str)]
+        calls = [base.as_call(part) for part in parts if not isinstance(part, str)]
         reply = Reply(text="\n".join(part for part in parts if isinstance(part, str)), calls=[*filter(None, calls)])
         reply.fault = "malformed" if None in calls else None if reply.text.strip() or calls else "empty"
         if prompt.stream and reply.text:

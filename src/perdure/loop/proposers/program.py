@@ -23,9 +23,8 @@ from perdure.loop import judgement, prompts
 from perdure.loop.base import Proposal, Proposer, Run, Stop, Tick
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, clock, sandbox
-from perdure.system.quoting import quoted
 from perdure.system.sandbox import Sandbox
-from perdure.system.text import one_line
+from perdure.system.text import one_line, quoted
 
 _BRIEFING_TOKENS = 3000
 _LAST_WORDS_CHARS = 1500

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from perdure.authority.policy import Need
-from perdure.checkpoints import exclusions
+from perdure.checkpoints import scan
 from perdure.checks import File, Link, reading
 from perdure.errors import BadInput, NotAttempted
 from perdure.loop.base import Proposal
@@ -70,7 +70,7 @@ def _is_only_copy(call: Call, full: str) -> bool:
         is_older = os.stat(real).st_mtime < call.run.row.created_at
     except OSError:
         return False
-    return is_older and real.startswith(root + "/") and exclusions.skips(root, os.path.relpath(real, root))
+    return is_older and real.startswith(root + "/") and scan.skips(root, os.path.relpath(real, root))
 
 
 def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str]) -> Proposal:

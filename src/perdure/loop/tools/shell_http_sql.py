@@ -17,8 +17,8 @@ from perdure.actions.commands import Command
 from perdure.actions.tools import Outcome
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.checkpoints import exclusions
 from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import scan
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.checks import Http, sql_sqlite
 from perdure.checks import http as client
@@ -52,7 +52,7 @@ def _sandbox(run: Run) -> Sandbox | None:
     if sandbox is None or guard is None:
         return sandbox
     snapshot = Snapshot.load(run.ctx.store, checkpoints.find(run.ctx, guard["checkpoint"]).manifest)
-    unsaved = (sandbox.workspace / path for path, why in snapshot.skipped.items() if why == exclusions.CREDENTIALS)
+    unsaved = (sandbox.workspace / path for path, why in snapshot.skipped.items() if why == scan.CREDENTIALS)
     return replace(sandbox, frozen=[*sandbox.frozen, *map(os.path.realpath, unsaved)])
 
 

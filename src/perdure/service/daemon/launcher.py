@@ -24,7 +24,7 @@ from typing import NamedTuple
 
 from perdure.errors import Error, Unbound
 from perdure.service.daemon import protocol
-from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.protocol import Assignment, Ending, Peer
 from perdure.system import children, clock, limits
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from perdure.authority.context import create_agent
 from perdure.errors import BadInput, Busy, Error, StoreError
 from perdure.service import queries, web
-from perdure.service.daemon import client, protocol, task_config
+from perdure.service.daemon import protocol, task_config
 from perdure.service.daemon.control import SocketControl, ThreadControl
-from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.served_task import ServedTask
 from perdure.service.daemon.supervisor import Options, Supervisor
 from perdure.service.supervision import TaskStatus
@@ -97,7 +97,7 @@ def _only_daemon(store: Store, files: DaemonFiles) -> Iterator[int]:
     if (lease := store.lease(_LEASE, 0.5)) is None:
         whose = ""
         with suppress(Error):
-            whose = f" (pid {client.ask(files, 'ps', patience=2)['pid']})"
+            whose = f" (pid {protocol.ask(files, 'ps', patience=2)['pid']})"
         raise Busy(
             f"a daemon already serves the store {files.place}{whose}; see `perdure ps`, or end it with `perdure stop`"
         )

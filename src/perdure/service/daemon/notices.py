@@ -19,7 +19,7 @@ from perdure.checks.reading import Unreadable
 from perdure.errors import StoreError
 from perdure.loop.options import Notify
 from perdure.review import pending
-from perdure.service.daemon.paths import DaemonFiles
+from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.served_task import ServedTask, pause_after
 from perdure.system import children, clock, ids, secrets, threads
 from perdure.system.text import one_line

@@ -1,4 +1,4 @@
-"""The daemon's socket: one JSON object a line, each way, with a peer that the kernel names.
+"""Both ends of the daemon's socket: one JSON object a line, each way, with a peer that the kernel names.
 
 Nothing that a caller sends counts towards who it is.
 """
@@ -16,12 +16,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perdure import errors
-from perdure.errors import Unbound
+from perdure.errors import Busy, Forbidden, Unbound, WrongState
+from perdure.service.daemon.files import DaemonFiles
 from perdure.system import limits
+from perdure.system.locks import polls
 
 LINE_BYTES = limits.MIB
 Message = dict[str, Any]
 _CREDENTIALS = struct.Struct("iII")
+_ANSWER_SECONDS = 15.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,3 +128,42 @@ def _is_anothers(pid: int) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return False
+
+
+class NoDaemon(WrongState):
+    """Nothing listens on the store's socket."""
+
+
+def ask(files: DaemonFiles, op: str, *, patience: float | None = _ANSWER_SECONDS, **fields: Any) -> Message:
+    try:
+        with connect(files.socket, patience) as link, link.makefile("rb") as replies:
+            link.sendall(encode(op=op, **fields))
+            line = replies.readline()
+    except (FileNotFoundError, NotADirectoryError, ConnectionError):
+        line = b""
+    except (TimeoutError, BlockingIOError):
+        raise Busy(f"the daemon of the store {files.place} does not answer") from None
+    except PermissionError:
+        raise Forbidden(f"the daemon of the store {files.place} belongs to another user") from None
+    if not line:
+        raise NoDaemon(f"no daemon runs on the store {files.place}")
+    return accepted(json.loads(line))
+
+
+def close(files: DaemonFiles, *, force: bool) -> int | None:
+    """Stop the daemon, and return its pid once it has let go of the store. None if none ran."""
+    try:
+        pid = int(ask(files, "close", force=force)["pid"])
+    except NoDaemon:
+        return None
+    for _ in polls(limits.SECONDS):
+        if not _runs(pid):
+            break
+    return pid
+
+
+def _runs(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except (OSError, IndexError):
+        return False

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from perdure.errors import Error, StoreError
 from perdure.service.daemon import task_config
+from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.launcher import Worker
-from perdure.service.daemon.paths import DaemonFiles
 from perdure.service.daemon.protocol import Ending
 from perdure.service.daemon.task_config import TaskConfig
 from perdure.service.supervision import Outcome, State, TaskStatus

@@ -14,10 +14,11 @@ from typing import Any
 
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
-from perdure.service.daemon import launcher, logs, notices
+from perdure.service.daemon import files as daemon_files
+from perdure.service.daemon import launcher, notices
+from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.launcher import Launcher, Worker
 from perdure.service.daemon.notices import Notice, Notifier
-from perdure.service.daemon.paths import DaemonFiles
 from perdure.service.daemon.protocol import Assignment, Ending
 from perdure.service.daemon.served_task import ServedTask, pause_after
 from perdure.service.daemon.store_watcher import IdleTask, StoreWatcher
@@ -56,17 +57,19 @@ class Supervisor:
         self.is_closing = False
 
     def log(self, text: str) -> None:
-        self._options.echo(logs.write(self.files.log_of(None), text))
+        self._options.echo(daemon_files.write(self.files.log_of(None), text))
 
     def _log_both(self, task: ServedTask, text: str) -> None:
-        logs.write(self.files.log_of(task.name), text[:1].upper() + text[1:])
+        daemon_files.write(self.files.log_of(task.name), text[:1].upper() + text[1:])
         self.log(f"{task.name}: {text}")
 
     async def run(self) -> None:
         """Until `close`, and then until every process that it started is gone."""
         self.log(f"started as process {os.getpid()}, with {count(len(self.tasks), 'task')}")
         for task in self.tasks.values():
-            logs.write(self.files.log_of(task.name), f"Served by the daemon {os.getpid()}: {task.status().schedule}")
+            daemon_files.write(
+                self.files.log_of(task.name), f"Served by the daemon {os.getpid()}: {task.status().schedule}"
+            )
             self._reported(task)
         watching = asyncio.create_task(self._watch())
         try:
@@ -114,10 +117,10 @@ class Supervisor:
         def started(run: str, mail: str | None) -> None:
             if missed := task.run_started(run, mail):
                 self._missed += missed
-                logs.write(self.files.log_of(task.name), f"This run stands for {count(missed + 1, 'due time')}")
+                daemon_files.write(self.files.log_of(task.name), f"This run stands for {count(missed + 1, 'due time')}")
 
         def log(text: str, printed: bool) -> None:
-            logs.write(self.files.log_of(task.name), text, "| " * printed)
+            daemon_files.write(self.files.log_of(task.name), text, "| " * printed)
 
         assignment = Assignment(
             store=self._store.address_for_children(),

@@ -1,15 +1,18 @@
-"""A submitted task as the store has it, and whether it wants a worker. An agent has at most one in each scope."""
+"""A submitted task as the store has it, how it stands, and whether it wants a worker. Each scope has at most one."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from datetime import datetime
 
+from perdure.actions import views
 from perdure.authority.context import Context, Meaning
 from perdure.errors import NotFound
 from perdure.loop.schedule import Schedule
 from perdure.loop.task import FILE_NAME, Task
+from perdure.records import Action
 from perdure.service.daemon.protocol import Ending
 from perdure.store.base import Store
 from perdure.store.tables import actions, agents, documents, fleet, goals, journal, messages
@@ -17,6 +20,8 @@ from perdure.store.tables.documents import DocumentRow
 from perdure.store.tables.goals import GoalRow, RunRow
 from perdure.system import clock, ids
 from perdure.system.text import storable
+
+AT_REST = ("idle", "waiting", "stopped")
 
 
 @dataclass(kw_only=True)
@@ -170,3 +175,61 @@ def note(job: Job, ending: Ending) -> None:
         job.run = None
     if ending.follows == "failed":
         job.leave = ending.run
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStatus:
+    id: str  # of its workflow and its schedule
+    agent: str
+    scope: str | None
+    task: str
+    state: str  # queued, running, backoff, waiting, idle, stopping or stopped
+    status: str | None  # how its last turn ended
+    at: datetime | None
+    schedule: str
+    runs: int
+    worker: str | None
+    action: Action | None  # what it waits on, or failed at
+    problem: str | None
+
+
+def every(store: Store) -> list[tuple[Context, JobStatus]]:
+    with store.transaction(write=False):
+        found = ((context_of(store, row), from_row(row)) for row in fleet.every(store))
+        return [(ctx, _of(ctx, job)) for ctx, job in found if ctx]
+
+
+def now(ctx: Context) -> JobStatus:
+    with ctx.store.transaction(write=False):
+        return _of(ctx, require(ctx))
+
+
+def _of(ctx: Context, job: Job) -> JobStatus:
+    status, follows, at = job.last or (None, None, None)
+    action_id = job.waits_on[0] if job.waits_on else None
+    if follows == "failed" and (run := goals.RUNS.get(ctx.store, job.leave or "")) and status != "not_met":
+        action_id = next((step[0] for step in run.steps[run.position :]), None)
+    row = actions.TABLE.get(ctx.store, action_id) if action_id else None
+    return JobStatus(
+        id=id_of(ctx),
+        agent=ctx.agent.name,
+        scope=ctx.scope,
+        task=job.name,
+        state=_state(ctx, job, follows),
+        status=None if follows == "resume" else status,
+        at=clock.maybe_moment(at),
+        schedule=str(job.schedule),
+        runs=job.runs,
+        worker=job.worker,
+        action=views.public(ctx, row) if row else None,
+        problem=job.problem,
+    )
+
+
+def _state(ctx: Context, job: Job, follows: str | None) -> str:
+    is_held = ctx.store.is_leased(id_of(ctx))
+    if job.stopped:
+        return "stopping" if is_held else "stopped"
+    if is_wanted(ctx, job):
+        return "running" if is_held else "backoff" if follows == "retry" else "queued"
+    return "waiting" if job.waits_on else "idle"

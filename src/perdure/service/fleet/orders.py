@@ -10,12 +10,12 @@ from datetime import datetime
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
-from perdure.checkpoints import exclusions
+from perdure.checkpoints import scan
 from perdure.errors import BadInput, WrongState
 from perdure.goals import rules as goal_rules
 from perdure.loop import runner
 from perdure.loop.task import Task
-from perdure.service.fleet import jobs, relay, relocation, workspaces
+from perdure.service.fleet import activities, jobs, relocation, workspaces
 from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal, spec_of
@@ -35,7 +35,7 @@ def connected(config: FleetConfig) -> Iterator[Fleet]:
 def require_fit(task: Task) -> None:
     spec_of(task.schedule)
     secrets.refuse(task.overrides, "--var")
-    if task.source.path.is_symlink() or exclusions.skips(str(task.workspace), task.source.path.name):
+    if task.source.path.is_symlink() or scan.skips(str(task.workspace), task.source.path.name):
         raise BadInput(f"{task.source.shown} is ignored or a link, so no checkpoint would carry it to a worker")
 
 
@@ -51,7 +51,7 @@ class Fleet:
         # A task that was withdrawn or erased may have left a schedule.
         self._run(self._temporal.follow(job_id, job) if job.schedule.repeats else self._temporal.unfollow(job_id))
         is_live = job.due or job.turns > 0
-        relay.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=is_live)
+        activities.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=is_live)
         return skipped
 
     def _store(self, ctx: Context, task: Task, fresh: bool, held: ExitStack) -> tuple[Job, dict[str, str]]:

@@ -19,7 +19,7 @@ from temporalio import activity
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from perdure.errors import BadInput, Busy, StoreError
-from perdure.service.fleet import activities, jobs, relay, workflows, workspaces
+from perdure.service.fleet import activities, jobs, workflows, workspaces
 from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal
@@ -106,7 +106,7 @@ class _Worker:
             self._loop.add_signal_handler(number, close)
         host = self._host
         threading.Thread(
-            target=relay.watch, args=(host.store, self._wake, self._closing, host.log), daemon=True
+            target=activities.watch, args=(host.store, self._wake, self._closing, host.log), daemon=True
         ).start()
         ready()
         try:
@@ -167,5 +167,5 @@ class _Worker:
         with jobs.changing(ctx) as job:
             # A run that waits looks again, since the world may have answered.
             job.due, job.waits_on, job.seen = not job.stopped, None, job.seen and 0
-        relay.pass_on(ctx, self._wake)
+        activities.pass_on(ctx, self._wake)
         return True

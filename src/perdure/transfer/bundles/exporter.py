@@ -1,10 +1,11 @@
-"""What of an agent goes into a bundle."""
+"""What of an agent goes into a bundle; and its memory as Markdown files that a person can read."""
 
 from __future__ import annotations
 
 import base64
 import dataclasses
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,13 +13,17 @@ from typing import Any
 
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
+from perdure.documents import versions
 from perdure.errors import BadInput
+from perdure.memory import display, reads
+from perdure.records import Memory
 from perdure.store.tables import actions, agents, blobs, documents, goals, incarnations, journal, memories
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import Row
-from perdure.system import clock
+from perdure.system import clock, ids, values
+from perdure.system.text import one_line
 from perdure.transfer.bundles import container
 from perdure.transfer.bundles.container import Line
 
@@ -142,3 +147,52 @@ def _action(row: ActionRow) -> Line:
         "updated_at",
     )
     return {"type": "action", **{name: getattr(row, name) for name in names}, "status": status, "reason": reason}
+
+
+def export_markdown(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any]:
+    spaces, folder = spaces_to_export(ctx), outside_the_store(ctx, path)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"Markdown goes into a new or empty folder, and {path} is not one")
+    with ctx.store.transaction(write=False):
+        files = {"identity.md": identity.value + "\n"} if (identity := versions.identity(ctx, None)) else {}
+        for owner in filter(None, (agents.owner_of(ctx.store, space) for space in spaces)):
+            files[_file_name(owner[1])] = "\n".join(_page(ctx.scoped(owner[1]))) + "\n"
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    return {"path": str(folder), "counts": {"file": len(files)}}
+
+
+def _file_name(scope: str | None) -> str:
+    """The hash keeps apart scopes that differ only in what a file name cannot have."""
+    return (
+        "memories.md"
+        if scope is None
+        else f"scope-{re.sub(r'[^A-Za-z0-9]+', '-', scope)[:40]}-{ids.derived('', scope)[:8]}.md"
+    )
+
+
+def _text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#|&~])", r"\\\1", one_line(" ".join(text.split())))
+
+
+def _page(ctx: Context) -> Iterator[str]:
+    yield f"# Memories of {_text(ctx.agent.name)}" + (f", scope {_text(ctx.scope)}" if ctx.scope else "")
+    for kind in memories.KINDS:
+        own = [
+            one for one in reads.every(ctx, kind, None, None) if (one.agent, one.scope) == (ctx.agent.name, ctx.scope)
+        ]
+        if own:
+            yield from ("", f"## {kind.capitalize()}", "", *map(_item, own))
+
+
+def _item(one: Memory) -> str:
+    value = None if one.value is None else values.as_text(one.value)
+    shown = display.describe(one)
+    grounds = {"the agent's reading of it": shown.reading, "proof": shown.proof, "in doubt": shown.doubt}
+    details = {"key": one.key, "value": value, "said by": one.speaker, **grounds}
+    below = "".join(f"\n  - {name}: {_text(detail)}" for name, detail in details.items() if detail)
+    return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(shown.headline)} (`{ids.short(one.id)}`){below}"

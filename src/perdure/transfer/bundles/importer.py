@@ -1,21 +1,304 @@
-"""Taking a bundle in: one transaction that adds what is missing, overwrites nothing, and runs none of its checks."""
+"""Taking a bundle in: one transaction that adds what is missing, overwrites nothing, and runs none of its checks.
+
+`Merge` takes the records one at a time. Its `_meet_` methods decide about one that this store has its own version of.
+"""
 
 from __future__ import annotations
 
+import base64
+import json
 import os
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
+from perdure import erasure as forgetting
+from perdure.actions import transitions
+from perdure.actions import views as action_views
 from perdure.authority.context import Context, create_agent, valid_name
 from perdure.checkpoints import manage as checkpoints
-from perdure.errors import BadInput, LineageConflict
+from perdure.checks import parser
+from perdure.errors import BadInput, LineageConflict, StoreDamaged
+from perdure.goals import rules as goal_rules
+from perdure.memory import admission, doubt, ledger, views
 from perdure.records import Imported
 from perdure.saved_agents import manage as saved_agents
 from perdure.store import erasure
 from perdure.store.base import Store
-from perdure.store.tables import agents, journal
+from perdure.store.tables import actions, agents, blobs, documents, goals, incarnations, journal, memories
+from perdure.store.tables import checkpoints as stored
+from perdure.store.tables.memories import MemoryRow
+from perdure.store.tables.table import Row, Table
+from perdure.system import crash, ids, limits, secrets, values
+from perdure.system.text import choice, required
 from perdure.transfer.bundles import container
-from perdure.transfer.bundles.merge import Merge
+from perdure.transfer.bundles.container import Line
+
+R = TypeVar("R", bound=Row)
+_NOT_RECHECKED = "it was verified in another store, and not yet here; approving it runs its check"
+
+
+def _or_none(line: Line, *names: str) -> Line:
+    """A bundle leaves out what is null."""
+    return dict.fromkeys(names) | line
+
+
+def _require_id(row: Row, letter: str) -> None:
+    if not (row.id[:1] == letter and row.id.isascii() and row.id.isalnum()) or row.n:
+        raise BadInput("a record has a malformed id")
+
+
+class Merge:
+    def __init__(self, ctx: Context, header: Line, leases: ExitStack) -> None:
+        self.ctx, self._store, self._header, self._leases = ctx, ctx.store, header, leases
+        self._space = 0
+        self._owner: Context | None = None  # of the space being read; None if either store has forgotten it
+        self._added: Counter[str] = Counter()
+        self._conflicts: list[str] = []
+        self._unapproved: list[str] = []
+        self._erased: list[str] = []
+        self._their_lives: dict[int, set[str]] = {}
+        self._has_new_lives: set[int] = set()
+        self._new_documents: set[tuple[int, str, str]] = set()
+        self._gone = journal.subjects_of(self._store, ctx.agent, "record.erased")
+        self._known_gone = set(self._gone)
+        self._new_blobs: set[str] = set()
+        self._whole: set[str] = set()
+
+    def read(self, path: Path, key: bytes | None = None) -> None:
+        for number, line in container.records(path, key):
+            try:
+                self._take(values.plain(json.loads(line), "the record"))
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError, StoreDamaged) as error:
+                why = (
+                    str(error) if isinstance(error, BadInput | StoreDamaged) else f"a malformed record ({error!r:.120})"
+                )
+                raise BadInput(f"{path}:{number}: {why}. Nothing was imported") from None
+            crash.point("import.record")
+        self._drop_unwanted_blobs()
+
+    def _take(self, line: Line) -> None:
+        kind = line.pop("type")
+        if kind not in ("blob", "erased", "space") and line["space"] != self._space:
+            raise BadInput("a record is not in the space that precedes it")
+        takers = (
+            "blob",
+            "erased",
+            "space",
+            "tombstone",
+            "action",
+            "memory",
+            "document",
+            "goal",
+            "run",
+            "incarnation",
+            "checkpoint",
+        )
+        if choice(kind, "type", takers) in takers[:5] or self._owner is not None:
+            self._added[kind] += bool(getattr(self, f"_take_{kind}")(line))
+
+    def _drop_unwanted_blobs(self) -> None:
+        """Those of checkpoints that were not taken in, such as a forgotten scope's."""
+        if unwanted := self._new_blobs - blobs.with_parts(self._store, checkpoints.needed_contents(self._store)):
+            self._added["blob"] -= blobs.delete(self._store, unwanted)
+
+    def report(self, dry_run: bool) -> Imported:
+        for space, theirs in self._their_lives.items():
+            ours = incarnations.current(self._store, space)
+            if ours and ours.id not in theirs and space in self._has_new_lives:
+                self._conflicts.append(
+                    "lineage: the agent has had incarnations in both stores; this store's stays current"
+                )
+        return Imported(
+            agent=self.ctx.agent.name,
+            added={kind: count for kind, count in self._added.items() if count and kind != "space"},
+            erased=self._erased,
+            conflicts=self._conflicts,
+            unapproved=self._unapproved,
+            dry_run=dry_run,
+        )
+
+    def _add(self, table: Table[R], letter: str, row: R) -> bool:
+        _require_id(row, letter)
+        if is_new := table.get(self._store, row.id) is None:
+            table.save(self._store, row)
+        return is_new
+
+    def _workspace(self, theirs: str) -> str:
+        return (
+            self.ctx.stored_workspace if theirs == self._header["workspace"] else required(theirs, "a workspace", 4096)
+        )
+
+    def _take_blob(self, line: Line) -> bool:
+        data = None if line["data"] is None else base64.b64decode(line["data"], validate=True)
+        if is_new := blobs.add_packed(self._store, line["digest"], line["parts"], data):
+            self._new_blobs.add(line["digest"])
+        return is_new
+
+    def _take_erased(self, line: Line) -> None:
+        """A document that was forgotten in the other store."""
+        self._gone.add(line["id"])
+        if (row := documents.TABLE.get(self._store, line["id"])) and agents.holder_of(
+            self._store, row.space
+        ) == self.ctx.agent.n:
+            forgetting.erase(self.ctx.owning(row.space), row.id, self._leases)
+            self._erased.append(row.id)
+        elif line["id"] not in self._known_gone:
+            self.ctx.journal("record.erased", valid_name(line["id"], "an id"))
+
+    def _take_space(self, line: Line) -> None:
+        store, agent, self._space = self._store, self.ctx.agent, line["space"]
+        scope = line["scope"] and valid_name(line["scope"], "a scope")
+        holder, named = agents.holder_of(store, self._space), agents.owner_of(store, self._space)
+        if holder not in (None, agent.n) or (not line["forgotten"] and agents.space_of(agent, scope) != self._space):
+            raise BadInput("a space does not belong to the bundle's agent")
+        if line["forgotten"] and named:
+            self._conflicts.append(
+                f"scope {named[1]}: it was forgotten in the other store; forget it here for the rest of it"
+            )
+        if line["forgotten"]:
+            agents.add_nameless_space(store, agent, self._space)
+        elif holder is None:
+            agents.add_space(store, agent, scope)
+        self._owner = None if line["forgotten"] or (holder and not named) else self.ctx.scoped(scope)
+
+    def _take_tombstone(self, line: Line) -> bool:
+        status = choice(line["status"], "status", ("forgotten", "refuted"))
+        local = memories.TABLE.get(self._store, line["id"])
+        alike = [
+            one for one in memories.with_content(self._store, line["content"]) if one.created_at <= line["ended_at"]
+        ]
+        for one in {one.id: one for one in (local, *alike) if one and one.space == self._space}.values():
+            if (row := memories.TABLE.get(self._store, one.id)) and row.status not in ("forgotten", status):
+                owner = self.ctx.owning(row.space)
+                if status == "forgotten":
+                    forgetting.erase(owner, row.id, self._leases)
+                else:
+                    ledger.retire(owner, row, "refuted", "it was retracted in another store")
+                self._erased.append(row.id)
+        return self._add(memories.TABLE, "m", MemoryRow(**line, live=False, text=""))
+
+    def _take_memory(self, line: Line) -> bool:
+        row, ctx = MemoryRow(**line), self._owner
+        assert ctx is not None
+        if memories.TABLE.get(self._store, row.id):
+            return False
+        secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
+        choice(row.kind, "kind", memories.KINDS)
+        row.content = ledger.content_hash(ctx, row.text)
+        withdrawn = memories.withdrawn(self._store, row.content)
+        same = (one for one in memories.like(self._store, row, any_key=False) if one.live and one.value == row.value)
+        if any(admission.may_be_the_same(one, row) for one in withdrawn) or next(same, None):
+            return False
+        if choice(row.status, "status", ("verified", "stated", "unverified")) == "verified" and not (
+            row.proof and row.evidence
+        ):
+            raise BadInput("a verified memory has no evidence")
+        row.doubt = _NOT_RECHECKED if row.status == "verified" else doubt.about(self._store, row.because)
+        if row.proof:
+            parser.parse(row.proof["check"])
+            row.proof |= {"workspace": self._workspace(row.proof["workspace"]), "unapproved": True}
+        ours = None if row.key is None else memories.live_for_key(self._store, row.space, row.key)
+        views.public(ctx, ledger.add(ctx, row, replacing=self._meet_memory(ours, row) if ours else None))
+        self._unapproved += [row.id] if row.proof and row.live else []
+        return True
+
+    def _meet_memory(self, ours: MemoryRow, row: MemoryRow) -> MemoryRow | None:
+        """Returns what `row` supersedes."""
+        row.status, row.live, row.doubt, row.ended_at = "superseded", False, None, row.created_at
+        if not doubt.same_value(ours, row):
+            self._conflicts.append(
+                f"key {row.key}: this store keeps {ids.short(ours.id)}, and sets {ids.short(row.id)} aside"
+            )
+        return None
+
+    def _take_action(self, line: Line) -> bool:
+        row = actions.ActionRow(
+            **line, hold=actions.NO_HOLD, checks=[], terms=actions.Terms(workspace=".", author="operator", lost=True)
+        )
+        choice(row.status, "status", ("verified", "refuted", "unknown", "unchecked"))
+        earned = (memories.TABLE.get(self._store, memory_id) for memory_id in row.memories or ())
+        if self._owner is None or any(one and one.status == "forgotten" for one in earned):
+            row.key, row.intent, row.result = None, "", None
+        row.intent, row.result, row.memories = secrets.mask(row.intent), secrets.mask_value(row.result), None
+        action_views.public(self.ctx, row)
+        ours = actions.TABLE.get(self._store, row.id)
+        if ours:
+            return self._meet_action(ours, row)
+        _require_id(row, "a")
+        transitions.adopt(self._store, row)
+        return True
+
+    def _meet_action(self, ours: actions.ActionRow, row: actions.ActionRow) -> bool:
+        if row.status in ("verified", "unchecked") and not row.free and (ours.status != row.status or ours.free):
+            self._conflicts.append(
+                f"action {ids.short(row.id)}: {row.status} in the bundle but not here, so its key could run again"
+            )
+        return False
+
+    def _take_document(self, line: Line) -> bool:
+        row = documents.DocumentRow(**_or_none(line, "value"))
+        if row.kind in documents.OF_THE_BROWSER:
+            raise BadInput(f"a bundle cannot bring a document of the kind {row.kind}")
+        secrets.refuse(row.value, "a document")
+        if row.kind == "identity":
+            required(row.value, "the identity", limits.IDENTITY_CHARS)
+        elif row.kind == "handover":
+            [required(text, "the handover", limits.MESSAGE_CHARS) for text in (row.value["note"], *row.value["next"])]
+        name = (row.space, row.kind, row.name)
+        ours = documents.versions(self._store, *name, 1)
+        if ours and name not in self._new_documents:
+            is_news = row.status == "current" and not documents.TABLE.get(self._store, row.id)
+            return is_news and row.id not in self._gone and self._meet_document(ours[0], row)
+        self._new_documents.add(name)
+        return row.id not in self._gone and self._add(documents.TABLE, "d", row)
+
+    def _meet_document(self, ours: documents.DocumentRow, row: documents.DocumentRow) -> bool:
+        if ours.value != row.value:
+            self._conflicts.append(f"{row.kind} {row.name}: this store keeps its own version")
+        return False
+
+    def _take_goal(self, line: Line) -> bool:
+        row = goals.GoalRow(terms=goals.GoalTerms.from_json(line.pop("terms")), **line)
+        choice(row.status, "status", goal_rules.STATUSES)
+        parser.parse_all([*row.terms.done, *row.terms.premise], "done")
+        row.terms.workspace, row.terms.unapproved = self._workspace(row.terms.workspace), True
+        goal_rules.public(self.ctx, row)
+        if ours := goals.TABLE.get(self._store, row.id):
+            return self._meet_goal(ours, row)
+        self._unapproved += [row.id] if row.status in goal_rules.OPEN else []
+        return self._add(goals.TABLE, "g", row)
+
+    def _meet_goal(self, ours: goals.GoalRow, row: goals.GoalRow) -> bool:
+        if ours.status in goal_rules.OPEN and row.status not in goal_rules.OPEN:
+            self._conflicts.append(f"goal {ids.short(row.id)}: {row.status} in the bundle, and still open here")
+        return False
+
+    def _take_run(self, line: Line) -> bool:
+        row = goals.RunRow(**line)
+        return goals.unfinished_run(self._store, row.space, row.task) is None and self._add(goals.RUNS, "r", row)
+
+    def _take_incarnation(self, line: Line) -> bool:
+        row = incarnations.IncarnationRow(**_or_none(line, "parent", "checkpoint"), imported=True)
+        self._their_lives.setdefault(row.space, set()).add(row.id)
+        if is_new := self._add(incarnations.TABLE, "l", row):
+            self._has_new_lives.add(row.space)
+        return is_new
+
+    def _take_checkpoint(self, line: Line) -> bool:
+        # Whatever folder it names, it can only ever be restored into this workspace.
+        cells: Line = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
+        row = stored.CheckpointRow(**cells)
+        self._require_contents(row.manifest)
+        row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]
+        row.state |= {"last_output": None, "imported": True}
+        return self._add(stored.TABLE, "c", row)
+
+    def _require_contents(self, manifest: str) -> None:
+        for digest in checkpoints.contents_of(self._store, {manifest}) - self._whole:
+            blobs.verify(self._store, digest)
+            self._whole.add(digest)
 
 
 class _DryRun(Exception):

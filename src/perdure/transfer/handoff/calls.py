@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from perdure.authority.context import Context, Folder
 from perdure.checkpoints.manage import Paths
 from perdure.records import Arrival, Handoff, Manifest, Memory, Reclaim
-from perdure.transfer.handoff import history, invitations, manifest, receive, send
+from perdure.transfer.handoff import history, manifest, receive, send
 
 
 class Handoffs:
@@ -19,7 +19,7 @@ class Handoffs:
     def invite(self, path: Folder) -> str:
         """Write the invitation that lets another store send one agent to this one. Returns the handoff's id."""
         self._ctx.require_operator("handoff")
-        return invitations.write(self._ctx.store, path)
+        return history.write(self._ctx.store, path)
 
     def send(
         self,

@@ -1,9 +1,14 @@
-"""The filtered checkpoint: a snapshot of the workspace, less the files that must not leave this machine."""
+"""What must not leave this machine: its paths in text, and the files that a handoff's checkpoint leaves out.
+
+The workspace's path is carried as a mark. Finding the other paths is a heuristic.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from perdure.authority.context import Context
 from perdure.checkpoints.scan import Caps, Scan
@@ -13,12 +18,52 @@ from perdure.store.tables import blobs
 from perdure.system import secrets
 from perdure.system.text import decode
 from perdure.transfer.bundles import container
-from perdure.transfer.handoff import invitations
-from perdure.transfer.handoff.paths import LocalPaths
+from perdure.transfer.handoff import history
 
+WORKSPACE = "{perdure.workspace}"
+MASK = "[local path]"
+
+_START = r"(?:(?<=file://)|(?<![\w.~/}\]-]))"
+_END = r"(?![\w-]|\.\w)"
+_REST = r"""(?:[^\s"'`<>|;,)]*[^\s"'`<>|;,).:])?"""
+_HOMES = _START + r"(?:/home/|/Users/|[A-Za-z]:\\+Users\\)\w"
+_ELSEWHERE = _START + r"(?:~|/(?:root|tmp|var|opt|srv|mnt|media|run|private|Volumes))/[\w.]"
 _EXCLUDED = "excluded"
 FLAGGED = _CREDENTIAL, _LOCAL_PATH = "holds what looks like a credential", "holds a local path"
 _OVERLAP_BYTES = 4096  # so that nothing hides across two parts of a large file
+
+
+def _spellings(*folders: str | os.PathLike[str]) -> str:
+    found = {spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath)} - {"/"}
+    # `/app` is also the end of many a URL, and `/home/ada/app` is not.
+    each = (_START * (one.count("/") < 2) + re.escape(one) + _END for one in sorted(found, key=len, reverse=True))
+    return "|".join(each) or "(?!)"
+
+
+def in_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(name): in_strings(item, change) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [in_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+class LocalPaths:
+    def __init__(self, ctx: Context) -> None:
+        own = _spellings(ctx.workspace, ctx.store.folder.parent, os.path.expanduser("~"))
+        self._workspace = re.compile(_spellings(ctx.workspace))
+        self._personal = re.compile(f"{own}|{_HOMES}")
+        self._any = re.compile(f"(?:{own}|{_HOMES}|{_ELSEWHERE}){_REST}")
+
+    def portable(self, value: Any) -> Any:
+        return in_strings(value, lambda text: self._workspace.sub(WORKSPACE, text) if "/" in text else text)
+
+    def masked(self, value: Any) -> Any:
+        return in_strings(value, lambda text: self._any.sub(MASK, text) if "/" in text or "\\" in text else text)
+
+    def are_in_file(self, text: str) -> bool:
+        """Only those that say whose machine it is: code names /tmp and /var wherever it runs."""
+        return self._personal.search(text) is not None
 
 
 def filtered(ctx: Context, caps: Caps, include: Sequence[str], exclude: Sequence[str]) -> Snapshot:
@@ -62,7 +107,7 @@ def _screen(ctx: Context, local: LocalPaths, path: str, entry: Entry, *, vouched
         return 0, "a link out of the workspace" if target.split("/")[0] in ("", "..") and not vouched else None
     size, before = 0, b""
     for part in blobs.read(ctx.store, entry.content):
-        if not size and part.startswith((container.OPENING, invitations.OPENING)):
+        if not size and part.startswith((container.OPENING, history.OPENING)):
             return 0, "a bundle, an envelope or an invitation"
         if not vouched:
             text = decode(data := before + part)

@@ -23,7 +23,7 @@ from perdure.system import ids, secrets
 from perdure.system.text import count
 from perdure.transfer.bundles import exporter
 from perdure.transfer.bundles.container import Line
-from perdure.transfer.handoff.paths import LocalPaths
+from perdure.transfer.handoff.files import LocalPaths
 
 _LOCAL_ONLY = "local_only"
 _NOT_PORTABLE = "a local path or a credential"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from perdure import erasure as forgetting
 from perdure.actions import transitions
@@ -22,11 +23,10 @@ from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.documents import DocumentRow
 from perdure.store.tables.handoffs import HandoffRow
 from perdure.store.tables.memories import MemoryRow
-from dataclasses import replace
 from perdure.system import clock, ids
 from perdure.transfer.bundles.container import Line
-from perdure.transfer.bundles.merge import Merge
-from perdure.transfer.handoff import history, manifest, paths
+from perdure.transfer.bundles.importer import Merge
+from perdure.transfer.handoff import files, history, manifest
 
 _STANDING = ("unverified", "verified", "stated")
 
@@ -61,7 +61,7 @@ class Arriving(Merge):
     def _take(self, line: Line) -> None:
         here = str(self.ctx.workspace)
         if line["type"] not in ("blob", "space"):
-            line = paths.in_strings(line, lambda text: text.replace(paths.WORKSPACE, here))
+            line = files.in_strings(line, lambda text: text.replace(files.WORKSPACE, here))
         super()._take(line)
 
     def _workspace(self, theirs: str) -> str:

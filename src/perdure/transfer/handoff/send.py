@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -19,13 +20,12 @@ from perdure.records import Manifest
 from perdure.store.tables import actions, agents, fleet, handoffs, incarnations
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.handoffs import HandoffRow
-from dataclasses import replace
 from perdure.system import clock, ids, values
 from perdure.system.text import count
 from perdure.transfer.bundles import container, exporter
 from perdure.transfer.bundles.container import Line
 from perdure.transfer.handoff import files, history
-from perdure.transfer.handoff.invitations import Destination
+from perdure.transfer.handoff.history import Destination
 from perdure.transfer.handoff.manifest import Choice, Selection
 
 Named = str | os.PathLike[str]

@@ -1,4 +1,4 @@
-"""Serving streamable HTTP to whoever has the token."""
+"""Serving one client on standard input and output, or streamable HTTP to whoever has the token."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
+import anyio
 import uvicorn
 from mcp.server import Server
+from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
@@ -26,6 +28,16 @@ _BODY_BYTES = 4 * limits.MIB
 _TOKEN_CHARS = 16
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SHUTDOWN_SECONDS = 1
+
+
+def serve_stdio(server: Server[Any]) -> None:
+    """Returns when standard input closes. Calls under way are left in their threads."""
+
+    async def run() -> None:
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(run)
 
 
 def valid_token(token: str) -> str:
