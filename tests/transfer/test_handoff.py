@@ -110,6 +110,7 @@ def test_a_store_within_reach_needs_no_invitation_and_shows_no_password(agent, s
 
 
 def test_nothing_private_crosses(home, agent, far, out, tmp_path):
+    elsewhere = f"/tmp/{tmp_path.name}"  # only text, under one of the roots that are known to be local
     agent.tell("A horse in no scope")
     (alice := agent.scoped("alice")).tell("Alice likes tea")
     agent.scoped("bob").tell("Bob keeps a horse")
@@ -121,8 +122,8 @@ def test_nothing_private_crosses(home, agent, far, out, tmp_path):
     agent.transcript.append("A private horse")
     agent.send("A horse in the inbox")
     agent.state["where"] = [f"{home}/site", "/Users/ada/Desktop/x", "https://example.com/home/page"]
-    agent.sleep(f"See {tmp_path}/other and ~/ada.txt")
-    agent.act(f"Read {home}/a and /mnt/ada/b", "pwd; : horse", expect=[Command("true horse")], key=f"read {tmp_path}")
+    agent.sleep(f"See {elsewhere}/other and ~/ada.txt")
+    agent.act(f"Read {home}/a and /mnt/ada/b", "pwd; : horse", expect=[Command("true horse")], key=f"read {elsewhere}")
     agent.goal("Fill it", done=[File("/srv/ada/full")])
     files = {".env": "horse", "a.ini": f"horse token = {TOKEN}", "log": f"horse {home}", "big/horse": "", "kept": "tea"}
     (home / "big").mkdir()
@@ -161,7 +162,7 @@ def test_nothing_private_crosses(home, agent, far, out, tmp_path):
     assert {path.name for path in far.workspace.iterdir()} == {".perdure", "kept", "near"}
     assert texts(far.scoped("alice")) == ["Alice likes tea"] and far.scoped("alice").recall("tea")
     assert far.state["where"] == [f"{far.workspace}/site", "[local path]", "https://example.com/home/page"]
-    assert far.act("Read", fail, expect=[], key=f"read {tmp_path}").replayed
+    assert far.act("Read", fail, expect=[], key=f"read {elsewhere}").replayed
 
 
 def test_a_confirmation_is_for_one_manifest(home, agent, far, out, tmp_path):
