@@ -8,7 +8,7 @@ import perdure
 from perdure.checkpoints import extraction
 from perdure.checks import File
 
-from support import python, store_bytes
+from support import PERDURE, python, run, store_bytes
 
 MESSAGES = [{"role": "user", "content": "The code is zebra-71"}, {"role": "assistant", "parts": [1, None]}]
 
@@ -162,7 +162,7 @@ def test_a_backup_of_a_store_in_use_is_a_whole_store(home, agent, cli):
     agent.act("Print", "echo hello", expect=[], key="k")
     with agent._ctx.store.transaction():
         agent.remember("Not yet committed")
-        assert cli("backup", "copy").code == 0
+        assert run([*PERDURE, "backup", "copy"], home).code == 0  # in this thread it could join the transaction
     assert cli("doctor", "--store", "copy").code == 0 and cli("backup", "copy").code == 2
     program = (
         "import perdure; a = perdure.open('default', store='copy'); print(len(a.actions()), len(a.recall('committed')))"
