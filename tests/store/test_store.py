@@ -256,8 +256,11 @@ def test_a_closed_agent_says_so(agent):
 
 @pytest.mark.sqlite
 def test_opening_an_agent_loads_no_heavy_library(home):
+    """Coverage is turned off in the child, since it loads some of these itself."""
     fill(home, 1)
-    loaded = python("import sys, perdure; perdure.open('default'); print(*sys.modules)", home).out.split()
+    loaded = python(
+        "import sys, perdure; perdure.open('default'); print(*sys.modules)", home, {"COVERAGE_PROCESS_CONFIG": ""}
+    ).out.split()
     assert not {"typer", "rich", "httpx2", "numpy", "asyncio", "subprocess", "dataclasses"} & set(loaded)
 
 
