@@ -10,8 +10,9 @@ import typer
 
 from perdure.cli import invocation
 from perdure.cli.app import MODULES, tree
-from perdure.cli.examples import EXAMPLES
+from perdure.cli.help import EXAMPLES
 
+import forks
 from support import run
 from surface import commands
 
@@ -39,6 +40,7 @@ def test_bash_completes(agent, home):
     known = agent.remember("The shop opens at nine").id[:9]
     script = """
         source <(perdure --show-completion)
+        PATH=$FORKED:$PATH  # the real program has found out its shell, and forks of it do the rest
         for line in "perdure check" "perdure goal a" "perdure do --ens" "perdure why m" "perdure status --agent d"; do
             read -ra COMP_WORDS <<<"$line"
             COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
@@ -46,5 +48,6 @@ def test_bash_completes(agent, home):
             echo "${COMPREPLY[@]}"
         done
     """
-    ran = run(["bash", "-c", script], home, {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    ran = run(["bash", "-c", script], home, {"PATH": path, "FORKED": str(forks.perdure_folder())})
     assert ran.out.splitlines() == ["checkpoint checkpoints", "add abandon", "--ensure", known, "default"], ran.err

@@ -11,7 +11,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
-from perdure.browser.options import Options
+from perdure.browser.control import Options
+from perdure.browser.forms import Form
 from perdure.browser.pages import Page
 from perdure.browser.refusals import Refusal
 from perdure.system import extras, limits
@@ -19,9 +20,8 @@ from perdure.system import extras, limits
 with extras.needing("browser"):
     from playwright import async_api as playwright
 
-    from perdure.browser.guard import Guard, Passage
-    from perdure.browser.relay import Relay
-    from perdure.loop.portal import Portal
+    from perdure.browser.network import Guard, Permit, Relay
+    from perdure.loop.async_thread import AsyncThread
 
 T = TypeVar("T")
 _READER = files("perdure.browser").joinpath("page.js").read_text()
@@ -31,7 +31,7 @@ _GONE = "the browser has closed, and its page with it; open the page again"
 
 class Chromium:
     def __init__(self, options: Options) -> None:
-        self._timeout, self._portal = options.timeout, Portal()
+        self._timeout, self._thread = options.timeout, AsyncThread()
         self._page: playwright.Page | None = None
         self._reader: playwright.JSHandle | None = None
         self._documents = 0
@@ -39,7 +39,7 @@ class Chromium:
         self._relay = Relay()
         self.guard = Guard(self._relay)
         try:
-            self._portal.call(self._start, options, options.program())
+            self._thread.call(self._start, options, options.program())
         except BaseException as error:
             self.close()
             if not isinstance(error, playwright.Error):
@@ -78,8 +78,8 @@ class Chromium:
                     await asyncio.wait_for(owned.stop() if part == "_driver" else owned.close(), _CLOSING_SECONDS)
 
         with suppress(RuntimeError):
-            self._portal.call(close)
-        self._portal.close()
+            self._thread.call(close)
+        self._thread.close()
 
     def call(self, work: Callable[[], Awaitable[T]], *, timeouts: int = 2) -> T:
         """Playwright's own messages quote the page and the values typed, so none is passed on."""
@@ -88,7 +88,7 @@ class Chromium:
             return await asyncio.wait_for(work(), self._timeout * timeouts)
 
         try:
-            return self._portal.call(bounded)
+            return self._thread.call(bounded)
         except Refusal:
             raise
         except Exception as error:
@@ -142,7 +142,7 @@ class Chromium:
     async def _on_dialog(self, dialog: playwright.Dialog) -> None:
         """The operator has approved a submission, so the page's "Are you sure?" about it is answered."""
         with suppress(playwright.Error):
-            if self.guard.passage and dialog.type in ("confirm", "beforeunload"):
+            if self.guard.permit and dialog.type in ("confirm", "beforeunload"):
                 await dialog.accept()
             elif not self.guard.person_has_it:
                 self.guard.note("A dialog was dismissed.")
@@ -252,21 +252,24 @@ class Chromium:
         script = "screens => scrollBy({top: screens * innerHeight * 0.9, behavior: 'instant'})"
         self.call(lambda: self.page.evaluate(script, screens))
 
-    def submit(self, number: int, passage: Passage) -> None:
-        """Press the button, and wait for the answer to what that sends. The caller closes the passage."""
+    def new_permit(self, form: Form) -> Permit:
+        return Permit(form.objection)
+
+    def submit(self, number: int, permit: Permit) -> None:
+        """Press the button, and wait for the answer to what that sends. The caller closes the permit."""
 
         async def press(element: playwright.ElementHandle) -> None:
             await element.click(trial=True)
-            self.guard.passage = passage
+            self.guard.permit = permit
             await element.click(no_wait_after=True)
 
         self._act(number, press)
         with suppress(Refusal):
-            self.call(passage.answered.wait, timeouts=1)
+            self.call(permit.answered.wait, timeouts=1)
 
-    def close_passage(self) -> None:
+    def close_permit(self) -> None:
         async def close() -> None:
-            self.guard.close_passage()
+            self.guard.close_permit()
 
         with suppress(Refusal):
             self.call(close)

@@ -17,7 +17,7 @@ from perdure.system.text import one_line
 
 # Each module's commands. Loading them all would double the time that any one takes to start.
 MODULES = {
-    "tasks": "run",
+    "run": "run",
     "chat": "chat",
     "actions": "do undo approve deny resolve repin",
     "inspect": "status actions log why wake",
@@ -26,8 +26,7 @@ MODULES = {
     "checkpoints": "checkpoint checkpoints diff restore",
     "goals": "goal",
     "agents": "agent export import backup",
-    "doctor": "doctor",
-    "migrate": "migrate",
+    "maintenance": "doctor migrate",
     "mcp": "mcp",
     "browser": "browser",
     "packets": "packet",

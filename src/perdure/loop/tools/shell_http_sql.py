@@ -17,13 +17,13 @@ from perdure.actions.commands import Command
 from perdure.actions.tools import Outcome
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.checkpoints import exclusions
 from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import scan
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.checks import Http, sql_sqlite
 from perdure.checks import http as client
 from perdure.errors import BadInput, NotAttempted
-from perdure.loop.state import Proposal, Run
+from perdure.loop.base import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, Invocation, builtin, checks_in
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, limits, threads, values
@@ -56,7 +56,7 @@ def _sandbox(run: Run) -> Sandbox | None:
     if sandbox is None or guard is None:
         return sandbox
     snapshot = Snapshot.load(run.ctx.store, checkpoints.find(run.ctx, guard["checkpoint"]).manifest)
-    unsaved = (sandbox.workspace / path for path, why in snapshot.skipped.items() if why == exclusions.CREDENTIALS)
+    unsaved = (sandbox.workspace / path for path, why in snapshot.skipped.items() if why == scan.CREDENTIALS)
     return replace(sandbox, frozen=[*sandbox.frozen, *map(os.path.realpath, unsaved)])
 
 

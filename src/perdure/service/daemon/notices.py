@@ -1,21 +1,37 @@
-"""What needs a person, in words and as data."""
+"""Notices of what waits for a person or has failed, and their delivery: at least once, by a command or a webhook."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import html
+import json
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+from pathlib import Path
 
 from perdure.authority.context import Context
-from perdure.browser import control
-from perdure.review import overview
-from perdure.service.daemon.served_task import Served
-from perdure.system import clock, ids
+from perdure.checks import http, references
+from perdure.checks.reading import Unreadable
+from perdure.errors import StoreError
+from perdure.loop.options import Notify
+from perdure.review import pending
+from perdure.service.daemon.files import DaemonFiles
+from perdure.service.daemon.served_task import ServedTask, pause_after
+from perdure.system import children, clock, ids, secrets, threads
 from perdure.system.text import one_line
 
 _FAILURES_TOLD = 3
 _REPEAT_SECONDS = 3_600
-_QUOTE_CHARS = 300
+_COMMAND_SECONDS = 30.0
+_WEBHOOK_SECONDS = 10.0
+_MOST_WAITING = 1_000
+_MOST_REMEMBERED = 10_000
+_TRIES = 20  # about an hour
+_IN_BULK = ("memory", "doubt")  # an import or one fallen premise makes many
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,44 +46,24 @@ class Notice:
 
 
 def in_space(ctx: Context) -> Iterator[Notice]:
-    seen = overview.overview(ctx, clock.now())
-
-    def notice(kind: str, subject: str, text: str, command: str, *version: object) -> Notice:
-        whose = shlex.join(["--agent", ctx.agent.name, *(["--scope", ctx.scope] if ctx.scope else [])])
-        return Notice(
-            id=ids.derived("n", kind, subject, *version),
-            kind=kind,
-            message=one_line(
-                f"{ctx.agent.name}: {text[:1000]}. To look or decide: perdure {command} {ids.short(subject)} {whose}"
-            ),
-            agent=ctx.agent.name,
-            scope=ctx.scope,
-            subject=subject,
-        )
-
-    for action in (one for one in seen.needs_you if one.scope == ctx.scope):
-        if action.status == "unknown":
-            yield notice("unknown", action.id, action.message, "why", action.attempts)
-        else:
-            text = action.message + (f". It would run: {action.command}" if action.command else "")
-            yield notice("approval", action.id, text, "approve", action.attempts, action.reason, action.command)
-    for memory in (one for one in seen.pending if one.scope == ctx.scope):
-        yield notice("memory", memory.id, f"a memory from outside waits: {memory.text!r:.{_QUOTE_CHARS}}", "approve")
-    for memory in (one for one in seen.unsure if one.doubt and one.scope == ctx.scope):
-        yield notice("doubt", memory.id, f"{memory.text!r:.{_QUOTE_CHARS}} is in doubt: {memory.doubt}", "why")
-    for goal in (one for one in seen.proposed_goals if one.scope == ctx.scope):
-        yield notice("goal", goal.id, f"a goal is proposed: {goal.text!r:.{_QUOTE_CHARS}}", "approve")
-    for document in seen.proposals:
-        what = "a change to its identity" if document.kind == "identity" else f"the packet {document.name}"
-        yield notice(document.kind, document.id, f"{what} is proposed", "approve")
-    for question in (control.public(ctx, row) for row in control.questions(ctx)):
-        if question.fact:
-            yield notice("question", question.id, f"the packet {question.packet} needs {question.fact}", "why")
-        elif not question.taken:
-            yield notice("question", question.id, f"a page waits for a person, for {question.challenge}", "why")
+    whose = shlex.join(["--agent", ctx.agent.name, *(["--scope", ctx.scope] if ctx.scope else [])])
+    with ctx.store.transaction(write=False):
+        waiting = pending.records(ctx, [ctx.space])
+    for name, record in waiting:
+        kind = pending.KINDS[name]
+        if (occasion := kind.occasion(record)) is not None:
+            command = f"perdure {'approve' if 'approve' in kind.commands else 'why'} {ids.short(record.id)} {whose}"
+            yield Notice(
+                id=ids.derived("n", name, record.id, *occasion),
+                kind=name,
+                message=one_line(f"{ctx.agent.name}: {kind.line(record)[:1000]}. To look or decide: {command}"),
+                agent=ctx.agent.name,
+                scope=ctx.scope,
+                subject=record.id,
+            )
 
 
-def about_task(task: Served, scope: str | None) -> Notice | None:
+def about_task(task: ServedTask, scope: str | None) -> Notice | None:
     """A task that goes on failing is told of once an hour."""
     record = task.record
     status, run, at, _ = record.last or ("", None, 0, 0)
@@ -92,3 +88,116 @@ def about_task(task: Served, scope: str | None) -> Notice | None:
         task=task.name,
         subject=None if task.problem else run,
     )
+
+
+@dataclass
+class _Outbox:
+    notify: Notify
+    folder: Path
+    waiting: dict[str, Notice] = field(default_factory=dict)
+    sender: asyncio.Task[None] | None = None
+
+
+class Notifier:
+    def __init__(self, files: DaemonFiles, log: Callable[[str], None]) -> None:
+        self._files, self._log = files, log
+        self._outboxes: dict[str, _Outbox] = {}
+        self._told: dict[str, None] = {}
+        self._is_closing = False
+        self.sent = self.failures = 0
+        with contextlib.suppress(StoreError, TypeError):  # the worst that comes of it is a repeat
+            self._told = dict.fromkeys(files.read("told") or ())
+
+    def post(self, notice: Notice, notify: Notify, folder: Path) -> None:
+        outbox = self._outboxes.setdefault(repr((notify, notify.command and folder)), _Outbox(notify, folder))
+        key = ids.derived("", notice.id, repr(notify))
+        if key not in self._told and len(outbox.waiting) < _MOST_WAITING and not self._is_closing:
+            outbox.waiting.setdefault(key, notice)
+            if outbox.sender is None or outbox.sender.done():
+                outbox.sender = asyncio.create_task(self._send_all(outbox))
+
+    async def _send_all(self, outbox: _Outbox) -> None:
+        tries = 0
+        while outbox.waiting:
+            keys, notice = _next_of(outbox.waiting)
+            trouble = await asyncio.to_thread(self._send, outbox, notice)
+            if trouble is None:
+                self.sent += 1
+                self._remember(keys)
+            else:
+                self.failures, tries = self.failures + 1, tries + 1
+                self._log(f"notify failed{', for good' * (tries == _TRIES)}: {trouble}")
+                if tries < _TRIES:
+                    await asyncio.sleep(pause_after(tries))
+                    continue
+            tries = 0
+            for key in keys:
+                del outbox.waiting[key]
+
+    def _remember(self, keys: list[str]) -> None:
+        self._told |= dict.fromkeys(keys)
+        for old in [*islice(self._told, max(0, len(self._told) - _MOST_REMEMBERED))]:
+            del self._told[old]
+        with contextlib.suppress(StoreError):
+            self._files.write("told", [*self._told])
+
+    def _send(self, outbox: _Outbox, notice: Notice) -> str | None:
+        """Why it could not be delivered, if it could not."""
+        fields = asdict(notice) | {"message": secrets.mask(notice.message), "at": clock.moment(clock.now()).isoformat()}
+        known: list[str] = []
+        try:
+            if outbox.notify.command is not None:
+                return self._run(outbox.notify.command, outbox.folder, fields)
+            return threads.within(_WEBHOOK_SECONDS, lambda: _post(outbox.notify, fields, known))
+        except TimeoutError:
+            return "it timed out"
+        except Exception as error:  # the HTTP client has several families of them, and none may stop the sender
+            return secrets.mask(str(error) if isinstance(error, Unreadable | OSError) else repr(error), known)
+
+    def _run(self, command: children.CommandLine, folder: Path, fields: dict[str, str | None]) -> str | None:
+        env = {f"PERDURE_NOTICE_{name.upper()}": fields[name] or "" for name in ("kind", "message", "agent", "subject")}
+        printed = bytearray()
+
+        def keep(data: bytes) -> None:
+            printed.extend(data)
+            del printed[:-300]
+
+        with tempfile.TemporaryFile() as notice:
+            notice.write(json.dumps(fields).encode() + b"\n")
+            notice.seek(0)
+            with children.Child(command, cwd=folder, env=env, stdin=notice.fileno()) as child:
+                code = child.wait(_COMMAND_SECONDS, keep, keep, lambda: self._is_closing)
+        return f"{children.exit_text(code)} {' '.join(printed.decode(errors='replace').split())}" if code else None
+
+    async def close(self, seconds: float) -> None:
+        """What is not delivered by then is found again by the next daemon."""
+        if senders := [outbox.sender for outbox in self._outboxes.values() if outbox.sender]:
+            await asyncio.wait(senders, timeout=seconds)
+        self._is_closing = True
+        for sender in senders:
+            sender.cancel()
+
+
+def _next_of(waiting: dict[str, Notice]) -> tuple[list[str], Notice]:
+    key, first = next(iter(waiting.items()))
+    if first.kind not in _IN_BULK:
+        return [key], first
+    keys = [key for key, one in waiting.items() if (one.kind, one.agent) == (first.kind, first.agent)]
+    more = f" (and {len(keys) - 1} more of this kind; see perdure status)" if keys[1:] else ""
+    return keys, replace(first, message=first.message + more)
+
+
+def _post(notify: Notify, fields: dict[str, str | None], known: list[str]) -> str | None:
+    assert notify.url is not None
+    url = notify.url if isinstance(notify.url, str) else references.read_env(dict(notify.url), known)
+    known.append(url)
+    headers = {"Idempotency-Key": str(fields["id"])}
+    if notify.token:
+        headers["Authorization"] = references.read_env({"prefix": "Bearer ", **notify.token}, known)
+    # Slack shows `text`, and reads <!channel> in it as markup. The message may quote what came from outside.
+    body = fields | {"text": html.escape(str(fields["message"]), quote=False)}
+    with (
+        http.client_for(url, _WEBHOOK_SECONDS) as client,
+        client.stream("POST", url, json=body, headers=headers) as reply,
+    ):
+        return None if reply.is_success else f"the webhook answered HTTP {reply.status_code}"
