@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.errors import StoreError
 from perdure.system.locks import Lock
@@ -17,6 +17,13 @@ NOBODY = 0
 UNNUMBERED = -1  # for the `n` of a row that is stored, where nobody waited to learn it
 
 
+class Gap(NamedTuple):
+    """What was done after `since` may be missing from a store."""
+
+    since: float
+    cause: str
+
+
 class Store(ABC):
     """Safe across threads and across a fork. Statements mark their parameters with `?`."""
 
@@ -24,6 +31,7 @@ class Store(ABC):
     address: Path | str  # what opens it again, with no password
     read_only: bool
     out_of_reach: tuple[str, ...] = ()  # where the engine keeps copies that `purge` cannot clear
+    unrecorded_gap: Gap | None = None  # one that showed on opening a store that is only read
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -94,6 +102,9 @@ class Store(ABC):
         """Chain an entry to a journal without reading its head first. False if the engine cannot."""
         return False
 
+    def note_entry(self, agent: int, seq: int) -> None:  # noqa: B027
+        """This transaction has added that entry to a journal."""
+
     def similarities(self, space: int, model: int, query: Sequence[float]) -> tuple[bytes, bytes] | None:
         """A space's memories and their cosines to `query`, as big-endian int64 and float32, if the engine can tell."""
         return None
@@ -144,8 +155,8 @@ class Store(ABC):
         """The perdure error for one from the engine, from the disk, or from decoding a row."""
 
     def is_behind(self) -> bool:
-        """Whether this is a backup or a salvage, which may lack actions that did happen."""
-        return False
+        """Whether it may lack actions that did happen: it is a copy, or it lost commits. Read anew each time."""
+        return self.unrecorded_gap is not None or bool(self.query("SELECT 1 FROM gaps LIMIT 1"))
 
     def put_back(self) -> bool:
         """Write the store again, from this connection, if its files were deleted. True if they were."""

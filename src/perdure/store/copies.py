@@ -13,13 +13,13 @@ import apsw
 
 from perdure.errors import BadInput, Busy, NotFound, StoreDamaged
 from perdure.store import search
-from perdure.store.base import Store
+from perdure.store.base import Gap, Store
 from perdure.store.location import Location
 from perdure.store.sqlite import folder
-from perdure.store.sqlite.store import SqliteStore
-from perdure.store.tables import agents, journal
+from perdure.store.sqlite.store import SqliteStore, copy_database
+from perdure.store.tables import agents, gaps, journal
 from perdure.store.tables.table import PAGE, marks
-from perdure.system import crash, ids, limits
+from perdure.system import clock, crash, ids, limits
 
 _PRINTED = """SELECT id FROM actions WHERE instr(terms, '"processes"') > 0"""
 _COPIED_APART = ("memory_terms", "outputs")
@@ -146,28 +146,30 @@ def _verified_heads(source: Store, target: Store) -> dict[str, str]:
 
 
 def back_up(store: Store, target: Path) -> Path:
-    """`target` becomes a SQLite store of its own, as of one moment. It appears whole or not at all."""
+    """`target` becomes a SQLite store as of one moment, which knows that it is a copy. It is never half made."""
     if target.is_relative_to(store.folder) or (target.exists() and any(target.iterdir())):
         raise BadInput(f"a backup needs a new or empty folder outside the store, and {target} is not one")
 
     def copy_pages(path: Path) -> None:
         # A connection of its own, so that this process's other threads need not wait.
-        with (
-            closing(apsw.Connection(str(store.folder / folder.DATABASE))) as source,
-            closing(apsw.Connection(str(path))) as made,
-        ):
+        with closing(apsw.Connection(str(store.folder / folder.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)) as source:
             source.set_busy_timeout(60_000)
-            with made.backup("main", source, "main") as copying:
-                copying.step()
+            copy_database(source, path)
 
     draft = target.with_name(f"{target.name}-{ids.random('draft')}")
+    found = [*filter(None, [store.unrecorded_gap]), Gap(clock.now(), gaps.BACKUP)]
     try:
         if isinstance(store, SqliteStore):
             folder.prepare(draft, copy_pages)
             folder.copy_companions(store.folder, draft)
-        else:
-            with closing(SqliteStore(draft)) as made:
+        with closing(SqliteStore(draft)) as made:
+            if not isinstance(store, SqliteStore):
                 copy(store, made)
+            with made.transaction():
+                for gap in found:
+                    gaps.add(made, gap)
+        # Copied over a store's files, its own mark would hide that the log there is another database's.
+        (draft / folder.MARK).unlink(missing_ok=True)
         draft.rename(target)
     except (apsw.Error, OSError) as error:
         raise BadInput(f"cannot write the backup {target}: {getattr(error, 'strerror', None) or error}") from None

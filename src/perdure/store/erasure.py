@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from perdure.store import search
 from perdure.store.base import Store
@@ -16,6 +17,8 @@ _OF_A_SPACE = (
     *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
     *("documents", "messages", "edges", "vectors", "grants", "access_tokens"),
 )
+# Looked up from each touch, since they have no index by action.
+_AGENT_OF_A_TOUCH = "SELECT s.agent FROM actions a JOIN spaces s ON s.n = a.space WHERE a.id = touches.action"
 
 
 def _unindex(store: Store, row: MemoryRow) -> None:
@@ -48,6 +51,7 @@ def erase_entries_about(store: Store, subjects: Iterable[str]) -> None:
 
 def delete_agent(store: Store, agent: agents.AgentRow) -> None:
     """All that is left is the audit marker: the agent's row, with its id, and when it was made and deleted."""
+    drop_touches(store, f"({_AGENT_OF_A_TOUCH}) = ?", (agent.n,))
     for space in agents.spaces_of(store, agent):
         for memory in memories.TABLE.in_space(store, space):
             delete_memory(store, memory)
@@ -58,6 +62,13 @@ def delete_agent(store: Store, agent: agents.AgentRow) -> None:
     store.query("DELETE FROM spaces WHERE agent = ?", (agent.n,))
     marker = "UPDATE agents SET name = 'deleted ' || id, deleted_at = ?, head_seq = 0, head_hash = ? WHERE n = ?"
     store.query(marker, (clock.now(), agents.GENESIS, agent.n))
+
+
+def drop_touches(store: Store, condition: str, parameters: Sequence[Any] = ()) -> None:
+    """The highest row is only blanked, so that no later one gets a number that a running attempt has seen."""
+    blank = "source = '', open = 0, shape = '', probe = '', action = ''"
+    store.query(f"UPDATE touches SET {blank} WHERE n = (SELECT max(n) FROM touches) AND {condition}", parameters)
+    store.query(f"DELETE FROM touches WHERE n < (SELECT max(n) FROM touches) AND {condition}", parameters)
 
 
 def _delete_rows(store: Store, space: int, tables: Iterable[str]) -> None:

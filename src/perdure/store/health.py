@@ -13,6 +13,7 @@ from perdure.store.tables import (
     agents,
     checkpoints,
     documents,
+    gaps,
     goals,
     incarnations,
     journal,
@@ -21,6 +22,7 @@ from perdure.store.tables import (
     vectors,
 )
 from perdure.store.tables.table import Reader
+from perdure.system import clock
 from perdure.system.text import count
 
 TABLES: tuple[Reader[Any], ...] = (
@@ -34,6 +36,18 @@ TABLES: tuple[Reader[Any], ...] = (
     incarnations.TABLE,
     incarnations.ENTRIES,
     incarnations.JOBS,
+)
+_GAPS = {
+    gaps.BACKUP: "this store is a copy, made by a backup at {}, and lacks what was done after that",
+    gaps.SALVAGE: "this store is a copy, salvaged from a damaged one at {}, and may lack some of what was done",
+    gaps.DUMP: "this store is a copy, restored from a dump, and lacks what was done after its last entry, of {}",
+    gaps.OPERATOR: "the operator said that this store may lack what was done after {}",
+    gaps.LOST_COMMITS: "commits made after {} are gone: the write-ahead log was cut short or removed, "
+    "or the database is an older copy",
+}
+_WHILE_BEHIND = (
+    "a key that it has never seen, whose checks already hold, is not attempted: it is `unknown` until you resolve it. "
+    "When nothing that it lacks can be asked for again, run `perdure doctor --caught-up`"
 )
 
 
@@ -65,6 +79,15 @@ def records(store: Store) -> list[Finding]:
     bare = memories.verified_without_evidence(store)
     detail = f"verified without evidence: {', '.join(bare[:5])}" if bare else "every verified memory has its evidence"
     return [*findings, Finding("evidence", not bare, detail)]
+
+
+def behind(store: Store) -> list[Finding]:
+    """Why the store may be behind the world, and what follows. A copy is no fault, but a commit that is gone is."""
+    findings = [
+        Finding("log" if cause == gaps.LOST_COMMITS else "behind", False, _GAPS[cause].format(clock.stamp(since)))
+        for since, cause in gaps.every(store)
+    ]
+    return [*findings, Finding("behind", False, _WHILE_BEHIND)] if findings else []
 
 
 def meaning(store: Store) -> list[Finding]:

@@ -336,6 +336,14 @@ CREATE TABLE touches (
     action TEXT NOT NULL
 ) STRICT;
 CREATE INDEX touches_source ON touches (source, open);
+
+CREATE TABLE gaps (
+    n INTEGER PRIMARY KEY,
+    since REAL NOT NULL,
+    cause TEXT NOT NULL
+) STRICT;
+INSERT INTO gaps (since, cause)
+SELECT at, 'salvage' FROM journal WHERE kind = 'store.salvaged' ORDER BY at DESC LIMIT 1;
 """
 
 STEPS: tuple[str, ...] = (_FORMAT_1, _FORMAT_2)

@@ -12,7 +12,7 @@ from perdure.errors import BadInput, StoreError
 from perdure.store import migrations
 from perdure.store.postgres import dialect
 
-ALREADY_COMMITTED, LEASE_LOST, AGENT_GONE, AGENT_FENCED = "PD001", "PD002", "PD003", "PD004"
+ALREADY_COMMITTED, LEASE_LOST, AGENT_GONE, AGENT_FENCED, REPLACED = "PD001", "PD002", "PD003", "PD004", "PD005"
 
 _FORMAT_1 = r"""
 CREATE FUNCTION instr(whole text, part text) RETURNS int LANGUAGE sql IMMUTABLE RETURN strpos(whole, part);
@@ -133,7 +133,14 @@ END $$;
 
 CREATE FUNCTION refuse_as_moved() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '%', TG_ARGV[0]; END $$;
 """
-_OWN_STEPS = {1: _FORMAT_1}
+_FORMAT_2 = """
+-- The server's own number for a table. Upgrades and replicas keep it, but a table that is made again gets another.
+CREATE FUNCTION table_number() RETURNS bigint LANGUAGE sql STABLE RETURN 'agents'::regclass::oid::bigint;
+ALTER TABLE perdure_format ADD table_number bigint;
+UPDATE perdure_format SET table_number = table_number();
+CREATE FUNCTION refuse_as_replaced() RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE 'PD005'; END $$;
+"""
+_OWN_STEPS = {1: _FORMAT_1, 2: _FORMAT_2}
 # The planner's statistics keep samples of a column's values, which would outlast `forget`.
 _SAMPLED_TEXT = """
     SELECT format('ALTER TABLE %%s ALTER %%I SET STATISTICS 0', attrelid::regclass, attname)

@@ -149,6 +149,11 @@ class Server:
                 "this process lost its lease, to a takeover or to a crash of the server, and so committed nothing. "
                 "Call again to go on from what is on record"
             )
+        if getattr(error, "sqlstate", None) == schema.REPLACED:
+            return StoreError(
+                f"the store {self.url} was made again or restored while this process had it open, so this write was "
+                "refused. Open the agent again, or restart the program"
+            )
         if isinstance(error, psycopg.Error) and error.sqlstate == schema.AGENT_GONE:
             return NotFound(error.diag.message_primary)
         if isinstance(error, psycopg.Error) and error.sqlstate == schema.AGENT_FENCED:

@@ -23,6 +23,7 @@ _READING: list[Statement] = [
     ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()),
     ("SET LOCAL idle_in_transaction_session_timeout = 0", ()),  # it keeps nobody waiting
 ]
+_BEGIN = "SELECT CASE WHEN table_number() = ? THEN begin_writing(?, ?, ?, ?, ?) ELSE refuse_as_replaced() END"
 # A transaction that is played again compares this, and so knows whether another has come between.
 _HEAD = "SELECT head_seq FROM agents WHERE n = ?"
 
@@ -49,7 +50,7 @@ class Session:
         self._for_children: str | None = None
 
     @contextmanager
-    def transaction(self, *, write: bool, whose: int | None) -> Iterator[Transaction]:
+    def transaction(self, *, write: bool, whose: int | None, table_number: int) -> Iterator[Transaction]:
         server, opening, begin, writer, fenced = self.server, _READING, None, None, []
         if not server.transactions.acquire(timeout=server.wait):
             raise StoreError(f"all connections to {server.url} were busy for {server.wait:g} seconds; raise its `pool`")
@@ -61,7 +62,7 @@ class Session:
             writer.serial += 1
             fenced = self.leases.of_this_thread()
             names, marks = (_array([one.name for one in fenced]), _array([one.mark for one in fenced]))
-            begin = ("SELECT begin_writing(?, ?, ?, ?, ?)", (whose, writer.id, writer.serial, names, marks))
+            begin = (_BEGIN, (table_number, whose, writer.id, writer.serial, names, marks))
             opening = [("BEGIN", ()), begin, (_HEAD, (whose,))]
         self.current.transaction = transaction = Transaction(server, opening, begin)
         transaction.turns.add(whose)

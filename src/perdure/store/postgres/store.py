@@ -18,6 +18,7 @@ from perdure.store.base import UNNUMBERED, Store
 from perdure.store.postgres import dialect, schema, session
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.session import Session
+from perdure.store.tables import gaps
 from perdure.system import crash, settings
 from perdure.system.database_url import DatabaseUrl
 from perdure.system.locks import Lock, polls
@@ -45,6 +46,24 @@ class PostgresStore(Store):
         self.folder = (given or self._session.home) / settings.STORE_FOLDER
         self._agent: int | None = None
         self._closed = threading.Event()  # shared with its views
+        try:
+            self._notice_a_restore()
+        except BaseException:
+            self.close()
+            raise
+
+    def _notice_a_restore(self) -> None:
+        """A dump carries the number that its tables had, and they get others where it is restored."""
+        ((self._table_number, recorded),) = self.query("SELECT table_number(), table_number FROM perdure_format")
+        if recorded == self._table_number:
+            return
+        if self.read_only:
+            self.unrecorded_gap = gaps.after_last_entry(self, gaps.DUMP)
+            return
+        with self.transaction(whole=True):
+            if self.scalar("SELECT table_number FROM perdure_format") == recorded:  # or another process came first
+                gaps.add(self, gaps.after_last_entry(self, gaps.DUMP))
+                self.query("UPDATE perdure_format SET table_number = table_number()")
 
     def acting_for(self, agent: int) -> Store:
         if agent == self._agent:
@@ -92,7 +111,9 @@ class PostgresStore(Store):
             yield
             return
         self._require_open()
-        with self._session.transaction(write=write and not self.read_only, whose=whose):
+        with self._session.transaction(
+            write=write and not self.read_only, whose=whose, table_number=self._table_number
+        ):
             yield
             if crash_point:
                 crash.point(crash_point)

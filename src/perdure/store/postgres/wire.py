@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import select
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg import abc, pq
@@ -15,6 +17,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import NumericBinaryLoader
 
 from perdure.store.postgres import dialect
+from perdure.system import forks
 
 Statement = tuple[str, Sequence[Any]]
 
@@ -52,6 +55,13 @@ def _encoded(parameters: Sequence[Any]) -> tuple[list[bytes | None], list[int] |
 
 class Wire(psycopg.Connection[Any]):
     """The server infers each parameter's type from its place, so Python's own types need not match the columns'."""
+
+    @classmethod
+    def connect(cls, *arguments: Any, **options: Any) -> Self:
+        wire = super().connect(*arguments, **options)
+        with forks.postponed:
+            _wires.add(wire)
+        return wire
 
     @cached_property
     def _names(self) -> dict[str, bytes]:
@@ -124,3 +134,15 @@ class Wire(psycopg.Connection[Any]):
                 return results
             else:
                 results.append(result)
+
+
+_wires: weakref.WeakSet[Wire] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    """A child's copy of a socket would keep its dead parent's transaction open, and with it the parent's leases."""
+    forks.disconnect([wire.pgconn.socket for wire in _wires if not wire.closed])
+    _wires.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -11,6 +11,7 @@ from perdure.system import durable, settings
 from perdure.system.locks import NativeLock
 
 DATABASE = "store.db"
+LOG, MARK = DATABASE + "-wal", DATABASE + "-mark"
 PAGE_SIZE = 2048
 # Written after the database exists, so a database that is missing later was lost, not yet to be made.
 _MARKER = "README.txt"
@@ -18,7 +19,7 @@ _MARKER_TEXT = "This folder is a perdure store. Move or delete it only as a whol
 
 
 def is_store(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in (DATABASE, DATABASE + "-wal")) or _is_marked(folder)
+    return any(os.path.lexists(folder / name) for name in (DATABASE, LOG)) or _is_marked(folder)
 
 
 def _is_marked(folder: Path) -> bool:
@@ -65,8 +66,8 @@ def copy_companions(folder: Path, target: Path) -> None:
 
 def _create(folder: Path, build: Callable[[Path], None]) -> None:
     draft = folder / "draft.db"
-    for leftover in folder.glob("draft.db*"):
-        leftover.unlink()
+    for leftover in (*folder.glob("draft.db*"), folder / MARK):
+        leftover.unlink(missing_ok=True)
     if set(os.listdir(folder)) <= {"locks", ".gitignore"}:  # a folder that holds other things is not ours to close
         folder.chmod(0o700)
     _write_new(folder / ".gitignore", "*\n")

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from perdure.store import health, search
-from perdure.store.base import Store
+from perdure.store import erasure, health, search
+from perdure.store.base import Gap, Store
 from perdure.store.sqlite import folder, raw_pages
 from perdure.store.sqlite.store import SqliteStore
-from perdure.store.tables import action_writes, actions, agents, journal, memories
+from perdure.store.tables import action_writes, actions, agents, gaps, journal, memories
 from perdure.store.tables.agents import AgentRow
-from perdure.system import ids
+from perdure.system import clock, ids
 
 Shape = list[tuple[str, bool]]  # each column's type, and whether it must have a value
 
@@ -69,6 +69,8 @@ def salvage(damaged: Path) -> Salvage:
     try:
         with store.transaction():
             kept = _copy_rows(damaged / folder.DATABASE, store)
+            gaps.add(store, Gap(clock.now(), gaps.SALVAGE))
+            _mend_touches(store)
             lost_entries = _mend_journals(store)
             lost_actions = _mark_lost_actions(store)
             lost_memories = store.scalar(_NAMED_BUT_GONE)
@@ -76,6 +78,7 @@ def salvage(damaged: Path) -> Salvage:
             search.rebuild(store)
             memories.recount_live(store)
         store.close()
+        (draft / folder.MARK).unlink(missing_ok=True)
         folder.copy_companions(damaged, draft)
         draft.rename(target)
     finally:
@@ -103,6 +106,13 @@ def _copy_rows(database: Path, store: Store) -> Counter[str]:
             store.query(f"INSERT OR IGNORE INTO {name} VALUES ({marks}) RETURNING 1", [rowid, *cells[1:]])
         )
     return kept
+
+
+def _mend_touches(store: Store) -> None:
+    """Nothing would ever close the touch of a lost action, and the numbers must go on above any that was seen."""
+    erasure.drop_touches(store, "action NOT IN (SELECT id FROM actions)")
+    if seen := store.scalar("SELECT max(terms ->> 'since') FROM actions"):
+        store.query("INSERT OR IGNORE INTO touches VALUES (?, '', 0, '', '', '')", (seen,))
 
 
 def _mend_journals(store: Store) -> int:

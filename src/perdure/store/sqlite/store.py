@@ -16,8 +16,12 @@ import apsw
 from perdure.errors import StoreError, StoreFull
 from perdure.store import migrations
 from perdure.store.base import WAIT_SECONDS, Store
+from perdure.store.sqlite import commit_mark, identity
 from perdure.store.sqlite import folder as files
+from perdure.store.tables import gaps
 from perdure.system import crash, locks
+
+_INTEGRITY = "PRAGMA integrity_check(3)"
 
 
 class SqliteStore(Store):
@@ -31,6 +35,10 @@ class SqliteStore(Store):
         self._mutex = threading.RLock()
         self._connection: apsw.Connection | None = None
         self._closed = False
+        self._identity: identity.Identity | None = None
+        self._mark: commit_mark.MarkFile | None = None
+        self._serial = 0
+        self._entry: tuple[int, int] | None = None  # the last that this transaction added to a journal
         with _registry_mutex:
             _open_stores.add(self)
         try:
@@ -43,28 +51,82 @@ class SqliteStore(Store):
     def _connect(self) -> apsw.Connection:
         if self._closed:
             raise StoreError(f"the store {self.folder} was closed; open the agent again")
-        log = self.folder / (files.DATABASE + "-wal")
+        if self._identity and not self._identity.is_in_place():
+            raise identity.replaced(self.folder)
+        log, mark = self.folder / files.LOG, commit_mark.read(self.folder)  # read first, so it is not the newer
         had_log = os.path.exists(log) and os.path.getsize(self.folder / files.DATABASE) and _size(log)
         connection = apsw.Connection(str(self.folder / files.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)
         try:
             # Closing folds the log into the database, which must not happen to a store that we refuse or only read.
             connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(bool(had_log)))
             connection.set_busy_timeout(int(self._wait * 1000))
+            if self._identity and self._identity.was_overwritten(connection):
+                raise identity.replaced(self.folder)
+            self._pair_with_mark(connection, mark, bool(had_log))
             if connection.pragma("application_id") != migrations.APPLICATION_ID:
                 raise files.damaged(self.folder, "it is not a perdure database")
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
             connection.pragma("cache_size", -32 * 1024)  # KiB, taken only as it is needed
             connection.pragma("temp_store", "memory")  # so that no stored text spills into files elsewhere
-            _migrate(connection, self.folder)
             if self.read_only:
+                connection = _migrated_for_reading(connection, self.folder)
                 connection.pragma("query_only", 1)
             else:
+                _migrate(connection, self.folder)
+                self._mark = commit_mark.MarkFile(self.folder)
+            self._connection = connection
+            if mark and mark.is_ahead_of(self):
+                self._note_lost_commits()
+            if connection.filename:
+                self._identity = self._identity or identity.Identity(self.folder, connection)
+                self._identity.adopt_log()
+            if not self.read_only:
                 connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
         except BaseException:
+            self._connection = self._mark = None
             connection.close()
             raise
-        self._connection = connection
         return connection
+
+    def _pair_with_mark(self, connection: apsw.Connection, mark: commit_mark.Mark | None, had_log: bool) -> None:
+        """Before any statement, at which SQLite would lay another database's log over this one."""
+        serial = identity.serial(connection)
+        self._serial = serial or 0
+        if mark is None or serial in (None, mark.serial):
+            return
+        # Read again: a process that opened this database just before us has changed the mark, and then begun a log.
+        if had_log and commit_mark.read(self.folder) == mark:
+            raise commit_mark.foreign_log(self.folder)
+        with closing(commit_mark.MarkFile(self.folder)) as file:
+            file.write(self._serial, mark.agent, mark.seq, flush=True)
+
+    def _note_lost_commits(self) -> None:
+        """A writer puts it on record at once, since its next commit replaces the mark."""
+        gap = gaps.after_last_entry(self, gaps.LOST_COMMITS)
+        if self._mark is None:
+            self.unrecorded_gap = gap
+        else:
+            gaps.add(self, gap)
+            self._mark.write(self._serial, flush=True)
+
+    def _is_replaced(self) -> bool:
+        if self._identity is None:
+            return False
+        if self._connection is not None and self._identity.was_overwritten(self._connection):
+            return True
+        if self._identity.is_in_place():
+            return False
+        # A project that was renamed took its store along, and what is written there is kept.
+        return self.folder.parent.exists() or not (self._mark and self._mark.exists())
+
+    def _require_same_files(self, *, with_log: bool = False) -> None:
+        try:
+            if self._is_replaced():
+                raise identity.replaced(self.folder)
+            if with_log and self._identity and not self._identity.has_its_log() and self.folder.parent.exists():
+                raise identity.replaced(self.folder)
+        except (apsw.Error, OSError) as error:
+            raise StoreError(f"cannot use the store {self.folder}: {error}") from error
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._mutex:
@@ -86,15 +148,23 @@ class SqliteStore(Store):
                 return
             try:
                 self.query("BEGIN IMMEDIATE" if write else "BEGIN")
+                self._entry = None
                 yield
                 if crash_point:
                     crash.point(crash_point)
+                if write:  # once is enough: a swap from here on is no different from one just after the commit
+                    self._require_same_files(with_log=True)
                 self.query("COMMIT")
+                if self._entry and self._mark:
+                    self._mark.write(self._serial, *self._entry)
             except BaseException:
                 # SQLite rolls back by itself after some errors, a full disk among them.
                 if self._connection is not None and self._connection.in_transaction:
                     self.query("ROLLBACK")
                 raise
+
+    def note_entry(self, agent: int, seq: int) -> None:
+        self._entry = agent, seq
 
     def purge(self) -> None:
         """Empty the log. `secure_delete` zeroes what is deleted, but the log still has the pages as they were."""
@@ -108,12 +178,18 @@ class SqliteStore(Store):
     def lease(self, name: str, wait: float = 0) -> locks.Lock | None:
         try:
             try:
-                return locks.NativeLock.take(self._locks, name, wait)
+                lease = locks.NativeLock.take(self._locks, name, wait)
             except FileNotFoundError:  # copies and archives often leave an empty folder out
                 (self.folder / "locks").mkdir(mode=0o700, exist_ok=True)
-                return locks.NativeLock.take(self._locks, name, wait)
+                lease = locks.NativeLock.take(self._locks, name, wait)
         except OSError as error:
             raise self.fault(error) from error
+        # Locks are found by their path, so this one may be another store's.
+        if self._identity and not self._identity.is_in_place():
+            if lease:
+                lease.release()
+            raise identity.replaced(self.folder)
+        return lease
 
     def is_leased(self, name: str) -> bool:
         return locks.NativeLock(self._locks, name).is_held()
@@ -143,8 +219,7 @@ class SqliteStore(Store):
         return int(self.scalar("PRAGMA user_version"))
 
     def verify(self) -> None:
-        if faults := [fault for (fault,) in self.query("PRAGMA integrity_check(3)") if fault != "ok"]:
-            raise files.damaged(self.folder, faults[0].splitlines()[-1])
+        _require_whole(self.query(_INTEGRITY), self.folder)
 
     def exposure(self) -> str | None:
         shared = self.folder.stat().st_mode & 0o077 and (self.folder / files.DATABASE).stat().st_mode & 0o077
@@ -167,6 +242,9 @@ class SqliteStore(Store):
         return trigger and trigger.partition("'")[2].rpartition("'")[0].replace("''", "'")
 
     def fault(self, error: Exception) -> StoreError:
+        with self._mutex, suppress(apsw.Error, OSError):
+            if self._is_replaced():
+                return identity.replaced(self.folder)
         if isinstance(error, apsw.CorruptError | apsw.NotADBError | ValueError):
             if self._connection is not None:
                 self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
@@ -193,12 +271,15 @@ class SqliteStore(Store):
                 return False
 
             def copy(path: Path) -> None:
-                with closing(apsw.Connection(str(path))) as made, made.backup("main", source, "main") as copying:
-                    copying.step()
+                copy_database(source, path)
                 self._disconnect()
+                self._identity = None
 
             try:
                 files.prepare(self.folder, copy)
+                if self._connection is not None:  # another process made a new store there first
+                    return False
+                self._connect()
             except (apsw.Error, OSError) as error:
                 raise self.fault(error) from error
             return True
@@ -211,9 +292,13 @@ class SqliteStore(Store):
         return disk.f_bavail * disk.f_frsize < free_bytes
 
     def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.close(force=True)
+        if (connection := self._connection) is None:
+            return
+        with suppress(apsw.Error, OSError):
+            if self._is_replaced():  # our log must not be folded into another database
+                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        self._connection = self._mark = None
+        connection.close(force=True)
 
     def close(self) -> None:
         with self._mutex:
@@ -235,9 +320,37 @@ def _build(path: Path) -> None:
         connection.pragma("page_size", files.PAGE_SIZE)
         connection.pragma("application_id", migrations.APPLICATION_ID)
         _migrate(connection, path.parent)
+        identity.give_serial(connection)
         connection.pragma("journal_mode", "wal")
     finally:
         connection.close()
+
+
+def copy_database(source: apsw.Connection, path: Path) -> None:
+    with closing(apsw.Connection(str(path))) as made:
+        _copy_pages(source, made)
+        identity.give_serial(made)
+
+
+def _copy_pages(source: apsw.Connection, target: apsw.Connection) -> None:
+    with target.backup("main", source, "main") as copying:
+        copying.step()
+
+
+def _migrated_for_reading(connection: apsw.Connection, folder: Path) -> apsw.Connection:
+    """A reader leaves a damaged store as it is, and migrates a copy in memory of one that cannot be written."""
+    if connection.pragma("user_version") < len(migrations.STEPS):
+        _require_whole(connection.execute(_INTEGRITY).fetchall(), folder)
+        if connection.readonly("main"):
+            with closing(connection) as stored:
+                _copy_pages(stored, connection := apsw.Connection(":memory:"))
+    _migrate(connection, folder)
+    return connection
+
+
+def _require_whole(report: list[Any], folder: Path) -> None:
+    if faults := [fault for (fault,) in report if fault != "ok"]:
+        raise files.damaged(folder, faults[0].splitlines()[-1])
 
 
 def _migrate(connection: apsw.Connection, folder: Path) -> None:

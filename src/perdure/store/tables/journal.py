@@ -23,11 +23,11 @@ from perdure.system import clock, values
 
 SEQ_BITS = 40
 _LAST_SEQ = (1 << SEQ_BITS) - 1
-SALVAGED = "store.salvaged"
+SALVAGED, BEHIND, CAUGHT_UP = "store.salvaged", "store.behind", "store.caught_up"
 # All that may happen to an agent that was handed off: erasing, housekeeping, and what other agents' changes do to it.
 _PAST_A_FENCE = {
     *("memory.forgotten", "memory.erased", "memory.refuted", "record.erased", "scope.forgotten", "memory.kept_local"),
-    *("transcript.removed", "transcript.cleared", "store.pruned", "checkpoint.pruned", SALVAGED),
+    *("transcript.removed", "transcript.cleared", "store.pruned", "checkpoint.pruned", SALVAGED, BEHIND, CAUGHT_UP),
     *("agent.archived", "agent.unarchived", "scope.granted", "scope.revoked"),
     *("memory.doubted", "memory.trusted", "action.undone", "action.reinstated"),
 }
@@ -77,6 +77,7 @@ def append(store: Store, agent: AgentRow, space: int, kind: str, subject: str | 
         (_key(agent, seq), space, at, kind, subject, digest, link, salt, text),
     )
     store.query("UPDATE agents SET head_seq = ?, head_hash = ? WHERE n = ?", (seq, link, agent.n))
+    store.note_entry(agent.n, seq)
 
 
 def head(store: Store, agent: AgentRow) -> tuple[int, str]:
