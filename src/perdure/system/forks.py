@@ -54,15 +54,12 @@ def call_alone(function: Callable[[], T]) -> T:
     try:
         value = function()
     except BaseException as error:
-        end_if_child(caller, error)
+        if os.getpid() != caller:
+            _end(error)
         raise
-    end_if_child(caller)
-    return value
-
-
-def end_if_child(caller: int, error: BaseException | None = None) -> None:
     if os.getpid() != caller:
-        _end(error)
+        _end(None)
+    return value
 
 
 def _end(error: BaseException | None) -> NoReturn:

@@ -37,10 +37,10 @@ def serial(connection: apsw.Connection) -> int | None:
     return progress[0] >> _CHANGE_BITS if (progress := _progress(connection)) else None
 
 
-def _inode(path: str) -> int | None:
+def _inode(path: bytes) -> int | None:
     try:
         return os.stat(path).st_ino
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:
         return None
 
 
@@ -48,13 +48,22 @@ class Identity:
     """Of the database that a store first opened. It outlasts the connection, which a fork closes."""
 
     def __init__(self, folder: Path, connection: apsw.Connection) -> None:
-        self._path, self._log = str(folder / DATABASE), str(folder / LOG)
+        self._path, self._log = bytes(folder / DATABASE), bytes(folder / LOG)
         self._inode, self._log_inode = _inode(self._path), _inode(self._log)
         self._progress = _progress(connection) or (0, 0)
+        self.examined: tuple[int, int, int] | None = None  # the last state in which it was found to be the same
 
     def adopt_log(self) -> None:
         """After connecting again, since a log lasts only as long as some connection does."""
         self._log_inode = _inode(self._log)
+
+    def state(self) -> tuple[int, int, int] | None:
+        """It changes with any swap, but also whenever the log is folded into the file."""
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_ctime_ns
 
     def is_in_place(self) -> bool:
         return _inode(self._path) == self._inode

@@ -119,14 +119,16 @@ class SqliteStore(Store):
         # A project that was renamed took its store along, and what is written there is kept.
         return self.folder.parent.exists() or not (self._mark and self._mark.exists())
 
-    def _require_same_files(self, *, with_log: bool = False) -> None:
+    def _require_same_files(self) -> None:
+        """Most commits pay for one `stat`."""
+        if (known := self._identity) is None or ((state := known.state()) and state == known.examined):
+            return
         try:
-            if self._is_replaced():
-                raise identity.replaced(self.folder)
-            if with_log and self._identity and not self._identity.has_its_log() and self.folder.parent.exists():
+            if self._is_replaced() or (state and not known.has_its_log()):
                 raise identity.replaced(self.folder)
         except (apsw.Error, OSError) as error:
-            raise StoreError(f"cannot use the store {self.folder}: {error}") from error
+            raise self.fault(error) from error
+        known.examined = state
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._mutex:
@@ -153,7 +155,7 @@ class SqliteStore(Store):
                 if crash_point:
                     crash.point(crash_point)
                 if write:  # once is enough: a swap from here on is no different from one just after the commit
-                    self._require_same_files(with_log=True)
+                    self._require_same_files()
                 self.query("COMMIT")
                 if self._entry and self._mark:
                     self._mark.write(self._serial, *self._entry)
@@ -185,7 +187,7 @@ class SqliteStore(Store):
         except OSError as error:
             raise self.fault(error) from error
         # Locks are found by their path, so this one may be another store's.
-        if self._identity and not self._identity.is_in_place():
+        if (known := self._identity) and not known.is_in_place():
             if lease:
                 lease.release()
             raise identity.replaced(self.folder)
