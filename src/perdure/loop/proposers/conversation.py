@@ -1,26 +1,31 @@
-"""A model as a proposer. Each reply is recorded before it is acted on, and each of its calls takes one tick."""
+"""A model as a proposer. Each reply is recorded before it is acted on, and each of its calls takes one tick.
+
+Its context window is kept as a transcript: messages with a `role` of user, assistant or tool.
+"""
 
 from __future__ import annotations
 
-from time import monotonic
+from dataclasses import dataclass
 from typing import Any
 
+from perdure.briefing import budget
 from perdure.briefing import format as lines
 from perdure.briefing import wake as briefing
-from perdure.documents import inbox, versions
+from perdure.documents import inbox, transcripts, versions
 from perdure.errors import ModelError
 from perdure.goals import proposals
 from perdure.loop import narration, prompts
+from perdure.loop.base import Proposal, Proposer, Run, Tick
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
-from perdure.loop.proposers.window import Message, Window
-from perdure.loop.state import Proposal, Proposer, Run, Tick
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import recall
-from perdure.store.tables import goals
+from perdure.store.tables import goals, incarnations
+from perdure.store.tables.incarnations import EntryRow
 from perdure.store.tables.memories import Filter
-from perdure.system import ids, limits, values
+from perdure.system import ids, limits, secrets, values
 
+Message = dict[str, Any]
 _FAULTS = {
     "empty": "Your reply was empty. Call a tool.",
     "cut_off": "Your reply was cut off at its length limit, so nothing was done. Do less in one call.",
@@ -31,11 +36,87 @@ _NEARLY_FULL = 0.8
 _RECALLED = 5
 
 
+@dataclass(frozen=True)
+class Pending:
+    key: str
+    reply: Message
+    place: int  # among the reply's calls
+
+
+class ContextWindow:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._transcript: str | None = None
+        self._rows: list[EntryRow] = []
+        self._as_of: object = None
+
+    @property
+    def messages(self) -> list[Message]:
+        return [row.message for row in self._rows]
+
+    def refresh(self) -> None:
+        """Follow the store: another process may have gone on, and the operator may have erased or reopened."""
+        ctx, state = self._run.ctx, self._run.row.state
+        life = incarnations.current(ctx.store, ctx.space)
+        if life and life.mode != "fresh" and life.id != state.get("opened"):
+            state |= {"opened": life.id, "transcript": life.transcript}
+        self._transcript = state.get("transcript")
+        as_of = self._transcript and incarnations.standing(ctx.store, self._transcript)
+        if (self._transcript, as_of) != self._as_of:
+            self._rows = incarnations.entries(ctx.store, self._transcript) if self._transcript else []
+        self._as_of = (self._transcript, as_of)
+
+    def is_whole(self) -> bool:
+        """Whether it can be sent: nothing is erased, and all of it is the loop's own."""
+        return bool(self._rows) and all(isinstance(one, dict) and "tick" in one for one in self.messages)
+
+    def begin(self) -> None:
+        ctx = self._run.ctx
+        if self._rows or self._transcript is None:
+            self._transcript = transcripts.begin(ctx, "fresh").transcript
+        self._run.row.state["transcript"], self._rows, self._as_of = self._transcript, [], None
+
+    def add(self, message: Message) -> None:
+        """Inside a transaction. The stored copy has its credentials masked, and says so if that changed a call."""
+        assert self._transcript is not None
+        message = values.plain(message | {"tick": self._run.row.ticks + 1}, "the message")
+        masked = secrets.mask_value(message)
+        if masked != message and message["role"] == "assistant":
+            masked.pop("native", None)
+            for call, given in zip(masked["calls"], message["calls"], strict=True):
+                call |= {"masked": True} if call != given else {}
+        self._rows.append(transcripts.add(self._run.ctx, self._transcript, masked))
+        self._as_of = (self._transcript, (len(self._rows), len(self._rows)))
+
+    def pending(self) -> Pending | None:
+        """The first call of the last reply that has no result."""
+        for answered, row in enumerate(reversed(self._rows)):
+            message = row.message
+            if not isinstance(message, dict) or "tick" not in message or message["role"] == "user":
+                return None
+            if message["role"] == "assistant":
+                return (
+                    Pending(f"call:{row.id}:{answered}", message, answered)
+                    if answered < len(message["calls"])
+                    else None
+                )
+        return None
+
+    def tokens(self, before_any_reply: int) -> int:
+        """The provider's count at the last reply, and an estimate for what came after it."""
+        estimate = 0
+        for message in reversed(self.messages):
+            if message.get("tokens"):
+                return int(message["tokens"]) + estimate
+            estimate += budget.quarters(message["content"] + str(message.get("calls", ""))) // 3 + 8
+        return before_any_reply + estimate
+
+
 class Conversation(Proposer):
     default_rounds = 50
 
     def __init__(self, run: Run, model: Model, toolbox: Toolbox) -> None:
-        self._run, self.model, self._toolbox, self._window = run, model, toolbox, Window(run)
+        self._run, self.model, self._toolbox, self._window = run, model, toolbox, ContextWindow(run)
         self.name, self.simulated, self.keeps_checkpoints = model.name, model.simulated, run.goal is None
         rules = prompts.FOR_A_TASK if run.goal else prompts.FOR_A_CHAT
         self._instructions = "\n\n".join(filter(None, [rules, run.instructions]))
@@ -154,17 +235,15 @@ class Conversation(Proposer):
             except OutOfTime:
                 return Proposal(tool="reply", intent="Ask the model", fault="The time budget ran out.")
             except ModelError:
-                self._run.save(spent_seconds=monotonic() - tick.started)  # so that what went wrong is counted
+                self._run.save(ends_tick=True)  # so that what went wrong is counted
                 raise
         pending = self._window.pending()
         assert pending is not None
         stored = pending.reply["calls"][pending.place]
         calls = self._unmasked.get(pending.key.rpartition(":")[0])
-        proposal = self._proposal(tick, pending.key, calls[pending.place] if calls else stored)
-        proposal.key, proposal.call = (
-            pending.key,
-            values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16],
-        )
+        proposal = self._proposal(pending.key, calls[pending.place] if calls else stored)
+        proposal.key = pending.key
+        proposal.call = values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16]
         proposal.said = "\n".join(filter(None, [pending.reply["content"] * (not pending.place), proposal.said]))
         row = self._run.action_for(pending.key)  # a function with a key of its own goes by the rules for keys
         # As for any key, an interrupted attempt that left no trace is made again. Any other verdict stands.
@@ -176,7 +255,7 @@ class Conversation(Proposer):
             proposal.earlier = row
         return proposal
 
-    def _proposal(self, tick: Tick, key: str, call: dict[str, Any]) -> Proposal:
+    def _proposal(self, key: str, call: dict[str, Any]) -> Proposal:
         if fault := _FAULTS.get(call.get("fault", "")) or (_MASKED if call.get("masked") else None):
             return Proposal(tool="reply", intent=self._label("A reply that cannot be used"), fault=fault)
         return self._toolbox.propose(call["tool"], call["arguments"], Call(self._run, key, self.simulated, self._room))
@@ -192,23 +271,19 @@ class Conversation(Proposer):
     def _ask(self, tick: Tick) -> Reply:
         run = self._run
         run.progress.working(f"Asking {self.name}")
-
-        def ask() -> Reply:
+        while True:
             prompt = Prompt(
                 instructions=self._instructions,
                 messages=self._window.messages,
                 tools=self._schemas,
-                futile=("done",) if run.is_judged and tick.goal and tick.goal.id == run.row.goal else (),
+                futile=("done",) if run.is_judged and run.is_for(tick.goal) else (),
                 round=run.usage.rounds,
-                seconds=tick.seconds_left(),
+                seconds=run.seconds_left(),
                 count=lambda trouble: run.spend(**{trouble: 1}),
                 stream=run.progress.streamed if run.progress.wants_stream else None,
             )
-            return self.model.ask(prompt)
-
-        while True:
             try:
-                return ask()
+                return self.model.ask(prompt)
             except ContextFull:
                 self._sleep(tick)  # which raises if even a new context is too large
 
@@ -233,11 +308,11 @@ class Conversation(Proposer):
         pending = self._window.pending()
         self._unmasked = {pending.key.rpartition(":")[0]: calls} if pending else {}
 
-    def conclude(self, tick: Tick) -> None:
+    def save(self, tick: Tick) -> None:
         if tick.waits or (pending := self._window.pending()) is None:
             return
         call = pending.reply["calls"][pending.place]
-        result = {"role": "tool", "tool": call["tool"], "content": narration.result(tick, self._room)}
+        result = {"role": "tool", "tool": call["tool"], "content": prompts.result(tick, self._room)}
         result |= {} if call.get("implied") else {"id": call["id"]}
         self._window.add(result | {"ok": tick.moves[-1:] == ["go_on"]})
         if call["tool"] == "sleep" and not tick.failed:

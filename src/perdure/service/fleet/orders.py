@@ -10,13 +10,13 @@ from datetime import datetime
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
-from perdure.checkpoints import exclusions
+from perdure.checkpoints import scan
 from perdure.errors import BadInput, WrongState
 from perdure.goals import rules as goal_rules
 from perdure.loop import runner
 from perdure.loop.task import Task
-from perdure.service.fleet import jobs, relay, relocation, workspaces
-from perdure.service.fleet.address import Site
+from perdure.service.fleet import activities, jobs, relocation, workspaces
+from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal, spec_of
 from perdure.store.tables import goals
@@ -27,21 +27,21 @@ _AFRESH = "pass --fresh to start from the first step"
 
 
 @contextmanager
-def connected(site: Site) -> Iterator[Fleet]:
+def connected(config: FleetConfig) -> Iterator[Fleet]:
     with asyncio.Runner() as loop:
-        yield Fleet(site, loop, loop.run(Temporal.connect(site.address, site.namespace)))
+        yield Fleet(config, loop, loop.run(Temporal.connect(config.address, config.namespace)))
 
 
 def require_fit(task: Task) -> None:
     spec_of(task.schedule)
     secrets.refuse(task.overrides, "--var")
-    if task.source.path.is_symlink() or exclusions.skips(str(task.workspace), task.source.path.name):
+    if task.source.path.is_symlink() or scan.skips(str(task.workspace), task.source.path.name):
         raise BadInput(f"{task.source.shown} is ignored or a link, so no checkpoint would carry it to a worker")
 
 
 class Fleet:
-    def __init__(self, site: Site, loop: asyncio.Runner, temporal: Temporal) -> None:
-        self._site, self._run, self._temporal = site, loop.run, temporal
+    def __init__(self, config: FleetConfig, loop: asyncio.Runner, temporal: Temporal) -> None:
+        self._config, self._run, self._temporal = config, loop.run, temporal
 
     def submit(self, ctx: Context, task: Task, *, fresh: bool = False) -> dict[str, str]:
         """Returns the files that do not travel, each with the reason."""
@@ -51,7 +51,7 @@ class Fleet:
         # A task that was withdrawn or erased may have left a schedule.
         self._run(self._temporal.follow(job_id, job) if job.schedule.repeats else self._temporal.unfollow(job_id))
         is_live = job.due or job.turns > 0
-        relay.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=is_live)
+        activities.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=is_live)
         return skipped
 
     def _store(self, ctx: Context, task: Task, fresh: bool, held: ExitStack) -> tuple[Job, dict[str, str]]:
@@ -61,14 +61,14 @@ class Fleet:
             held.enter_context(runner.sole_runner(ctx, task))
             recovery.settle_orphans(ctx)  # here, where the files that they wrote are
         files = workspaces.take_submitted(ctx)
-        site = self._site
+        config = self._config
         new = Job(
             name=name,
             file=path.name,
             variables=task.overrides,
             schedule=task.schedule,
-            queue=site.queue,
-            heartbeat=site.heartbeat,
+            queue=config.queue,
+            heartbeat=config.heartbeat,
             submitted=files.id,
         )
         with ctx.store.transaction():
@@ -96,7 +96,7 @@ class Fleet:
         self._run(self._temporal.wake_if_open(jobs.id_of(ctx)))
 
     def workers(self) -> dict[str, datetime]:
-        return self._run(self._temporal.workers(self._site.queue))
+        return self._run(self._temporal.workers(self._config.queue))
 
 
 def _unfinished_outside(ctx: Context, task: Task, *, fresh: bool) -> RunRow | None:

@@ -19,8 +19,8 @@ from temporalio import activity
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from perdure.errors import BadInput, Busy, StoreError
-from perdure.service.fleet import activities, jobs, relay, workflows, workspaces
-from perdure.service.fleet.address import Site
+from perdure.service.fleet import activities, jobs, workflows, workspaces
+from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal
 from perdure.service.fleet.workflows import Next, Order
@@ -35,18 +35,20 @@ class Options:
     copies: int
 
 
-def serve(site: Site, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
+def serve(config: FleetConfig, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
     """Until a signal, after which the ticks under way are finished. A second signal ends it at once."""
-    asyncio.run(_serve(site, options, ready, log))
+    asyncio.run(_serve(config, options, ready, log))
 
 
-async def _serve(site: Site, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
+async def _serve(
+    config: FleetConfig, options: Options, ready: Callable[[str], None], log: Callable[[str], None]
+) -> None:
     name = f"{os.getpid()}@{socket.gethostname()}"
-    temporal = await Temporal.connect(site.address, site.namespace, name)
-    site.place.open().close()  # a new store must not take this worker's folder for its home
-    with _alone_in(options.folder) as home, closing(site.place.with_home(home).open()) as store:
-        shift = _Shift(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
-        await shift.work(site.queue, lambda: ready(name))
+    temporal = await Temporal.connect(config.address, config.namespace, name)
+    config.place.open().close()  # a new store must not take this worker's folder for its home
+    with _alone_in(options.folder) as home, closing(config.place.with_home(home).open()) as store:
+        fleet_worker = _Worker(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
+        await fleet_worker.work(config.queue, lambda: ready(name))
 
 
 @contextmanager
@@ -67,7 +69,7 @@ def _alone_in(folder: Path) -> Iterator[Path]:
         os.close(descriptor)
 
 
-class _Shift:
+class _Worker:
     def __init__(self, host: activities.Host, temporal: Temporal, options: Options) -> None:
         self._host, self._temporal, self._options = host, temporal, options
         self._loop = asyncio.get_running_loop()
@@ -104,7 +106,7 @@ class _Shift:
             self._loop.add_signal_handler(number, close)
         host = self._host
         threading.Thread(
-            target=relay.watch, args=(host.store, self._wake, self._closing, host.log), daemon=True
+            target=activities.watch, args=(host.store, self._wake, self._closing, host.log), daemon=True
         ).start()
         ready()
         try:
@@ -154,7 +156,7 @@ class _Shift:
             if not await asyncio.to_thread(self._mark_due, job_id):
                 await self._temporal.unfollow(job_id)
         except Exception as error:
-            self._host.log(f"a due time is held up: {activities.told(error)}")
+            self._host.log(f"a due time is held up: {activities.error_line(error)}")
             return False
         return True
 
@@ -165,5 +167,5 @@ class _Shift:
         with jobs.changing(ctx) as job:
             # A run that waits looks again, since the world may have answered.
             job.due, job.waits_on, job.seen = not job.stopped, None, job.seen and 0
-        relay.pass_on(ctx, self._wake)
+        activities.pass_on(ctx, self._wake)
         return True

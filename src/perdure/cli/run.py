@@ -1,0 +1,211 @@
+"""`perdure run`, and a run on the screen: a line for each tick, and on a terminal a spinner with the latest output."""
+
+import sys
+import time
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated
+
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+
+from perdure import browser
+from perdure.agent import Agent
+from perdure.authority.context import Context
+from perdure.cli import output, render
+from perdure.cli.arguments import flag, option
+from perdure.cli.invocation import Commands, Invocation
+from perdure.errors import BadInput
+from perdure.loop import runner, signals
+from perdure.loop import task as tasks
+from perdure.loop.reports import Progress, RunReport, StepReport, TickReport, Usage
+from perdure.loop.runner import Choices
+from perdure.system import clock, ids
+from perdure.system.text import count, one_line
+
+_UNDER = " " * output.BADGE_WIDTH
+commands = Commands()
+_FACTS_SHOWN = 10
+_TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
+
+ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local server's URL, or scripted:FILE.")]
+NoSandbox = Annotated[bool, flag("--no-sandbox", "Let a model's commands run with no sandbox and no approval.")]
+
+
+class QuietProgress(Progress):
+    """For `--json`: only a child's output is shown, on standard error."""
+
+    def printed(self, stream: str, text: str) -> None:
+        output.write(sys.stderr, text)
+
+
+class ShownProgress(Progress):
+    def __init__(self, *, verbose: bool) -> None:
+        self._verbose = verbose or not output.console().is_terminal
+        self._spinner = Spinner("dots", style="cyan")
+        self._doing, self._latest, self._since = "", "", time.monotonic()
+
+    def __rich__(self) -> RenderableType:
+        self._spinner.update(text=output.cropped(self._doing, end=f"{time.monotonic() - self._since:.0f}s  "))
+        return Group(self._spinner, output.cropped((f"  {self._latest}", "dim")))
+
+    def live(self) -> AbstractContextManager[object]:
+        if not output.console().is_terminal:
+            return nullcontext()
+        return Live(self, console=output.console(), transient=True, refresh_per_second=10, redirect_stderr=False)
+
+    def run_started(self, run: RunReport) -> None:
+        by = "" if run.proposer == "steps" else f", by {'a simulated model' if run.simulated else run.proposer}"
+        about = f"  {'resuming ' * run.resumed}run {ids.short(run.id)}{by}"
+        output.line((f"{run.agent}: {run.goal.text}", "bold"), (about, "dim"))
+        if run.notice:
+            output.line((run.notice, "yellow"))
+        output.line()
+        for earlier in run.steps:
+            if earlier.action is not None:
+                show_step(earlier)
+
+    def working(self, text: str) -> None:
+        self._doing, self._latest, self._since = text, "", time.monotonic()
+
+    def printed(self, stream: str, text: str) -> None:
+        lines = text.splitlines()
+        self._latest = lines[-1] if lines else ""
+        if self._verbose and output.console().is_terminal:
+            for line in lines:
+                output.line((f"  │ {line}", "dim"))
+        elif self._verbose:
+            output.write(sys.stderr, text)
+
+    def ticked(self, tick: TickReport) -> None:
+        if tick.said:
+            output.line(output.badge("says"), (one_line(" ".join(tick.said.split()), 400), "italic"))
+        show_flags(tick)
+        if (
+            tick.tool != "done" or tick.intent != "Check the goal" or tick.notes
+        ):  # a plan's end is told by the conclusion
+            show_outcome(
+                tick, "" if tick.tool == "program" else f"{tick.step or tick.number}. "
+            )  # a round has its number
+
+
+def show_step(one: StepReport) -> None:
+    if one.action is None:
+        output.line(output.badge(one.status), (f"{one.number}. {one.intent}", "dim"))
+    else:
+        render.action(one.action, f"{one.number}. ")
+
+
+def show_flags(tick: TickReport) -> None:
+    for warning in tick.flags:
+        output.line(output.badge("flagged"), warning)
+
+
+def show_outcome(tick: TickReport, number: str = "") -> None:
+    if tick.action is not None:
+        render.action(tick.action, number)
+    else:
+        output.line(output.badge("ran" if tick.status == "ok" else tick.status), number + tick.intent)
+        if tick.tool in ("remember", "propose_goal") and tick.output:  # its status is in what came back
+            output.line(_UNDER + " " * len(number), (tick.output, "dim"))
+    for follower in (tick.undo, tick.question):
+        if follower is not None:
+            render.action(follower, " " * len(number))
+    for note in tick.notes:
+        output.line(_UNDER + " " * len(number), note)
+
+
+def variables(pairs: list[str]) -> dict[str, str]:
+    if malformed := [pair for pair in pairs if "=" not in pair]:
+        raise BadInput(f"--var takes NAME=VALUE, and `{malformed[0]:.80}` has no =")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+@commands
+def run(
+    call: Invocation,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")],
+    stray: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Leave the unfinished run, and start a new one.")] = False,
+    var: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
+    model: ModelName = None,
+    max_rounds: Annotated[int | None, option("N", "Stop after this many rounds; the run can be resumed.")] = None,
+    no_sandbox: NoSandbox = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="On a terminal, show all that steps print.")] = False,
+) -> int:
+    """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --."""
+    call.require_operator("run")
+    if stray:
+        raise BadInput(f"`{stray[0]:.80}` is one argument too many; a program goes after --")
+    choices = Choices(
+        functions=[browser.Tools],
+        model=model,
+        command=call.command or None,
+        fresh=fresh,
+        max_rounds=max_rounds,
+        no_sandbox=no_sandbox,
+    )
+    loaded = tasks.load(task, variables(var or []))
+    ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent, start=loaded.workspace)
+    if call.json:
+        report = runner.carry_out(ctx, loaded, choices, QuietProgress())
+        output.document(report)
+        return render.exit_code(report.status)
+    shown = ShownProgress(verbose=verbose)
+    with shown.live():
+        report = runner.carry_out(ctx, loaded, choices, shown)
+    for step in report.steps:
+        if step.action is None:
+            show_step(step)
+    _conclusion(call, ctx, report)
+    return render.exit_code(report.status)
+
+
+def _conclusion(call: Invocation, ctx: Context, report: RunReport) -> None:
+    if report.latest or report.steps:
+        output.line()
+    output.line(output.badge("done" if report.status == "done" else "not_met"), (f"Goal: {report.goal.text}", "bold"))
+    stopper = runner.stopper(report)
+    for evidence in report.goal.evidence if stopper is None else ():
+        output.line(" " * output.BADGE_WIDTH, (str(evidence), "dim" if evidence.outcome == "held" else ""))
+    if report.proposer != "steps":
+        output.line(" " * output.BADGE_WIDTH, (spent(report.usage), "dim"))
+    _known(Agent(ctx), report)
+    if report.status == "done":
+        return
+    output.line()
+    if report.reason:
+        output.line(f"Stopped: {report.reason}.")
+    if stopper is not None and report.latest[-1].tool == "ask":
+        output.line(f"To answer:  {call.spell(ctx, 'send', 'ANSWER')}  or approve|deny {ids.short(stopper.id)}")
+    else:
+        for advice in render.next_move(call, ctx, stopper) if stopper is not None else ():
+            output.line(advice)
+    if report.proposer == "steps" and not report.steps:
+        output.line("The task has no steps. Have --model MODEL work on it, or a program after --.")
+    elif (report.reason or "").endswith(signals.OF_THE_BUDGET):
+        output.line("Raise the task's [budget] and run it again to resume it. --fresh starts a new run.")
+    else:
+        output.line("Run the task again to resume it; verified steps are not repeated. --fresh starts a new run.")
+
+
+def spent(usage: Usage) -> str:
+    told = [f"{count(usage.rounds, 'round')} in {clock.span(usage.seconds)}"]
+    if usage.input_tokens:
+        told.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out")
+    told += [f"{name.replace('_', ' ')}: {times:,}" for name in _TROUBLES if (times := getattr(usage, name))]
+    return "; ".join(told)
+
+
+def _known(agent: Agent, report: RunReport) -> None:
+    actions = [step.action for step in report.steps] + [tick.action for tick in report.latest]
+    checks = [check for action in actions if action is not None for check in action.checks]
+    keys = dict.fromkeys(check["fact"] for check in checks if "fact" in check)
+    if facts := [fact for key in keys if (fact := agent.get(key))]:
+        output.line()
+        output.line((f"What {report.agent} now knows", "bold"))
+        for fact in facts[:_FACTS_SHOWN]:
+            render.memory(fact)
+        if len(facts) > _FACTS_SHOWN:
+            output.line((f"and {len(facts) - _FACTS_SHOWN:,} more facts", "dim"))
