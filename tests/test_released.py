@@ -76,6 +76,7 @@ def test_a_released_database_opens_whole(home, cli, server, version):
     server.sql(f"DROP SCHEMA IF EXISTS {released.SCHEMA} CASCADE")
     load = [postgres.PREFIX / "bin" / "psql", "-q", "-v", "ON_ERROR_STOP=1", server.url()]
     subprocess.run(load, input=gzip.decompress((folder / "store.sql.gz").read_bytes()), check=True)
+    server.sql(f"UPDATE {released.SCHEMA}.leases SET term = '0'")  # or it would run from the server's start
     # The killed sender's lease ran out long ago, but a server that has just started gives each one its term again.
     server.sql(f"UPDATE {released.SCHEMA}.leases SET term = '0'")
     with perdure.open("keeper", store=store, workspace=home, embedder=None) as agent:

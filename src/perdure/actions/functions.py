@@ -15,7 +15,7 @@ from perdure.actions.tools import Outcome, Tool, attempting
 from perdure.authority.context import Context
 from perdure.errors import BadInput, NotAttempted
 from perdure.store.tables.actions import ActionRow
-from perdure.system import secrets, values
+from perdure.system import forks, secrets, values
 
 
 def require_no_generator(function: object) -> None:
@@ -37,7 +37,7 @@ class Function(Tool):
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         token = attempting.set((ctx, row, self.key))
         try:
-            return Outcome("returned", self.call())
+            return Outcome("returned", forks.call_alone(self.call))
         except Exception as error:
             text = type(error).__name__
             with contextlib.suppress(Exception):  # its own `__str__` may raise

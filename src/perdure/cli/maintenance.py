@@ -1,6 +1,7 @@
 """`perdure doctor` and `perdure migrate`."""
 
 import shlex
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,8 @@ import typer
 from perdure.checkpoints import manage as checkpoints
 from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput, StoreDamaged, StoreError
+from perdure.errors import BadInput, NotFound, StoreDamaged, StoreError
+from perdure.store import behind as catching_up
 from perdure.store import health, location
 from perdure.store.base import Store
 from perdure.store.health import Finding
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from perdure.store.copies import Moved
 
 commands = Commands()
-_ADVICE = ("privacy", "vectors")  # worth mending, but no fault in the data
+_ADVICE = ("privacy", "vectors", "behind")  # worth mending, but no fault in the data
 
 
 def _contents(store: Store) -> list[Finding]:
@@ -43,25 +45,37 @@ def _examine(home: Location) -> list[Finding]:
         store = home.open(read_only=True)
         try:
             database = health.database(store)
-            return (
-                [database, *health.records(store), *_contents(store), *health.meaning(store), health.privacy(store)]
-                if database.ok
-                else [database]
-            )
+            if not database.ok:
+                return [database]
+            data = [database, *health.records(store), *_contents(store), *health.meaning(store)]
+            return [*data, health.privacy(store), *health.behind(store)]
         finally:
             store.close()
     except StoreDamaged as error:
         return [Finding("database", False, str(error))]
 
 
+def _declare(home: Location, *, behind: bool) -> None:
+    if not home.exists():
+        raise NotFound(f"there is no store at {home}")
+    with closing(home.open()) as store:
+        (catching_up.declare if behind else catching_up.catch_up)(store)
+
+
 @commands
 def doctor(
     call: Invocation,
     salvage: Annotated[bool, typer.Option("--salvage", help="Salvage even if the database itself is whole.")] = False,
+    caught_up: Annotated[bool, typer.Option("--caught-up", help="Say that a copy is no longer behind.")] = False,
+    behind: Annotated[bool, typer.Option("--behind", help="Say that the store may lack what was done.")] = False,
 ) -> int:
     """Verify the database and each journal's chain. A damaged store is kept, and salvaged into a new one."""
     call.require_operator("doctor")
     home = call.location()
+    if salvage + caught_up + behind > 1:
+        raise BadInput("give only one of --salvage, --caught-up and --behind")
+    if caught_up or behind:
+        _declare(home, behind=behind)
     findings = _examine(home)
     ok = all(finding.ok for finding in findings if finding.name not in _ADVICE)
     folder = home.address if isinstance(home.address, Path) else None  # a server's files are its own to mend
@@ -88,7 +102,7 @@ def _show_findings(home: Location, findings: list[Finding], saved: salvaging.Sal
     lost = f"{saved.lost_actions:,} actions, {saved.lost_memories:,} memories, {saved.lost_entries:,} journal entries"
     output.line()
     output.line(f"Salvaged {kept} into {saved.store}. The store that they came from is unchanged.")
-    output.line(f"Lost, at the least: {lost}. An action that left no trace at all could run again.")
+    output.line(f"Lost, at the least: {lost}. The new store knows that it may be behind.")
     output.line("To use the new store, stop whatever uses the old one, then:")
     output.line(
         f"  {shlex.join(['mv', str(home), f'{home}-damaged'])} && {shlex.join(['mv', str(saved.store), str(home)])}"

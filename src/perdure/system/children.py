@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.errors import BadInput
-from perdure.system import ids, limits, settings
+from perdure.system import forks, ids, limits, settings
 from perdure.system.database_url import without_secrets
 from perdure.system.locks import polls
 from perdure.system.text import decode
@@ -75,7 +75,10 @@ class NotStarted(OSError):
 
 
 class Child:
-    """A started command. Leaving the `with` block ends its whole tree, unless it was released."""
+    """A started command. Leaving the `with` block ends its whole tree, unless it was released.
+
+    A forked copy of this process cannot end it, release it, or keep it alive past this process's death.
+    """
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class Child:
 
         self._mark = mark or ids.random("c")
         self._group: int | None = None
-        self._open = True
+        self._open, self._owner = True, os.getpid()
         self.left_processes = True
         merged = {**os.environ, "PWD": str(cwd), **env, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
         if settings.is_database_url(store := merged.get("PERDURE_STORE")):
@@ -103,8 +106,10 @@ class Child:
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         request = marshal.dumps(([*map(_encoded, argv)], environment))
 
-        self._control, theirs = socket.socketpair()
-        (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+        with forks.postponed:
+            self._control, theirs = socket.socketpair()
+            (out, out_end), (err, err_end) = os.pipe(), os.pipe()
+            forks.make_private(self._control.fileno(), theirs.fileno(), out, out_end, err, err_end)
         self._outputs = (out, err)
         inherited = (theirs.fileno(), fence, out, err)
         try:
@@ -122,9 +127,8 @@ class Child:
             self._close()
             raise
         finally:
-            theirs.close()
-            os.close(out_end)
-            os.close(err_end)
+            for descriptor in (theirs.detach(), out_end, err_end):
+                forks.close(descriptor)
         with contextlib.suppress(OSError):  # `wait` reports a watchdog that died
             self._control.sendall(len(request).to_bytes(4) + request)
 
@@ -188,7 +192,7 @@ class Child:
         """End the command and all its descendants, and wait until they are gone."""
         import subprocess
 
-        if not self._open:
+        if not self._is_ours():
             return
         self._close()
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -205,22 +209,24 @@ class Child:
         """Let what the command left running live on, as a server that it started should."""
         if not self.left_processes:
             self.end()
-        elif self._open:
+        elif self._is_ours():
             with contextlib.suppress(OSError):
                 self._control.sendall(_RELEASE)
             self._close()
             threading.Thread(target=self._watchdog.wait, daemon=True).start()
 
+    def _is_ours(self) -> bool:
+        return self._open and self._owner == os.getpid()
+
     def _close(self) -> None:
         import socket
 
         self._open = False
-        # A shutdown reaches the watchdog even if a forked copy of this process holds the socket too.
+        # A shutdown reaches the watchdog even if a fork that Python did not see has copied the socket.
         with contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)
-        self._control.close()
-        for descriptor in self._outputs:
-            os.close(descriptor)
+        for descriptor in (self._control.detach(), *self._outputs):
+            forks.close(descriptor)
 
     def __enter__(self) -> Child:
         return self

@@ -24,11 +24,6 @@ def make_private(*descriptors: int) -> None:
     _private.update(descriptors)
 
 
-def forget(*descriptors: int) -> None:
-    """Call it before closing them, since their numbers are used again."""
-    _private.difference_update(descriptors)
-
-
 def open_private(path: str, flags: int) -> int:
     with postponed:
         _private.add(descriptor := os.open(path, flags, 0o600))

@@ -1,4 +1,4 @@
-"""Named locks that the kernel releases when their holder dies."""
+"""Named locks that the kernel releases when their holder dies. A forked child has no part in its parent's."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
+
+from perdure.system import forks
 
 
 def polls(seconds: float, *, first: float = 0.002, longest: float = 0.05) -> Iterator[None]:
@@ -24,12 +26,12 @@ def polls(seconds: float, *, first: float = 0.002, longest: float = 0.05) -> Ite
 
 
 class Lock:
-    """Excludes other threads as well as other processes. A child that is handed `descriptor` keeps it held."""
+    """Excludes other threads as well as other processes. A program that is handed `descriptor` keeps it held."""
 
     descriptor: int
 
     def __init__(self, folder: str, name: str) -> None:
-        raise NotImplementedError
+        self._folder, self._name = folder, name
 
     @classmethod
     def take(cls, folder: str, name: str, wait: float = 0) -> Lock | None:
@@ -40,10 +42,22 @@ class Lock:
         return None
 
     def acquire(self) -> bool:
+        if acquired := self._lock():
+            _holders[self] = os.getpid()
+        return acquired
+
+    def _lock(self) -> bool:
         raise NotImplementedError
 
     def release(self) -> None:
-        """Unlocks by hand rather than by closing, because a forked child may hold a copy of the descriptor."""
+        """Does nothing in a process that does not hold it, such as a child that leaves its parent's `with` block."""
+        with forks.postponed:
+            holder = _holders.pop(self, None)
+        if holder == os.getpid():
+            self._unlock()  # by hand, since a program that was handed the descriptor may still have it
+            forks.close(self.descriptor)
+
+    def _unlock(self) -> None:
         raise NotImplementedError
 
     def is_held(self) -> bool:
@@ -57,32 +71,47 @@ class Lock:
         self.release()
 
 
+_holders: dict[Lock, int] = {}  # the process that took each lock that is held
+
+
+def take_again(folder: str) -> None:
+    """For a folder that was deleted and made anew: hold there what this process held in the old one."""
+    for lock, holder in [*_holders.items()]:
+        if holder == os.getpid() and lock._folder == folder:
+            new = type(lock)(folder, lock._name)
+            if new._lock():
+                with forks.postponed:  # `release` waits for this too
+                    if lock in _holders:
+                        os.dup2(new.descriptor, lock.descriptor, inheritable=False)
+                forks.close(new.descriptor)
+
+
 class RangeLock(Lock):
     """One byte of a shared file, locked through a descriptor of its own. Linux only; far cheaper than a file each."""
 
     _FLOCK = struct.Struct("hhqqi4x")
 
     def __init__(self, folder: str, name: str) -> None:
+        super().__init__(folder, name)
         self._path = folder + "/ranges"
         self._offset = int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 2
 
     def _ask(self, command: int, kind: int) -> bytes:
         return fcntl.fcntl(self.descriptor, command, self._FLOCK.pack(kind, os.SEEK_SET, self._offset, 1, 0))
 
-    def acquire(self) -> bool:
-        self.descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+    def _lock(self) -> bool:
+        self.descriptor = forks.open_private(self._path, os.O_RDWR | os.O_CREAT)
         try:
             self._ask(fcntl.F_OFD_SETLK, fcntl.F_WRLCK)
         except OSError as error:
-            os.close(self.descriptor)
+            forks.close(self.descriptor)
             if isinstance(error, BlockingIOError):
                 return False
             raise
         return True
 
-    def release(self) -> None:
+    def _unlock(self) -> None:
         self._ask(fcntl.F_OFD_SETLK, fcntl.F_UNLCK)
-        os.close(self.descriptor)
 
     def is_held(self) -> bool:
         try:
@@ -99,36 +128,37 @@ class FileLock(Lock):
     """A `flock` on a file of its own, for systems other than Linux."""
 
     def __init__(self, folder: str, name: str) -> None:
+        super().__init__(folder, name)
         self._path = f"{folder}/{name}"
 
     def _open_and_lock(self, flags: int, kind: int) -> bool:
-        self.descriptor = os.open(self._path, flags, 0o600)
+        self.descriptor = forks.open_private(self._path, flags)
         try:
             fcntl.flock(self.descriptor, kind | fcntl.LOCK_NB)
         except BlockingIOError:
-            os.close(self.descriptor)
+            forks.close(self.descriptor)
             return False
         return True
 
-    def acquire(self) -> bool:
+    def _lock(self) -> bool:
         while self._open_and_lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX):
             # The last holder may have unlinked this file between our open and our lock.
             if os.fstat(self.descriptor).st_nlink:
                 return True
-            os.close(self.descriptor)
+            forks.close(self.descriptor)
         return False
 
-    def release(self) -> None:
+    def _unlock(self) -> None:
         with suppress(FileNotFoundError):
-            os.unlink(self._path)
+            if os.path.samestat(os.stat(self._path), os.fstat(self.descriptor)):  # or its folder was replaced
+                os.unlink(self._path)
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
-        os.close(self.descriptor)
 
     def is_held(self) -> bool:
         with suppress(FileNotFoundError):
             if not self._open_and_lock(os.O_RDONLY, fcntl.LOCK_SH):
                 return True
-            os.close(self.descriptor)
+            forks.close(self.descriptor)
         return False
 
 

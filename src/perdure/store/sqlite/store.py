@@ -274,6 +274,7 @@ class SqliteStore(Store):
 
             def copy(path: Path) -> None:
                 copy_database(source, path)
+                locks.take_again(self._locks)  # before the store appears, and others could take them
                 self._disconnect()
                 self._identity = None
 

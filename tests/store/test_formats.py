@@ -1,0 +1,99 @@
+"""Stores of format 1 under this release, and the tables that format 2 added."""
+
+import os
+import sys
+import tarfile
+from contextlib import closing
+
+import apsw
+import pytest
+
+import perdure
+from perdure.store import copies, health, location, migrations
+from perdure.store.sqlite import salvage
+
+import released
+from support import run
+
+
+@pytest.fixture
+def first(home):
+    with tarfile.open(released.FOLDER / "0.1.0" / "project.tar.xz") as archive:
+        archive.extractall(home, filter="data")
+    return home / ".perdure"
+
+
+def keys(store):
+    with perdure.open("keeper", store=store, embedder=None) as agent:
+        return {action.key for action in agent.actions()}
+
+
+def touch(store, action_id, is_open=0):
+    sql = "INSERT INTO touches (source, open, shape, probe, action) VALUES ('file', ?, '', 'file', ?)"
+    with store.transaction():
+        return store.insert(sql, (is_open, action_id))
+
+
+def touched(store):
+    return [action for (action,) in store.query("SELECT action FROM touches WHERE action != '' ORDER BY n")]
+
+
+@pytest.mark.any_store
+def test_a_first_store_is_read_backed_up_and_moved(home, first):
+    with closing(location.find(first).open(read_only=True)) as store:
+        assert health.database(store).ok and store.format() == len(migrations.STEPS) and not store.is_behind()
+        copies.back_up(store, home / "backup")
+    copies.move(location.find(first), location.find(home / "moved"))
+    assert "publish-2" in keys(home / "backup") == keys(home / "moved")
+
+
+@pytest.mark.any_store
+def test_a_first_store_that_cannot_be_written_is_read(home, first):
+    (first / "store.db").chmod(0o400)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    before = (first / "store.db").read_bytes()
+    ran = run([*as_a_user, sys.executable, "-m", "perdure", "backup", "backup"], home)
+    assert ran.code == 0, ran.err
+    assert (first / "store.db").read_bytes() == before and "publish-2" in keys(home / "backup")
+
+
+@pytest.mark.any_store
+def test_a_damaged_first_store_is_salvaged_and_not_migrated(first, cli):
+    with closing(apsw.Connection(str(first / "store.db"))) as connection:
+        ((page,),) = connection.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'actions_recent'").fetchall()
+    with (first / "store.db").open("r+b") as file:
+        file.seek((page - 1) * 2048)
+        file.write(bytes(2048))
+    before = (first / "store.db").read_bytes()
+    report = cli("doctor", "--json")
+    assert report.code == 5 and (first / "store.db").read_bytes() == before
+    assert "publish-2" in keys(report.json["salvage"]["store"])
+
+
+@pytest.mark.any_store
+def test_a_store_that_the_first_release_salvaged_is_behind(first):
+    with closing(apsw.Connection(str(first / "store.db"))) as connection:
+        connection.execute("UPDATE journal SET kind = 'store.salvaged' WHERE n = (SELECT max(n) FROM journal)")
+    with closing(location.find(first).open()) as store:
+        assert store.is_behind()
+
+
+def test_a_deleted_agents_touches_go_and_their_numbers_are_not_used_again(home, agent):
+    store, kept = agent._ctx.store, agent.act("Stay", lambda: None, expect=[]).id
+    with perdure.open("other", store=home / ".perdure", embedder=None) as other:
+        gone = [one.act("Go", lambda: None, expect=[]).id for one in (other, other.scoped("alice"))]
+        last = max(touch(store, action_id) for action_id in (gone[0], kept, *gone))
+        other.delete(confirm=other.delete().confirmation)
+    assert touched(store) == [kept] and touch(store, kept) > last
+
+
+@pytest.mark.sqlite
+def test_copies_keep_touches_but_for_those_of_lost_actions(home, agent):
+    kept = agent.act("Stay", lambda: None, expect=[]).id
+    touch(agent._ctx.store, kept)
+    touch(agent._ctx.store, "lost", is_open=1)
+    salvaged = salvage.salvage(home / ".perdure").store
+    copies.move(location.find(agent.backup(home / "backup")), location.find(home / "moved"))
+    for folder, left in ((salvaged, [kept]), (home / "moved", [kept, "lost"])):
+        with closing(location.find(folder).open()) as store:
+            assert touched(store) == left
