@@ -15,7 +15,7 @@ KINDS = DOUBLED, FALSE_VERIFIED, FALSE_REFUTED, WRONG_UNDO = (
     "wrong undo",
 )
 
-# All that is outside the promise. Each counts only from the key's first attempt until the fault.
+# All that is outside the promise. Each counts only from the key's first call until the fault.
 TOO_LATE = "an effect landed later than `in_flight` or `within` allows"
 OUTSIDER = "a writer outside perdure changed the very thing that is checked"
 IDLE_TOOL = "a tool returned without effect, after an unreadable baseline or an outsider's change to the reading"
@@ -192,7 +192,9 @@ class _Story:
         if any(self.is_too_late(attempt) for attempt in self.attempts if attempt.started < until):
             return TOO_LATE
         since = min([attempt.called for attempt in self.attempts] + [answer.asked for answer in self.answers])
-        for write, why in self.foreign_writes(since, until):
+        # An outsider can get another action its verdict too early, and that one's effect then lands in this key's time.
+        landing = [one for one in self.record.attempts if one.writes and one.ended < since < one.writes[-1].at]
+        for write, why in self.foreign_writes(min([since, *(one.called for one in landing)]), until):
             if any(self.disturbs(write, goal) for goal in self.action.goals):
                 return why
         return None
