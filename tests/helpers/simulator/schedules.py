@@ -138,6 +138,9 @@ class _Dice(random.Random):
     def __init__(self, seed, has_where):
         super().__init__(seed)
         self.has_where = has_where
+        # Actions that get in each other's way are rare by chance, and a fault among them is often excused by something
+        # else in the schedule. So every fourth has more of them, on fewer values, with no outsider and nothing too late.
+        self.crowded = seed % 4 == 0
 
     def pick(self, **weights):
         return self.choices([*weights], [*weights.values()])[0]
@@ -147,8 +150,9 @@ class _Dice(random.Random):
 
     def schedule(self):
         self.resources = tuple(self.resource() for _ in range(1 + self.chance(0.2)))
-        self.actions = tuple(self.action(f"k{n}") for n in range(1, 1 + self.choice((1, 2, 2, 2, 3))))
-        steps = [self.call(self.actions[0]), *(self.step() for _ in range(self.randint(1, 4)))]
+        keys = ("k1", "k2", "k3")[: 3 if self.crowded else self.choice((1, 2, 2, 2, 3))]
+        self.actions = tuple(map(self.action, keys))
+        steps = [self.call(self.actions[0]), *(self.step() for _ in range(self.randint(1, 4) + self.crowded))]
         if self.chance(0.04):
             first, second = sorted(self.choices(range(len(steps) + 1), k=2))
             steps = [
@@ -162,7 +166,7 @@ class _Dice(random.Random):
 
     def resource(self):
         kind = self.pick(register=4, counter=3, ledger=4)
-        medium = self.pick(file=30, custom=37, sql=13, http=20)
+        medium = self.pick(file=30, custom=37, sql=13, http=5 if self.crowded else 20)
         form = "bare" if medium == "sql" else self.pick(bare=4, document=5, lines=2 * (kind == "ledger"))
         initial = {
             "register": self.choice(("v1", "v1", "v2", None)),
@@ -210,13 +214,13 @@ class _Dice(random.Random):
     def register_goal(self, key, resource):
         has_bytes = resource.form == "bare" and resource.medium in ("file", "http")
         matcher = self.pick(equals=5, contains=1, matches=2, sha256=2 * has_bytes, exists=2)
-        value, in_two = self.choice(_VERSIONS), self.chance(0.4)
+        value, in_two = self.choice(_VERSIONS[: 3 - self.crowded]), self.chance(0.4)
         if matcher == "exists":
             return matcher, in_two, (("set", value if in_two else None),)
         return matcher, value, (("set", f"half-{key}"), ("set", value))[not in_two :]
 
     def counter_goal(self, key, resource):
-        amount = self.choice((10, 10, -10, 100, -100))
+        amount = self.choice((10, 10, -10) if self.crowded else (10, 10, -10, 100, -100))
         writes = (("add", amount // 2),) * 2 if self.chance(0.4) else (("add", amount),)
         if self.chance(0.7):
             return "changes_by", amount, writes
@@ -242,7 +246,7 @@ class _Dice(random.Random):
         }.get(matcher, (matcher, f"{key}-final", writes))
 
     def step(self, depth=0):
-        kind = self.pick(call=10, outsider=2.5, outage=2, event=2 if depth else 5)
+        kind = self.pick(call=10, outsider=0 if self.crowded else 2.5, outage=2, event=2 if depth else 5)
         if kind == "call":
             return self.call(self.choice(self.actions), depth)
         if kind == "event":
@@ -256,7 +260,7 @@ class _Dice(random.Random):
         ending = self.choices(("return", "error", "decline", *CUT_OFF, "kill"), (8, 3, 0.3, 2, 1, 5))[0]
         does = "nothing" if ending == "decline" else self.pick(all=6, nothing=3, part=1.2)
         allowed = time_to_land(self.resources, action, ending)
-        timing = self.pick(at_once=10, in_time=9 * bool(allowed), too_late=0.8)
+        timing = self.pick(at_once=10, in_time=9 * bool(allowed), too_late=0 if self.crowded else 0.8)
         delay = {"in_time": allowed * self.choice((0.2, 0.6, 0.97)), "too_late": allowed + self.choice((1.3, 8.3))}
         meanwhile = tuple(
             (self.pick(before=3, after=4, waiting=2, baseline=1, reading=1), self.step(depth + 1))
