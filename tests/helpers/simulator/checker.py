@@ -19,6 +19,7 @@ KINDS = DOUBLED, FALSE_VERIFIED, FALSE_REFUTED, WRONG_UNDO = (
 TOO_LATE = "an effect landed later than `in_flight` or `within` allows"
 OUTSIDER = "a writer outside perdure changed the very thing that is checked"
 IDLE_TOOL = "a tool returned without effect, after an unreadable baseline or an outsider's change to the reading"
+IDLE_UNDO = "an undo returned without effect, and an unreadable baseline left nothing to check it by"
 BEHIND = "a restored backup lost an attempt whose effect its checks cannot show"
 
 _NARROWED = ("where", "where_count", "where_none")
@@ -138,7 +139,7 @@ class _Story:
         for place, second in enumerate([] if self.action.repeatable else effective):
             for first in effective[:place]:
                 if first.released > second.started:
-                    yield second.started, self.hidden_by_backup(first, second)
+                    yield second.started, self.hidden_by_backup(first, second) or self.undone_unseen(first, second)
 
     def false_verified(self):
         for answer, made in self.new_claims("verified"):
@@ -234,15 +235,21 @@ class _Story:
             return False
         return write.before != write.after
 
-    def could_pass_for_a_change(self, attempt, until):
+    def was_blind(self, attempt):
         places = [goal.resource for goal in self.action.goals]
-        blind = any(
+        return any(
             down.resource in places and down.start < attempt.started and down.end > attempt.called
             for down in self.record.downtimes
         )
+
+    def undone_unseen(self, first, second):
+        ran = any(key == first.key and first.ended < at < second.started for key, at in self.record.undos)
+        return IDLE_UNDO if ran and self.action.undo == "lies" and self.was_blind(first) else None
+
+    def could_pass_for_a_change(self, attempt, until):
         foreign = [write for write, _ in self.foreign_writes(attempt.called, until)]
         moved = any(self.shows(write, goal) for write in foreign for goal in self.action.goals)
-        return attempt.ending == "return" and (blind or moved)
+        return attempt.ending == "return" and (moved or self.was_blind(attempt))
 
     def is_lost(self, moment, by):
         return any(start < moment < end < by for start, end in self.record.lost)

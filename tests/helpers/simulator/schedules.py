@@ -138,8 +138,8 @@ class _Dice(random.Random):
     def __init__(self, seed, has_where):
         super().__init__(seed)
         self.has_where = has_where
-        # Actions that get in each other's way are rare by chance, and a fault among them is often excused by something
-        # else in the schedule. So every fourth has more of them, on fewer values, with no outsider and nothing too late.
+        # Actions seldom get in each other's way by chance, and something else in the schedule often excuses the fault.
+        # So every fourth schedule has more of them, on fewer values, with no outsider and nothing too late.
         self.crowded = seed % 4 == 0
 
     def pick(self, **weights):
