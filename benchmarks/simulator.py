@@ -29,8 +29,14 @@ def report(tally):
     for why, count in Counter(fault.outside for _, fault in tally.faults if fault.outside).most_common():
         print(f"{count:>8,}  {why}")
     print("\nKeys at the end")
-    for ending, count in tally.endings.most_common():
-        print(f"{count / keys:>8.1%}  {ending} ({count:,})")
+    statuses = Counter(ending.partition(":")[0] for ending in tally.endings.elements())
+    for status, count in statuses.most_common():
+        reasons = [
+            f"{ending.partition(': ')[2]} {share / keys:.1%}"
+            for ending, share in tally.endings.most_common()
+            if ending.startswith(f"{status}: ")
+        ]
+        print(f"{count / keys:>8.1%}  {status} ({count:,})  {', '.join(reasons)}".rstrip())
     if tally.errors:
         print("\nRaised:", ", ".join(f"{name} {count:,}" for name, count in tally.errors.most_common()))
 

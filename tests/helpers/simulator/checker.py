@@ -55,7 +55,7 @@ def endings(schedule, record):
             at = story.answers[-1].at
             held = action.goals and all(story.ever(True, goal, 0, at) for goal in action.goals)
             status = "done" if held or any(map(story.happened, story.attempts)) else "wrongly closed"
-        yield status
+        yield f"unknown: {story.answers[-1].reason}" if status == "unknown" else status
 
 
 def holds(goal, value):
