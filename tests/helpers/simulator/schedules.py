@@ -266,6 +266,11 @@ class _Dice(random.Random):
             (self.pick(before=3, after=4, waiting=2, baseline=1, reading=1), self.step(depth + 1))
             for _ in range(self.choice((0, 0, 1, 1, 2)) if depth == 0 else depth == 1 and self.chance(0.15))
         )
+        # A cache or an error body misleads only if it begins between the baseline and the effect.
+        for goal in action.goals:
+            if self.resources[goal.resource].medium == "http" and self.chance(0.2):
+                outage = Outage(goal.resource, self.outage_kind(goal.resource), self.choice((0.7, 5, 30)))
+                meanwhile += (("before", outage),)
         blind = self.outage_kind(action.goals[0].resource) if action.goals and self.chance(0.1) else None
         later = action.intend and self.chance(0.5)
         return Call(action.key, does, ending, round(delay.get(timing, 0), 2), blind, later, meanwhile)
