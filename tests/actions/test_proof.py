@@ -1,6 +1,7 @@
 """No verdict, repeat or undo without proof: attempts that were cut off, and other actions on the same probe."""
 
 import asyncio
+import shutil
 import signal
 import socket
 import threading
@@ -348,3 +349,35 @@ def test_a_made_thing_that_only_the_result_locates_is_still_undone(home, agent):
 
     agent.act("Create", create, expect=[File("{result.id}", equals="right")], undo=(home / "7").unlink)
     assert not (home / "7").exists()
+
+
+def test_a_change_that_is_wanted_has_its_time_to_show(home, agent, send):
+    send()
+    late = threading.Timer(0.1, send).start
+    assert agent.act("Send", late, expect=[File("outbox", contains="sent", within=20)], must_change=True).changed
+
+
+# A store that is behind the world
+
+
+@pytest.mark.sqlite
+def test_a_backup_that_is_put_back_does_not_pay_again(home, send):
+    def pay(key="pay", expect=SENT, **options):
+        with perdure.open("default", store=home / ".perdure", embedder=None) as agent:
+            return agent.act("Pay", send, expect=expect, key=key, **options)
+
+    def operator(call, *words):
+        with perdure.open("default", store=home / ".perdure", embedder=None) as agent:
+            return getattr(agent, call)(*words)
+
+    operator("backup", home / "backup")
+    assert pay()
+    shutil.rmtree(home / ".perdure")
+    (home / "backup").rename(home / ".perdure")
+    assert verdict(pay()) == verdict(pay()) == ("unknown", "behind") and send.calls == 1
+    assert operator("resolve", pay().id, True) and pay().replayed and send.calls == 1
+
+    assert pay("new", [File("outbox", equals="sent\nsent")]) and send.calls == 2
+    operator("resolve", pay("another").id, False)
+    operator("approve", pay("another", approve=True).id)
+    assert pay("another") and send.calls == 3

@@ -140,7 +140,7 @@ def repin(ctx: Context, action: str | Action) -> Action:
 def look_again(ctx: Context, action: Action, *, wait: float = 0) -> Action:
     """Read the checks of an unknown action once more, or for `wait` seconds if it is in flight. Never attempts it."""
     with _owned(ctx, action) as row:
-        if row.is_in_flight and wait:
+        if row.is_in_flight and wait > 0:
             recovery.wait_out(ctx, row, monotonic() + wait)
         elif row.status == "unknown":
             recovery.look_again(ctx, row)

@@ -107,7 +107,8 @@ def _settle_leftovers(ctx: Context, row: ActionRow) -> bool:
 
 def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Action:
     if row.is_in_flight:
-        _see_the_flight_out(ctx, request, row, deadline)
+        row.terms.in_flight = max(row.terms.in_flight, request.in_flight)
+        recovery.wait_out(ctx, row, deadline, request.stop)
     awaits_the_operator = row.reason == "behind" and verdict.all_held(row.evidence or ())
     if row.is_in_flight or awaits_the_operator or (row.status in actions.CLOSED and not row.free):
         return views.public(ctx, row, replayed=True)
@@ -160,15 +161,6 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
     row.terms.since = since
     transitions.start(ctx, row, baseline, request.deadline, touched)
     return _attempt(ctx, request, request.tool, row) if request.tool else views.public(ctx, row)
-
-
-def _see_the_flight_out(ctx: Context, request: Request, row: ActionRow, deadline: float) -> None:
-    if request.repeatable and not row.terms.at_most_once:  # a repeat is harmless, so nothing need be waited for
-        row.terms.cut_off = None
-        recovery.look_again(ctx, row)
-        return
-    row.terms.in_flight = max(row.terms.in_flight, request.in_flight)
-    recovery.wait_out(ctx, row, deadline, request.stop)
 
 
 def _may_be_forgotten(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> bool:

@@ -14,6 +14,7 @@ from perdure.checks.base import Check
 from perdure.checks.runner import Finding, Stored
 from perdure.store.tables.actions import ActionRow
 from perdure.system import limits, secrets, stopwatch, values
+from perdure.system.locks import polls
 from perdure.system.text import storable
 
 
@@ -64,6 +65,20 @@ def observe(ctx: Context, row: ActionRow, *, patiently: bool = True) -> list[Fin
     return [runner.run(check, place, before=one, result=result) for check, one in zip(checks, baseline, strict=True)]
 
 
+def _await_a_change(ctx: Context, row: ActionRow, findings: list[Finding]) -> list[Finding]:
+    """Checks that held all along hold at once, but the change that is wanted has their `within` to show."""
+    for _ in polls(max(found.check.within for found in findings), first=0.02, longest=0.5) if findings else ():
+        evidence = [found.evidence for found in findings]
+        if (
+            not verdict.all_held(evidence)
+            or verdict.moved_places(row.baseline or (), evidence)
+            or not any(found.check.within for found in findings)
+        ):
+            break
+        findings = observe(ctx, row, patiently=False)
+    return findings
+
+
 def attempt_of(
     ctx: Context, row: ActionRow, evidence: Sequence[Stored], ending: str | None, *, may_land: bool = False
 ) -> Attempt:
@@ -89,6 +104,8 @@ def look(ctx: Context, row: ActionRow, *, patiently: bool = True, interrupted: b
         flight.seconds_left(row) > 0
     )  # asked first: a reading that began in time proves nothing when it ends late
     findings = observe(ctx, row, patiently=patiently)
+    if patiently and row.terms.must_change:
+        findings = _await_a_change(ctx, row, findings)
     evidence = [found.evidence for found in findings]
     ending = None if interrupted and row.ending == "returned" else row.ending
     attempt = attempt_of(ctx, row, evidence, ending, may_land=may_land)

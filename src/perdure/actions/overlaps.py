@@ -74,7 +74,7 @@ def _bearing(spec: Spec, touch: Touch, other: ActionRow) -> list[Other]:
         their_spec, is_same = other.checks[place], theirs.probe == touch.probe
         if theirs.source != touch.source or _are_apart(spec, their_spec):
             continue
-        if is_same and "changes_by" in spec and "changes_by" in their_spec:
+        if is_same and "changes_by" in spec and "changes_by" in their_spec and not other.is_open:
             continue  # they take turns, and `counters` sets the other's change aside
         before = other.baseline[place] if other.baseline else None
         after = other.evidence[place] if other.evidence and not other.is_open else None

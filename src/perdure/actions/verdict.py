@@ -24,7 +24,8 @@ Spec = dict[str, Any]
 Baseline = Sequence[Stored | None]  # None for a check that only the result can locate
 
 # These pass or fail by a part or a sum of what they read, so the rest of it may well be other writers'.
-_PARTIAL = ("contains", "matches", "count", "changes_by", "at_least", "at_most")
+_SUMS = ("count", "changes_by", "at_least", "at_most")
+_PARTIAL = ("contains", "matches", *_SUMS)
 
 
 class Verdict(NamedTuple):
@@ -64,6 +65,10 @@ def all_held(evidence: Baseline) -> bool:
     return all(one is not None and one["outcome"] == "held" for one in evidence)
 
 
+def _failed(one: Stored | None) -> bool:
+    return one is not None and one["outcome"] == "failed"
+
+
 def _readable(evidence: Baseline) -> bool:
     return all(one is not None and one["digest"] is not None for one in evidence)
 
@@ -74,7 +79,7 @@ def _reads_alike(before: Stored, after: Stored) -> bool:
     return (before["digest"], before.get("raw")) == (after["digest"], after.get("raw"))
 
 
-def _moved(baseline: Baseline, evidence: Sequence[Stored]) -> list[int]:
+def moved_places(baseline: Baseline, evidence: Sequence[Stored]) -> list[int]:
     """The places of the checks that could be read both times, and read differently."""
     pairs = enumerate(zip(baseline, evidence, strict=True))
     return [
@@ -87,7 +92,7 @@ def _moved(baseline: Baseline, evidence: Sequence[Stored]) -> list[int]:
 def left_no_trace(baseline: Baseline, evidence: Sequence[Stored]) -> bool:
     """Whether the checks could all be read, read as at the baseline, and do not show the effect."""
     failing = not all_held(baseline) and not all_held(evidence)
-    return _readable(baseline) and _readable(evidence) and failing and not _moved(baseline, evidence)
+    return _readable(baseline) and _readable(evidence) and failing and not moved_places(baseline, evidence)
 
 
 def _is_prompt(attempt: Attempt) -> bool:
@@ -105,12 +110,16 @@ def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
     if attempt.ending == "declined":
         return Verdict("refuted", "unchanged", free=True)
     if any("pin" in one for one in evidence):
-        return Verdict("refuted", "criterion_changed", bool(_moved(attempt.baseline, evidence)))
-    if all_held(evidence):
-        return _all_hold(attempt, evidence)
-    moved = _moved(_set_aside(attempt), evidence)
-    if attempt.may_land and any(attempt.baseline):  # with only the lost result to go by, waiting would show nothing
-        return Verdict("unknown", "in_flight", bool(moved))
+        return Verdict("refuted", "criterion_changed", bool(moved_places(attempt.baseline, evidence)))
+    decided = _all_hold(attempt, evidence) if all_held(evidence) else _some_do_not_hold(attempt, evidence)
+    # With no checks, or only a lost result to go by, waiting would show nothing.
+    if attempt.may_land and decided.status != "verified" and any(attempt.baseline):
+        return Verdict("unknown", "in_flight", decided.changed)
+    return decided
+
+
+def _some_do_not_hold(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
+    moved = moved_places(_set_aside(attempt), evidence)
     if all(one["outcome"] != "failed" for one in evidence):
         return Verdict("unknown", "unreadable")
     if attempt.at_most_once:
@@ -130,25 +139,27 @@ def _all_hold(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
         return Verdict("unchecked") if attempt.ending == "returned" else Verdict("unknown", "cannot_tell")
     if any("changes_by" in spec and attempt.others_of(place) for place, spec in enumerate(attempt.checks)):
         return Verdict("unknown", "overlap")
-    gained = [place for place, before in enumerate(baseline) if before is None or before["outcome"] == "failed"]
+    gained = [place for place, before in enumerate(baseline) if before is None or _failed(before)]
     if _is_prompt(attempt) and not attempt.must_change:
         return Verdict("verified", "already_held" if all_held(baseline) else None, changed=bool(gained))
-    moved = _moved(baseline, evidence) if attempt.must_change and attempt.ending == "returned" else []
-    if any(not attempt.others_of(place) for place in moved) or any(
-        not any(_could_meet(other.spec, attempt.checks[place]) for other in attempt.others_of(place))
-        for place in gained
-    ):
-        later = (
-            "recovered" if attempt.ending is None and attempt.earlier in (None, ("unknown", "in_flight")) else "late"
-        )
-        return Verdict("verified", later if attempt.earlier or attempt.ending is None else None, changed=True)
-    if gained or moved:
+    moved = moved_places(baseline, evidence) if attempt.must_change and attempt.ending == "returned" else []
+    if any(_could_meet(other.spec, attempt.checks[place]) for place in gained for other in attempt.others_of(place)):
+        return Verdict("unknown", "overlap")
+    if gained or any(not attempt.others_of(place) for place in moved):
+        return Verdict("verified", _how_found(attempt), changed=True)
+    if moved:
         return Verdict("unknown", "overlap")
     if not all_held(baseline):
         return Verdict("unknown", "unreadable")
     if not _is_prompt(attempt) or attempt.at_most_once:
         return Verdict("unknown", "cannot_tell")
     return Verdict("unknown", "overlap") if any(attempt.others) else Verdict("refuted", "unchanged")
+
+
+def _how_found(attempt: Attempt) -> str | None:
+    if attempt.ending is None and attempt.earlier in (None, ("unknown", "in_flight")):
+        return "recovered"
+    return "late" if attempt.earlier else None
 
 
 def _could_meet(theirs: Spec, ours: Spec) -> bool:
@@ -170,18 +181,21 @@ def _could_meet(theirs: Spec, ours: Spec) -> bool:
 def _is_obscured(attempt: Attempt, evidence: Sequence[Stored], moved: Sequence[int]) -> bool:
     """Whether another action may be why the checks fail: it changed what they read, or may have put it back."""
     return any(
-        place in moved or "changes_by" in spec or _may_have_written(other, evidence[place])
+        place in moved or not _readable([attempt.baseline[place]]) or _may_have_put_back(other, spec, evidence[place])
         for place, spec in enumerate(attempt.checks)
         for other in attempt.others_of(place)
     )
 
 
-def _may_have_written(other: Other, now: Stored) -> bool:
-    """Whether what is read now may be what the other action meant to leave."""
-    if "changes_by" in other.spec or not other.reads_the_same:
+def _may_have_put_back(other: Other, ours: Spec, now: Stored) -> bool:
+    """False only if it found what is read now, was not content with that, and is not known to have left anything else.
+
+    Changes to a sum can cancel out in any order, so there nothing clears it.
+    """
+    if not other.reads_the_same or any(name in spec for spec in (other.spec, ours) for name in _SUMS):
         return True
-    readings = (one for one in (other.before, other.after) if one and one["digest"] == now["digest"])
-    return not any(one["outcome"] == "failed" for one in readings)
+    readings = [other.before, *filter(None, [other.after])]
+    return not all(one and _failed(one) and one["digest"] == now["digest"] for one in readings)
 
 
 def _set_aside(attempt: Attempt) -> Baseline:
@@ -208,9 +222,9 @@ def may_undo(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
         return False
     if any("pin" in one for one in evidence):
         return True
-    moved = [attempt.checks[place] for place in _moved(attempt.baseline, evidence)]
+    moved = [attempt.checks[place] for place in moved_places(attempt.baseline, evidence)]
     if attempt.ending == "returned":  # where the checks cannot see, the tool's word that it did something stands
-        return bool(moved) or not _readable([*attempt.baseline, *evidence])
+        return bool(moved) or not _readable(attempt.baseline)
     return any("where" in spec or not any(name in spec for name in _PARTIAL) for spec in moved)
 
 

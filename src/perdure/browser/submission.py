@@ -39,7 +39,9 @@ def confirmation(action_id: str) -> str | None:
 
 def _request(ctx: Context, key: str, intent: str, tool: Submission | None) -> Request:
     check = custom.Custom(_CHECK, args=[id_for_key(ctx, key)])
-    return Request(intent=intent, tool=tool, checks=[check], key=key, at_most_once=True, approve=bool(tool), wait=0)
+    return Request(
+        intent=intent, tool=tool, checks=[check], key=key, at_most_once=True, approve=bool(tool), wait=0, in_flight=0
+    )
 
 
 def is_of_a_form(row: ActionRow) -> bool:

@@ -61,6 +61,7 @@ def do(
     undo: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run by sh if the action is refuted.")] = None,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For the command. Default: 1h.")] = None,
     wait: Annotated[str, typer.Option(metavar="TIME", help="For another process that has the key.")] = "60s",
+    in_flight: Annotated[str, typer.Option(metavar="TIME", help="How long a cut-off attempt may still land.")] = "10s",
     workspace: Annotated[str | None, typer.Option(metavar="FOLDER", help="Default: the store's parent.")] = None,
 ) -> int:
     """Run a command as an action, and let checks give the verdict."""
@@ -85,6 +86,7 @@ def do(
         approve=approve,
         rebind=rebind,
         wait=wait,
+        in_flight=in_flight,
         undo=None if undo is None else _command(call, undo, timeout),
     )
     return _report(call, ctx, action)

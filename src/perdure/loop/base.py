@@ -10,6 +10,7 @@ from itertools import takewhile
 from time import monotonic
 from typing import Any, Literal
 
+from perdure.actions import decisions, views
 from perdure.actions.request import Request, id_for_key
 from perdure.actions.tools import Tool
 from perdure.authority.context import Context
@@ -115,7 +116,14 @@ class Run:
         return goal is not None and goal.id == self.row.goal
 
     def action_for(self, key: str) -> ActionRow | None:
-        return actions.TABLE.get(self.ctx.store, id_for_key(self.ctx, key))
+        """One that a crash left in flight is first waited out, as a call with its key would do."""
+        row = actions.TABLE.get(self.ctx.store, id_for_key(self.ctx, key))
+        if row is None or not row.is_in_flight:
+            return row
+        decisions.look_again(
+            self.ctx, views.public(self.ctx, row), wait=min(row.terms.in_flight + 1, self.seconds_left())
+        )
+        return actions.TABLE.get(self.ctx.store, row.id)
 
 
 @dataclass(kw_only=True)

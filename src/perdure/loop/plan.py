@@ -83,6 +83,7 @@ class Planner:
             command(step.run),
             self.checks(step.expect, "expect", step.number),
             key=key,
+            in_flight=step.in_flight,
             **flags,
         )
         request.quiet, request.pins = True, pins

@@ -38,7 +38,7 @@ _TASK_KEYS = (
     *("model", "program", "instructions", "tools", "functions", "mcp", "policy", "budget"),
     *("every", "cron", "timezone", "on_message", "notify", "hung_after"),
 )
-_STEP_KEYS = ("intent", "run", "expect", "undo", "on_refuted", "key", "retries", "timeout", *_FLAGS)
+_STEP_KEYS = ("intent", "run", "expect", "undo", "on_refuted", "key", "retries", "timeout", "in_flight", *_FLAGS)
 _ALSO_CALLED = {
     "command": "run",
     "cmd": "run",
@@ -141,6 +141,7 @@ class Step:
     key: str | None
     retries: int
     timeout: float | None
+    in_flight: float
     flags: Flags
 
 
@@ -336,6 +337,7 @@ class _Reader:
                 key=self.text(table["key"], "`key`", limits.NAME_CHARS) if "key" in table else None,
                 retries=values.whole(table.get("retries", 0), "retries", 0, 100),
                 timeout=clock.seconds(table["timeout"], "timeout") if "timeout" in table else None,
+                in_flight=clock.seconds(table.get("in_flight", limits.IN_FLIGHT_SECONDS), "in_flight"),
                 flags=cast(Flags, {name: values.flag(table[name], name) for name in _FLAGS if name in table}),
             )
             if step.run is None and not step.expect:

@@ -16,7 +16,7 @@ from perdure.records import Action
 from perdure.store.tables import messages
 from perdure.store.tables.actions import CLOSED
 from perdure.store.tables.goals import GoalRow
-from perdure.system import clock, crash
+from perdure.system import clock, crash, ids
 
 
 def load(tick: Tick) -> None:
@@ -207,6 +207,9 @@ def _undo(tick: Tick, action: Action) -> None:
     tick.action = execution.with_undone(tick.run, action)
     if tick.undo is not None and tick.undo.status not in CLOSED:
         tick.stop, tick.waits = Stop(tick.undo.status, "an undo was not verified"), not tick.run.proposer.open_ended
+    elif tick.undo is None and tick.proposed.step and action.reason in ("diverged", "incomplete"):
+        why = f"nothing shows that the change is this step's own; if it is, `perdure undo {ids.short(action.id)}`"
+        tick.stop, tick.waits = Stop("refuted", f"it was not undone, since {why}"), True
 
 
 def _repair(tick: Tick) -> None:

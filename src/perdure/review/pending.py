@@ -109,7 +109,7 @@ KINDS = {
         "status = 'unknown' AND free = 0 AND intent != ''",
         lambda action: action.message,
         commands=("resolve",),
-        occasion=lambda action: (action.attempts,),
+        occasion=lambda action: None if action.reason == "in_flight" else (action.attempts,),  # that settles itself
     ),
     "question": Kind(
         "Questions from the browser",

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
+from perdure.actions import recovery
 from perdure.authority.context import Context
 from perdure.browser import control, packets
 from perdure.documents import inbox, transcripts
@@ -36,7 +37,7 @@ from perdure.store.tables import (
     outputs,
 )
 from perdure.store.tables.table import Reader
-from perdure.system import clock, ids, limits
+from perdure.system import clock, ids, limits, stopwatch
 
 # For callers, which import no table.
 AgentRow = agents.AgentRow
@@ -271,16 +272,22 @@ def newest_mail(store: Store, agent: AgentRow, scope: str | None) -> str | None:
     return messages.newest_waiting(store, agents.space_of(agent, scope), not_from=agent.name)
 
 
-def running_actions(ctx: Context) -> list[ActionRow]:
-    return list(actions.listed(ctx.store, [ctx.space], ["running"]))
+def open_attempts(ctx: Context) -> list[ActionRow]:
+    return actions.open_attempts(ctx.store, [ctx.space])
 
 
 def upkeep_due_at(ctx: Context, recheck: float, now: float) -> float:
     """When the caller's own space next needs upkeep, or another look. A `recheck` of 0 is never."""
     store, own, ever = ctx.store, [ctx.space], now + limits.SECONDS
     times = [job.due_at for job in incarnations.due_jobs(store, ctx.space, ever)]
-    for row in running_actions(ctx):
-        times.append(now + _OWNER_SECONDS if store.is_leased(row.id) else row.deadline or row.updated_at)
+    for row in open_attempts(ctx):
+        if store.is_leased(row.id) or (recovery.is_awaited(row) and (row.deadline or 0) <= now):
+            times.append(now + _OWNER_SECONDS)
+        elif row.is_in_flight:  # with no mark on this host's clock, a look must make one
+            waited = stopwatch.elapsed(row.terms.cut_off)
+            times.append(now if waited is None else now + row.terms.in_flight - waited)
+        else:
+            times.append(row.deadline or row.updated_at)
     if recheck:
         times += [(row.tried_at or 0) + recheck for row in memories.stalest(store, own, ever, 1)]
         for goal in goals.listed(store, own, goal_rules.OPEN):

@@ -31,7 +31,9 @@ def begin_edit(ctx: Context, event: Event) -> None:
         if set(earlier.get("paths", ())) & set(paths):
             _settle_unreported(ctx, earlier["action"])
     must_change = any(edit.content is None for edit in event.edits)
-    action = lifecycle.intend(ctx, intent, expect=checks, deadline=session.CALL_SECONDS, must_change=must_change)
+    action = lifecycle.intend(
+        ctx, intent, expect=checks, deadline=session.CALL_SECONDS, must_change=must_change, in_flight=0
+    )
     session.begin_call(ctx, event, action=action.id, paths=paths)
 
 

@@ -22,8 +22,9 @@ _ENDED_GOALS = 10
 _CHECKS = (
     "A check has one kind, whose value is the target: file, link, tree, git, process (a pid file), http, port "
     "(host:port), sql (a SQLite file, with `query`) or command (run in a sandbox, by default read-only and offline). "
-    "It may add the matchers equals, contains, matches, exists, at_least, at_most or sha256; `at`, a dotted path into "
-    "JSON, TOML or YAML; and `within`, seconds to wait. Paths are relative to the workspace. "
+    "It may add the matchers equals, contains, matches, exists, at_least, at_most, count or sha256; `at`, a path such "
+    "as items[0].id into JSON, TOML, YAML, XML or CSV; `where`, the entries that pick one's own rows of a list; and "
+    "`within`, seconds to wait. Paths are relative to the workspace. "
     'Example: {"file": "package.json", "at": "version", "equals": "1.4.0"}'
 )
 Kind = Literal["fact", "observation", "decision", "lesson", "preference"]
@@ -143,12 +144,20 @@ def intend(
     at_most_once: Annotated[bool, "For what must never be doubled, such as a payment."] = False,
     deadline: Annotated[int, "Seconds until it is judged without `settle`.", {"minimum": 1}] = 3600,
     because: Because = (),
+    in_flight: Annotated[int, "Seconds in which an attempt that timed out may still land.", {"minimum": 0}] = 10,
 ) -> results.Action:
     """Call this BEFORE you do something that matters or must not happen twice. It records the intent and reads the
     checks, but does not do the work. If `attempt` is true, do it with your own tools, then call `settle`. If it is
     false, do not: follow `next`."""
     action = agent.intend(
-        intent, expect=expect, key=key or None, at_most_once=at_most_once, deadline=deadline, because=because, wait=10
+        intent,
+        expect=expect,
+        key=key or None,
+        at_most_once=at_most_once,
+        deadline=deadline,
+        because=because,
+        wait=10,
+        in_flight=in_flight,
     )
     return results.Action.of(action)
 

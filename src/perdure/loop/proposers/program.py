@@ -108,6 +108,7 @@ class Program(Proposer):
             checks=[Check.stored(spec) for spec in specs],
             key=key,
             repeatable=True,
+            in_flight=0,  # it works in the workspace, and its processes are ended with it
             pins=goal.pins,
             baseline=goal.evidence[: len(goal.terms.done)] if is_current and goal.evidence else None,
         )

@@ -194,7 +194,7 @@ def ending_of(report: RunReport) -> Ending:
     reason = one_line(report.reason or (unmet if action is None else action.message), _REASON_CHARS) or None
     if action is None:
         follows = "retry" if report.status == "unknown" else "failed"  # the goal's checks could not be read
-    elif action.status == "running" or action.reason == "busy":
+    elif action.status == "running" or action.reason in ("busy", "in_flight"):
         follows = "retry"
     else:
         follows = "failed" if action.status == "refuted" or action.reason in ("denied", "policy") else "wait"
@@ -222,7 +222,7 @@ def _do_upkeep(link: Link) -> Ending:
 
 def _keep_up(link: Link, ctx: Context) -> None:
     link.alive()
-    for row in queries.running_actions(ctx):
+    for row in queries.open_attempts(ctx):
         if recovery.settle_if_orphaned(ctx, row.id) and (settled := queries.get_action(ctx.store, row.id)):
             link.log(f"settled the action {ids.short(row.id)} as {settled.status}")
     extraction.drain(ctx)

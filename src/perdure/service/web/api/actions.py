@@ -13,6 +13,7 @@ from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web.api.decisions import Seen
 from perdure.service.web.api.routing import AnyCaller, Body, Check, Duration, Id, Operator, Paged, Routes, acting
+from perdure.system import limits
 
 routes = Routes("actions")
 
@@ -28,6 +29,7 @@ class Intent(Body):
     ensure: bool = False
     must_change: bool = False
     approve: bool = False
+    in_flight: Duration = limits.IN_FLIGHT_SECONDS
     wait: Annotated[float, Field(ge=0, le=60, description="Seconds to wait for another caller with this key.")] = 10
 
     def options(self) -> Options:
@@ -39,6 +41,7 @@ class Intent(Body):
             must_change=self.must_change,
             approve=self.approve,
             wait=self.wait,
+            in_flight=self.in_flight,
         )
 
 
