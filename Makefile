@@ -58,7 +58,9 @@ lint: $(VENV)/.dev
 bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/actions.py
 	$(BENCH)/bin/python benchmarks/startup.py
+	$(BENCH)/bin/python benchmarks/previous.py
 	$(BENCH)/bin/python benchmarks/kills.py
+	$(BENCH)/bin/python benchmarks/simulator.py
 	$(BENCH)/bin/python benchmarks/memory.py
 	$(BENCH)/bin/python benchmarks/checkpoints.py
 	$(BENCH)/bin/python benchmarks/importing.py

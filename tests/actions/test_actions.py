@@ -498,7 +498,7 @@ def test_a_change_by_a_refuted_action_is_neither_stolen_nor_repeated(home, agent
     agent.resolve(first.id, True)
     assert add("b", adds(home / "n", 1)).replayed
     assert add("idle", adds(home / "n", 1)).attempts == 2 and (home / "n").read_text() == "3.0"
-    assert agent.act("Remove", "rm n", expect=[File("n", changes_by=-3)])
+    assert agent.act("Remove", "rm n", expect=[File("n", changes_by=-3)]).status == "unknown"
 
 
 def test_a_tool_gets_its_key_as_given_and_an_approval_sees_inside_objects(agent):

@@ -13,6 +13,7 @@ import perdure
 from perdure import checks
 from perdure.checks import Command, Custom, File, Git, Http, Process, Sql, reading, runner
 
+import postgres
 from support import fail
 
 HTML = {"Content-Type": "text/html"}
@@ -254,3 +255,21 @@ def test_a_clock_that_was_stepped_ahead_ends_no_process(home, outcome, step, exp
         found = outcome(Process("pid", exists=False))
         sleeper.kill()
     assert found == expected
+
+
+@pytest.mark.slow
+def test_a_replica_that_lags_frees_no_retry(agent, monkeypatch):
+    if why := postgres.why_unavailable():
+        pytest.skip(why)
+    with postgres.Server(durable=False) as primary:
+        primary.sql("CREATE TABLE orders (ref int)", user="perdure")
+        with primary.replica() as replica:
+            replica.sql("SELECT pg_wal_replay_pause()")
+            monkeypatch.setenv("ORDERS", replica.url())
+            expect = Sql(checks.Env("ORDERS"), query="SELECT ref FROM orders")
+            for _ in range(2):
+                action = agent.act(
+                    "Order", lambda: primary.sql("INSERT INTO orders VALUES (7)"), expect=expect, key="k"
+                )
+                assert action.reason == "unreadable" and "replica" in action.message
+        assert primary.sql("SELECT ref FROM orders") == [(7,)]

@@ -120,7 +120,7 @@ class Promises:
             """Send the letter."""
             hang_up()
 
-        ((failed, text),) = self.talk(agent, send, [[SEND]], expect=in_outbox)
+        ((failed, text),) = self.talk(agent, send, [[SEND]], expect=in_outbox, in_flight=0.05)
         assert failed and "the line dropped" in text
         assert self.talk(agent, sender(agent), [[SEND]], expect=in_outbox) == [(False, "sent to ana")]
         assert [(one.status, one.attempts) for one in agent.actions()] == [("verified", 2)]

@@ -5,6 +5,7 @@ names the folder of one.
 """
 
 import contextlib
+import copy
 import itertools
 import os
 import pwd
@@ -66,6 +67,17 @@ class Server:
         command = [PREFIX / "bin" / program, "-D", "data", *words]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, env={}, **self._user)
         assert done.returncode == 0, done.stdout + done.stderr
+
+    @contextlib.contextmanager
+    def replica(self):
+        """A standby that streams from this server."""
+        standby = copy.copy(self)
+        standby.folder, standby.port = Path(tempfile.mkdtemp(prefix="postgres-")), free_port()
+        shutil.chown(standby.folder, self.folder.stat().st_uid)
+        with standby:
+            standby._run("pg_basebackup", "-RN", "-c", "fast", "-d", self.url(user="postgres"))
+            standby._run("pg_ctl", "-l", "log", "-o", f"-p {standby.port}", "start")
+            yield standby
 
     def start(self):
         self._run("pg_ctl", "-l", "log", "start")

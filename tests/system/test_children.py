@@ -19,7 +19,9 @@ def test_a_command_runs_in_its_own_group_with_its_key_and_no_input(agent):
 
 
 def test_a_timeout_ends_the_tree_before_the_verdict(home, agent):
-    action = agent.act("Hang", "setsid sleep 60 & echo $! > pid; sleep 60", expect=[File("done")], timeout=1)
+    action = agent.act(
+        "Hang", "setsid sleep 60 & echo $! > pid; sleep 60", expect=[File("done")], timeout=1, in_flight=0
+    )
     assert (action.status, action.error) == ("refuted", "timed out after 1 seconds")
     assert not is_running(pid_in(home / "pid"))
 
@@ -49,7 +51,7 @@ def test_commands_leak_no_descriptors(agent):
     agent.act("First", "true", expect=["command true"])
     before = len(os.listdir("/dev/fd"))
     for command in ("true", "exit 1", ["no-such-program"], "kill -9 $PPID"):
-        agent.act("Run", command, expect=["command true"])
+        agent.act("Run", command, expect=["command true"], in_flight=0)
     assert len(os.listdir("/dev/fd")) <= before
 
 

@@ -249,8 +249,8 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Acti
             decided, findings, _ = observation.look(ctx, row, patiently=False)
     finally:
         tool.finish(keep_processes=False)
-    transitions.conclude(ctx, row, decided, findings, last=decided.reason != "in_flight")
-    if row.is_in_flight:
+    transitions.conclude(ctx, row, decided, findings, last=not decided.may_land)
+    if decided.may_land and not verdict.all_held(row.baseline or ()):  # otherwise no look could verify it
         recovery.wait_out(ctx, row, monotonic() + request.wait, request.stop)
     return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)
 

@@ -140,7 +140,7 @@ def look_again(ctx: Context, row: ActionRow) -> list[Finding] | None:
         return None
     marks, was_in_flight = row.terms.cut_off, row.is_in_flight
     look = observation.look(ctx, row, patiently=False)
-    is_news = look.verdict[:2] != (row.status, row.reason)
+    is_news = look.verdict[:2] != (row.status, row.reason) or look.verdict.may_land != was_in_flight
     if was_in_flight or look.verdict.status != "unknown" or look.verdict.reason == "overlap":
         if is_news and (was_in_flight or not look.allows_a_repeat):
             transitions.conclude(ctx, row, look.verdict, look.findings)

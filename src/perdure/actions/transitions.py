@@ -79,9 +79,9 @@ def _conclude(
         was_open = row.is_open and bool(columns)
         row.terms.cleared |= (row.reason, decided.reason) == ("behind", "resolved")
         row.terms.traceless |= (row.status, row.reason) == ("refuted", "unchanged")
-        row.status, row.reason, row.changed, row.free = decided
+        row.status, row.reason, row.changed, row.free, may_land = decided
+        row.terms.cut_off = row.terms.cut_off if may_land else None
         if has_ended := was_open and not row.is_open:
-            row.terms.cut_off = None
             for touch in overlaps.of(row):
                 touches.end(ctx.store, touch, row.id)
         row.evidence = [found.evidence for found in findings]

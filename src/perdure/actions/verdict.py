@@ -33,6 +33,7 @@ class Verdict(NamedTuple):
     reason: str | None = None
     changed: bool = False
     free: bool = False  # it is certain that the attempt left no effect
+    may_land: bool = False  # so it is `unknown` for now, and will be looked at again
 
 
 class Other(NamedTuple):
@@ -114,7 +115,13 @@ def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
     decided = _all_hold(attempt, evidence) if all_held(evidence) else _some_do_not_hold(attempt, evidence)
     # With no checks, or only a lost result to go by, waiting would show nothing.
     if attempt.may_land and decided.status != "verified" and any(attempt.baseline):
-        return Verdict("unknown", "in_flight", decided.changed)
+        says_more = decided.reason == "unreadable" or all_held(attempt.baseline)
+        return Verdict(
+            "unknown",
+            decided.reason if says_more and decided.status == "unknown" else "in_flight",
+            decided.changed,
+            may_land=True,
+        )
     return decided
 
 

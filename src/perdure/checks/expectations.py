@@ -62,7 +62,9 @@ def _is_nothing(check: Check, reading: Reading) -> bool:
     if "at" in check.spec:
         return reading.value is None
     is_a_search = check.kind == "custom" or (check.kind == "http" and "?" in check.target)
-    return is_a_search and not check.matchers and reading.value in ([], {}, "", "[]", "null")
+    return (
+        is_a_search and not check.matchers and reading.value in ([], {}, "[]", "null", *[""] * (check.kind == "custom"))
+    )
 
 
 def holds_when_absent(check: Check, reading: Reading) -> bool:

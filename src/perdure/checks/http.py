@@ -208,7 +208,8 @@ class Http(Check):
                 raise Unreadable("it answered with a page that asks for a password")
             answer.partial = "the page asks for a password"
         if not expected or not (self.matchers or self.reads_a_document):
-            answer.flawed, answer.shown = not expected, f"HTTP {code}"
+            answer.flawed = not expected
+            answer.shown = f"HTTP {code}" + f" with {answer.value}" * (answer.value in ("[]", "null"))
             answer.value = answer.value if response.is_success else None
         return answer
 

@@ -93,7 +93,7 @@ class ActionRow(Row):
 
     @property
     def is_in_flight(self) -> bool:
-        return self.reason == "in_flight"
+        return self.status == "unknown" and self.terms.cut_off is not None
 
     @property
     def is_open(self) -> bool:
@@ -117,7 +117,7 @@ def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None =
 
 
 def open_attempts(store: Store, spaces: Sequence[int]) -> list[ActionRow]:
-    flying = f"space IN ({marks(spaces)}) AND status = 'unknown' AND free = 0 AND reason = 'in_flight'"
+    flying = f"space IN ({marks(spaces)}) AND status = 'unknown' AND free = 0 AND terms ->> 'cut_off' IS NOT NULL"
     return [*listed(store, spaces, ["running"]), *TABLE.stream(store, flying, spaces)]
 
 
