@@ -14,10 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import harness
 import hooks
 import startup
-
-import harness
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE, ROUNDS, STEPS, RECORDS = "f7987fd", 61, 100, 10_000

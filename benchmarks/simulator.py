@@ -12,9 +12,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "helpers"))
 
-from simulator import checker, runs
-
 import harness
+from simulator import checker, runs
 
 
 def report(tally):

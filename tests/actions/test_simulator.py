@@ -5,10 +5,10 @@ import sys
 from dataclasses import replace
 
 import pytest
+
 from simulator import checker, runs, schedules
 from simulator.schedules import Action, Goal, Resource, Schedule
 from simulator.world import Answer, Attempt, Record, Write
-
 from support import ROOT
 
 pytestmark = pytest.mark.any_store

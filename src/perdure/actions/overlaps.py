@@ -56,7 +56,7 @@ def since_baseline(store: Store, row: ActionRow) -> list[list[Other]]:
             other = actions.TABLE.get(store, action_id) if action_id != row.id else None
             if other and (other.is_open or not is_open) and not _is_harmless(other, row):
                 found[place] += [Other()] if other.terms.lost else _bearing(row.checks[place], touch, other)
-        found[place] += [Other()] * (len(listed) == _MOST)
+        found[place] += [Other()] * (len(listed) == _MOST or (touches.UNKNOWN, False) in listed)
     return found
 
 

@@ -61,10 +61,11 @@ def _is_nothing(check: Check, reading: Reading) -> bool:
         return False
     if "at" in check.spec:
         return reading.value is None
-    is_a_search = check.kind == "custom" or (check.kind == "http" and "?" in check.target)
-    return (
-        is_a_search and not check.matchers and reading.value in ([], {}, "[]", "null", *[""] * (check.kind == "custom"))
-    )
+    if check.matchers:
+        return False
+    if check.kind == "custom":
+        return reading.value in ([], {}, "")
+    return check.kind == "http" and "?" in check.target and reading.value in ("[]", "null")
 
 
 def holds_when_absent(check: Check, reading: Reading) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import perdure
 from perdure import checks
+
 from simulator import media
 from simulator.schedules import DEADLINE, DEFAULT_IN_FLIGHT, Action, Call, Outage, Outsider
 from simulator.world import Answer, Attempt, Downtime, World

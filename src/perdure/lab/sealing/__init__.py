@@ -18,7 +18,7 @@ To add an experiment, give a module under `perdure.lab` an `EXPERIMENT` whose na
         cells=cells, run=toss, evaluate=evaluate,
     )
 
-`run(EXPERIMENT, {"seeds": 100}, Path("out"))` runs it, and `cli.lab_runs.run_sealed` does so for a command, with
+`run(EXPERIMENT, {"seeds": 100}, Path("out"))` runs it, and `cli.lab.run_sealed` does so for a command, with
 progress, printed tables and `--json`. `audit(Path("out"))` checks the folder.
 '''
 

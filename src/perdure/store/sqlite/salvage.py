@@ -69,8 +69,8 @@ def salvage(damaged: Path) -> Salvage:
     try:
         with store.transaction():
             kept = _copy_rows(damaged / folder.DATABASE, store)
-            gaps.add(store, Gap(clock.now(), gaps.SALVAGE))
             _mend_touches(store)
+            gaps.add(store, Gap(clock.now(), gaps.SALVAGE))
             lost_entries = _mend_journals(store)
             lost_actions = _mark_lost_actions(store)
             lost_memories = store.scalar(_NAMED_BUT_GONE)

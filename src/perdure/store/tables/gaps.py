@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from perdure.store.base import Gap, Store
+from perdure.store.tables import touches
 from perdure.system import clock
 
 BACKUP, SALVAGE, DUMP, LOST_COMMITS, OPERATOR = "backup", "salvage", "dump", "lost_commits", "operator"
@@ -10,6 +11,7 @@ BACKUP, SALVAGE, DUMP, LOST_COMMITS, OPERATOR = "backup", "salvage", "dump", "lo
 
 def add(store: Store, gap: Gap) -> None:
     store.query("INSERT INTO gaps (since, cause) VALUES (?, ?)", gap)
+    touches.add_unknown(store)
 
 
 def after_last_entry(store: Store, cause: str) -> Gap:

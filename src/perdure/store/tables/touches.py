@@ -17,6 +17,7 @@ class Touch(NamedTuple):
     probe: str
 
 
+UNKNOWN = "*"  # as a source and as an action
 _RELATED = "source = ? AND (shape != ? OR probe = ?)"
 
 
@@ -32,6 +33,11 @@ def end(store: Store, touch: Touch, action_id: str) -> None:
     )
 
 
+def add_unknown(store: Store) -> None:
+    """For attempts that the store has missed: from here back, anything may have been touched."""
+    store.query("INSERT INTO touches (source, shape, probe, open, action) VALUES (?, '', '', 0, ?)", (UNKNOWN, UNKNOWN))
+
+
 def last_and_open(store: Store, touch: Touch) -> tuple[int, list[str]]:
     """The highest number so far, and the actions with an open attempt that may bear on `touch`."""
     sql = f"SELECT max(n), '' FROM touches UNION ALL SELECT 0, action FROM touches WHERE open = 1 AND {_RELATED}"
@@ -42,5 +48,6 @@ def last_and_open(store: Store, touch: Touch) -> tuple[int, list[str]]:
 def since(store: Store, touch: Touch, last: int, limit: int) -> list[tuple[str, bool]]:
     """Each action with an attempt that ended after `last`, in order, or that is open; and whether it is open."""
     sql = f"""SELECT action, open, n FROM touches WHERE open = 0 AND n > ? AND {_RELATED}
+        UNION ALL SELECT action, open, n FROM touches WHERE open = 0 AND n > ? AND source = '{UNKNOWN}'
         UNION ALL SELECT action, open, n FROM touches WHERE open = 1 AND {_RELATED} ORDER BY 2, 3 LIMIT ?"""
-    return [(action, bool(is_open)) for action, is_open, _ in store.query(sql, (last, *touch, *touch, limit))]
+    return [(action, bool(is_open)) for action, is_open, _ in store.query(sql, (last, *touch, last, *touch, limit))]
