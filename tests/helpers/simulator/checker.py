@@ -6,7 +6,7 @@ Whether a fault is outside the promise depends only on what happened in the worl
 from dataclasses import dataclass
 from math import inf
 
-from simulator.schedules import DEADLINE, time_to_land
+from simulator.schedules import CUT_OFF, DEADLINE, time_to_land
 
 KINDS = DOUBLED, FALSE_VERIFIED, FALSE_REFUTED, WRONG_UNDO = (
     "doubled effect",
@@ -18,6 +18,8 @@ KINDS = DOUBLED, FALSE_VERIFIED, FALSE_REFUTED, WRONG_UNDO = (
 # All that is outside the promise. Each counts only from the key's first call until the fault.
 TOO_LATE = "an effect landed later than `in_flight` or `within` allows"
 OUTSIDER = "a writer outside perdure changed the very thing that is checked"
+STRAGGLER = "another action's effect lagged behind checks that were already met"
+FORGOTTEN = "another action's effect landed after a backup that does not know it was restored"
 IDLE_TOOL = "a tool returned without effect, after an unreadable baseline or an outsider's change to the reading"
 IDLE_UNDO = "an undo returned without effect, and an unreadable baseline left nothing to check it by"
 BEHIND = "a restored backup lost an attempt whose effect its checks cannot show"
@@ -208,13 +210,32 @@ class _Story:
         return landed > attempt.ended + allowed + _SLACK or (action.intend and landed > attempt.started + DEADLINE)
 
     def foreign_writes(self, since, until):
-        """Another action's effect that lands too late is to this key what an outsider's write is."""
+        """Another action's effect that perdure has stopped waiting for is to this key what an outsider's write is."""
         for write in self.record.writes:
             if since < write.at < until and write.key != self.action.key:
                 if write.key is None:
                     yield write, OUTSIDER
                 elif write.attempt and self.is_too_late(write.attempt):
                     yield write, TOO_LATE
+                elif write.attempt and self.is_lost(write.attempt.started, write.at):
+                    yield write, FORGOTTEN
+                elif write.attempt and self.was_met_before_landing(write.attempt):
+                    yield write, STRAGGLER
+
+    def was_met_before_landing(self, attempt):
+        """`within` waits only until the checks hold. An attempt that was cut off has all of `in_flight`."""
+        action, landed = self.schedule.action(attempt.key), attempt.writes[0].at
+        if attempt.ending == "kill" or (attempt.ending in CUT_OFF and not action.intend) or landed < attempt.ended:
+            return False
+
+        def is_met(goal, at):
+            value = self.value(goal.resource, at)
+            if goal.matcher != "changes_by":
+                return holds(goal, value)
+            return (value or 0) - (self.value(goal.resource, attempt.started) or 0) == goal.wanted
+
+        moments = [attempt.ended, *(write.at for write in self.record.writes if attempt.ended < write.at < landed)]
+        return any(all(is_met(goal, at) for goal in action.goals) for at in moments)
 
     def disturbs(self, write, goal):
         if not self.shows(write, goal):
