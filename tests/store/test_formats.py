@@ -94,6 +94,6 @@ def test_copies_keep_touches_but_for_those_of_lost_actions(home, agent):
     touch(agent._ctx.store, "lost", is_open=1)
     salvaged = salvage.salvage(home / ".perdure").store
     copies.move(location.find(agent.backup(home / "backup")), location.find(home / "moved"))
-    for folder, left in ((salvaged, [kept]), (home / "moved", [kept, "lost"])):
+    for folder, left in ((salvaged, [kept, "*"]), (home / "moved", [kept, "lost", "*"])):
         with closing(location.find(folder).open()) as store:
             assert touched(store) == left
