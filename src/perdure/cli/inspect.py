@@ -16,7 +16,7 @@ from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.cli.output import Piece
 from perdure.errors import NotFound
 from perdure.memory import display
-from perdure.records import Action, Event, Memory
+from perdure.records import Action, Event, Goal, Memory
 from perdure.review import overview, pending
 from perdure.review.overview import Overview
 from perdure.store.tables import agents, goals
@@ -57,7 +57,7 @@ def _waiting(kind: pending.Kind, one: pending.Waiting) -> Text:
     """An action or a memory looks as it does in the other blocks."""
     if isinstance(one, Action | Memory):
         return _action_line(one) if isinstance(one, Action) else _memory(one)
-    line = kind.line(one)
+    line = f"goal: {one.text}" if isinstance(one, Goal) else kind.line(one)  # on one screen its own words need the room
     return _row([output.badge("pending"), line[:1].upper() + line[1:]], one.created_at, one.id)
 
 

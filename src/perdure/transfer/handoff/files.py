@@ -27,7 +27,7 @@ _START = r"(?:(?<=file://)|(?<![\w.~/}\]-]))"
 _END = r"(?![\w-]|\.\w)"
 _REST = r"""(?:[^\s"'`<>|;,)]*[^\s"'`<>|;,).:])?"""
 _HOMES = _START + r"(?:/home/|/Users/|[A-Za-z]:\\+Users\\)\w"
-_ELSEWHERE = _START + r"(?:~|/(?:root|tmp|var|opt|srv|mnt|media|run|private|Volumes))/[\w.]"
+_ELSEWHERE = _START + r"(?:~|/(?:root|tmp|dev/shm|var|opt|srv|mnt|media|run|private|Volumes))/[\w.]"
 _EXCLUDED = "excluded"
 FLAGGED = _CREDENTIAL, _LOCAL_PATH = "holds what looks like a credential", "holds a local path"
 _OVERLAP_BYTES = 4096  # so that nothing hides across two parts of a large file
