@@ -11,7 +11,6 @@ import time
 from typing import Any
 
 import httpx2
-from pydantic_ai import messages as ai
 
 from perdure.checks.http import Http, client_for
 from perdure.errors import BadInput, ModelError
@@ -21,6 +20,30 @@ from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Repl
 from perdure.system import extras
 from perdure.system.text import one_line, suggest
 
+os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
+os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+
+with extras.needing("models"):
+    import pydantic_ai
+    from pydantic_ai import direct, exceptions, models
+    from pydantic_ai import messages as ai
+    from pydantic_core import from_json
+
+    from perdure.loop.async_thread import AsyncThread
+
+_TRIES = 5
+_LONGEST_PAUSE_SECONDS = 60.0
+_REQUEST_SECONDS = 600.0
+_LARGEST_CONTEXT = 128_000  # past this a briefing serves better than the history, and costs far less
+_LOCAL_CONTEXT = 8_192
+_RETRIED: dict[type[Exception], str] = {
+    exceptions.ModelRateLimitError: "rate_limits",
+    exceptions.ModelTimeoutError: "timeouts",
+    exceptions.ModelRequestTimeout: "timeouts",
+    exceptions.ModelUnavailableError: "server_errors",
+    exceptions.ModelServerError: "server_errors",
+    exceptions.ModelConnectionError: "server_errors",
+}
 # llama.cpp now and then drops a kept-alive connection just as it is used again.
 HEADERS = {"Connection": "close"}
 _NOTHING = "(no reply)"  # providers refuse an empty message
@@ -154,31 +177,6 @@ def _read_tool_calls(read: Reply, response: ai.ModelResponse) -> None:
         return
     if any(isinstance(part, ai.ThinkingPart) or getattr(part, "provider_details", None) for part in response.parts):
         read.native = ai.ModelMessagesTypeAdapter.dump_python([response], mode="json")
-
-
-os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
-os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
-
-with extras.needing("models"):
-    import pydantic_ai
-    from pydantic_ai import direct, exceptions, models
-    from pydantic_core import from_json
-
-    from perdure.loop.async_thread import AsyncThread
-
-_TRIES = 5
-_LONGEST_PAUSE_SECONDS = 60.0
-_REQUEST_SECONDS = 600.0
-_LARGEST_CONTEXT = 128_000  # past this a briefing serves better than the history, and costs far less
-_LOCAL_CONTEXT = 8_192
-_RETRIED: dict[type[Exception], str] = {
-    exceptions.ModelRateLimitError: "rate_limits",
-    exceptions.ModelTimeoutError: "timeouts",
-    exceptions.ModelRequestTimeout: "timeouts",
-    exceptions.ModelUnavailableError: "server_errors",
-    exceptions.ModelServerError: "server_errors",
-    exceptions.ModelConnectionError: "server_errors",
-}
 
 
 class Provider(Model):
