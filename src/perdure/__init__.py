@@ -1,72 +1,20 @@
 """perdure keeps an agent's work alive, and lets it remember as fact only what was checked against the world."""
 
+# ruff: noqa: F403, F405  `__all__` is the one list of the errors and records that are public
 from __future__ import annotations
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from perdure.agent import Agent, agents, current_action, open
-from perdure.errors import (
-    BadInput,
-    Busy,
-    EnvelopeRefused,
-    Error,
-    Fenced,
-    Forbidden,
-    KeyConflict,
-    LeaseLost,
-    LineageConflict,
-    MissingExtra,
-    ModelError,
-    NotAttempted,
-    NotFound,
-    SecretRefused,
-    StoreDamaged,
-    StoreError,
-    StoreFull,
-    StoreTooNew,
-    TooLarge,
-    Unbound,
-    WrongState,
-)
+from perdure.errors import *
 
 if TYPE_CHECKING:
     from perdure import checks
     from perdure.aio import AsyncAgent, AsyncConversation, AsyncHandoffs, AsyncState, AsyncTranscript
     from perdure.documents.state import State
     from perdure.documents.transcripts import Conversation, Transcript
-    from perdure.records import (
-        Action,
-        ActionFailed,
-        AgentInfo,
-        Arrival,
-        Blocked,
-        Briefing,
-        Change,
-        Checkpoint,
-        Deletion,
-        Document,
-        Entry,
-        Event,
-        Evidence,
-        Goal,
-        Handoff,
-        Imported,
-        Incarnation,
-        Job,
-        Manifest,
-        Memory,
-        Message,
-        Opened,
-        Receipt,
-        Reclaim,
-        Refuted,
-        RehydrationOffer,
-        Restoration,
-        Saved,
-        Trail,
-        Unknown,
-    )
+    from perdure.records import *
     from perdure.transfer.handoff.calls import Handoffs
 
 __version__ = "0.1.0"
