@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from perdure.errors import Error
-from perdure.structs import Record
+from perdure.structs import Record, field_names
 
 Outcome = Literal["held", "failed", "unreadable"]
 ActionStatus = Literal["running", "verified", "refuted", "unknown", "unchecked", "blocked"]
 MemoryStatus = Literal["verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten"]
 GoalStatus = Literal["active", "done", "suspended", "abandoned"]
+R = TypeVar("R", bound=Record)
+
+
+def copied(kind: type[R], source: object, /, **given: Any) -> R:
+    """A record whose fields, but for those given, are the attributes of `source` with the same names."""
+    return kind(**{name: getattr(source, name) for name in field_names(kind) if name not in given}, **given)
 
 
 class Evidence(Record):

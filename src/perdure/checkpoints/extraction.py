@@ -10,7 +10,7 @@ from typing import Any
 from perdure.authority.context import Context
 from perdure.errors import BadInput, StoreError
 from perdure.memory import claims, ledger, writes
-from perdure.records import Job, Memory
+from perdure.records import Job, Memory, copied
 from perdure.store.tables import checkpoints, goals, incarnations, journal, memories
 from perdure.store.tables.checkpoints import CheckpointRow
 from perdure.store.tables.incarnations import JOBS, JobRow
@@ -23,9 +23,7 @@ _MOST_CANDIDATES = 500
 
 
 def public(row: JobRow) -> Job:
-    return Job(
-        id=row.id, checkpoint=row.checkpoint, status=row.status, attempts=row.attempts, outcome=row.outcome or {}
-    )
+    return copied(Job, row, outcome=row.outcome or {})
 
 
 def queue(ctx: Context, checkpoint: str) -> JobRow:

@@ -14,7 +14,7 @@ from perdure.checkpoints.snapshot import Snapshot
 from perdure.documents import transcripts, versions
 from perdure.errors import BadInput, Busy
 from perdure.goals import rules as goal_rules
-from perdure.records import Change, Checkpoint
+from perdure.records import Change, Checkpoint, copied
 from perdure.store.base import Store
 from perdure.store.tables import actions, blobs, checkpoints, documents, fleet, goals, journal, outputs
 from perdure.store.tables.checkpoints import CheckpointRow
@@ -38,15 +38,9 @@ def turn(store: Store, only: Path | None = None) -> Lock:
 
 
 def public(row: CheckpointRow, snapshot: Snapshot) -> Checkpoint:
-    return Checkpoint(
-        id=row.id,
-        label=row.label,
-        files=row.files,
-        bytes=row.bytes,
-        skipped=dict(sorted(snapshot.skipped.items())),
-        state={name: part for name, part in row.state.items() if name != "keys_without_effect"},
-        created_at=clock.moment(row.created_at),
-    )
+    state = {name: part for name, part in row.state.items() if name != "keys_without_effect"}
+    skipped = dict(sorted(snapshot.skipped.items()))
+    return copied(Checkpoint, row, skipped=skipped, state=state, created_at=clock.moment(row.created_at), restored=None)
 
 
 def _cap(given: object, name: str, default: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from perdure.authority.context import Context, valid_name
 from perdure.errors import NotFound
-from perdure.records import Message
+from perdure.records import Message, copied
 from perdure.store.tables import agents, messages
 from perdure.store.tables.messages import MessageRow
 from perdure.system import clock, ids, limits, secrets
@@ -14,14 +14,8 @@ from perdure.system.text import required
 
 
 def public(row: MessageRow) -> Message:
-    return Message(
-        id=row.id,
-        text=row.text,
-        source=row.source,
-        sender=row.sender,
-        created_at=clock.moment(row.created_at),
-        delivered_at=clock.maybe_moment(row.delivered_at),
-    )
+    delivered_at = clock.maybe_moment(row.delivered_at)
+    return copied(Message, row, created_at=clock.moment(row.created_at), delivered_at=delivered_at)
 
 
 def send(ctx: Context, text: str, to: str | None) -> Message:

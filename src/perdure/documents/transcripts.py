@@ -8,16 +8,14 @@ from typing import Any
 
 from perdure.authority.context import Context, valid_name
 from perdure.errors import BadInput, TooLarge
-from perdure.records import Entry, Incarnation
+from perdure.records import Entry, Incarnation, copied
 from perdure.store.tables import incarnations
 from perdure.store.tables.incarnations import EntryRow, IncarnationRow
 from perdure.system import clock, ids, limits, secrets, values
 
 
 def public(row: IncarnationRow) -> Incarnation:
-    return Incarnation(
-        id=row.id, mode=row.mode, parent=row.parent, checkpoint=row.checkpoint, created_at=clock.moment(row.created_at)
-    )
+    return copied(Incarnation, row, created_at=clock.moment(row.created_at))
 
 
 def begin(

@@ -7,7 +7,7 @@ from typing import Any
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput, NotFound, TooLarge, WrongState
-from perdure.records import Document
+from perdure.records import Document, copied
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
 from perdure.system import clock, ids, limits, secrets
@@ -18,17 +18,8 @@ _NEXT_STEPS = 20
 
 
 def public(ctx: Context, row: DocumentRow) -> Document:
-    return Document(
-        id=row.id,
-        kind=row.kind,
-        name=row.name,
-        version=row.version,
-        status=row.status,
-        author=row.author,
-        value=row.value,
-        scope=ctx.scope if row.space == ctx.space else None,
-        created_at=clock.moment(row.created_at),
-    )
+    scope = ctx.scope if row.space == ctx.space else None
+    return copied(Document, row, scope=scope, created_at=clock.moment(row.created_at))
 
 
 def draft(ctx: Context, kind: str, name: str, value: Any, author: str | None = None) -> DocumentRow:

@@ -43,16 +43,7 @@ class Evidence(BaseModel):
 
 
 def _evidence(found: list[perdure.Evidence]) -> list[Evidence]:
-    return [
-        Evidence(
-            check=one.check,
-            outcome=one.outcome,
-            expected=one.expected,
-            seen=one.seen,
-            at=one.at.isoformat(timespec="seconds"),
-        )
-        for one in found
-    ]
+    return [Evidence(**vars(one) | {"at": one.at.isoformat(timespec="seconds")}) for one in found]
 
 
 class Memory(BaseModel):
@@ -138,14 +129,7 @@ class Goal(BaseModel):
 
     @classmethod
     def of(cls, goal: perdure.Goal) -> Self:
-        return cls(
-            id=ids.short(goal.id),
-            text=goal.text,
-            status=goal.status,
-            reason=goal.reason,
-            progress=goal.progress,
-            evidence=_evidence(goal.evidence),
-        )
+        return cls.model_validate(vars(goal) | {"id": ids.short(goal.id), "evidence": _evidence(goal.evidence)})
 
 
 class Goals(Result):

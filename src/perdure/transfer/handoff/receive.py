@@ -9,7 +9,7 @@ from pathlib import Path
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.errors import BadInput, EnvelopeRefused
-from perdure.records import Arrival
+from perdure.records import Arrival, copied
 from perdure.saved_agents import manage as saved_agents
 from perdure.store.base import Store
 from perdure.store.tables import agents, handoffs, incarnations, journal
@@ -49,16 +49,8 @@ def receive(
         row.terms["came"] = {"sha256": header["sha256"], "checkpoint": merge.checkpoint, "life": merge.incarnation}
         handoffs.accept(store, row, ctx.space)
         history.move(ctx, row, "received" if header["status"] == "sent" else "back", at=header["moved_at"])
-        arrival = Arrival(
-            handoff=history.public(ctx, row),
-            replayed=False,
-            checkpoint=merge.checkpoint,
-            incarnation=merge.incarnation,
-            added=report.added,
-            erased=report.erased,
-            conflicts=report.conflicts,
-            unapproved=report.unapproved,
-        )
+        handoff, checkpoint, life = history.public(ctx, row), merge.checkpoint, merge.incarnation
+        arrival = copied(Arrival, report, handoff=handoff, replayed=False, checkpoint=checkpoint, incarnation=life)
     if report.erased:
         store.purge()
     return agent, arrival
