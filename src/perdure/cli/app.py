@@ -1,7 +1,6 @@
 """The command tree, and the one place where an error becomes a line and an exit code."""
 
 import os
-import signal
 import sys
 import traceback
 from importlib import import_module
@@ -75,9 +74,7 @@ def _stop(number: int, _frame: object) -> None:
 
 
 def main() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _stop)
+    invocation.on_signals(_stop)
     output.tolerate_any_text()
     words, trailing = invocation.arrange(sys.argv[1:])
     as_json = "--json" in words

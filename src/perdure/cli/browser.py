@@ -1,5 +1,6 @@
 """`perdure browser`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,6 @@ from perdure.cli.invocation import Commands, Invocation
 from perdure.system import clock, ids, settings
 
 commands = Commands("browser", "Watch and govern an agent's browser.")
-_UNDER = " " * output.BADGE_WIDTH
 _OUTCOMES = {
     "verified": "submitted",
     "unknown": "may or may not have reached the site",
@@ -42,13 +42,13 @@ def _status(call: Invocation, ctx: Context, now: Status) -> None:
         if one.fact:
             output.line(output.badge("blocked"), f'{one.packet} needs `{one.fact}`, for "{one.label}" at {one.url}')
             output.line(
-                _UNDER, call.spell(ctx, "packet", "answer", ids.short(one.id), "PATH" if one.is_file else "VALUE")
+                output.UNDER, call.spell(ctx, "packet", "answer", ids.short(one.id), "PATH" if one.is_file else "VALUE")
             )
             continue
         output.line(output.badge("blocked"), f"{one.url or 'The page'} is with a person, for {one.challenge}")
         if not one.taken:
-            output.line(_UNDER, f"To use its window:  {call.spell(ctx, 'browser', 'handoff')}")
-        output.line(_UNDER, f"To give it back:  {call.spell(ctx, 'browser', 'resume')}")
+            output.line(output.UNDER, f"To use its window:  {call.spell(ctx, 'browser', 'handoff')}")
+        output.line(output.UNDER, f"To give it back:  {call.spell(ctx, 'browser', 'resume')}")
     for file in now.downloads:
         output.line(
             output.badge("external"),
@@ -57,7 +57,9 @@ def _status(call: Invocation, ctx: Context, now: Status) -> None:
         )
 
 
-def _show_status(call: Invocation, ctx: Context) -> None:
+def _switch(call: Invocation, verb: str, change: Callable[[Context], None]) -> None:
+    """Make a change, and show how the browser then stands."""
+    change(ctx := _context(call, verb))
     now = forms.status(ctx)
     call.show(now, lambda: _status(call, ctx, now))
 
@@ -65,42 +67,37 @@ def _show_status(call: Invocation, ctx: Context) -> None:
 @commands
 def status(call: Invocation) -> None:
     """Show whether it is on, armed and open, and what it needs from you."""
-    _show_status(call, _context(call, "status"))
+    _switch(call, "status", lambda _: None)
 
 
 @commands
 def arm(call: Invocation, expires_in: Annotated[str, option("TIME", "How long it stays armed.")] = "24h") -> None:
     """Let the agent ask to submit forms. Each still needs your approval."""
-    control.arm(ctx := _context(call, "arm"), expires_in)
-    _show_status(call, ctx)
+    _switch(call, "arm", lambda ctx: control.arm(ctx, expires_in))
 
 
 @commands
 def disarm(call: Invocation) -> None:
     """Refuse every submit, approved or not."""
-    control.disarm(ctx := _context(call, "disarm"))
-    _show_status(call, ctx)
+    _switch(call, "disarm", control.disarm)
 
 
 @commands
 def handoff(call: Invocation) -> None:
     """Take the page from the agent, to use its window yourself."""
-    control.hand_off(ctx := _context(call, "handoff"))
-    _show_status(call, ctx)
+    _switch(call, "handoff", control.hand_off)
 
 
 @commands
 def resume(call: Invocation) -> None:
     """Give the page back to the agent."""
-    control.resume(ctx := _context(call, "resume"))
-    _show_status(call, ctx)
+    _switch(call, "resume", control.resume)
 
 
 @commands
 def release(call: Invocation) -> None:
     """Close the browser, and end its lease."""
-    control.release(ctx := _context(call, "release"))
-    _show_status(call, ctx)
+    _switch(call, "release", control.release)
 
 
 @commands
@@ -115,14 +112,15 @@ def receipts(call: Invocation) -> None:
         notes += [f"screenshot {ids.short(shot.id)}" for shot in one.screenshots[-1:]]
         output.line(output.badge(one.status), one.url, (f"  {'; '.join(notes)}  {ids.short(one.id)}", "dim"))
         if one.status != "verified":
-            output.line(_UNDER, one.message)
+            output.line(output.UNDER, one.message)
         if one.reason in ("approval", "expired"):
             for line in (one.difference or "").splitlines():
-                output.line(_UNDER, line)
-            output.line(_UNDER, f"To allow it once:  {call.about(ctx, 'approve', one.id)}")
+                output.line(output.UNDER, line)
+            output.line(output.UNDER, f"To allow it once:  {call.about(ctx, 'approve', one.id)}")
         elif one.status == "unknown":
             output.line(
-                _UNDER, f"Look, then say which:  {call.about(ctx, 'resolve', one.id)} --happened | --did-not-happen"
+                output.UNDER,
+                f"Look, then say which:  {call.about(ctx, 'resolve', one.id)} --happened | --did-not-happen",
             )
 
     call.show_each(forms.listed(ctx), show, "No forms.")
@@ -133,4 +131,4 @@ def save(call: Invocation, id: Id, file: Annotated[Path, typer.Argument(metavar=
     """Write a screenshot, or a download that is in quarantine, to a file."""
     call.require_operator("browser save")
     saved = attachments.save(holder_of(call, id, read_only=True), id, file)
-    call.show(saved, lambda: output.line(f"Wrote {file}, sha256 {saved.sha256}"))
+    call.say(saved, f"Wrote {file}, sha256 {saved.sha256}")

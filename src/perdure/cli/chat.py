@@ -135,7 +135,7 @@ class _Session:
     def _decide(self, action: Action) -> bool:
         if action.status == "blocked":
             for check in action.checks:
-                output.line(" " * output.BADGE_WIDTH, f"would check: {render.check(check)}")
+                output.line(output.UNDER, f"would check: {render.check(check)}")
             (self._agent.approve if _yes("Allow this once?") else self._agent.deny)(action.id)
         elif action.status == "unknown":
             # A stray Enter must not count as "no", which lets the action run again.

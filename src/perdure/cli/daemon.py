@@ -182,10 +182,7 @@ def start(
 ) -> None:
     """Have the daemon run a task now, and follow its schedule again if it was stopped."""
     now = _ask(_files(call, "start", task), "start", task, fresh=fresh)
-    call.show(
-        now,
-        lambda: output.line(f"{now['name']} is {now['state']}. To watch:  perdure logs -f {shlex.quote(now['name'])}"),
-    )
+    call.say(now, f"{now['name']} is {now['state']}. To watch:  perdure logs -f {shlex.quote(now['name'])}")
 
 
 @commands
@@ -202,13 +199,11 @@ def stop(
     files = _files(call, "stop", task)
     if task:
         now = _ask(files, "stop", task, force=force, patience=None)
-        call.show(
-            now, lambda: output.line(f"{now['name']} is stopped. To go on:  perdure start {shlex.quote(now['name'])}")
-        )
+        call.say(now, f"{now['name']} is stopped. To go on:  perdure start {shlex.quote(now['name'])}")
         return
     pid = protocol.close(files, force=force)
     told = f"The daemon {pid} has stopped." if pid else f"No daemon runs on the store {files.place}."
-    call.show({"stopped": pid is not None, "pid": pid}, lambda: output.line(told))
+    call.say({"stopped": pid is not None, "pid": pid}, told)
 
 
 @commands

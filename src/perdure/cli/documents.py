@@ -34,7 +34,7 @@ def sleep(
     """Leave the handover for the next wake."""
     note = given(note)
     handover = call.agent().sleep(note, next=upcoming or ())
-    call.show(handover, lambda: output.line("The handover is saved for the next wake."))
+    call.say(handover, "The handover is saved for the next wake.")
 
 
 @commands
@@ -47,7 +47,7 @@ def send(
     if known is None:
         output.note(f"The agent {agent.name} is new.")
     message = agent.send(text, to=to)
-    call.show(message, lambda: output.line(f"Waiting for the next wake of {to or agent.name}."))
+    call.say(message, f"Waiting for the next wake of {to or agent.name}.")
 
 
 @commands

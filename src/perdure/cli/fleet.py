@@ -89,8 +89,7 @@ def submit(
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
     config = _config(call, "submit", temporal, namespace, queue)
-    from perdure.service.fleet import jobs as fleet_status
-    from perdure.service.fleet import orders
+    from perdure.service.fleet import jobs, orders
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
     with orders.connected(config) as fleet:
@@ -106,7 +105,7 @@ def submit(
         output.note("A fleet sends no notice, so `notify` is not followed. Watch `perdure fleet status`.")
     if loaded.hung_after:
         output.note("A fleet does not follow `hung_after`. Timeouts still end commands, checks and model calls.")
-    while (now := fleet_status.now(ctx)).state not in fleet_status.AT_REST and wait and not now.problem:
+    while (now := jobs.now(ctx)).state not in jobs.AT_REST and wait and not now.problem:
         time.sleep(0.5)
     call.show(now, lambda: _show(call, ctx, now))
     if not wait:
@@ -120,18 +119,15 @@ def submit(
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
     config = _config(call, "status", temporal, namespace, queue)
-    from perdure.service.fleet import jobs as fleet_status
-    from perdure.service.fleet import orders
+    from perdure.service.fleet import jobs, orders
 
     with orders.connected(config) as fleet:
         workers = fleet.workers()
     listed = []
     if call.agent_name:
-        listed = [(ctx := call.known(or_only=True), fleet_status.now(ctx))]
+        listed = [(ctx := call.known(or_only=True), jobs.now(ctx))]
     elif config.place.exists():
-        store = config.place.open(read_only=True)
-        call.closing.callback(store.close)
-        listed = fleet_status.every(store)
+        listed = jobs.every(call.store(read_only=True))
     if call.json:
         seen = [{"name": name, "seen_at": at} for name, at in workers.items()]
         output.document({"workers": seen, "tasks": [one for _, one in listed]})
@@ -153,12 +149,11 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
     config = _config(call, "stop", temporal, namespace)
-    from perdure.service.fleet import jobs as fleet_status
-    from perdure.service.fleet import orders
+    from perdure.service.fleet import jobs, orders
 
     with orders.connected(config) as fleet:
         fleet.stop(ctx := call.known(or_only=True))
-    now = fleet_status.now(ctx)
+    now = jobs.now(ctx)
     call.show(now, lambda: _show(call, ctx, now))
 
 
@@ -169,7 +164,7 @@ def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDE
     from perdure.service.fleet import relocation
 
     files = relocation.fetch(call.known(or_only=True), Path(folder))
-    call.show({"folder": folder, "files": files}, lambda: output.line(f"Wrote {count(files, 'file')} to {folder}"))
+    call.say({"folder": folder, "files": files}, f"Wrote {count(files, 'file')} to {folder}")
 
 
 @commands
@@ -206,4 +201,4 @@ def _show(call: Invocation, ctx: Context, one: "JobStatus") -> None:
     output.line(output.badge(_word(one)), (whose, "bold"), f"  {one.task}  ", (", ".join(about), "dim"))
     told = [one.action.message, *render.next_move(call, ctx, one.action)] if one.action is not None else []
     for text in filter(None, (one.problem, *told)):
-        output.line(" " * output.BADGE_WIDTH, text)
+        output.line(output.UNDER, text)

@@ -24,7 +24,7 @@ def _show(goal: Goal) -> None:
     )
     for evidence in goal.evidence if goal.status in goal_rules.OPEN else ():
         if evidence.outcome != "held":
-            output.line(" " * output.BADGE_WIDTH, str(evidence))
+            output.line(output.UNDER, str(evidence))
 
 
 @commands

@@ -60,9 +60,7 @@ def _store(call: Invocation, *, create: bool = False, read_only: bool = False) -
     call.require_operator("handoff")
     if not (create or call.location().exists()):
         raise NotFound(f"there is no store at {call.location()}")
-    store = call.location().open(read_only=read_only)
-    call.closing.callback(store.close)
-    return store
+    return call.store(read_only=read_only)
 
 
 def _agreed(call: Invocation, question: str, token: str) -> bool:
@@ -84,7 +82,7 @@ def invite(call: Invocation, path: Annotated[str, typer.Argument(metavar="FILE")
 
     key = history.write(_store(call, create=True), path)
     said = f"Wrote {path}, which is as secret as a password. In the other store:  perdure handoff send FILE --to {path}"
-    call.show({"handoff": key, "path": path}, lambda: output.line(said))
+    call.say({"handoff": key, "path": path}, said)
 
 
 @commands
@@ -257,4 +255,4 @@ def reclaim(call: Invocation, confirm: Confirm = None) -> int:
 def keep_local(call: Invocation, id: Id) -> None:
     """Keep a memory, and every other value of its key, out of all handoffs."""
     memory = Agent(holder_of(call, id)).handoff.keep_local(id)
-    call.show(memory, lambda: output.line(f"{ids.short(memory.id)} is local-only."))
+    call.say(memory, f"{ids.short(memory.id)} is local-only.")

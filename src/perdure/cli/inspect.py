@@ -137,9 +137,7 @@ def status(
     ctx = call.existing(read_only=True, or_only=True)
     seen = overview.overview(ctx, start) if ctx else overview.Overview(agent=call.agent_name or DEFAULT_AGENT)
     if ctx is None:
-        call.show(
-            seen, lambda: output.line(f"{seen.agent} has done nothing yet. Start with `perdure run` or `perdure do`.")
-        )
+        call.say(seen, f"{seen.agent} has done nothing yet. Start with `perdure run` or `perdure do`.")
     else:
         call.show(seen, lambda: show(call, ctx, seen, since))
         if fence := agents.fence_of(ctx.store, ctx.agent):

@@ -3,8 +3,9 @@
 import inspect
 import os
 import shlex
+import signal
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -74,6 +75,10 @@ class Invocation:
     def location(self, start: Path | None = None) -> Location:
         return location.find(self._store, start=start)
 
+    def store(self, *, read_only: bool = False) -> Store:
+        """Open until the command ends."""
+        return self.closing.enter_context(closing(self.location().open(read_only=read_only)))
+
     def require_operator(self, command: str) -> None:
         if self.role != "operator":
             raise Forbidden(
@@ -101,8 +106,7 @@ class Invocation:
         """
         if not (place := self.location()).exists():
             return None
-        store = place.open(read_only=read_only)
-        self.closing.callback(store.close)
+        store = self.store(read_only=read_only)
         found = agents.find(store, self.agent_name or DEFAULT_AGENT)
         others = [agent for agent in agents.every(store) if agent != found] if self.role == "operator" else []
         if self.agent_name is None and others:
@@ -142,6 +146,9 @@ class Invocation:
         else:
             render()
 
+    def say(self, document: object, text: str) -> None:
+        self.show(document, lambda: output.line(text))
+
     def show_each(self, items: Iterable[Any], render: Callable[[Any], object], empty: str) -> None:
         listed = list(items)
         if self.json:
@@ -156,6 +163,13 @@ def owners(store: Store, prefix: str) -> set[tuple[agents.AgentRow, str | None]]
     """The agents and scopes that have a record whose id starts so."""
     spaces = {row.space for table in health.TABLES for row in table.matching(store, prefix, None)}
     return {owner for space in spaces if (owner := agents.owner_of(store, space))}
+
+
+def on_signals(handler: Callable[[int, Any], object]) -> None:
+    """For Ctrl-C and SIGTERM, unless the command was started with one ignored."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 class Commands:

@@ -1,7 +1,6 @@
 """`perdure mcp`."""
 
 import os
-import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -10,7 +9,7 @@ import typer
 from perdure.agent import Agent
 from perdure.cli import output
 from perdure.cli.arguments import flag, option, read_text
-from perdure.cli.invocation import Commands, Invocation
+from perdure.cli.invocation import Commands, Invocation, on_signals
 from perdure.errors import BadInput
 from perdure.system import values
 
@@ -44,7 +43,7 @@ def mcp(
         served = server(agent)
         if sys.stdin.isatty():
             output.note(f"Serving {agent.name} to an MCP client on standard input. Ctrl-D ends it.")
-        _leave_on_signals()
+        on_signals(lambda number, _: _leave(128 + number))
         transports.serve_stdio(served)
         _leave(0)
 
@@ -57,16 +56,10 @@ def mcp(
         app, url = transports.application(server(agent), token, names), transports.url_of(listener)
         if not transports.is_loopback(listener):
             output.note("Other machines can reach this, and it has no TLS: put it behind a proxy that has.")
-        _leave_on_signals()
-        call.show({"url": url}, lambda: output.line(f"Serving {agent.name} at {url}"))
+        on_signals(lambda number, _: _leave(128 + number))
+        call.say({"url": url}, f"Serving {agent.name} at {url}")
         transports.serve(app, listener)
     _leave(0)
-
-
-def _leave_on_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda number, _: _leave(128 + number))
 
 
 def _leave(code: int) -> NoReturn:

@@ -1,6 +1,5 @@
 """Commands that write, find and erase memories."""
 
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -26,10 +25,6 @@ Rebind = Annotated[bool, flag("--rebind", "Replace the key's memory, whatever pr
 Kinds = Annotated[list[str] | None, option("KIND", "Only this kind.")]
 Statuses = Annotated[list[str] | None, option("STATUS", "Only this status. Default: the live ones.")]
 AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time.")]
-
-
-def _listing(call: Invocation, found: Iterable[Memory], empty: str) -> None:
-    call.show_each(found, render.memory, empty)
 
 
 def _written(call: Invocation, agent: Agent, memory: Memory) -> int:
@@ -118,16 +113,15 @@ def recall(
     """Search memories, best first."""
     ctx = call.existing()
     found = Agent(ctx).recall(query, limit=limit, kind=kind or None, status=status or None, as_of=as_of) if ctx else []
-    _listing(call, found, "Nothing found.")
+    call.show_each(found, render.memory, "Nothing found.")
 
 
 @commands
 def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_of: AsOf = None) -> None:
     """List memories, oldest first. `--status pending` lists those to review."""
     ctx = call.existing(read_only=True)
-    _listing(
-        call, Agent(ctx).memories(kind=kind or None, status=status or None, as_of=as_of) if ctx else [], "No memories."
-    )
+    found = Agent(ctx).memories(kind=kind or None, status=status or None, as_of=as_of) if ctx else []
+    call.show_each(found, render.memory, "No memories.")
 
 
 @commands
@@ -156,7 +150,7 @@ def recheck(
 ) -> None:
     """Run the probes of live facts again, and show what changed."""
     ctx = call.existing() if id is None else holder_of(call, id)
-    _listing(call, Agent(ctx).recheck(id, commands=with_commands) if ctx else [], "Nothing changed.")
+    call.show_each(Agent(ctx).recheck(id, commands=with_commands) if ctx else [], render.memory, "Nothing changed.")
 
 
 @commands
@@ -165,7 +159,7 @@ def retract(call: Invocation, id: Id) -> None:
     fallen = Agent(holder_of(call, id)).retract(id)
     if not call.json:
         output.line(f"Retracted {id}." + (" Now in doubt:" if fallen else ""))
-    _listing(call, fallen, "Nothing rested on it.")
+    call.show_each(fallen, render.memory, "Nothing rested on it.")
 
 
 @commands
@@ -206,7 +200,7 @@ def prune(
     call.require_operator("prune")
     counts = Agent(call.known()).prune(older_than, all_scopes=all_scopes)
     pruned = f"Pruned {count(counts['events'], 'event')} and {count(counts['journal_payloads'], 'journal payload')}."
-    call.show(counts, lambda: output.line(pruned))
+    call.say(counts, pruned)
 
 
 @commands
@@ -214,7 +208,7 @@ def reindex(call: Invocation) -> int:
     """Give every memory a vector from the current embedder."""
     call.require_operator("reindex")
     counts = Agent(call.known()).reindex()
-    call.show(counts, lambda: output.line(f"Embedded {counts['embedded']:,}; failed on {counts['failed']:,}."))
+    call.say(counts, f"Embedded {counts['embedded']:,}; failed on {counts['failed']:,}.")
     return 1 if counts["failed"] else 0
 
 
@@ -230,4 +224,4 @@ def grant(
     (agent.revoke if revoke else agent.grant)(reader)
     what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"
     document = {"agent": agent.name, "scope": agent.scope, "reader": reader, "granted": not revoke}
-    call.show(document, lambda: output.line(f"{reader} {'no longer reads' if revoke else 'now reads'} {what}."))
+    call.say(document, f"{reader} {'no longer reads' if revoke else 'now reads'} {what}.")

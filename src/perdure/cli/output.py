@@ -25,6 +25,7 @@ _LOOKS = {
     "dim": ("·", ""),
 }
 BADGE_WIDTH = 13
+UNDER = " " * BADGE_WIDTH  # for a line that goes under the text after a badge
 
 
 def tolerate_any_text() -> None:

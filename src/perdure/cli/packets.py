@@ -16,7 +16,6 @@ from perdure.system import ids
 commands = Commands("packet", "The facts and files that an agent may put in web forms.")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The packet's name.")]
 _BADGES = {"draft": "pending", "approved": "active"}
-_UNDER = " " * output.BADGE_WIDTH
 
 
 def _headline(packet: Packet) -> None:
@@ -29,14 +28,16 @@ def _headline(packet: Packet) -> None:
 def _whole(call: Invocation, ctx: Context, packet: Packet) -> None:
     _headline(packet)
     for name, value in packet.facts.items():
-        output.line(_UNDER, f"{name} = {value}")
+        output.line(output.UNDER, f"{name} = {value}")
     for name, file in packet.files.items():
         output.line(
-            _UNDER, f"{name} = {file['filename']}", (f"  {file['bytes']:,} bytes, sha256 {file['sha256'][:16]}", "dim")
+            output.UNDER,
+            f"{name} = {file['filename']}",
+            (f"  {file['bytes']:,} bytes, sha256 {file['sha256'][:16]}", "dim"),
         )
     wanted = packet.confirmation
     output.line(
-        _UNDER, f'confirmed by "{wanted}"' if wanted else "It has no confirmation, so every submit ends unknown."
+        output.UNDER, f'confirmed by "{wanted}"' if wanted else "It has no confirmation, so every submit ends unknown."
     )
     if packet.status == "draft":
         output.line(f"To approve it:  {call.about(ctx, 'approve', packet.id)}")
@@ -124,4 +125,4 @@ def forget(call: Invocation, name: Name) -> None:
     """Erase a packet, with the screenshots and downloads of the pages that it was used on."""
     receipt = packets.forget(_existing(call, "forget", name), name)
     told = f"Erased {len(receipt.others):,} records. Out of reach: {'; '.join(receipt.cannot_reach)}."
-    call.show(receipt, lambda: output.line(told))
+    call.say(receipt, told)

@@ -14,7 +14,6 @@ from perdure.records import Action, Document, Goal, Memory
 from perdure.system import clock, ids
 
 _EXIT_CODES = {"refuted": 1, "not_met": 1, "unknown": 3, "running": 3, "blocked": 4}
-_UNDER = " " * output.BADGE_WIDTH
 
 
 def exit_code(status: str) -> int:
@@ -36,7 +35,7 @@ def headline(action: Action, number: str = "") -> list[Piece]:
 def action(one: Action, number: str = "", *, all_evidence: bool = False) -> None:
     """The verdict, and under it the evidence that went against it."""
     output.line(*headline(one, number))
-    under = _UNDER + " " * len(number)
+    under = output.UNDER + " " * len(number)
     for evidence in one.evidence if one.status != "blocked" else ():
         if all_evidence or evidence.outcome != "held":
             output.line(under, (str(evidence), "dim" if evidence.outcome == "held" else ""))
@@ -86,7 +85,7 @@ def memory(one: Memory) -> None:
     unrun = one.check and not (one.evidence or is_refuted) and f"its check, not yet run: {one.check}"
     reading = shown.reading and f"the agent's reading of it: {shown.reading}"
     for line in filter(None, [*shown.evidence, unrun, reading, shown.proof]):
-        output.line(_UNDER, (str(line), "" if is_refuted else "dim"))
+        output.line(output.UNDER, (str(line), "" if is_refuted else "dim"))
 
 
 def document(one: Document) -> None:

@@ -24,7 +24,6 @@ from perdure.loop.runner import Choices
 from perdure.system import clock, ids
 from perdure.system.text import count, one_line
 
-_UNDER = " " * output.BADGE_WIDTH
 commands = Commands()
 _FACTS_SHOWN = 10
 _TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
@@ -82,12 +81,10 @@ class ShownProgress(Progress):
         if tick.said:
             output.line(output.badge("says"), (one_line(" ".join(tick.said.split()), 400), "italic"))
         show_flags(tick)
-        if (
-            tick.tool != "done" or tick.intent != "Check the goal" or tick.notes
-        ):  # a plan's end is told by the conclusion
-            show_outcome(
-                tick, "" if tick.tool == "program" else f"{tick.step or tick.number}. "
-            )  # a round has its number
+        ends_a_plan = tick.tool == "done" and tick.intent == "Check the goal" and not tick.notes
+        if not ends_a_plan:  # which is told by the conclusion
+            number = "" if tick.tool == "program" else f"{tick.step or tick.number}. "  # a round has its own
+            show_outcome(tick, number)
 
 
 def show_step(one: StepReport) -> None:
@@ -108,12 +105,12 @@ def show_outcome(tick: TickReport, number: str = "") -> None:
     else:
         output.line(output.badge("ran" if tick.status == "ok" else tick.status), number + tick.intent)
         if tick.tool in ("remember", "propose_goal") and tick.output:  # its status is in what came back
-            output.line(_UNDER + " " * len(number), (tick.output, "dim"))
+            output.line(output.UNDER + " " * len(number), (tick.output, "dim"))
     for follower in (tick.undo, tick.question):
         if follower is not None:
             render.action(follower, " " * len(number))
     for note in tick.notes:
-        output.line(_UNDER + " " * len(number), note)
+        output.line(output.UNDER + " " * len(number), note)
 
 
 def variables(pairs: list[str]) -> dict[str, str]:
@@ -168,9 +165,9 @@ def _conclusion(call: Invocation, ctx: Context, report: RunReport) -> None:
     output.line(output.badge("done" if report.status == "done" else "not_met"), (f"Goal: {report.goal.text}", "bold"))
     stopper = runner.stopper(report)
     for evidence in report.goal.evidence if stopper is None else ():
-        output.line(" " * output.BADGE_WIDTH, (str(evidence), "dim" if evidence.outcome == "held" else ""))
+        output.line(output.UNDER, (str(evidence), "dim" if evidence.outcome == "held" else ""))
     if report.proposer != "steps":
-        output.line(" " * output.BADGE_WIDTH, (spent(report.usage), "dim"))
+        output.line(output.UNDER, (spent(report.usage), "dim"))
     _known(Agent(ctx), report)
     if report.status == "done":
         return

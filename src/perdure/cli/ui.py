@@ -1,6 +1,5 @@
 """`perdure ui` and `perdure token`."""
 
-import signal
 import sys
 import threading
 from typing import Annotated
@@ -9,11 +8,10 @@ import typer
 
 from perdure.cli import output
 from perdure.cli.arguments import flag, option
-from perdure.cli.invocation import Commands, Invocation
+from perdure.cli.invocation import Commands, Invocation, on_signals
 from perdure.errors import BadInput, NotFound
 from perdure.service import web
 from perdure.service.web import tokens
-from perdure.store.base import Store
 from perdure.system import clock, ids
 
 commands = Commands()
@@ -40,22 +38,9 @@ def ui(
         call.show(serving._asdict(), shown)
         if open_it:
             typer.launch(serving.sign_in)
-        _until_stopped()
-
-
-def _until_stopped() -> None:
-    """Stopping is how a server ends, so it is no interruption."""
-    stopped = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda *_: stopped.set())
-    stopped.wait()
-
-
-def _store(call: Invocation) -> Store:
-    store = call.location().open()
-    call.closing.callback(store.close)
-    return store
+        stopped = threading.Event()
+        on_signals(lambda *_: stopped.set())  # stopping is how a server ends, so it is no interruption
+        stopped.wait()
 
 
 def _line(one: tokens.Token) -> None:
@@ -87,7 +72,7 @@ def create(
         raise BadInput("the operator's token reaches everything; --scope and --workspace are for an agent's")
     holder = None if operator else call.context(workspace=workspace)
     made = tokens.create(
-        holder.store if holder else _store(call), holder, label=label, read_only=read_only, expires_in=expires_in
+        holder.store if holder else call.store(), holder, label=label, read_only=read_only, expires_in=expires_in
     )
     call.show(made, lambda: output.write(sys.stdout, f"{made.secret}\n"))
     if not call.json:
@@ -98,7 +83,7 @@ def create(
 def list_(call: Invocation) -> None:
     """List the tokens that work, signed-in browsers among them."""
     call.require_operator("token")
-    call.show_each(tokens.listed(_store(call)) if call.location().exists() else [], _line, "No tokens.")
+    call.show_each(tokens.listed(call.store()) if call.location().exists() else [], _line, "No tokens.")
 
 
 @token_commands
@@ -107,5 +92,5 @@ def revoke(call: Invocation, id: Annotated[str, typer.Argument(metavar="ID", hel
     call.require_operator("token")
     if not call.location().exists():
         raise NotFound(f"there is no store at {call.location()}")
-    ended = tokens.revoke(_store(call), id.strip())
-    call.show(ended, lambda: output.line(f"Revoked {ids.short(ended.id)}."))
+    ended = tokens.revoke(call.store(), id.strip())
+    call.say(ended, f"Revoked {ids.short(ended.id)}.")
