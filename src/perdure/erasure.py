@@ -88,8 +88,8 @@ class _Erasure:
 
     def one(self, memory: str | Memory) -> list[str]:
         """Erase a memory and its copies. Returns the ids of other records that have its text in their own."""
-        if isinstance(memory, str) and (papers := self._paper(memory)) is not None:
-            return papers
+        if isinstance(memory, str) and self._other_record(memory):
+            return []
         row = writes.own(self.ctx, memory)
         if row.status == "forgotten":
             return []
@@ -116,13 +116,13 @@ class _Erasure:
         self.ctx.journal("memory.erased", row.id, memories=len(self.memories), actions=len(self.actions))
         return self._quoting(row)
 
-    def _paper(self, prefix: str) -> list[str] | None:
+    def _other_record(self, prefix: str) -> bool:
         """Erase a message, a transcript's entry or one version of a document, if that is what the id names."""
         if prefix[:1] == "e":
             self._entry(incarnations.ENTRIES.find(self.store, prefix, [self.ctx.space]))
-            return []
+            return True
         if prefix[:1] not in ("d", "n"):
-            return None
+            return False
         table: Any = documents.TABLE if prefix[0] == "d" else messages.TABLE
         row = table.find(self.store, prefix, [self.ctx.space])
         table.delete(self.store, row)
@@ -130,7 +130,7 @@ class _Erasure:
         erasure.erase_entries_about(self.store, [row.id])
         checkpoints.scrub(self.store, row.space, row)
         self.ctx.journal("record.erased", row.id)
-        return []
+        return True
 
     def _entry(self, row: incarnations.EntryRow) -> None:
         row.message = None

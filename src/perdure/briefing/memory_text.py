@@ -20,7 +20,7 @@ def labelled(label: str, body: str, record_id: str) -> str:
 
 
 def against(evidence: Iterable[Evidence]) -> str:
-    """The first of the checks that did not hold."""
+    """The first two of the checks that did not hold."""
     failed = [one for one in evidence if one.outcome != "held"]
     return "".join(f"; {quoted(str(one))}" for one in failed[:2])
 

@@ -129,6 +129,8 @@ def _reopen_goals(ctx: Context, target: CheckpointRow) -> None:
 
 
 class Rewind:
+    """Frees the keys of actions whose effects the restore took away, and closes those whose effects it put back."""
+
     def __init__(
         self, ctx: Context, target: CheckpointRow, root: Path, chosen: list[str], untouched: Iterable[str]
     ) -> None:

@@ -67,13 +67,8 @@ class _Search:
     def __init__(
         self, ctx: Context, wanted: list[str], question: embeddings.Question | None, allowed: Filter, limit: int
     ) -> None:
-        self._store, self._wanted, self._question, self._allowed, self._limit = (
-            ctx.store,
-            wanted,
-            question,
-            allowed,
-            limit,
-        )
+        self._store, self._wanted, self._question = ctx.store, wanted, question
+        self._allowed, self._limit = allowed, limit
         self._model = question.model if question else None
         self._size, postings = search.postings(ctx.store, allowed.spaces, wanted)
         rarest = sorted((term for term in wanted if postings[term]), key=lambda term: len(postings[term]))[:_MOST_TERMS]

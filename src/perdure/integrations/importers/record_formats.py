@@ -30,8 +30,8 @@ from perdure.integrations.importers.source import (
 )
 
 _TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
-_DEFAULT_TOP_K = 20
-FILE_BYTES = 128 * MIB  # it is read whole, since agents refer to blocks that come after them
+_MEM0_TOP_K = 20
+_LETTA_BYTES = 128 * MIB  # its file is read whole, since agents refer to blocks that come after them
 
 
 def read_jsonl(source: Source) -> Rows:
@@ -54,7 +54,7 @@ def read_mem0(source: Source) -> Rows:
     for row in each(json_records.records(source), partial(_memory, date_order=source.date_order)):
         total += 1
         yield row
-    if total == _DEFAULT_TOP_K:
+    if total == _MEM0_TOP_K:
         source.note("there are exactly 20 records, which is where Mem0's get_all stops without a larger top_k")
 
 
@@ -117,7 +117,7 @@ def _is_text(value: object) -> bool:
 
 def read_letta(source: Source) -> Rows:
     """An Agent File's memory blocks, and what the user and the agent said. Tools and prompts are not read."""
-    document: Any = source.whole(FILE_BYTES)
+    document: Any = source.whole(_LETTA_BYTES)
     try:
         document = DECODER.decode(document)
         document = DECODER.decode(document) if isinstance(document, str) else document  # some are encoded twice

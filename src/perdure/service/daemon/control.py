@@ -48,17 +48,11 @@ class SocketControl:
         supervisor, force = self._supervisor, request.get("force") is True
         match request:
             case {"op": "ps"}:
-                return {
-                    "pid": os.getpid(),
-                    "url": self.url,
-                    "tasks": [one.status() for one in supervisor.tasks.values()],
-                }
+                tasks = [one.status() for one in supervisor.tasks.values()]
+                return {"pid": os.getpid(), "url": self.url, "tasks": tasks}
             case {"op": "start", "task": str(name)}:
-                return {
-                    "task": supervisor.start(
-                        supervisor.find(name, request.get("path")), fresh=request.get("fresh") is True
-                    ).status()
-                }
+                task = supervisor.start(supervisor.find(name, request.get("path")), fresh=request.get("fresh") is True)
+                return {"task": task.status()}
             case {"op": "stop", "task": str(name)}:
                 worker = (task := supervisor.stop(supervisor.find(name, request.get("path")), force=force)).worker
                 while worker is not None and task.worker is worker:

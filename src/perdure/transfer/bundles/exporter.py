@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,19 +60,15 @@ def export(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any]:
         "exported_at": clock.now(),
     }
     with ctx.store.transaction(write=False):
-        digest = container.write(target, header, counted(_lines(ctx, spaces)))
+        saved = [row for space in spaces for row in stored.TABLE.in_space(ctx.store, space)]
+        lines = chain(contents(ctx, {row.manifest for row in saved}), records(ctx, spaces, saved))
+        digest = container.write(target, header, counted(lines))
     return {"path": str(target), "sha256": digest, "counts": dict(counts)}
 
 
 def _line(kind: str, row: Row, **instead: Any) -> Line:
     cells = {field.name: getattr(row, field.name) for field in dataclasses.fields(row) if field.name not in _LOCAL}
     return {"type": kind, **{name: cell for name, cell in (cells | instead).items() if cell is not None}}
-
-
-def _lines(ctx: Context, spaces: list[int]) -> Iterator[Line]:
-    saved = [row for space in spaces for row in stored.TABLE.in_space(ctx.store, space)]
-    yield from contents(ctx, {row.manifest for row in saved})
-    yield from records(ctx, spaces, saved)
 
 
 def contents(ctx: Context, manifests: set[str]) -> Iterator[Line]:

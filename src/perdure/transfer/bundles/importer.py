@@ -36,6 +36,8 @@ from perdure.transfer.bundles import container
 from perdure.transfer.bundles.container import Line
 
 R = TypeVar("R", bound=Row)
+_OF_ANY_SPACE = ("blob", "erased", "space", "tombstone", "action")  # a forgotten scope keeps its keys claimed
+_OF_A_KEPT_SPACE = ("memory", "document", "goal", "run", "incarnation", "checkpoint")
 _NOT_RECHECKED = "it was verified in another store, and not yet here; approving it runs its check"
 
 
@@ -82,20 +84,7 @@ class Merge:
         kind = line.pop("type")
         if kind not in ("blob", "erased", "space") and line["space"] != self._space:
             raise BadInput("a record is not in the space that precedes it")
-        takers = (
-            "blob",
-            "erased",
-            "space",
-            "tombstone",
-            "action",
-            "memory",
-            "document",
-            "goal",
-            "run",
-            "incarnation",
-            "checkpoint",
-        )
-        if choice(kind, "type", takers) in takers[:5] or self._owner is not None:
+        if choice(kind, "type", (*_OF_ANY_SPACE, *_OF_A_KEPT_SPACE)) in _OF_ANY_SPACE or self._owner is not None:
             self._added[kind] += bool(getattr(self, f"_take_{kind}")(line))
 
     def _drop_unwanted_blobs(self) -> None:

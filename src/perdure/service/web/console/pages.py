@@ -1,6 +1,8 @@
 """The console's pages: those about the whole store, those about one agent in one scope, and one for each record."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query
@@ -9,18 +11,19 @@ from starlette.responses import Response
 
 from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
+from perdure.browser import packets
 from perdure.checkpoints import manage as checkpoints
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
 from perdure.goals import rules as goal_rules
 from perdure.records import Trail
 from perdure.review import pending, trail
+from perdure.review.overview import is_interrupted
 from perdure.service import queries
 from perdure.service.queries import AgentRow, Page, Window
 from perdure.service.web import file_diff
 from perdure.service.web.api.agents import MOST_TOKENS
 from perdure.service.web.api.routing import Paged, TheCaller, TheState
-from perdure.service.web.console.entries import Entry, owned, owned_page
 from perdure.service.web.console.render import render
 from perdure.service.web.server_state import ServerState
 from perdure.system import ids
@@ -33,6 +36,53 @@ _LOG_LINES = 300
 _SCOPES = 200
 _FEW = 5
 _MEMORY_STATUSES = ("verified", "stated", "unverified", "doubt", "pending", "refuted", "superseded")
+# By the first letter of an id. A goal is shown from its row: its record counts every action since it was set.
+_NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message"}
+
+
+class Entry:
+    """A stored row with the agent and scope that own it, as templates take it."""
+
+    def __init__(self, ctx: Context, row: Any) -> None:
+        self.ctx, self.row = ctx, row
+        self.noun = _NOUNS.get(row.id[0], "record")
+
+    @cached_property
+    def record(self) -> Any:
+        return queries.public(self.ctx, self.row)
+
+    @property
+    def status(self) -> str:
+        if self.noun == "action" and is_interrupted(self.ctx, self.row):
+            return "interrupted"
+        return str(self.row.source if self.noun == "message" else self.row.status)
+
+    def related(self, record_id: str) -> "Entry | None":
+        """A memory or an action that this one names, unless it is gone."""
+        row = queries.memory_or_action(self.ctx.store, record_id)
+        return Entry(self.ctx, row) if row else None
+
+    @property
+    def against_identity(self) -> list[str]:
+        """A proposed identity's lines beside the current one's. Empty if they cannot all be shown."""
+        current = versions.identity(self.ctx, None)
+        lines, left_out = file_diff.compare(current.value if current else "", self.row.value or "")
+        return [] if left_out else lines
+
+    @property
+    def approved_packet(self) -> dict[str, Any] | None:
+        """The version that a draft would replace."""
+        row = packets.approved(self.ctx, self.row.name)
+        return row.value if row else None
+
+
+def owned(state: ServerState, rows: Sequence[Any]) -> list[Entry]:
+    owners = {space: state.owner(space) for space in {row.space for row in rows}}
+    return [Entry(ctx, row) for row in rows if (ctx := owners[row.space])]
+
+
+def owned_page(state: ServerState, page: Page[Any]) -> Page[Entry]:
+    return Page(owned(state, page.items), page.next)
 
 
 def _waiting(state: ServerState, kind: str, agent: AgentRow | None, window: Window) -> Page[Entry]:
