@@ -12,8 +12,9 @@ import httpx2
 import pytest
 
 import perdure
-from perdure.checks import File, Http
+from perdure.checks import Env, File, Http, Sql
 
+import postgres
 from support import Appender, eventually, fail, python
 
 SENT = [File("outbox", contains="sent")]
@@ -176,6 +177,20 @@ perdure.open("default").act("Deploy", deploy, expect={version.shows(42)[0].spec}
     go_on.set()
     assert verdict(agent.act("Deploy", lambda: version(42), **options)) == ("verified", "recovered")
     assert version.made == [42]
+
+
+@pytest.mark.slow
+def test_a_database_that_an_env_names_is_another_system(agent, monkeypatch):
+    if why := postgres.why_unavailable():
+        pytest.skip(why)
+    with postgres.Server(durable=False) as server:
+        server.sql("CREATE TABLE orders (ref int)", user="perdure")
+        monkeypatch.setenv("ORDERS", server.url())
+        options = {"expect": Sql(Env("ORDERS"), query="SELECT ref FROM orders"), "key": "k", "in_flight": 600}
+        interrupt(agent, dies(), **options)
+        assert verdict(agent.act("Order", fail, wait=0, **options)) == ("unknown", "in_flight")
+        server.sql("INSERT INTO orders VALUES (7)")
+        assert verdict(agent.act("Order", fail, wait=0, **options)) == ("verified", "recovered")
 
 
 def test_a_thread_that_outlives_its_cancelled_task_is_waited_for(agent, send):

@@ -61,6 +61,11 @@ class Sql(Check):
     def is_remote(self) -> bool:
         return settings.is_database_url(self.target)
 
+    @property
+    def reads_this_disk(self) -> bool:
+        """An Env may well stand for a server's URL."""
+        return super().reads_this_disk and not references.is_env(self.target)
+
     def needs(self) -> list[Need]:
         if not self.is_remote:
             return super().needs()
