@@ -4,9 +4,11 @@ import asyncio
 import shutil
 import signal
 import socket
+import subprocess
 import threading
 import time
 import urllib.request
+from concurrent.futures import Future
 
 import httpx2
 import pytest
@@ -239,12 +241,41 @@ def test_real_clients_timeouts_and_lost_connections_are_known(site, agent, clien
     assert verdict(action) == ("unknown", "in_flight"), action.error
 
 
+@pytest.mark.parametrize(
+    ("status", "client"),
+    [
+        (None, lambda url: subprocess.run(["curl", "-s", "--noproxy", "*", url], check=True)),
+        (None, lambda url: subprocess.run(["curl", "-s", "--noproxy", "*", url])),
+        (504, lambda url: subprocess.check_output(["curl", "-fsS", "--noproxy", "*", url], stderr=subprocess.PIPE)),
+        (504, "curl"),
+        (504, lambda url: httpx2.get(url, trust_env=False)),
+        (202, lambda url: httpx2.get(url, trust_env=False)),
+        (524, lambda url: httpx2.get(url, trust_env=False).raise_for_status()),
+        (None, lambda _: Future()),
+    ],
+    ids=["checked", "unchecked", "stderr", "printed", "returned", "accepted", "raised", "future"],
+)
+def test_work_that_a_tool_left_unfinished_has_its_time_to_land(site, agent, send, status, client):
+    site.pages["/o"] = (status, "<h1>504 Gateway Time-out</h1>") if status else lambda _: None
+    tool = f"curl -s --noproxy '*' {site.url}/o" if client == "curl" else lambda: client(site.url + "/o")
+
+    def call():
+        return agent.act("Order", tool, expect=SENT, key="k", wait=0, in_flight=600)
+
+    assert verdict(call()) == verdict(call()) == ("unknown", "in_flight")
+    send()
+    assert (call().status, call().attempts) == ("verified", 1)
+
+
 def test_an_answer_or_a_refused_connection_is_not_waited_for(site, agent):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         tools = [
             fail,
             "exit 1",
+            lambda: subprocess.run("false", check=True),
+            lambda: subprocess.run("true"),
+            lambda: httpx2.get(site.url, trust_env=False),
             lambda: httpx2.get(site.url, trust_env=False).raise_for_status(),
             lambda: httpx2.get(f"http://127.0.0.1:{closed.getsockname()[1]}", trust_env=False),
         ]

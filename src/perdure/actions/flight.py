@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from perdure.actions.tools import Outcome
 from perdure.checks.base import Check
@@ -19,10 +20,13 @@ _CLASSES = (
 _WORDS = (
     r"(?i)\btime[d]?[ -]?out|deadline exceeded|cancell?ed|hang[ -]?up|hung up|broken pipe|unexpected eof|empty reply|"
     r"connection (?:\w+ ){0,3}(?:reset|closed|lost|dropped|aborted|broken|error)|(?:lost|closed) (?:the )?connection|"
-    r"disconnected|econnreset|etimedout|bad gateway|gateway time|(?:http|status|error|code)\W{0,3}50[24]\b"
+    r"disconnected|econnreset|etimedout|bad gateway|gateway time|(?:http|status|error|code)\W{0,3}(?:50[24]|52[04])\b"
 )
 # curl's for an answer that came in part, late or not at all; `timeout`'s; a shell's for a signal; ssh's.
 _EXIT_CODES = (18, 28, 52, 55, 56, 124, 129, 130, 137, 141, 143, 255)
+_ACCEPTED = 202
+_GATEWAY_PAGE = r"(?i)\b50[24]\W{1,3}(?:bad gateway|gateway time)"
+_GATEWAY_GAVE_UP = (502, 504, 520, 524)  # the last two are Cloudflare's
 _TEXT_CHARS = 2_000
 
 
@@ -46,12 +50,47 @@ def was_cut_off(outcome: Outcome) -> bool:
         return False  # nothing was sent
     if "ConnectionError" in names:
         return True
-    if isinstance(result := outcome.value, dict) and "exit" in result:
-        code = result["exit"]
-        if code is None or code in _EXIT_CODES or (isinstance(code, int) and code < 0):
-            return True
-        texts.append(str(result.get("stderr"))[-_TEXT_CHARS:])
-    return any(re.search(_WORDS, text[:_TEXT_CHARS]) for text in texts)
+    result = outcome.value
+    if isinstance(result, dict) and "exit" in result and _command_was_cut_off(result["exit"], result.get("stderr")):
+        return True
+    return any(map(_is_unfinished, errors)) or any(re.search(_WORDS, text[:_TEXT_CHARS]) for text in texts)
+
+
+def left_work_under_way(outcome: Outcome) -> bool:
+    """Whether a tool that returned gave back a sign that its effect may be yet to come."""
+    if isinstance(result := outcome.value, dict):  # a client such as curl prints a gateway's page, and succeeds
+        return "exit" in result and re.search(_GATEWAY_PAGE, str(result.get("stdout"))) is not None
+    return _is_unfinished(result)
+
+
+def _command_was_cut_off(code: object, stderr: object) -> bool:
+    if code is None or code in _EXIT_CODES or (isinstance(code, int) and code < 0):
+        return True
+    said = stderr.decode(errors="replace") if isinstance(stderr, bytes) else str(stderr)
+    return code != 0 and re.search(_WORDS, said[-_TEXT_CHARS:]) is not None
+
+
+def _is_unfinished(thing: Any) -> bool:
+    """Of a process, a future, a thread or an HTTP response, or an error that carries one, by their usual attributes."""
+    if thing is None or isinstance(thing, str | int | float | list):
+        return False
+    with suppress(Exception):  # its attributes may raise
+        if hasattr(thing, "returncode"):
+            code = thing.poll() if hasattr(thing, "poll") else thing.returncode
+            return _command_was_cut_off(code, getattr(thing, "stderr", None))
+        if hasattr(thing, "add_done_callback"):
+            return not thing.done()
+        if hasattr(thing, "is_alive"):
+            return thing.is_alive() is True
+        if hasattr(thing, "successful"):  # what a process pool's `apply_async` gives
+            return not thing.ready()
+        statuses = (
+            getattr(one, name, None)
+            for one in (thing, getattr(thing, "response", None))
+            for name in ("status_code", "status")
+        )
+        return any(status in (_ACCEPTED, *_GATEWAY_GAVE_UP) for status in statuses)
+    return False
 
 
 def outlives_its_owner(row: ActionRow) -> bool:

@@ -260,7 +260,7 @@ def record_outcome(ctx: Context, row: ActionRow, outcome: Outcome) -> bool:
     unmasked = observation.note_outcome(row, outcome)
     checks = map(Check.stored, row.checks)
     is_needed = row.result is not None and any(one.needs_result or one.within or one.runs_code for one in checks)
-    if is_needed or row.ending == "cut_off":
+    if is_needed or row.ending == "cut_off" or row.terms.cut_off:
         transitions.keep_outcome(ctx, row)
         crash.point("result.committed")
     return unmasked

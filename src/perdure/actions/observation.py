@@ -31,7 +31,8 @@ class Look(NamedTuple):
 def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
     """Put how the tool ended on the row, masked and bounded. True if the result had nothing to mask."""
     row.ending = "cut_off" if outcome.ending == "failed" and flight.was_cut_off(outcome) else outcome.ending
-    if row.ending == "cut_off" and row.status == "running":
+    is_under_way = row.ending == "returned" and bool(row.checks) and flight.left_work_under_way(outcome)
+    if (row.ending == "cut_off" or is_under_way) and row.status == "running":
         row.terms.cut_off = stopwatch.marked()
     if outcome.error is None and outcome.value is None:
         row.error = row.result = None
