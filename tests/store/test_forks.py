@@ -95,6 +95,34 @@ with opened() as agent:
     assert send.calls == 1 and not (home / "undone").exists()
 
 
+@pytest.mark.parametrize(("leave", "status"), [("sys.exit(3)", "3"), ("1 / 0", "1"), ("None", "0")])
+def test_a_child_that_leaves_an_async_tool_runs_nothing_else_of_its_parents(home, leave, status):
+    code = f"""
+import asyncio
+
+async def send():
+    if not (child := os.fork()):
+        signal.alarm(10)
+        return {leave}
+    note(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+def note(word):
+    print(word, file=open("mail", "a"), flush=True)
+
+async def main():
+    try:
+        await opened().aio.act("Send", send, key="k", expect=[File("mail")])
+    finally:
+        note("end")
+
+signal.alarm(30)
+asyncio.run(main())
+ready()
+"""
+    with owner(code, home, str(home / ".perdure")):
+        assert (home / "mail").read_text().split() == [status, "end"]
+
+
 def test_a_pool_that_outlives_a_killed_owner_keeps_no_key(home, store):
     code = """
 def send():

@@ -19,7 +19,7 @@ from perdure.actions.tool_definition import ActArguments, ToolRules, act_argumen
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
 from perdure.records import Action
-from perdure.system import clock, limits
+from perdure.system import clock, forks, limits
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class _OnLoop(functions.Function):
         ended = threading.Event()
 
         def start() -> None:
-            self._task = asyncio.ensure_future(value)
+            self._task = asyncio.ensure_future(forks.await_alone(value) if inspect.iscoroutine(value) else value)
             self._task.add_done_callback(lambda _: ended.set())
             if self._cancelled:
                 self._task.cancel()
@@ -89,6 +89,8 @@ class _OnLoop(functions.Function):
                 raise Cancelled("its event loop ended")
         assert self._task is not None
         if self._task.cancelled():
+            if inspect.iscoroutine(value):
+                value.close()  # it may never have started
             raise Cancelled("the caller gave up")
         return self._task.result()
 

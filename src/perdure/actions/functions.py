@@ -55,7 +55,7 @@ class Function(Tool):
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            return asyncio.run(value)
+            return asyncio.run(forks.await_alone(value))
         value.close()
         raise NotAttempted("an async tool cannot run inside a blocking call; use `await agent.aio.act(...)`")
 

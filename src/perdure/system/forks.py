@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -45,16 +45,27 @@ def disconnect(descriptors: Iterable[int]) -> None:
 
 def call_alone(function: Callable[[], T]) -> T:
     """Call someone else's code. Only this process comes back: a child that it forks ends on leaving it."""
+    with _alone():
+        return function()
+
+
+async def await_alone(awaitable: Awaitable[T]) -> T:
+    """The same for a coroutine, whose child would otherwise run or close the event loop that it shares."""
+    with _alone():
+        return await awaitable
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
     caller = os.getpid()
     try:
-        value = function()
+        yield
     except BaseException as error:
         if os.getpid() != caller:
             _end(error)
         raise
     if os.getpid() != caller:
         _end(None)
-    return value
 
 
 def _end(error: BaseException | None) -> NoReturn:
