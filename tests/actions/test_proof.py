@@ -1,6 +1,7 @@
 """No verdict, repeat or undo without proof: attempts that were cut off, and other actions on the same probe."""
 
 import asyncio
+import contextlib
 import shutil
 import signal
 import socket
@@ -369,6 +370,28 @@ def test_other_actions_rows_neither_stop_a_retry_nor_cost_a_recovery(home, agent
 
     interrupt(agent, dies(beside_another), expect=charge("dee"), key="dee")
     assert verdict(agent.act("Charge", fail, expect=charge("dee"), key="dee")) == ("verified", "recovered")
+
+
+@pytest.mark.parametrize("ending", [KeyboardInterrupt, TimeoutError])
+def test_a_row_in_another_state_is_the_same_row(home, agent, ending):
+    (path := home / "tickets.json").write_text('[{"id": 7, "state": "open"}]')
+    made = []
+
+    def put(state, error=None, **options):
+        def tool():
+            made.append(state)
+            if error is not TimeoutError:
+                path.write_text(f'[{{"id": 7, "state": "{state}"}}]')
+            if error:
+                raise error
+
+        return agent.act("Set", tool, expect=File(path, where={"id": 7, "state": state}), key=state, **options)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        put("closed", ending, wait=0, in_flight=600)
+    path.write_text('[{"id": 7, "state": "closed"}]')
+    assert put("open").status == put("closed", wait=0).status == "verified"
+    assert made == ["closed", "open"]
 
 
 def test_actions_on_other_parts_of_a_document_do_not_overlap(home, agent):

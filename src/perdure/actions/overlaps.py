@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from perdure.actions.verdict import Other, Spec
 from perdure.checks import matchers
@@ -14,6 +16,13 @@ from perdure.store.tables.touches import Touch
 from perdure.system import values
 
 _MOST = 1_000  # past this many, the rest count as one that could have done anything
+_NAMES_A_ROW = r"(?i:(?:^|[^a-z])(?:id|uuid|ref|key|name|number|sku|slug|email))$|[a-z](?:Id|ID|Ref|Key|Name|Number)$"
+
+
+def _row_of(spec: Spec) -> dict[str, Any]:
+    """The entries of `where` that say which row it is. Beside an id, the rest may be its state."""
+    where: dict[str, Any] = spec.get("where", {})
+    return {name: value for name, value in where.items() if re.search(_NAMES_A_ROW, name)} or where
 
 
 def _touches(row: ActionRow) -> Iterator[tuple[int, Touch]]:
@@ -27,6 +36,8 @@ def _touches(row: ActionRow) -> Iterator[tuple[int, Touch]]:
             continue
         whole = Check.stored({name: value for name, value in spec.items() if name not in ("at", "where")})
         shape = values.digest([spec.get("at"), sorted(spec.get("where", ()))])[:16]
+        if "where" in spec:
+            probe = check.with_options(where=_row_of(spec)).probe(row.terms.workspace)
         yield place, Touch(whole.probe(row.terms.workspace), shape, probe)
 
 
@@ -71,7 +82,8 @@ def _bearing(spec: Spec, touch: Touch, other: ActionRow) -> list[Other]:
     """Those of the other action's checks that read any of what `spec` reads."""
     found = []
     for place, theirs in _touches(other):
-        their_spec, is_same = other.checks[place], theirs.probe == touch.probe
+        their_spec = other.checks[place]
+        is_same = theirs.probe == touch.probe and their_spec.get("where") == spec.get("where")
         if theirs.source != touch.source or _are_apart(spec, their_spec):
             continue
         if is_same and "changes_by" in spec and "changes_by" in their_spec and not other.is_open:
@@ -85,7 +97,7 @@ def _bearing(spec: Spec, touch: Touch, other: ActionRow) -> list[Other]:
 def _are_apart(first: Spec, second: Spec) -> bool:
     """Whether two checks of one source are known to read different parts of it."""
     if first.get("at") == second.get("at"):
-        ours, theirs = first.get("where", {}), second.get("where", {})
+        ours, theirs = _row_of(first), _row_of(second)
         return any(not matchers.same(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
     for one, another in zip(*(str(spec.get("at", "$")).split(".") for spec in (first, second)), strict=False):
         # A position in a list, or a pattern, may stand for the same thing as any other.

@@ -173,6 +173,8 @@ def _could_meet(theirs: Spec, ours: Spec) -> bool:
     """Whether doing what one check expects could make another hold. Only two that name different values cannot."""
     if "sha256" in theirs and "sha256" in ours:
         return bool(theirs["sha256"] == ours["sha256"])
+    if _want_other_states(theirs, ours):
+        return False
     first, second = (spec.get("equals", spec.get("contains")) for spec in (theirs, ours))
     if first is None or second is None or any(theirs.get(name) != ours.get(name) for name in ("at", "where")):
         return True
@@ -183,6 +185,15 @@ def _could_meet(theirs: Spec, ours: Spec) -> bool:
     if isinstance(first, dict | list) or isinstance(second, dict | list):
         return True
     return matchers.same(first, second) or matchers.contains(first, second) or matchers.contains(second, first)
+
+
+def _want_other_states(theirs: Spec, ours: Spec) -> bool:
+    """Whether each expects a row to be there, with a value that the other's cannot have."""
+    if any(spec.get("exists") is False or spec.get("count") == 0 or "at_most" in spec for spec in (theirs, ours)):
+        return False
+    first, second = theirs.get("where", {}), ours.get("where", {})
+    differ = any(not matchers.same(first[name], second[name]) for name in first.keys() & second.keys())
+    return differ and theirs.get("at") == ours.get("at")
 
 
 def _is_obscured(attempt: Attempt, evidence: Sequence[Stored], moved: Sequence[int]) -> bool:
