@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _UNCACHED = {"Cache-Control": "no-cache", "Pragma": "no-cache", "User-Agent": "perdure"}
 _GONE = (404, 410)  # any other error says nothing about the thing that was asked for
-_CACHE_HEADERS = ("cache-status", "x-cache", "x-cache-status", "x-proxy-cache", "cf-cache-status", "x-vercel-cache")
+# Each cache has a name of its own for this. A "dynamic" cache holds parts of a page, and drops them as they change.
+_CACHE_HEADER = r"(?<!dynamic-)cached?(?:-status|-state|-result)?$"
 # Words in an address to which a server sends whoever it will not or cannot answer.
 _DETOURS = (
     r"(?i)(?<![a-z0-9])(log[_-]?[io]n|sign[_-]?[io]n|sso|saml2?|oauth2?|auth|authori[sz]e|authenticate|sessions?/new|"
@@ -217,9 +218,11 @@ class Http(Check):
 def _refuse_a_copy(response: httpx2.Response) -> None:
     """A cache may answer from its own copy although it was asked not to."""
     age = response.headers.get("age", "").strip()
-    said = " ".join(response.headers.get(name, "") for name in _CACHE_HEADERS)
+    said = " ".join(value for name, value in response.headers.items() if re.search(_CACHE_HEADER, name))
+    # In a copy's first second, its `Age` is 0. Varnish then also names the request that it was stored for.
+    said += " hit" * any(len(one.split()) > 1 for one in response.headers.get_list("x-varnish", split_commas=True))
     if (age.isdecimal() and age.strip("0")) or re.search(r"(?i)(?<![a-z])(?<!refresh_)(hit|stale|updating)\b", said):
-        how_old = f"{age} seconds old" if age else "of unknown age"
+        how_old = f"{age} seconds old" if age.strip("0") else "of unknown age"
         raise Unreadable(f"a cache answered, with a copy {how_old}; check an address that is not cached")
 
 
