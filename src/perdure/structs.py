@@ -41,6 +41,7 @@ class _Fields:
     _required: ClassVar[frozenset[str]]
     _fresh: ClassVar[tuple[str, ...]]
     _positional: ClassVar[tuple[str, ...]]
+    _validates: ClassVar[bool]
 
     def __init_subclass__(cls, *, kw_only: bool = True) -> None:
         cls._types = dict(cls.__annotations__)
@@ -48,14 +49,16 @@ class _Fields:
         cls._required = frozenset(name for name, value in cls._defaults.items() if value is _REQUIRED)
         cls._fresh = tuple(name for name, value in cls._defaults.items() if type(value) in (list, dict, set))
         cls._positional = () if kw_only else tuple(cls._defaults)
+        cls._validates = cls.__post_init__ is not _Fields.__post_init__
         for name in ("__dataclass_fields__", "__dataclass_params__") if cls._defaults else ():
             setattr(cls, name, _FromDataclasses(name))
 
     def __init__(self, /, *values: Any, **given: Any) -> None:
         if values:
-            if len(values) > len(self._positional):
-                raise TypeError(f"{type(self).__name__} takes at most {len(self._positional)} fields by position")
-            given = dict(**dict(zip(self._positional, values, strict=False)), **given)
+            count = len(given) + len(values)
+            given.update(zip(self._positional, values, strict=False))
+            if len(given) != count:
+                raise TypeError(f"{type(self).__name__} got too many fields by position, or one of them twice")
         fields = self._defaults | given
         if len(fields) != len(self._defaults) or not given.keys() >= self._required:
             wrong = (given.keys() - self._defaults.keys()) | (self._required - given.keys())
@@ -64,7 +67,8 @@ class _Fields:
             if name not in given:
                 fields[name] = fields[name].copy()
         object.__setattr__(self, "__dict__", fields)
-        self.__post_init__()
+        if self._validates:
+            self.__post_init__()
 
     def __post_init__(self) -> None:
         """Refuse fields that are wrong together."""

@@ -23,6 +23,7 @@ from perdure.memory import doubt, facts
 from perdure.records import Action
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow
+from perdure.store.tables.touches import Touch
 from perdure.system import clock, crash, ids, secrets
 from perdure.system.locks import polls
 
@@ -160,7 +161,7 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
         row.terms.holder, row.terms.repeatable = holder, request.repeatable
     row.terms.since = since
     transitions.start(ctx, row, baseline, request.deadline, touched)
-    return _attempt(ctx, request, request.tool, row) if request.tool else views.public(ctx, row)
+    return _attempt(ctx, request, request.tool, row, touched) if request.tool else views.public(ctx, row)
 
 
 def _may_be_forgotten(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> bool:
@@ -234,7 +235,7 @@ def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findin
     return views.public(ctx, row)
 
 
-def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Action:
+def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow, touched: set[Touch]) -> Action:
     """An interruption in here leaves the action running with no owner, to be recovered exactly as after a crash."""
     tool.key = request.key or row.id  # as given: the stored key is masked, and two keys could be masked alike
     try:
@@ -249,7 +250,7 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow) -> Acti
             decided, findings, _ = observation.look(ctx, row, patiently=False)
     finally:
         tool.finish(keep_processes=False)
-    transitions.conclude(ctx, row, decided, findings, last=not decided.may_land)
+    transitions.conclude(ctx, row, decided, findings, last=not decided.may_land, touched=touched)
     if decided.may_land and not verdict.all_held(row.baseline or ()):  # otherwise no look could verify it
         recovery.wait_out(ctx, row, monotonic() + request.wait, request.stop)
     return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)

@@ -47,15 +47,16 @@ def of(row: ActionRow) -> set[Touch]:
 
 def open_beside(store: Store, row: ActionRow, own: set[Touch]) -> tuple[int | None, list[ActionRow]]:
     """Where the list of touches stands, and the other actions whose attempts may still change what `row` reads."""
-    found = [touches.last_and_open(store, touch) for touch in own]
-    ids = {one for _, open_ids in found for one in open_ids} - {row.id}
-    rows = (actions.TABLE.get(store, one) for one in sorted(ids))
-    related = [
-        other
-        for other in rows
-        if other and other.is_open and any(_bearing(row.checks[place], touch, other) for place, touch in _touches(row))
-    ]
-    return min((last for last, _ in found), default=None), related
+    lasts, ids, related = [], set(), []
+    for touch in own:
+        last, open_ids = touches.last_and_open(store, touch)
+        lasts.append(last)
+        ids.update(open_ids)
+    for action_id in sorted(ids - {row.id}):
+        other = actions.TABLE.get(store, action_id)
+        if other and other.is_open and any(_bearing(row.checks[place], touch, other) for place, touch in _touches(row)):
+            related.append(other)
+    return min(lasts, default=None), related
 
 
 def since_baseline(store: Store, row: ActionRow) -> list[list[Other]]:

@@ -57,21 +57,36 @@ def keep_outcome(ctx: Context, row: ActionRow) -> None:
 
 
 def conclude(
-    ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding], *, last: bool = False
+    ctx: Context,
+    row: ActionRow,
+    decided: Verdict,
+    findings: Sequence[Finding],
+    *,
+    last: bool = False,
+    touched: set[Touch] | None = None,
 ) -> None:
-    """Commit a verdict and the memories that it earns. `last` says that the caller is done with the action's lease."""
-    _conclude(ctx, row, decided, findings, (*_VERDICT, *_OUTCOME), last)
+    """Commit a verdict and the memories that it earns.
+
+    `last` says that the caller is done with the action's lease. `touched` is what it gave `start`, if it did.
+    """
+    _conclude(ctx, row, decided, findings, (*_VERDICT, *_OUTCOME), last, touched)
 
 
 def conclude_unattempted(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding]) -> None:
     """A verdict that follows no attempt. The action may not be stored yet."""
     row.baseline = row.counters = row.ending = row.result = row.error = None
     row.undone = False
-    _conclude(ctx, row, decided, findings, (), False)
+    _conclude(ctx, row, decided, findings)
 
 
 def _conclude(
-    ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding], columns: Sequence[str], last: bool
+    ctx: Context,
+    row: ActionRow,
+    decided: Verdict,
+    findings: Sequence[Finding],
+    columns: Sequence[str] = (),
+    last: bool = False,
+    touched: set[Touch] | None = None,
 ) -> None:
     """With no `columns`, the whole row is written."""
     crash.point("evidence.read")
@@ -82,7 +97,7 @@ def _conclude(
         row.status, row.reason, row.changed, row.free, may_land = decided
         row.terms.cut_off = row.terms.cut_off if may_land else None
         if has_ended := was_open and not row.is_open:
-            for touch in overlaps.of(row):
+            for touch in touched or overlaps.of(row):
                 touches.end(ctx.store, touch, row.id)
         row.evidence = [found.evidence for found in findings]
         row.detail, row.updated_at = None, clock.now()

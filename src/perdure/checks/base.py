@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, ClassVar, Self, TypedDict
 
 from perdure.authority.policy import Need
@@ -189,7 +190,7 @@ class Check:
     @classmethod
     def stored(cls, spec: dict[str, Any]) -> Check:
         """A check from the store, which was validated when it went in."""
-        kind = None if PLUGIN in spec else next((KINDS[name] for name in spec if name in KINDS), None)
+        kind = None if PLUGIN in spec else next(filter(None, map(KINDS.get, spec)), None)
         if kind is None:
             with suppress(BadInput):
                 kind = plugin_kind(_kind_named_in(spec))
@@ -223,7 +224,8 @@ class Check:
         return []
 
     def describe_target(self) -> str:
-        return "$" + self.target["env"] if references.is_env(self.target) else str(self.target)
+        target = self.spec[self.kind]
+        return "$" + target["env"] if type(target) is not str and references.is_env(target) else str(target)
 
     def with_options(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))
@@ -242,7 +244,7 @@ class Check:
 
     def with_env(self, replacement: Callable[[dict[str, str]], str]) -> Self:
         """This check with `replacement` in the place of each Env."""
-        if not self.env_options and not any(isinstance(value, dict) for value in self.spec.values()):
+        if not self.env_options and not any(map(isinstance, self.spec.values(), repeat(dict))):
             return self
         changes = {
             name: references.replace_env(self.spec[name], replacement) for name in self.env_options if name in self.spec
@@ -289,7 +291,7 @@ class Check:
 
     @property
     def matchers(self) -> list[str]:
-        return [name for name in self.spec if name in matchers.NAMES]
+        return [*filter(matchers.NAMES.__contains__, self.spec)]
 
     @property
     def reads_a_document(self) -> bool:

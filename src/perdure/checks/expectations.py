@@ -93,8 +93,9 @@ def _contains(reading: Reading, wanted: Any) -> bool:
 
 def matches(check: Check, reading: Reading) -> tuple[bool, int]:
     """Whether the matchers but `changes_by` hold for a target that is there, and where in its text to look."""
-    held, focus, value = bool(check.matchers) or not _is_nothing(check, reading), 0, reading.value
-    for name in check.matchers:
+    names = check.matchers
+    held, focus, value = bool(names) or not _is_nothing(check, reading), 0, reading.value
+    for name in names:
         wanted = check.spec[name]
         if name == "exists":
             held &= wanted != _is_nothing(check, reading)

@@ -36,6 +36,8 @@ class Numeral(str):
 
 def number(value: Any) -> Decimal | None:
     """The number that `value` is or spells. A boolean is none."""
+    if type(value) is int:
+        return Decimal(value)
     if isinstance(value, Numeral):
         value = value.amount
     if isinstance(value, bool):

@@ -6,7 +6,6 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -99,19 +98,23 @@ def too_large(what: str, limit: int = limits.READ_BYTES) -> str:
     return f"{what} is over the limit of {size}"
 
 
-@contextmanager
-def regular_file(path: str) -> Iterator[tuple[int, os.stat_result]]:
-    """An open descriptor. A pipe or a device is refused, since reading one may never end."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        status = os.fstat(descriptor)
+class regular_file:  # noqa: N801
+    """Gives an open descriptor and its status. A pipe or a device is refused, since reading one may never end."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> tuple[int, os.stat_result]:
+        self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        if stat.S_ISREG((status := os.fstat(self._descriptor)).st_mode):
+            return self._descriptor, status
+        os.close(self._descriptor)
         if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError(21, "Is a directory", path)
-        if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("it is a pipe or a device, not a regular file")
-        yield descriptor, status
-    finally:
-        os.close(descriptor)
+            raise IsADirectoryError(21, "Is a directory", self._path)
+        raise Unreadable("it is a pipe or a device, not a regular file")
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
 
 
 def read_up_to(descriptor: int, size: int) -> bytes:

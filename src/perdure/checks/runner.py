@@ -63,17 +63,21 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
             check = check.locate(result, place)
         if "confined" in check.spec:
             place = permissions.narrow(permissions.refreshed(check, place), place)
-        if check.needs_workspace and not os.path.isdir(place.workspace.parent):
-            raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
-        broken = pins.broken(check, place)
+        # A file that is found in the workspace shows that the workspace is here, and saves asking.
+        is_inside = check.kind == "file" and not place.pins and not check.target.startswith("/")
+        if not is_inside:
+            _require_workspace(check, place)
+        broken = place.pins and pins.broken(check, place)
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))
             reading = ready.read(place) if check.kind in KINDS else _read_with_plugin(ready, place)
+            if is_inside and reading.absent:
+                _require_workspace(check, place)
             if check.reads_a_document:
                 reading = selection.narrow(ready, reading)
             elif not check.reads_only_files:
                 reading = answers.screened(ready, reading)
-            broken = pins.broken(check, place)  # the command, or something beside it, may have edited them meanwhile
+            broken = place.pins and pins.broken(check, place)  # the command may have edited them meanwhile
         if broken:
             return _pin_failure(check, broken)
         return _judge(check, ready, reading, before, known)
@@ -88,6 +92,11 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
     except Exception as error:
         why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
     return not_run(check, descriptions.excerpt(why, known))
+
+
+def _require_workspace(check: Check, place: Place) -> None:
+    if check.needs_workspace and not os.path.isdir(place.workspace.parent):
+        raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
 
 
 def _read_with_plugin(check: Check, place: Place) -> Reading:

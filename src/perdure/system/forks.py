@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
@@ -45,27 +45,23 @@ def disconnect(descriptors: Iterable[int]) -> None:
 
 def call_alone(function: Callable[[], T]) -> T:
     """Call someone else's code. Only this process comes back: a child that it forks ends on leaving it."""
-    with _alone():
+    with _Alone():
         return function()
 
 
 async def await_alone(awaitable: Awaitable[T]) -> T:
     """The same for a coroutine, whose child would otherwise run or close the event loop that it shares."""
-    with _alone():
+    with _Alone():
         return await awaitable
 
 
-@contextmanager
-def _alone() -> Iterator[None]:
-    caller = os.getpid()
-    try:
-        yield
-    except BaseException as error:
-        if os.getpid() != caller:
+class _Alone:
+    def __enter__(self) -> None:
+        self._caller = os.getpid()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if os.getpid() != self._caller:
             _end(error)
-        raise
-    if os.getpid() != caller:
-        _end(None)
 
 
 def _end(error: BaseException | None) -> NoReturn:

@@ -19,6 +19,8 @@ class Touch(NamedTuple):
 
 UNKNOWN = "*"  # as a source and as an action
 _RELATED = "source = ? AND (shape != ? OR probe = ?)"
+_LAST_AND_OPEN = f"""SELECT '', coalesce(max(n), 0) FROM touches
+    UNION ALL SELECT action, 0 FROM touches WHERE open = 1 AND {_RELATED}"""
 
 
 def begin(store: Store, touch: Touch, action_id: str) -> None:
@@ -40,9 +42,8 @@ def add_unknown(store: Store) -> None:
 
 def last_and_open(store: Store, touch: Touch) -> tuple[int, list[str]]:
     """The highest number so far, and the actions with an open attempt that may bear on `touch`."""
-    sql = f"SELECT max(n), '' FROM touches UNION ALL SELECT 0, action FROM touches WHERE open = 1 AND {_RELATED}"
-    rows = store.query(sql, touch)
-    return max(n or 0 for n, _ in rows), [action for _, action in rows if action]
+    rows = sorted(store.query(_LAST_AND_OPEN, touch))
+    return int(rows[0][1]), [action for action, _ in rows[1:]]
 
 
 def since(store: Store, touch: Touch, last: int, limit: int) -> list[tuple[str, bool]]:
