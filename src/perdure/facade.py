@@ -390,9 +390,9 @@ class Facade:
         """Give every memory a vector from the current embedder."""
         return embeddings.reindex(self._ctx)
 
-    def get(self, key: str, *, as_of: Moment | None = None) -> Memory | None:
-        """The live memory for a key, or the one that was live at `as_of`."""
-        return reads.get(self._ctx, key, as_of)
+    def get(self, key: str, *, as_of: Moment | None = None, recheck: bool = False) -> Memory | None:
+        """The live memory for a key, or the one that was live at `as_of`. `recheck` is as for `recall`."""
+        return reads.get(self._ctx, key, as_of, recheck=recheck)
 
     def keyed(self, prefix: str = "") -> list[Memory]:
         """What `get` returns for each key that starts with `prefix`, in the order of the keys."""
@@ -410,9 +410,13 @@ class Facade:
         kind: str | Sequence[str] | None = None,
         status: str | Sequence[str] | None = None,
         as_of: Moment | None = None,
+        recheck: bool = False,
     ) -> list[Memory]:
-        """Memories that answer a query, best first. With no `status`, only live ones."""
-        return reads.search(self._ctx, query, limit, kind, status, as_of)
+        """Memories that answer a query, best first. With no `status`, only live ones.
+
+        With `recheck`, a fact's check runs first if it is local and cheap, or if the fact is past its `fresh_for`.
+        """
+        return reads.search(self._ctx, query, limit, kind, status, as_of, recheck=recheck)
 
     def memories(
         self,

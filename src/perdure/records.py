@@ -103,6 +103,10 @@ class Memory(Record):
     created_at: datetime
     checked_at: datetime | None
     ended_at: datetime | None
+    rechecked: bool = False  # the call that returned it found it current. It is no part of what makes two equal
+
+    def _values(self) -> tuple[Any, ...]:
+        return super()._values()[:-1]
 
 
 class Goal(Record):
@@ -208,6 +212,7 @@ class Briefing(Record):
     sections: dict[str, list[str]]
     tokens: int
     omitted: dict[str, int]
+    not_rechecked: int = 0  # facts that the wake had no time for, or could not read
 
     def __str__(self) -> str:
         return self.text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 from perdure.actions import counters, flight, overlaps, verdict
@@ -55,20 +56,21 @@ def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
     return bool(row.result == value)
 
 
-def observe(ctx: Context, row: ActionRow, *, patiently: bool = True) -> list[Finding]:
-    """Run the action's checks against its baseline: through their `within`, or once."""
+def observe(ctx: Context, row: ActionRow, *, patiently: bool = True, began: float | None = None) -> list[Finding]:
+    """Run the action's checks against its baseline: through their `within`, counted from `began`, or once."""
     checks = [Check.stored(spec) for spec in row.checks]
     place = permissions.place_of(ctx, row.terms.workspace, row.pins)
     baseline = counters.baseline_now(ctx.store, row) or [None] * len(checks)
     result: Any = references.NO_RESULT if row.result is None else row.result
     if patiently:
-        return runner.run_all(checks, place, baseline=baseline, result=result)
+        return runner.run_all(checks, place, baseline=baseline, result=result, began=began)
     return [runner.run(check, place, before=one, result=result) for check, one in zip(checks, baseline, strict=True)]
 
 
-def _await_a_change(ctx: Context, row: ActionRow, findings: list[Finding]) -> list[Finding]:
+def _await_a_change(ctx: Context, row: ActionRow, findings: list[Finding], began: float | None) -> list[Finding]:
     """Checks that held all along hold at once, but the change that is wanted has their `within` to show."""
-    for _ in polls(max(found.check.within for found in findings), first=0.02, longest=0.5) if findings else ():
+    left = max((found.check.within for found in findings), default=0) - (0 if began is None else monotonic() - began)
+    for _ in polls(left, first=0.02, longest=0.5):
         evidence = [found.evidence for found in findings]
         if (
             not verdict.all_held(evidence)
@@ -99,14 +101,16 @@ def attempt_of(
     return attempt._replace(others=overlaps.since_baseline(ctx.store, row))
 
 
-def look(ctx: Context, row: ActionRow, *, patiently: bool = True, interrupted: bool = False) -> Look:
+def look(
+    ctx: Context, row: ActionRow, *, patiently: bool = True, interrupted: bool = False, began: float | None = None
+) -> Look:
     """Run the checks and judge the attempt by them. If it was `interrupted`, that its tool returned is old news."""
     may_land = (
         flight.seconds_left(row) > 0
     )  # asked first: a reading that began in time proves nothing when it ends late
-    findings = observe(ctx, row, patiently=patiently)
+    findings = observe(ctx, row, patiently=patiently, began=began)
     if patiently and row.terms.must_change:
-        findings = _await_a_change(ctx, row, findings)
+        findings = _await_a_change(ctx, row, findings, began)
     evidence = [found.evidence for found in findings]
     ending = None if interrupted and row.ending == "returned" else row.ending
     attempt = attempt_of(ctx, row, evidence, ending, may_land=may_land)

@@ -6,7 +6,7 @@ An effect can also show only after its verdict, as behind a lagging replica or a
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from time import monotonic, sleep
 
 from perdure.actions import flight, observation, overlaps, transitions
@@ -40,6 +40,11 @@ def is_awaited(row: ActionRow) -> bool:
 
 def recover(ctx: Context, row: ActionRow) -> None:
     """Give a running action its verdict. The caller holds its lease, so its owner can commit nothing more."""
+    _take_over(ctx, row)
+    _conclude_recovered(ctx, row, monotonic())
+
+
+def _take_over(ctx: Context, row: ActionRow) -> None:
     crash.point("recovery.started")
     if row.terms.holder is not None and not lease_holders.has_ended(row.terms.holder):
         _allow_for_a_late_effect(ctx, row)
@@ -50,7 +55,10 @@ def recover(ctx: Context, row: ActionRow) -> None:
     )
     if row.ending is None and flight.outlives_its_owner(row):
         row.terms.cut_off = stopwatch.marked()  # when it died is not known, so the time runs from now
-    decided, findings, _ = observation.look(ctx, row, interrupted=True)
+
+
+def _conclude_recovered(ctx: Context, row: ActionRow, taken_at: float) -> None:
+    decided, findings, _ = observation.look(ctx, row, interrupted=True, began=taken_at)
     recovered = decided._replace(reason="recovered") if decided.status == "verified" else decided
     transitions.conclude(ctx, row, recovered, findings)
 
@@ -93,8 +101,26 @@ def settle_if_orphaned(ctx: Context, action_id: str) -> bool:
 
 
 def settle_orphans(ctx: Context) -> None:
-    for row in actions.open_attempts(ctx.store, ctx.spaces):
-        settle_if_orphaned(ctx, row.id)
+    found = actions.open_attempts(ctx.store, ctx.spaces)
+    _recover_together(ctx, [row for row in found if row.status == "running"])
+    for row in found:
+        if row.is_in_flight:
+            settle_if_orphaned(ctx, row.id)
+
+
+def _recover_together(ctx: Context, running: list[ActionRow]) -> None:
+    """Those with no owner are all taken over before any is judged, so that their checks' `within` run side by side."""
+    for start in range(0, len(running), _MOST):
+        with ExitStack() as held:
+            taken = []
+            for found in running[start : start + _MOST]:
+                is_ours, row = (False, None) if is_awaited(found) else actions.TABLE.claim(ctx.store, found.id, held)
+                if is_ours and row and row.status == "running" and not is_awaited(row):
+                    with suppress(Busy):
+                        _take_over(ctx.owning(row.space), row)
+                        taken.append((row, monotonic()))
+            for row, taken_at in taken:
+                _conclude_recovered(ctx.owning(row.space), row, taken_at)
 
 
 def settle_beside(ctx: Context, row: ActionRow, touched: set[Touch], until: float, stop: Stop) -> int | None:
@@ -120,8 +146,8 @@ def settle_beside(ctx: Context, row: ActionRow, touched: set[Touch], until: floa
 
 def wait_out(ctx: Context, row: ActionRow, until: float, stop: Stop = bool) -> None:
     """Look at an action in flight until it lands or no longer can, or until the caller has no more time."""
-    for orphan in list(actions.listed(ctx.store, ctx.spaces, ["running"])):
-        settle_if_orphaned(ctx, orphan.id)  # so that the time of all that one crash cut off runs together
+    # So that the time of all that one crash cut off runs together.
+    _recover_together(ctx, [*actions.listed(ctx.store, ctx.spaces, ["running"])])
     pause = _FIRST_PAUSE_SECONDS
     while not stop():
         look_again(ctx, row)

@@ -7,13 +7,11 @@ quotes and on that one line, so it can pass for neither a heading nor a label.
 from __future__ import annotations
 
 from perdure.actions import views as action_views
-from perdure.authority.context import Context
 from perdure.briefing import memory_text
 from perdure.briefing.memory_text import labelled
 from perdure.checks import runner
 from perdure.goals import rules as goal_rules
-from perdure.memory import echo
-from perdure.memory import views as memory_views
+from perdure.memory import display, echo
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.documents import DocumentRow
 from perdure.store.tables.goals import GoalRow
@@ -37,10 +35,6 @@ def _against(evidence: list[runner.Stored] | None) -> str:
     return memory_text.against(map(runner.public, evidence or ()))
 
 
-def memory(ctx: Context, row: MemoryRow, *, lasting: bool = False) -> str:
-    return memory_text.line(memory_views.public(ctx, row), ctx.agent.name, lasting=lasting)
-
-
 def conflict(row: MemoryRow, rival: MemoryRow) -> str:
     why = "the user's word stands" if row.status == "stated" else "its probe could not settle it"
     claimed = rival.text if rival.value is None else f"{rival.text} ({values.as_text(rival.value)})"
@@ -57,10 +51,11 @@ def action(row: ActionRow, *, doubt: str | None = None) -> str:
     return labelled(f"{row.status}{', undone' if row.undone else ''}, {clock.age(row.updated_at)}", body, row.id)
 
 
-def goal(row: GoalRow) -> str:
+def goal(row: GoalRow, *, is_stale: bool = False) -> str:
     counted = f"; progress: {goal_rules.progress(row)}" if row.evidence and row.status != "done" else ""
     body = quoted(row.text) + counted + (f": {quoted(row.reason)}" if row.reason else "") + _against(row.evidence)
-    return labelled(f"{row.status}, {clock.age(row.updated_at)}", body, row.id)
+    when = display.not_rechecked(row.evidence[0]["at"]) if is_stale and row.evidence else clock.age(row.updated_at)
+    return labelled(f"{row.status}, {when}", body, row.id)
 
 
 def signal(name: str, value: float, causes: list[str]) -> str:

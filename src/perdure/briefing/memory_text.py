@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from perdure.memory import display
 from perdure.records import Evidence, Memory
 from perdure.system import clock, ids, limits, values
 from perdure.system.text import TEXT_CHARS, quoted
@@ -40,6 +41,7 @@ def fields(memory: Memory, reader: str | None = None) -> dict[str, str]:
         "id": ids.short(memory.id),
         "kind": memory.kind,
         "status": memory.status,
+        "caution": display.staleness(memory),
         "source": memory.source,
         "shared_by": _shared_by(memory, reader),
         "proof": memory.proof,
@@ -59,7 +61,9 @@ def line(memory: Memory, reader: str, *, lasting: bool = False) -> str:
     label += [status if memory.kind == "fact" else f"{status} {memory.kind}"]
     label += [memory.source] if memory.source in ("import", "external") else []
     seen = memory.checked_at or memory.created_at
-    label += [f"since {memory.created_at:%Y-%m-%d}" if lasting else clock.age(seen.timestamp())]
+    label += [
+        f"since {memory.created_at:%Y-%m-%d}" if lasting else display.staleness(memory) or clock.age(seen.timestamp())
+    ]
     body = quoted(memory.text, limits.MESSAGE_CHARS if lasting else TEXT_CHARS)
     if memory.status == "verified" and memory.evidence and memory.check and memory.kind != "work":
         proof = quoted(f"{memory.evidence[0].check} showed {memory.evidence[0].seen}")

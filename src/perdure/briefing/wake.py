@@ -5,23 +5,25 @@ No section reads more than `most` records, however many there are.
 
 from __future__ import annotations
 
-from time import monotonic
+import math
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
 from perdure.briefing import budget as fitting
 from perdure.briefing import format as lines
-from perdure.briefing import memory_text
+from perdure.briefing import memory_text, upkeep
 from perdure.briefing.budget import Section
 from perdure.checkpoints import extraction
+from perdure.checks.pool import Pool
 from perdure.documents import inbox, versions
 from perdure.goals import rules as goal_rules
-from perdure.memory import doubt, echo, recall, rechecks
+from perdure.memory import current, doubt, echo, recall, views
 from perdure.records import Briefing
-from perdure.store.tables import actions, checkpoints, documents, edges, goals, memories, messages, vectors
+from perdure.store.tables import actions, checkpoints, documents, edges, goals, memories, messages, vectors, watches
 from perdure.store.tables.goals import RunRow
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.store.tables.messages import MessageRow
+from perdure.structs import replace
 from perdure.system import clock, ids, values
 from perdure.system.text import count, quoted
 
@@ -48,8 +50,10 @@ _PRIORITY = [
 
 
 class Sections:
-    def __init__(self, ctx: Context, most: int) -> None:
-        self._ctx, self._store, self._most = ctx, ctx.store, most
+    def __init__(self, ctx: Context, most: int, found: upkeep.Outcome | None) -> None:
+        """With nothing `found` it is a draft, which leaves the room that a recheck of every line would."""
+        self._ctx, self._store, self._most, self._found = ctx, ctx.store, most, found
+        self.rows: dict[str, MemoryRow] = {}  # by the line that tells of each
         self._handovers = documents.versions(ctx.store, ctx.space, versions.HANDOVER, versions.HANDOVER, 2)
         self._recent = actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS)
         self._told_of: set[str] = set()
@@ -60,7 +64,12 @@ class Sections:
         """Each memory is told of once, in the first section that has it."""
         fresh = [row for row in rows if row.id not in self._told_of]
         self._told_of.update(row.id for row in fresh)
-        return [lines.memory(self._ctx, row, lasting=lasting) for row in fresh]
+        told = []
+        for row in fresh:
+            memory = self._found.facts.public(row) if self._found else views.public(self._ctx, row, rechecked=True)
+            told.append(memory_text.line(memory, self._ctx.agent.name, lasting=lasting))
+            self.rows[told[-1]] = row
+        return told
 
     def identity(self) -> Section:
         row = versions.current(self._ctx, self._ctx.spaces[-1], versions.IDENTITY, versions.IDENTITY)
@@ -122,7 +131,8 @@ class Sections:
         runs = {run.goal: run for run in goals.unfinished_runs(self._store, self._ctx.spaces)}
         told = []
         for goal in goals.listed(self._store, self._ctx.spaces, goal_rules.OPEN):
-            told += [lines.goal(goal), *(self._plan(runs[goal.id]) if goal.id in runs else ())]
+            is_stale = self._found is not None and goal.id in self._found.unjudged
+            told += [lines.goal(goal, is_stale=is_stale), *(self._plan(runs[goal.id]) if goal.id in runs else ())]
         if not told and (last := goals.last_done(self._store, self._ctx.space)):
             told.append(lines.goal(last))
         return Section("goals", told, 0.15)
@@ -188,10 +198,11 @@ class Sections:
         unread = memories.count_live(self._store, readable) - elsewhere if len(newest) == self._most else 0
         return Section("memories", told, 0.25, total=unread)
 
-    def index(self) -> Section:
+    def index(self, missed: int) -> Section:
         known = count(memories.count_live(self._store, self._ctx.readable()), "memory", "memories")
         asks = "recall QUERY searches them and past events; why ID shows the evidence; actions and log list the rest"
-        return Section("index", [lines.note(f"{known} in all. {asks}.")], 0.05)
+        stale = [lines.note(f"{count(missed, 'fact')} not rechecked for this briefing.")] if missed else []
+        return Section("index", [*stale, lines.note(f"{known} in all. {asks}.")], 0.05)
 
 
 def wake(
@@ -204,29 +215,32 @@ def wake(
     ctx.require_unfenced()
     recovery.settle_orphans(ctx)
     extraction.drain(ctx)
-    deadline = monotonic() + seconds
-    rechecks.recheck(ctx, rechecks.stalest_first(ctx), seconds=seconds)
-    if monotonic() < deadline:
-        rechecks.reconfirm(ctx)
-        recovery.look_for_effects(ctx, until=deadline)
-    goal_rules.review(ctx, until=deadline)
     found = _bearing_on(ctx, about, most)
+    shown = _to_be_shown(ctx, budget, found) if seconds else []
+    outcome = upkeep.run(ctx, Pool(seconds), shown)
 
     # With mail, one write: two wakes at once must not both deliver a message.
     has_mail = deliver and messages.count_waiting(ctx.store, ctx.space) > 0
     with ctx.store.transaction(write=has_mail):
         mail = messages.waiting(ctx.store, ctx.space, most) if has_mail else []
-        relevant = found and [row for row in memories.TABLE.numbered(ctx.store, [row.n for row in found]) if row.live]
-        briefing, delivered = _render(ctx, budget, mail, relevant)
+        briefing, delivered, _ = _render(ctx, budget, mail, found and current.successors(ctx, found), outcome)
         inbox.deliver(ctx, delivered)
     return briefing
 
 
 def preview(ctx: Context, budget: int, *, about: str | None = None, with_mail: bool = False) -> Briefing:
-    """The briefing as the records stand: nothing is settled, rechecked or delivered."""
+    """The briefing with nothing written. A fact whose cheap check shows a change is told of as in doubt."""
     most = _most_lines(budget := values.whole(budget, "budget", 1, _MOST_TOKENS))
     mail = messages.waiting(ctx.store, ctx.space, most) if with_mail else []
-    return _render(ctx, budget, mail, _bearing_on(ctx, about, most))[0]
+    found = _bearing_on(ctx, about, most)
+    facts = current.look(ctx, _to_be_shown(ctx, budget, found), writes=False)
+    return _render(ctx, budget, mail, found, upkeep.Outcome(facts, set()))[0]
+
+
+def _to_be_shown(ctx: Context, budget: int, relevant: list[MemoryRow] | None) -> list[MemoryRow]:
+    """The memories of a draft. None is made if nothing could be rechecked."""
+    is_needed = any(watches.latest(ctx.store, space, math.inf) is not None for space in ctx.readable())
+    return _render(ctx, budget, [], relevant, None)[2] if is_needed else []
 
 
 def _bearing_on(ctx: Context, about: str | None, most: int) -> list[MemoryRow] | None:
@@ -238,13 +252,14 @@ def _most_lines(budget: int) -> int:
 
 
 def _render(
-    ctx: Context, budget: int, mail: list[MessageRow], relevant: list[MemoryRow] | None
-) -> tuple[Briefing, list[MessageRow]]:
-    """Also returns the mail that it had room for."""
-    of = Sections(ctx, _most_lines(budget))
+    ctx: Context, budget: int, mail: list[MessageRow], relevant: list[MemoryRow] | None, found: upkeep.Outcome | None
+) -> tuple[Briefing, list[MessageRow], list[MemoryRow]]:
+    """Also returns the mail and the memories that it had room for."""
+    of, missed = Sections(ctx, _most_lines(budget), found), found.facts.missed() if found else 0
     stable = [of.identity(), of.instructions()]
-    current = [of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
+    changing = [of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
     letters = of.inbox(mail, messages.count_waiting(ctx.store, ctx.space))
-    sections = [*stable, *current, letters, of.memories(relevant), of.index()]
+    sections = [*stable, *changing, letters, of.memories(relevant), of.index(missed)]
     briefing = fitting.fit(echo.TITLE + quoted(ctx.agent.name), sections, budget, priority=_PRIORITY)
-    return briefing, [mail[place] for place in sorted(letters.kept)]
+    shown = [of.rows[line] for told in briefing.sections.values() for line in told if line in of.rows]
+    return replace(briefing, not_rechecked=missed), [mail[place] for place in sorted(letters.kept)], shown

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from pathspec import GitIgnoreSpec
 
 from perdure.checkpoints.snapshot import Snapshot, encode
-from perdure.checks import reading
+from perdure.checks import reading, stamps
 from perdure.errors import BadInput
 from perdure.store.base import Store
 from perdure.store.tables import blobs, checkpoints
@@ -31,8 +31,6 @@ Ignores = tuple[tuple[int, str], ...]
 CREDENTIALS = "may hold credentials"
 Status = tuple[str, int, int, int, int, int]  # name, mode, size, mtime, ctime, inode
 
-_TICK_NS = 50_000_000
-_COARSE_TICK_NS = 2_050_000_000  # for file systems that keep whole seconds
 _MARSHAL = 2  # the last version that writes equal values as equal bytes
 
 
@@ -199,8 +197,7 @@ class _FolderReader:
         if stat.S_ISDIR(mode):
             self.below.append((path + "/", stat.S_IMODE(mode)))
             return None
-        # An edit in the same clock tick as the one that we saw would leave the same status, so that is read again.
-        is_settled = changed_at < scan._started - (_TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS)
+        is_settled = stamps.is_settled(changed_at, scan._started)
         self.is_settled &= is_settled
         if stat.S_ISLNK(mode):
             self.listing[name] = ["link", 0, os.readlink(scan._root + path)]

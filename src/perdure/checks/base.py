@@ -324,6 +324,14 @@ class Check:
             ignored, identity = _NOT_OF_THE_PROBE.union(self.judging_options), self.probe_identity(workspace)
         return values.digest({name: value for name, value in self.spec.items() if name not in ignored} | identity)[:32]
 
+    def source(self) -> dict[str, Any]:
+        """The same for two checks of which one `read` serves both. A plugin's may depend on any of its options."""
+        if self.kind not in KINDS:
+            return {name: value for name, value in self.spec.items() if name not in ("fact", "within", "recheck")}
+        own = {name: value for name, value in self.spec.items() if name not in _COMMON or name == "confined"}
+        wants = "sha256" if "sha256" in self.spec else "value" if self.matchers else "nothing"
+        return own | {"wants": ["document", wants == "sha256"] if self.reads_a_document else wants}
+
     def probe_identity(self, workspace: str) -> dict[str, Any]:
         """What the spec alone leaves open about which thing is read. Most targets are paths."""
         if not self.needs_workspace:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from time import monotonic
+from time import monotonic, time_ns
 from typing import Any, Self, Unpack
 
 from perdure.checks import reading, references
@@ -40,13 +40,16 @@ class File(Check):
         ):
             raise Unreadable("it is the store's own database")
         try:
+            read_ns = time_ns()
             with reading.regular_file(path) as (descriptor, status):
                 if status.st_size <= limits.READ_BYTES:
                     data = os.read(descriptor, status.st_size + 1)
                     if len(data) != status.st_size:  # it is growing, or its size means nothing, as under /proc
                         data += reading.read_up_to(descriptor, limits.READ_BYTES + 1)
                     if len(data) <= limits.READ_BYTES:
-                        return reading.of_bytes(data)
+                        content = reading.of_bytes(data)
+                        content.opened = status, read_ns
+                        return content
         except (FileNotFoundError, NotADirectoryError):
             return reading.missing("no such file")
         except IsADirectoryError:

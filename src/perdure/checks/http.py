@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import threading
 from collections.abc import Mapping
 from functools import cache
 from time import monotonic
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     import httpx2
 
 _UNCACHED = {"Cache-Control": "no-cache", "Pragma": "no-cache", "User-Agent": "perdure"}
+_loading_trust = threading.Lock()  # or probes that start together would each load the certificates
 _GONE = (404, 410)  # any other error says nothing about the thing that was asked for
 # Each cache has a name of its own for this. A "dynamic" cache holds parts of a page, and drops them as they change.
 _CACHE_HEADER = r"(?<!dynamic-)cached?(?:-status|-state|-result)?$"
@@ -271,7 +273,8 @@ def client_for(url: str, timeout: float) -> httpx2.Client:
 
     host = httpx2.URL(url).host
     local = host in ("localhost", "::1") or host.startswith("127.")  # no proxy can reach these
-    trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    with _loading_trust:
+        trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     return httpx2.Client(headers=_UNCACHED, timeout=timeout, trust_env=not local, verify=trust)
 
 

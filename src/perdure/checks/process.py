@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Unpack
+from typing import Any, Unpack
 
 from perdure.checks import reading
 from perdure.checks.base import Check, Options, PathLike
@@ -24,6 +24,9 @@ class Process(Check):
 
     def __init__(self, pid_file: PathLike, /, **options: Unpack[Options]) -> None:
         super().__init__(pid_file, **options)
+
+    def source(self) -> dict[str, Any]:
+        return super().source() | {name: self.spec.get(name) for name in ("exists", "equals")}
 
     def own_expectations(self) -> list[str]:
         return [] if self.matchers else ["a running process"]

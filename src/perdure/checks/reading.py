@@ -15,6 +15,8 @@ from perdure.system import children, limits, settings, values
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import comparable, decode, storable
 
+Opened = tuple[os.stat_result, int]  # a file's status as it was read, and the time just before, in nanoseconds
+
 
 class Unreadable(Exception):
     """The world could not be read, so the check neither held nor failed."""
@@ -61,6 +63,8 @@ class Reading(Struct):
     parsed: Any = None  # the value as matchers should read it, if that differs: pages joined, numerals as written
     format: str | None = None  # of a value that is text, if its source says
     malformed: bool = False  # a file is not in the format that its name gives, so it has no value
+    opened: Opened | None = None  # of a file whose bytes are all that was read
+    document: Any = None  # the value once it has been parsed, for the next check that shares this reading
 
     def digest(self) -> str:
         """Equal for two readings exactly when the world read the same."""
@@ -98,7 +102,7 @@ def too_large(what: str, limit: int = limits.READ_BYTES) -> str:
     return f"{what} is over the limit of {size}"
 
 
-class regular_file:  # noqa: N801
+class regular_file:
     """Gives an open descriptor and its status. A pipe or a device is refused, since reading one may never end."""
 
     def __init__(self, path: str) -> None:

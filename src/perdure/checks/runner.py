@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from time import monotonic
 from typing import Any
@@ -12,6 +12,7 @@ from perdure.checks import answers, descriptions, expectations, matchers, permis
 from perdure.checks.base import KINDS, Check
 from perdure.checks.reading import (
     NotUnderstood,
+    Opened,
     Place,
     Reading,
     Unreadable,
@@ -33,6 +34,7 @@ class Finding(Struct, kw_only=False):
     check: Check
     evidence: Stored
     value: Any = None
+    file: tuple[Opened, str] | None = None  # with the hash of its bytes, if they are all that the finding rests on
 
     @property
     def held(self) -> bool:
@@ -55,7 +57,18 @@ def public(stored: Stored) -> Evidence:
     )
 
 
-def run(check: Check, place: Place, *, before: Stored | None = None, result: Any = references.NO_RESULT) -> Finding:
+def read(check: Check, place: Place) -> Reading:
+    return check.read(place) if check.kind in KINDS else _read_with_plugin(check, place)
+
+
+def run(
+    check: Check,
+    place: Place,
+    *,
+    before: Stored | None = None,
+    result: Any = references.NO_RESULT,
+    reader: Callable[[Check, Place], Reading] = read,
+) -> Finding:
     """Run a check once. Never raises: whatever goes wrong is `unreadable`. `before` is its baseline, if it has one."""
     known: list[str] = []
     try:
@@ -70,7 +83,7 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
         broken = place.pins and pins.broken(check, place)
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))
-            reading = ready.read(place) if check.kind in KINDS else _read_with_plugin(ready, place)
+            reading = whole = reader(ready, place)
             if is_inside and reading.absent:
                 _require_workspace(check, place)
             if check.reads_a_document:
@@ -80,7 +93,10 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
             broken = place.pins and pins.broken(check, place)  # the command may have edited them meanwhile
         if broken:
             return _pin_failure(check, broken)
-        return _judge(check, ready, reading, before, known)
+        found = _judge(check, ready, reading, before, known)
+        if whole.opened and whole.sha256 and not known:
+            found.file = whole.opened, whole.sha256
+        return found
     except TimeoutError:
         why = f"no answer in {check.timeout:g} seconds"
     except NotUnderstood as error:
@@ -101,15 +117,15 @@ def _require_workspace(check: Check, place: Place) -> None:
 
 def _read_with_plugin(check: Check, place: Place) -> Reading:
     """Code that is not perdure's may hang, or give what no matcher and no store could take."""
-    read = threads.within(check.timeout, lambda: check.read(place))
-    if not isinstance(read, Reading):
-        raise Unreadable(f"the `read` of the plugin `{check.kind}` returned {type(read).__name__}, not a Reading")
-    if read.absent:
-        return replace(read, value=values.plain(read.value, "the value"))
-    if isinstance(read.value, bytes):
-        return replace(of_bytes(read.value), shown=read.shown)
-    plain = of_value(values.plain(read.value, "the value"))
-    return replace(read, value=plain.value, absent=plain.absent, state=read.state or plain.state)
+    given = threads.within(check.timeout, lambda: check.read(place))
+    if not isinstance(given, Reading):
+        raise Unreadable(f"the `read` of the plugin `{check.kind}` returned {type(given).__name__}, not a Reading")
+    if given.absent:
+        return replace(given, value=values.plain(given.value, "the value"))
+    if isinstance(given.value, bytes):
+        return replace(of_bytes(given.value), shown=given.shown)
+    plain = of_value(values.plain(given.value, "the value"))
+    return replace(given, value=plain.value, absent=plain.absent, state=given.state or plain.state, opened=None)
 
 
 def _pin_failure(check: Check, what_broke: str) -> Finding:
@@ -135,18 +151,19 @@ def run_all(
     *,
     baseline: Sequence[Stored | None] | None = None,
     result: Any = references.NO_RESULT,
+    began: float | None = None,
 ) -> list[Finding]:
-    """Run checks, each until it holds or its `within` has passed."""
+    """Run checks, each until it holds or its `within` has passed: from now, or since the monotonic time `began`."""
 
     def run_one(index: int) -> Finding:
         return run(checks[index], place, before=baseline[index] if baseline else None, result=result)
 
-    started = monotonic()
+    started, waited = (monotonic(), 0.0) if began is None else (began, monotonic() - began)
     findings = [run_one(index) for index in range(len(checks))]
-    waiting = [index for index, found in enumerate(findings) if _may_yet_hold(found, 0, result)]
+    waiting = [index for index, found in enumerate(findings) if _may_yet_hold(found, waited, result)]
     if not waiting:
         return findings
-    pauses = polls(max(checks[index].within for index in waiting), first=0.02, longest=0.5)
+    pauses = polls(max(checks[index].within for index in waiting) - waited, first=0.02, longest=0.5)
     next(pauses)
     while waiting:
         next(pauses, None)

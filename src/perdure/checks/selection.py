@@ -22,7 +22,7 @@ def narrow(check: Check, reading: Reading) -> Reading:
         raise Unreadable(too_large("the file"))
     if reading.binary:
         raise Unreadable(f"it is binary data ({reading.value}), in which no path can be followed")
-    is_quick = isinstance(reading.value, str) and len(reading.value) < _ALWAYS_QUICK
+    is_quick = reading.document or (isinstance(reading.value, str) and len(reading.value) < _ALWAYS_QUICK)
     if is_quick and not paths.is_jsonpath(check.spec.get("at", "")):
         return _narrow(check, reading)
     return threads.within(check.timeout, lambda: _narrow(check, reading))
@@ -30,10 +30,11 @@ def narrow(check: Check, reading: Reading) -> Reading:
 
 def _narrow(check: Check, reading: Reading) -> Reading:
     path, is_file = check.spec.get("at"), check.kind == "file"
-    document = formats.Document(reading.value if reading.parsed is None else reading.parsed)
-    if isinstance(document.root, str):
+    document = reading.document or formats.Document(reading.value if reading.parsed is None else reading.parsed)
+    if isinstance(document.root, str) and not reading.document:
         try:
-            document = formats.parse(document.root, formats.named_by(check.target) if is_file else reading.format)
+            named = formats.named_by(check.target) if is_file else reading.format
+            document = reading.document = formats.parse(document.root, named)
         except formats.Malformed as error:
             if not is_file:
                 raise Unreadable(str(error)) from None

@@ -89,6 +89,9 @@ class Sql(Check):
         params = f" with {values.as_text(self.spec['params'])}" if "params" in self.spec else ""
         return f"sql {self.describe_target()} ({' '.join(self.spec['query'].split())}{params}){self.describe_part()}"
 
+    def source(self) -> dict[str, Any]:
+        return super().source() | {name: self.spec.get(name) for name in ("at", "where", "count")}
+
     def own_expectations(self) -> list[str]:
         return [] if self.matchers else ["more than 0" if self._is_an_aggregate else "a row"]
 

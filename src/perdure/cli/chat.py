@@ -190,7 +190,7 @@ class _Session:
     def memory(self, query: str) -> None:
         """[QUERY]  Search memory, or show the newest facts."""
         found = (
-            self._agent.recall(query, limit=_SHOWN)
+            self._agent.recall(query, limit=_SHOWN, recheck=True)
             if query
             else overview.overview(self._chat.ctx, clock.now()).believes[:_SHOWN]
         )

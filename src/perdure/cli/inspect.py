@@ -50,7 +50,8 @@ def _action_line(one: Action, status: str | None = None) -> Text:
 
 
 def _memory(one: Memory) -> Text:
-    return _row(render.memory_pieces(one), display.describe(one).at, one.id)
+    when = display.staleness(one) or clock.age(display.describe(one).at.timestamp())
+    return output.cropped("  ", *render.memory_pieces(one), end=f"{when}  {ids.short(one.id)}")
 
 
 def _waiting(kind: pending.Kind, one: pending.Waiting) -> Text:

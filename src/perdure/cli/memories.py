@@ -9,6 +9,7 @@ from perdure.cli import output, render
 from perdure.cli.arguments import Id, Text, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
+from perdure.memory import reads
 from perdure.records import Memory, Receipt
 from perdure.system import ids
 from perdure.system.text import count
@@ -112,23 +113,23 @@ def recall(
 ) -> None:
     """Search memories, best first."""
     ctx = call.existing()
-    found = Agent(ctx).recall(query, limit=limit, kind=kind or None, status=status or None, as_of=as_of) if ctx else []
+    found = reads.search(ctx, query, limit, kind or None, status or None, as_of, recheck=True) if ctx else []
     call.show_each(found, render.memory, "Nothing found.")
 
 
 @commands
 def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_of: AsOf = None) -> None:
     """List memories, oldest first. `--status pending` lists those to review."""
-    ctx = call.existing(read_only=True)
-    found = Agent(ctx).memories(kind=kind or None, status=status or None, as_of=as_of) if ctx else []
+    ctx = call.existing()
+    found = reads.every(ctx, kind or None, status or None, as_of, recheck=True) if ctx else []
     call.show_each(found, render.memory, "No memories.")
 
 
 @commands
 def get(call: Invocation, key: Annotated[str, typer.Argument(metavar="KEY")], as_of: AsOf = None) -> int:
     """Show the live memory for a key. Exits with 1 if there is none."""
-    ctx = call.existing(read_only=True)
-    memory = Agent(ctx).get(key, as_of=as_of) if ctx else None
+    ctx = call.existing()
+    memory = Agent(ctx).get(key, as_of=as_of, recheck=True) if ctx else None
     call.show(memory, lambda: render.memory(memory) if memory else output.line(f"Nothing is known for {key}."))
     return 0 if memory else 1
 

@@ -79,7 +79,8 @@ def memory_pieces(one: Memory) -> list[Piece]:
 
 def memory(one: Memory) -> None:
     shown, is_refuted = display.describe(one), one.status == "refuted"
-    output.line(*memory_pieces(one), (f"  {clock.age(shown.at.timestamp())}  {ids.short(one.id)}", "dim"))
+    when = display.staleness(one) or clock.age(shown.at.timestamp())
+    output.line(*memory_pieces(one), (f"  {when}  {ids.short(one.id)}", "dim"))
     if one.kind == "event" and not (is_refuted or one.check):  # an action's event only repeats its verdict
         return
     unrun = one.check and not (one.evidence or is_refuted) and f"its check, not yet run: {one.check}"

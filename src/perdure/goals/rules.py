@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from decimal import Decimal
-from time import monotonic
 from typing import Any
 
 from perdure.authority.context import Context
 from perdure.checks import matchers, parser, permissions, pins, runner
 from perdure.checks.base import Check
+from perdure.checks.pool import Job
 from perdure.checks.runner import Finding
 from perdure.errors import BadInput, WrongState
 from perdure.memory import doubt, facts
@@ -70,12 +70,14 @@ def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doub
     return public(ctx, _judge(ctx, same[0] if same else row, asked=True))
 
 
-def review(ctx: Context, *, until: float | None = None) -> None:
-    """Judge the open goals. With `until`, as a wake does: by checks that may run unasked, while there is time."""
-    for row in goals.listed(ctx.store, ctx.spaces, OPEN):
-        if not row.terms.run and not awaits_acceptance(row):  # only its run may end a task's goal
-            left = None if until is None else until - monotonic()
-            _judge(ctx.owning(row.space), row, asked=until is None, seconds=left)
+def to_review(ctx: Context) -> list[GoalRow]:
+    """Only its run may end a task's goal."""
+    return [row for row in goals.listed(ctx.store, ctx.spaces, OPEN) if not (row.terms.run or awaits_acceptance(row))]
+
+
+def review(ctx: Context) -> None:
+    for row in to_review(ctx):
+        _judge(ctx.owning(row.space), row, asked=True)
 
 
 def judge_unasked(ctx: Context, row: GoalRow) -> GoalRow:
@@ -93,18 +95,28 @@ def awaits_acceptance(row: GoalRow) -> bool:
     return row.terms.origin is not None and row.terms.unapproved
 
 
-def _judge(ctx: Context, row: GoalRow, *, asked: bool, seconds: float | None = None) -> GoalRow:
-    def look(specs: list[dict[str, Any]]) -> list[Finding] | None:
-        checks, author = [Check.stored(spec) for spec in specs], row.terms.author
-        allowed = (asked and ctx.role in ("operator", author)) or all(
-            permissions.may_rerun_unasked(one, author) for one in checks
-        )
-        if checks and (row.terms.unapproved or not (allowed and (seconds is None or seconds > 0))):
-            return None
-        place = permissions.place_of(ctx, row.terms.workspace, row.pins)
-        return [runner.run(one.with_options(timeout=min(one.timeout, seconds or one.timeout)), place) for one in checks]
+def jobs_for(ctx: Context, row: GoalRow, specs: list[dict[str, Any]], *, asked: bool) -> list[Job] | None:
+    """None if these checks of the goal may not run."""
+    checks, author = [Check.stored(spec) for spec in specs], row.terms.author
+    allowed = (asked and ctx.role in ("operator", author)) or all(
+        permissions.may_rerun_unasked(one, author) for one in checks
+    )
+    if checks and (row.terms.unapproved or not allowed):
+        return None
+    place = permissions.place_of(ctx, row.terms.workspace, row.pins)
+    return [Job(one, place) for one in checks]
 
-    done, premise = look(row.terms.done), look(row.terms.premise)
+
+def _judge(ctx: Context, row: GoalRow, *, asked: bool) -> GoalRow:
+    def look(specs: list[dict[str, Any]]) -> list[Finding] | None:
+        jobs = jobs_for(ctx, row, specs, asked=asked)
+        return None if jobs is None else [runner.run(job.check, job.place) for job in jobs]
+
+    return decide(ctx, row, look(row.terms.done), look(row.terms.premise))
+
+
+def decide(ctx: Context, row: GoalRow, done: list[Finding] | None, premise: list[Finding] | None) -> GoalRow:
+    """None stands for checks that were not run."""
     with ctx.store.transaction():
         if (fresh := goals.TABLE.get(ctx.store, row.id)) is None or fresh.status not in OPEN:
             return fresh or row

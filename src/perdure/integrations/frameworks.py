@@ -291,5 +291,5 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
 
 
 def recall(agent: Agent, query: str) -> str:
-    found = agent.recall(query, limit=_RECALLED)
+    found = agent.recall(query, limit=_RECALLED, recheck=True)
     return json.dumps([memory_text.fields(one, agent.name) for one in found], ensure_ascii=False)

@@ -6,12 +6,10 @@ NeedsReading before it has written anything; the caller runs that check and asks
 
 from __future__ import annotations
 
-import re
-
 from perdure.authority.context import Context
 from perdure.checks import descriptions, matchers
 from perdure.checks.runner import Finding
-from perdure.memory import doubt, facts, ledger, rechecks
+from perdure.memory import doubt, drift, facts, ledger, sentences
 from perdure.memory.claims import Claim
 from perdure.records import MemoryStatus
 from perdure.store.tables import edges, memories
@@ -170,9 +168,12 @@ class _Admission:
     def _dispute(self, live: MemoryRow, kept: facts.Proof) -> MemoryRow:
         """A claim about a key whose own probe must decide."""
         row = self.row
-        if live.status == "verified" and (self.twin or self._claims(live.value, live.value_digest)):
-            return live
         finding = self._reading(kept) if facts.may_rerun(kept) else None
+        repeats = live.status == "verified" and (self.twin or self._claims(live.value, live.value_digest))
+        if repeats and (finding is None or not finding.readable or drift.bears_out(live, finding)):
+            if finding and finding.readable:
+                drift.follow(self.ctx, live.id, finding)
+            return memories.TABLE.get(self.ctx.store, live.id) or live
         if finding is None or not finding.readable:
             row.proof = row.evidence = None
             return self._conflict(live, "unverified")
@@ -182,19 +183,25 @@ class _Admission:
             row.value, row.value_digest = finding.value, finding.evidence["digest"]
             facts.attach(row, facts.without_expectation(kept) | {"worded_by": self.ctx.role}, facts.observed(finding))
             return ledger.add(self.ctx, row, replacing=live)
-        rechecks.follow(self.ctx, live.id, finding)
+        drift.follow(self.ctx, live.id, finding)
         if agrees:  # a sentence that merely has the value in it is not what the probe proved
             return memories.live_for_key(self.ctx.store, live.space, live.key or "") or live
+        if self._denies(live) and not drift.bears_out(live, finding):  # right so far, and the new fact says more
+            row.proof = row.evidence = None
+            return self._set_aside("superseded")
         expected = descriptions.excerpt(row.text if row.value is None else row.value)
         row.proof, row.evidence = None, [finding.evidence | {"outcome": "failed", "expected": expected}]
         return self._set_aside("refuted")
 
     def _claims(self, value: object, digest: str | None) -> bool:
-        """Whether the claim is for this value: by its own value, or lacking one, by having it in its sentence."""
+        """Whether the claim is for this value: by its own value, or lacking one, by its sentence."""
         if self.row.value is not None:
             return digest == self.row.value_digest or matchers.same(self.row.value, value)
-        spelled = "" if value is None else values.as_text(value)
-        return bool(spelled and re.search(rf"(?<![\w.]){re.escape(spelled)}(?!\.?\w)", self.row.text))
+        return value is not None and sentences.asserts(self.row.text, values.as_text(value))
+
+    def _denies(self, live: MemoryRow) -> bool:
+        text, spelled = self.row.text, "" if live.value is None else values.as_text(live.value)
+        return self.row.value is None and sentences.mentions(text, spelled) and not sentences.asserts(text, spelled)
 
     def _against_the_user(self, live: MemoryRow) -> MemoryRow:
         if self.row.status != "refuted" and (self.twin or doubt.same_value(live, self.row)):

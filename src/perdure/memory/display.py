@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from perdure.records import Evidence, Memory
-from perdure.system import ids
+from perdure.system import clock, ids
 
 _SOURCES = {
     "check": "from a check",
@@ -29,6 +29,21 @@ class Description(NamedTuple):
     dispute: str | None
     source: str
     at: datetime  # its age counts from its last check
+    is_stale: bool  # it has a check, which was not run for this showing
+
+
+def not_rechecked(at: float) -> str:
+    return f"not rechecked, last checked {clock.age(at)}"
+
+
+def staleness(memory: Memory) -> str | None:
+    """What to say of a verified fact that is shown without a recheck."""
+    is_a_fact = memory.status == "verified" and memory.check and memory.kind != "event" and not memory.ended_at
+    return (
+        not_rechecked((memory.checked_at or memory.created_at).timestamp())
+        if is_a_fact and not memory.rechecked
+        else None
+    )
 
 
 def describe(memory: Memory) -> Description:
@@ -46,4 +61,5 @@ def describe(memory: Memory) -> Description:
         dispute=memory.conflict and f"disputed by {ids.short(memory.conflict)}",
         source=_SOURCES.get(memory.source, memory.source),
         at=memory.checked_at or memory.created_at,
+        is_stale=staleness(memory) is not None,
     )

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
+from typing import Any
 
 from perdure.authority.context import Context
-from perdure.checks import matchers
+from perdure.checks import answers, matchers
 from perdure.errors import BadInput, TooLarge
 from perdure.records import Memory
 from perdure.store.base import Store
 from perdure.store.tables import edges, memories
 from perdure.store.tables.memories import MemoryRow
-from perdure.system import ids, limits, secrets
+from perdure.system import ids, limits, secrets, values
+from perdure.system.text import comparable
 
 Premises = Sequence[str | Memory] | str | Memory
 _RESTS = "rests on "
@@ -43,7 +46,7 @@ def require_no_cycle(store: Store, row: MemoryRow, twin: MemoryRow | None) -> No
     """Refuse a memory that would rest, by any path, on itself or on its own key."""
     own = {anchor(one) for one in (row, twin) if one}
     # With nothing resting on it, only a premise of its own can close a cycle.
-    deep = row.because and any(edges.hanging_on(store, one) for one in own)
+    deep = row.because and any(edges.has_any(store, one) for one in own)
     pending, seen = list(row.because or ()), set()
     while pending:
         if (premise_id := pending.pop()) not in seen and (premise := memories.TABLE.get(store, premise_id)):
@@ -62,6 +65,36 @@ def same_value(left: MemoryRow, right: MemoryRow) -> bool:
     if left.source == right.source == "check" or left.value is None or right.value is None:
         return False
     return secrets.MASK not in str(left.value) and matchers.same(left.value, right.value)
+
+
+def _likeness(value: Any) -> int:
+    """The same for any two values that `matchers.same` finds equal, and seldom for others."""
+    if (amount := matchers.number(value)) is not None:
+        return zlib.crc32(repr(float(amount) + 0.0).encode())
+    if isinstance(value, str) and (document := answers.as_json(comparable(value))) is not None:
+        value = document
+    if isinstance(value, dict | list):
+        return sum(map(_likeness, value.values() if isinstance(value, dict) else value))
+    return zlib.crc32(comparable(values.as_text(value)).strip().lower()[:200].encode())
+
+
+def _shelf(row: MemoryRow) -> int:
+    return 1 + _likeness(row.value_digest if row.value is None else row.value)
+
+
+def _edges_of(store: Store, row: MemoryRow) -> list[tuple[int, str, str, int]]:
+    """Those whose premise may stand differently for a change to this memory."""
+    return edges.on_shelves(store, anchor(row), [edges.STANDING, *([] if row.key is None else [_shelf(row)])])
+
+
+def _reshelve(store: Store, n: int, premise_id: str, shelf: int) -> None:
+    premise = memories.TABLE.get(store, premise_id)
+    if premise and premise.status == "superseded" and premise.key is not None:
+        due = edges.STANDING if standing_for(store, premise) else _shelf(premise)
+    else:
+        due = edges.STANDING if premise and (premise.live or premise.status == "pending") else edges.FALLEN_FOR_GOOD
+    if due != shelf:
+        edges.shelve(store, n, due)
 
 
 def standing_for(store: Store, row: MemoryRow) -> MemoryRow | None:
@@ -93,7 +126,7 @@ def doubted_by(store: Store, row: MemoryRow) -> list[MemoryRow]:
     found: dict[str, MemoryRow] = {}
     pending = [row]
     while pending:
-        for dependent_id, _, _ in edges.hanging_on(store, anchor(pending.pop())):
+        for _, dependent_id, _, _ in _edges_of(store, pending.pop()):
             dependent = None if dependent_id in found else memories.TABLE.get(store, dependent_id)
             if dependent and dependent.live and dependent.doubt:
                 pending.append(found.setdefault(dependent_id, dependent))
@@ -120,7 +153,8 @@ def spread(ctx: Context, changed: MemoryRow) -> list[MemoryRow]:
     turned: list[MemoryRow] = []
     pending = [changed]
     while pending:
-        for dependent_id, premise_id, _ in edges.hanging_on(ctx.store, anchor(pending.pop())):
+        for n, dependent_id, premise_id, shelf in _edges_of(ctx.store, pending.pop()):
+            _reshelve(ctx.store, n, premise_id, shelf)
             dependent = memories.TABLE.get(ctx.store, dependent_id)
             if dependent is None or not dependent.live:
                 continue

@@ -33,7 +33,7 @@ _TABLES: dict[str, Reader[Any]] = {
     "d": documents.TABLE,
     "n": messages.TABLE,
 }
-WHEN = r"(?:just now|\d+[smhd] ago|since \d{4}-\d\d-\d\d)"
+WHEN = r"(?:just now|\d+[smhd] ago|(?:since|on) \d{4}-\d\d-\d\d)"
 _CITED = re.compile(rf"(?:- )?\[[a-z, ]{{1,80}} {WHEN}\] .*\(([magdn][0-9a-f]{{8}})\)")
 _OWN_WORDS = re.compile(rf'{TITLE}".*|{LEFT_OUT}[\w, +]+\.|\([\d,]+ lines left out\)|(?:- )?\[perdure, just now\] .*')
 _MAYBE = re.compile(r"^\s*(?:- \[|[\[#>(]|Left out)", re.MULTILINE)

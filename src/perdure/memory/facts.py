@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.checks import descriptions, matchers, permissions
+from perdure.checks import descriptions, matchers, permissions, stamps
 from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.checks.runner import Finding, Stored
 from perdure.errors import KeyConflict
 from perdure.memory import doubt, ledger
-from perdure.store.tables import memories
+from perdure.store.tables import memories, watches
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock, ids
 from perdure.system.text import one_line
@@ -52,6 +53,10 @@ def attach(row: MemoryRow, kept: Proof, evidence: Stored) -> None:
 
 def may_rerun(kept: Proof) -> bool:
     return "unapproved" not in kept and permissions.may_rerun_unasked(Check.stored(kept["check"]), kept["author"])
+
+
+def is_past_freshness(row: MemoryRow) -> bool:
+    return row.fresh_for is not None and row.checked_at is not None and clock.since(row.checked_at) > row.fresh_for
 
 
 def author_of(kept: Proof) -> str:
@@ -100,6 +105,25 @@ def refresh(ctx: Context, row: MemoryRow, kept: Proof, evidence: Stored) -> list
     return doubt.mark(ctx, row, None)
 
 
+def turn_after(row: MemoryRow, finding: Finding, tried_at: float) -> watches.Turn | None:
+    """The stamp of a verified fact's file, if this reading of it bears the fact out."""
+    if not (finding.file and row.proof and row.status == "verified" and may_rerun(row.proof)):
+        return None
+    check = Check.stored(row.proof["check"])
+    if row.key is None:
+        is_borne_out = finding.held and check.spec == finding.check.spec
+    else:
+        is_borne_out = row.value_digest == finding.evidence["digest"] and check.probe("") == finding.check.probe("")
+    path = os.path.join(row.proof["workspace"], check.target) if is_borne_out and not check.env_names else None
+    return watches.Turn(row.n, tried_at, path, *stamps.of(*finding.file)) if path else None
+
+
+def stamp(ctx: Context, row: MemoryRow, finding: Finding) -> None:
+    """After a finding was attached to a memory, and that was stored."""
+    if row.tried_at == finding.evidence["at"] and (turn := turn_after(row, finding, finding.evidence["at"])):
+        watches.put(ctx.store, turn)
+
+
 def keep(
     ctx: Context, key: str, finding: Finding, kept: Proof, *, action: str | None = None, rebind: bool = False
 ) -> tuple[MemoryRow | None, bool]:
@@ -115,6 +139,7 @@ def keep(
         if live.status == "verified":
             if live.value_digest == evidence["digest"] and bound_probe(live) == kept["probe"]:
                 refresh(ctx, live, _renewed(live, kept), evidence)
+                stamp(ctx, live, finding)
                 return live, False
             if evidence["at"] < (live.checked_at or 0) <= clock.now():  # another process has read the world since
                 return None, False
@@ -135,7 +160,8 @@ def keep(
         created_at=clock.now(),
     )
     attach(row, kept, evidence)
-    return ledger.add(ctx, row, replacing=live), True
+    stamp(ctx, ledger.add(ctx, row, replacing=live), finding)
+    return row, True
 
 
 def _renewed(live: MemoryRow, kept: Proof) -> Proof:

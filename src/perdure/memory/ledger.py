@@ -10,7 +10,7 @@ from perdure.checks import descriptions
 from perdure.memory import doubt, terms
 from perdure.records import MemoryStatus
 from perdure.store import search
-from perdure.store.tables import memories
+from perdure.store.tables import memories, watches
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
@@ -80,4 +80,6 @@ def _end(ctx: Context, row: MemoryRow, status: MemoryStatus, at: float) -> None:
     if row.live:
         memories.note_live(ctx.store, row, -1)
     row.status, row.live, row.ended_at = status, False, row.ended_at or at
-    memories.TABLE.save(ctx.store, row, "status", "live", "ended_at")
+    memories.TABLE.save(ctx.store, row, "status", "live", "ended_at", "checked_at")
+    if row.proof:
+        watches.remove(ctx.store, row.n)

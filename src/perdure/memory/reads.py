@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from perdure.authority.context import Context
-from perdure.memory import recall, views
+from perdure.memory import current, recall, views
 from perdure.records import Memory
 from perdure.store.tables import memories
-from perdure.store.tables.memories import Filter
+from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.system import clock, limits, values
 from perdure.system.text import choices, required
 
@@ -24,7 +24,7 @@ def _filter(ctx: Context, kind: Names, status: Names, as_of: clock.Moment | None
     )
 
 
-def get(ctx: Context, key: str, as_of: clock.Moment | None) -> Memory | None:
+def get(ctx: Context, key: str, as_of: clock.Moment | None, *, recheck: bool = False) -> Memory | None:
     """A scope's own memory for a key comes before an unscoped one."""
     required(key, "the key", limits.NAME_CHARS)
     for space in ctx.readable():
@@ -32,8 +32,10 @@ def get(ctx: Context, key: str, as_of: clock.Moment | None) -> Memory | None:
             row = memories.live_for_key(ctx.store, space, key)
         else:
             row = memories.for_key_as_of(ctx.store, space, key, clock.instant(as_of, "as_of"))
-        if row:
+        if row and not (recheck and as_of is None):
             return views.public(ctx, row)
+        if row and (found := current.of(ctx, [row])):
+            return found[0]
     return None
 
 
@@ -50,12 +52,29 @@ def by_id(ctx: Context, memory_id: str) -> Memory:
 
 
 def search(
-    ctx: Context, query: str, limit: int, kind: Names, status: Names, as_of: clock.Moment | None
+    ctx: Context,
+    query: str,
+    limit: int,
+    kind: Names,
+    status: Names,
+    as_of: clock.Moment | None,
+    *,
+    recheck: bool = False,
 ) -> list[Memory]:
-    rows = recall.find(ctx, query, _filter(ctx, kind, status, as_of), values.whole(limit, "limit", 0, 10_000))
-    return [views.public(ctx, row) for row in rows]
+    allowed = _filter(ctx, kind, status, as_of)
+    rows = recall.find(ctx, query, allowed, values.whole(limit, "limit", 0, 10_000))
+    return [*_shown(ctx, rows, allowed, recheck)]
 
 
-def every(ctx: Context, kind: Names, status: Names, as_of: clock.Moment | None) -> Iterator[Memory]:
-    rows = memories.TABLE.stream(ctx.store, *_filter(ctx, kind, status, as_of).sql())
+def every(
+    ctx: Context, kind: Names, status: Names, as_of: clock.Moment | None, *, recheck: bool = False
+) -> Iterator[Memory]:
+    allowed = _filter(ctx, kind, status, as_of)
+    return _shown(ctx, memories.TABLE.stream(ctx.store, *allowed.sql()), allowed, recheck)
+
+
+def _shown(ctx: Context, rows: Iterable[MemoryRow], allowed: Filter, recheck: bool) -> Iterator[Memory]:
+    """What was believed at an earlier time is not for a recheck to change."""
+    if recheck and allowed.as_of is None:
+        return current.each_of(ctx, rows, allowed)
     return (views.public(ctx, row) for row in rows)

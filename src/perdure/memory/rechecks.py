@@ -1,129 +1,286 @@
-"""Rechecks: run the probes of live facts again, and follow what the world now shows."""
+"""Rechecks: which facts have their checks run again, in what order, and how that is put on record."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from time import monotonic
+from typing import Self
 
 from perdure.authority.context import Context
-from perdure.checks import permissions, runner
+from perdure.checks import permissions, runner, stamps
 from perdure.checks.base import Check
+from perdure.checks.pool import Job, Pool
+from perdure.checks.reading import Place
 from perdure.checks.runner import Finding
-from perdure.memory import doubt, facts, ledger
-from perdure.store.tables import agents, memories
+from perdure.checks.stamps import Stamp
+from perdure.errors import Fenced, StoreError
+from perdure.memory import doubt, drift, facts, views
+from perdure.records import Memory
+from perdure.store.tables import agents, memories, watches
 from perdure.store.tables.memories import MemoryRow
+from perdure.store.tables.watches import Turn
+from perdure.structs import replace
 from perdure.system import clock
 
-_BATCH = 50
-_SHORTEST_READ_SECONDS = 0.25
+_BATCH = 200
+_MOST_PREMISES = 500
 
 
-def look(ctx: Context, kept: facts.Proof, *, timeout: float | None = None) -> Finding:
-    check = Check.stored(kept["check"])
-    if timeout is not None and timeout < check.timeout:
-        check = check.with_options(timeout=timeout)
-    return runner.run(check, permissions.place_of(ctx, kept["workspace"], kept.get("pins")))
+def look(ctx: Context, kept: facts.Proof) -> Finding:
+    return runner.run(Check.stored(kept["check"]), permissions.place_of(ctx, kept["workspace"], kept.get("pins")))
 
 
-def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
-    """Apply one recheck. Returns what changed: a successor, a memory that fell, or those whose doubt turned."""
-    row = memories.TABLE.get(ctx.store, memory_id)
-    if row is None or not row.live or row.proof is None:
-        return []
-    if finding.evidence["at"] < (row.checked_at or 0) <= clock.now():  # another process has a newer reading
-        return []
-    ctx = ctx.owning(row.space)
-    if not finding.readable:
-        return _unreadable(ctx, row, finding)
-    if row.status != "verified":
-        return _first_reading(ctx, row, row.proof, finding)
-    if row.key is not None and row.value_digest == finding.evidence["digest"]:
-        return facts.refresh(ctx, row, row.proof, facts.observed(finding))
-    if row.key is not None:
-        successor, _ = facts.keep(ctx, row.key, finding, row.proof)
-        return [successor, *doubt.doubted_by(ctx.store, row)] if successor else []
-    if finding.held:
-        return facts.refresh(ctx, row, row.proof, finding.evidence)
-    if row.kind == "work":  # it was still made
-        _note_try(ctx, row, finding)
-        return doubt.mark(ctx, row, "the file has changed since, or is gone")
-    row.evidence, row.drifted_at = [finding.evidence], clock.now()
-    memories.TABLE.save(ctx.store, row, "evidence", "drifted_at")
-    return [row, *ledger.retire(ctx, row, "refuted", "its check no longer holds")]
+class Round:
+    """One pass over some facts, each at most once, in the order that they are given and while `pool` has time.
 
-
-def _first_reading(ctx: Context, row: MemoryRow, kept: facts.Proof, finding: Finding) -> list[MemoryRow]:
-    """A claim whose check could not be read until now."""
-    facts.apply(row, kept, finding)
-    if row.status == "verified":
-        return [row, *ledger.promote(ctx, row)]
-    memories.TABLE.save(ctx.store, row, "evidence")
-    fallen = ledger.retire(ctx, row, "refuted", "its check failed")
-    correction = facts.keep(ctx, row.key, finding, kept)[0] if row.key is not None else None
-    return [row, *fallen, *filter(None, [correction])]
-
-
-def _note_try(ctx: Context, row: MemoryRow, finding: Finding) -> None:
-    if row.tried_at is not None:
-        row.tried_at = finding.evidence["at"]
-        memories.TABLE.save(ctx.store, row, "tried_at")
-
-
-def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRow]:
-    _note_try(ctx, row, finding)
-    if "pin" in finding.evidence:
-        return doubt.mark(ctx, row, f"its check cannot be trusted: {finding.evidence['seen']}")
-    if "malformed" in finding.evidence:
-        return doubt.mark(ctx, row, f"its file now has {finding.evidence['seen']}")
-    if row.fresh_for is not None and row.checked_at and clock.now() - row.checked_at > row.fresh_for:
-        return doubt.mark(ctx, row, f"it is past its freshness, and could not be rechecked: {finding.evidence['seen']}")
-    return []
-
-
-def recheck(
-    ctx: Context,
-    rows: Iterable[MemoryRow],
-    *,
-    seconds: float | None = None,
-    asked: Callable[[MemoryRow], bool] = lambda _: False,
-) -> list[MemoryRow]:
-    """Recheck these memories, for at most about `seconds`. Returns what changed.
-
-    A check that runs code is run only if it may be rerun unasked, or if `asked` says so.
+    A check that runs code is run only if it may be rerun unasked, or if `asked` says so. A `quiet` round is a reader's:
+    it writes only what has changed, and where it cannot write, it shows a fact that has changed as in doubt.
     """
-    deadline = None if seconds is None else monotonic() + seconds
-    changed: list[MemoryRow] = []
-    batch: list[tuple[str, Finding]] = []
 
-    def commit() -> None:
-        with ctx.store.transaction():
-            changed.extend(row for memory_id, finding in batch for row in follow(ctx, memory_id, finding))
-        batch.clear()
+    def __init__(
+        self,
+        ctx: Context,
+        pool: Pool,
+        *,
+        asked: Callable[[MemoryRow], bool] = lambda _: False,
+        quiet: bool = False,
+        writes: bool = True,
+    ) -> None:
+        self._ctx, self.pool, self._asked, self._quiet, self._writes = ctx, pool, asked, quiet, writes
+        self._taken: set[int] = set()
+        self._jobs: dict[int, tuple[MemoryRow, Job]] = {}  # by the identity of each job that is in the pool
+        self._slow: list[MemoryRow] = []
+        self._places: dict[tuple[int, str], Place] = {}
+        self._stamps: dict[tuple[str, Stamp], Stamp | None] = {}
+        self._home = f"{ctx.store.folder.parent}{os.sep}"
+        self._changed: list[tuple[int, MemoryRow]] = []
+        self._doubts: dict[int, str] = {}
+        self._read: dict[int, float] = {}  # when each memory's probe was read, or its file found to be as it was
 
-    for row in rows:
-        left = None if deadline is None else deadline - monotonic()
-        if left is not None and left <= 0:
-            break
-        if row.proof and not (facts.may_rerun(row.proof) or (asked(row) and "unapproved" not in row.proof)):
-            batch.append((row.id, runner.not_run(Check.stored(row.proof["check"]), "its check runs only when asked")))
-        elif row.proof:
-            timeout = left and max(round(left, 2), _SHORTEST_READ_SECONDS)
-            batch.append((row.id, look(ctx.owning(row.space), row.proof, timeout=timeout)))
-        if len(batch) == _BATCH:
-            commit()
-    if batch:
-        commit()
-    return changed
+    @property
+    def changed(self) -> list[MemoryRow]:
+        """Successors, memories that fell, and those whose doubt turned; in the order of the facts that caused it."""
+        return [row for _, row in sorted(self._changed, key=lambda pair: pair[0])]
+
+    def take(self, rows: Iterable[MemoryRow], *, by_stamp: bool = True, slow_too: bool = True) -> None:
+        """Recheck these. Those whose probes are known to be slow wait until the round ends."""
+        pending = (row for row in rows if row.live and row.proof and row.n not in self._taken)
+        while not self.pool.is_over and (batch := {row.n: row for row in islice(pending, _BATCH)}):
+            self._taken.update(batch)
+            turns, due = watches.of_memories(self._ctx.store, [*batch]), []
+            for turn in sorted(turns.values(), key=_place_in_queue(clock.now())):
+                row = batch[turn.n]
+                if by_stamp and not (row.doubt or row.conflict) and self._compare(turn):
+                    self._read[row.n] = clock.now()
+                elif turn.cut_at is None or not by_stamp:
+                    due.append(row)
+                elif slow_too or facts.is_past_freshness(row):
+                    self._slow.append(row)
+            self._start(due)
+
+    def take_the_rest(self, *, unless_within: float = 0) -> None:
+        """Compare every stamp, whatever time that takes. Then recheck the files that differ, and the stalest others."""
+        if self.pool.is_over:
+            return
+        began, differing, others = monotonic(), [], []
+        for space in self._ctx.spaces:
+            turns = watches.of_space(self._ctx.store, space)
+            others += [turn for turn in turns if turn.path is None]
+            if stamped := [turn for turn in turns if turn.path is not None]:
+                differing += self._sweep(space, stamped)
+        self.pool.deadline += monotonic() - began
+        others = [turn for turn in others if not unless_within or clock.since(turn.tried_at) >= unless_within]
+        order = _place_in_queue(clock.now())
+        queue = [
+            turn for turns in (differing, others) for turn in sorted(turns, key=order) if turn.n not in self._taken
+        ]
+        self._take_numbered([turn.n for turn in queue if turn.cut_at is None])
+        self._take_numbered([turn.n for turn in queue if turn.cut_at is not None], into=self._slow)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        """Give the slow ones what time is left, and wait for all that have begun."""
+        try:
+            if error is None:
+                self._start(self._slow)
+                while done := self.pool.finished(wait=True):
+                    self._settle(done)
+        finally:
+            self.pool.close()
+
+    def missed(self) -> int:
+        """How many of the caller's facts that are rechecked unasked it has not read."""
+        store, spaces = self._ctx.store, self._ctx.spaces
+        if not self._read:
+            return sum(watches.count(store, space) for space in spaces)
+        return sum(n not in self._read for space in spaces for n in watches.numbers(store, space))
+
+    def public(self, row: MemoryRow) -> Memory:
+        """The memory as this round has found it."""
+        if (at := self._read.get(row.n)) is None or not row.live:
+            return views.public(self._ctx, row)
+        if row.n in self._doubts:
+            row = replace(row, doubt=self._doubts[row.n])
+        elif row.status == "verified" and not row.doubt:
+            row = replace(row, checked_at=at) if at > (row.checked_at or 0) else row
+        return views.public(self._ctx, row, rechecked=True)
+
+    def _compare(self, turn: Turn) -> Stamp | None:
+        if turn.path is None or turn.sha256 is None:
+            return None
+        if (known := (turn.path, Stamp(turn.status, turn.sha256))) not in self._stamps:
+            path = turn.path if os.path.isabs(turn.path) else self._home + turn.path
+            self._stamps[known] = stamps.renewed(path, known[1])
+        return self._stamps[known]
+
+    def _sweep(self, space: int, turns: list[Turn]) -> list[Turn]:
+        """Returns those whose checks must run. A check that holds lifts doubt, so one in doubt always does."""
+        store, began, differing, renewed = self._ctx.store, clock.now(), [], []
+        troubled = memories.troubled_numbers(store, space)
+        self._stamps.clear()  # so that none was compared before `began`
+        for turn in turns:
+            if turn.n in troubled or (stamp := self._compare(turn)) is None:
+                differing.append(turn)
+                continue
+            self._read[turn.n] = began
+            if stamp.status != turn.status:
+                renewed.append(turn._replace(status=stamp.status))
+        with store.transaction():
+            for turn in renewed:
+                watches.put(store, turn)
+            watches.end_sweep(store, space, began, [turn.n for turn in differing])
+        return differing
+
+    def _take_numbered(self, numbers: Sequence[int], *, into: list[MemoryRow] | None = None) -> None:
+        for start in range(0, len(numbers), _BATCH):
+            if self.pool.is_over:
+                return
+            rows = memories.TABLE.numbered(self._ctx.store, numbers[start : start + _BATCH])
+            self._taken.update(row.n for row in rows)
+            (self._start if into is None else into.extend)(rows)
+
+    def _start(self, rows: Sequence[MemoryRow]) -> None:
+        jobs, barred = [], []
+        for row in rows:
+            if row.live and (kept := row.proof):
+                job = Job(Check.stored(kept["check"]), self._place(row.space, kept))
+                self._jobs[id(job)] = row, job
+                if facts.may_rerun(kept) or (self._asked(row) and "unapproved" not in kept):
+                    jobs.append(job)
+                else:
+                    job.finding = runner.not_run(job.check, "its check runs only when asked")
+                    barred.append(job)
+        self.pool.add(jobs)
+        self._settle([*barred, *self.pool.finished()])
+
+    def _place(self, space: int, kept: facts.Proof) -> Place:
+        if "pins" in kept:
+            return permissions.place_of(self._ctx.owning(space), kept["workspace"], kept["pins"])
+        if (name := (space, kept["workspace"])) not in self._places:
+            self._places[name] = permissions.place_of(self._ctx.owning(space), kept["workspace"])
+        return self._places[name]
+
+    def _settle(self, done: Sequence[Job]) -> None:
+        """The pool may also have jobs that are not this round's."""
+        pairs = sorted((self._jobs.pop(id(job)) for job in done if id(job) in self._jobs), key=lambda pair: pair[0].n)
+        to_write = []
+        for row, job in pairs:
+            assert job.finding
+            if job.finding.readable:
+                self._read[row.n] = job.finding.evidence["at"]
+            is_news = job.is_slow or facts.is_past_freshness(row) or drift.is_news(row, job.finding)
+            if row.space not in self._ctx.spaces or not self._writes:  # another agent's facts are for it to change
+                self._note_doubt(row, job.finding)
+            elif is_news or not self._quiet:
+                to_write.append((row, job))
+        try:
+            if to_write:
+                with self._ctx.store.transaction():
+                    changed = self._write(to_write)
+                self._changed += changed
+        except (Fenced, StoreError):
+            if not self._quiet:
+                raise
+            for row, job in to_write:
+                self._note_doubt(row, job.finding)
+
+    def _note_doubt(self, row: MemoryRow, finding: Finding | None) -> None:
+        if finding and row.status == "verified" and finding.evidence["outcome"] != "unreadable":
+            self._read[row.n] = finding.evidence["at"]
+            if not drift.bears_out(row, finding):
+                self._doubts[row.n] = f"its check now shows {finding.evidence['seen']}"
+
+    def _write(self, pairs: list[tuple[MemoryRow, Job]]) -> list[tuple[int, MemoryRow]]:
+        """All those that are unchanged share one statement."""
+        store, at = self._ctx.store, self._next_turn()
+        same = [(row, job.finding) for row, job in pairs if job.finding and drift.changes_nothing(row, job.finding)]
+        if same:
+            checked_at = min(finding.evidence["at"] for _, finding in same)
+            watches.note_unchanged(store, [row.n for row, _ in same], checked_at, at)
+            for turn in filter(None, (facts.turn_after(row, finding, at) for row, finding in same)):
+                watches.put(store, turn)
+        settled = {row.n for row, _ in same}
+        others = [(row, job) for row, job in pairs if row.n not in settled]
+        # One that was cut off keeps its turn, so the daemon still gives it its full time.
+        if tried := [row.n for row, job in others if not job.was_cut]:
+            watches.note_turns(store, tried, at)
+        changed = []
+        for row, job in others:
+            if job.is_slow and row.tried_at is not None:
+                watches.put(store, Turn(row.n, row.tried_at, cut_at=at))
+            for one in drift.follow(self._ctx, row.id, job.finding) if job.finding else ():
+                changed.append((row.n, one))
+                if one.previous == row.id and row.n in self._read:
+                    self._read[one.n] = self._read[row.n]
+        return changed
+
+    def _next_turn(self) -> float:
+        """Later than every other, even if the clock stands still."""
+        now = clock.now()
+        lasts = (watches.latest(self._ctx.store, space, now + clock.SKEW_SECONDS) for space in self._ctx.spaces)
+        return max(now, *(round((last or 0) + 1e-6, 6) for last in lasts))
 
 
-def reconfirm(ctx: Context) -> None:
+def _place_in_queue(now: float) -> Callable[[Turn], tuple[float, int]]:
+    """The longest wait first. A time in the future is from before the clock was set back, so it is the longest."""
+
+    def place(turn: Turn) -> tuple[float, int]:
+        at = turn.cut_at or turn.tried_at or 0
+        return -at if at > now + clock.SKEW_SECONDS else at, turn.n
+
+    return place
+
+
+def with_premises(ctx: Context, rows: Iterable[MemoryRow], because: Iterable[str] = ()) -> list[MemoryRow]:
+    """These memories, and those that they or `because` rest on."""
+    found = {row.id: row for row in rows}
+    pending = [*because, *(one for row in found.values() for one in row.because or ())]
+    seen: set[str] = set()
+    while pending and len(seen) < _MOST_PREMISES:
+        if (premise_id := pending.pop()) not in seen:
+            seen.add(premise_id)
+            premise = memories.TABLE.get(ctx.store, premise_id)
+            if premise and premise.key is not None:  # its key may have come back to the value that was relied on
+                premise = memories.live_for_key(ctx.store, premise.space, premise.key)
+            if premise and premise.live and premise.id not in found:
+                found[premise.id] = premise
+                pending += premise.because or ()
+    return [*found.values()]
+
+
+def reconfirm(ctx: Context, *, until: float | None = None) -> None:
     """Ask the own check of each memory that was just put in doubt: one that holds needs no premise."""
     asked: set[str] = set()
     while rows := [
         row for row in memories.stalest(ctx.store, ctx.spaces, doubt.TO_RECONFIRM + 1, _BATCH) if row.id not in asked
     ]:
         asked.update(row.id for row in rows)
-        recheck(ctx, rows)
+        with Round(ctx, Pool(None if until is None else until - monotonic())) as this:
+            this.take(rows)
 
 
 def still_in_doubt(ctx: Context, fallen: Iterable[MemoryRow]) -> list[MemoryRow]:
@@ -132,12 +289,3 @@ def still_in_doubt(ctx: Context, fallen: Iterable[MemoryRow]) -> list[MemoryRow]
         reconfirm(ctx)
     rows = (memories.TABLE.get(ctx.store, one) for one in dict.fromkeys(row.id for row in fallen))
     return [row for row in rows if row and row.doubt and row.space in ctx.spaces]
-
-
-def stalest_first(ctx: Context) -> Iterator[MemoryRow]:
-    """The live memories whose checks may run unasked, each once."""
-    started = clock.now()
-    given: set[str] = set()
-    while rows := [row for row in memories.stalest(ctx.store, ctx.spaces, started, 2 * _BATCH) if row.id not in given]:
-        given.update(row.id for row in rows)
-        yield from rows

@@ -10,24 +10,31 @@ from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
 
-def proof_of(row: MemoryRow) -> str | None:
+def evidence_of(row: MemoryRow) -> list[runner.Stored]:
+    """A recheck that reads the same again stores only its time."""
+    if row.proof and row.checked_at and row.evidence and row.evidence[0]["outcome"] == "held":
+        return [row.evidence[0] | {"at": row.checked_at}, *row.evidence[1:]]
+    return row.evidence or []
+
+
+def proof_of(stored: list[runner.Stored]) -> str | None:
     """What `verified` covers: each target, the value seen there, and when."""
-    read = [evidence for evidence in row.evidence or () if evidence["outcome"] != "unreadable"]
+    read = [evidence for evidence in stored if evidence["outcome"] != "unreadable"]
     if not read:
         return None
     seen = "; ".join(f"{evidence['check']} showed {evidence['seen']}" for evidence in read)
     return f"{seen} at {clock.stamp(read[-1]['at'])}"
 
 
-def public(ctx: Context, row: MemoryRow) -> Memory:
-    owner = ctx.owning(row.space)
+def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
+    owner, stored = ctx.owning(row.space), evidence_of(row)
     return copied(
         Memory,
         row,
         agent=owner.agent.name,
         scope=owner.scope,
-        proof=proof_of(row),
-        evidence=[runner.public(evidence) for evidence in row.evidence or ()],
+        proof=proof_of(stored),
+        evidence=[runner.public(evidence) for evidence in stored],
         check=row.proof and row.proof["check"],
         check_author=facts.author_of(row.proof) if row.proof else None,
         because=row.because or [],
@@ -35,4 +42,5 @@ def public(ctx: Context, row: MemoryRow) -> Memory:
         created_at=clock.moment(row.created_at),
         checked_at=clock.maybe_moment(row.checked_at),
         ended_at=clock.maybe_moment(row.ended_at),
+        rechecked=rechecked,
     )

@@ -11,8 +11,9 @@ from perdure.authority.context import Context, valid_name
 from perdure.checks import permissions, runner
 from perdure.checks.base import Check
 from perdure.checks.parser import CheckLike
+from perdure.checks.pool import Pool
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
-from perdure.memory import admission, claims, doubt, embeddings, facts, ledger, rechecks, views
+from perdure.memory import admission, claims, doubt, drift, embeddings, facts, ledger, rechecks, views
 from perdure.memory.claims import Claim
 from perdure.records import Memory
 from perdure.store.tables import agents, edges, memories
@@ -100,7 +101,10 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
                     continue
                 if meaning and row.n and row.id == claim.row.id:
                     meaning.keep(row, claim.vector)
-                results.append(views.public(ctx, row))
+                held = [found for found in claim.findings.values() if found.evidence["at"] == row.checked_at]
+                for found in held:
+                    facts.stamp(ctx, row, found)
+                results.append(views.public(ctx, row, rechecked=bool(held)))
         if needed:
             batch[len(results)].findings[needed.name] = _read(ctx, needed)
     if any(claim.row.key is not None or claim.row.proof for claim in batch):
@@ -151,8 +155,8 @@ def approve(ctx: Context, memory: str | Memory) -> Memory:
                 row.proof, row.tried_at = kept, finding.evidence["at"] if facts.may_rerun(kept) else None
                 memories.TABLE.save(ctx.store, row, "proof", "tried_at")
                 ctx.journal("memory.approved", row.id)
-                rechecks.follow(ctx, row.id, finding)
-        return views.public(ctx, own(ctx, row.id))
+                drift.follow(ctx, row.id, finding)
+        return views.public(ctx, own(ctx, row.id), rechecked=finding.readable)
     draft = replace(_waiting(ctx, row.id), status="unverified", live=True, proof=kept, evidence=None)
     return _one(ctx, Claim(draft, approved=True))
 
@@ -179,20 +183,23 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
 
 def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> list[Memory]:
     ctx.require_unfenced()
-    if memory is None:
-        rows = memories.with_checks(ctx.store, ctx.spaces)
-    else:
-        rows = [memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, ctx.spaces)]
-        if not rows[0].live or not rows[0].proof:
-            raise WrongState(f"the memory {ids.short(rows[0].id)} is {rows[0].status}, and has no check to run")
 
     def asked(row: MemoryRow) -> bool:
         return (commands or memory is not None) and ctx.role in ("operator", (row.proof or {})["author"])
 
-    changed = rechecks.recheck(ctx, rows, asked=asked)
+    with rechecks.Round(ctx, Pool(), asked=asked) as this:
+        if memory is None:
+            this.take_the_rest()
+            this.take(memories.checked_only_when_asked(ctx.store, ctx.spaces) if commands else ())
+        else:
+            row = memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, ctx.spaces)
+            if not row.live or not row.proof:
+                raise WrongState(f"the memory {ids.short(row.id)} is {row.status}, and has no check to run")
+            this.take([row], by_stamp=False)
     rechecks.reconfirm(ctx)
-    now = memories.TABLE.numbered(ctx.store, list(dict.fromkeys(row.n for row in changed)))
-    return [views.public(ctx, row) for row in now if row.space in ctx.spaces]
+    numbers = [*dict.fromkeys(row.n for row in this.changed)]
+    pages = (memories.TABLE.numbered(ctx.store, numbers[at : at + _BATCH]) for at in range(0, len(numbers), _BATCH))
+    return [this.public(row) for page in pages for row in page if row.space in ctx.spaces]
 
 
 def grant(ctx: Context, reader: str, *, granted: bool) -> None:

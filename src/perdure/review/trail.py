@@ -128,7 +128,7 @@ class _Walk:
             *_notes(
                 check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])
             ),
-            *_evidence("evidence", row.evidence),
+            *_evidence("evidence", views.evidence_of(row)),
             *self._branches("earned by", [row.action], depth),
             *self._branches("rests on", row.because or (), depth),
             *self._branches("replaces", [row.previous], 0),

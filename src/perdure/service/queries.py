@@ -35,6 +35,7 @@ from perdure.store.tables import (
     memories,
     messages,
     outputs,
+    watches,
 )
 from perdure.store.tables.table import Reader
 from perdure.system import clock, ids, limits, stopwatch
@@ -278,7 +279,7 @@ def open_attempts(ctx: Context) -> list[ActionRow]:
 
 def upkeep_due_at(ctx: Context, recheck: float, now: float) -> float:
     """When the caller's own space next needs upkeep, or another look. A `recheck` of 0 is never."""
-    store, own, ever = ctx.store, [ctx.space], now + limits.SECONDS
+    store, ever = ctx.store, now + limits.SECONDS
     times = [job.due_at for job in incarnations.due_jobs(store, ctx.space, ever)]
     for row in open_attempts(ctx):
         if store.is_leased(row.id) or (recovery.is_awaited(row) and (row.deadline or 0) <= now):
@@ -289,8 +290,7 @@ def upkeep_due_at(ctx: Context, recheck: float, now: float) -> float:
         else:
             times.append(row.deadline or row.updated_at)
     if recheck:
-        times += [(row.tried_at or 0) + recheck for row in memories.stalest(store, own, ever, 1)]
-        for goal in goals.listed(store, own, goal_rules.OPEN):
-            if not goal.terms.run and not goal_rules.awaits_acceptance(goal):
-                times.append(goal.updated_at + recheck)
+        lasts = watches.waiting_since(store, ctx.space)
+        lasts += [goal.updated_at for goal in goal_rules.to_review(ctx) if goal.space == ctx.space]
+        times += [now if clock.since(last) == math.inf else last + recheck for last in lasts]
     return min(times, default=math.inf)

@@ -337,6 +337,22 @@ CREATE TABLE touches (
 ) STRICT;
 CREATE INDEX touches_source ON touches (source, open);
 
+CREATE TABLE watches (
+    n INTEGER PRIMARY KEY,
+    space INTEGER NOT NULL,
+    tried_at REAL NOT NULL,
+    path TEXT,
+    status TEXT,
+    sha256 TEXT,
+    cut_at REAL
+) STRICT;
+CREATE INDEX watches_space ON watches (space);
+ALTER TABLE spaces ADD COLUMN swept_at REAL;
+
+ALTER TABLE edges ADD COLUMN shelf INTEGER NOT NULL DEFAULT 0;
+DROP INDEX edges_anchor;
+CREATE INDEX edges_anchor ON edges (anchor, shelf);
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

@@ -9,6 +9,7 @@ from perdure.errors import BadInput
 from perdure.system import limits
 
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+SKEW_SECONDS = 1.0  # by which two hosts' clocks may differ
 
 Duration = float | str | timedelta
 Moment = datetime | date | str
@@ -68,6 +69,13 @@ def span(length: float) -> str:
     return f"{max(0, int(length // _UNITS[unit]))}{unit}"
 
 
-def age(at: float) -> str:
+def since(at: float) -> float:
+    """Seconds that have passed. A time in the future shows that the clock was set back, so any number may have."""
     elapsed = now() - at
+    return elapsed if elapsed >= -SKEW_SECONDS else float("inf")
+
+
+def age(at: float) -> str:
+    if (elapsed := now() - at) < -60:  # the clock was set back
+        return f"on {moment(at):%Y-%m-%d}"
     return "just now" if elapsed < 60 else f"{span(elapsed)} ago"

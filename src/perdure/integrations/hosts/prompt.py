@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from perdure.authority.context import Context
-from perdure.briefing import format as lines
+from perdure.briefing import memory_text
 from perdure.integrations.hosts import session
 from perdure.integrations.hosts.events import Reply
-from perdure.memory import recall
+from perdure.memory import current, recall
 from perdure.store.tables.memories import Filter
 from perdure.system import clock, limits
 
@@ -32,4 +32,4 @@ def _recall(ctx: Context, said: str, told: list[str]) -> dict[str, str]:
     rows = recall.find(ctx, said, Filter(spaces=ctx.readable()), 4 * _RECALLED)
     # An edit that went well is in the file, and there are thousands of them.
     rows = [row for row in rows if not (row.kind == "event" and row.text.startswith("Verified: "))][:_RECALLED]
-    return {row.id: lines.memory(ctx, row) for row in rows if row.id not in told}
+    return {one.id: memory_text.line(one, ctx.agent.name) for one in current.of(ctx, rows) if one.id not in told}

@@ -50,6 +50,7 @@ class Memory(BaseModel):
     id: str
     kind: str
     status: str
+    caution: str | None = Field(None, description="That its check was not run now, and when it last was.")
     source: str
     shared_by: str | None = Field(None, description="The other agent whose memory this is.")
     proof: str | None = Field(None, description="What a check read. Only this is verified.")

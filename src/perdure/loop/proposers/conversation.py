@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.briefing import budget
+from perdure.briefing import budget, memory_text
 from perdure.briefing import format as lines
 from perdure.briefing import wake as briefing
 from perdure.documents import inbox, transcripts, versions
@@ -19,7 +19,7 @@ from perdure.loop.base import Proposal, Proposer, Run, Tick
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
-from perdure.memory import recall
+from perdure.memory import current, recall
 from perdure.store.tables import goals, incarnations
 from perdure.store.tables.incarnations import EntryRow
 from perdure.store.tables.memories import Filter
@@ -184,8 +184,10 @@ class Conversation(Proposer):
         if about := goal.text if goal and is_another_goal else self.heard:
             known = self.grounds()
             found = recall.find(run.ctx, about, Filter(spaces=run.ctx.readable()), _RECALLED)
-            unseen = (row for row in found if ids.short(row.id) not in known and row.text not in known)
-            told += [lines.memory(run.ctx, row) for row in unseen]
+            unseen = (
+                one for one in current.of(run.ctx, found) if ids.short(one.id) not in known and one.text not in known
+            )
+            told += [memory_text.line(one, run.ctx.agent.name) for one in unseen]
         if self._fullness() >= _NEARLY_FULL and self._toolbox.has("sleep"):
             told.append(lines.note("Your context is nearly full. Call sleep to leave a handover."))
         return ["\n".join(told), prompts.assignment(run, goal) if goal and is_another_goal else ""]

@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from perdure.actions.request import Request
 from perdure.authority.policy import Need
-from perdure.briefing import format as lines
+from perdure.briefing import memory_text
 from perdure.documents import versions
 from perdure.goals import proposals
 from perdure.loop.base import Proposal
 from perdure.loop.tools.base import Call, Expect, Invocation, action_proposal, builtin, checks_in
+from perdure.memory import current, writes
 from perdure.memory import recall as search
-from perdure.memory import writes
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter
 from perdure.system import ids
@@ -32,8 +32,7 @@ def remember(
         options = {"key": key or None, "check": checks[0] if checks else None}
         options |= {"source": "external"} if call.run.row.state.get("has_read_pages") else {}
         kept = writes.remember(ctx, call.label(text), **options, meta={"simulated": True} if call.simulated else None)
-        row = memories.TABLE.get(ctx.store, kept.id)
-        return lines.memory(ctx, row) if row else str(kept.doubt)
+        return memory_text.line(kept, ctx.agent.name) if memories.TABLE.get(ctx.store, kept.id) else str(kept.doubt)
 
     runs_commands = any(one.kind == "command" for one in checks)
     return call.look("remember", f"Remember: {text}", keep, needs=[Need("remember")], runs_commands=runs_commands)
@@ -45,8 +44,8 @@ def recall(call: Call, query: str) -> Proposal:
     ctx = call.run.as_model
 
     def look() -> str:
-        rows = search.find(ctx, query, Filter(spaces=ctx.readable()), _RECALLED)
-        return "\n".join(lines.memory(ctx, row) for row in rows) or "Nothing found."
+        found = current.of(ctx, search.find(ctx, query, Filter(spaces=ctx.readable()), _RECALLED))
+        return "\n".join(memory_text.line(one, ctx.agent.name) for one in found) or "Nothing found."
 
     return call.look("recall", f"Recall: {query}", look, needs=[Need("recall")])
 

@@ -15,7 +15,6 @@ import threading
 import time
 import traceback
 from dataclasses import asdict
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +22,15 @@ from perdure import browser
 from perdure.actions import recovery
 from perdure.authority import approvals
 from perdure.authority.context import Context, Meaning, open_context
+from perdure.briefing import upkeep
 from perdure.checkpoints import extraction
+from perdure.checks.pool import Pool
 from perdure.errors import Error
-from perdure.goals import rules as goal_rules
 from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.runner import Choices
 from perdure.loop.task import Task
-from perdure.memory import rechecks
 from perdure.service import queries
 from perdure.service.daemon import protocol
 from perdure.service.daemon.protocol import Assignment, Ending
@@ -229,13 +228,9 @@ def _keep_up(link: Link, ctx: Context) -> None:
     if not (interval := link.assignment.recheck):
         return
     # Those that are nearly due go along, or facts learnt a second apart would each get a worker of their own.
-    before, deadline = clock.now() - interval / 2, time.monotonic() + _SLICE_SECONDS
-    stale = takewhile(lambda row: (row.tried_at or 0) <= before and not link.is_stopping, rechecks.stalest_first(ctx))
-    if changed := rechecks.recheck(ctx, stale, seconds=_SLICE_SECONDS):
+    pool = Pool(_SLICE_SECONDS, patient=True, stop=lambda: link.is_stopping)
+    if changed := upkeep.run(ctx, pool, unless_within=interval / 2).facts.changed:
         link.log(f"a recheck changed {count(len(changed), 'memory', 'memories')}")
-    rechecks.reconfirm(ctx)
-    recovery.look_for_effects(ctx, until=deadline)
-    goal_rules.review(ctx, until=time.monotonic() + _SLICE_SECONDS)
 
 
 def main(socket_path: Path, nonce: str) -> None:

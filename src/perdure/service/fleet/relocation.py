@@ -17,7 +17,7 @@ from perdure.checks.base import Check
 from perdure.errors import BadInput, Busy, WrongState
 from perdure.loop.task import Task
 from perdure.service.fleet import jobs, workspaces
-from perdure.store.tables import actions, documents, goals, memories
+from perdure.store.tables import actions, documents, goals, memories, watches
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.goals import RunRow
 
@@ -45,6 +45,7 @@ def follow(ctx: Context, file: str, old: str, new: str) -> None:
             probe = check.probe(new) if proof["probe"] == check.probe(old) else proof["probe"]
             memory.proof = proof | {"workspace": new, "probe": probe}
             memories.TABLE.save(store, memory, "proof")
+            watches.remove(store, memory.n)
 
 
 def _in(folder: str, file: str) -> str:

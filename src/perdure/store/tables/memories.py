@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from perdure.records import MemoryStatus
 from perdure.store.base import Store
+from perdure.store.tables import watches
 from perdure.store.tables.table import Row, Table, marks, plain
 from perdure.structs import Record
 from perdure.system import values
@@ -47,13 +48,14 @@ class MemoryRow(Row):
     fresh_for: float | None = None
     created_at: float
     checked_at: float | None = None  # when its check last held
-    tried_at: float | None = None  # when a wake last turned to it; None if wakes leave it alone
+    tried_at: float | None = None  # when a recheck last ran its check; None if none turns to it unasked
     drifted_at: float | None = None  # when a recheck found that the world had moved
     ended_at: float | None = None
 
 
 KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
-TABLE = Table("memories", "memory", MemoryRow, as_json=plain("value", "proof", "evidence", "because", "meta"))
+_AS_JSON = plain("value", "proof", "evidence", "because", "meta")
+TABLE = Table("memories", "memory", MemoryRow, as_json=_AS_JSON, read_as={"checked_at": watches.CHECKED_AT})
 
 
 class Filter(Record):
@@ -80,6 +82,10 @@ class Filter(Record):
         elif self.statuses is None:
             conditions.append("live = 1")
         return " AND ".join(conditions), parameters
+
+    def admits(self, row: MemoryRow) -> bool:
+        """By its kind and status."""
+        return row.kind in (self.kinds or KINDS) and row.status in (self.statuses or STATUSES)
 
 
 def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
@@ -151,8 +157,13 @@ def stalest(store: Store, spaces: Sequence[int], before: float, limit: int) -> l
     return sorted(rows, key=lambda row: row.tried_at or 0)[:limit]
 
 
-def with_checks(store: Store, spaces: Sequence[int]) -> list[MemoryRow]:
-    return TABLE.where(store, f"space IN ({marks(spaces)}) AND live = 1 AND proof IS NOT NULL ORDER BY n", spaces)
+def checked_only_when_asked(store: Store, spaces: Sequence[int]) -> Iterator[MemoryRow]:
+    condition = f"space IN ({marks(spaces)}) AND live = 1 AND proof IS NOT NULL AND tried_at IS NULL"
+    return TABLE.stream(store, condition, spaces)
+
+
+def troubled_numbers(store: Store, space: int) -> set[int]:
+    return {n for (n,) in store.query(f"SELECT n FROM memories WHERE space = ? AND {_TROUBLED}", (space,))}
 
 
 def _newest_where(store: Store, spaces: Sequence[int], condition: str, limit: int) -> list[MemoryRow]:

@@ -35,8 +35,9 @@ class JsonObject(Struct):
             raise ValueError(str(error)) from None
 
     def to_json(self) -> dict[str, Any]:
-        defaults = self._defaults
-        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+        if (fields := vars(self)) == (defaults := self._defaults):
+            return {}
+        return {name: value for name, value in fields.items() if value != defaults[name]}
 
 
 R = TypeVar("R", bound=Row)
@@ -52,15 +53,20 @@ def marks(items: Sequence[object]) -> str:
 
 
 class Reader(Generic[R]):
-    """`as_json` names the columns that hold JSON: each with the class that types it, or None for plain values."""
+    """`as_json` names the columns that hold JSON: each with the class that types it, or None for plain values.
 
-    def __init__(self, name: str, noun: str, row: type[R], *, as_json: JsonColumns) -> None:
+    `read_as` has an expression for each column that is not read as it is stored.
+    """
+
+    def __init__(
+        self, name: str, noun: str, row: type[R], *, as_json: JsonColumns, read_as: Mapping[str, str] = {}
+    ) -> None:
         self.name = name
         self.noun = noun
         self._row = row
         self._columns = field_names(row)
         self._json = dict(as_json)
-        self._select = f"SELECT {', '.join(self._columns)} FROM {name} WHERE "
+        self._select = f"SELECT {', '.join(read_as.get(one, one) for one in self._columns)} FROM {name} WHERE "
 
     def where(self, store: Store, condition: str, parameters: Sequence[Any] = ()) -> list[R]:
         try:
@@ -137,8 +143,10 @@ class Reader(Generic[R]):
 
 
 class Table(Reader[R]):
-    def __init__(self, name: str, noun: str, row: type[R], *, as_json: JsonColumns) -> None:
-        super().__init__(name, noun, row, as_json=as_json)
+    def __init__(
+        self, name: str, noun: str, row: type[R], *, as_json: JsonColumns, read_as: Mapping[str, str] = {}
+    ) -> None:
+        super().__init__(name, noun, row, as_json=as_json, read_as=read_as)
         self._written = self._columns[1:]
         self._insert = f"INSERT INTO {name} ({', '.join(self._written)}) VALUES ({marks(self._written)})"
         self._changeable = tuple(self._columns[3:])

@@ -1,0 +1,61 @@
+"""Memories that are about to be shown. Each is rechecked first if that is cheap, or if it is past its freshness."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from perdure.authority.context import Context
+from perdure.checks.base import KINDS, Check
+from perdure.checks.pool import Pool
+from perdure.memory import facts, rechecks
+from perdure.records import Memory
+from perdure.store.tables import memories
+from perdure.store.tables.memories import Filter, MemoryRow
+from perdure.store.tables.table import PAGE
+
+_LOCAL_SECONDS, _STALE_SECONDS = 0.5, 3.0
+
+
+def is_cheap(row: MemoryRow) -> bool:
+    if not row.proof or row.tried_at is None:
+        return False
+    check = Check.stored(row.proof["check"])
+    return check.kind in KINDS and not (check.is_remote or check.runs_code or (check.kind == "sql" and check.env_names))
+
+
+def look(ctx: Context, rows: Sequence[MemoryRow], *, writes: bool = True) -> rechecks.Round:
+    """Without `writes` a change is only shown, and nothing remote is read, since each look would read it again."""
+    writes = writes and not ctx.store.read_only
+    wanted = rechecks.with_premises(ctx, rows)
+    stale = [row for row in wanted if writes and row.live and row.tried_at is not None and facts.is_past_freshness(row)]
+    with rechecks.Round(ctx, Pool(_STALE_SECONDS if stale else _LOCAL_SECONDS), quiet=True, writes=writes) as this:
+        this.take([*stale, *filter(is_cheap, wanted)], slow_too=False)
+    if this.changed:
+        rechecks.reconfirm(ctx, until=this.pool.deadline)
+    return this
+
+
+def successors(ctx: Context, rows: Sequence[MemoryRow], allowed: Filter | None = None) -> list[MemoryRow]:
+    """The rows as they now are. In place of one that has just ended is what its key now holds, if anything."""
+    found: dict[int, MemoryRow] = {}
+    stored = {row.n: row for row in memories.TABLE.numbered(ctx.store, [row.n for row in rows])}
+    for old in rows:
+        row = stored.get(old.n)
+        if row and old.live and not row.live:
+            row = None if old.key is None else memories.live_for_key(ctx.store, old.space, old.key)
+        if row and (allowed is None or allowed.admits(row)):
+            found[row.n] = row
+    return [*found.values()]
+
+
+def of(ctx: Context, rows: Sequence[MemoryRow], allowed: Filter | None = None, *, writes: bool = True) -> list[Memory]:
+    this = look(ctx, rows, writes=writes)
+    return [*map(this.public, successors(ctx, rows, allowed) if this.changed else rows)]
+
+
+def each_of(ctx: Context, rows: Iterable[MemoryRow], allowed: Filter | None = None) -> Iterator[Memory]:
+    """A page at a time."""
+    pending = iter(rows)
+    while page := [*islice(pending, PAGE)]:
+        yield from of(ctx, page, allowed)

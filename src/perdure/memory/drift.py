@@ -1,0 +1,79 @@
+"""What a new reading of its probe does to a memory."""
+
+from __future__ import annotations
+
+from perdure.authority.context import Context
+from perdure.checks.runner import Finding
+from perdure.memory import doubt, facts, ledger
+from perdure.store.tables import memories
+from perdure.store.tables.memories import MemoryRow
+from perdure.system import clock
+
+
+def bears_out(row: MemoryRow, finding: Finding) -> bool:
+    """Whether a verified memory is still true. One with a key is if its probe reads the same value."""
+    same = finding.held if row.key is None else row.value_digest == finding.evidence["digest"]
+    return row.status == "verified" and finding.readable and same
+
+
+def changes_nothing(row: MemoryRow, finding: Finding) -> bool:
+    """Nothing but the time at which the memory was last checked."""
+    last, now = (row.evidence or [{}])[0], finding.evidence
+    is_same = all(last.get(name) == now.get(name) for name in ("digest", "raw")) and last.get("outcome") == "held"
+    return is_same and bears_out(row, finding) and not (row.doubt or row.conflict)
+
+
+def is_news(row: MemoryRow, finding: Finding) -> bool:
+    """Whether following it could change how the memory stands."""
+    if finding.evidence["outcome"] == "unreadable":
+        return False
+    if bears_out(row, finding):
+        return bool(row.doubt or row.conflict)
+    return not (row.doubt and (row.kind == "work" or not finding.readable))  # those stay in the doubt that they are in
+
+
+def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
+    """Apply one recheck. Returns what changed: a successor, a memory that fell, or those whose doubt turned."""
+    row = memories.TABLE.get(ctx.store, memory_id)
+    if row is None or not row.live or row.proof is None:
+        return []
+    if finding.evidence["at"] < (row.checked_at or 0) <= clock.now():  # another process has a newer reading
+        return []
+    ctx = ctx.owning(row.space)
+    if not finding.readable:
+        return _unreadable(ctx, row, finding)
+    if row.status != "verified":
+        return _first_reading(ctx, row, row.proof, finding)
+    if bears_out(row, finding):
+        trusted = facts.refresh(ctx, row, row.proof, facts.observed(finding))
+        facts.stamp(ctx, row, finding)
+        return trusted
+    if row.key is not None:
+        successor, _ = facts.keep(ctx, row.key, finding, row.proof)
+        return [successor, *doubt.doubted_by(ctx.store, row)] if successor else []
+    if row.kind == "work":  # it was still made
+        return doubt.mark(ctx, row, "the file has changed since, or is gone")
+    row.evidence, row.drifted_at = [finding.evidence], clock.now()
+    memories.TABLE.save(ctx.store, row, "evidence", "drifted_at")
+    return [row, *ledger.retire(ctx, row, "refuted", "its check no longer holds")]
+
+
+def _first_reading(ctx: Context, row: MemoryRow, kept: facts.Proof, finding: Finding) -> list[MemoryRow]:
+    """A claim whose check could not be read until now."""
+    facts.apply(row, kept, finding)
+    if row.status == "verified":
+        return [row, *ledger.promote(ctx, row)]
+    memories.TABLE.save(ctx.store, row, "evidence")
+    fallen = ledger.retire(ctx, row, "refuted", "its check failed")
+    correction = facts.keep(ctx, row.key, finding, kept)[0] if row.key is not None else None
+    return [row, *fallen, *filter(None, [correction])]
+
+
+def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRow]:
+    if "pin" in finding.evidence:
+        return doubt.mark(ctx, row, f"its check cannot be trusted: {finding.evidence['seen']}")
+    if "malformed" in finding.evidence:
+        return doubt.mark(ctx, row, f"its file now has {finding.evidence['seen']}")
+    if facts.is_past_freshness(row):
+        return doubt.mark(ctx, row, f"it is past its freshness, and could not be rechecked: {finding.evidence['seen']}")
+    return []
