@@ -58,6 +58,14 @@ def look(home):
         ("stock.csv", 'sku,qty\n"a,1",3\n', "0.qty", "3"),
         ("stock.csv", "\ufeffStock;\r\n\r\nsku; qty\r\na;3\r\n;\r\n", "[*].qty", ["3"]),
         ("stock.tsv", "sku\tqty\na\t3", "0", {"sku": "a", "qty": "3"}),
+        ("stock.csv", "sku,tags\na,x;y;z\nb,x", "*.tags", ["x;y;z", "x"]),
+        ("stock.csv", "sku;price\na;12,50", "0.price", "12,50"),
+        ("stock.tsv", "sku\tname\na\tnail, long, thin", "0.sku", "a"),
+        ("frame.csv", ",sku\n0,a\n1,b", "*.sku", ["a", "b"]),
+        ("pom.xml", POM, "$..dependency[?@.artifactId == 'junit'].scope", ["test"]),
+        ("pom.xml", POM, "project.plugins.plugin[1].#text", "on"),
+        ("a.xml", '<m xmlns:x="u"><x:sdk x:min="21"/></m>', "m.x:sdk.@x:min", "21"),
+        ("a.xml", "<m><p>Paid <b>in</b> full</p></m>", "m.p.#text", "Paid full"),
         ("ci.yml", "python: 3.10", "python", "3.10"),
         ("ci.yml", "zip: 01234", "zip", "01234"),
         ("ci.yml", "a: [5432, 1.5, true, ~, 2026-01-02]", "a", [5432, 1.5, True, None, "2026-01-02"]),
@@ -101,10 +109,61 @@ def test_a_yaml_numeral_is_text_against_text_and_a_number_against_a_number(look,
         ("a.json", '{"items": [{"id": 7}]}', "items[id=7]"),
         ("pom.xml", POM, "version"),
         ("stock.csv", "sku,qty\na,3", "$[?@.qty == 3]"),
+        ("stock.csv", "1042,paid", "0.order"),
+        ("pom.xml", POM, "$.version"),
+        ("a.json", '[{"id": "7"}]', "$[?@.id == 7]"),
+        ("a.yml", "- python: 3.9", "$[?@.python == '3.9']"),
+        ("a.json", '{"Logging": {"Level": 1}}', "Logging:Level"),
+        ("a.json", '{"labels": {"app.io/name": 1}}', 'labels."app.io/name"'),
+        ("a.json", '{"labels": {"app.io/name": 1}}', "{.labels.app\\.io/name}"),
+        ("a.json", json.dumps({"body": '{"id": 7}'}), "body.id"),
+        ("config", '[remote "origin"]\n\turl = x', "remote.origin.url"),
+        ("a.properties", "db.port=1", "$.db.port"),
+        ("a.cfg", "port 5", "port"),
     ],
 )
 def test_what_is_not_understood_is_never_absent(look, name, text, at):
     assert look(name, text, at=at, exists=False).evidence["outcome"] == "unreadable"
+
+
+@pytest.mark.parametrize("at", ["scripts.build:prod", "scripts.test:build", "needs.babel-core", "$id", '["a.b"]'])
+def test_a_name_that_is_only_like_another_is_absent(look, at):
+    text = '{"scripts": {"build": "x"}, "needs": {"@babel/core": "1"}, "id": 1, "a": {"b": 1}}'
+    assert look("package.json", text, at=at, exists=False).held
+
+
+@pytest.mark.parametrize(
+    ("entry", "wanted", "outcome"),
+    [
+        (["bug", "ui"], "bug", "held"),
+        (["ui"], "bug", "failed"),
+        ({"login": "ann", "id": 1}, {"login": "ann"}, "held"),
+        ({"login": "ann", "id": 1}, "ann", "unreadable"),
+        ({"login": "bob", "id": 1}, "ann", "failed"),
+        ([{"name": "bug"}], "bug", "unreadable"),
+        (1, True, "unreadable"),
+        (0, True, "failed"),
+        ("$1,200.50", 1200.5, "unreadable"),
+        ("$1,300.50", 1200.5, "failed"),
+    ],
+)
+def test_a_row_that_has_an_entry_in_another_form_is_never_absent(look, entry, wanted, outcome):
+    rows = json.dumps([{"ref": 1, "it": entry}])
+    assert look("a.json", rows, where={"ref": 1, "it": wanted}).evidence["outcome"] == outcome
+    assert look("a.json", rows, where={"it": wanted, "ref": 2}).evidence["outcome"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("a.csv", "ann,paid", {"where": {"name": "ann"}}),
+        ("a.xml", "<p><rows/></p>", {"at": "p.rows", "count": 1}),
+        ("pom.xml", POM, {"at": "project.plugins", "count": 1}),
+        ("a.json", '{"results": [{"id": 7}]}', {"contains": {"id": 7}}),
+    ],
+)
+def test_rows_are_not_looked_for_in_the_wrong_place(look, name, text, options):
+    assert look(name, text, **options).evidence["outcome"] == "unreadable"
 
 
 def test_documents_that_expand_without_end_are_refused(look):

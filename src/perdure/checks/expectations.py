@@ -88,7 +88,13 @@ def _contains(reading: Reading, wanted: Any) -> bool:
         and not isinstance(wanted, dict)
     ):
         raise NotUnderstood("`contains` has a plain value, and the list holds tables; use `where`, or `at` with [*]")
-    return matchers.contains(seen, answers.as_json(wanted) or wanted if isinstance(seen, list) else wanted)
+    if matchers.contains(seen, answers.as_json(wanted) or wanted if isinstance(seen, list) else wanted):
+        return True
+    table = (answers.as_json(seen) or seen) if isinstance(wanted, dict) else None
+    for name, inner in table.items() if isinstance(table, dict) and not wanted.keys() <= table.keys() else ():
+        if isinstance(inner, list | dict) and matchers.contains(inner, wanted):
+            raise Unreadable(f"what `contains` names is one step further in; add `{name:.80}` to `at`")
+    return False
 
 
 def matches(check: Check, reading: Reading) -> tuple[bool, int]:

@@ -36,6 +36,12 @@ class Leaf(str):
     attributes: dict[str, str]
 
 
+class Sheet(list[Any]):
+    """The rows of a CSV, which has names even when it has no rows."""
+
+    names: list[str]
+
+
 def _json(text: str) -> Any:
     try:
         return values.plain(json.loads(text), "it")
@@ -170,6 +176,8 @@ def _xml(text: str) -> Any:
         children: dict[str, list[Any]] = {}
         for child in element:
             children.setdefault(child.tag.rpartition("}")[2], []).append(convert(child, depth + 1))
+        if prose := " ".join("".join([element.text or "", *(child.tail or "" for child in element)]).split()):
+            attributes["#text"] = prose
         return Element(attributes | {name: same[0] if len(same) == 1 else same for name, same in children.items()})
 
     root = ElementTree.fromstring(text.lstrip())
@@ -177,22 +185,35 @@ def _xml(text: str) -> Any:
 
 
 def _csv(text: str) -> Any:
-    """A table for each row, by the names in the first. A line above them that fills one cell alone is a title."""
+    """A table for each row, by the names in the header."""
     import csv
 
     text = re.sub(r"\Asep=.\n", "", text)
-    lines = text[:16_384].split("\n", 5)[:5]
-    separator = max(",;\t|", key=lambda one: max(len(next(csv.reader([line], delimiter=one), ())) for line in lines))
-    rows = [row for row in csv.reader(io.StringIO(text), delimiter=separator, strict=True) if any(map(str.strip, row))]
-    start = next((place for place, row in enumerate(rows[:5]) if sum(map(bool, row)) > 1), 0)
-    names = [name.strip() for name in rows[start]] if rows else []
+
+    def split(text: str, separator: str, *, strict: bool = False) -> list[list[str]]:
+        """The header and the rows under it. A line above it that fills only its first cell is a title."""
+        rows = csv.reader(io.StringIO(text), delimiter=separator, strict=strict)
+        filled = [row for row in rows if any(map(str.strip, row))]
+        return filled[next((place for place, row in enumerate(filled[:5]) if any(row[1:])), 0) :]
+
+    def fit(separator: str) -> tuple[int, int]:
+        """The true separator splits more rows as it splits the header than one that only occurs inside cells."""
+        widths = [len(row) for row in split(text[:16_384], separator)] or [0]
+        return (sum(1 < width <= widths[0] for width in widths), widths[0])
+
+    header, *rows = split(text, max(",;\t|", key=fit), strict=True) or [[]]
+    names = [name.strip() for name in header]
     named = [*filter(None, names)]
+    if named and re.fullmatch(r"\d[\d.:/T -]*", names[0]):
+        raise Unreadable("its first row holds data, so its columns have no names")
     if len(set(named)) < len(named):
         raise ValueError("two columns have one name")
-    if any(any(row[len(names) :]) for row in rows[start:]):
+    if any(any(row[len(names) :]) for row in rows):
         raise ValueError("a row has more cells than there are names")
-    padded = (zip(names, [*row, *[""] * len(names)], strict=False) for row in rows[start + 1 :])
-    return values.plain([{name: cell.strip() for name, cell in row if name} for row in padded], "it")
+    padded = (zip(names, [*row, *[""] * len(names)], strict=False) for row in rows)
+    sheet = Sheet(values.plain([{name: cell.strip() for name, cell in row if name} for row in padded], "it"))
+    sheet.names = named
+    return sheet
 
 
 _FORMATS: dict[str, tuple[Callable[[str], Any], str]] = {
@@ -233,7 +254,10 @@ def _guesses(text: str) -> Iterator[str]:
 def parse(text: str, language: str | None) -> Document:
     """Raises Malformed if it is not in the `language` given, and Unreadable if none is given and none fits."""
     if language:
-        return Document(_parse(text, language), is_all_text=language in _ALL_TEXT)
+        root = _parse(text, language)
+        # Many a .cfg has lines of `name value`, which INI takes for names without values.
+        is_other = language == "INI" and any(value is None and len(name.split()) > 1 for name, value in root.items())
+        return Document(root, not is_other, language in _ALL_TEXT)
     for guess in _guesses(text):
         with suppress(Malformed):
             if isinstance(root := _parse(text, guess), dict | list):

@@ -13,6 +13,8 @@ from perdure.structs import replace
 from perdure.system import threads, values
 
 _ALWAYS_QUICK = 4096  # characters that no parser takes long over
+_TRUTHS = {"true": ("1", "yes", "y", "on", "t"), "false": ("0", "no", "n", "off", "f")}
+_FORMATTED = r"[^\w]{0,3}\d[\d.,'\s]*(?:\W{0,2}|\s[A-Z]{3})"  # such as 1,200.50 or $5 or 12,50 EUR
 
 
 def narrow(check: Check, reading: Reading) -> Reading:
@@ -71,16 +73,61 @@ def _rows(found: Any, where: dict[str, Any]) -> list[Any]:
         mend = f"; add the path of one to `at`, such as {lists[0]:.80}" if lists else ""
         raise NotUnderstood(f"`where` and `count` need a list, and this is {values.as_text(rows):.80}{mend}")
     if not where:
+        _refuse_a_wrapper(found)
         return rows
+    if isinstance(rows, formats.Sheet) and rows.names and (unknown := where.keys() - rows.names):
+        raise Unreadable(f"it has no column `{min(unknown):.80}`; its first row has {', '.join(rows.names):.200}")
     for name in where if rows else ():
         if all(paths.pick(row, name) is ABSENT for row in rows):  # as likely a misspelt name as an optional one
             raise Unreadable(f"none of its {len(rows):,} rows has `{name:.80}`")
-    return Matches(row for row in rows if all(_has(row, name, wanted) for name, wanted in where.items()))
+    return Matches(row for row in rows if _is_kept(row, where))
 
 
-def _has(row: Any, name: str, wanted: Any) -> bool:
-    found = paths.pick(row, name)
-    return found is not ABSENT and matchers.same(found, wanted)
+def _refuse_a_wrapper(found: Any) -> None:
+    """An XML element around a list would count as one, whatever it holds."""
+    if isinstance(found, formats.Element):
+        inner = [(name, one) for name, one in found.items() if name[0] != "@" and found.get(f"@{name}") is not one]
+        if len(inner) == 1 and isinstance(inner[0][1], list | formats.Element):
+            raise NotUnderstood(f"`count` would count the element around the list; add `.{inner[0][0]:.80}` to `at`")
+    elif isinstance(found, formats.Leaf) and not found and not found.attributes:
+        raise NotUnderstood("`count` would count an empty element; add the name of its items to `at`")
+
+
+def _is_kept(row: Any, where: dict[str, Any]) -> bool:
+    doubted = None
+    for name, wanted in where.items():
+        if (fits := _fits(paths.pick(row, name), wanted)) is None:
+            doubted = name
+        elif not fits:
+            return False
+    if doubted is not None:  # it may be the very row, and calling it absent would allow another attempt
+        seen, wanted = (values.as_text(one) for one in (_typed(paths.pick(row, doubted)), where[doubted]))
+        raise Unreadable(f"a row has {seen:.80} for `{doubted:.80}`, which cannot be compared with {wanted:.80}")
+    return True
+
+
+def _fits(found: Any, wanted: Any) -> bool | None:
+    """Whether a row's entry is, or has, what is wanted. None if it is in another form, so that there is no telling."""
+    if found is ABSENT or matchers.same(found, wanted):
+        return found is not ABSENT
+    if isinstance(found, dict) and isinstance(wanted, dict) and wanted:
+        each = {_fits(paths.pick(found, name), one) for name, one in wanted.items()}
+        return False if False in each else None if None in each else True
+    if isinstance(found, list) and not isinstance(wanted, list):
+        each = {_fits(one, wanted) for one in found}
+        return True if True in each else None if None in each else False
+    if isinstance(found, dict):  # as where a service gives a whole user in place of the user's name
+        return None if any(matchers.same(one, wanted) for one in found.values()) else False
+    if (truth := str(wanted).lower()) in _TRUTHS and str(found).lower() in _TRUTHS[truth]:
+        return None
+    is_formatted = isinstance(found, str) and matchers.number(found) is None and re.fullmatch(_FORMATTED, found)
+    if is_formatted and matchers.number(wanted) is not None and _digits(found) == _digits(str(wanted)):
+        return None
+    return False
+
+
+def _digits(text: str) -> str:
+    return re.sub(r"\D", "", text).strip("0")
 
 
 def _typed(value: Any) -> Any:
