@@ -37,6 +37,8 @@ def page(body, **headers):
         ({"Cache-Status": "edge; hit"}, "unreadable"),
         ({"X-FastCGI-Cache": "HIT"}, "unreadable"),
         ({"X-Cached": "HIT"}, "unreadable"),
+        ({"Age": "0", "Cache-Control": "max-age=60"}, "unreadable"),
+        ({"Age": "0", "Cache-Control": "max-age=60", "Via": "1.1 edge"}, "failed"),
         ({"Age": "0", "X-Varnish": "32770 3"}, "unreadable"),
         ({"Age": "0", "X-Varnish": "32770, 3", "Cache-Control": "stale-if-error=60"}, "failed"),
         ({"Age": "0", "X-Cache": "Miss from cloudfront"}, "failed"),
@@ -110,6 +112,41 @@ def test_a_page_that_cannot_be_followed_proves_only_what_is_on_it(site, outcome,
     site.pages["/p"] = first
     tried = [{"contains": 1}, {"contains": 2}, {"count": 1}]
     assert [outcome(Http(site.url + "/p", at="items", **one)) for one in tried] == ["held", "unreadable", "unreadable"]
+
+
+@pytest.mark.parametrize(("totals", "expected"), [((4, 3), "unreadable"), ((3, 3), "failed"), ((2, 1), "failed")])
+def test_a_list_that_shifted_between_its_pages_may_have_hidden_a_row(site, outcome, totals, expected):
+    site.pages["/p1"] = page({"count": totals[0], "results": [1, 2], "next": "/p2"})
+    site.pages["/p2"] = page({"count": totals[1], "results": [4], "next": None})
+    assert outcome(Http(site.url + "/p1", at="results", contains=3)) == expected
+
+
+@pytest.mark.parametrize(
+    ("link", "expected"),
+    [("?page=2", "unreadable"), ("/orders?q=a&amp;offset=20", "unreadable"), ("/blog?page=2", "failed")],
+)
+def test_a_web_page_of_several_proves_only_what_is_on_it(site, outcome, link, expected):
+    site.pages["/orders"] = (200, f'<!DOCTYPE html>order 6 <a href="{link}">more</a>', HTML)
+    assert [outcome(Http(site.url + "/orders", contains=f"order {n}")) for n in (6, 7)] == ["held", expected]
+
+
+def test_a_front_page_in_place_of_a_file_is_no_answer(site, outcome):
+    site.pages["/"] = site.pages["/app-1.2.tar.gz"] = site.pages["/about"] = (200, "<!doctype html>app", HTML)
+    site.pages["/blob/setup.py"] = (200, "<!doctype html>source", HTML)
+    paths = ["/app-1.2.tar.gz", "/about", "/blob/setup.py"]
+    assert [outcome(Http(site.url + path)) for path in paths] == ["unreadable", "held", "held"]
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [
+        ('{"detail": "Authentication credentials were not provided."}', "unreadable"),
+        ('<!DOCTYPE html><input type="password">', "unreadable"),
+        ('{"message": "order 6"}', "failed"),
+    ],
+)
+def test_a_refusal_that_a_command_prints_is_no_answer(outcome, printed, expected):
+    assert outcome(Command(["echo", printed], contains="order 7")) == expected
 
 
 def test_an_orders_total_is_not_taken_for_a_number_of_rows(site, outcome):

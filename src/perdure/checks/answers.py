@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from perdure.checks import matchers
 from perdure.checks.base import Check
 from perdure.checks.reading import Reading, Unreadable
 from perdure.structs import replace
@@ -27,6 +28,12 @@ _LINKS = {"next", "nextlink", "odatanextlink", "nexturl", "nextpageurl", "nextpa
 _PAGING = {"page", "perpage", "pagesize", "limit", "offset", "skip", "startat", "maxresults", "currentpage"}
 _TOTALS = {"totalcount", "totalresults", "totalitems", "totalelements"}
 _DEPTH = 4
+# A client such as curl prints these without the status that came with them.
+_REFUSAL = (
+    r"(?i)authenticat|unauthori[sz]ed|forbidden|credentials|permission|denied|throttled|rate limit|too many requests|"
+    r"(?:invalid|expired) token|unavailable|server error"
+)
+_PAGE_LINK = r"""(?i)href=["']([^"'?]*)\?(?:[^"']{0,500}[&;])?(?:page|paged|offset|cursor|after|_next)=(?![01]["'&])"""
 
 
 def _plain(table: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +69,9 @@ def screened(check: Check, reading: Reading) -> Reading:
         return reading
     root = reading.parsed or (reading.value if isinstance(reading.value, dict) else as_json(reading.value))
     if not isinstance(root, dict):
-        return reading
+        is_printed = check.kind != "http" and {"contains", "matches"} & check.spec.keys() and is_a_page(reading.value)
+        more = is_printed and (asks_for_a_password(reading.value) or sign_of_other_pages(reading.value))
+        return replace(reading, partial=more) if more else reading
     table, wanted = _plain(root), [check.spec[name] for name in ("equals", "contains", "matches") if name in check.spec]
     asks_for_it = any(
         re.search(r"(?i)error|false", values.as_text(one)) or (isinstance(one, dict) and one.keys() <= root.keys())
@@ -71,7 +80,25 @@ def screened(check: Check, reading: Reading) -> Reading:
     is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
     if is_bare and _reports_an_error(table) and not asks_for_it:
         raise Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
+    words = " ".join(str(table[name]) for name in table.keys() & _WORDS)
+    may_refuse = is_bare and wanted and check.kind != "http" and not asks_for_it and re.search(_REFUSAL, words)
+    if may_refuse and not matchers.same(reading.value, check.spec.get("equals")):
+        return replace(reading, partial=f"it may be a refusal: {words:.200}")
     return replace(reading, partial=more) if (more := reading.partial or sign_of_more(root)) else reading
+
+
+def is_a_page(text: Any) -> bool:
+    return isinstance(text, str) and re.match(r"(?i)\s*<(?:!doctype )?html\b", text) is not None
+
+
+def asks_for_a_password(page: str) -> str | None:
+    return "the page asks for a password" if re.search(r"""(?i)\btype=["']?password""", page) else None
+
+
+def sign_of_other_pages(page: str, path: str | None = None) -> str | None:
+    """Whether a web page links to itself with another page number. Its `path` may not be known."""
+    links = (link[1] for link in re.finditer(_PAGE_LINK, page))
+    return "it links to other pages" if any(not link or path is None or link.endswith(path) for link in links) else None
 
 
 def _tables(root: Any, depth: int = _DEPTH) -> Iterator[dict[str, Any]]:
@@ -108,6 +135,18 @@ def sign_of_more(root: Any) -> str | None:
         if totals := [table[name] for name in table.keys() & names if type(table[name]) is int and table[name] > rows]:
             return f"it lists {rows:,} of {max(totals):,}"
     return None
+
+
+def have_shifted(pages: list[Any]) -> bool:
+    """Whether the total changed while the pages were read, so that a row may be on two of them, or on none."""
+    rows = sum(_longest_list(page) or 0 for page in pages)
+    names = _TOTALS | {"total", "count"}
+    totals = [
+        [table[name] for table in _tables(page, 2) for name in sorted(table.keys() & names) if type(table[name]) is int]
+        for page in pages
+    ]
+    # A `count` may also be of the rows on its own page.
+    return any(len(set(same)) > 1 and sum(same) != rows for same in zip(*totals, strict=False))
 
 
 def joined(pages: list[Any]) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, Unpack
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 from perdure.authority.policy import Need
 from perdure.checks import answers, base, paths, reading, references
@@ -33,6 +33,7 @@ _DETOURS = (
     r"(?i)(?<![a-z0-9])(log[_-]?[io]n|sign[_-]?[io]n|sso|saml2?|oauth2?|auth|authori[sz]e|authenticate|sessions?/new|"
     r"consent|captcha|challenge|maintenance|unavailable|error|404|not[_-]?found)(?![a-z0-9])"
 )
+_FILE_NAME = r"(?i)\.(?![sx]?html?$|php$|aspx?$|jsp$)[a-z][a-z0-9]{1,5}$"
 _MEDIA_TYPES = {"csv": "CSV", "tab-separated-values": "CSV", "x-ndjson": "JSON Lines", "toml": "TOML", "yaml": "YAML"}
 _REDIRECTS = 5
 
@@ -131,6 +132,8 @@ class Http(Check):
         deadline = monotonic() + self.timeout
         with client_for(self.target, self.timeout) as client:
             first, following = self._page(client, self.target, place, deadline)
+            if self._is_the_front_page(client, first, place, deadline):
+                raise Unreadable("it answered with its front page, as some sites do for a file that they lack")
             if following is None or not self._needs_every_page(first):
                 return first
             texts, size = [first.value], len(first.value)
@@ -148,7 +151,17 @@ class Http(Check):
         if None in documents and self.reads_a_document:
             raise Unreadable("it has several pages, and only pages of JSON can be joined")
         parsed = None if None in documents else answers.joined(documents)
+        if answers.have_shifted(documents):
+            first.partial = "the list changed while its pages were read"
         return Reading(value="\n".join(texts), parsed=parsed, state=first.state, partial=first.partial)
+
+    def _is_the_front_page(self, client: httpx2.Client, found: Reading, place: Place, deadline: float) -> bool:
+        """Asked only when a web page came in place of a file of another type."""
+        if not (answers.is_a_page(found.value) and re.search(_FILE_NAME, urlsplit(self.target).path)):
+            return False
+        with contextlib.suppress(Unreadable):
+            return self._page(client, urljoin(self.target, "/"), place, deadline)[0].sha256 == found.sha256
+        return False
 
     def _needs_every_page(self, first: Reading) -> bool:
         if first.flawed or first.binary or "sha256" in self.spec or not (self.matchers or self.reads_a_document):
@@ -208,6 +221,8 @@ class Http(Check):
             if not {"contains", "matches"} & self.spec.keys():
                 raise Unreadable("it answered with a page that asks for a password")
             answer.partial = "the page asks for a password"
+        elif {"contains", "matches"} & self.spec.keys() and answers.is_a_page(answer.value):
+            answer.partial = answer.partial or answers.sign_of_other_pages(answer.value, response.url.path)
         if not expected or not (self.matchers or self.reads_a_document):
             answer.flawed = not expected
             answer.shown = f"HTTP {code}" + f" with {answer.value}" * (answer.value in ("[]", "null"))
@@ -221,6 +236,10 @@ def _refuse_a_copy(response: httpx2.Response) -> None:
     said = " ".join(value for name, value in response.headers.items() if re.search(_CACHE_HEADER, name))
     # In a copy's first second, its `Age` is 0. Varnish then also names the request that it was stored for.
     said += " hit" * any(len(one.split()) > 1 for one in response.headers.get_list("x-varnish", split_commas=True))
+    # A proxy also gives an `Age` of 0 to what it has just fetched. An application's own cache gives one only to a copy.
+    is_direct = not said and not {"via", "x-varnish"} & response.headers.keys()
+    if age and is_direct and re.search(r"max-?age=0*[1-9]", response.headers.get("cache-control", "")):
+        said = "hit"
     if (age.isdecimal() and age.strip("0")) or re.search(r"(?i)(?<![a-z])(?<!refresh_)(hit|stale|updating)\b", said):
         how_old = f"{age} seconds old" if age.strip("0") else "of unknown age"
         raise Unreadable(f"a cache answered, with a copy {how_old}; check an address that is not cached")
@@ -241,7 +260,7 @@ def _asks_for_a_password(response: httpx2.Response, text: str) -> bool:
     path = response.url.path
     if "html" not in response.headers.get("content-type", "") or path == "/" or re.search(_DETOURS, path):
         return False
-    return re.search(r"""(?i)\btype=["']?password""", text) is not None
+    return answers.asks_for_a_password(text) is not None
 
 
 def _sign_of_a_part(response: httpx2.Response, text: str) -> str | None:
