@@ -101,6 +101,20 @@ def test_a_failure_with_no_baseline_is_neither_repeated_nor_undone(site, agent, 
         assert (*verdict(action), action.attempts, send.calls) == ("refuted", "incomplete", 1, 0)
 
 
+@pytest.mark.parametrize(
+    ("options", "theirs"),
+    [
+        ({"at": "[-1].id", "equals": 9}, '[{"id": 1}, {"id": 2}]'),
+        ({"at": "0.id", "equals": 9}, '[{"id": 2}, {"id": 1}]'),
+        ({"where": {"id": 9}}, '[{"id": 1}, {"i'),
+    ],
+)
+def test_another_writers_row_is_no_ground_for_an_undo(home, agent, send, options, theirs):
+    (path := home / "rows.json").write_text('[{"id": 1}]')
+    action = agent.act("Add", lambda: (path.write_text(theirs), fail()), expect=File(path, **options), undo=send)
+    assert (action.status, send.calls) == ("refuted", 0)
+
+
 def test_a_list_that_grows_later_does_not_verify_what_it_held_before(agent, send):
     send()
     assert agent.act("Send", fail, expect=SENT, key="k").status == "unknown"

@@ -230,8 +230,9 @@ def test_a_search_that_finds_nothing_has_not_found_it(home, site, outcome):
         Http(site.url + "/q", at="data.order"),
         Custom("orders.find"),
         Sql("d", **counting),
+        Sql("d", query="-- any?\nWITH own AS (SELECT ref FROM orders GROUP BY ref) SELECT count(*) FROM own"),
     ]
-    assert [*map(outcome, nothing)] == ["failed"] * 4
+    assert [*map(outcome, nothing)] == ["failed"] * 5
     held = [
         Http(site.url + "/orders"),
         Http(site.url + "/q", at="data.order", exists=False),
@@ -274,6 +275,13 @@ def test_a_client_that_could_not_ask_has_no_answer(site, outcome):
     assert outcome(Command(f"{curl}/gone -fsS")) == "failed"
 
 
+def test_a_pipe_from_a_missing_program_shows_no_absence(outcome):
+    assert outcome(Command("! no-such-tool list | grep -q old")) == "unreadable"
+    assert outcome(Command("no-such-tool list | wc -l", equals=0)) == "unreadable"
+    assert outcome(Command("no-such-tool --version | grep 18")) == "failed"
+    assert outcome(Command("! no-such-tool")) == outcome(Command("no-such-tool || true")) == "held"
+
+
 def test_git_reads_no_other_folders_repository(home, outcome):
     (home / "vendor/lib").mkdir(parents=True)
     (home / "src").mkdir()
@@ -286,6 +294,8 @@ def test_git_reads_no_other_folders_repository(home, outcome):
     )
     assert [outcome(Git(folder)) for folder in (".", "vendor/lib", "src")] == ["held", "failed", "unreadable"]
     assert runner.run(Git("."), reading.Place(home / "src")).held
+    (home / ".git/refs/tags/v1").write_text("cut short")
+    assert outcome(Git(".", ref="v1", exists=False)) == "unreadable"
 
 
 @pytest.mark.parametrize(("step", "expected"), [(300, "failed"), (86_400, "unreadable")])

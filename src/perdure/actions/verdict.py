@@ -12,6 +12,7 @@ With no proof the answer is `unknown`. So:
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ Baseline = Sequence[Stored | None]  # None for a check that only the result can 
 # These pass or fail by a part or a sum of what they read, so the rest of it may well be other writers'.
 _SUMS = ("count", "changes_by", "at_least", "at_most")
 _PARTIAL = ("contains", "matches", *_SUMS)
+_POSITION = r"(?:^|[.\[])(?:-?\d+|\*|(?=\]))(?:$|[.\[\]])"  # in a path: a place in a list, or all of them
 
 
 class Verdict(NamedTuple):
@@ -240,10 +242,17 @@ def may_undo(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
         return False
     if any("pin" in one for one in evidence):
         return True
-    moved = [attempt.checks[place] for place in moved_places(attempt.baseline, evidence)]
+    moved = moved_places(attempt.baseline, evidence)
     if attempt.ending == "returned":  # where the checks cannot see, the tool's word that it did something stands
         return bool(moved) or not _readable(attempt.baseline)
-    return any("where" in spec or not any(name in spec for name in _PARTIAL) for spec in moved)
+    return any(_is_its_own(attempt.checks[place], evidence[place]) for place in moved)
+
+
+def _is_its_own(spec: Spec, now: Stored) -> bool:
+    """Whether a check reads only what its action is about, so that writers of other rows cannot change the reading."""
+    if "where" in spec:
+        return "malformed" not in now  # as a shared file is while another writer is half way
+    return not any(name in spec for name in _PARTIAL) and not re.search(_POSITION, spec.get("at", ""))
 
 
 def without_attempt(checks: Sequence[Spec], evidence: Sequence[Stored]) -> Verdict:

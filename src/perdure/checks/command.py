@@ -118,6 +118,8 @@ class Command(Check):
             raise Unreadable(said[0].decode(errors="replace"))
         if wanted != done.code in _CURL_NO_ANSWER and re.match(r"curl [^|;&]*$", self.describe_target()):
             raise Unreadable(f"curl got no answer: {status}")
+        if done.code == wanted and (program := self._missing_from_a_pipe(done.stderr)):
+            raise Unreadable(f"`{program}` was not found, so the rest of its pipe had nothing to read")
         if not self._reads_output:
             return Reading(value=str(done.code), flawed=done.code != wanted, shown=status)
         if done.overflowed:
@@ -127,6 +129,13 @@ class Command(Check):
         if done.code != wanted:
             output.flawed, output.shown = True, status
         return output
+
+    def _missing_from_a_pipe(self, stderr: bytes) -> str | None:
+        for found in re.finditer(rb"(?m)([^\s:]+): (?:command )?not found$", stderr[:_FEW_WORDS_BYTES]):
+            program = found[1].decode(errors="replace")
+            if re.search(rf"(?<![\w/-]){re.escape(program)}(?:\s[^|;&\n]*)?\|(?!\|)", self.describe_target()):
+                return program
+        return None
 
     def _run(self, place: Place) -> children.Captured:
         import tempfile

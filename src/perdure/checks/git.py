@@ -62,7 +62,7 @@ class Git(Check):
             if set(_output(git("ls-files")).split()) - {"./", ".gitkeep", ".gitignore"}:
                 raise NotUnderstood("it is a folder of another repository; name that repository's top folder")
             return missing("no repository")
-        if named.code == 1:
+        if named.code == 1 and b"broken ref" not in named.stderr:
             return missing(f"no commit named {ref}")
         if b"not a git repository" in named.stderr:
             return missing("no repository")

@@ -21,7 +21,7 @@ from perdure.system import children, extras, limits, settings, threads, values
 from perdure.system.database_url import DatabaseUrl
 
 _WRITES = r"\s*(insert|update|delete|replace|create|drop|alter|attach|vacuum|begin)\b"
-_AGGREGATE = r"\s*select\s+(count|exists|sum|total|min|max|avg)\s*\("
+_AGGREGATE = r"(?is)\s*(?:with\b.*?)?\bselect\s+(count|exists|sum|total|min|max|avg)\s*\("
 
 
 class Sql(Check):
@@ -82,8 +82,11 @@ class Sql(Check):
 
     @property
     def _is_an_aggregate(self) -> bool:
-        query = self.spec["query"]
-        return bool(re.match(_AGGREGATE, query, re.IGNORECASE)) and not re.search(r"(?i)\bgroup\s+by\b", query)
+        outer, depth = "", 0  # the query without its comments, its texts and what is in brackets
+        for piece in re.split(r"([()])", re.sub(r"(?s)'[^']*'|--[^\n]*|/\*.*?\*/", " ", self.spec["query"])):
+            outer += piece * (depth == 0)
+            depth += (piece == "(") - (piece == ")")
+        return bool(re.match(_AGGREGATE, outer)) and not re.search(r"(?i)\bgroup\s+by\b", outer)
 
     def __str__(self) -> str:
         params = f" with {values.as_text(self.spec['params'])}" if "params" in self.spec else ""
