@@ -262,17 +262,18 @@ def test_real_clients_timeouts_and_lost_connections_are_known(site, agent, clien
         (None, lambda url: subprocess.run(["curl", "-s", "--noproxy", "*", url], check=True)),
         (None, lambda url: subprocess.run(["curl", "-s", "--noproxy", "*", url])),
         (504, lambda url: subprocess.check_output(["curl", "-fsS", "--noproxy", "*", url], stderr=subprocess.PIPE)),
-        (504, "curl"),
+        (504, "-s"),
+        (None, "-sS"),
         (504, lambda url: httpx2.get(url, trust_env=False)),
         (202, lambda url: httpx2.get(url, trust_env=False)),
         (524, lambda url: httpx2.get(url, trust_env=False).raise_for_status()),
         (None, lambda _: Future()),
     ],
-    ids=["checked", "unchecked", "stderr", "printed", "returned", "accepted", "raised", "future"],
+    ids=["checked", "unchecked", "stderr", "printed", "piped", "returned", "accepted", "raised", "future"],
 )
 def test_work_that_a_tool_left_unfinished_has_its_time_to_land(site, agent, send, status, client):
     site.pages["/o"] = (status, "<h1>504 Gateway Time-out</h1>") if status else lambda _: None
-    tool = f"curl -s --noproxy '*' {site.url}/o" if client == "curl" else lambda: client(site.url + "/o")
+    tool = (lambda: client(site.url + "/o")) if callable(client) else f"curl {client} --noproxy '*' {site.url}/o | cat"
 
     def call():
         return agent.act("Order", tool, expect=SENT, key="k", wait=0, in_flight=600)

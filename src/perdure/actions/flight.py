@@ -26,6 +26,9 @@ _WORDS = (
 _EXIT_CODES = (18, 28, 52, 55, 56, 124, 129, 130, 137, 141, 143, 255)
 _ACCEPTED = 202
 _GATEWAY_PAGE = r"(?i)\b50[24]\W{1,3}(?:bad gateway|gateway time)"
+_CURL_GAVE_UP = (
+    r"curl: \((?:18|28|52|55|56)\)|returned error: 50[24]"  # in a pipe or a script, which still exits with 0
+)
 _GATEWAY_GAVE_UP = (502, 504, 520, 524)  # the last two are Cloudflare's
 _TEXT_CHARS = 2_000
 
@@ -59,7 +62,9 @@ def was_cut_off(outcome: Outcome) -> bool:
 def left_work_under_way(outcome: Outcome) -> bool:
     """Whether a tool that returned gave back a sign that its effect may be yet to come."""
     if isinstance(result := outcome.value, dict):  # a client such as curl prints a gateway's page, and succeeds
-        return "exit" in result and re.search(_GATEWAY_PAGE, str(result.get("stdout"))) is not None
+        return "exit" in result and bool(
+            re.search(_GATEWAY_PAGE, str(result.get("stdout"))) or re.search(_CURL_GAVE_UP, str(result.get("stderr")))
+        )
     return _is_unfinished(result)
 
 
