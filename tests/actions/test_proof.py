@@ -101,6 +101,20 @@ def test_a_failure_with_no_baseline_is_neither_repeated_nor_undone(site, agent, 
         assert (*verdict(action), action.attempts, send.calls) == ("refuted", "incomplete", 1, 0)
 
 
+@pytest.mark.parametrize(
+    ("options", "theirs"),
+    [
+        ({"at": "[-1].id", "equals": 9}, '[{"id": 1}, {"id": 2}]'),
+        ({"at": "0.id", "equals": 9}, '[{"id": 2}, {"id": 1}]'),
+        ({"where": {"id": 9}}, '[{"id": 1}, {"i'),
+    ],
+)
+def test_another_writers_row_is_no_ground_for_an_undo(home, agent, send, options, theirs):
+    (path := home / "rows.json").write_text('[{"id": 1}]')
+    action = agent.act("Add", lambda: (path.write_text(theirs), fail()), expect=File(path, **options), undo=send)
+    assert (action.status, send.calls) == ("refuted", 0)
+
+
 def test_a_list_that_grows_later_does_not_verify_what_it_held_before(agent, send):
     send()
     assert agent.act("Send", fail, expect=SENT, key="k").status == "unknown"
@@ -248,17 +262,18 @@ def test_real_clients_timeouts_and_lost_connections_are_known(site, agent, clien
         (None, lambda url: subprocess.run(["curl", "-s", "--noproxy", "*", url], check=True)),
         (None, lambda url: subprocess.run(["curl", "-s", "--noproxy", "*", url])),
         (504, lambda url: subprocess.check_output(["curl", "-fsS", "--noproxy", "*", url], stderr=subprocess.PIPE)),
-        (504, "curl"),
+        (504, "-s"),
+        (None, "-sS"),
         (504, lambda url: httpx2.get(url, trust_env=False)),
         (202, lambda url: httpx2.get(url, trust_env=False)),
         (524, lambda url: httpx2.get(url, trust_env=False).raise_for_status()),
         (None, lambda _: Future()),
     ],
-    ids=["checked", "unchecked", "stderr", "printed", "returned", "accepted", "raised", "future"],
+    ids=["checked", "unchecked", "stderr", "printed", "piped", "returned", "accepted", "raised", "future"],
 )
 def test_work_that_a_tool_left_unfinished_has_its_time_to_land(site, agent, send, status, client):
     site.pages["/o"] = (status, "<h1>504 Gateway Time-out</h1>") if status else lambda _: None
-    tool = f"curl -s --noproxy '*' {site.url}/o" if client == "curl" else lambda: client(site.url + "/o")
+    tool = (lambda: client(site.url + "/o")) if callable(client) else f"curl {client} --noproxy '*' {site.url}/o | cat"
 
     def call():
         return agent.act("Order", tool, expect=SENT, key="k", wait=0, in_flight=600)
