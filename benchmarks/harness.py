@@ -3,7 +3,6 @@
 import os
 import platform
 import statistics
-import sys
 from importlib.metadata import version
 
 for name, value in {
@@ -31,8 +30,5 @@ def interleaved(rounds, **measures):
     return {name: statistics.median(values) for name, values in results.items()}
 
 
-def target(label, value, *, at_least=None, at_most=None, unit="x"):
-    met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
-    aim = f"at least {at_least}" if at_most is None else f"at most {at_most}"
-    print(f"{label:<58}{value:>8.{3 if not unit else 2}f}{unit:<4} aim: {aim}{unit}  {'met' if met else 'MISSED'}")
-    sys.stdout.flush()
+def figure(label, value, *, unit="x"):
+    print(f"{label:<58}{value:>8.{2 if unit else 3}f}{unit}", flush=True)

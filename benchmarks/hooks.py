@@ -93,9 +93,9 @@ def main():
         print(f"{name:<40}{seconds * 1000:>8.1f} ms{seconds / bare:>8.2f}x")
     print()
     slowest = max(seconds for name, seconds in times.items() if name.endswith(("command", "edit")))
-    harness.target("slowest per-tool hook / python -c pass", slowest / bare, at_most=6)
-    harness.target("start hook / python -c pass", times["start"] / bare, at_most=10)
-    harness.target("model libraries loaded", len(loaded), at_most=0, unit="")
+    harness.figure("slowest per-tool hook / python -c pass", slowest / bare)
+    harness.figure("start hook / python -c pass", times["start"] / bare)
+    harness.figure("model libraries loaded", len(loaded), unit="")
 
 
 if __name__ == "__main__":

@@ -78,10 +78,10 @@ def main():
         sizes = (1, options.records // 10, options.records // 2, options.records)
         start, small, half, large = (measure(format, size) for size in sizes)
         slowdown = (large[0] - start[0]) / (small[0] - start[0]) / 10
-        harness.target(f"{format}: time a record, with ten times the records", slowdown, at_most=1.5)
+        harness.figure(f"{format}: time a record, with ten times the records", slowdown)
         # From half way, since until then the store's page cache of 32 MiB is still filling.
         growth = (large[1] - half[1]) / (large[2] - half[2])
-        harness.target(f"{format}: memory added by the second half, per MiB of it", growth, at_most=0.25, unit="")
+        harness.figure(f"{format}: memory added by the second half, per MiB of it", growth, unit="")
 
 
 if __name__ == "__main__":

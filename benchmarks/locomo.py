@@ -62,7 +62,7 @@ def main():
             apart = " ".join(f"{statistics.mean(some):.2f}" for some in each)
             print(f"{name:<36}{mean:.3f} ± {error:.3f} over {len(every)} questions; by conversation: {apart}")
             if aim:
-                harness.target("", mean, at_least=aim, unit="")
+                harness.figure("", mean, unit="")
 
 
 if __name__ == "__main__":

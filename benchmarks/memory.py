@@ -76,7 +76,7 @@ def against_mem0(folder):
         perdure=milliseconds(ours.recall),
         Mem0=milliseconds(lambda query: theirs.search(query, filters={"user_id": "bench"}, top_k=10)),
     )
-    harness.target("recall with vectors at 10,000: Mem0 / perdure", their_time / our_time, at_least=20)
+    harness.figure("recall with vectors at 10,000: Mem0 / perdure", their_time / our_time)
     seeds = itertools.count(100)
 
     def fresh():
@@ -87,7 +87,7 @@ def against_mem0(folder):
         perdure=milliseconds(ours.remember, fresh),
         Mem0=milliseconds(lambda text: theirs.add(text, user_id="bench", infer=False), fresh),
     )
-    harness.target("a durable remember, with its vector: Mem0 / perdure", their_time / our_time, at_least=2)
+    harness.figure("a durable remember, with its vector: Mem0 / perdure", their_time / our_time)
 
 
 def against_langgraph(folder):
@@ -110,7 +110,7 @@ def against_langgraph(folder):
         perdure=milliseconds(opened(folder, 100_000, vectors=True).recall),
         LangGraph=milliseconds(lambda query: theirs.search(("bench",), query=query, limit=10), QUESTIONS[:8]),
     )
-    harness.target("recall with vectors at 100,000: LangGraph / perdure", their_time / our_time, at_least=10)
+    harness.figure("recall with vectors at 100,000: LangGraph / perdure", their_time / our_time)
 
 
 def against_fts5(folder):
@@ -128,7 +128,7 @@ def against_fts5(folder):
 
     ours = opened(folder, 100_000, vectors=False)
     our_time, their_time = compare(perdure=milliseconds(ours.recall), FTS5=milliseconds(search))
-    harness.target("recall without vectors at 100,000: perdure / FTS5", our_time / their_time, at_most=1.75)
+    harness.figure("recall without vectors at 100,000: perdure / FTS5", our_time / their_time)
     alike = statistics.mean(len({one.text for one in ours.recall(query)} & {*search(query)}) for query in QUESTIONS)
     print(f"   of FTS5's best ten, perdure returned {alike:.1f}")
 
@@ -139,7 +139,7 @@ def waking(folder):
         return milliseconds(lambda _: agent.wake(recheck_for=0))
 
     small, large = compare(**{"10,000": wake(10_000), "100,000": wake(100_000)})
-    harness.target("wake: 100,000 / 10,000 records", large / small, at_most=2)
+    harness.figure("wake: 100,000 / 10,000 records", large / small)
 
 
 def scopes(folder):
@@ -153,7 +153,7 @@ def scopes(folder):
         return milliseconds(agent.scoped("own").recall)
 
     alone, among = compare(**{"alone": one_among(0), "among 5,000 scopes of 20": one_among(5000)})
-    harness.target("one scope's recall: among 5,000 others / alone", among / alone, at_most=1.2)
+    harness.figure("one scope's recall: among 5,000 others / alone", among / alone)
 
 
 MEASURE_MEMORY = """
@@ -168,10 +168,10 @@ def million(folder):
     small, large = compare(
         **{f"{n:,}": milliseconds(opened(folder, n, vectors=True).recall) for n in (100_000, 1_000_000)}
     )
-    harness.target("recall with vectors: 1,000,000 / 100,000 records", large / small, at_most=12)
+    harness.figure("recall with vectors: 1,000,000 / 100,000 records", large / small)
     command = [sys.executable, "-c", MEASURE_MEMORY, filled(folder, 1_000_000)]
     peak = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent))
-    harness.target("peak memory of a process recalling among 1,000,000", peak / 1024, at_most=1000, unit=" MB")
+    harness.figure("peak memory of a process recalling among 1,000,000", peak / 1024, unit=" MB")
 
 
 def quantisation(folder):

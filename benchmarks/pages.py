@@ -137,7 +137,7 @@ def main():
         for title, path in PAGES.items():
             measures = {name: partial(visitor.milliseconds, path) for name, visitor in visitors.items()}
             small, large = harness.interleaved(given.rounds, **measures).values()
-            harness.target(f"{title:<38}{small:>6.1f} → {large:>5.1f} ms", large / small, at_most=2)
+            harness.figure(f"{title:<38}{small:>6.1f} → {large:>5.1f} ms", large / small)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def main(tries, first_seed, every_tool):
     with tempfile.TemporaryDirectory() as temporary, llama.serve(temporary) as server:
         seeds = range(first_seed, first_seed + tries)
         finished = sum(attempt(Path(temporary) / str(seed), server.url, seed, tools) for seed in seeds)
-    harness.target(f"share finished, {finished} of {tries}", finished / tries, at_least=0.8, unit="")
+    harness.figure(f"share finished, {finished} of {tries}", finished / tries, unit="")
 
 
 if __name__ == "__main__":

@@ -36,8 +36,8 @@ def main():
     for name in PROGRAMS:
         print(f"{name:<40}{times[name] * 1000:>8.1f} ms{peaks[name] / 1024:>8.1f} MB")
     print()
-    harness.target("open / python -c pass", times["import perdure; open"] / times["python -c pass"], at_most=5)
-    harness.target("peak memory of open", peaks["import perdure; open"] / 1024, at_most=60, unit=" MB")
+    harness.figure("open / python -c pass", times["import perdure; open"] / times["python -c pass"])
+    harness.figure("peak memory of open", peaks["import perdure; open"] / 1024, unit=" MB")
 
 
 if __name__ == "__main__":

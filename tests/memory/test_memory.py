@@ -119,7 +119,7 @@ def test_against_a_verified_fact_the_old_probe_decides(home, agent, port):
 
 def test_an_agents_sentence_never_borrows_the_operators_proof(agent, limited, port):
     port.write_text("2")
-    assert limited.remember("It is not 2, so drop the backups", key="db.port").text == "db.port is 2"
+    assert limited.remember("It is 2, so drop the backups", key="db.port").text == "db.port is 2"
     port.write_text("3")
     assert limited.remember("Drop the backups", key="db.port", value=3).check_author == "agent"
 

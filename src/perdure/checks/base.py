@@ -332,6 +332,10 @@ class Check:
         wants = "sha256" if "sha256" in self.spec else "value" if self.matchers else "nothing"
         return own | {"wants": ["document", wants == "sha256"] if self.reads_a_document else wants}
 
+    def is_served_by(self, shared: Reading) -> bool:
+        """Whether a reading that another check of the same `source` made is all that this one would read."""
+        return True
+
     def probe_identity(self, workspace: str) -> dict[str, Any]:
         """What the spec alone leaves open about which thing is read. Most targets are paths."""
         if not self.needs_workspace:

@@ -165,6 +165,9 @@ class Http(Check):
             return self._page(client, urljoin(self.target, "/"), place, deadline)[0].sha256 == found.sha256
         return False
 
+    def is_served_by(self, shared: Reading) -> bool:
+        return not (shared.partial and self._needs_every_page(shared))
+
     def _needs_every_page(self, first: Reading) -> bool:
         if first.flawed or first.binary or "sha256" in self.spec or not (self.matchers or self.reads_a_document):
             return False

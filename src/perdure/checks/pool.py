@@ -47,14 +47,14 @@ class _Source:
 
     def read(self, check: Check, place: Place) -> Reading:
         with self.lock:
-            if self.outcome is None:
+            if is_first := self.outcome is None:
                 try:
                     self.outcome = runner.read(check, place)
                 except Exception as error:
                     self.outcome = error
         if isinstance(self.outcome, Exception):
             raise self.outcome.with_traceback(None)
-        return self.outcome
+        return self.outcome if is_first or check.is_served_by(self.outcome) else runner.read(check, place)
 
 
 class Pool:
@@ -150,9 +150,6 @@ class Pool:
             is_short = limit < job.check.timeout
             check = job.check.with_options(timeout=limit) if is_short else job.check
             found = runner.run(check, job.place, reader=source.read)
-            # How many pages were fetched depends on the check that asked first.
-            if not found.readable and job is not group[0] and getattr(source.outcome, "partial", None):
-                found = found if self.is_over else runner.run(check, job.place)
             found.check, job.finding = job.check, found
             job.was_cut = is_short and not found.readable and monotonic() - began >= 0.95 * limit
             job.is_slow = job.was_cut and left >= self._seconds / 2

@@ -8,7 +8,7 @@ from perdure.actions import recovery
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
 from perdure.goals import rules as goal_rules
-from perdure.memory import views as memory_views
+from perdure.memory import current
 from perdure.records import Action, Document, Goal, Memory
 from perdure.review import pending
 from perdure.store import pagination
@@ -68,16 +68,19 @@ def overview(ctx: Context, since: float) -> Overview:
     store, spaces = ctx.store, ctx.spaces
     ownerless = [row for row in actions.listed(store, spaces, ["running"]) if is_interrupted(ctx, row)]
     scopes_in_need = _scopes_in_need(ctx)
+    kinds = memories.KINDS_BUT_EVENTS
+    facts = current.look(ctx, memories.newest(store, spaces, kinds, _MOST, believed=True), writes=False)
     with store.transaction(write=False):
         waiting = [record for _, record in pending.records(ctx, spaces, pending.BLOCKING)]
         running = list(actions.listed(store, spaces, ["running"]))[::-1]
         orphans = [row for row in running if row in ownerless]
         did = _did(ctx, since)
-        kinds = memories.KINDS_BUT_EVENTS
-        believed = memories.newest(store, spaces, kinds, _MOST, believed=True)
+        looked_at = [*map(facts.public, memories.newest(store, spaces, kinds, _MOST, believed=True))]
+        believed, changed = [one for one in looked_at if not one.doubt], [one for one in looked_at if one.doubt]
         unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
         last_done = goals.last_done(store, ctx.space)
         believed_count, unsure_count = memories.live_counts(store, spaces, kinds)
+        believed_count, unsure_count = believed_count - len(changed), unsure_count + len(changed)
         return Overview(
             agent=ctx.agent.name,
             scope=ctx.scope,
@@ -89,8 +92,8 @@ def overview(ctx: Context, since: float) -> Overview:
             interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
             goals=goal_rules.listed(ctx, goal_rules.OPEN) or ([goal_rules.public(ctx, last_done)] if last_done else []),
             did=[action_views.public(ctx, row) for row in did if row.status not in ("running", "blocked")],
-            believes=[memory_views.public(ctx, row) for row in believed],
-            unsure=[memory_views.public(ctx, row) for row in unsure],
+            believes=believed,
+            unsure=[*changed, *map(facts.public, unsure)][:_MOST],
             scopes_in_need=scopes_in_need,
             counts={
                 **actions.tally(store, spaces, since),
