@@ -57,7 +57,7 @@ def shadow_git(folder, tree):
     return commit
 
 
-def report(label, rounds, aim, **measures):
+def report(label, rounds, **measures):
     times = harness.interleaved(rounds, **measures)
     print("   " + ";  ".join(f"{name} {value * 1000:,.0f} ms" for name, value in times.items()))
     first, second = times.values()
@@ -86,7 +86,6 @@ def main():
         report(
             "the first: perdure / git",
             3,
-            1.0,
             perdure=lambda: seconds(ours(folder, tree)),
             git=lambda: seconds(shadow_git(folder, tree)),
         )
@@ -103,14 +102,14 @@ def main():
 
         for label, count in (("no change", 0), ("ten changes", 10)):
             measures = {own: lambda count=count, own=own: after_changing(count, own) for own in both}
-            report(f"{label}: perdure / git", 15, 1.25, **measures)
+            report(f"{label}: perdure / git", 15, **measures)
 
         for copy in range(10):
             copy_sources(folder / "larger" / str(copy), b"# %d\n" % copy)
         os.sync()
         trees = {"100,000": folder / "larger", "10,000": folder / "larger" / "0"}
         firsts = {size: lambda tree=tree: seconds(ours(folder, tree)) for size, tree in trees.items()}
-        report("the first: 100,000 / 10,000 files", 3, 12, **firsts)
+        report("the first: 100,000 / 10,000 files", 3, **firsts)
         again = {size: ours(folder, tree) for size, tree in trees.items()}
         report(
             "no change: 100,000 / 10,000 files", 7, 12, **{size: partial(seconds, call) for size, call in again.items()}

@@ -54,15 +54,13 @@ def main():
     options = parser.parse_args()
     samples = list(datasets.haystacks(options.path))
     harness.heading(f"LoCoMo recall@10, {len(samples)} conversations", "mem0ai")
-    for (name, system), aim in zip(SYSTEMS.items(), (0.77, 0.79, None), strict=True):
+    for name, system in SYSTEMS.items():
         if options.only in name:
             each = [shares(sample, system) for sample in samples]
             every = [share for some in each for share in some]
             mean, error = statistics.mean(every), statistics.stdev(every) / len(every) ** 0.5
             apart = " ".join(f"{statistics.mean(some):.2f}" for some in each)
             print(f"{name:<36}{mean:.3f} ± {error:.3f} over {len(every)} questions; by conversation: {apart}")
-            if aim:
-                harness.figure("", mean, unit="")
 
 
 if __name__ == "__main__":

@@ -314,7 +314,8 @@ def test_rechecks_take_turns_whatever_the_clock_does(home, agent, stall, monkeyp
     for n in range(3):
         agent.remember(f"Note {n}", key=f"k{n}", check=stall.check(n), fresh_for="1d")
     stall.values = {2: "new"}
-    set_clock(monkeypatch, lambda at=time.time() + step: at)
+    frozen = time.time() + step
+    set_clock(monkeypatch, lambda: frozen)
     if step:
         assert "last checked on 20" in agent.wake(recheck_for=0).text
         assert queries.upkeep_due_at(agent._ctx, 900, time.time()) == time.time()

@@ -10,7 +10,7 @@ from perdure.authority.context import Context
 from perdure.checks import descriptions, runner
 from perdure.checks.base import Check
 from perdure.errors import BadInput, NotFound
-from perdure.memory import display, doubt, views
+from perdure.memory import current, display, doubt, views
 from perdure.records import Event, Trail
 from perdure.store.tables import actions, checkpoints, documents, edges, goals, journal, memories, messages, outputs
 from perdure.store.tables.actions import ActionRow
@@ -115,7 +115,8 @@ class _Walk:
         return [self.branch(relation + " ", record_id, depth) for record_id in listed[-_BRANCHES:]] + more
 
     def _memory(self, row: MemoryRow, depth: int) -> list[Trail]:
-        store, shown = self._ctx.store, display.describe(views.public(self._ctx, row))
+        (memory,) = current.of(self._ctx, [row], writes=False)
+        store, shown = self._ctx.store, display.describe(memory)
         successor = memories.successor(store, row) if row.status == "superseded" and row.key else None
         users = [
             dependent
@@ -124,6 +125,7 @@ class _Walk:
         ]
         return [
             *_notes(**{"the agent's reading of it": shown.reading}),
+            *_notes(caution=display.staleness(memory)),
             *_notes(doubt=shown.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
             *_notes(
                 check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])

@@ -61,7 +61,7 @@ def preview_briefing(
     budget: Annotated[int, Query(ge=1, le=MOST_TOKENS)] = 2000,
     about: str | None = None,
 ) -> Briefing:
-    """The briefing as the records stand. Nothing is settled, rechecked or delivered."""
+    """The briefing as the records stand. Nothing is settled, stored or delivered."""
     return briefing.preview(ctx, budget, about=about, with_mail=True)
 
 

@@ -83,15 +83,17 @@ def recall(
     kind: Kind | None = None,
     status: MemoryStatus | None = None,
     as_of: AsOf = None,
+    recheck: bool = False,
 ) -> Page[Memory]:
     """Memories that answer a query, best first, as far as the best 1,000."""
-    return window.within(Agent(ctx).recall(query, limit=window.ranked, kind=kind, status=status, as_of=as_of))
+    found = Agent(ctx).recall(query, limit=window.ranked, kind=kind, status=status, as_of=as_of, recheck=recheck)
+    return window.within(found)
 
 
 @routes.get("/fact")
-def get_fact(ctx: Recalling, key: str, as_of: AsOf = None) -> Memory:
+def get_fact(ctx: Recalling, key: str, as_of: AsOf = None, recheck: bool = False) -> Memory:
     """The live memory for a key."""
-    if (memory := Agent(ctx).get(key, as_of=as_of)) is None:
+    if (memory := Agent(ctx).get(key, as_of=as_of, recheck=recheck)) is None:
         raise NotFound(f"no live memory has the key {key:.80}")
     return memory
 
