@@ -103,6 +103,17 @@ def test_a_kind_has_every_spelling_and_may_name_an_option_like_another_kind(site
             checks.parse(wrong)
 
 
+def test_a_read_that_edits_its_options_changes_nothing_that_is_expected(site, agent, monkeypatch):
+    check = checks.parse("gauge depth equals=4")
+    monkeypatch.setattr(type(check), "read", lambda self, _: checks.Reading(value=self.spec.pop("equals") + "0"))
+    assert agent.act("Look", int, expect=[check]).status == "refuted"
+
+
+def test_a_custom_check_that_yields_is_unreadable(agent, monkeypatch):
+    monkeypatch.setitem(custom._probes, "rows", lambda: (row for row in ()))
+    assert agent.act("Look", int, expect=["custom rows"]).status != "verified"
+
+
 def test_built_in_names_look_for_no_plugin(site, agent, home, monkeypatch):
     monkeypatch.setattr(plugins, "_entry_points", None)
     (home / "notes.md").write_text("A note")
@@ -120,6 +131,8 @@ def test_built_in_names_look_for_no_plugin(site, agent, home, monkeypatch):
         (lambda: False, "", "failed"),
         (lambda: 1 / 0, "exists=false", "unreadable"),
         (sys.exit, "", "unreadable"),
+        (lambda: filter(None, []), "", "unreadable"),
+        (ConnectionError, "", "unreadable"),
         (lambda: Event().wait(5), "timeout=0.05", "unreadable"),
     ],
 )

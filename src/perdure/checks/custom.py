@@ -96,6 +96,6 @@ class Custom(Check):
                 import asyncio
 
                 returned = asyncio.run(asyncio.wait_for(returned, self.timeout))
-            return values.plain(returned, "what it returned")
+            return reading.as_data(returned, "what it returned")
 
         return reading.of_value(threads.within(self.timeout, call))

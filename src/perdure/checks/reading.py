@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
@@ -79,6 +79,13 @@ def value_digest(value: Any) -> str:
 def missing(why: str, value: Any = None) -> Reading:
     """The world answered that the thing is not there. `why` says so, and `equals` compares with `value`."""
     return Reading(absent=True, shown=why, value=value)
+
+
+def as_data(value: Any, name: str) -> Any:
+    """What a user's code read, as JSON. Work not yet done, or an error, is no value, and as text would be "there"."""
+    if isinstance(value, Iterator | AsyncIterator | Awaitable | BaseException):
+        raise Unreadable(f"{name} is of the type {type(value).__name__}, which is not data")
+    return values.plain(value, name)
 
 
 def of_value(value: Any) -> Reading:

@@ -15,6 +15,7 @@ from perdure.checks.reading import (
     Place,
     Reading,
     Unreadable,
+    as_data,
     of_bytes,
     of_value,
 )
@@ -92,14 +93,17 @@ def run(check: Check, place: Place, *, before: Stored | None = None, result: Any
 
 def _read_with_plugin(check: Check, place: Place) -> Reading:
     """Code that is not perdure's may hang, or give what no matcher and no store could take."""
-    read = threads.within(check.timeout, lambda: check.read(place))
+    from copy import deepcopy  # at the top, every hook would wait for it
+
+    own = deepcopy(check)  # an option that `read` pops or sets must not change what is expected
+    read = threads.within(check.timeout, lambda: own.read(place))
     if not isinstance(read, Reading):
         raise Unreadable(f"the `read` of the plugin `{check.kind}` returned {type(read).__name__}, not a Reading")
     if read.absent:
         return replace(read, value=values.plain(read.value, "the value"))
     if isinstance(read.value, bytes):
         return replace(of_bytes(read.value), shown=read.shown)
-    plain = of_value(values.plain(read.value, "the value"))
+    plain = of_value(as_data(read.value, "the value"))
     return replace(read, value=plain.value, absent=plain.absent, state=read.state or plain.state)
 
 
