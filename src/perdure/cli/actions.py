@@ -92,46 +92,40 @@ def do(
     return _report(call, ctx, action)
 
 
-@commands
+@commands.for_operator
 def undo(
     call: Invocation,
     id: Id,
     stray: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", hidden=True)] = None,
 ) -> int:
     """Run a command that puts back what an action changed."""
-    call.require_operator("undo")
     if stray or not call.command:
         raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")
     ctx = holder_of(call, id)
     return _report(call, ctx, calls.undo(ctx, id, _command(call, call.command)))
 
 
-def _operator(call: Invocation, verb: str, record_id: str) -> Agent:
-    call.require_operator(verb)
-    return Agent(holder_of(call, record_id))
-
-
 def _decided(call: Invocation, record: Waiting) -> None:
     call.show(record, lambda: render.record(record))
 
 
-@commands
+@commands.for_operator
 def approve(
     call: Invocation,
     id: Id,
     expires_in: Annotated[str, typer.Option(metavar="TIME", help="How long the approval is good for.")] = "24h",
 ) -> None:
     """Allow one attempt of a blocked action, or admit a pending memory or identity."""
-    _decided(call, _operator(call, "approve", id).approve(id, expires_in=expires_in))
+    _decided(call, Agent(holder_of(call, id)).approve(id, expires_in=expires_in))
 
 
-@commands
+@commands.for_operator
 def deny(call: Invocation, id: Id) -> None:
     """Refuse a blocked action, or a pending memory or identity."""
-    _decided(call, _operator(call, "deny", id).deny(id))
+    _decided(call, Agent(holder_of(call, id)).deny(id))
 
 
-@commands
+@commands.for_operator
 def resolve(
     call: Invocation,
     id: Id,
@@ -139,16 +133,15 @@ def resolve(
     did_not_happen: Annotated[bool, flag("--did-not-happen", "It had no effect; it may run again.")] = False,
 ) -> None:
     """Say whether an unknown or refuted action happened."""
-    call.require_operator("resolve")
     if happened == did_not_happen:
         raise BadInput("give one of --happened and --did-not-happen")
-    _decided(call, _operator(call, "resolve", id).resolve(id, happened))
+    _decided(call, Agent(holder_of(call, id)).resolve(id, happened))
 
 
-@commands
+@commands.for_operator
 def repin(call: Invocation, id: Id) -> None:
     """Accept the pinned files of an action or a goal as they are now."""
-    record = _operator(call, "repin", id).repin(id)
+    record = Agent(holder_of(call, id)).repin(id)
     call.show(
         record, lambda: output.line(f"Pinned anew for: {record.intent if isinstance(record, Action) else record.text}")
     )

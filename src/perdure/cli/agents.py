@@ -10,7 +10,7 @@ from perdure.authority.context import Context
 from perdure.cli import imports, output
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import Forbidden, NotFound
+from perdure.errors import Forbidden
 from perdure.records import AgentInfo, Job, Opened, RehydrationOffer
 from perdure.saved_agents import manage as saved_agents
 from perdure.store.copies import back_up
@@ -24,9 +24,7 @@ Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="In place of 
 Confirm = Annotated[str | None, option("TOKEN", "What the same command printed without it.")]
 
 
-def _named(call: Invocation, name: str | None, verb: str | None) -> Context:
-    if verb:
-        call.require_operator(verb)
+def _named(call: Invocation, name: str | None) -> Context:
     if name is not None:
         call.choose_agent(name)
     return call.known()
@@ -44,17 +42,16 @@ def _job(job: Job) -> None:
     output.line(f"  Drawing memories from {ids.short(job.checkpoint)}: {job.status}{outcome}")
 
 
-@agent_commands
+@agent_commands.for_operator
 def list_(call: Invocation, archived: Annotated[bool, flag("--archived", "Archived ones too.")] = False) -> None:
     """List the store's agents."""
-    call.require_operator("agent list")
     call.show_each(saved_agents.listed(call.location(), archived=archived), _summary, "No agents.")
 
 
 @agent_commands
 def show(call: Invocation, name: Name = None) -> None:
     """Show an agent's last save, its incarnations and its jobs."""
-    info = Agent(_named(call, name, None)).info()
+    info = Agent(_named(call, name)).info()
 
     def shown() -> None:
         _summary(info)
@@ -89,7 +86,7 @@ def save(
     call.show(saved, shown)
 
 
-@agent_commands
+@agent_commands.for_operator
 def open_(
     call: Invocation,
     name: Name = None,
@@ -99,7 +96,7 @@ def open_(
     ] = False,
 ) -> int:
     """Resume exactly, or offer to rehydrate from a briefing. An offer starts nothing, and exits with 4."""
-    ctx = _named(call, name, "agent open")
+    ctx = _named(call, name)
     result = Agent(ctx).open(confirm=confirm, project_notes=project_notes)
 
     def shown(result: Opened | RehydrationOffer) -> None:
@@ -123,24 +120,24 @@ def open_(
     return Forbidden.exit_code if isinstance(result, RehydrationOffer) else 0
 
 
-@agent_commands
+@agent_commands.for_operator
 def archive(call: Invocation, name: Name = None) -> None:
     """Hide an agent from the list, and keep all that it has."""
-    info = Agent(_named(call, name, "agent archive")).archive()
+    info = Agent(_named(call, name)).archive()
     call.show(info, lambda: _summary(info))
 
 
-@agent_commands
+@agent_commands.for_operator
 def unarchive(call: Invocation, name: Name = None) -> None:
     """Bring an archived agent back."""
-    info = Agent(_named(call, name, "agent unarchive")).unarchive()
+    info = Agent(_named(call, name)).unarchive()
     call.show(info, lambda: _summary(info))
 
 
-@agent_commands
+@agent_commands.for_operator
 def delete(call: Invocation, name: Name = None, confirm: Confirm = None) -> int:
     """Erase all that an agent owns. Without --confirm it deletes nothing, and exits with 4."""
-    ctx = _named(call, name, "agent delete")
+    ctx = _named(call, name)
     result = Agent(ctx).delete(confirm=confirm)
     again = call.spell(ctx, "agent", "delete", "--confirm", result.confirmation or "")
     asking = f"This erases all that {result.agent} owns, for good. To go on:  {again}"
@@ -148,32 +145,27 @@ def delete(call: Invocation, name: Name = None, confirm: Confirm = None) -> int:
     return 0 if result.deleted else Forbidden.exit_code
 
 
-@commands
+@commands.for_operator
 def export(
     call: Invocation,
     path: Annotated[str, typer.Argument(metavar="FILE")],
     markdown: Annotated[bool, flag("--markdown", "Write the memory as Markdown files, into the folder FILE.")] = False,
 ) -> None:
     """Write the agent to one bundle that another store can import."""
-    written = Agent(_named(call, None, "export")).export(path, markdown=markdown)
+    written = Agent(call.known()).export(path, markdown=markdown)
     call.show(
         written,
         lambda: output.line(f"Wrote {written['path']}: {imports.counts(written['counts']) or 'an empty agent'}."),
     )
 
 
-commands(imports.import_)
+commands.for_operator(imports.import_)
 
 
-@commands
+@commands.for_operator
 def backup(
     call: Invocation, path: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")]
 ) -> None:
     """Copy the whole store, even while it is in use. The copy is a store of its own."""
-    call.require_operator("backup")
-    if not call.location().exists():
-        raise NotFound(f"there is no store at {call.location()}")
-    store = call.location().open(read_only=True)
-    call.closing.callback(store.close)
-    target = back_up(store, settings.folder_path(path, "the backup"))
+    target = back_up(call.store(read_only=True), settings.folder_path(path, "the backup"))
     call.show({"path": target}, lambda: output.line(f"Copied the store to {target}."))

@@ -15,17 +15,12 @@ from perdure.cli.arguments import Id, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.system import clock, ids, settings
 
-commands = Commands("browser", "Watch and govern an agent's browser.")
+commands = Commands("browser", "Watch and govern an agent's browser.", for_operator=True)
 _OUTCOMES = {
     "verified": "submitted",
     "unknown": "may or may not have reached the site",
     "running": "under way",
 }
-
-
-def _context(call: Invocation, verb: str) -> Context:
-    call.require_operator(f"browser {verb}")
-    return call.existing(or_only=True) or call.context()
 
 
 def _status(call: Invocation, ctx: Context, now: Status) -> None:
@@ -57,9 +52,9 @@ def _status(call: Invocation, ctx: Context, now: Status) -> None:
         )
 
 
-def _switch(call: Invocation, verb: str, change: Callable[[Context], None]) -> None:
+def _switch(call: Invocation, change: Callable[[Context], None]) -> None:
     """Make a change, and show how the browser then stands."""
-    change(ctx := _context(call, verb))
+    change(ctx := call.existing(or_only=True) or call.context())
     now = forms.status(ctx)
     call.show(now, lambda: _status(call, ctx, now))
 
@@ -67,43 +62,43 @@ def _switch(call: Invocation, verb: str, change: Callable[[Context], None]) -> N
 @commands
 def status(call: Invocation) -> None:
     """Show whether it is on, armed and open, and what it needs from you."""
-    _switch(call, "status", lambda _: None)
+    _switch(call, lambda _: None)
 
 
 @commands
 def arm(call: Invocation, expires_in: Annotated[str, option("TIME", "How long it stays armed.")] = "24h") -> None:
     """Let the agent ask to submit forms. Each still needs your approval."""
-    _switch(call, "arm", lambda ctx: control.arm(ctx, expires_in))
+    _switch(call, lambda ctx: control.arm(ctx, expires_in))
 
 
 @commands
 def disarm(call: Invocation) -> None:
     """Refuse every submit, approved or not."""
-    _switch(call, "disarm", control.disarm)
+    _switch(call, control.disarm)
 
 
 @commands
 def handoff(call: Invocation) -> None:
     """Take the page from the agent, to use its window yourself."""
-    _switch(call, "handoff", control.hand_off)
+    _switch(call, control.hand_off)
 
 
 @commands
 def resume(call: Invocation) -> None:
     """Give the page back to the agent."""
-    _switch(call, "resume", control.resume)
+    _switch(call, control.resume)
 
 
 @commands
 def release(call: Invocation) -> None:
     """Close the browser, and end its lease."""
-    _switch(call, "release", control.release)
+    _switch(call, control.release)
 
 
 @commands
 def receipts(call: Invocation) -> None:
     """List each form with its outcome. Only a verified one is called submitted."""
-    ctx = _context(call, "receipts")
+    ctx = call.existing(or_only=True) or call.context()
 
     def show(one: FormReceipt) -> None:
         notes = [_OUTCOMES.get(one.status, "not sent")]
@@ -129,6 +124,5 @@ def receipts(call: Invocation) -> None:
 @commands
 def save(call: Invocation, id: Id, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:
     """Write a screenshot, or a download that is in quarantine, to a file."""
-    call.require_operator("browser save")
     saved = attachments.save(holder_of(call, id, read_only=True), id, file)
     call.say(saved, f"Wrote {file}, sha256 {saved.sha256}")

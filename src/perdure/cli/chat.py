@@ -27,7 +27,7 @@ from perdure.saved_agents import manage as saved_agents
 from perdure.system import clock, ids, secrets
 from perdure.system.text import count, one_line, suggest
 
-commands = Commands()
+commands = Commands(for_operator=True)
 _SHOWN = 10
 
 
@@ -232,7 +232,6 @@ def chat(
     no_sandbox: run_command.NoSandbox = False,
 ) -> None:
     """Talk with an agent, whose actions are verified as in a task."""
-    call.require_operator("chat")
     if call.json:
         raise BadInput("a chat has no JSON form")
     loaded = task_files.load(task, for_chat=True) if task else None

@@ -81,10 +81,9 @@ def diff(call: Invocation, id: Id, paths: Paths = None) -> None:
     call.show_each(Agent(holder_of(call, id, read_only=True)).diff(id, paths or ()), _change, "Nothing has changed.")
 
 
-@commands
+@commands.for_operator
 def restore(call: Invocation, id: Id, paths: Paths = None) -> int:
     """Put the workspace back to a checkpoint, after saving it as it is. Exits with 1 if a path had to be left."""
-    call.require_operator("restore")
     ctx = holder_of(call, id)
     undo = Agent(ctx).restore(id, paths or ())
     report = undo.restored

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from perdure.service.daemon.files import DaemonFiles
     from perdure.service.daemon.main import Ready
 
-commands = Commands()
+commands = Commands(for_operator=True)
 _TO_SERVE = "Start one with:  perdure serve TASK..."
 _STYLES = {"running": "cyan", "waiting": "magenta", "backoff": "yellow", "broken": "red", "stopped": "dim"}
 _HEADINGS = ("TASK", "AGENT", "STATE", "SCHEDULE", "NEXT", "LAST")
@@ -54,7 +54,6 @@ def serve(
     from perdure.service.daemon import main, task_config
     from perdure.service.daemon.supervisor import Options
 
-    call.require_operator("serve")
     notify = notify or os.environ.get("PERDURE_NOTIFY")
     options = Options(
         workers=values.whole(workers, "--workers", 1, 256),
@@ -94,12 +93,11 @@ def _announce(ready: "Ready") -> None:
     output.line((f"`perdure ps` shows the tasks{where}. Ctrl-C stops them between ticks; a second, at once.", "dim"))
 
 
-def _files(call: Invocation, command: str, task: str | None = None) -> "DaemonFiles":
+def _files(call: Invocation, task: str | None = None) -> "DaemonFiles":
     """A task that is given by its path leads to its store, as it does for `run`."""
     from perdure.service.daemon import task_config
     from perdure.service.daemon.files import DaemonFiles
 
-    call.require_operator(command)
     if task and (path := task_config.file_of(task)).is_file():
         theirs = DaemonFiles(call.location(path.parent))
         if theirs.folder.exists():
@@ -123,7 +121,7 @@ def ps(call: Invocation) -> None:
     """List the daemon's tasks: what each is doing, when it runs next, and how it last ended."""
     from perdure.service.daemon import protocol
 
-    files = _files(call, "ps")
+    files = _files(call)
     try:
         daemon = protocol.ask(files, "ps")
     except protocol.NoDaemon:
@@ -181,7 +179,7 @@ def start(
     fresh: Annotated[bool, flag("--fresh", "Leave its unfinished run, and start a new one.")] = False,
 ) -> None:
     """Have the daemon run a task now, and follow its schedule again if it was stopped."""
-    now = _ask(_files(call, "start", task), "start", task, fresh=fresh)
+    now = _ask(_files(call, task), "start", task, fresh=fresh)
     call.say(now, f"{now['name']} is {now['state']}. To watch:  perdure logs -f {shlex.quote(now['name'])}")
 
 
@@ -196,7 +194,7 @@ def stop(
 
     if task == "":
         raise BadInput("the task's name is empty; to stop the daemon itself, give none")
-    files = _files(call, "stop", task)
+    files = _files(call, task)
     if task:
         now = _ask(files, "stop", task, force=force, patience=None)
         call.say(now, f"{now['name']} is stopped. To go on:  perdure start {shlex.quote(now['name'])}")
@@ -217,7 +215,7 @@ def logs(
     from perdure.service.daemon import files as log_files
     from perdure.service.daemon import task_config
 
-    files = _files(call, "logs", task)
+    files = _files(call, task)
     if follow and call.json:
         raise BadInput("--follow never ends, so it cannot print one JSON document; leave out --json")
     if not files.log_of(None).exists():

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from perdure.service.fleet.config import FleetConfig
     from perdure.service.fleet.jobs import JobStatus
 
-commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
+commands = Commands("fleet", "Run tasks on many hosts, with Temporal.", for_operator=True)
 _SKIPPED_SHOWN = 10
 
 TaskPath = Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")]
@@ -31,12 +31,9 @@ Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default:
 Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
 
 
-def _config(
-    call: Invocation, command: str, temporal: str | None, namespace: str | None, queue: str = "default"
-) -> "FleetConfig":
+def _config(call: Invocation, temporal: str | None, namespace: str | None, queue: str = "default") -> "FleetConfig":
     from perdure.service.fleet.config import FleetConfig
 
-    call.require_operator(f"fleet {command}")
     config = FleetConfig.of(call.location(), temporal, namespace, queue)
     with needing("fleet"):
         import temporalio  # noqa: F401
@@ -55,7 +52,7 @@ def worker(
     keep: Annotated[int, option("N", "Workspaces of resting tasks to keep on disk.")] = 200,
 ) -> None:
     """Run submitted tasks on this host, until Ctrl-C or SIGTERM."""
-    config = _config(call, "worker", temporal, namespace, queue)
+    config = _config(call, temporal, namespace, queue)
     from perdure.service.fleet import worker as workers
 
     options = workers.Options(
@@ -88,7 +85,7 @@ def submit(
     wait: Annotated[bool, flag("--wait", "Return when the task rests, with its run's exit code.")] = False,
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
-    config = _config(call, "submit", temporal, namespace, queue)
+    config = _config(call, temporal, namespace, queue)
     from perdure.service.fleet import jobs, orders
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
@@ -118,7 +115,7 @@ def submit(
 @commands
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
-    config = _config(call, "status", temporal, namespace, queue)
+    config = _config(call, temporal, namespace, queue)
     from perdure.service.fleet import jobs, orders
 
     with orders.connected(config) as fleet:
@@ -148,7 +145,7 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 @commands
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
-    config = _config(call, "stop", temporal, namespace)
+    config = _config(call, temporal, namespace)
     from perdure.service.fleet import jobs, orders
 
     with orders.connected(config) as fleet:
@@ -160,7 +157,6 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
 @commands
 def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
     """Copy an agent's workspace out of the fleet, as its last tick left it."""
-    call.require_operator("fleet fetch")
     from perdure.service.fleet import relocation
 
     files = relocation.fetch(call.known(or_only=True), Path(folder))
@@ -170,7 +166,6 @@ def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDE
 @commands
 def withdraw(call: Invocation, task: TaskPath) -> None:
     """Take a task out of the fleet, after its tick. Its folder gets what it wrote, and `run` can resume its run."""
-    call.require_operator("fleet withdraw")
     from perdure.service.fleet import relocation
 
     loaded = tasks.load(task)

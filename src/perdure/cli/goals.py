@@ -60,14 +60,13 @@ def check(call: Invocation) -> int:
     return 0 if all(goal.status == "done" for goal in judged) else 1
 
 
-@commands
+@commands.for_operator
 def abandon(
     call: Invocation, id: Id, reason: Annotated[str, option("TEXT", "Why.")] = "the operator gave it up"
 ) -> None:
     """Give a goal up."""
-    call.require_operator("goal abandon")
     goal = Agent(holder_of(call, id)).abandon(id, reason)
     call.show(goal, lambda: _show(goal))
 
 
-commands(actions.repin)
+commands.for_operator(actions.repin)

@@ -15,7 +15,6 @@ from perdure.cli.arguments import Id, flag, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import Forbidden, NotFound
 from perdure.records import Arrival, Handoff, Manifest
-from perdure.store.base import Store
 from perdure.store.tables import agents
 from perdure.system import clock, ids, settings, values
 from perdure.system.text import count
@@ -51,16 +50,8 @@ def _folder(workspace: str | None) -> Path | None:
 
 
 def _existing(call: Invocation, workspace: str | None = None) -> Context:
-    call.require_operator("handoff")
     ctx = call.known(or_only=True)
     return Context(ctx.store, ctx.agent, _folder(workspace) or ctx.workspace, ctx.role, ctx.scope, ctx.meaning)
-
-
-def _store(call: Invocation, *, create: bool = False, read_only: bool = False) -> Store:
-    call.require_operator("handoff")
-    if not (create or call.location().exists()):
-        raise NotFound(f"there is no store at {call.location()}")
-    return call.store(read_only=read_only)
 
 
 def _agreed(call: Invocation, question: str, token: str) -> bool:
@@ -75,17 +66,17 @@ def _agreed(call: Invocation, question: str, token: str) -> bool:
     return agreed
 
 
-@commands
+@commands.for_operator
 def invite(call: Invocation, path: Annotated[str, typer.Argument(metavar="FILE")]) -> None:
     """Write an invitation, with which a store that cannot reach this one sends it one agent."""
     from perdure.transfer.handoff import history
 
-    key = history.write(_store(call, create=True), path)
+    key = history.write(call.store(create=True), path)
     said = f"Wrote {path}, which is as secret as a password. In the other store:  perdure handoff send FILE --to {path}"
     call.say({"handoff": key, "path": path}, said)
 
 
-@commands
+@commands.for_operator
 def send(
     call: Invocation,
     path: Envelope,
@@ -107,7 +98,7 @@ def send(
     )
 
 
-@commands
+@commands.for_operator
 def return_(
     call: Invocation,
     path: Envelope,
@@ -192,12 +183,12 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
         output.line(output.badge("notice"), notice)
 
 
-@commands
+@commands.for_operator
 def receive(call: Invocation, path: Envelope, workspace: Workspace = None) -> int:
     """Take in an envelope, sent or returned. Exits with 1 if both stores went on as the agent."""
     from perdure.transfer.handoff.receive import receive as take_in
 
-    store = _store(call)
+    store = call.store()
     root = _folder(workspace) or call.location().workspace(store)
     agent, arrival = take_in(store, call.named_agent, root, path)
     call.show(arrival, lambda: _show_arrival(call, Context(store, agent, root, call.role), arrival))
@@ -219,10 +210,10 @@ def _show_arrival(call: Invocation, ctx: Context, arrival: Arrival) -> None:
         output.line(f"  {call.about(ctx, verb, arrival.checkpoint)}")
 
 
-@commands
+@commands.for_operator
 def status(call: Invocation) -> None:
     """List the handoffs of the agent named, or else of every agent."""
-    store = _store(call, read_only=True)
+    store = call.store(read_only=True)
     chosen = [one for one in agents.every(store) if call.agent_name in (None, one.name)]
     every = (Agent(Context(store, one, store.folder.parent, call.role)).handoff.status() for one in chosen)
     call.show_each((one for listed in every for one in listed), _show_handoff, "No handoffs.")
@@ -238,7 +229,7 @@ def _show_handoff(one: Handoff) -> None:
     )
 
 
-@commands
+@commands.for_operator
 def reclaim(call: Invocation, confirm: Confirm = None) -> int:
     """Lift the fence when the other store is lost. Effects can then happen twice. Unconfirmed, it exits with 4."""
     agent = Agent(_existing(call))

@@ -19,7 +19,7 @@ HostName = Annotated[str, typer.Argument(metavar="HOST", help=f"One of {', '.joi
 Workspace = Annotated[str | None, typer.Option(metavar="FOLDER", help="The project. Default: the current folder.")]
 
 
-@commands
+@commands.for_operator
 def install(
     call: Invocation,
     host: HostName,
@@ -29,7 +29,6 @@ def install(
     no_mcp: Annotated[bool, typer.Option("--no-mcp", help="Add the hooks alone.")] = False,
 ) -> None:
     """Add perdure's hooks and MCP server to a coding agent's settings for this project."""
-    call.require_operator("install")
     chosen, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")
     if not project.is_dir():
         raise BadInput(f"the workspace {project} does not exist")

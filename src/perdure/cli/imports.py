@@ -43,7 +43,6 @@ def import_(
     It overwrites nothing, runs nothing in the files, and can be run again. If a row is rejected the rest still go in,
     and it exits with 1.
     """
-    call.require_operator("import")
     if format is None:
         format = formats.detect(formats.source_at(path, encoding, text_field))
     if formats.require_known(format, "--from") == formats.BUNDLE:

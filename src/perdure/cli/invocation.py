@@ -75,15 +75,11 @@ class Invocation:
     def location(self, start: Path | None = None) -> Location:
         return location.find(self._store, start=start)
 
-    def store(self, *, read_only: bool = False) -> Store:
+    def store(self, *, read_only: bool = False, create: bool = False) -> Store:
         """Open until the command ends."""
-        return self.closing.enter_context(closing(self.location().open(read_only=read_only)))
-
-    def require_operator(self, command: str) -> None:
-        if self.role != "operator":
-            raise Forbidden(
-                f"`{command}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)"
-            )
+        if not ((place := self.location()).exists() or create):
+            raise NotFound(f"there is no store at {place}")
+        return self.closing.enter_context(closing(place.open(read_only=read_only)))
 
     def context(
         self, *, workspace: str | Path | None = None, task_agent: str | None = None, start: Path | None = None
@@ -175,28 +171,35 @@ def on_signals(handler: Callable[[int, Any], object]) -> None:
 class Commands:
     """A group of commands. Each is a function whose first parameter is its Invocation; it may return an exit code."""
 
-    def __init__(self, group: str | None = None, about: str | None = None) -> None:
-        self._group, self._about = group, about
-        self._handlers: list[Handler] = []
+    def __init__(self, group: str | None = None, about: str | None = None, *, for_operator: bool = False) -> None:
+        self._group, self._about, self._for_operator = group, about, for_operator
+        self._handlers: dict[Handler, bool] = {}  # each with whether only the operator may use it
 
     def __call__(self, handler: Handler) -> Handler:
-        self._handlers.append(handler)
+        self._handlers[handler] = self._for_operator
+        return handler
+
+    def for_operator(self, handler: Handler) -> Handler:
+        self._handlers[handler] = True
         return handler
 
     def add_to(self, app: typer.Typer) -> None:
         if self._group:
             parent, app = app, typer.Typer(cls=help.Group, help=self._about, rich_markup_mode=None)
             parent.add_typer(app, name=self._group)
-        for handler in self._handlers:
-            summary = (handler.__doc__ or "").partition("\n")[0]
-            app.command(handler.__name__.rstrip("_").replace("_", "-"), cls=help.Command, short_help=summary)(
-                _with_common_options(handler)
-            )
+        for handler, for_operator in self._handlers.items():
+            name, summary = handler.__name__.rstrip("_").replace("_", "-"), (handler.__doc__ or "").partition("\n")[0]
+            reserved_as = f"{self._group or ''} {name}".strip() if for_operator else None
+            app.command(name, cls=help.Command, short_help=summary)(_with_common_options(handler, reserved_as))
 
 
-def _with_common_options(handler: Handler) -> Callable[..., None]:
+def _with_common_options(handler: Handler, reserved_as: str | None) -> Callable[..., None]:
     def command(context: typer.Context, **given: Any) -> None:
         call = Invocation(context.obj, **{name: given.pop(name) for name in _COMMON})
+        if reserved_as and call.role != "operator":
+            raise Forbidden(
+                f"`{reserved_as}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)"
+            )
         with call.closing:
             raise typer.Exit(handler(call, **given) or 0)
 

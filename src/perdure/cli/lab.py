@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Out = Annotated[Path, typer.Option("--out", metavar="FOLDER", help="A new folder, or that of a run to resume.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", metavar="N", min=1, max=64, help="How many cells run at once.")]
-commands = Commands("lab", "Measure false memories and persistence.")
+commands = Commands("lab", "Measure false memories and persistence.", for_operator=True)
 
 Run = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of a sealed run.")]
 
@@ -32,7 +32,6 @@ def run_sealed(call: Invocation, experiment: "Experiment", config: "Config", out
     """Run or resume the experiment and print its findings. Returns the command's exit code."""
     from perdure.lab import sealing
 
-    call.require_operator("lab")
     with progress("cells") as advance:
         outcome = sealing.run(experiment, config, out, jobs=jobs or 1, progress=advance)
     return show_outcome(call, outcome, out)
@@ -145,7 +144,6 @@ def truth(
     """Measure whether a tool's failure becomes a false memory, and whether later tasks act on it."""
     from perdure.lab.truth import EXPERIMENT, configuration
 
-    call.require_operator("lab")
     options = {"backend": backend, "chains": chain, "faults": fault, "policies": policy, "seeds": seeds}
     given = {name: value for name, value in options.items() if value is not None}
     fixed = configuration.from_file(config) if config else {}
@@ -175,7 +173,6 @@ def recall(
     from perdure.lab import sealing
     from perdure.lab.recall import EXPERIMENT, retrieval
 
-    call.require_operator("lab")
     config = retrieval.configure(file, limit, embedder)
     folder = out or Path(call.closing.enter_context(tempfile.TemporaryDirectory()))
     with progress("stores") as advance:
@@ -195,7 +192,6 @@ def audit(
     """Regenerate a sealed run's tables from its raw rows, and fail on any change."""
     from perdure.lab import sealing
 
-    call.require_operator("lab")
     if rescore:
         return show_outcome(call, sealing.running.rescore(folder), folder)
     result = sealing.audit(folder, strict=strict)
@@ -225,7 +221,6 @@ def agreement(
     from perdure.lab.sealing.auditing import sample_of
     from perdure.lab.sealing.findings import shown
 
-    call.require_operator("lab")
     sample = sample_of(folder)
     raters = [(str(file), sample.read(file)) for file in files or [folder / "sample.csv"]]
     pairs: list[dict[str, Any]] = [

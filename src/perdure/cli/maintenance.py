@@ -10,7 +10,7 @@ import typer
 from perdure.checkpoints import manage as checkpoints
 from perdure.cli import output
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput, NotFound, StoreDamaged, StoreError
+from perdure.errors import BadInput, StoreDamaged, StoreError
 from perdure.store import behind as catching_up
 from perdure.store import health, location
 from perdure.store.base import Store
@@ -23,7 +23,7 @@ from perdure.system.text import count
 if TYPE_CHECKING:
     from perdure.store.copies import Moved
 
-commands = Commands()
+commands = Commands(for_operator=True)
 _ADVICE = ("privacy", "vectors", "behind")  # worth mending, but no fault in the data
 
 
@@ -42,24 +42,14 @@ def _examine(home: Location) -> list[Finding]:
     if not home.exists():
         return [Finding("database", True, "there is no store here yet")]
     try:
-        store = home.open(read_only=True)
-        try:
+        with closing(home.open(read_only=True)) as store:
             database = health.database(store)
             if not database.ok:
                 return [database]
             data = [database, *health.records(store), *_contents(store), *health.meaning(store)]
             return [*data, health.privacy(store), *health.behind(store)]
-        finally:
-            store.close()
     except StoreDamaged as error:
         return [Finding("database", False, str(error))]
-
-
-def _declare(home: Location, *, behind: bool) -> None:
-    if not home.exists():
-        raise NotFound(f"there is no store at {home}")
-    with closing(home.open()) as store:
-        (catching_up.declare if behind else catching_up.catch_up)(store)
 
 
 @commands
@@ -70,12 +60,12 @@ def doctor(
     behind: Annotated[bool, typer.Option("--behind", help="Say that the store may lack what was done.")] = False,
 ) -> int:
     """Verify the database and each journal's chain. A damaged store is kept, and salvaged into a new one."""
-    call.require_operator("doctor")
     home = call.location()
     if salvage + caught_up + behind > 1:
         raise BadInput("give only one of --salvage, --caught-up and --behind")
     if caught_up or behind:
-        _declare(home, behind=behind)
+        (catching_up.declare if behind else catching_up.catch_up)(call.store())
+        call.closing.close()  # a salvage reads the store's files
     findings = _examine(home)
     ok = all(finding.ok for finding in findings if finding.name not in _ADVICE)
     folder = home.address if isinstance(home.address, Path) else None  # a server's files are its own to mend
@@ -116,7 +106,6 @@ def migrate(
     """Move the whole store to PostgreSQL or back, and verify it. The old one can then only be read."""
     from perdure.store import copies
 
-    call.require_operator("migrate")
     moved = copies.move(call.location(), location.find(to))
     call.show(moved, lambda: _show_move(moved))
 

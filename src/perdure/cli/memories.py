@@ -72,7 +72,7 @@ def remember(
     return _written(call, agent, memory)
 
 
-@commands
+@commands.for_operator
 def tell(
     call: Invocation,
     text: Text,
@@ -83,7 +83,6 @@ def tell(
     rebind: Rebind = False,
 ) -> int:
     """Give the agent the operator's word, which every briefing then carries."""
-    call.require_operator("tell")
     text, agent = given(text), call.agent()
     return _written(
         call, agent, agent.tell(text, key=key, value=value, kind=kind, because=because or (), rebind=rebind)
@@ -162,13 +161,12 @@ def retract(call: Invocation, id: Id) -> None:
     call.show_each(fallen, render.memory, "Nothing rested on it.")
 
 
-@commands
+@commands.for_operator
 def forget(
     call: Invocation,
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory, message or document.")] = None,
 ) -> None:
     """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
-    call.require_operator("forget")
     if id is None and call.named_scope is None:
         raise BadInput("give the id of a memory, or --scope SCOPE to erase all of a scope")
     receipt = (
@@ -190,36 +188,33 @@ def _receipt(receipt: Receipt) -> None:
         output.line(f"  - {place}")
 
 
-@commands
+@commands.for_operator
 def prune(
     call: Invocation,
     older_than: Annotated[str, option("TIME", "Such as 90d.")],
     all_scopes: Annotated[bool, flag("--all-scopes", "In every scope of the agent.")] = False,
 ) -> None:
     """Delete old events and journal payloads that no live memory needs."""
-    call.require_operator("prune")
     counts = Agent(call.known()).prune(older_than, all_scopes=all_scopes)
     pruned = f"Pruned {count(counts['events'], 'event')} and {count(counts['journal_payloads'], 'journal payload')}."
     call.say(counts, pruned)
 
 
-@commands
+@commands.for_operator
 def reindex(call: Invocation) -> int:
     """Give every memory a vector from the current embedder."""
-    call.require_operator("reindex")
     counts = Agent(call.known()).reindex()
     call.say(counts, f"Embedded {counts['embedded']:,}; failed on {counts['failed']:,}.")
     return 1 if counts["failed"] else 0
 
 
-@commands
+@commands.for_operator
 def grant(
     call: Invocation,
     reader: Annotated[str, typer.Argument(metavar="READER", help="The other agent.")],
     revoke: Annotated[bool, flag("--revoke", "Take the grant back.")] = False,
 ) -> None:
     """Let another agent read this agent's memories in this scope."""
-    call.require_operator("grant")
     agent = Agent(call.known())
     (agent.revoke if revoke else agent.grant)(reader)
     what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"

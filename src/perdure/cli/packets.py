@@ -13,7 +13,7 @@ from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.system import ids
 
-commands = Commands("packet", "The facts and files that an agent may put in web forms.")
+commands = Commands("packet", "The facts and files that an agent may put in web forms.", for_operator=True)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The packet's name.")]
 _BADGES = {"draft": "pending", "approved": "active"}
 
@@ -49,8 +49,7 @@ def _pairs(pairs: list[str] | None, name: str) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
-def _existing(call: Invocation, verb: str, name: str) -> Context:
-    call.require_operator(f"packet {verb}")
+def _existing(call: Invocation, name: str) -> Context:
     if (ctx := call.existing(or_only=True)) is None:
         raise NotFound(f"no packet is named {name:.80}")
     return ctx
@@ -70,7 +69,6 @@ def set_(
     without: Annotated[list[str] | None, option("NAME", "A fact, file or origin to take out.")] = None,
 ) -> None:
     """Draft a packet, or a change to one. The draft does nothing until you approve it."""
-    call.require_operator("packet set")
     changes = packets.Changes(
         origins=origin or (),
         facts=_pairs(fact, "--fact"),
@@ -86,7 +84,6 @@ def set_(
 @commands
 def list_(call: Invocation) -> None:
     """List packets and their drafts."""
-    call.require_operator("packet list")
     ctx = call.existing(read_only=True, or_only=True)
     call.show_each(packets.listed(ctx) if ctx else [], _headline, "No packets.")
 
@@ -94,7 +91,7 @@ def list_(call: Invocation) -> None:
 @commands
 def show(call: Invocation, name: Name) -> None:
     """Show a packet and its draft, with sensitive values masked."""
-    ctx = _existing(call, "show", name)
+    ctx = _existing(call, name)
     if not (found := [packet for packet in packets.listed(ctx) if packet.name == name]):
         raise NotFound(f"no packet is named {name:.80}")
     call.show_each(found, lambda packet: _whole(call, ctx, packet), "")
@@ -108,7 +105,6 @@ def answer(
     sensitive: Annotated[bool, flag("--sensitive", "Always mask it.")] = False,
 ) -> None:
     """Answer an agent's question about a missing fact. That makes a draft, which needs approval."""
-    call.require_operator("packet answer")
     packet = packets.answer(ctx := holder_of(call, id), id, given(value), sensitive=sensitive)
     call.show(packet, lambda: _whole(call, ctx, packet))
 
@@ -116,13 +112,13 @@ def answer(
 @commands
 def revoke(call: Invocation, name: Name) -> None:
     """Refuse every further use of a packet."""
-    packet = packets.revoke(_existing(call, "revoke", name), name)
+    packet = packets.revoke(_existing(call, name), name)
     call.show(packet, lambda: _headline(packet))
 
 
 @commands
 def forget(call: Invocation, name: Name) -> None:
     """Erase a packet, with the screenshots and downloads of the pages that it was used on."""
-    receipt = packets.forget(_existing(call, "forget", name), name)
+    receipt = packets.forget(_existing(call, name), name)
     told = f"Erased {len(receipt.others):,} records. Out of reach: {'; '.join(receipt.cannot_reach)}."
     call.say(receipt, told)

@@ -24,7 +24,7 @@ from perdure.loop.runner import Choices
 from perdure.system import clock, ids
 from perdure.system.text import count, one_line
 
-commands = Commands()
+commands = Commands(for_operator=True)
 _FACTS_SHOWN = 10
 _TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
 
@@ -132,7 +132,6 @@ def run(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="On a terminal, show all that steps print.")] = False,
 ) -> int:
     """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --."""
-    call.require_operator("run")
     if stray:
         raise BadInput(f"`{stray[0]:.80}` is one argument too many; a program goes after --")
     choices = Choices(

@@ -9,13 +9,13 @@ import typer
 from perdure.cli import output
 from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation, on_signals
-from perdure.errors import BadInput, NotFound
+from perdure.errors import BadInput
 from perdure.service import web
 from perdure.service.web import tokens
 from perdure.system import clock, ids
 
-commands = Commands()
-token_commands = Commands("token", "Make, list and revoke the API's tokens.")
+commands = Commands(for_operator=True)
+token_commands = Commands("token", "Make, list and revoke the API's tokens.", for_operator=True)
 
 
 @commands
@@ -26,7 +26,6 @@ def ui(
     open_it: Annotated[bool, flag("--open", "Open the sign-in link in a browser.")] = False,
 ) -> None:
     """Serve the console and the API, without running any task."""
-    call.require_operator("ui")
     place = call.location()
     with web.server(place, host, port) as serving:
 
@@ -65,15 +64,13 @@ def create(
     workspace: Annotated[str | None, option("FOLDER", "An agent's workspace. Default: the store's parent.")] = None,
 ) -> None:
     """Print a new token, for --operator or for one --agent. It is shown only this once."""
-    call.require_operator("token")
     if operator == (call.named_agent is not None):
         raise BadInput("say whose token it is: either --operator, or --agent NAME")
     if operator and (workspace or call.named_scope):
         raise BadInput("the operator's token reaches everything; --scope and --workspace are for an agent's")
     holder = None if operator else call.context(workspace=workspace)
-    made = tokens.create(
-        holder.store if holder else call.store(), holder, label=label, read_only=read_only, expires_in=expires_in
-    )
+    store = holder.store if holder else call.store(create=True)
+    made = tokens.create(store, holder, label=label, read_only=read_only, expires_in=expires_in)
     call.show(made, lambda: output.write(sys.stdout, f"{made.secret}\n"))
     if not call.json:
         output.note(f"It is not shown again. To end it:  perdure token revoke {ids.short(made.id)}")
@@ -82,15 +79,11 @@ def create(
 @token_commands
 def list_(call: Invocation) -> None:
     """List the tokens that work, signed-in browsers among them."""
-    call.require_operator("token")
     call.show_each(tokens.listed(call.store()) if call.location().exists() else [], _line, "No tokens.")
 
 
 @token_commands
 def revoke(call: Invocation, id: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token.")]) -> None:
     """End a token at once, also for a server that is running."""
-    call.require_operator("token")
-    if not call.location().exists():
-        raise NotFound(f"there is no store at {call.location()}")
     ended = tokens.revoke(call.store(), id.strip())
     call.say(ended, f"Revoked {ids.short(ended.id)}.")
