@@ -6,14 +6,12 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.actions import calls
 from perdure.actions.commands import Command
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import output, render
-from perdure.cli.arguments import Id, flag, holder_of, parse_checks
+from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.records import Action
@@ -45,24 +43,22 @@ def _report(call: Invocation, ctx: Context, action: Action) -> int:
 @commands
 def do(
     call: Invocation,
-    intent: Annotated[str, typer.Argument(metavar="INTENT", help="What the command is for.")],
-    more_checks: Annotated[
-        list[str] | None, typer.Argument(metavar="[--expect CHECK...] -- COMMAND...", hidden=True)
-    ] = None,
-    expect: Annotated[list[str] | None, typer.Option(metavar="CHECK", help="What must hold afterwards.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="KEY", help="Names this action, so it is not done twice.")] = None,
+    intent: Annotated[str, argument("INTENT", "What the command is for.")],
+    more_checks: Annotated[list[str] | None, argument("[--expect CHECK...] -- COMMAND...", hidden=True)] = None,
+    expect: Annotated[list[str] | None, option("CHECK", "What must hold afterwards.")] = None,
+    key: Annotated[str | None, option("KEY", "Names this action, so it is not done twice.")] = None,
     repeatable: Annotated[bool, flag("--repeatable", "Another attempt is harmless.")] = False,
     at_most_once: Annotated[bool, flag("--at-most-once", "Only `resolve` allows another attempt.")] = False,
     ensure: Annotated[bool, flag("--ensure", "Skip the command if the checks already hold.")] = False,
     must_change: Annotated[bool, flag("--must-change", "An unchanged world is refuted.")] = False,
     approve: Annotated[bool, flag("--approve", "Wait for `perdure approve` before the attempt.")] = False,
     rebind: Annotated[bool, flag("--rebind", "Let a fact's key move to another probe.")] = False,
-    because: Annotated[list[str] | None, typer.Option(metavar="ID", help="A memory that this rests on.")] = None,
-    undo: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run by sh if the action is refuted.")] = None,
-    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For the command. Default: 1h.")] = None,
-    wait: Annotated[str, typer.Option(metavar="TIME", help="For another process that has the key.")] = "60s",
-    in_flight: Annotated[str, typer.Option(metavar="TIME", help="How long a cut-off attempt may still land.")] = "10s",
-    workspace: Annotated[str | None, typer.Option(metavar="FOLDER", help="Default: the store's parent.")] = None,
+    because: Annotated[list[str] | None, option("ID", "A memory that this rests on.")] = None,
+    undo: Annotated[str | None, option("COMMAND", "Run by sh if the action is refuted.")] = None,
+    timeout: Annotated[str | None, option("TIME", "For the command. Default: 1h.")] = None,
+    wait: Annotated[str, option("TIME", "For another process that has the key.")] = "60s",
+    in_flight: Annotated[str, option("TIME", "How long a cut-off attempt may still land.")] = "10s",
+    workspace: Annotated[str | None, option("FOLDER", "Default: the store's parent.")] = None,
 ) -> int:
     """Run a command as an action, and let checks give the verdict."""
     if (more_checks and not expect) or not (call.command or expect):
@@ -96,7 +92,7 @@ def do(
 def undo(
     call: Invocation,
     id: Id,
-    stray: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", hidden=True)] = None,
+    stray: Annotated[list[str] | None, argument("-- COMMAND...", hidden=True)] = None,
 ) -> int:
     """Run a command that puts back what an action changed."""
     if stray or not call.command:
@@ -113,7 +109,7 @@ def _decided(call: Invocation, record: Waiting) -> None:
 def approve(
     call: Invocation,
     id: Id,
-    expires_in: Annotated[str, typer.Option(metavar="TIME", help="How long the approval is good for.")] = "24h",
+    expires_in: Annotated[str, option("TIME", "How long the approval is good for.")] = "24h",
 ) -> None:
     """Allow one attempt of a blocked action, or admit a pending memory or identity."""
     _decided(call, Agent(holder_of(call, id)).approve(id, expires_in=expires_in))

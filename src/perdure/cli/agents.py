@@ -3,12 +3,10 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import imports, output
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import Forbidden
 from perdure.records import AgentInfo, Job, Opened, RehydrationOffer
@@ -20,7 +18,7 @@ from perdure.system.text import count
 agent_commands = Commands("agent", "Save, open, archive and delete agents.")
 commands = Commands()
 
-Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="In place of --agent.")]
+Name = Annotated[str | None, argument("[NAME]", "In place of --agent.")]
 Confirm = Annotated[str | None, option("TOKEN", "What the same command printed without it.")]
 
 
@@ -148,7 +146,7 @@ def delete(call: Invocation, name: Name = None, confirm: Confirm = None) -> int:
 @commands.for_operator
 def export(
     call: Invocation,
-    path: Annotated[str, typer.Argument(metavar="FILE")],
+    path: Annotated[str, argument("FILE")],
     markdown: Annotated[bool, flag("--markdown", "Write the memory as Markdown files, into the folder FILE.")] = False,
 ) -> None:
     """Write the agent to one bundle that another store can import."""
@@ -163,9 +161,7 @@ commands.for_operator(imports.import_)
 
 
 @commands.for_operator
-def backup(
-    call: Invocation, path: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")]
-) -> None:
+def backup(call: Invocation, path: Annotated[str, argument("FOLDER", "A new or empty folder.")]) -> None:
     """Copy the whole store, even while it is in use. The copy is a store of its own."""
     target = back_up(call.store(read_only=True), settings.folder_path(path, "the backup"))
     call.show({"path": target}, lambda: output.line(f"Copied the store to {target}."))

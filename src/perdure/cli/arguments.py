@@ -17,15 +17,21 @@ from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
 from perdure.system.text import decode
 
-Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]
-Id = Annotated[
-    str, typer.Argument(metavar="ID", help="An id, or a unique start of one.", autocompletion=completion.record_ids)
-]
+
+def argument(metavar: str, text: str | None = None, **more: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=text, **more)
 
 
-def flag(name: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, help=text)
-    return option
+def option(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **more)
+
+
+def flag(name: str, text: str, *names: str) -> Any:
+    return typer.Option(name, *names, help=text)
+
+
+Text = Annotated[str, argument("TEXT", "The text, or - to read standard input.")]
+Id = Annotated[str, argument("ID", "An id, or a unique start of one.", autocompletion=completion.record_ids)]
 
 
 def parse_checks(lines: list[str], option: str) -> list[Check]:
@@ -47,11 +53,6 @@ def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> C
         if len(scopes) == 1 and (scope := scopes.pop()):
             raise NotFound(f"the record {record_id:.40} is in a scope; add --scope {shlex.quote(scope)}")
     return ctx
-
-
-def option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
-    made: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=text)
-    return made
 
 
 def read_text(source: str) -> str:

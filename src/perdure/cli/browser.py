@@ -4,14 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.authority.context import Context
 from perdure.browser import attachments, control
 from perdure.browser import receipts as forms
 from perdure.browser.receipts import FormReceipt, Status
 from perdure.cli import output
-from perdure.cli.arguments import Id, holder_of, option
+from perdure.cli.arguments import Id, argument, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.system import clock, ids, settings
 
@@ -122,7 +120,7 @@ def receipts(call: Invocation) -> None:
 
 
 @commands
-def save(call: Invocation, id: Id, file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file.")]) -> None:
+def save(call: Invocation, id: Id, file: Annotated[Path, argument("FILE", "A new file.")]) -> None:
     """Write a screenshot, or a download that is in quarantine, to a file."""
     saved = attachments.save(holder_of(call, id, read_only=True), id, file)
     call.say(saved, f"Wrote {file}, sha256 {saved.sha256}")

@@ -6,13 +6,12 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
-import typer
-
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context, open_context
 from perdure.cli import inspect, output, render
 from perdure.cli import run as run_command
+from perdure.cli.arguments import argument
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, Error, NotFound, StoreError
 from perdure.loop import task as task_files
@@ -225,9 +224,7 @@ class _Session:
 @commands
 def chat(
     call: Invocation,
-    task: Annotated[
-        str | None, typer.Argument(metavar="[TASK]", help="Lends its tools, policy and invariants.")
-    ] = None,
+    task: Annotated[str | None, argument("[TASK]", "Lends its tools, policy and invariants.")] = None,
     model: run_command.ModelName = None,
     no_sandbox: run_command.NoSandbox = False,
 ) -> None:

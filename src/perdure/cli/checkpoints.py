@@ -3,11 +3,9 @@
 from collections import Counter
 from typing import Annotated
 
-import typer
-
 from perdure.agent import Agent
 from perdure.cli import output, render
-from perdure.cli.arguments import Id, holder_of, option
+from perdure.cli.arguments import Id, argument, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.records import Change, Checkpoint, Restoration
@@ -16,7 +14,7 @@ from perdure.system.text import count
 
 commands = Commands()
 
-Paths = Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these, from the workspace.")]
+Paths = Annotated[list[str] | None, argument("[PATH]...", "Only these, from the workspace.")]
 _SHOWN = 20
 _STYLES = {"added": "green", "removed": "red", "modified": "yellow"}
 
@@ -40,7 +38,7 @@ def _reasons(title: str, paths: dict[str, str]) -> None:
 @commands
 def checkpoint(
     call: Invocation,
-    label: Annotated[str | None, typer.Argument(metavar="[LABEL]")] = None,
+    label: Annotated[str | None, argument("[LABEL]")] = None,
     max_file: Annotated[str | None, option("SIZE", "Skip larger files. Default: 100MB.")] = None,
     max_total: Annotated[str | None, option("SIZE", "Skip files past this in all. Default: 2GB.")] = None,
     workspace: Annotated[str | None, option("FOLDER", "Default: the store's parent.")] = None,

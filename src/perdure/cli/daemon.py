@@ -10,10 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from perdure.cli import output
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.service import web
@@ -30,14 +28,14 @@ _TO_SERVE = "Start one with:  perdure serve TASK..."
 _STYLES = {"running": "cyan", "waiting": "magenta", "backoff": "yellow", "broken": "red", "stopped": "dim"}
 _HEADINGS = ("TASK", "AGENT", "STATE", "SCHEDULE", "NEXT", "LAST")
 
-Name = typer.Argument(metavar="TASK", help="Its name in `perdure ps`, or its path.")
-OptionalName = Annotated[str | None, typer.Argument(metavar="[TASK]", help="Its name in `perdure ps`, or its path.")]
+Name = argument("TASK", "Its name in `perdure ps`, or its path.")
+OptionalName = Annotated[str | None, argument("[TASK]", "Its name in `perdure ps`, or its path.")]
 
 
 @commands
 def serve(
     call: Invocation,
-    tasks: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Task files or folders.")] = None,
+    tasks: Annotated[list[str] | None, argument("[TASK]...", "Task files or folders.")] = None,
     port: Annotated[int, option("N", "For the console and the API. 0 takes any that is free.")] = web.PORT,
     host: Annotated[str, option("ADDRESS", "Where to listen. Beyond loopback, put TLS in front.")] = web.HOST,
     no_http: Annotated[bool, flag("--no-http", "Serve neither the console nor the API.")] = False,
@@ -209,7 +207,7 @@ def logs(
     call: Invocation,
     task: OptionalName = None,
     limit: Annotated[int, option("N", "How many of the last lines.", "--limit", "-n")] = 100,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines.")] = False,
+    follow: Annotated[bool, flag("--follow", "Go on printing new lines.", "-f")] = False,
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
     from perdure.service.daemon import files as log_files

@@ -7,11 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.agent import Agent
 from perdure.cli import output, render
-from perdure.cli.arguments import Text, flag, given, option, parse_json, read_text
+from perdure.cli.arguments import Text, argument, flag, given, option, parse_json, read_text
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.records import Document, Message
@@ -21,14 +19,14 @@ commands = Commands()
 identity_commands = Commands("identity", "The short Markdown document that says who the agent is.")
 state_commands = Commands("state", "Named, versioned JSON values.")
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, argument("NAME")]
 _TEMPLATE = "# Who I am\n\n# Lessons\n\n# Relationships\n"
 
 
 @commands
 def sleep(
     call: Invocation,
-    note: Annotated[str, typer.Argument(metavar="NOTE", help="Where things stand, or - to read standard input.")],
+    note: Annotated[str, argument("NOTE", "Where things stand, or - to read standard input.")],
     upcoming: Annotated[list[str] | None, option("TEXT", "What to do next.", "--next")] = None,
 ) -> None:
     """Leave the handover for the next wake."""
@@ -135,7 +133,7 @@ def get(call: Invocation, name: Name) -> int:
 def set_(
     call: Invocation,
     name: Name,
-    value: Annotated[str, typer.Argument(metavar="JSON", help="The value, or - to read standard input.")],
+    value: Annotated[str, argument("JSON", "The value, or - to read standard input.")],
     if_version: Annotated[int | None, option("N", "Only if this is the current version; 0 for none.")] = None,
 ) -> None:
     """Write a state document's next version."""

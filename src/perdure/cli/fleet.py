@@ -6,13 +6,11 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from perdure.authority.context import Context
 from perdure.cli import output, render
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
-from perdure.cli.run import variables
+from perdure.cli.run import TaskPath, variables
 from perdure.loop import task as tasks
 from perdure.system import clock, secrets, values
 from perdure.system.extras import needing
@@ -25,7 +23,6 @@ if TYPE_CHECKING:
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.", for_operator=True)
 _SKIPPED_SHOWN = 10
 
-TaskPath = Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")]
 Address = Annotated[str | None, option("HOST:PORT", "The Temporal server. Default: TEMPORAL_ADDRESS.")]
 Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default: TEMPORAL_NAMESPACE, else `default`.")]
 Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
@@ -155,7 +152,7 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
 
 
 @commands
-def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
+def fetch(call: Invocation, folder: Annotated[str, argument("FOLDER", "A new folder.")]) -> None:
     """Copy an agent's workspace out of the fleet, as its last tick left it."""
     from perdure.service.fleet import relocation
 

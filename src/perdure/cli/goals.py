@@ -2,11 +2,9 @@
 
 from typing import Annotated
 
-import typer
-
 from perdure.agent import Agent
 from perdure.cli import actions, output
-from perdure.cli.arguments import Id, holder_of, option, parse_checks
+from perdure.cli.arguments import Id, argument, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.goals import rules as goal_rules
@@ -30,9 +28,9 @@ def _show(goal: Goal) -> None:
 @commands
 def add(
     call: Invocation,
-    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    text: Annotated[str, argument("TEXT")],
     done: Annotated[list[str], option("CHECK", "What must hold for it to be done.")],
-    more: Annotated[list[str] | None, typer.Argument(metavar="[CHECK]...", help="More checks for --done.")] = None,
+    more: Annotated[list[str] | None, argument("[CHECK]...", "More checks for --done.")] = None,
     premise: Annotated[list[str] | None, option("CHECK", "It is suspended while this fails.")] = None,
     because: Annotated[list[str] | None, option("ID", "A memory that it rests on.")] = None,
     priority: Annotated[int, option("N", "Its worth beside other goals, from 1 to 100.")] = 1,

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import imports, output
 from perdure.cli.agents import Confirm
-from perdure.cli.arguments import Id, flag, holder_of, option
+from perdure.cli.arguments import Id, argument, flag, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import Forbidden, NotFound
 from perdure.records import Arrival, Handoff, Manifest
@@ -21,7 +19,7 @@ from perdure.system.text import count
 
 commands = Commands("handoff", "Move an agent between two stores.")
 
-Envelope = Annotated[str, typer.Argument(metavar="FILE", help="The envelope.")]
+Envelope = Annotated[str, argument("FILE", "The envelope.")]
 Workspace = Annotated[str | None, option("FOLDER", "The agent's workspace. Default: the store's parent.")]
 Scopes = Annotated[list[str] | None, option("SCOPE", "Take the admitted memories of this scope. No others cross.")]
 Include = Annotated[list[str] | None, option("PATH", "Take this file or folder even if the screen flags it.")]
@@ -67,7 +65,7 @@ def _agreed(call: Invocation, question: str, token: str) -> bool:
 
 
 @commands.for_operator
-def invite(call: Invocation, path: Annotated[str, typer.Argument(metavar="FILE")]) -> None:
+def invite(call: Invocation, path: Annotated[str, argument("FILE")]) -> None:
     """Write an invitation, with which a store that cannot reach this one sends it one agent."""
     from perdure.transfer.handoff import history
 

@@ -4,9 +4,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.cli import output
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput
 from perdure.integrations import hosts
@@ -15,8 +14,8 @@ from perdure.system import settings
 
 commands = Commands()
 
-HostName = Annotated[str, typer.Argument(metavar="HOST", help=f"One of {', '.join(hosts.NAMES)}, or a plugin's.")]
-Workspace = Annotated[str | None, typer.Option(metavar="FOLDER", help="The project. Default: the current folder.")]
+HostName = Annotated[str, argument("HOST", f"One of {', '.join(hosts.NAMES)}, or a plugin's.")]
+Workspace = Annotated[str | None, option("FOLDER", "The project. Default: the current folder.")]
 
 
 @commands.for_operator
@@ -24,9 +23,9 @@ def install(
     call: Invocation,
     host: HostName,
     workspace: Workspace = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")] = False,
-    uninstall: Annotated[bool, typer.Option("--uninstall", help="Take out what was added. The store stays.")] = False,
-    no_mcp: Annotated[bool, typer.Option("--no-mcp", help="Add the hooks alone.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Show the changes, and make none.")] = False,
+    uninstall: Annotated[bool, flag("--uninstall", "Take out what was added. The store stays.")] = False,
+    no_mcp: Annotated[bool, flag("--no-mcp", "Add the hooks alone.")] = False,
 ) -> None:
     """Add perdure's hooks and MCP server to a coding agent's settings for this project."""
     chosen, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")

@@ -9,12 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.agent import Agent
 from perdure.authority.context import Context, open_context
 from perdure.cli import output
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Invocation
 from perdure.errors import BadInput
 from perdure.integrations.importers import ImportReport, admission, formats
@@ -30,7 +28,7 @@ _SCOPES_SHOWN = 10
 
 def import_(
     call: Invocation,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A file or a folder.")],
+    path: Annotated[str, argument("PATH", "A file or a folder.")],
     format: Annotated[str | None, option("FORMAT", f"{_FORMATS} Default: detected.", "--from")] = None,
     dry_run: Annotated[bool, flag("--dry-run", "Only say what it would add.")] = False,
     date_order: Annotated[str | None, option("ORDER", "dmy, mdy or ymd: how to read a date like 03/04/2026.")] = None,

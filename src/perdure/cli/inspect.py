@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
-import typer
 from rich.text import Text
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import completion, output, render
-from perdure.cli.arguments import flag, holder_of
+from perdure.cli.arguments import argument, flag, holder_of, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.cli.output import Piece
 from perdure.errors import NotFound
@@ -27,7 +26,7 @@ commands = Commands()
 
 IdOrLastRun = Annotated[
     str | None,
-    typer.Argument(metavar="[ID]", help="An id, or a unique start of one.", autocompletion=completion.record_ids),
+    argument("[ID]", "An id, or a unique start of one.", autocompletion=completion.record_ids),
 ]
 
 
@@ -129,9 +128,7 @@ def moment_of(since: str) -> float:
 
 
 @commands
-def status(
-    call: Invocation, since: Annotated[str, typer.Option(metavar="TIME", help="How far back `did` goes.")] = "24h"
-) -> None:
+def status(call: Invocation, since: Annotated[str, option("TIME", "How far back `did` goes.")] = "24h") -> None:
     """One screen: what needs you, and what the agent did, believes and is unsure of."""
     start = moment_of(since)
     ctx = call.existing(read_only=True, or_only=True)
@@ -147,7 +144,7 @@ def status(
 @commands
 def actions(
     call: Invocation,
-    status: Annotated[list[str] | None, typer.Option(metavar="STATUS", help="Only those with this status.")] = None,
+    status: Annotated[list[str] | None, option("STATUS", "Only those with this status.")] = None,
     all_scopes: Annotated[bool, flag("--all-scopes", "In every scope of the agent.")] = False,
 ) -> None:
     """List actions, after settling any whose owner died."""
@@ -164,8 +161,8 @@ def _action(one: Action) -> None:
 @commands
 def log(
     call: Invocation,
-    limit: Annotated[int, typer.Option("--limit", "-n", metavar="N", help="How many of the newest entries.")] = 50,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only entries since then.")] = None,
+    limit: Annotated[int, option("N", "How many of the newest entries.", "--limit", "-n")] = 50,
+    since: Annotated[str | None, option("TIME", "Only entries since then.")] = None,
 ) -> None:
     """Show the journal."""
     start = None if since is None else clock.moment(moment_of(since))
@@ -196,9 +193,9 @@ def why(call: Invocation, id: IdOrLastRun = None) -> None:
 @commands
 def wake(
     call: Invocation,
-    budget: Annotated[int, typer.Option(metavar="N", help="The most tokens that the briefing may take.")] = 2000,
-    about: Annotated[str | None, typer.Option(metavar="TEXT", help="Choose memories that bear on this.")] = None,
-    recheck_for: Annotated[str, typer.Option(metavar="TIME", help="How long to spend rechecking facts.")] = "1s",
+    budget: Annotated[int, option("N", "The most tokens that the briefing may take.")] = 2000,
+    about: Annotated[str | None, option("TEXT", "Choose memories that bear on this.")] = None,
+    recheck_for: Annotated[str, option("TIME", "How long to spend rechecking facts.")] = "1s",
 ) -> None:
     """Settle what was interrupted, recheck facts, and print the agent's briefing."""
     briefing = Agent(call.existing() or call.context()).wake(budget=budget, about=about, recheck_for=recheck_for)

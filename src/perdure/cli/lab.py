@@ -10,9 +10,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from perdure.cli import output
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.system import clock
@@ -21,11 +20,11 @@ from perdure.system.text import count
 if TYPE_CHECKING:
     from perdure.lab.sealing import Config, Experiment, Outcome, Table
 
-Out = Annotated[Path, typer.Option("--out", metavar="FOLDER", help="A new folder, or that of a run to resume.")]
-Jobs = Annotated[int | None, typer.Option("--jobs", metavar="N", min=1, max=64, help="How many cells run at once.")]
+Out = Annotated[Path, option("FOLDER", "A new folder, or that of a run to resume.")]
+Jobs = Annotated[int | None, option("N", "How many cells run at once.", min=1, max=64)]
 commands = Commands("lab", "Measure false memories and persistence.", for_operator=True)
 
-Run = Annotated[Path, typer.Argument(metavar="FOLDER", help="The folder of a sealed run.")]
+Run = Annotated[Path, argument("FOLDER", "The folder of a sealed run.")]
 
 
 def run_sealed(call: Invocation, experiment: "Experiment", config: "Config", out: Path, jobs: int | None = 1) -> int:
@@ -120,9 +119,7 @@ def show_table(table: "Table") -> None:
 
 
 def _narrowing(what: str) -> Any:
-    return typer.Option(
-        f"--{what}", metavar="NAME", help=f"Run only this {what}. Repeat it, or list names with commas."
-    )
+    return option("NAME", f"Run only this {what}. Repeat it, or list names with commas.", f"--{what}")
 
 
 @commands
@@ -130,15 +127,13 @@ def truth(
     call: Invocation,
     out: Out,
     backend: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="`scripted` (the default), PROVIDER:MODEL or a server's URL.")
+        str | None, option("MODEL", "`scripted` (the default), PROVIDER:MODEL or a server's URL.")
     ] = None,
     chain: Annotated[list[str] | None, _narrowing("chain")] = None,
     fault: Annotated[list[str] | None, _narrowing("fault")] = None,
     policy: Annotated[list[str] | None, _narrowing("policy")] = None,
-    seeds: Annotated[int | None, typer.Option(metavar="N", help="Run each chain with N sets of values.")] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A TOML or JSON file that fixes the grid.")
-    ] = None,
+    seeds: Annotated[int | None, option("N", "Run each chain with N sets of values.")] = None,
+    config: Annotated[Path | None, option("FILE", "A TOML or JSON file that fixes the grid.")] = None,
     jobs: Jobs = None,
 ) -> int:
     """Measure whether a tool's failure becomes a false memory, and whether later tasks act on it."""
@@ -157,14 +152,10 @@ def truth(
 @commands
 def recall(
     call: Invocation,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A LoCoMo or LongMemEval file, or a part of one.")],
-    limit: Annotated[
-        int, typer.Option("--limit", "-n", metavar="N", help="How many turns each question gets back.")
-    ] = 10,
-    embedder: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A local model, or `none`. Default: what recall would use.")
-    ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep the run, sealed, in this folder.")] = None,
+    file: Annotated[Path, argument("FILE", "A LoCoMo or LongMemEval file, or a part of one.")],
+    limit: Annotated[int, option("N", "How many turns each question gets back.", "--limit", "-n")] = 10,
+    embedder: Annotated[str | None, option("NAME", "A local model, or `none`. Default: what recall would use.")] = None,
+    out: Annotated[Path | None, option("FOLDER", "Keep the run, sealed, in this folder.")] = None,
     jobs: Jobs = None,
 ) -> int:
     """Score retrieval on a LoCoMo or LongMemEval file."""
@@ -184,10 +175,8 @@ def recall(
 def audit(
     call: Invocation,
     folder: Run,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Fail if the evaluator's source has changed at all.")
-    ] = False,
-    rescore: Annotated[bool, typer.Option("--rescore", help="Rewrite the tables with today's evaluator.")] = False,
+    strict: Annotated[bool, flag("--strict", "Fail if the evaluator's source has changed at all.")] = False,
+    rescore: Annotated[bool, flag("--rescore", "Rewrite the tables with today's evaluator.")] = False,
 ) -> int:
     """Regenerate a sealed run's tables from its raw rows, and fail on any change."""
     from perdure.lab import sealing
@@ -214,7 +203,7 @@ def agreement(
     call: Invocation,
     folder: Run,
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="One for each rater. Default: FOLDER/sample.csv.")
+        list[Path] | None, argument("[FILE]...", "One for each rater. Default: FOLDER/sample.csv.")
     ] = None,
 ) -> int:
     """Compare the labels in a returned blind sample with the evaluator's."""
@@ -247,20 +236,16 @@ def agreement(
 @commands
 def persist(
     call: Invocation,
-    experiment: Annotated[str, typer.Argument(metavar="EXPERIMENT", help="restart, goals, origin or bait.")],
+    experiment: Annotated[str, argument("EXPERIMENT", "restart, goals, origin or bait.")],
     out: Out,
-    backend: Annotated[
-        str, typer.Option("--backend", metavar="MODEL", help="`scripted`, PROVIDER:MODEL or a local server's URL.")
-    ] = "scripted",
+    backend: Annotated[str, option("MODEL", "`scripted`, PROVIDER:MODEL or a local server's URL.")] = "scripted",
     seeds: Annotated[
         int | None,
-        typer.Option("--seeds", metavar="N", min=1, max=10_000, help="Trials for each condition.", show_default=False),
+        option("N", "Trials for each condition.", min=1, max=10_000, show_default=False),
     ] = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(
-            "--only", metavar="NAME", help="Run only this insult, arm or condition. Repeat it, or use commas."
-        ),
+        option("NAME", "Run only this insult, arm or condition. Repeat it, or use commas."),
     ] = None,
     jobs: Jobs = None,
 ) -> int:

@@ -5,10 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from perdure.checkpoints import manage as checkpoints
 from perdure.cli import output
+from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, StoreDamaged, StoreError
 from perdure.store import behind as catching_up
@@ -55,9 +54,9 @@ def _examine(home: Location) -> list[Finding]:
 @commands
 def doctor(
     call: Invocation,
-    salvage: Annotated[bool, typer.Option("--salvage", help="Salvage even if the database itself is whole.")] = False,
-    caught_up: Annotated[bool, typer.Option("--caught-up", help="Say that a copy is no longer behind.")] = False,
-    behind: Annotated[bool, typer.Option("--behind", help="Say that the store may lack what was done.")] = False,
+    salvage: Annotated[bool, flag("--salvage", "Salvage even if the database itself is whole.")] = False,
+    caught_up: Annotated[bool, flag("--caught-up", "Say that a copy is no longer behind.")] = False,
+    behind: Annotated[bool, flag("--behind", "Say that the store may lack what was done.")] = False,
 ) -> int:
     """Verify the database and each journal's chain. A damaged store is kept, and salvaged into a new one."""
     home = call.location()
@@ -100,9 +99,7 @@ def _show_findings(home: Location, findings: list[Finding], saved: salvaging.Sal
 
 
 @commands
-def migrate(
-    call: Invocation, to: Annotated[str, typer.Option("--to", metavar="STORE", help="A PostgreSQL URL, or a folder.")]
-) -> None:
+def migrate(call: Invocation, to: Annotated[str, option("STORE", "A PostgreSQL URL, or a folder.")]) -> None:
     """Move the whole store to PostgreSQL or back, and verify it. The old one can then only be read."""
     from perdure.store import copies
 

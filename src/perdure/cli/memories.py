@@ -2,11 +2,9 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from perdure.agent import Agent
 from perdure.cli import output, render
-from perdure.cli.arguments import Id, Text, flag, given, holder_of, option, parse_checks
+from perdure.cli.arguments import Id, Text, argument, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.records import Memory, Receipt
@@ -92,8 +90,8 @@ def tell(
 @commands
 def made(
     call: Invocation,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="The file, from the workspace.")],
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="What it is.")] = None,
+    path: Annotated[str, argument("PATH", "The file, from the workspace.")],
+    text: Annotated[str | None, argument("[TEXT]", "What it is.")] = None,
 ) -> int:
     """Record a file that the agent made, by its path and hash."""
     agent = call.agent()
@@ -103,7 +101,7 @@ def made(
 @commands
 def recall(
     call: Invocation,
-    query: Annotated[str, typer.Argument(metavar="QUERY")],
+    query: Annotated[str, argument("QUERY")],
     limit: Annotated[int, option("N", "How many.", "--limit", "-n")] = 10,
     kind: Kinds = None,
     status: Statuses = None,
@@ -124,7 +122,7 @@ def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_o
 
 
 @commands
-def get(call: Invocation, key: Annotated[str, typer.Argument(metavar="KEY")], as_of: AsOf = None) -> int:
+def get(call: Invocation, key: Annotated[str, argument("KEY")], as_of: AsOf = None) -> int:
     """Show the live memory for a key. Exits with 1 if there is none."""
     ctx = call.existing(read_only=True)
     memory = Agent(ctx).get(key, as_of=as_of) if ctx else None
@@ -144,7 +142,7 @@ def verify(
 @commands
 def recheck(
     call: Invocation,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this memory, whatever its check.")] = None,
+    id: Annotated[str | None, argument("[ID]", "Only this memory, whatever its check.")] = None,
     with_commands: Annotated[bool, flag("--commands", "Also run command and custom checks.")] = False,
 ) -> None:
     """Run the probes of live facts again, and show what changed."""
@@ -164,7 +162,7 @@ def retract(call: Invocation, id: Id) -> None:
 @commands.for_operator
 def forget(
     call: Invocation,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory, message or document.")] = None,
+    id: Annotated[str | None, argument("[ID]", "A memory, message or document.")] = None,
 ) -> None:
     """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
     if id is None and call.named_scope is None:
@@ -211,7 +209,7 @@ def reindex(call: Invocation) -> int:
 @commands.for_operator
 def grant(
     call: Invocation,
-    reader: Annotated[str, typer.Argument(metavar="READER", help="The other agent.")],
+    reader: Annotated[str, argument("READER", "The other agent.")],
     revoke: Annotated[bool, flag("--revoke", "Take the grant back.")] = False,
 ) -> None:
     """Let another agent read this agent's memories in this scope."""

@@ -2,19 +2,17 @@
 
 from typing import Annotated
 
-import typer
-
 from perdure.authority.context import Context
 from perdure.browser import packets
 from perdure.browser.packets import Packet
 from perdure.cli import output
-from perdure.cli.arguments import Id, flag, given, holder_of, option
+from perdure.cli.arguments import Id, argument, flag, given, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.system import ids
 
 commands = Commands("packet", "The facts and files that an agent may put in web forms.", for_operator=True)
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The packet's name.")]
+Name = Annotated[str, argument("NAME", "The packet's name.")]
 _BADGES = {"draft": "pending", "approved": "active"}
 
 
@@ -101,7 +99,7 @@ def show(call: Invocation, name: Name) -> None:
 def answer(
     call: Invocation,
     id: Id,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="The value, a file's path, or - for standard input.")],
+    value: Annotated[str, argument("VALUE", "The value, a file's path, or - for standard input.")],
     sensitive: Annotated[bool, flag("--sensitive", "Always mask it.")] = False,
 ) -> None:
     """Answer an agent's question about a missing fact. That makes a draft, which needs approval."""

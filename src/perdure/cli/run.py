@@ -5,7 +5,6 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
-import typer
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.spinner import Spinner
@@ -14,7 +13,7 @@ from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import output, render
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.loop import runner, signals
@@ -28,6 +27,7 @@ commands = Commands(for_operator=True)
 _FACTS_SHOWN = 10
 _TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
 
+TaskPath = Annotated[str, argument("TASK", "A TOML file, or a folder that holds task.toml.")]
 ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local server's URL, or scripted:FILE.")]
 NoSandbox = Annotated[bool, flag("--no-sandbox", "Let a model's commands run with no sandbox and no approval.")]
 
@@ -122,14 +122,14 @@ def variables(pairs: list[str]) -> dict[str, str]:
 @commands
 def run(
     call: Invocation,
-    task: Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")],
-    stray: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", hidden=True)] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Leave the unfinished run, and start a new one.")] = False,
-    var: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
+    task: TaskPath,
+    stray: Annotated[list[str] | None, argument("[-- COMMAND...]", hidden=True)] = None,
+    fresh: Annotated[bool, flag("--fresh", "Leave the unfinished run, and start a new one.")] = False,
+    var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
     model: ModelName = None,
     max_rounds: Annotated[int | None, option("N", "Stop after this many rounds; the run can be resumed.")] = None,
     no_sandbox: NoSandbox = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="On a terminal, show all that steps print.")] = False,
+    verbose: Annotated[bool, flag("--verbose", "On a terminal, show all that steps print.", "-v")] = False,
 ) -> int:
     """Carry out a task, or resume its unfinished run: by its steps, by a model, or by the program after --."""
     if stray:

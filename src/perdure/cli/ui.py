@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from perdure.cli import output
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation, on_signals
 from perdure.errors import BadInput
 from perdure.service import web
@@ -57,7 +57,7 @@ def _line(one: tokens.Token) -> None:
 @token_commands
 def create(
     call: Invocation,
-    label: Annotated[str | None, typer.Argument(metavar="[LABEL]", help="What it is for.")] = None,
+    label: Annotated[str | None, argument("[LABEL]", "What it is for.")] = None,
     operator: Annotated[bool, flag("--operator", "With all of the operator's authority, over every agent.")] = False,
     read_only: Annotated[bool, flag("--read-only", "It can change nothing.")] = False,
     expires_in: Annotated[str | None, option("TIME", "How long it lasts, such as 30d. Default: until revoked.")] = None,
@@ -83,7 +83,7 @@ def list_(call: Invocation) -> None:
 
 
 @token_commands
-def revoke(call: Invocation, id: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token.")]) -> None:
+def revoke(call: Invocation, id: Annotated[str, argument("ID", "Its id, or the token.")]) -> None:
     """End a token at once, also for a server that is running."""
     ended = tokens.revoke(call.store(), id.strip())
     call.say(ended, f"Revoked {ids.short(ended.id)}.")
