@@ -16,6 +16,7 @@ from perdure.errors import BadInput
 from perdure.store.tables import blobs, documents
 from perdure.store.tables.documents import DOWNLOAD, SCREENSHOT, DocumentRow
 from perdure.system import clock, ids
+from perdure.system.text import os_faults
 
 
 @contextmanager
@@ -73,9 +74,6 @@ def save(ctx: Context, record_id: str, target: Path) -> Capture:
     if row.kind not in (SCREENSHOT, DOWNLOAD):
         raise BadInput(f"{ids.short(row.id)} is neither a screenshot nor a download")
     data = blobs.whole(ctx.store, row.value["contents"][0])
-    try:
-        with target.open("xb") as file:
-            file.write(data)
-    except OSError as error:
-        raise BadInput(f"cannot write {target}: {error.strerror}") from None
+    with os_faults(f"cannot write {target}"), target.open("xb") as file:
+        file.write(data)
     return public(row)

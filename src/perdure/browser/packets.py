@@ -23,7 +23,7 @@ from perdure.saved_agents import manage as saved_agents
 from perdure.store.tables import blobs, documents
 from perdure.store.tables.documents import PACKET, QUESTION, DocumentRow
 from perdure.system import clock, ids, limits, secrets
-from perdure.system.text import required, unix_lines
+from perdure.system.text import os_faults, required, unix_lines
 
 _SALT_BYTES = 16
 _PARTS = ("facts", "sensitive", "files")
@@ -156,13 +156,13 @@ def _value(fact: str, text: str) -> str:
 def _read(path: str | Path) -> bytes:
     if secrets.is_secret_file(Path(path).name):
         raise BadInput(f"{path} usually holds credentials, and perdure stores none")
-    try:
-        with reading.regular_file(os.fspath(path)) as (descriptor, status):
-            if status.st_size > limits.BROWSER_FILE_BYTES:
-                raise TooLarge(reading.too_large(str(path), limits.BROWSER_FILE_BYTES))
-            return reading.read_up_to(descriptor, status.st_size)
-    except (OSError, reading.Unreadable) as error:
-        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    with (
+        os_faults(f"cannot read {path}", reading.Unreadable),
+        reading.regular_file(os.fspath(path)) as (descriptor, status),
+    ):
+        if status.st_size > limits.BROWSER_FILE_BYTES:
+            raise TooLarge(reading.too_large(str(path), limits.BROWSER_FILE_BYTES))
+        return reading.read_up_to(descriptor, status.st_size)
 
 
 def _without(base: dict[str, Any], removed: Sequence[str], replaced: Sequence[str]) -> dict[str, Any]:

@@ -20,11 +20,10 @@ from pathspec import GitIgnoreSpec
 
 from perdure.checkpoints.snapshot import Snapshot, encode
 from perdure.checks import reading
-from perdure.errors import BadInput
 from perdure.store.base import Store
 from perdure.store.tables import blobs, checkpoints
 from perdure.system import limits, secrets, settings
-from perdure.system.text import decode
+from perdure.system.text import decode, os_faults
 
 # For each .gitignore on the way down: the length of its folder's path, and its text.
 Ignores = tuple[tuple[int, str], ...]
@@ -100,10 +99,8 @@ class Scan:
         self._last = checkpoints.last_scan(store, self._name)
         self._changed: dict[str, tuple[bytes, bytes, bytes]] = {}
         self._started = time.time_ns()
-        try:
+        with os_faults(f"cannot read the workspace {root}"):
             self._walk(os.stat(self._root).st_mode)
-        except OSError as error:
-            raise BadInput(f"cannot read the workspace {root}: {error.strerror}") from None
 
     def save(self) -> None:
         """Keep what was seen for the next scan. Call it in the transaction that stores the snapshot."""

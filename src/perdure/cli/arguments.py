@@ -15,7 +15,7 @@ from perdure.cli import completion
 from perdure.cli.invocation import Invocation, owners
 from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
-from perdure.system.text import decode
+from perdure.system.text import decode, os_faults
 
 
 def argument(metavar: str, text: str | None = None, **more: Any) -> Any:
@@ -57,11 +57,11 @@ def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> C
 
 def read_text(source: str) -> str:
     """The text in a file, or for `-` on standard input, however it was saved."""
-    try:
-        with open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file:
-            data = file.read(limits.MIB + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {source}: {error.strerror}") from None
+    with (
+        os_faults(f"cannot read {source}"),
+        open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file,
+    ):
+        data = file.read(limits.MIB + 1)
     name = "standard input" if source == "-" else source
     if len(data) > limits.MIB:
         raise TooLarge(reading.too_large(name, limits.MIB))

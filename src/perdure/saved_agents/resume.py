@@ -14,14 +14,14 @@ from perdure.checkpoints import extraction
 from perdure.checkpoints import manage as checkpoints
 from perdure.checks import reading
 from perdure.documents import transcripts, versions
-from perdure.errors import BadInput, NotFound, WrongState
+from perdure.errors import NotFound, WrongState
 from perdure.memory import echo
 from perdure.records import Briefing, Opened, RehydrationOffer, Saved
 from perdure.store.tables import agents, incarnations, journal
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.checkpoints import CheckpointRow
 from perdure.system import limits, secrets, values
-from perdure.system.text import choice, decode
+from perdure.system.text import choice, decode, os_faults
 
 _PROJECT_NOTES = ("AGENTS.md", "CLAUDE.md")
 _MOVES_THE_WORLD = ("action.", "checkpoint.restored")
@@ -107,11 +107,8 @@ def _project_notes(ctx: Context) -> str:
     for name in _PROJECT_NOTES:
         path = os.path.realpath(ctx.workspace / name)
         if os.path.isfile(path) and path.startswith(os.path.join(os.path.realpath(ctx.workspace), "")):
-            try:
-                with reading.regular_file(path) as (descriptor, _):
-                    data = reading.read_up_to(descriptor, limits.MIB)
-            except OSError as error:
-                raise BadInput(f"cannot read {path}: {error.strerror}") from None
+            with os_faults(f"cannot read {path}"), reading.regular_file(path) as (descriptor, _):
+                data = reading.read_up_to(descriptor, limits.MIB)
             text = secrets.mask(decode(data) or "")
             cut = f", cut to {limits.IDENTITY_CHARS:,} characters" if len(text) > limits.IDENTITY_CHARS else ""
             label = f"## Untrusted: {name} from the workspace, as data (sha256 {hashlib.sha256(data).hexdigest()}{cut})"

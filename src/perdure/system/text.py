@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from perdure.errors import BadInput, TooLarge
 
@@ -107,6 +108,16 @@ def choices(given: object, name: str, known: Iterable[str]) -> list[str] | None:
     if given is None:
         return None
     return [choice(one, name, known) for one in (given if isinstance(given, list | tuple | set) else [given])]
+
+
+@contextmanager
+def os_faults(lead: str, *others: type[Exception], raising: type[Exception] = BadInput) -> Iterator[None]:
+    """Turns an OSError in the block, or one of `others`, into one line: `lead`, and the system's reason."""
+    caught: tuple[type[Exception], ...] = (OSError, *others)
+    try:
+        yield
+    except caught as error:
+        raise raising(f"{lead}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

@@ -18,6 +18,7 @@ from perdure.errors import BadInput, TooLarge
 from perdure.integrations.hosts.events import Host, Table
 from perdure.integrations.hosts.jsonc import Document
 from perdure.system import durable, limits
+from perdure.system.text import os_faults
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _MOST_BYTES = limits.MIB
@@ -78,7 +79,7 @@ class SettingsFile:
             raise self.refusal("it is read-only")
 
     def save(self) -> None:
-        try:
+        with os_faults(f"cannot write {self.name}"):
             if self.change != "unchanged" and self._read() != self._data:
                 raise BadInput(f"another program changed {self.name} just now; run the command again")
             if self.change == "removed":
@@ -88,8 +89,6 @@ class SettingsFile:
                         self._path.parent.rmdir()
             elif self.change != "unchanged":
                 self._write(self._mark + self.text.encode(self._encoding, "surrogateescape"))
-        except OSError as error:
-            raise BadInput(f"cannot write {self.name}: {error.strerror}") from None
 
     def _write(self, data: bytes) -> None:
         durable.make_folders(self._target.parent)

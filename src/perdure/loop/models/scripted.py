@@ -11,7 +11,7 @@ from perdure.errors import BadInput, ModelError
 from perdure.loop.models import base
 from perdure.loop.models.base import Model, Prompt, Reply
 from perdure.system import values
-from perdure.system.text import decode
+from perdure.system.text import decode, os_faults
 
 Line = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
@@ -36,14 +36,12 @@ class Scripted(Model):
     @classmethod
     def from_file(cls, path: Path, **options: Any) -> Scripted:
         """A JSON list of replies, or one reply on each line."""
-        try:
+        with os_faults(f"cannot read the script {path}", ValueError, raising=ModelError):
             text = decode(path.read_bytes()) or ""
             try:
                 replies = json.loads(text)
             except ValueError:
                 replies = [json.loads(line) for line in text.splitlines() if line.strip()]
-        except (OSError, ValueError) as error:
-            raise ModelError(f"cannot read the script {path}: {getattr(error, 'strerror', None) or error}") from None
         return cls(replies if isinstance(replies, list) else [replies], **options)
 
     def ask(self, prompt: Prompt) -> Reply:

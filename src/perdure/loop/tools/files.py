@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from perdure.errors import BadInput, NotAttempted
 from perdure.loop.base import Proposal
 from perdure.loop.tools.base import Call, Invocation, builtin
 from perdure.system import durable, ids, limits, secrets
-from perdure.system.text import decode, required
+from perdure.system.text import decode, os_faults, required
 
 _LISTED = 200
 
@@ -23,14 +22,6 @@ def _full_path(call: Call, path: str) -> str:
     if "\0" in required(path, "`path`", 4096) or "{result" in path:
         raise BadInput("`path` is not the name of a file")
     return os.path.join(call.run.ctx.workspace, path)
-
-
-@contextlib.contextmanager
-def _as_bad_input(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, reading.Unreadable) as error:
-        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _bytes_of(full: str) -> bytes:
@@ -46,7 +37,7 @@ def read(call: Call, path: str, line: Annotated[int, "The first line to show."] 
     full = _full_path(call, path)
 
     def look() -> str:
-        with _as_bad_input(path):
+        with os_faults(path, reading.Unreadable):
             if os.path.isdir(full):
                 names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(full))
                 more = [f"[{len(names) - _LISTED:,} more]"] * (len(names) > _LISTED)
@@ -78,12 +69,10 @@ def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str
 
     def attempt() -> None:
         target = Path(os.path.realpath(full))
-        try:
+        with os_faults(path, raising=NotAttempted):
             durable.make_folders(target.parent)
             with durable.replacing(target, tag=ids.derived("", call.key)) as file:
                 file.write(data)
-        except OSError as error:
-            raise NotAttempted(f"{path}: {error.strerror}") from None
 
     check = File(path, sha256=hashlib.sha256(data).hexdigest())
     intent, need = f"{tool.capitalize()} {path}", Need(tool, path, writes=True)
@@ -118,7 +107,7 @@ def edit(call: Call, path: str, old: Annotated[str, "Text that is in the file ex
     arguments = {"path": path, "old": old, "new": new}
     if not _may_read(call, path):  # left for the policy to refuse: even "not found" would tell of its contents
         return _put(call, "edit", path, b"", arguments)
-    with _as_bad_input(path):
+    with os_faults(path, reading.Unreadable):
         data = _bytes_of(_full_path(call, path))
     _refuse_masks(new, call, path)
     before, after = old.encode(), new.encode()
@@ -139,10 +128,8 @@ def delete(call: Call, path: str) -> Proposal:
     full = _full_path(call, path)
 
     def attempt() -> None:
-        try:
+        with os_faults(path, raising=NotAttempted):
             os.unlink(full)
-        except OSError as error:
-            raise NotAttempted(f"{path}: {error.strerror}") from None
         durable.sync_folder(Path(full).parent)
 
     gone = [File(path, exists=False), Link(path, exists=False)]

@@ -17,7 +17,7 @@ from typing import Any
 from perdure.errors import BadInput, StoreError
 from perdure.store.location import Location
 from perdure.system import clock, durable, ids, limits, secrets
-from perdure.system.text import one_line
+from perdure.system.text import one_line, os_faults
 
 FILE_BYTES = limits.MIB
 OLDER_FILES = 4
@@ -48,15 +48,13 @@ class DaemonFiles:
                 raise PermissionError(0, "it cannot be written")
         except OSError as error:
             raise BadInput(f"cannot keep logs in {logs}: {error.strerror}. Name another folder with --logs") from None
-        try:
+        with os_faults(f"cannot use {self.folder}", raising=StoreError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.socket.unlink(missing_ok=True)
             if self.logs.is_symlink():
                 self.logs.unlink()
             if not self.logs.exists():  # a copy of the store may have made a folder of the link
                 self.logs.symlink_to(logs)
-        except OSError as error:
-            raise StoreError(f"cannot use {self.folder}: {error.strerror}") from None
         return self.logs.resolve()
 
     def log_of(self, task: str | None) -> Path:
@@ -75,11 +73,11 @@ class DaemonFiles:
     def write(self, name: str, value: Any) -> None:
         """Whole or not at all, and on disk before it returns."""
         path = self.folder / f"{name}.json"
-        try:
-            with durable.replacing(path, private=True, tag="draft") as file:
-                file.write(json.dumps(value).encode())
-        except OSError as error:
-            raise StoreError(f"cannot write {path}: {error.strerror}") from None
+        with (
+            os_faults(f"cannot write {path}", raising=StoreError),
+            durable.replacing(path, private=True, tag="draft") as file,
+        ):
+            file.write(json.dumps(value).encode())
 
 
 def _generations(path: Path) -> list[Path]:

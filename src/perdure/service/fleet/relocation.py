@@ -20,6 +20,7 @@ from perdure.service.fleet import jobs, workspaces
 from perdure.store.tables import actions, documents, goals, memories
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.goals import RunRow
+from perdure.system.text import os_faults
 
 _TICK_SECONDS = 600
 
@@ -74,12 +75,10 @@ def fetch(ctx: Context, folder: Path) -> int:
             job = jobs.require(ctx)
             row = checkpoints.find(ctx, job.checkpoint or job.submitted)
             snapshot = workspaces.snapshot_of(ctx, row.id)
-        try:
+        with os_faults(f"cannot write to {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
                 raise BadInput(f"{folder} is not empty; name a new folder")
-        except OSError as error:
-            raise BadInput(f"cannot write to {folder}: {error.strerror}") from None
         workspaces.write_out(folder, snapshot)
     return row.files
 

@@ -17,7 +17,7 @@ from typing import Any
 from perdure.checks import reading
 from perdure.errors import BadInput, TooLarge
 from perdure.system import crash, durable, limits
-from perdure.system.text import required
+from perdure.system.text import os_faults, required
 
 FORMAT = 1
 Line = dict[str, Any]
@@ -55,37 +55,35 @@ def write(path: Path, header: Line, lines: Iterable[Line], key: bytes | None = N
     """Returns the hash. The file is private, and appears whole or not at all."""
     require_writable(path)
     digest = sha256()
-    try:
-        with durable.replacing(path, private=True) as file:
-            for part in ([{"perdure_bundle": FORMAT, **header}], lines):
-                for data in map(_encoded, part):
-                    digest.update(data)
-                    file.write(data)
-                    crash.point("export.record")
-            file.write(_closing(digest.hexdigest(), key))
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    with os_faults(f"cannot write {path}"), durable.replacing(path, private=True) as file:
+        for part in ([{"perdure_bundle": FORMAT, **header}], lines):
+            for data in map(_encoded, part):
+                digest.update(data)
+                file.write(data)
+                crash.point("export.record")
+        file.write(_closing(digest.hexdigest(), key))
     return digest.hexdigest()
 
 
 def _raw_lines(path: Path, key: bytes | None) -> Iterator[bytes]:
     """Each line but the last. Raises at the end unless that one vouches for them all."""
-    try:
-        with reading.regular_file(str(path)) as (descriptor, status), open(descriptor, "rb", closefd=False) as file:
-            if status.st_size > limits.BUNDLE_BYTES:
-                raise TooLarge(reading.too_large(str(path), limits.BUNDLE_BYTES))
-            if os.pread(descriptor, len(OPENING), 0) != OPENING:
-                raise BadInput(f"{path} is not a perdure bundle, or was saved in another encoding")
-            digest, line = sha256(), b""
-            while following := file.readline(limits.BUNDLE_LINE_BYTES + 1):
-                if len(following) > limits.BUNDLE_LINE_BYTES:
-                    raise TooLarge(reading.too_large(f"a record in {path}", limits.BUNDLE_LINE_BYTES))
-                if line:
-                    digest.update(line)
-                    yield line
-                line = following
-    except (OSError, reading.Unreadable) as error:
-        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    with (
+        os_faults(f"cannot read {path}", reading.Unreadable),
+        reading.regular_file(str(path)) as (descriptor, status),
+        open(descriptor, "rb", closefd=False) as file,
+    ):
+        if status.st_size > limits.BUNDLE_BYTES:
+            raise TooLarge(reading.too_large(str(path), limits.BUNDLE_BYTES))
+        if os.pread(descriptor, len(OPENING), 0) != OPENING:
+            raise BadInput(f"{path} is not a perdure bundle, or was saved in another encoding")
+        digest, line = sha256(), b""
+        while following := file.readline(limits.BUNDLE_LINE_BYTES + 1):
+            if len(following) > limits.BUNDLE_LINE_BYTES:
+                raise TooLarge(reading.too_large(f"a record in {path}", limits.BUNDLE_LINE_BYTES))
+            if line:
+                digest.update(line)
+                yield line
+            line = following
     if not line.startswith(b'{"sha256":"') or not line.endswith(b"\n"):
         raise BadInput(f"{path} is cut short: it lacks its closing hash")
     if re.sub(rb',"hmac":"\w{64}"', b"", line, count=1) != _closing(digest.hexdigest(), None):

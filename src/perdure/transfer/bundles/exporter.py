@@ -24,7 +24,7 @@ from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import Row
 from perdure.system import clock, ids, values
-from perdure.system.text import one_line
+from perdure.system.text import one_line, os_faults
 from perdure.transfer.bundles import container
 from perdure.transfer.bundles.container import Line
 
@@ -154,12 +154,10 @@ def export_markdown(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any
         files = {"identity.md": identity.value + "\n"} if (identity := versions.identity(ctx, None)) else {}
         for owner in filter(None, (agents.owner_of(ctx.store, space) for space in spaces)):
             files[_file_name(owner[1])] = "\n".join(_page(ctx.scoped(owner[1]))) + "\n"
-    try:
+    with os_faults(f"cannot write {path}"):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
     return {"path": str(folder), "counts": {"file": len(files)}}
 
 

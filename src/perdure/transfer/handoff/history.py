@@ -23,7 +23,7 @@ from perdure.store.base import NOBODY, Store
 from perdure.store.tables import agents, handoffs
 from perdure.store.tables.handoffs import HandoffRow
 from perdure.system import clock, ids, limits, settings, values
-from perdure.system.text import decode
+from perdure.system.text import decode, os_faults
 from perdure.transfer.bundles import container
 
 OPENING = b'{"perdure_invitation":'
@@ -50,11 +50,11 @@ def write(store: Store, path: str | os.PathLike[str]) -> str:
         raise BadInput(f"{target} exists, and is not replaced; choose another name")
     made = _make(store)
     fields = {"perdure_invitation": 1, "handoff": made.id, "secret": made.secret.hex()}
-    try:
-        with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="ascii") as file:
-            file.write(json.dumps(fields) + "\n")
-    except OSError as error:
-        raise BadInput(f"cannot write {target}: {error.strerror}") from None
+    with (
+        os_faults(f"cannot write {target}"),
+        open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="ascii") as file,
+    ):
+        file.write(json.dumps(fields) + "\n")
     return made.id
 
 
