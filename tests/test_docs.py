@@ -10,7 +10,6 @@ import typer
 
 from perdure.checks.base import KINDS
 from perdure.cli.app import tree
-from perdure.system.crash import POINTS
 
 import forks
 from support import ROOT, libraries_in, python, run
@@ -46,10 +45,13 @@ def test_the_tutorial_prints_what_it_shows(home):
 
 
 def test_every_command_kind_and_crash_point_is_documented():
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    points = set(re.findall(r'crash[._]point[(=]"([\w.]+)"', source))
+    assert "verdict.writing" in points and "job.leased" in points
     for page, pattern, names in [
         ("commands.md", "`perdure {}", typer.main.get_command(tree()).commands),
         ("checks.md", "| `{}` |", KINDS),
-        ("guarantees.md", "`{}`", POINTS),
+        ("guarantees.md", "`{}`", points),
     ]:
         assert [name for name in names if pattern.format(name) not in PAGES[page].read_text()] == []
 

@@ -11,14 +11,24 @@ import time
 import pytest
 
 from perdure.checks import File
-from perdure.system.crash import POINTS
 
 import forks
 from crashing import checker
 from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run, store_bytes
 
 WORKER = [sys.executable, ROOT / "tests" / "helpers" / "crashing" / "worker.py"]
-ACTION_POINTS = POINTS[: POINTS.index("recovery.started")]
+ACTION_POINTS = (
+    "key.locked",
+    "baseline.read",
+    "intent.writing",
+    "intent.committed",
+    "attempt.spawned",
+    "attempt.returned",
+    "result.committed",
+    "evidence.read",
+    "verdict.writing",
+    "verdict.committed",
+)
 KILLED = -signal.SIGKILL
 
 

@@ -88,12 +88,8 @@ class Caps(NamedTuple):
 class Scan:
     def __init__(self, store: Store, root: Path, caps: Caps, writer: blobs.Writer) -> None:
         self.snapshot = Snapshot(store)
-        self._store, self._root, self._caps, self._writer = (
-            store,
-            os.path.join(os.path.realpath(root), ""),
-            caps,
-            writer,
-        )
+        self._store, self._caps, self._writer = store, caps, writer
+        self._root = os.path.join(os.path.realpath(root), "")
         self._name = sha256(os.fsencode(self._root)).hexdigest()[:16]
         self._own_folder = os.path.realpath(store.folder)
         self._last = checkpoints.last_scan(store, self._name)

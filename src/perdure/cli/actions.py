@@ -138,6 +138,4 @@ def resolve(
 def repin(call: Invocation, id: Id) -> None:
     """Accept the pinned files of an action or a goal as they are now."""
     record = Agent(holder_of(call, id)).repin(id)
-    call.show(
-        record, lambda: output.line(f"Pinned anew for: {record.intent if isinstance(record, Action) else record.text}")
-    )
+    call.say(record, f"Pinned anew for: {record.intent if isinstance(record, Action) else record.text}")

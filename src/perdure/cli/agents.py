@@ -139,7 +139,7 @@ def delete(call: Invocation, name: Name = None, confirm: Confirm = None) -> int:
     result = Agent(ctx).delete(confirm=confirm)
     again = call.spell(ctx, "agent", "delete", "--confirm", result.confirmation or "")
     asking = f"This erases all that {result.agent} owns, for good. To go on:  {again}"
-    call.show(result, lambda: output.line(f"Deleted {result.agent}." if result.deleted else asking))
+    call.say(result, f"Deleted {result.agent}." if result.deleted else asking)
     return 0 if result.deleted else Forbidden.exit_code
 
 
@@ -151,10 +151,7 @@ def export(
 ) -> None:
     """Write the agent to one bundle that another store can import."""
     written = Agent(call.known()).export(path, markdown=markdown)
-    call.show(
-        written,
-        lambda: output.line(f"Wrote {written['path']}: {imports.counts(written['counts']) or 'an empty agent'}."),
-    )
+    call.say(written, f"Wrote {written['path']}: {imports.counts(written['counts']) or 'an empty agent'}.")
 
 
 commands.for_operator(imports.import_)
@@ -164,4 +161,4 @@ commands.for_operator(imports.import_)
 def backup(call: Invocation, path: Annotated[str, argument("FOLDER", "A new or empty folder.")]) -> None:
     """Copy the whole store, even while it is in use. The copy is a store of its own."""
     target = back_up(call.store(read_only=True), settings.folder_path(path, "the backup"))
-    call.show({"path": target}, lambda: output.line(f"Copied the store to {target}."))
+    call.say({"path": target}, f"Copied the store to {target}.")

@@ -14,13 +14,16 @@ from perdure.cli import output
 from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput, NotFound
+from perdure.loop.options import Notify
 from perdure.service import web
+from perdure.service.daemon import files as log_files
+from perdure.service.daemon import protocol, task_config
+from perdure.service.daemon.files import DaemonFiles
 from perdure.store import location
 from perdure.system import clock, values
 from perdure.system.text import count, suggest
 
 if TYPE_CHECKING:
-    from perdure.service.daemon.files import DaemonFiles
     from perdure.service.daemon.main import Ready
 
 commands = Commands(for_operator=True)
@@ -48,8 +51,7 @@ def serve(
     logs: Annotated[str | None, option("FOLDER", "Default: one in ~/.local/state/perdure.")] = None,
 ) -> None:
     """Keep tasks running, on their schedules and when messages arrive, and serve the console."""
-    from perdure.loop.options import Notify
-    from perdure.service.daemon import main, task_config
+    from perdure.service.daemon import main
     from perdure.service.daemon.supervisor import Options
 
     notify = notify or os.environ.get("PERDURE_NOTIFY")
@@ -91,10 +93,8 @@ def _announce(ready: "Ready") -> None:
     output.line((f"`perdure ps` shows the tasks{where}. Ctrl-C stops them between ticks; a second, at once.", "dim"))
 
 
-def _files(call: Invocation, task: str | None = None) -> "DaemonFiles":
+def _files(call: Invocation, task: str | None = None) -> DaemonFiles:
     """A task that is given by its path leads to its store, as it does for `run`."""
-    from perdure.service.daemon import task_config
-    from perdure.service.daemon.files import DaemonFiles
 
     if task and (path := task_config.file_of(task)).is_file():
         theirs = DaemonFiles(call.location(path.parent))
@@ -103,8 +103,7 @@ def _files(call: Invocation, task: str | None = None) -> "DaemonFiles":
     return DaemonFiles(call.location())
 
 
-def _ask(files: "DaemonFiles", op: str, task: str, **fields: Any) -> Any:
-    from perdure.service.daemon import protocol, task_config
+def _ask(files: DaemonFiles, op: str, task: str, **fields: Any) -> Any:
 
     try:
         return protocol.ask(files, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
@@ -117,7 +116,6 @@ def _ask(files: "DaemonFiles", op: str, task: str, **fields: Any) -> Any:
 @commands
 def ps(call: Invocation) -> None:
     """List the daemon's tasks: what each is doing, when it runs next, and how it last ended."""
-    from perdure.service.daemon import protocol
 
     files = _files(call)
     try:
@@ -188,7 +186,6 @@ def stop(
     force: Annotated[bool, flag("--force", "Kill at once, and do not wait for the tick to end.")] = False,
 ) -> None:
     """Stop a task until it is started, or with no TASK the daemon. Returns once the processes are gone."""
-    from perdure.service.daemon import protocol
 
     if task == "":
         raise BadInput("the task's name is empty; to stop the daemon itself, give none")
@@ -210,8 +207,6 @@ def logs(
     follow: Annotated[bool, flag("--follow", "Go on printing new lines.", "-f")] = False,
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
-    from perdure.service.daemon import files as log_files
-    from perdure.service.daemon import task_config
 
     files = _files(call, task)
     if follow and call.json:

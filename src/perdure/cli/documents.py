@@ -64,15 +64,11 @@ def _message(one: Message) -> None:
     output.line((f"{one.sender or 'the operator'}: ", "bold"), one.text, (when, "dim"))
 
 
-def _identity(call: Invocation, version: int | None = None) -> Document | None:
-    ctx = call.existing(read_only=True)
-    return Agent(ctx).identity(version=version) if ctx else None
-
-
 @identity_commands
 def show(call: Invocation, version: Annotated[int | None, option("N", "An earlier version.")] = None) -> int:
     """Print the identity. Exits with 1 if there is none."""
-    found = _identity(call, version)
+    ctx = call.existing(read_only=True)
+    found = Agent(ctx).identity(version=version) if ctx else None
     text = found.value if found else "There is no identity yet. Write one with `perdure identity edit`."
     call.show(found, lambda: output.paragraph(text))
     return 0 if found else 1

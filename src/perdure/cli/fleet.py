@@ -4,7 +4,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from perdure.authority.context import Context
 from perdure.cli import output, render
@@ -12,13 +12,11 @@ from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.cli.run import TaskPath, variables
 from perdure.loop import task as tasks
+from perdure.service.fleet import jobs, relocation
+from perdure.service.fleet.config import FleetConfig
 from perdure.system import clock, secrets, values
 from perdure.system.extras import needing
 from perdure.system.text import count, one_line
-
-if TYPE_CHECKING:
-    from perdure.service.fleet.config import FleetConfig
-    from perdure.service.fleet.jobs import JobStatus
 
 commands = Commands("fleet", "Run tasks on many hosts, with Temporal.", for_operator=True)
 _SKIPPED_SHOWN = 10
@@ -28,8 +26,7 @@ Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default:
 Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
 
 
-def _config(call: Invocation, temporal: str | None, namespace: str | None, queue: str = "default") -> "FleetConfig":
-    from perdure.service.fleet.config import FleetConfig
+def _config(call: Invocation, temporal: str | None, namespace: str | None, queue: str = "default") -> FleetConfig:
 
     config = FleetConfig.of(call.location(), temporal, namespace, queue)
     with needing("fleet"):
@@ -50,6 +47,8 @@ def worker(
 ) -> None:
     """Run submitted tasks on this host, until Ctrl-C or SIGTERM."""
     config = _config(call, temporal, namespace, queue)
+    import asyncio
+
     from perdure.service.fleet import worker as workers
 
     options = workers.Options(
@@ -67,7 +66,7 @@ def worker(
         told = f"Worker {name} is ready: {count(slots, 'slot')}, queue {config.queue}, store {config.place}"
         call.show({"worker": name, "queue": config.queue, "slots": slots}, lambda: log(told))
 
-    workers.serve(config, options, ready, log)
+    asyncio.run(workers.serve(config, options, ready, log))
 
 
 @commands
@@ -83,7 +82,7 @@ def submit(
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
     config = _config(call, temporal, namespace, queue)
-    from perdure.service.fleet import jobs, orders
+    from perdure.service.fleet import orders
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
     with orders.connected(config) as fleet:
@@ -113,7 +112,7 @@ def submit(
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
     config = _config(call, temporal, namespace, queue)
-    from perdure.service.fleet import jobs, orders
+    from perdure.service.fleet import orders
 
     with orders.connected(config) as fleet:
         workers = fleet.workers()
@@ -143,7 +142,7 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
     config = _config(call, temporal, namespace)
-    from perdure.service.fleet import jobs, orders
+    from perdure.service.fleet import orders
 
     with orders.connected(config) as fleet:
         fleet.stop(ctx := call.known(or_only=True))
@@ -154,7 +153,6 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
 @commands
 def fetch(call: Invocation, folder: Annotated[str, argument("FOLDER", "A new folder.")]) -> None:
     """Copy an agent's workspace out of the fleet, as its last tick left it."""
-    from perdure.service.fleet import relocation
 
     files = relocation.fetch(call.known(or_only=True), Path(folder))
     call.say({"folder": folder, "files": files}, f"Wrote {count(files, 'file')} to {folder}")
@@ -163,7 +161,6 @@ def fetch(call: Invocation, folder: Annotated[str, argument("FOLDER", "A new fol
 @commands
 def withdraw(call: Invocation, task: TaskPath) -> None:
     """Take a task out of the fleet, after its tick. Its folder gets what it wrote, and `run` can resume its run."""
-    from perdure.service.fleet import relocation
 
     loaded = tasks.load(task)
     if loaded.agent and not call.named_agent:
@@ -182,11 +179,11 @@ def withdraw(call: Invocation, task: TaskPath) -> None:
     call.show(left._asdict(), show)
 
 
-def _word(one: "JobStatus") -> str:
+def _word(one: jobs.JobStatus) -> str:
     return one.status if one.status and one.state in ("idle", "waiting") else one.state
 
 
-def _show(call: Invocation, ctx: Context, one: "JobStatus") -> None:
+def _show(call: Invocation, ctx: Context, one: jobs.JobStatus) -> None:
     about = [one.schedule, count(one.runs, "run")] if one.schedule != "once" or one.runs > 1 else []
     about += [f"on {one.worker}"] if one.state == "running" else [clock.age(one.at.timestamp())] if one.at else []
     whose = one.agent + (f" ({one.scope})" if one.scope else "")

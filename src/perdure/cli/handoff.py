@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,8 @@ from perdure.records import Arrival, Handoff, Manifest
 from perdure.store.tables import agents
 from perdure.system import clock, ids, settings, values
 from perdure.system.text import count
+from perdure.transfer.handoff import history
+from perdure.transfer.handoff.receive import receive as take_in
 
 commands = Commands("handoff", "Move an agent between two stores.")
 
@@ -67,7 +70,6 @@ def _agreed(call: Invocation, question: str, token: str) -> bool:
 @commands.for_operator
 def invite(call: Invocation, path: Annotated[str, argument("FILE")]) -> None:
     """Write an invitation, with which a store that cannot reach this one sends it one agent."""
-    from perdure.transfer.handoff import history
 
     key = history.write(call.store(create=True), path)
     said = f"Wrote {path}, which is as secret as a password. In the other store:  perdure handoff send FILE --to {path}"
@@ -89,11 +91,8 @@ def send(
     confirm: Confirm = None,
 ) -> int:
     """Review what would cross, then fence the agent here and write its envelope. A review alone exits with 4."""
-    agent = Agent(_existing(call, workspace))
-    chosen = _chosen(memory_of, include, exclude)
-    return _leave(
-        call, path, lambda token: agent.handoff.send(path, to=to, confirm=token, **chosen), confirm, everything
-    )
+    go = partial(Agent(_existing(call, workspace)).handoff.send, path, to=to, **_chosen(memory_of, include, exclude))
+    return _leave(call, path, go, confirm, everything)
 
 
 @commands.for_operator
@@ -108,25 +107,22 @@ def return_(
     confirm: Confirm = None,
 ) -> int:
     """As send, to the store that the agent came from."""
-    agent = Agent(_existing(call, workspace))
-    chosen = _chosen(memory_of, include, exclude)
-    return _leave(call, path, lambda token: agent.handoff.send_back(path, confirm=token, **chosen), confirm, everything)
+    go = partial(Agent(_existing(call, workspace)).handoff.send_back, path, **_chosen(memory_of, include, exclude))
+    return _leave(call, path, go, confirm, everything)
 
 
 def _chosen(*lists: list[str] | None) -> dict[str, Any]:
     return {name: one or [] for name, one in zip(("memory_of", "include", "exclude"), lists, strict=True)}
 
 
-def _leave(
-    call: Invocation, path: str, go: Callable[[str | None], Manifest], confirm: str | None, everything: bool
-) -> int:
-    manifest = go(confirm)
+def _leave(call: Invocation, path: str, go: Callable[..., Manifest], confirm: str | None, everything: bool) -> int:
+    manifest = go(confirm=confirm)
     again = confirm is None and manifest.handoff is not None
     if manifest.confirmation:
         call.show(manifest, lambda: _show_manifest(manifest, everything))
         if not _agreed(call, f"Send this, and stop {manifest.agent} from acting here?", manifest.confirmation):
             return Forbidden.exit_code
-        manifest = go(manifest.confirmation)
+        manifest = go(confirm=manifest.confirmation)
     result = manifest.handoff
     assert result is not None
     if call.json:
@@ -184,7 +180,6 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
 @commands.for_operator
 def receive(call: Invocation, path: Envelope, workspace: Workspace = None) -> int:
     """Take in an envelope, sent or returned. Exits with 1 if both stores went on as the agent."""
-    from perdure.transfer.handoff.receive import receive as take_in
 
     store = call.store()
     root = _folder(workspace) or call.location().workspace(store)

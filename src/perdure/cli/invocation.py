@@ -207,10 +207,7 @@ def _with_common_options(handler: Handler, reserved_as: str | None) -> Callable[
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
     parameters = [parameter("context", typer.Context, inspect.Parameter.empty)]
-    parameters += [
-        parameter(own.name, own.annotation, own.default)
-        for own in [*inspect.signature(handler).parameters.values()][1:]
-    ]
+    parameters += [own.replace(kind=own.KEYWORD_ONLY) for own in inspect.signature(handler).parameters.values()][1:]
     for name, (kind, flag, metavar, text) in _COMMON.items():
         offered = completion.agent_names if name == "agent" else None
         option = typer.Option(flag, metavar=metavar, help=text, autocompletion=offered)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -159,8 +160,6 @@ def recall(
     jobs: Jobs = None,
 ) -> int:
     """Score retrieval on a LoCoMo or LongMemEval file."""
-    import tempfile
-
     from perdure.lab import sealing
     from perdure.lab.recall import EXPERIMENT, retrieval
 

@@ -3,7 +3,7 @@
 import shlex
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from perdure.checkpoints import manage as checkpoints
 from perdure.cli import output
@@ -11,16 +11,13 @@ from perdure.cli.arguments import flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, StoreDamaged, StoreError
 from perdure.store import behind as catching_up
-from perdure.store import health, location
+from perdure.store import copies, health, location
 from perdure.store.base import Store
 from perdure.store.health import Finding
 from perdure.store.location import Location
 from perdure.store.sqlite import salvage as salvaging
 from perdure.store.tables import blobs
 from perdure.system.text import count
-
-if TYPE_CHECKING:
-    from perdure.store.copies import Moved
 
 commands = Commands(for_operator=True)
 _ADVICE = ("privacy", "vectors", "behind")  # worth mending, but no fault in the data
@@ -101,13 +98,12 @@ def _show_findings(home: Location, findings: list[Finding], saved: salvaging.Sal
 @commands
 def migrate(call: Invocation, to: Annotated[str, option("STORE", "A PostgreSQL URL, or a folder.")]) -> None:
     """Move the whole store to PostgreSQL or back, and verify it. The old one can then only be read."""
-    from perdure.store import copies
 
     moved = copies.move(call.location(), location.find(to))
     call.show(moved, lambda: _show_move(moved))
 
 
-def _show_move(moved: "Moved") -> None:
+def _show_move(moved: copies.Moved) -> None:
     rows = moved.rows
     what = (
         count(len(moved.heads), "agent", "agents"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from perdure.authority.context import Context, valid_name
@@ -15,6 +14,7 @@ from perdure.records import Document
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
 from perdure.system import ids, secrets, values
+from perdure.system.locks import Lock
 
 _WAIT_SECONDS = 60
 
@@ -29,15 +29,13 @@ class State:
         valid_name(name, "the document's name")
         return next(filter(None, (versions.current(self._ctx, space, STATE, name) for space in self._ctx.spaces)), None)
 
-    @contextmanager
-    def _turn(self, name: str) -> Iterator[None]:
+    def _turn(self, name: str) -> Lock:
         """A lock on the one document, so that a slow update holds up nothing else in the store."""
         secrets.refuse(valid_name(name, "the document's name"), "the document's name")
         lease = self._ctx.store.lease(ids.derived("s", self._ctx.space, name), _WAIT_SECONDS)
         if lease is None:
             raise Busy(f"another process has been updating the state document {name} for over {_WAIT_SECONDS} seconds")
-        with lease:
-            yield
+        return lease
 
     def _write(self, name: str, value: Any) -> Document:
         value = values.bounded(value, f"the state document {name}")

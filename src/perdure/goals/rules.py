@@ -13,7 +13,7 @@ from perdure.checks.base import Check
 from perdure.checks.runner import Finding
 from perdure.errors import BadInput, WrongState
 from perdure.memory import doubt, facts
-from perdure.records import Goal, GoalStatus
+from perdure.records import Goal, GoalStatus, copied
 from perdure.store.tables import actions, agents, goals
 from perdure.store.tables.goals import GoalRow, GoalTerms
 from perdure.system import clock, ids, limits, secrets, values
@@ -201,11 +201,9 @@ def share_done(row: GoalRow) -> float:
 
 
 def public(ctx: Context, row: GoalRow) -> Goal:
-    return Goal(
-        id=row.id,
-        text=row.text,
-        status=row.status,
-        reason=row.reason,
+    return copied(
+        Goal,
+        row,
         progress=progress(row),
         verified_actions=actions.count_verified(
             ctx.store, row.space, row.created_at, None if row.status in OPEN else row.updated_at

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from time import monotonic
@@ -26,6 +25,7 @@ from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.goals import GoalRow, RunRow
 from perdure.store.tables.messages import MessageRow
 from perdure.system import ids, limits, settings
+from perdure.system.locks import Lock
 
 Move = Literal["go_on", "retry", "replan", "undo", "wait", "ask", "fail"]
 _TICKS_REPORTED = 200
@@ -37,16 +37,14 @@ class Stop:
     reason: str | None = None
 
 
-@contextmanager
-def turn(ctx: Context, progress: Progress) -> Iterator[None]:
+def turn(ctx: Context, progress: Progress) -> Lock:
     """An agent's ticks happen one at a time, whichever processes and tasks they belong to."""
     name = ids.derived("tick", ctx.agent.id)
     if (lease := ctx.store.lease(name)) is None:
         progress.working("Waiting for another tick of this agent")
         if (lease := ctx.store.lease(name, limits.TURN_SECONDS)) is None:
             raise Busy(f"another tick of {ctx.agent.name} has been under way for hours")
-    with lease:
-        yield
+    return lease
 
 
 @dataclass(kw_only=True)
@@ -80,7 +78,7 @@ class Run:
         self.as_model = self.ctx.under(self.policy)
         self.workspace_has_store = (self.ctx.workspace / settings.STORE_FOLDER).exists()
 
-    def turn(self) -> AbstractContextManager[None]:
+    def turn(self) -> Lock:
         return turn(self.ctx, self.progress)
 
     def reload(self) -> Stop | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,7 @@ _SHORTEST_QUOTE = 8
 
 def extract_facts(agent: Agent, messages: Sequence[Mapping[str, Any]], *, model: Any) -> list[Memory]:
     """Have `model` pick facts from a chat. Each needs a quote that is in it, and gets its speaker's standing."""
-    with ExitStack() as opened:
-        asked = models.open_model(model, {}, Path.cwd())
-        opened.callback(asked.close)
+    with closing(models.open_model(model, {}, Path.cwd())) as asked:
         return extract(agent._ctx, messages, asked)
 
 

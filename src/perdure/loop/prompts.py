@@ -34,11 +34,8 @@ _LOW_ENERGY = 0.2
 
 def _told(check: Check, evidence: runner.Stored | None = None) -> str:
     pinned = f" (pinned: {', '.join(check.spec['pins'])})" if "pins" in check.spec else ""
-    return (
-        f"- {evidence['outcome']}: {runner.public(evidence)}{pinned}"
-        if evidence
-        else f"- {descriptions.described(check)}{pinned}"
-    )
+    told = f"{evidence['outcome']}: {runner.public(evidence)}" if evidence else descriptions.described(check)
+    return f"- {told}{pinned}"
 
 
 def _standing(goal: GoalRow) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -215,12 +215,9 @@ def run(
     loaded = tasks.load(task, variables)
     place = location.find(store, start=loaded.workspace)
     ctx = open_context(agent or loaded.agent or "default", place, loaded.workspace, "operator", "auto")
-    try:
-        return carry_out(
-            ctx if scope is None else ctx.scoped(valid_name(scope, "the scope")), loaded, choices, Progress()
-        )
-    finally:
-        ctx.store.close()
+    with closing(ctx.store):
+        scoped = ctx if scope is None else ctx.scoped(valid_name(scope, "the scope"))
+        return carry_out(scoped, loaded, choices, Progress())
 
 
 def carry_out(

@@ -5,34 +5,6 @@
 
 import os
 
-POINTS = (
-    "key.locked",
-    "baseline.read",
-    "intent.writing",
-    "intent.committed",
-    "attempt.spawned",
-    "attempt.returned",
-    "result.committed",
-    "evidence.read",
-    "verdict.writing",
-    "verdict.committed",
-    "recovery.started",
-    "run.started",
-    "step.ended",
-    "checkpoint.scanned",
-    "checkpoint.writing",
-    "restore.saved",
-    "restore.file",
-    "restore.written",
-    "job.leased",
-    "export.record",
-    "reindex.batch",
-    "import.record",
-    "import.writing",
-    "migrate.table",
-    "migrate.writing",
-)
-
 _target, _, _visit = os.environ.get("PERDURE_CRASH_AT", "").partition(":")
 _visits_left = int(_visit) if _visit.isdecimal() else 1
 

@@ -14,7 +14,7 @@ from perdure.system import ids
 
 def sync_folder(folder: Path) -> None:
     """A file's name is on disk only once its folder is."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_NONBLOCK)
     try:
         os.fsync(descriptor)
     finally:
@@ -26,11 +26,7 @@ def sync_path(path: Path, top: Path) -> None:
     for one in (path, path.parent, *(folder for folder in path.parents[1:] if folder.is_relative_to(top))):
         with contextlib.suppress(OSError):
             if one.is_dir() or one.is_file():  # opening a device can have an effect
-                descriptor = os.open(one, os.O_RDONLY | os.O_NONBLOCK)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                sync_folder(one)  # which works for a file too
 
 
 def make_folders(folder: Path) -> None:

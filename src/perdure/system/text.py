@@ -29,7 +29,7 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
     """The text in `data`, with `\\n` line ends and no byte-order mark, or None if it is binary."""
     if data.isascii() and b"\0" not in data and not declared:
         return unix_lines(data.decode())
-    marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    marked = marked_encoding(data)
     for encoding in [marked] if marked else [declared, _unmarked_utf16(data), "utf-8", "cp1252"]:
         try:
             text = data.decode(encoding) if encoding else None
@@ -38,6 +38,10 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
         if text is not None and "\0" not in text:
             return unix_lines(text)
     return None
+
+
+def marked_encoding(data: bytes) -> str | None:
+    return next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
 
 
 def _unmarked_utf16(data: bytes) -> str | None:

@@ -57,10 +57,8 @@ class _Hook:
             # Decided first, so that it stands when the store cannot be opened.
             self._reply.refusal = shell.operators_command(event)
         ctx = _open(event, options)
-        try:
+        with contextlib.closing(ctx.store):
             _HANDLERS[event.moment](ctx, event, self._reply)
-        finally:
-            ctx.store.close()
 
     def warn(self, why: str) -> None:
         warning = f"perdure: this event was not recorded: {one_line(secrets.mask(why), 600)}"

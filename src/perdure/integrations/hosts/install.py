@@ -88,12 +88,9 @@ class SettingsFile:
                     with contextlib.suppress(OSError):  # it holds other things
                         self._path.parent.rmdir()
             elif self.change != "unchanged":
-                self._write(self._mark + self.text.encode(self._encoding, "surrogateescape"))
-
-    def _write(self, data: bytes) -> None:
-        durable.make_folders(self._target.parent)
-        with durable.replacing(self._target) as file:
-            file.write(data)
+                durable.make_folders(self._target.parent)
+                with durable.replacing(self._target) as file:
+                    file.write(self._mark + self.text.encode(self._encoding, "surrogateescape"))
 
 
 def program() -> list[str]:

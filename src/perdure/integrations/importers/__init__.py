@@ -31,6 +31,6 @@ def import_memories(
     `format` is one of `FORMATS` or a plugin's, and is detected if left out. `date_order` is `dmy`, `mdy` or `ymd`.
     `progress` is called with the number of rows so far and the share of the input that has been read.
     """
-    admission.require_operator(agent)
+    agent._ctx.require_operator("import")
     with open_source(path, format, date_order=date_order, encoding=encoding, text_field=text_field) as reading:
         return admission.run(agent, reading, dry_run=dry_run, ignore_scopes=ignore_scopes, progress=progress)

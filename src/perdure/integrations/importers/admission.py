@@ -19,6 +19,7 @@ from perdure.integrations.importers.source import UNDECODED, Rejected, Row, Skip
 from perdure.memory.ledger import wording_of
 from perdure.system import secrets
 from perdure.system.text import storable
+from perdure.transfer.bundles.importer import DryRun
 
 _BATCH = 2_000
 Item = dict[str, Any]
@@ -50,20 +51,12 @@ class ImportReport:
     notes: tuple[str, ...]
 
 
-def require_operator(agent: Agent) -> None:
-    agent._ctx.require_operator("import")
-
-
-class _Undo(Exception):
-    pass
-
-
 def _rehearse(agent: Agent, items: list[Item]) -> list[Memory | Error]:
     """What `remember_many` would answer. No embedder is asked, and the transaction is rolled back."""
     ctx = agent._ctx
-    with suppress(_Undo), ctx.store.transaction():
+    with suppress(DryRun), ctx.store.transaction():
         results = Agent(Context(ctx.store, ctx.agent, ctx.workspace, ctx.role, ctx.scope)).remember_many(items)
-        raise _Undo
+        raise DryRun
     return results
 
 

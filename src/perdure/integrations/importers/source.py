@@ -15,15 +15,10 @@ from typing import Any, BinaryIO, TextIO
 
 from perdure import BadInput, TooLarge
 from perdure.system import limits
+from perdure.system.text import marked_encoding
 
 MIB = limits.MIB
 RECORD_CHARS = 16 * MIB
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _WESTERN = "perdure.cp1252"
 UNDECODED = re.compile("[\udc80-\udcff]+")
 TEXT = ("text", "memory", "content", "fact", "note", "observation", "body", "message", "notes", "memories")
@@ -102,9 +97,9 @@ class Source:
 
     def _encoding_of(self, file: BinaryIO, name: str) -> tuple[str, str]:
         start = file.read(4096)
-        if marked := next((encoding for mark, encoding in _MARKS.items() if start.startswith(mark)), None):
+        if (marked := marked_encoding(start)) and marked != "utf-8-sig":
             return marked, "strict"
-        if start.startswith(codecs.BOM_UTF8) or (self.encoding and codecs.lookup(self.encoding).name == "utf-8"):
+        if marked or (self.encoding and codecs.lookup(self.encoding).name == "utf-8"):
             return "utf-8-sig", "surrogateescape"
         if self.encoding:
             return self.encoding, "surrogateescape"

@@ -95,11 +95,8 @@ class ContextWindow:
             if not isinstance(message, dict) or "tick" not in message or message["role"] == "user":
                 return None
             if message["role"] == "assistant":
-                return (
-                    Pending(f"call:{row.id}:{answered}", message, answered)
-                    if answered < len(message["calls"])
-                    else None
-                )
+                is_open = answered < len(message["calls"])
+                return Pending(f"call:{row.id}:{answered}", message, answered) if is_open else None
         return None
 
     def tokens(self, before_any_reply: int) -> int:
@@ -158,7 +155,7 @@ class Conversation(Proposer):
             )
         asked = next((one["heard"] for one in reversed(self._window.messages) if "heard" in one), None)
         words = next((one["content"] for one in reversed(replies) if one["content"]), None)
-        note = [self._label("My context filled."), *narration.story(self._run)]
+        note = [labelled("My context filled.", self.simulated), *narration.story(self._run)]
         note += [f"The operator last asked: {asked[:400]}"] if asked and not self.heard else []
         note += [f"I last said: {words[-400:]}"] if words else []
         versions.sleep(self._run.as_model, " ".join(note)[: limits.MESSAGE_CHARS], ())
@@ -257,11 +254,8 @@ class Conversation(Proposer):
 
     def _proposal(self, key: str, call: dict[str, Any]) -> Proposal:
         if fault := _FAULTS.get(call.get("fault", "")) or (_MASKED if call.get("masked") else None):
-            return Proposal(tool="reply", intent=self._label("A reply that cannot be used"), fault=fault)
+            return Proposal(tool="reply", intent=labelled("A reply that cannot be used", self.simulated), fault=fault)
         return self._toolbox.propose(call["tool"], call["arguments"], Call(self._run, key, self.simulated, self._room))
-
-    def _label(self, text: str) -> str:
-        return labelled(text, self.simulated)
 
     @property
     def _room(self) -> int:

@@ -113,12 +113,10 @@ def edit(call: Call, path: str, old: Annotated[str, "Text that is in the file ex
     before, after = old.encode(), new.encode()
     if b"\r\n" in data and b"\r" not in before + after:  # it was shown with plain line ends
         before, after = before.replace(b"\n", b"\r\n"), after.replace(b"\n", b"\r\n")
-    if not before or (times := data.count(before)) != 1:
-        raise BadInput(
-            f"`old` is in {path} {times} times; read it, and give text that is there once"
-            if before
-            else "`old` is empty"
-        )
+    if not before:
+        raise BadInput("`old` is empty")
+    if (times := data.count(before)) != 1:
+        raise BadInput(f"`old` is in {path} {times} times; read it, and give text that is there once")
     return _put(call, "edit", path, data.replace(before, after), arguments)
 
 

@@ -86,10 +86,8 @@ class Connection:
         return text if result.structured_content is None else secrets.mask_value(result.structured_content, self._known)
 
     def _spec(self, tool: Any) -> ToolSpec:
-        name, read_only = (
-            re.sub(r"[^\w-]", "_", f"{self._server.name}_{tool.name}")[:64],
-            tool.name in self._server.read_only,
-        )
+        name = re.sub(r"[^\w-]", "_", f"{self._server.name}_{tool.name}")[:64]
+        read_only = tool.name in self._server.read_only
         shape = {"type": "object", "properties": {}} | tool.input_schema
         expects = "perdure_expect" if "expect" in shape["properties"] else "expect"
         if not read_only:

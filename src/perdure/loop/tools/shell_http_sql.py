@@ -43,11 +43,8 @@ class _UncheckedCommand(Command):
 
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         outcome = super().attempt(ctx, row, stop)
-        return (
-            Outcome("returned", outcome.value)
-            if outcome.value and (outcome.value["exit"] or 0) >= 0 and outcome.value["exit"] is not None
-            else outcome
-        )
+        code = outcome.value["exit"] if outcome.value else None
+        return Outcome("returned", outcome.value) if code is not None and code >= 0 else outcome
 
 
 def _sandbox(run: Run) -> Sandbox | None:
@@ -124,9 +121,6 @@ class _HttpRequest:
         self.body = None if body in (None, "") else values.as_text(body)
         self.was_queued = False
         self.need = Need("http", host=client.host_of(url))
-
-    def as_tool(self) -> Invocation:
-        return _HttpCall(self)
 
     def send(self) -> Any:
         """A successful JSON answer as it is, so that a check can use `{result.id}`."""
@@ -211,7 +205,7 @@ def http(
     back = _HttpRequest(**undo) if undo else None
     needs = [request.need, *([back.need] if back else [])]
     return call.action(
-        "http", intent, request.as_tool(), checks, needs=needs, risky=True, retries=2, undo=back and back.as_tool()
+        "http", intent, _HttpCall(request), checks, needs=needs, risky=True, retries=2, undo=back and _HttpCall(back)
     )
 
 

@@ -31,7 +31,6 @@ from perdure.system import children, clock, limits
 _FORK_SECONDS = 60.0
 _SILENT_SECONDS = 30.0
 _LAST_WORDS_SECONDS = 5.0
-_BEATS = 4
 
 
 class Process(NamedTuple):
@@ -117,10 +116,6 @@ class ForkServer:
     async def end(self) -> None:
         self.has_ended = True
         await self._gone.wait()
-
-
-def beat_for(hung_after: float) -> float:
-    return min(1.0, hung_after / _BEATS)
 
 
 @dataclass(kw_only=True, eq=False)

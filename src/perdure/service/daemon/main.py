@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,8 +58,7 @@ def serve(
     _require_one_usable(paths)
     files = DaemonFiles(place)
     with ExitStack() as held:
-        store = place.open()
-        held.callback(store.close)
+        store = held.enter_context(closing(place.open()))
         fence = held.enter_context(_only_daemon(store, files))
         folder, root = files.prepare(logs), store.folder.parent
         tasks = []

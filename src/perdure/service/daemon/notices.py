@@ -73,10 +73,8 @@ def about_task(task: ServedTask, scope: str | None) -> Notice | None:
     elif record.failed_run:
         kind, text = "failed", f"failed: {task.reason or status.replace('_', ' ')}"
     elif task.failures >= _FAILURES_TOLD:
-        kind, text = (
-            "failing",
-            f"has failed {task.failures} times in a row, and is still tried: {task.reason or status}",
-        )
+        kind = "failing"
+        text = f"has failed {task.failures} times in a row, and is still tried: {task.reason or status}"
     else:
         return None
     return Notice(

@@ -15,7 +15,7 @@ from typing import Any
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
 from perdure.service.daemon import files as daemon_files
-from perdure.service.daemon import launcher, notices
+from perdure.service.daemon import notices
 from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.launcher import Launcher, Worker
 from perdure.service.daemon.notices import Notice, Notifier
@@ -30,6 +30,7 @@ from perdure.system.text import count, suggest
 _POLL_SECONDS = 0.5
 _LOOKING_SHARE = 0.1  # of one core, however large the store
 _UPKEEP_WORKERS = 2
+_BEATS = 4  # at least, before a worker counts as hung
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +127,7 @@ class Supervisor:
             store=self._store.address_for_children(),
             agent=task.agent,
             scope=self._options.scope,
-            beat=launcher.beat_for(task.config.hung_after),
+            beat=min(1.0, task.config.hung_after / _BEATS),
             task=str(task.path),
             resume=task.record.open_run,
             leave=task.record.failed_run if task.config.schedule.repeats else None,
@@ -142,8 +143,7 @@ class Supervisor:
         self._outcomes[ending.status] += 1
         self._changed.set()
         self._log_both(task, _outcome_line(ending, seconds))
-        if notice := notices.about_task(task, self._options.scope):
-            self._post(notice)
+        self._reported(task)
 
     def _reported(self, task: ServedTask) -> None:
         if task.problem:

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import closing
 from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
@@ -157,10 +158,8 @@ def _run_task(link: Link) -> Ending:
     os.chdir(task.workspace)  # for function tools
     place = location.find(given.store)
     ctx = open_context(given.agent, place, task.workspace, "operator", "auto").scoped(given.scope)
-    try:
+    with closing(ctx.store):
         return _run(link, ctx, task)
-    finally:
-        ctx.store.close()
 
 
 def _run(link: Link, ctx: Context, task: Task) -> Ending:
@@ -205,9 +204,8 @@ def ending_of(report: RunReport) -> Ending:
 def _do_upkeep(link: Link) -> Ending:
     given = link.assignment
     place = location.find(given.store)
-    store = place.open()
     ending = Ending(status="done", follows="done")
-    try:
+    with closing(place.open()) as store:
         for space in given.spaces:
             if (owner := queries.owner_of(store, space)) and owner[0].name == given.agent and not link.is_stopping:
                 ctx = Context(store, owner[0], place.workspace(store), "operator", owner[1], Meaning("auto"))
@@ -215,8 +213,6 @@ def _do_upkeep(link: Link) -> Ending:
                 _keep_up(link, ctx)
                 if due <= now and due == queries.upkeep_due_at(ctx, given.recheck, now) and not link.is_stopping:
                     ending = Ending(status="stuck", follows="retry", reason="what was due is still due")
-    finally:
-        store.close()
     return ending
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 
 from perdure.actions import views
 from perdure.authority.context import Context, Meaning
+from perdure.documents import versions
 from perdure.errors import NotFound
 from perdure.loop.schedule import Schedule
 from perdure.loop.task import FILE_NAME, Task
@@ -78,15 +79,12 @@ def unfinished_run(ctx: Context, job: Job) -> RunRow | None:
 def context(store: Store, job_id: str) -> Context | None:
     """The agent of a task, in the task's folder on this host. None if the task was erased."""
     row = documents.TABLE.get(store, job_id)
-    return context_of(store, row) if row else None
+    return _context_of(store, row) if row else None
 
 
-def context_of(store: Store, row: DocumentRow) -> Context | None:
-    if (owner := agents.owner_of(store, row.space)) is None:
-        return None
-    return Context(
-        store, owner[0], store.folder.parent / fleet.WORKSPACES / row.id, "operator", owner[1], Meaning("auto")
-    )
+def _context_of(store: Store, row: DocumentRow) -> Context | None:
+    owner, folder = agents.owner_of(store, row.space), store.folder.parent / fleet.WORKSPACES / row.id
+    return Context(store, owner[0], folder, "operator", owner[1], Meaning("auto")) if owner else None
 
 
 def from_row(row: DocumentRow) -> Job:
@@ -109,16 +107,8 @@ def row_of(ctx: Context) -> DocumentRow:
 
 
 def add(ctx: Context, job: Job) -> None:
-    row = DocumentRow(
-        id=id_of(ctx),
-        space=ctx.space,
-        kind=fleet.KIND,
-        name=fleet.KIND,
-        status=fleet.STATUS,
-        author="operator",
-        value=None,
-        created_at=clock.now(),
-    )
+    row = versions.draft(ctx, fleet.KIND, fleet.KIND, None, "operator")
+    row.id, row.status = id_of(ctx), fleet.STATUS
     _save(ctx, row, job)
 
 
@@ -195,7 +185,7 @@ class JobStatus:
 
 def every(store: Store) -> list[tuple[Context, JobStatus]]:
     with store.transaction(write=False):
-        found = ((context_of(store, row), from_row(row)) for row in fleet.every(store))
+        found = ((_context_of(store, row), from_row(row)) for row in fleet.every(store))
         return [(ctx, _of(ctx, job)) for ctx, job in found if ctx]
 
 

@@ -35,14 +35,10 @@ class Options:
     copies: int
 
 
-def serve(config: FleetConfig, options: Options, ready: Callable[[str], None], log: Callable[[str], None]) -> None:
-    """Until a signal, after which the ticks under way are finished. A second signal ends it at once."""
-    asyncio.run(_serve(config, options, ready, log))
-
-
-async def _serve(
+async def serve(
     config: FleetConfig, options: Options, ready: Callable[[str], None], log: Callable[[str], None]
 ) -> None:
+    """Until a signal, after which the ticks under way are finished. A second signal ends it at once."""
     name = f"{os.getpid()}@{socket.gethostname()}"
     temporal = await Temporal.connect(config.address, config.namespace, name)
     config.place.open().close()  # a new store must not take this worker's folder for its home

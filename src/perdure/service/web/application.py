@@ -31,7 +31,7 @@ _CONNECTIONS = 512
 
 def _refuse(request: Request, error: Error) -> Response:
     is_page = not gate.is_api(request) and request.method == "GET"
-    return console.refusal(request, error) if is_page else responses.failure(error)
+    return console.refusal(error) if is_page else responses.failure(error)
 
 
 def _malformed(error: RequestValidationError) -> BadInput:

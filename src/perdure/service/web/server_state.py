@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections import Counter as Tally
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
@@ -82,19 +83,13 @@ class ServerState:
         self.supervisor = supervisor
         self.invitation = Invitation()
         # Two connections, so that pages still load while a write waits for another process.
-        self.writer = place.open()
-        try:
-            self.reader = place.open(read_only=True)
-        except BaseException:
-            self.writer.close()
-            raise
+        with ExitStack() as opened:
+            self.writer = opened.enter_context(closing(place.open()))
+            self.reader = opened.enter_context(closing(place.open(read_only=True)))
+            self.close = opened.pop_all().close
         self.workspace = place.workspace(self.writer)
         self._meaning = Meaning("auto")
         self.metrics = Metrics(self.reader, supervisor)
-
-    def close(self) -> None:
-        self.reader.close()
-        self.writer.close()
 
     def context(self, caller: Caller, named: str, scope: str | None, *, writes: bool = False) -> Context:
         """The role, and for an agent's token the agent, scope and workspace too, come from the caller alone."""
@@ -109,10 +104,8 @@ class ServerState:
                 raise Forbidden(f"this token reaches only the agent {agent.name}")
             if scope not in (None, caller.scope):
                 raise Forbidden("this token does not reach that scope")
-            scope, workspace = (
-                caller.scope,
-                Context(store, agent, workspace, "agent").real_path(caller.row.workspace or "."),
-            )
+            scope = caller.scope
+            workspace = Context(store, agent, workspace, "agent").real_path(caller.row.workspace or ".")
         return Context(store, agent, workspace, caller.role, scope, self._meaning)
 
     def owner(self, space: int) -> Context | None:

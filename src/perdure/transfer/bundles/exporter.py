@@ -163,11 +163,9 @@ def export_markdown(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any
 
 def _file_name(scope: str | None) -> str:
     """The hash keeps apart scopes that differ only in what a file name cannot have."""
-    return (
-        "memories.md"
-        if scope is None
-        else f"scope-{re.sub(r'[^A-Za-z0-9]+', '-', scope)[:40]}-{ids.derived('', scope)[:8]}.md"
-    )
+    if scope is None:
+        return "memories.md"
+    return f"scope-{re.sub(r'[^A-Za-z0-9]+', '-', scope)[:40]}-{ids.derived('', scope)[:8]}.md"
 
 
 def _text(text: str) -> str:

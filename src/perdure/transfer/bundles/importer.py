@@ -290,8 +290,8 @@ class Merge:
             self._whole.add(digest)
 
 
-class _DryRun(Exception):
-    pass
+class DryRun(Exception):
+    """Rolls a transaction back."""
 
 
 def into(ctx: Context, path: str | os.PathLike[str], *, dry_run: bool) -> tuple[Context, Imported]:
@@ -319,10 +319,10 @@ def import_bundle(
             merge.read(path)
             report = merge.report(dry_run)
             if dry_run:
-                raise _DryRun
+                raise DryRun
             if report.added or report.erased:
                 merge.ctx.journal("bundle.imported", None, **report.added)
-    except _DryRun:
+    except DryRun:
         return agent, report
     if report.erased:
         store.purge()

@@ -172,7 +172,7 @@ def sign_in_page(status: int) -> Response:
     return _page("sign_in", status, {})
 
 
-def refusal(request: Request, error: Error) -> Response:
+def refusal(error: Error) -> Response:
     """It reads nothing from the store, which may be what failed."""
     if (status := responses.status_of(error)) == 401:
         return sign_in_page(status)
