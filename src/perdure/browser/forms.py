@@ -103,10 +103,6 @@ class Form:
             pairs.append((name, data.decode(self._charset) if part.get_filename() is None else _of_file(data)))
         return pairs
 
-    @property
-    def origin(self) -> str | None:
-        return addresses.origin_of(self.target)
-
 
 def _content_type(request: dict[str, Any]) -> str:
     return str(next((value for name, value in request["headers"].items() if name.lower() == "content-type"), ""))

@@ -227,7 +227,7 @@ class Browser(Session):
         used = sorted({packet.value["sensitive"].get(one.fact, "") for one in self._entered.values()})
         salt = [blobs.whole(self._ctx.store, digest).hex() for digest in used if digest]
         form = Form(self._chromium.form(button.number), self._entered, self._mask, self._options.volatile, salt)
-        if re.match("https?:", form.target) and form.origin not in self._origins(packet):
+        if re.match("https?:", form.target) and addresses.origin_of(form.target) not in self._origins(packet):
             raise Refusal("origin_denied", "the form goes to an origin that the packet does not name")
         return form
 

@@ -109,8 +109,7 @@ class Peer(NamedTuple):
         ancestor = self.pid
         try:
             while ancestor not in (0, os.getpid()):
-                with open(f"/proc/{ancestor}/stat", "rb") as stat:
-                    ancestor = int(stat.read().rpartition(b")")[2].split()[1])
+                ancestor = int(Path(f"/proc/{ancestor}/stat").read_bytes().rpartition(b")")[2].split()[1])
         except (OSError, IndexError):
             # A hardened /proc hides other users' processes, such as the login that a shell descends from.
             if ancestor == self.pid or not _is_anothers(ancestor):

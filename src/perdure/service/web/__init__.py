@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from perdure.service.supervision import Supervision
+from perdure.store.location import Location
 from perdure.system.extras import needing
-
-if TYPE_CHECKING:
-    from perdure.service.supervision import Supervision
-    from perdure.store.location import Location
 
 HOST, PORT = "127.0.0.1", 7373
 
