@@ -60,7 +60,9 @@ def install(
     if not (uninstall or is_folder):
         output.note(f"The store's URL was not written down. Set PERDURE_STORE where {chosen.title} starts.")
     if not (uninstall or no_mcp or find_spec("mcp")):
-        output.note("The hooks work as they are. The MCP server needs an extra: pip install 'perdure[mcp]'")
+        output.note(
+            'The hooks work as they are. The MCP server needs an extra. In perdure\'s folder: pip install ".[mcp]"'
+        )
 
 
 @commands
