@@ -16,6 +16,7 @@ from perdure.checks.reading import (
     Place,
     Reading,
     Unreadable,
+    as_data,
     of_bytes,
     of_value,
 )
@@ -117,14 +118,17 @@ def _require_workspace(check: Check, place: Place) -> None:
 
 def _read_with_plugin(check: Check, place: Place) -> Reading:
     """Code that is not perdure's may hang, or give what no matcher and no store could take."""
-    given = threads.within(check.timeout, lambda: check.read(place))
+    from copy import deepcopy  # at the top, every hook would wait for it
+
+    own = deepcopy(check)  # an option that `read` pops or sets must not change what is expected
+    given = threads.within(check.timeout, lambda: own.read(place))
     if not isinstance(given, Reading):
         raise Unreadable(f"the `read` of the plugin `{check.kind}` returned {type(given).__name__}, not a Reading")
     if given.absent:
         return replace(given, value=values.plain(given.value, "the value"))
     if isinstance(given.value, bytes):
         return replace(of_bytes(given.value), shown=given.shown)
-    plain = of_value(values.plain(given.value, "the value"))
+    plain = of_value(as_data(given.value, "the value"))
     return replace(given, value=plain.value, absent=plain.absent, state=given.state or plain.state, opened=None)
 
 

@@ -6,14 +6,12 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.actions import calls
 from perdure.actions.commands import Command
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import output, render
-from perdure.cli.arguments import Id, flag, holder_of, parse_checks
+from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.records import Action
@@ -45,24 +43,22 @@ def _report(call: Invocation, ctx: Context, action: Action) -> int:
 @commands
 def do(
     call: Invocation,
-    intent: Annotated[str, typer.Argument(metavar="INTENT", help="What the command is for.")],
-    more_checks: Annotated[
-        list[str] | None, typer.Argument(metavar="[--expect CHECK...] -- COMMAND...", hidden=True)
-    ] = None,
-    expect: Annotated[list[str] | None, typer.Option(metavar="CHECK", help="What must hold afterwards.")] = None,
-    key: Annotated[str | None, typer.Option(metavar="KEY", help="Names this action, so it is not done twice.")] = None,
+    intent: Annotated[str, argument("INTENT", "What the command is for.")],
+    more_checks: Annotated[list[str] | None, argument("[--expect CHECK...] -- COMMAND...", hidden=True)] = None,
+    expect: Annotated[list[str] | None, option("CHECK", "What must hold afterwards.")] = None,
+    key: Annotated[str | None, option("KEY", "Names this action, so it is not done twice.")] = None,
     repeatable: Annotated[bool, flag("--repeatable", "Another attempt is harmless.")] = False,
     at_most_once: Annotated[bool, flag("--at-most-once", "Only `resolve` allows another attempt.")] = False,
     ensure: Annotated[bool, flag("--ensure", "Skip the command if the checks already hold.")] = False,
     must_change: Annotated[bool, flag("--must-change", "An unchanged world is refuted.")] = False,
     approve: Annotated[bool, flag("--approve", "Wait for `perdure approve` before the attempt.")] = False,
     rebind: Annotated[bool, flag("--rebind", "Let a fact's key move to another probe.")] = False,
-    because: Annotated[list[str] | None, typer.Option(metavar="ID", help="A memory that this rests on.")] = None,
-    undo: Annotated[str | None, typer.Option(metavar="COMMAND", help="Run by sh if the action is refuted.")] = None,
-    timeout: Annotated[str | None, typer.Option(metavar="TIME", help="For the command. Default: 1h.")] = None,
-    wait: Annotated[str, typer.Option(metavar="TIME", help="For another process that has the key.")] = "60s",
-    in_flight: Annotated[str, typer.Option(metavar="TIME", help="How long a cut-off attempt may still land.")] = "10s",
-    workspace: Annotated[str | None, typer.Option(metavar="FOLDER", help="Default: the store's parent.")] = None,
+    because: Annotated[list[str] | None, option("ID", "A memory that this rests on.")] = None,
+    undo: Annotated[str | None, option("COMMAND", "Run by sh if the action is refuted.")] = None,
+    timeout: Annotated[str | None, option("TIME", "For the command. Default: 1h.")] = None,
+    wait: Annotated[str, option("TIME", "For another process that has the key.")] = "60s",
+    in_flight: Annotated[str, option("TIME", "How long a cut-off attempt may still land.")] = "10s",
+    workspace: Annotated[str | None, option("FOLDER", "Default: the store's parent.")] = None,
 ) -> int:
     """Run a command as an action, and let checks give the verdict."""
     if (more_checks and not expect) or not (call.command or expect):
@@ -92,46 +88,40 @@ def do(
     return _report(call, ctx, action)
 
 
-@commands
+@commands.for_operator
 def undo(
     call: Invocation,
     id: Id,
-    stray: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", hidden=True)] = None,
+    stray: Annotated[list[str] | None, argument("-- COMMAND...", hidden=True)] = None,
 ) -> int:
     """Run a command that puts back what an action changed."""
-    call.require_operator("undo")
     if stray or not call.command:
         raise BadInput("write the command after --, as in: perdure undo ID -- COMMAND...")
     ctx = holder_of(call, id)
     return _report(call, ctx, calls.undo(ctx, id, _command(call, call.command)))
 
 
-def _operator(call: Invocation, verb: str, record_id: str) -> Agent:
-    call.require_operator(verb)
-    return Agent(holder_of(call, record_id))
-
-
 def _decided(call: Invocation, record: Waiting) -> None:
     call.show(record, lambda: render.record(record))
 
 
-@commands
+@commands.for_operator
 def approve(
     call: Invocation,
     id: Id,
-    expires_in: Annotated[str, typer.Option(metavar="TIME", help="How long the approval is good for.")] = "24h",
+    expires_in: Annotated[str, option("TIME", "How long the approval is good for.")] = "24h",
 ) -> None:
     """Allow one attempt of a blocked action, or admit a pending memory or identity."""
-    _decided(call, _operator(call, "approve", id).approve(id, expires_in=expires_in))
+    _decided(call, Agent(holder_of(call, id)).approve(id, expires_in=expires_in))
 
 
-@commands
+@commands.for_operator
 def deny(call: Invocation, id: Id) -> None:
     """Refuse a blocked action, or a pending memory or identity."""
-    _decided(call, _operator(call, "deny", id).deny(id))
+    _decided(call, Agent(holder_of(call, id)).deny(id))
 
 
-@commands
+@commands.for_operator
 def resolve(
     call: Invocation,
     id: Id,
@@ -139,16 +129,13 @@ def resolve(
     did_not_happen: Annotated[bool, flag("--did-not-happen", "It had no effect; it may run again.")] = False,
 ) -> None:
     """Say whether an unknown or refuted action happened."""
-    call.require_operator("resolve")
     if happened == did_not_happen:
         raise BadInput("give one of --happened and --did-not-happen")
-    _decided(call, _operator(call, "resolve", id).resolve(id, happened))
+    _decided(call, Agent(holder_of(call, id)).resolve(id, happened))
 
 
-@commands
+@commands.for_operator
 def repin(call: Invocation, id: Id) -> None:
     """Accept the pinned files of an action or a goal as they are now."""
-    record = _operator(call, "repin", id).repin(id)
-    call.show(
-        record, lambda: output.line(f"Pinned anew for: {record.intent if isinstance(record, Action) else record.text}")
-    )
+    record = Agent(holder_of(call, id)).repin(id)
+    call.say(record, f"Pinned anew for: {record.intent if isinstance(record, Action) else record.text}")

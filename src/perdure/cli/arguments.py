@@ -15,17 +15,23 @@ from perdure.cli import completion
 from perdure.cli.invocation import Invocation, owners
 from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
-from perdure.system.text import decode
-
-Text = Annotated[str, typer.Argument(metavar="TEXT", help="The text, or - to read standard input.")]
-Id = Annotated[
-    str, typer.Argument(metavar="ID", help="An id, or a unique start of one.", autocompletion=completion.record_ids)
-]
+from perdure.system.text import decode, os_faults
 
 
-def flag(name: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, help=text)
-    return option
+def argument(metavar: str, text: str | None = None, **more: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=text, **more)
+
+
+def option(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, **more)
+
+
+def flag(name: str, text: str, *names: str) -> Any:
+    return typer.Option(name, *names, help=text)
+
+
+Text = Annotated[str, argument("TEXT", "The text, or - to read standard input.")]
+Id = Annotated[str, argument("ID", "An id, or a unique start of one.", autocompletion=completion.record_ids)]
 
 
 def parse_checks(lines: list[str], option: str) -> list[Check]:
@@ -49,18 +55,13 @@ def holder_of(call: Invocation, record_id: str, *, read_only: bool = False) -> C
     return ctx
 
 
-def option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
-    made: typer.models.OptionInfo = typer.Option(*names, metavar=metavar, help=text)
-    return made
-
-
 def read_text(source: str) -> str:
     """The text in a file, or for `-` on standard input, however it was saved."""
-    try:
-        with open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file:
-            data = file.read(limits.MIB + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {source}: {error.strerror}") from None
+    with (
+        os_faults(f"cannot read {source}"),
+        open(sys.stdin.fileno(), "rb", closefd=False) if source == "-" else Path(source).open("rb") as file,
+    ):
+        data = file.read(limits.MIB + 1)
     name = "standard input" if source == "-" else source
     if len(data) > limits.MIB:
         raise TooLarge(reading.too_large(name, limits.MIB))

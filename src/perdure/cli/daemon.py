@@ -10,34 +10,35 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from perdure.cli import output
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput, NotFound
+from perdure.loop.options import Notify
 from perdure.service import web
+from perdure.service.daemon import files as log_files
+from perdure.service.daemon import protocol, task_config
+from perdure.service.daemon.files import DaemonFiles
 from perdure.store import location
 from perdure.system import clock, values
 from perdure.system.text import count, suggest
 
 if TYPE_CHECKING:
-    from perdure.service.daemon.files import DaemonFiles
     from perdure.service.daemon.main import Ready
 
-commands = Commands()
+commands = Commands(for_operator=True)
 _TO_SERVE = "Start one with:  perdure serve TASK..."
 _STYLES = {"running": "cyan", "waiting": "magenta", "backoff": "yellow", "broken": "red", "stopped": "dim"}
 _HEADINGS = ("TASK", "AGENT", "STATE", "SCHEDULE", "NEXT", "LAST")
 
-Name = typer.Argument(metavar="TASK", help="Its name in `perdure ps`, or its path.")
-OptionalName = Annotated[str | None, typer.Argument(metavar="[TASK]", help="Its name in `perdure ps`, or its path.")]
+Name = argument("TASK", "Its name in `perdure ps`, or its path.")
+OptionalName = Annotated[str | None, argument("[TASK]", "Its name in `perdure ps`, or its path.")]
 
 
 @commands
 def serve(
     call: Invocation,
-    tasks: Annotated[list[str] | None, typer.Argument(metavar="[TASK]...", help="Task files or folders.")] = None,
+    tasks: Annotated[list[str] | None, argument("[TASK]...", "Task files or folders.")] = None,
     port: Annotated[int, option("N", "For the console and the API. 0 takes any that is free.")] = web.PORT,
     host: Annotated[str, option("ADDRESS", "Where to listen. Beyond loopback, put TLS in front.")] = web.HOST,
     no_http: Annotated[bool, flag("--no-http", "Serve neither the console nor the API.")] = False,
@@ -50,11 +51,9 @@ def serve(
     logs: Annotated[str | None, option("FOLDER", "Default: one in ~/.local/state/perdure.")] = None,
 ) -> None:
     """Keep tasks running, on their schedules and when messages arrive, and serve the console."""
-    from perdure.loop.options import Notify
-    from perdure.service.daemon import main, task_config
+    from perdure.service.daemon import main
     from perdure.service.daemon.supervisor import Options
 
-    call.require_operator("serve")
     notify = notify or os.environ.get("PERDURE_NOTIFY")
     options = Options(
         workers=values.whole(workers, "--workers", 1, 256),
@@ -94,12 +93,9 @@ def _announce(ready: "Ready") -> None:
     output.line((f"`perdure ps` shows the tasks{where}. Ctrl-C stops them between ticks; a second, at once.", "dim"))
 
 
-def _files(call: Invocation, command: str, task: str | None = None) -> "DaemonFiles":
+def _files(call: Invocation, task: str | None = None) -> DaemonFiles:
     """A task that is given by its path leads to its store, as it does for `run`."""
-    from perdure.service.daemon import task_config
-    from perdure.service.daemon.files import DaemonFiles
 
-    call.require_operator(command)
     if task and (path := task_config.file_of(task)).is_file():
         theirs = DaemonFiles(call.location(path.parent))
         if theirs.folder.exists():
@@ -107,8 +103,7 @@ def _files(call: Invocation, command: str, task: str | None = None) -> "DaemonFi
     return DaemonFiles(call.location())
 
 
-def _ask(files: "DaemonFiles", op: str, task: str, **fields: Any) -> Any:
-    from perdure.service.daemon import protocol, task_config
+def _ask(files: DaemonFiles, op: str, task: str, **fields: Any) -> Any:
 
     try:
         return protocol.ask(files, op, task=task, path=str(task_config.file_of(task)), **fields)["task"]
@@ -121,9 +116,8 @@ def _ask(files: "DaemonFiles", op: str, task: str, **fields: Any) -> Any:
 @commands
 def ps(call: Invocation) -> None:
     """List the daemon's tasks: what each is doing, when it runs next, and how it last ended."""
-    from perdure.service.daemon import protocol
 
-    files = _files(call, "ps")
+    files = _files(call)
     try:
         daemon = protocol.ask(files, "ps")
     except protocol.NoDaemon:
@@ -181,7 +175,7 @@ def start(
     fresh: Annotated[bool, flag("--fresh", "Leave its unfinished run, and start a new one.")] = False,
 ) -> None:
     """Have the daemon run a task now, and follow its schedule again if it was stopped."""
-    now = _ask(_files(call, "start", task), "start", task, fresh=fresh)
+    now = _ask(_files(call, task), "start", task, fresh=fresh)
     call.say(now, f"{now['name']} is {now['state']}. To watch:  perdure logs -f {shlex.quote(now['name'])}")
 
 
@@ -192,11 +186,10 @@ def stop(
     force: Annotated[bool, flag("--force", "Kill at once, and do not wait for the tick to end.")] = False,
 ) -> None:
     """Stop a task until it is started, or with no TASK the daemon. Returns once the processes are gone."""
-    from perdure.service.daemon import protocol
 
     if task == "":
         raise BadInput("the task's name is empty; to stop the daemon itself, give none")
-    files = _files(call, "stop", task)
+    files = _files(call, task)
     if task:
         now = _ask(files, "stop", task, force=force, patience=None)
         call.say(now, f"{now['name']} is stopped. To go on:  perdure start {shlex.quote(now['name'])}")
@@ -211,13 +204,11 @@ def logs(
     call: Invocation,
     task: OptionalName = None,
     limit: Annotated[int, option("N", "How many of the last lines.", "--limit", "-n")] = 100,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new lines.")] = False,
+    follow: Annotated[bool, flag("--follow", "Go on printing new lines.", "-f")] = False,
 ) -> None:
     """Print a task's log, or with no TASK the daemon's. It needs no running daemon."""
-    from perdure.service.daemon import files as log_files
-    from perdure.service.daemon import task_config
 
-    files = _files(call, "logs", task)
+    files = _files(call, task)
     if follow and call.json:
         raise BadInput("--follow never ends, so it cannot print one JSON document; leave out --json")
     if not files.log_of(None).exists():

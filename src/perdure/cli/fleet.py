@@ -4,39 +4,30 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import Annotated
 
 from perdure.authority.context import Context
 from perdure.cli import output, render
-from perdure.cli.arguments import flag, option
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
-from perdure.cli.run import variables
+from perdure.cli.run import TaskPath, variables
 from perdure.loop import task as tasks
+from perdure.service.fleet import jobs, relocation
+from perdure.service.fleet.config import FleetConfig
 from perdure.system import clock, secrets, values
 from perdure.system.extras import needing
 from perdure.system.text import count, one_line
 
-if TYPE_CHECKING:
-    from perdure.service.fleet.config import FleetConfig
-    from perdure.service.fleet.jobs import JobStatus
-
-commands = Commands("fleet", "Run tasks on many hosts, with Temporal.")
+commands = Commands("fleet", "Run tasks on many hosts, with Temporal.", for_operator=True)
 _SKIPPED_SHOWN = 10
 
-TaskPath = Annotated[str, typer.Argument(metavar="TASK", help="A TOML file, or a folder that holds task.toml.")]
 Address = Annotated[str | None, option("HOST:PORT", "The Temporal server. Default: TEMPORAL_ADDRESS.")]
 Namespace = Annotated[str | None, option("NAME", "Temporal's namespace. Default: TEMPORAL_NAMESPACE, else `default`.")]
 Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the same queue.")]
 
 
-def _config(
-    call: Invocation, command: str, temporal: str | None, namespace: str | None, queue: str = "default"
-) -> "FleetConfig":
-    from perdure.service.fleet.config import FleetConfig
+def _config(call: Invocation, temporal: str | None, namespace: str | None, queue: str = "default") -> FleetConfig:
 
-    call.require_operator(f"fleet {command}")
     config = FleetConfig.of(call.location(), temporal, namespace, queue)
     with needing("fleet"):
         import temporalio  # noqa: F401
@@ -55,7 +46,9 @@ def worker(
     keep: Annotated[int, option("N", "Workspaces of resting tasks to keep on disk.")] = 200,
 ) -> None:
     """Run submitted tasks on this host, until Ctrl-C or SIGTERM."""
-    config = _config(call, "worker", temporal, namespace, queue)
+    config = _config(call, temporal, namespace, queue)
+    import asyncio
+
     from perdure.service.fleet import worker as workers
 
     options = workers.Options(
@@ -73,7 +66,7 @@ def worker(
         told = f"Worker {name} is ready: {count(slots, 'slot')}, queue {config.queue}, store {config.place}"
         call.show({"worker": name, "queue": config.queue, "slots": slots}, lambda: log(told))
 
-    workers.serve(config, options, ready, log)
+    asyncio.run(workers.serve(config, options, ready, log))
 
 
 @commands
@@ -88,8 +81,8 @@ def submit(
     wait: Annotated[bool, flag("--wait", "Return when the task rests, with its run's exit code.")] = False,
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
-    config = _config(call, "submit", temporal, namespace, queue)
-    from perdure.service.fleet import jobs, orders
+    config = _config(call, temporal, namespace, queue)
+    from perdure.service.fleet import orders
 
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
     with orders.connected(config) as fleet:
@@ -118,8 +111,8 @@ def submit(
 @commands
 def status(call: Invocation, temporal: Address = None, namespace: Namespace = None, queue: Queue = "default") -> None:
     """Show the workers, and each task with what it waits for. --agent shows one agent's."""
-    config = _config(call, "status", temporal, namespace, queue)
-    from perdure.service.fleet import jobs, orders
+    config = _config(call, temporal, namespace, queue)
+    from perdure.service.fleet import orders
 
     with orders.connected(config) as fleet:
         workers = fleet.workers()
@@ -148,8 +141,8 @@ def status(call: Invocation, temporal: Address = None, namespace: Namespace = No
 @commands
 def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None) -> None:
     """Stop an agent's task after the tick under way, and its schedule. `submit` resumes it."""
-    config = _config(call, "stop", temporal, namespace)
-    from perdure.service.fleet import jobs, orders
+    config = _config(call, temporal, namespace)
+    from perdure.service.fleet import orders
 
     with orders.connected(config) as fleet:
         fleet.stop(ctx := call.known(or_only=True))
@@ -158,10 +151,8 @@ def stop(call: Invocation, temporal: Address = None, namespace: Namespace = None
 
 
 @commands
-def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new folder.")]) -> None:
+def fetch(call: Invocation, folder: Annotated[str, argument("FOLDER", "A new folder.")]) -> None:
     """Copy an agent's workspace out of the fleet, as its last tick left it."""
-    call.require_operator("fleet fetch")
-    from perdure.service.fleet import relocation
 
     files = relocation.fetch(call.known(or_only=True), Path(folder))
     call.say({"folder": folder, "files": files}, f"Wrote {count(files, 'file')} to {folder}")
@@ -170,8 +161,6 @@ def fetch(call: Invocation, folder: Annotated[str, typer.Argument(metavar="FOLDE
 @commands
 def withdraw(call: Invocation, task: TaskPath) -> None:
     """Take a task out of the fleet, after its tick. Its folder gets what it wrote, and `run` can resume its run."""
-    call.require_operator("fleet withdraw")
-    from perdure.service.fleet import relocation
 
     loaded = tasks.load(task)
     if loaded.agent and not call.named_agent:
@@ -190,11 +179,11 @@ def withdraw(call: Invocation, task: TaskPath) -> None:
     call.show(left._asdict(), show)
 
 
-def _word(one: "JobStatus") -> str:
+def _word(one: jobs.JobStatus) -> str:
     return one.status if one.status and one.state in ("idle", "waiting") else one.state
 
 
-def _show(call: Invocation, ctx: Context, one: "JobStatus") -> None:
+def _show(call: Invocation, ctx: Context, one: jobs.JobStatus) -> None:
     about = [one.schedule, count(one.runs, "run")] if one.schedule != "once" or one.runs > 1 else []
     about += [f"on {one.worker}"] if one.state == "running" else [clock.age(one.at.timestamp())] if one.at else []
     whose = one.agent + (f" ({one.scope})" if one.scope else "")

@@ -4,9 +4,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.cli import output
+from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput
 from perdure.integrations import hosts
@@ -15,21 +14,20 @@ from perdure.system import settings
 
 commands = Commands()
 
-HostName = Annotated[str, typer.Argument(metavar="HOST", help=f"One of {', '.join(hosts.NAMES)}, or a plugin's.")]
-Workspace = Annotated[str | None, typer.Option(metavar="FOLDER", help="The project. Default: the current folder.")]
+HostName = Annotated[str, argument("HOST", f"One of {', '.join(hosts.NAMES)}, or a plugin's.")]
+Workspace = Annotated[str | None, option("FOLDER", "The project. Default: the current folder.")]
 
 
-@commands
+@commands.for_operator
 def install(
     call: Invocation,
     host: HostName,
     workspace: Workspace = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")] = False,
-    uninstall: Annotated[bool, typer.Option("--uninstall", help="Take out what was added. The store stays.")] = False,
-    no_mcp: Annotated[bool, typer.Option("--no-mcp", help="Add the hooks alone.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Show the changes, and make none.")] = False,
+    uninstall: Annotated[bool, flag("--uninstall", "Take out what was added. The store stays.")] = False,
+    no_mcp: Annotated[bool, flag("--no-mcp", "Add the hooks alone.")] = False,
 ) -> None:
     """Add perdure's hooks and MCP server to a coding agent's settings for this project."""
-    call.require_operator("install")
     chosen, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")
     if not project.is_dir():
         raise BadInput(f"the workspace {project} does not exist")
@@ -62,7 +60,9 @@ def install(
     if not (uninstall or is_folder):
         output.note(f"The store's URL was not written down. Set PERDURE_STORE where {chosen.title} starts.")
     if not (uninstall or no_mcp or find_spec("mcp")):
-        output.note("The hooks work as they are. The MCP server needs an extra: pip install 'perdure[mcp]'")
+        output.note(
+            'The hooks work as they are. The MCP server needs an extra. In perdure\'s folder: pip install ".[mcp]"'
+        )
 
 
 @commands

@@ -2,19 +2,17 @@
 
 from typing import Annotated
 
-import typer
-
 from perdure.authority.context import Context
 from perdure.browser import packets
 from perdure.browser.packets import Packet
 from perdure.cli import output
-from perdure.cli.arguments import Id, flag, given, holder_of, option
+from perdure.cli.arguments import Id, argument, flag, given, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.system import ids
 
-commands = Commands("packet", "The facts and files that an agent may put in web forms.")
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The packet's name.")]
+commands = Commands("packet", "The facts and files that an agent may put in web forms.", for_operator=True)
+Name = Annotated[str, argument("NAME", "The packet's name.")]
 _BADGES = {"draft": "pending", "approved": "active"}
 
 
@@ -49,8 +47,7 @@ def _pairs(pairs: list[str] | None, name: str) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
-def _existing(call: Invocation, verb: str, name: str) -> Context:
-    call.require_operator(f"packet {verb}")
+def _existing(call: Invocation, name: str) -> Context:
     if (ctx := call.existing(or_only=True)) is None:
         raise NotFound(f"no packet is named {name:.80}")
     return ctx
@@ -70,7 +67,6 @@ def set_(
     without: Annotated[list[str] | None, option("NAME", "A fact, file or origin to take out.")] = None,
 ) -> None:
     """Draft a packet, or a change to one. The draft does nothing until you approve it."""
-    call.require_operator("packet set")
     changes = packets.Changes(
         origins=origin or (),
         facts=_pairs(fact, "--fact"),
@@ -86,7 +82,6 @@ def set_(
 @commands
 def list_(call: Invocation) -> None:
     """List packets and their drafts."""
-    call.require_operator("packet list")
     ctx = call.existing(read_only=True, or_only=True)
     call.show_each(packets.listed(ctx) if ctx else [], _headline, "No packets.")
 
@@ -94,7 +89,7 @@ def list_(call: Invocation) -> None:
 @commands
 def show(call: Invocation, name: Name) -> None:
     """Show a packet and its draft, with sensitive values masked."""
-    ctx = _existing(call, "show", name)
+    ctx = _existing(call, name)
     if not (found := [packet for packet in packets.listed(ctx) if packet.name == name]):
         raise NotFound(f"no packet is named {name:.80}")
     call.show_each(found, lambda packet: _whole(call, ctx, packet), "")
@@ -104,11 +99,10 @@ def show(call: Invocation, name: Name) -> None:
 def answer(
     call: Invocation,
     id: Id,
-    value: Annotated[str, typer.Argument(metavar="VALUE", help="The value, a file's path, or - for standard input.")],
+    value: Annotated[str, argument("VALUE", "The value, a file's path, or - for standard input.")],
     sensitive: Annotated[bool, flag("--sensitive", "Always mask it.")] = False,
 ) -> None:
     """Answer an agent's question about a missing fact. That makes a draft, which needs approval."""
-    call.require_operator("packet answer")
     packet = packets.answer(ctx := holder_of(call, id), id, given(value), sensitive=sensitive)
     call.show(packet, lambda: _whole(call, ctx, packet))
 
@@ -116,13 +110,13 @@ def answer(
 @commands
 def revoke(call: Invocation, name: Name) -> None:
     """Refuse every further use of a packet."""
-    packet = packets.revoke(_existing(call, "revoke", name), name)
+    packet = packets.revoke(_existing(call, name), name)
     call.show(packet, lambda: _headline(packet))
 
 
 @commands
 def forget(call: Invocation, name: Name) -> None:
     """Erase a packet, with the screenshots and downloads of the pages that it was used on."""
-    receipt = packets.forget(_existing(call, "forget", name), name)
+    receipt = packets.forget(_existing(call, name), name)
     told = f"Erased {len(receipt.others):,} records. Out of reach: {'; '.join(receipt.cannot_reach)}."
     call.say(receipt, told)
