@@ -7,7 +7,7 @@ could not be measured starts a new *era*, and no baseline from an earlier one ca
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -53,8 +53,8 @@ def credit(store: Store, row: ActionRow, *, attempt_just_ended: bool) -> None:
                 counter = counter._replace(total=str(Decimal(counter.total) + own - Decimal(mine["own"])))
                 mine["own"] = str(own)
         elif attempt_just_ended:
+            mine["era"] += mine["era"] == counter.era  # a baseline of an earlier era stays of no use
             counter = counter._replace(era=counter.era + 1)
-            mine["era"] = counter.era
         actions.set_counter(store, probe, counter)
 
 
@@ -69,3 +69,21 @@ def baseline_now(store: Store, row: ActionRow) -> list[Stored | None]:
             if counter.era != mine["era"]:
                 baseline[place] = {name: before[name] for name in before if name != "number"} | {"digest": None}
     return baseline
+
+
+def restart(store: Store, probe: str) -> None:
+    """Begin a new era, which needs nothing of the total so far."""
+    counter = actions.counter(store, probe)
+    actions.set_counter(store, probe, counter._replace(era=counter.era + 1, total="0"))
+
+
+def scrub(row: ActionRow, is_forgotten: Callable[[str, str], bool]) -> bool:
+    """Take forgotten numbers out of the action's part, which is then of no era. True if it had any."""
+    parts = [
+        part
+        for probe, part in (row.counters or {}).items()
+        if is_forgotten(probe, part["total"]) or is_forgotten(probe, part["own"])
+    ]
+    for part in parts:
+        part.update(era=-1, total="0", own="0")
+    return bool(parts)

@@ -80,7 +80,7 @@ def settle_if_orphaned(ctx: Context, action_id: str) -> bool:
     row = actions.TABLE.get(ctx.store, action_id)
     if row is None or not row.is_open:
         return True
-    if is_awaited(row) or not (lease := ctx.store.lease(action_id)):
+    if is_awaited(row) or not ctx.store.writable or not (lease := ctx.store.lease(action_id)):
         return False
     with lease, suppress(Busy):
         row = actions.TABLE.get(ctx.store, action_id)

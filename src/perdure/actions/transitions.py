@@ -250,14 +250,20 @@ def adopt_verdict(ctx: Context, ours: ActionRow, theirs: ActionRow, *, handoff: 
     ctx.journal(f"action.{ours.status}", ours.id, text=views.message(ours), handoff=handoff)
 
 
-def keep_scrubbed_baseline(store: Store, row: ActionRow) -> None:
-    """A value that was forgotten has been taken out of it. Its digests are as they were, so no verdict can differ."""
-    save(store, row, "baseline")
+def keep_scrubbed(store: Store, row: ActionRow) -> None:
+    """A value that was forgotten has been taken out of it. A later look finds what it would have, or `unknown`."""
+    save(store, row, "baseline", "evidence", "counters", "error", "detail")
 
 
 def erase(store: Store, row: ActionRow) -> None:
     """Leave its id and its verdict, so that its key stays claimed and its effect is not repeated."""
+    if row.is_open:  # nothing will measure its change now, and no other action may take that for its own
+        for touch in overlaps.of(row):
+            touches.end(store, touch, row.id)
+        for probe in row.counters or ():
+            counters.restart(store, probe)
     status, reason = row.last_verdict
+    kept = {name: getattr(row.terms, name) for name in ("author", "at_most_once", "repeatable")}
     blank = ActionRow(
         n=row.n,
         id=row.id,
@@ -271,7 +277,7 @@ def erase(store: Store, row: ActionRow) -> None:
         free=row.free,
         undone=row.undone,
         checks=[],
-        terms=Terms(workspace=".", author=row.terms.author, lost=True, at_most_once=row.terms.at_most_once),
+        terms=Terms(workspace=".", lost=True, **kept),
         hold=NO_HOLD if row.hold.binding is None else Hold(binding=""),
         created_at=row.created_at,
         updated_at=row.updated_at,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from perdure.documents import transcripts, versions
 from perdure.errors import BadInput, Busy
 from perdure.goals import rules as goal_rules
 from perdure.records import Change, Checkpoint, copied
-from perdure.store.base import Store
+from perdure.store.base import NotWritable, Store
 from perdure.store.tables import actions, blobs, checkpoints, documents, fleet, goals, journal, outputs
 from perdure.store.tables.checkpoints import CheckpointRow
 from perdure.system import clock, crash, ids, limits, secrets, values
@@ -183,7 +184,9 @@ def look(ctx: Context, row: CheckpointRow) -> Snapshot:
 
 
 def diff(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> list[Change]:
-    with turn(ctx.store, ctx.workspace):
+    with ExitStack() as held:
+        with suppress(NotWritable):
+            held.enter_context(turn(ctx.store, ctx.workspace))
         row = find(ctx, checkpoint)
         then, now = Snapshot.load(ctx.store, row.manifest), look(ctx, row)
         root = ctx.real_path(row.workspace)

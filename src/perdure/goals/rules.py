@@ -221,7 +221,7 @@ def public(ctx: Context, row: GoalRow) -> Goal:
 
 
 def reviewed(ctx: Context) -> list[Goal]:
-    if not agents.fence_of(ctx.store, ctx.agent):
+    if ctx.store.writable and not agents.fence_of(ctx.store, ctx.agent):
         review(ctx)
     return listed(ctx)
 

@@ -38,17 +38,19 @@ class MeaningSearch:
         self._mutex = threading.Lock()
         self._has_noticed = False
 
-    def _model_for(self, dimensions: int) -> vectors.Model:
+    def _fits_the_model(self, dimensions: int) -> bool:
         if self._model is None:
-            with self._store.acting_for(NOBODY).transaction():
+            with self._store.acting_for(NOBODY).transaction(write=self._store.writable):
                 known = (model for model in vectors.models(self._store) if self._embedder.made(model, dimensions))
                 name, fingerprint = self._embedder.name, self._embedder.fingerprint
-                self._model = next(known, None) or vectors.add_model(self._store, name, dimensions, fingerprint)
-        return self._model
+                self._model = next(known, None) or (
+                    vectors.add_model(self._store, name, dimensions, fingerprint) if self._store.writable else None
+                )
+        return self._model is not None and self._model.dimensions == dimensions
 
     def _vectors(self, texts: Sequence[str]) -> list[Vectors | None]:
         made = self._embedder(texts)
-        fits = [one is not None and len(one) == self._model_for(len(one)).dimensions for one in made]
+        fits = [one is not None and self._fits_the_model(len(one)) for one in made]
         return [one if fit else None for one, fit in zip(made, fits, strict=True)]
 
     def embed(self, rows: Sequence[MemoryRow]) -> list[bytes | None]:
@@ -93,11 +95,9 @@ class MeaningSearch:
             self._has_noticed = True
             log.warning("Some memories have vectors from a model other than %s; %s.", model.name, vectors.REBUILD)
         # Actions and rechecks do not wait for an embedder, so what they wrote gets its vectors here.
-        self.fill(
-            memories.TABLE.numbered(
-                self._store, vectors.untried(self._store, spaces, model.n, ("fact", "event"), _CATCH_UP)
-            )
-        )
+        if self._store.writable:
+            untried = vectors.untried(self._store, spaces, model.n, ("fact", "event"), _CATCH_UP)
+            self.fill(memories.TABLE.numbered(self._store, untried))
         with self._store.transaction(write=False), self._mutex:
             measured = [
                 in_store(self._store, space, model, vector) or self._index(space, model).measure(vector)

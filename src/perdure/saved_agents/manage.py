@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from perdure import erasure as forgetting
@@ -12,13 +12,14 @@ from perdure.authority.context import Context
 from perdure.checkpoints import extraction
 from perdure.checkpoints import manage as checkpoints
 from perdure.documents import transcripts, versions
-from perdure.errors import Busy, Forbidden, WrongState
+from perdure.errors import Forbidden, WrongState
 from perdure.records import AgentInfo, Deletion, Memory, Receipt
-from perdure.store import erasure, location
+from perdure.store import location
 from perdure.store.copies import back_up
-from perdure.store.tables import actions, agents, documents, incarnations, memories
+from perdure.store.tables import agents, documents, incarnations, memories
 from perdure.store.tables import checkpoints as stored
-from perdure.system import clock, ids, settings, values
+from perdure.structs import replace
+from perdure.system import clock, settings, values
 
 
 def info(ctx: Context) -> AgentInfo:
@@ -65,32 +66,34 @@ def archive(ctx: Context, *, archived: bool) -> AgentInfo:
 
 
 def forget(ctx: Context, memory: str | Memory | None, scope: str | None) -> Receipt:
-    with _dropping_contents(ctx):
-        return forgetting.forget(ctx, memory, scope)
+    before = _contents(ctx)
+    receipt = forgetting.forget(ctx, memory, scope)
+    return replace(receipt, cannot_reach=forgetting.purge(ctx.store)) if _drop_contents(ctx, before) else receipt
 
 
 def forget_documents(ctx: Context, document_ids: Sequence[str]) -> Receipt:
     ctx.require_operator("forget")
-    with _dropping_contents(ctx):
-        with ExitStack() as leases, ctx.store.transaction():
-            for one in document_ids:
-                forgetting.erase(ctx, one, leases)
-        ctx.store.purge()
-    beyond = [*forgetting.CANNOT_REACH, *ctx.store.out_of_reach]
+    before = _contents(ctx)
+    with ExitStack() as leases, ctx.store.transaction():
+        for one in document_ids:
+            forgetting.erase(ctx, one, leases)
+    _drop_contents(ctx, before)
+    beyond = forgetting.purge(ctx.store)
     return Receipt(
         memories=[], actions=[], others=[*document_ids], in_doubt=[], still_quoted_in=[], cannot_reach=beyond
     )
 
 
-@contextmanager
-def _dropping_contents(ctx: Context) -> Iterator[None]:
-    """The contents that only an erased checkpoint or document held go with it."""
-    before = stored.manifests(ctx.store) | documents.contents(ctx.store)
-    yield
-    if before - stored.manifests(ctx.store) - documents.contents(ctx.store):
+def _contents(ctx: Context) -> set[str]:
+    return stored.manifests(ctx.store) | documents.contents(ctx.store)
+
+
+def _drop_contents(ctx: Context, before: set[str]) -> bool:
+    """The contents that only an erased checkpoint or document held go with it. True if there were any."""
+    if orphaned := before - _contents(ctx):
         with checkpoints.turn(ctx.store), ctx.store.transaction():
             checkpoints.drop_unused_contents(ctx.store)
-        ctx.store.purge()
+    return bool(orphaned)
 
 
 def backup(ctx: Context, target: str | os.PathLike[str]) -> Path:
@@ -107,11 +110,8 @@ def delete(ctx: Context, confirm: str | None) -> Deletion:
         return Deletion(agent=ctx.agent.name, deleted=False, confirmation=token)
     if confirm != token:
         raise WrongState("that confirmation is for another agent or workspace; ask again without it")
-    with checkpoints.turn(store), store.transaction():
-        for row in actions.listed(store, agents.spaces_of(store, ctx.agent), ["running"]):
-            if store.is_leased(row.id):
-                raise Busy(f"the action {ids.short(row.id)} is being attempted; delete the agent when it has ended")
-        erasure.delete_agent(store, ctx.agent)
+    with checkpoints.turn(store), store.transaction(whole=True):
+        forgetting.delete_agent(ctx)
         checkpoints.drop_unused_contents(ctx.store)
     store.purge()
     return Deletion(agent=ctx.agent.name, deleted=True, confirmation=None)

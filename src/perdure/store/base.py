@@ -24,12 +24,21 @@ class Gap(NamedTuple):
     cause: str
 
 
+class NotWritable(StoreError):
+    @classmethod
+    def at(cls, address: object) -> NotWritable:
+        return cls(
+            f"the store {address} is read-only here, and this call writes to it. "
+            "Make it writable, or work in a copy from `perdure backup`"
+        )
+
+
 class Store(ABC):
     """Safe across threads and across a fork. Statements mark their parameters with `?`."""
 
     folder: Path  # holds the settings, if it exists. Paths beside it are stored as relative
     address: Path | str  # what opens it again, with no password
-    read_only: bool
+    writable: bool  # false if it was opened only to be read, or if its files or its server take no writes
     out_of_reach: tuple[str, ...] = ()  # where the engine keeps copies that `purge` cannot clear
     unrecorded_gap: Gap | None = None  # one that showed on opening a store that is only read
 
@@ -121,6 +130,10 @@ class Store(ABC):
     def erase_output(self, action_id: str) -> None: ...
 
     @abstractmethod
+    def outputs_with(self, texts: Sequence[str]) -> list[str]:
+        """The actions whose output has any of these."""
+
+    @abstractmethod
     def format(self) -> int: ...
 
     @abstractmethod
@@ -147,8 +160,18 @@ class Store(ABC):
         """What `refuse_writes` was last given."""
 
     @abstractmethod
+    def try_purge(self, patience: float) -> bool:
+        """After an erasure's commit, clear out the copies that the engine has kept. It keeps no writer waiting.
+
+        False if a read that needs them goes on for longer than `patience`.
+        """
+
     def purge(self) -> None:
-        """After an erasure's commit, clear out the copies that the engine has kept."""
+        """For an erasure that has no receipt to say that it failed."""
+        if not self.try_purge(WAIT_SECONDS):
+            raise StoreError(
+                f"a long read by another process keeps erased data in the log of {self.address}; erase it again"
+            )
 
     @abstractmethod
     def fault(self, error: Exception) -> StoreError:

@@ -16,7 +16,7 @@ from perdure.store import search
 from perdure.store.base import Gap, Store
 from perdure.store.location import Location
 from perdure.store.sqlite import folder
-from perdure.store.sqlite.store import SqliteStore, copy_database
+from perdure.store.sqlite.store import SqliteStore
 from perdure.store.tables import agents, gaps, journal
 from perdure.store.tables.table import PAGE, marks
 from perdure.system import clock, crash, ids, limits
@@ -150,17 +150,11 @@ def back_up(store: Store, target: Path) -> Path:
     if target.is_relative_to(store.folder) or (target.exists() and any(target.iterdir())):
         raise BadInput(f"a backup needs a new or empty folder outside the store, and {target} is not one")
 
-    def copy_pages(path: Path) -> None:
-        # A connection of its own, so that this process's other threads need not wait.
-        with closing(apsw.Connection(str(store.folder / folder.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)) as source:
-            source.set_busy_timeout(60_000)
-            copy_database(source, path)
-
     draft = target.with_name(f"{target.name}-{ids.random('draft')}")
     found = [*filter(None, [store.unrecorded_gap]), Gap(clock.now(), gaps.BACKUP)]
     try:
         if isinstance(store, SqliteStore):
-            folder.prepare(draft, copy_pages)
+            folder.prepare(draft, store.copy_to)
             folder.copy_companions(store.folder, draft)
         with closing(SqliteStore(draft)) as made:
             if not isinstance(store, SqliteStore):

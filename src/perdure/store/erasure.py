@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from perdure.store import search
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, edges, journal, memories
+from perdure.store.tables import actions, agents, edges, journal, memories, touches
 from perdure.store.tables.agents import CREATED
 from perdure.store.tables.memories import MemoryRow
+from perdure.store.tables.table import R, Reader
 from perdure.system import clock
 
 _OF_A_SPACE = (
     *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
     *("documents", "messages", "edges", "vectors", "grants", "access_tokens"),
 )
-# Looked up from each touch, since they have no index by action.
-_AGENT_OF_A_TOUCH = "SELECT s.agent FROM actions a JOIN spaces s ON s.n = a.space WHERE a.id = touches.action"
+_NUMBERS = "SELECT CAST(value AS BIGINT) FROM json_each(?)"
 
 
 def _unindex(store: Store, row: MemoryRow) -> None:
@@ -49,19 +49,66 @@ def erase_entries_about(store: Store, subjects: Iterable[str]) -> None:
     store.query(sql, (json.dumps([*subjects]),))
 
 
+def erase_failures_of(store: Store, action_ids: Iterable[str]) -> None:
+    """Of an action's entries, only these quote what its checks saw."""
+    sql = """UPDATE journal SET salt = NULL, payload = NULL
+        WHERE kind IN ('action.refuted', 'action.unknown') AND subject IN (SELECT value FROM json_each(?))"""
+    store.query(sql, (json.dumps([*action_ids]),))
+
+
+def _mentions(spaces: Sequence[int], columns: str, needles: Collection[str]) -> tuple[str, list[Any]]:
+    has_one = " OR ".join([f"instr(concat({columns}), ?) > 0"] * len(needles)) or "1 = 0"
+    return f"space IN ({_NUMBERS}) AND ({has_one})", [json.dumps(spaces), *needles]
+
+
+def mentioning(
+    store: Store, table: Reader[R], spaces: Sequence[int], columns: str, needles: Collection[str]
+) -> Iterator[R]:
+    return table.stream(store, *_mentions(spaces, columns, needles))
+
+
+def erase_entries_with(
+    store: Store, spaces: Sequence[int], needles: Collection[str], is_a_copy: Callable[[str | None, Any], bool]
+) -> None:
+    """`is_a_copy` is given the subject and the payload of each entry that has one of the needles."""
+    condition, parameters = _mentions(spaces, "payload", needles)
+    sql = f"SELECT n, subject, payload FROM journal WHERE {condition} AND kind NOT IN (?, ?)"
+    rows = store.query(sql, (*parameters, CREATED, journal.SALVAGED))
+    numbers = [n for n, subject, payload in rows if is_a_copy(subject, json.loads(payload))]
+    store.query(f"UPDATE journal SET salt = NULL, payload = NULL WHERE n IN ({_NUMBERS})", (json.dumps(numbers),))
+
+
 def delete_agent(store: Store, agent: agents.AgentRow) -> None:
     """All that is left is the audit marker: the agent's row, with its id, and when it was made and deleted."""
-    drop_touches(store, f"({_AGENT_OF_A_TOUCH}) = ?", (agent.n,))
-    for space in agents.spaces_of(store, agent):
-        for memory in memories.TABLE.in_space(store, space):
-            delete_memory(store, memory)
-        for action in actions.TABLE.in_space(store, space):
-            store.erase_output(action.id)
-        _delete_rows(store, space, ("actions", "handoffs", *_OF_A_SPACE))
+    spaces, own = "SELECT n FROM spaces WHERE agent = ?", (agent.n,)
+    its_actions = f"SELECT id FROM actions WHERE space IN ({spaces})"
+    store.query(f"UPDATE touches SET action = '{touches.UNKNOWN}' WHERE action IN ({its_actions})", own)
+    for (action_id,) in store.query(its_actions, own):
+        store.erase_output(action_id)
+    for memory in memories.TABLE.stream(store, f"space IN ({spaces})", own):
+        search.remove(store, memory)
+    _delete_rows(store, ("memories", "actions", "handoffs", *_OF_A_SPACE), spaces, own)
+    search.after_deleting(store)
+    drop_unneeded_marks(store)
     journal.delete_all(store, agent)
-    store.query("DELETE FROM spaces WHERE agent = ?", (agent.n,))
+    store.query("DELETE FROM spaces WHERE agent = ?", own)
     marker = "UPDATE agents SET name = 'deleted ' || id, deleted_at = ?, head_seq = 0, head_hash = ? WHERE n = ?"
     store.query(marker, (clock.now(), agents.GENESIS, agent.n))
+
+
+def drop_unneeded_marks(store: Store) -> None:
+    """The touches and counters of erased actions, but for those that another action's verdict may depend on.
+
+    All agents share them, so the transaction must be `whole`.
+    """
+    erased = "action IN (SELECT id FROM actions WHERE intent = '') OR action = ?"
+    needed = """SELECT t.source FROM touches t JOIN actions a ON a.id = t.action
+        WHERE a.intent != '' AND a.status NOT IN ('verified', 'unchecked')"""
+    drop_touches(store, f"source != ? AND ({erased}) AND source NOT IN ({needed})", [touches.UNKNOWN] * 2)
+    if unused := {probe for (probe,) in store.query("SELECT probe FROM counters")}:
+        for (counted,) in store.query("SELECT counters FROM actions WHERE counters IS NOT NULL"):
+            unused.difference_update(json.loads(counted))
+        store.query("DELETE FROM counters WHERE probe IN (SELECT value FROM json_each(?))", (json.dumps([*unused]),))
 
 
 def drop_touches(store: Store, condition: str, parameters: Sequence[Any] = ()) -> None:
@@ -71,15 +118,15 @@ def drop_touches(store: Store, condition: str, parameters: Sequence[Any] = ()) -
     store.query(f"DELETE FROM touches WHERE n < (SELECT max(n) FROM touches) AND {condition}", parameters)
 
 
-def _delete_rows(store: Store, space: int, tables: Iterable[str]) -> None:
+def _delete_rows(store: Store, tables: Iterable[str], spaces: str, parameters: Sequence[Any]) -> None:
     for table in tables:
-        store.query(f"DELETE FROM {table} WHERE space = ?", (space,))
-    store.query("DELETE FROM grants WHERE reader = ?", (space,))
+        store.query(f"DELETE FROM {table} WHERE space IN ({spaces})", parameters)
+    store.query(f"DELETE FROM grants WHERE reader IN ({spaces})", parameters)
 
 
 def clear_space(store: Store, space: int) -> None:
     """All that a scope has but its memories and actions, and then its name."""
-    _delete_rows(store, space, _OF_A_SPACE)
+    _delete_rows(store, _OF_A_SPACE, "?", (space,))
     store.query("UPDATE journal SET salt = NULL, payload = NULL WHERE space = ?", (space,))
     store.query("UPDATE spaces SET scope = NULL, erasures = erasures + 1 WHERE n = ?", (space,))
 
@@ -104,9 +151,8 @@ def prune_entries(store: Store, spaces: Iterable[int], before: float) -> int:
     spaces = list(spaces)
     needed = [one for space in spaces for (one,) in store.query(_NEEDED_ACTIONS, (space, space))]
     rows = store.query(
-        """UPDATE journal SET salt = NULL, payload = NULL
-        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?)
-        AND space IN (SELECT CAST(value AS BIGINT) FROM json_each(?))
+        f"""UPDATE journal SET salt = NULL, payload = NULL
+        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?) AND space IN ({_NUMBERS})
         AND coalesce(subject, '') NOT IN (SELECT value FROM json_each(?))
         AND NOT EXISTS (SELECT 1 FROM memories WHERE id = journal.subject AND live = 1) RETURNING kind, subject""",
         (before, CREATED, journal.SALVAGED, json.dumps(spaces), json.dumps(needed)),

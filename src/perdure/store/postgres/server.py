@@ -17,6 +17,7 @@ from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 
 from perdure.errors import BadInput, Error, LeaseLost, NotFound, StoreError, StoreFull
+from perdure.store.base import NotWritable
 from perdure.store.postgres import schema
 from perdure.store.postgres.wire import Statement, Wire
 from perdure.store.tables import agents
@@ -160,6 +161,8 @@ class Server:
             return agents.fenced(error.diag.message_primary or "", error.diag.message_detail or "")
         if isinstance(error, errors.RaiseException):
             return StoreError(error.diag.message_primary)
+        if isinstance(error, errors.ReadOnlySqlTransaction):
+            return NotWritable.at(self.url)
         if isinstance(error, errors.DiskFull):
             return StoreFull(f"the disk of the store {self.url} is full. Nothing acknowledged was lost")
         if isinstance(error, errors.LockNotAvailable):

@@ -24,6 +24,7 @@ from perdure.system.database_url import DatabaseUrl
 from perdure.system.locks import Lock, polls
 
 _TAKE_TURN = "SELECT take_turn(?)"
+_TAKES_WRITES = "current_setting('transaction_read_only') = 'off' AND has_table_privilege('journal', 'INSERT')"
 
 
 def exists(url: DatabaseUrl, wait: float) -> bool:
@@ -42,7 +43,7 @@ class PostgresStore(Store):
         """`home` is what a new store's relative paths start from."""
         given = settings.folder_path(url.options["home"], "the URL's `home`") if "home" in url.options else None
         self._session: Session = session.join(url, wait, given or home)
-        self.address, self.read_only = str(url.without("passfile")), read_only
+        self.address, self.writable = str(url.without("passfile")), not read_only
         self.folder = (given or self._session.home) / settings.STORE_FOLDER
         self._agent: int | None = None
         self._closed = threading.Event()  # shared with its views
@@ -54,10 +55,13 @@ class PostgresStore(Store):
 
     def _notice_a_restore(self) -> None:
         """A dump carries the number that its tables had, and they get others where it is restored."""
-        ((self._table_number, recorded),) = self.query("SELECT table_number(), table_number FROM perdure_format")
+        ((self._table_number, recorded, takes_writes),) = self.query(
+            f"SELECT table_number(), table_number, {_TAKES_WRITES} FROM perdure_format"
+        )
+        self.writable &= bool(takes_writes)
         if recorded == self._table_number:
             return
-        if self.read_only:
+        if not self.writable:
             self.unrecorded_gap = gaps.after_last_entry(self, gaps.DUMP)
             return
         with self.transaction(whole=True):
@@ -111,9 +115,7 @@ class PostgresStore(Store):
             yield
             return
         self._require_open()
-        with self._session.transaction(
-            write=write and not self.read_only, whose=whose, table_number=self._table_number
-        ):
+        with self._session.transaction(write=write and self.writable, whose=whose, table_number=self._table_number):
             yield
             if crash_point:
                 crash.point(crash_point)
@@ -192,8 +194,14 @@ class PostgresStore(Store):
     def erase_output(self, action_id: str) -> None:
         self.query("DELETE FROM outputs WHERE action = ?", (action_id,))
 
-    def purge(self) -> None:
+    def outputs_with(self, texts: Sequence[str]) -> list[str]:
+        has_one = " OR ".join(["position(CAST(? AS bytea) IN string_agg(data, '' ORDER BY n)) > 0"] * len(texts))
+        sql = f"SELECT action FROM outputs GROUP BY action HAVING {has_one}"
+        return [action_id for (action_id,) in self.query(sql, [text.encode() for text in texts])]
+
+    def try_purge(self, patience: float) -> bool:
         """No statement overwrites what PostgreSQL has deleted. `out_of_reach` says so."""
+        return True
 
     def format(self) -> int:
         return int(self.scalar("SELECT version FROM perdure_format"))

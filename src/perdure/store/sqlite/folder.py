@@ -11,7 +11,7 @@ from perdure.system import durable, settings
 from perdure.system.locks import NativeLock
 
 DATABASE = "store.db"
-LOG, MARK = DATABASE + "-wal", DATABASE + "-mark"
+LOG, INDEX, MARK = DATABASE + "-wal", DATABASE + "-shm", DATABASE + "-mark"
 PAGE_SIZE = 2048
 # Written after the database exists, so a database that is missing later was lost, not yet to be made.
 _MARKER = "README.txt"
@@ -58,10 +58,11 @@ def copy_companions(folder: Path, target: Path) -> None:
     """What a store keeps beside its database: its settings, with its policy, and its commands' output."""
     import shutil
 
-    if (folder / settings.FILE_NAME).is_file():
-        shutil.copy(folder / settings.FILE_NAME, target)
-    if (folder / "output").is_dir():
-        shutil.copytree(folder / "output", target / "output")
+    for path in (folder / settings.FILE_NAME, *folder.glob("output/*")):
+        if path.is_file():  # their modes stay behind, or the copy of a read-only store would be read-only
+            (copy := target / path.relative_to(folder)).parent.mkdir(mode=0o700, exist_ok=True)
+            copy.touch(mode=0o600)
+            shutil.copyfile(path, copy)
 
 
 def _create(folder: Path, build: Callable[[Path], None]) -> None:

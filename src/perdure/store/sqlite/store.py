@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import apsw
 
 from perdure.errors import StoreError, StoreFull
 from perdure.store import migrations
-from perdure.store.base import WAIT_SECONDS, Store
+from perdure.store.base import WAIT_SECONDS, NotWritable, Store
 from perdure.store.sqlite import commit_mark, identity
 from perdure.store.sqlite import folder as files
+from perdure.store.sqlite import read_only as reading
 from perdure.store.tables import gaps
 from perdure.system import crash, locks
 
 _INTEGRITY = "PRAGMA integrity_check(3)"
+_DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class SqliteStore(Store):
@@ -30,7 +34,9 @@ class SqliteStore(Store):
     def __init__(self, folder: Path, *, read_only: bool = False, wait: float = WAIT_SECONDS) -> None:
         self.folder = self.address = folder
         self._wait = wait
-        self.read_only = read_only
+        self._is_protected = not reading.can_write(folder)
+        self.writable = not (read_only or self._is_protected)
+        self._read_as_of: reading.State | None = None  # for a connection that would not notice a writer
         self._locks = os.path.join(folder, "locks")
         self._mutex = threading.RLock()
         self._connection: apsw.Connection | None = None
@@ -48,6 +54,15 @@ class SqliteStore(Store):
         except (apsw.Error, OSError) as error:
             raise self.fault(error) from error
 
+    def _open(self) -> tuple[apsw.Connection, reading.State | None]:
+        if self._is_protected:
+            connection, as_of = reading.connect(self.folder)
+        else:
+            connection = apsw.Connection(str(self.folder / files.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)
+            as_of = None
+        connection.set_busy_timeout(int(self._wait * 1000))
+        return connection, as_of
+
     def _connect(self) -> apsw.Connection:
         if self._closed:
             raise StoreError(f"the store {self.folder} was closed; open the agent again")
@@ -55,11 +70,10 @@ class SqliteStore(Store):
             raise identity.replaced(self.folder)
         log, mark = self.folder / files.LOG, commit_mark.read(self.folder)  # read first, so it is not the newer
         had_log = os.path.exists(log) and os.path.getsize(self.folder / files.DATABASE) and _size(log)
-        connection = apsw.Connection(str(self.folder / files.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)
+        connection, self._read_as_of = self._open()
         try:
-            # Closing folds the log into the database, which must not happen to a store that we refuse or only read.
-            connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(bool(had_log)))
-            connection.set_busy_timeout(int(self._wait * 1000))
+            if had_log:  # closing folds it into the database, which must not happen to one that we refuse or only read
+                connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
             if self._identity and self._identity.was_overwritten(connection):
                 raise identity.replaced(self.folder)
             self._pair_with_mark(connection, mark, bool(had_log))
@@ -68,7 +82,7 @@ class SqliteStore(Store):
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
             connection.pragma("cache_size", -32 * 1024)  # KiB, taken only as it is needed
             connection.pragma("temp_store", "memory")  # so that no stored text spills into files elsewhere
-            if self.read_only:
+            if not self.writable:
                 connection = _migrated_for_reading(connection, self.folder)
                 connection.pragma("query_only", 1)
             else:
@@ -80,7 +94,7 @@ class SqliteStore(Store):
             if connection.filename:
                 self._identity = self._identity or identity.Identity(self.folder, connection)
                 self._identity.adopt_log()
-            if not self.read_only:
+            if self.writable:
                 connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
         except BaseException:
             self._connection = self._mark = None
@@ -133,9 +147,24 @@ class SqliteStore(Store):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._mutex:
             try:
-                return (self._connection or self._connect()).execute(sql, parameters).fetchall()
+                rows = (self._connection or self._connect()).execute(sql, parameters).fetchall()
             except (apsw.Error, OSError, UnicodeDecodeError) as error:
-                raise self.fault(error) from error
+                if not self._was_overtaken():
+                    raise self.fault(error) from error
+            else:
+                if self._read_as_of is None or not self._was_overtaken():
+                    return rows
+            was_reading = sql != "BEGIN" and (sql == "COMMIT" or self._is_in_a_transaction())
+            self._disconnect()
+            if was_reading:
+                raise reading.changed(self.folder)
+            return self.query(sql, parameters)
+
+    def _was_overtaken(self) -> bool:
+        return self._read_as_of is not None and self._read_as_of != reading.state(self.folder)
+
+    def _is_in_a_transaction(self) -> bool:
+        return self._connection is not None and self._connection.in_transaction
 
     def insert(self, sql: str, parameters: Sequence[Any]) -> int:
         with self._mutex:
@@ -148,6 +177,8 @@ class SqliteStore(Store):
             if self._connection is not None and self._connection.in_transaction:
                 yield
                 return
+            if write and self._is_protected:
+                raise NotWritable.at(self.folder)
             try:
                 self.query("BEGIN IMMEDIATE" if write else "BEGIN")
                 self._entry = None
@@ -161,21 +192,30 @@ class SqliteStore(Store):
                     self._mark.write(self._serial, *self._entry)
             except BaseException:
                 # SQLite rolls back by itself after some errors, a full disk among them.
-                if self._connection is not None and self._connection.in_transaction:
+                if self._is_in_a_transaction():
                     self.query("ROLLBACK")
                 raise
 
     def note_entry(self, agent: int, seq: int) -> None:
         self._entry = agent, seq
 
-    def purge(self) -> None:
+    def try_purge(self, patience: float) -> bool:
         """Empty the log. `secure_delete` zeroes what is deleted, but the log still has the pages as they were."""
-        for _ in locks.polls(self._wait):
-            if not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)"):
-                return
-        raise StoreError(
-            f"a long read by another process keeps erased data in the log of {self.folder}; erase it again"
-        )
+        reached, since = -1, monotonic()
+        for _ in locks.polls(self._wait, longest=0.02):
+            with self._mutex:
+                self.query("PRAGMA busy_timeout = 0")  # a checkpoint waits for readers with the write lock held
+                try:
+                    ((is_busy, _, folded),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    self.query(f"PRAGMA busy_timeout = {int(self._wait * 1000)}")
+            if not is_busy:
+                return True
+            if folded not in (reached, -1):  # it gets further, so no one read is in its way
+                reached, since = folded, monotonic()
+            if monotonic() - since > patience:
+                break
+        return False
 
     def lease(self, name: str, wait: float = 0) -> locks.Lock | None:
         try:
@@ -217,6 +257,18 @@ class SqliteStore(Store):
         with suppress(FileNotFoundError, NotADirectoryError):
             self._output(action_id).unlink()
 
+    def outputs_with(self, texts: Sequence[str]) -> list[str]:
+        printed = ((path.stem, self.output(path.stem, sys.maxsize)) for path in self.folder.glob("output/*.log"))
+        return [action_id for action_id, data in printed if any(text.encode() in data for text in texts)]
+
+    def copy_to(self, path: Path) -> None:
+        """Through a connection of its own, so that this process's other threads need not wait."""
+        source, as_of = self._open()
+        with closing(source):
+            copy_database(source, path)
+        if as_of not in (None, reading.state(self.folder)):
+            raise reading.changed(self.folder)
+
     def format(self) -> int:
         return int(self.scalar("PRAGMA user_version"))
 
@@ -254,6 +306,8 @@ class SqliteStore(Store):
         if isinstance(error, apsw.SQLError) and any(words in str(error) for words in ("no such", "file format")):
             return files.damaged(self.folder, error)
         cause = error.errno if isinstance(error, OSError) else None
+        if self._is_protected and self._connection and (cause in _DENIED or isinstance(error, apsw.ReadOnlyError)):
+            return NotWritable.at(self.folder)
         if isinstance(error, apsw.FullError) or cause in (errno.ENOSPC, errno.EDQUOT) or self._is_out_of_space(error):
             return StoreFull(
                 f"the disk of the store {self.folder} is full. Nothing acknowledged was lost; free some space"

@@ -178,6 +178,10 @@ def counter(store: Store, probe: str) -> Counter:
     return Counter(*rows[0]) if rows else Counter("", 0, "0")
 
 
+def counter_totals(store: Store) -> list[tuple[str, str]]:
+    return store.query("SELECT probe, total FROM counters")
+
+
 def set_counter(store: Store, probe: str, value: Counter) -> None:
     store.query(
         "INSERT INTO counters (probe, holder, era, total) VALUES (?, ?, ?, ?)"

@@ -73,7 +73,7 @@ class _Departure:
 
     def go(self, target: Path, confirm: str | None, handoff: Callable[[], HandoffRow]) -> Manifest:
         ctx, store, choice = self._ctx, self._ctx.store, self._choice
-        for running in [*actions.listed(store, agents.spaces_of(store, ctx.agent), ["running"])]:
+        for running in [*actions.of_agent(store, ctx.agent.n, ["running"])]:
             recovery.settle_if_orphaned(ctx, running.id)
         caps, started = checkpoints.caps_for(None, None), clock.now()
         with checkpoints.turn(store, ctx.workspace):
@@ -100,7 +100,7 @@ class _Departure:
                 f"{ctx.agent.name} has the task {task.value['name']} in a fleet, which holds its run and its "
                 "files; take it out first with `perdure fleet withdraw TASK`"
             )
-        for row in actions.listed(ctx.store, agents.spaces_of(ctx.store, ctx.agent), ["running"]):
+        for row in actions.of_agent(ctx.store, ctx.agent.n, ["running"]):
             how = "settle or resolve it first" if recovery.is_awaited(row) else "hand off when it has ended"
             raise Busy(f"the action {ids.short(row.id)} is running, and its verdict must cross with it; {how}")
         if stored.unfinished_restores(ctx.store, ctx.space):
