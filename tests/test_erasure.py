@@ -1,11 +1,19 @@
 import random
+import tarfile
 import time
+from contextlib import closing, suppress
 
+import apsw
 import pytest
+from erasure_histories import History, Killed
 
 import perdure
+from perdure import erasure
 from perdure.checks import File
+from perdure.store import health
+from perdure.store.tables import agents
 
+import released
 from support import Appender, fail, store_bytes
 
 
@@ -180,3 +188,192 @@ def test_an_erased_action_is_still_at_most_once(agent):
     assert alice.act(**pay, at_most_once=True).status == "unknown"
     agent.forget(scope="alice")
     assert (alice.act(**pay, repeatable=True).status, sent) == ("unknown", [1])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_history_keeps_a_byte_of_what_was_forgotten(home, agent, seed):
+    History(agent, home, seed).run(steps=20, erasures=4)
+    assert all(finding.ok for finding in health.records(agent._ctx.store))
+
+
+def shown(agent):
+    """All that callers can read of the past, for values too short to search the bytes for."""
+    events = agent.memories(kind="event", status=["verified", "unverified", "superseded"])
+    evidence = [one for record in (*agent.actions(), *events) for one in record.evidence]
+    evidence += [one for action in agent.actions() for one in action.baseline]
+    said = [(event.payload or {}).get("text", "") for event in agent.log(limit=1000)] + [one.text for one in events]
+    return " ".join([*said, *(f"{one.expected} {one.seen}" for one in evidence)])
+
+
+@pytest.mark.parametrize("salary", [9183645, 917])
+@pytest.mark.parametrize("matcher", ["equals", "changes_by"])
+def test_a_salary_leaves_earlier_attempts_and_baselines(home, agent, salary, matcher):
+    (path := home / "salary").write_text(str(salary))
+    fact = agent.remember("Her pay", key="salary", check=File("salary"))
+    expect = File("salary", fact="salary", **{matcher: salary + 100 if matcher == "equals" else 100})
+    for tool, status in ((str, "refuted"), (lambda: path.write_text(str(salary + 100)), "verified")):
+        assert agent.act("Give a raise", tool, expect=expect, key="raise").status == status
+    assert str(salary) in shown(agent)
+    assert agent.forget(fact.id).still_quoted_in == [] and str(salary) not in shown(agent)
+    assert traces(agent, f'"{salary}"', "9183645") == []
+    again = agent.act("Give a raise", fail, expect=expect, key="raise")
+    assert (again.status, again.replayed, again.intent) == ("verified", True, "Give a raise")
+    assert agent.get("salary").value == str(salary + 100)
+
+
+def add(agent, path, amount, key, *, lands=True, dies=False, **options):
+    def tool():
+        if lands:
+            path.write_text(str(int(path.read_text()) + amount))
+        if dies:
+            raise Killed
+
+    with suppress(Killed):
+        return agent.act("Add", tool, expect=File(path, changes_by=amount, **options), key=key)
+
+
+def test_a_counter_does_not_keep_a_total_that_was_the_value(home, agent):
+    (path := home / "sum").write_text("0")
+    for key in "ab":
+        add(agent, path, 4_111_111, key, fact="sum")
+    fact = agent.get("sum")
+    add(agent, path, 7, "c", lands=False)
+    add(agent, path, 7, "d")
+    agent.forget(fact.id)
+    assert traces(agent, "8222222") == [] and add(agent, path, 7, "e") and path.read_text() == "8222236"
+    assert not add(agent, path, 7, "c") and path.read_text() == "8222236"
+
+
+def test_an_erased_scope_leaves_no_counter_and_no_touch(home, agent):
+    (path := home / "sum").write_text("0")
+    add(agent.scoped("alice"), path, 4_111_111, "a")
+    agent.forget(scope="alice")
+    store = agent._ctx.store
+    assert store.query("SELECT n FROM counters") == store.query("SELECT n FROM touches WHERE source != ''") == []
+
+
+def test_an_interrupted_action_whose_number_was_erased_is_unknown_and_not_repeated(home, agent):
+    (path := home / "sum").write_text("9183645")
+    fact = agent.remember("The sum", key="sum", check=File(path))
+    add(agent, path, 5, "a", dies=True)
+    agent.forget(fact.id)
+    assert traces(agent, "9183645") == []
+    assert (add(agent, path, 5, "a").status, path.read_text()) == ("unknown", "9183650")
+
+
+@pytest.mark.parametrize("erased", ["scope", "agent"])
+@pytest.mark.parametrize("wanted", [{"changes_by": 5}, {"equals": 5}])
+def test_an_erased_attempts_effect_is_not_taken_for_another_actions(home, agent, erased, wanted):
+    def land_and_die():
+        path.write_text("5")
+        raise Killed
+
+    (path := home / "sum").write_text("0")
+    ours = {"intent": "Ours", "run": str, "expect": File(path, **wanted), "key": "ours"}
+    assert agent.act(**ours).status == "refuted"
+    with perdure.open("other", store=home / ".perdure", embedder=None) as other:
+        with suppress(Killed):
+            other.scoped("bob").act("Theirs", land_and_die, expect=File(path, **wanted))
+        other.forget(scope="bob") if erased == "scope" else other.delete(confirm=other.delete().confirmation)
+    assert agent.act(**ours).status != "verified"
+
+
+def test_an_action_that_may_still_land_is_not_erased(agent):
+    def time_out():
+        raise TimeoutError
+
+    alice = agent.scoped("alice")
+    flying = alice.act("Pay", time_out, expect=File("paid"), in_flight="1h", wait=0)
+    with pytest.raises(perdure.Busy):
+        agent.forget(scope="alice")
+    alice.resolve(flying, happened=False)
+    assert agent.forget(scope="alice").actions == [flying.id]
+
+
+def test_what_a_command_printed_goes_and_an_action_that_says_it_is_named(home, agent):
+    (home / "V").write_text("zebra-71\n")
+    fact = agent.remember("The code", key="code", check=File("V"))
+    agent.act("Print", "cat V; seq 5000", expect=[])
+    quoting = agent.act("Tell them of zebra-71", str, expect=[], key="tell")
+    goal = agent.goal("Have it", done=[File("W", equals="zebra-71")])
+    assert {quoting.id, goal.id} < set(agent.forget(fact.id).still_quoted_in)
+    assert agent.forget(quoting.id).actions == [quoting.id] and agent.act("Tell", fail, expect=[], key="tell").replayed
+    assert not agent._ctx.store.outputs_with(["zebra"])
+
+
+def test_a_value_that_is_one_of_perdures_own_words_takes_no_history_with_it(agent):
+    agent.act("Work", str, expect=File("."))
+    before = [event.payload for event in agent.log()]
+    for word in ("verified", "Verified"):
+        receipt = agent.forget(agent.tell(f"Her state, {len(before)}", key="state", value=word).id)
+        assert (len(receipt.memories), receipt.actions) == (1, [])
+    assert [event.payload for event in agent.log()][: len(before)] == before
+
+
+@pytest.mark.any_store
+def test_a_released_store_is_erased(home, cli):
+    with tarfile.open(released.FOLDER / "0.1.0" / "project.tar.xz") as archive:
+        archive.extractall(home, filter="data")
+    with perdure.open("keeper", store=home / ".perdure", embedder=None) as agent:
+        assert len(traces(agent, "friday", "alice", "tea at four", "published")) == 4
+        for key in ("rule", "site.version"):
+            agent.forget(agent.get(key).id)
+        agent.forget(scope="alice")
+        assert traces(agent, "friday", "alice", "tea at four", "published") == []
+        assert agent.act("Publish", fail, expect=[], key="publish-2").replayed and cli("doctor").code == 0
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("kind", ["remember", "send"])
+def test_a_long_read_keeps_no_writer_waiting_and_is_in_the_receipt(home, agent, monkeypatch, kind):
+    doomed, database, turns = getattr(agent, kind)("zebra-71"), str(home / ".perdure" / "store.db"), []
+
+    def write_instead_of_waiting(_):
+        writer.execute("BEGIN IMMEDIATE; COMMIT")  # it has no busy timeout, so it fails if the lock is held
+        turns.append("written")
+
+    def watch(connection, sql, _):
+        if "wal_checkpoint" in sql:
+            turns.append(agent._ctx.store._connection.pragma("busy_timeout"))
+        return True
+
+    monkeypatch.setattr(erasure, "_PATIENCE_SECONDS", 0.05)
+    with closing(apsw.Connection(database)) as reader, closing(apsw.Connection(database)) as writer:
+        reader.execute("BEGIN; SELECT count(*) FROM memories").fetchall()
+        agent._ctx.store._connection.exec_trace = watch
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "sleep", write_instead_of_waiting)
+            assert "long read" in agent.forget(doomed.id).cannot_reach[0]
+        assert set(turns) == {0, "written"} and agent.recall("zebra") == agent.inbox() == []
+        reader.execute("COMMIT")
+        assert "long read" not in str(agent.forget(doomed.id).cannot_reach) and traces(agent, "zebra") == []
+        assert agent._ctx.store.scalar("PRAGMA busy_timeout") == 60_000
+
+
+def test_deleting_an_agent_is_linear_in_its_scopes(home, monkeypatch):
+    def cost(scopes):
+        """Its statements, and in SQLite thousands of steps."""
+        with perdure.open("many", store=home / ".perdure", embedder=None) as many:
+            store, row, counts = many._ctx.store, many._ctx.agent, [0, 0]
+            many.scoped("zebra").act("Mail zebra", str, expect=[])
+            with store.transaction():
+                spaces = "SELECT CAST(value AS BIGINT), ?, 'zebra' FROM json_each(?)"
+                numbers = str([agents.space_of(row, str(number)) for number in range(scopes)])
+                store.query(f"INSERT INTO spaces (n, agent, scope) {spaces}", (row.n, numbers))
+                entries = "SELECT 'e' || n, n, 'zebra', 0 FROM spaces WHERE agent = ?"
+                store.query(f"INSERT INTO entries (id, space, transcript, created_at) {entries}", (row.n,))
+
+            def count(place):
+                counts[place] += 1
+
+            with monkeypatch.context() as patch:
+                query = type(store).query
+                patch.setattr(type(store), "query", lambda *given: count(0) or query(*given))
+                if connection := getattr(store, "_connection", None):
+                    connection.set_progress_handler(lambda: count(1), 1000)
+                many.delete(confirm=many.delete().confirmation)
+            assert traces(many, "zebra") == []
+            return counts
+
+    (statements, steps), (more_statements, more_steps) = cost(1000), cost(33_000)
+    assert more_statements <= statements + 5 and more_steps <= 40 * steps

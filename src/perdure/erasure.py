@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from perdure.actions import counters, flight, transitions
+from perdure.actions import counters, transitions
 from perdure.authority.context import Context, valid_name
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.memory import ledger, rechecks, writes
@@ -15,11 +15,21 @@ from perdure.memory.traces import GONE, TELLING_CHARS, Spellings, Traces
 from perdure.records import Memory, Receipt
 from perdure.store import erasure
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, checkpoints, documents, goals, incarnations, memories, messages
+from perdure.store.tables import (
+    actions,
+    agents,
+    checkpoints,
+    documents,
+    goals,
+    incarnations,
+    journal,
+    memories,
+    messages,
+)
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import PAGE, JsonObject, R, Reader
-from perdure.system import clock, ids, values
+from perdure.system import clock, ids, stopwatch, values
 
 _CANNOT_REACH = (
     "files in the workspace, and their checkpointed copies",
@@ -160,6 +170,8 @@ class _Erasure:
                 self.ctx.journal("memory.erased", action.id, memories=len(self.memories), actions=1)
         elif prefix[:1] in ("d", "n"):
             table: Any = documents.TABLE if prefix[0] == "d" else messages.TABLE
+            if not table.matching(self.store, prefix, [self.ctx.space]) and self._was_erased(prefix):
+                return True
             row = table.find(self.store, prefix, [self.ctx.space])
             table.delete(self.store, row)
             self.others.append(row.id)
@@ -167,6 +179,10 @@ class _Erasure:
             checkpoints.scrub(self.store, row.space, row)
             self.ctx.journal("record.erased", row.id)
         return prefix[:1] in ("e", "a", "d", "n")
+
+    def _was_erased(self, prefix: str) -> bool:
+        """It left no tombstone, and forgetting it again must still finish a purge."""
+        return any(one.startswith(prefix) for one in journal.subjects_of(self.store, self.ctx.agent, "record.erased"))
 
     def _entry(self, row: incarnations.EntryRow) -> None:
         row.message = None
@@ -193,7 +209,8 @@ class _Erasure:
     def _own(self, rows: Iterable[ActionRow]) -> None:
         """An action's owner would write what it holds straight back, and others must wait for one that may land."""
         for row in rows:
-            if (row.is_in_flight and flight.seconds_left(row)) or not (lease := self.store.lease(row.id)):
+            waited = stopwatch.elapsed(row.terms.cut_off) if row.is_in_flight else None
+            if (waited is not None and waited < row.terms.in_flight) or not (lease := self.store.lease(row.id)):
                 raise Busy(
                     f"the action {ids.short(row.id)} is under way and holds a copy; forget again when it has ended"
                 )

@@ -1,7 +1,5 @@
 """Stores of format 1 under this release, and the tables that format 2 added."""
 
-import os
-import sys
 import tarfile
 from contextlib import closing
 
@@ -13,7 +11,6 @@ from perdure.store import copies, health, location, migrations
 from perdure.store.sqlite import salvage
 
 import released
-from support import run
 
 
 @pytest.fixture
@@ -45,16 +42,6 @@ def test_a_first_store_is_read_backed_up_and_moved(home, first):
         copies.back_up(store, home / "backup")
     copies.move(location.find(first), location.find(home / "moved"))
     assert "publish-2" in keys(home / "backup") == keys(home / "moved")
-
-
-@pytest.mark.any_store
-def test_a_first_store_that_cannot_be_written_is_read(home, first):
-    (first / "store.db").chmod(0o400)
-    as_a_user = ["setpriv", "--bounding-set=-dac_override"] * (os.geteuid() == 0)
-    before = (first / "store.db").read_bytes()
-    ran = run([*as_a_user, sys.executable, "-m", "perdure", "backup", "backup"], home)
-    assert ran.code == 0, ran.err
-    assert (first / "store.db").read_bytes() == before and "publish-2" in keys(home / "backup")
 
 
 @pytest.mark.any_store

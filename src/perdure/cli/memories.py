@@ -165,7 +165,7 @@ def retract(call: Invocation, id: Id) -> None:
 @commands
 def forget(
     call: Invocation,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory, message or document.")] = None,
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory, action, message or document.")] = None,
 ) -> None:
     """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
     call.require_operator("forget")
