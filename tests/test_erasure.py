@@ -370,7 +370,7 @@ def test_deleting_an_agent_is_linear_in_its_scopes(home, monkeypatch):
                 query = type(store).query
                 patch.setattr(type(store), "query", lambda *given: count(0) or query(*given))
                 if connection := getattr(store, "_connection", None):
-                    connection.set_progress_handler(lambda: count(1), 1000)
+                    connection.set_progress_handler(lambda: bool(count(1)), 1000)
                 many.delete(confirm=many.delete().confirmation)
             assert traces(many, "zebra") == []
             return counts

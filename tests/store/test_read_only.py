@@ -20,14 +20,22 @@ pytestmark = pytest.mark.any_store
 
 # One process for all the commands, since root must give up a capability for a file's mode to count.
 COMMANDS = """
-import json, sys
-from pathlib import Path
+import json, os, sys
 sys.path.insert(0, sys.argv[1])
 import in_process
-ran = [in_process.perdure(words, Path.cwd(), None, None) for words in json.loads(sys.argv[2])]
+ran = [in_process.call(words, ".", dict(os.environ)) for words in json.loads(sys.argv[2])]
 print(json.dumps([[one.code, one.out + one.err] for one in ran]))
 """
-READS = [["status"], ["doctor"], ["log"], ["actions"], ["memories"], ["recall", "Friday"], ["goals"], ["inbox"]]
+READS = [
+    ["status"],
+    ["doctor"],
+    ["log"],
+    ["actions"],
+    ["memories"],
+    ["recall", "Friday"],
+    ["goal", "list"],
+    ["inbox", "--history"],
+]
 WRITES = [
     ["remember", "More"],
     ["do", "Touch", "--expect", "file made", "--", "touch", "made"],
@@ -85,7 +93,7 @@ def test_it_is_read_and_backed_up_and_a_write_is_refused(home, request, how, sta
     before = state == "in use" or files(store)  # reading them here would drop this process's locks
 
     reads = [*READS, ["diff", "c"], ["backup", "copy"]]
-    commands = json.dumps([[*words[:1], "--agent", "keeper", *words[1:]] for words in (*reads, *WRITES)])
+    commands = json.dumps([["--agent", "keeper", *words] for words in (*reads, *WRITES)])
     helpers = os.path.dirname(sys.modules["support"].__file__)
     ran = run([*protect(store, how), sys.executable, "-c", COMMANDS, helpers, commands], home)
     assert ran.code == 0, ran.err
