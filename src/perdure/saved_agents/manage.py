@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from perdure import erasure as forgetting
@@ -18,7 +19,6 @@ from perdure.store import location
 from perdure.store.copies import back_up
 from perdure.store.tables import agents, documents, incarnations, memories
 from perdure.store.tables import checkpoints as stored
-from perdure.structs import replace
 from perdure.system import clock, settings, values
 
 
