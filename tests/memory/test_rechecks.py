@@ -292,7 +292,7 @@ def test_a_remote_fact_is_read_for_a_reader_only_past_its_freshness(agent, site,
     assert told["text"] == "v is 2" and "caution" not in told
 
 
-@pytest.mark.parametrize("words", [["recall", "database"], ["get", "port"], ["memories"], ["wake"]])
+@pytest.mark.parametrize("words", [["recall", "database"], ["get", "port"], ["wake"]])
 def test_the_commands_show_the_new_value(agent, cli, port, words):
     port.write_text("6000")
     shown = cli(*words, "--agent", agent.name).out
@@ -301,7 +301,8 @@ def test_the_commands_show_the_new_value(agent, cli, port, words):
 
 def test_a_reader_that_may_not_write_shows_a_changed_fact_as_in_doubt(home, agent, cli, port):
     port.write_text("6000")
-    assert "its check now shows 6000" in cli("status", "--json", "--agent", agent.name).out
+    for words in (["status", "--json"], ["memories"], ["why", agent.get("port").id]):
+        assert "its check now shows 6000" in cli(*words, "--agent", agent.name).out
     agent.grant((other := perdure.open("other", store=agent.store, embedder=None)).name)
     with other:
         assert other.get("port", recheck=True).doubt == "its check now shows 6000"

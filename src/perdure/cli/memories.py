@@ -117,7 +117,7 @@ def recall(
 @commands
 def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_of: AsOf = None) -> None:
     """List memories, oldest first. `--status pending` lists those to review."""
-    ctx = call.existing()
+    ctx = call.existing(read_only=True)
     found = reads.every(ctx, kind or None, status or None, as_of, recheck=True) if ctx else []
     call.show_each(found, render.memory, "No memories.")
 
@@ -163,7 +163,7 @@ def retract(call: Invocation, id: Id) -> None:
 @commands.for_operator
 def forget(
     call: Invocation,
-    id: Annotated[str | None, argument("[ID]", "A memory, message or document.")] = None,
+    id: Annotated[str | None, argument("[ID]", "A memory, action, message or document.")] = None,
 ) -> None:
     """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
     if id is None and call.named_scope is None:

@@ -24,11 +24,10 @@ def is_cheap(row: MemoryRow) -> bool:
     return check.kind in KINDS and not (check.is_remote or check.runs_code or (check.kind == "sql" and check.env_names))
 
 
-def look(ctx: Context, rows: Sequence[MemoryRow], *, writes: bool = True) -> rechecks.Round:
-    """Without `writes` a change is only shown, and nothing remote is read, since each look would read it again."""
-    writes = writes and not ctx.store.read_only
-    wanted = rechecks.with_premises(ctx, rows)
-    stale = [row for row in wanted if writes and row.live and row.tried_at is not None and facts.is_past_freshness(row)]
+def look(ctx: Context, rows: Sequence[MemoryRow], *, writes: bool = True, remote: bool = True) -> rechecks.Round:
+    """Without `writes` a change is only shown. A page that refreshes itself does without `remote`."""
+    writes, wanted = writes and ctx.store.writable, rechecks.with_premises(ctx, rows)
+    stale = [row for row in wanted if remote and row.live and row.tried_at is not None and facts.is_past_freshness(row)]
     with rechecks.Round(ctx, Pool(_STALE_SECONDS if stale else _LOCAL_SECONDS), quiet=True, writes=writes) as this:
         this.take([*stale, *filter(is_cheap, wanted)], slow_too=False)
     if this.changed:
@@ -54,8 +53,8 @@ def of(ctx: Context, rows: Sequence[MemoryRow], allowed: Filter | None = None, *
     return [*map(this.public, successors(ctx, rows, allowed) if this.changed else rows)]
 
 
-def each_of(ctx: Context, rows: Iterable[MemoryRow], allowed: Filter | None = None) -> Iterator[Memory]:
+def each_of(ctx: Context, rows: Iterable[MemoryRow], allowed: Filter, *, writes: bool) -> Iterator[Memory]:
     """A page at a time."""
     pending = iter(rows)
     while page := [*islice(pending, PAGE)]:
-        yield from of(ctx, page, allowed)
+        yield from of(ctx, page, allowed, writes=writes)

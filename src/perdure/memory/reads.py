@@ -63,18 +63,20 @@ def search(
 ) -> list[Memory]:
     allowed = _filter(ctx, kind, status, as_of)
     rows = recall.find(ctx, query, allowed, values.whole(limit, "limit", 0, 10_000))
-    return [*_shown(ctx, rows, allowed, recheck)]
+    return [*_shown(ctx, rows, allowed, recheck, writes=True)]
 
 
 def every(
     ctx: Context, kind: Names, status: Names, as_of: clock.Moment | None, *, recheck: bool = False
 ) -> Iterator[Memory]:
     allowed = _filter(ctx, kind, status, as_of)
-    return _shown(ctx, memories.TABLE.stream(ctx.store, *allowed.sql()), allowed, recheck)
+    return _shown(ctx, memories.TABLE.stream(ctx.store, *allowed.sql()), allowed, recheck, writes=False)
 
 
-def _shown(ctx: Context, rows: Iterable[MemoryRow], allowed: Filter, recheck: bool) -> Iterator[Memory]:
+def _shown(
+    ctx: Context, rows: Iterable[MemoryRow], allowed: Filter, recheck: bool, *, writes: bool
+) -> Iterator[Memory]:
     """What was believed at an earlier time is not for a recheck to change."""
     if recheck and allowed.as_of is None:
-        return current.each_of(ctx, rows, allowed)
+        return current.each_of(ctx, rows, allowed, writes=writes)
     return (views.public(ctx, row) for row in rows)

@@ -69,7 +69,7 @@ def overview(ctx: Context, since: float) -> Overview:
     ownerless = [row for row in actions.listed(store, spaces, ["running"]) if is_interrupted(ctx, row)]
     scopes_in_need = _scopes_in_need(ctx)
     kinds = memories.KINDS_BUT_EVENTS
-    facts = current.look(ctx, memories.newest(store, spaces, kinds, _MOST, believed=True), writes=False)
+    facts = current.look(ctx, memories.newest(store, spaces, kinds, _MOST, believed=True), writes=False, remote=False)
     with store.transaction(write=False):
         waiting = [record for _, record in pending.records(ctx, spaces, pending.BLOCKING)]
         running = list(actions.listed(store, spaces, ["running"]))[::-1]

@@ -115,7 +115,7 @@ class _Walk:
         return [self.branch(relation + " ", record_id, depth) for record_id in listed[-_BRANCHES:]] + more
 
     def _memory(self, row: MemoryRow, depth: int) -> list[Trail]:
-        (memory,) = current.of(self._ctx, [row], writes=False)
+        memory = current.look(self._ctx, [row], writes=False, remote=False).public(row)
         store, shown = self._ctx.store, display.describe(memory)
         successor = memories.successor(store, row) if row.status == "superseded" and row.key else None
         users = [
