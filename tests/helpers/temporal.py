@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -37,6 +37,8 @@ class Server:
     """On 127.0.0.1, in memory, and with its checks for new versions off."""
 
     def __init__(self):
+        from temporalio.service import RPCError
+
         port = free_port()
         self.address = f"127.0.0.1:{port}"
         quiet = ["--dynamic-config-value", "frontend.enableServerVersionCheck=false", "--log-level", "never"]
@@ -46,13 +48,14 @@ class Server:
             stdout=subprocess.DEVNULL,
         )
 
-        def listens():
+        def answers():
+            """An open port is not enough: as the server starts, it opens the port once and closes it again."""
             assert self.process.poll() is None, "Temporal did not start"
-            with socket.socket() as probe:
-                return not probe.connect_ex(("127.0.0.1", port))
+            with socket.socket() as probe, suppress(RuntimeError, RPCError):
+                return not probe.connect_ex(("127.0.0.1", port)) and self.ask(lambda client: client.count_workflows())
 
         try:
-            eventually(listens, 120)
+            eventually(answers, 120)
         except BaseException:
             self.__exit__()
             raise
