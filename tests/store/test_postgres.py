@@ -104,12 +104,13 @@ def test_a_write_with_no_key_is_made_once_whichever_round_trip_is_lost(server, h
         assert_whole(agent)
 
 
-def test_an_action_takes_three_round_trips_and_leaves_no_lease(server, home):
+def test_an_action_takes_four_round_trips_and_leaves_no_lease(server, home):
+    """The lease with its row, the other attempts on what its check reads, the intent, and the verdict."""
     with postgres.Proxy(server.port) as proxy, opened(server.new_store(port=proxy.port, lease=3600), home) as agent:
         for name in "ab":
             before = proxy.requests
             assert agent.act("Send", Appender(home / name), key=name, expect=[checks.File(name, equals="sent")])
-        assert proxy.requests - before == 3 and not agent._ctx.store.query("SELECT name FROM leases")
+        assert proxy.requests - before == 4 and not agent._ctx.store.query("SELECT name FROM leases")
 
 
 def test_waiting_for_an_owner_on_this_host_leaves_the_server_alone(server, home):
