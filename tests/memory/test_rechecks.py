@@ -320,10 +320,11 @@ def test_rechecks_take_turns_whatever_the_clock_does(home, agent, stall, monkeyp
     if step:
         assert "last checked on 20" in agent.wake(recheck_for=0).text
         assert queries.upkeep_due_at(agent._ctx, 900, time.time()) == time.time()
-    calls = []
-    register("stalls", lambda name: calls.append(name) or stall.values.get(name, 1))
-    for turn in range(1, 4):
-        upkeep.run(agent._ctx, Pool(AMPLE, stop=lambda turn=turn: len(calls) >= turn, patient=False))
+    calls, pools = [], []
+    register("stalls", lambda name: pools[-1].close() or calls.append(name) or stall.values.get(name, 1))
+    for _ in range(3):  # each has time for one probe
+        pools.append(Pool(AMPLE))
+        upkeep.run(agent._ctx, pools[-1])
     assert sorted(calls) == [0, 1, 2]
 
 
