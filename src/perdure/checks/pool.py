@@ -10,8 +10,8 @@ import math
 import os
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from urllib.parse import urlsplit
 
@@ -62,7 +62,7 @@ class Pool:
 
     def __init__(self, seconds: float | None = None, *, patient: bool = False, stop: Callable[[], bool] = bool) -> None:
         self._seconds = math.inf if seconds is None else seconds
-        self.deadline = monotonic() + self._seconds
+        self._deadline, self._paused_at = monotonic() + self._seconds, math.inf
         self._patient, self._stop, self._is_closed = patient, stop, False
         self._turned = threading.Condition()
         self._waiting: dict[str, deque[tuple[str, list[Job]]]] = {}
@@ -70,6 +70,21 @@ class Pool:
         self._finished: list[Job] = []
         self._sources: dict[str, _Source] = {}
         self._kept_chars = 0
+
+    @property
+    def deadline(self) -> float:
+        with self._turned:
+            return self._deadline + max(0, monotonic() - self._paused_at)
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Its time stands still, and its checks go on."""
+        self._paused_at = monotonic()
+        try:
+            yield
+        finally:
+            with self._turned:
+                self._deadline, self._paused_at = self.deadline, math.inf
 
     @property
     def is_over(self) -> bool:

@@ -84,18 +84,17 @@ class Round:
         """Compare every stamp, whatever time that takes. Then recheck the files that differ, and the stalest others."""
         if self.pool.is_over:
             return
-        began, differing, others = monotonic(), [], []
-        for space in self._ctx.spaces:
-            turns = watches.of_space(self._ctx.store, space)
-            others += [turn for turn in turns if turn.path is None]
-            if stamped := [turn for turn in turns if turn.path is not None]:
-                differing += self._sweep(space, stamped)
-        self.pool.deadline += monotonic() - began
-        others = [turn for turn in others if not unless_within or clock.since(turn.tried_at) >= unless_within]
         order = _place_in_queue(clock.now())
-        queue = [
-            turn for turns in (differing, others) for turn in sorted(turns, key=order) if turn.n not in self._taken
-        ]
+        with self.pool.uncounted():
+            turns = {space: watches.of_space(self._ctx.store, space) for space in self._ctx.spaces}
+            others = sorted((turn for some in turns.values() for turn in some if turn.path is None), key=order)
+            others = [turn for turn in others if clock.since(turn.tried_at) >= unless_within or not unless_within]
+            # Other systems can be answering meanwhile.
+            first = [turn.n for turn in others[:_BATCH] if turn.cut_at is None and turn.n not in self._taken]
+            rows = memories.TABLE.numbered(self._ctx.store, first)
+            self._start([row for row in rows if row.proof and Check.stored(row.proof["check"]).is_remote])
+            differing = [turn for space, some in turns.items() for turn in self._sweep(space, some)]
+        queue = [turn for turn in (*sorted(differing, key=order), *others) if turn.n not in self._taken]
         self._take_numbered([turn.n for turn in queue if turn.cut_at is None])
         self._take_numbered([turn.n for turn in queue if turn.cut_at is not None], into=self._slow)
 
@@ -139,6 +138,8 @@ class Round:
 
     def _sweep(self, space: int, turns: list[Turn]) -> list[Turn]:
         """Returns those whose checks must run. A check that holds lifts doubt, so one in doubt always does."""
+        if not (turns := [turn for turn in turns if turn.path is not None]):
+            return []
         store, began, differing, renewed = self._ctx.store, clock.now(), [], []
         troubled = memories.troubled_numbers(store, space)
         self._stamps.clear()  # so that none was compared before `began`
@@ -160,11 +161,11 @@ class Round:
             if self.pool.is_over:
                 return
             rows = memories.TABLE.numbered(self._ctx.store, numbers[start : start + _BATCH])
-            self._taken.update(row.n for row in rows)
             (self._start if into is None else into.extend)(rows)
 
     def _start(self, rows: Sequence[MemoryRow]) -> None:
         jobs, barred = [], []
+        self._taken.update(row.n for row in rows)
         for row in rows:
             if row.live and (kept := row.proof):
                 job = Job(Check.stored(kept["check"]), self._place(row.space, kept))

@@ -19,7 +19,7 @@ from perdure.records import Memory
 from perdure.store.tables import agents, edges, memories
 from perdure.store.tables.memories import MemoryRow
 from perdure.structs import replace
-from perdure.system import ids
+from perdure.system import ids, values
 
 _BATCH = 500
 
@@ -84,6 +84,7 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
         fresh = [claim for claim in batch if claim.settled is None]
         for claim, vector in zip(fresh, meaning.embed([claim.row for claim in fresh]), strict=True):
             claim.vector = vector
+    _read_files_ahead(ctx, batch)
     results: list[Memory | Error] = []
     while len(results) < len(batch):
         needed = None
@@ -110,6 +111,15 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
     if any(claim.row.key is not None or claim.row.proof for claim in batch):
         rechecks.reconfirm(ctx)
     return results
+
+
+def _read_files_ahead(ctx: Context, batch: Sequence[Claim]) -> None:
+    """A check that runs in its claim's turn costs a commit, since none may run inside a transaction."""
+    for claim in batch if len(batch) > 1 else ():
+        if (kept := claim.row.proof) and not claim.settled and "unapproved" not in kept:
+            check = Check.stored(kept["check"])
+            if check.kind == "file" and not check.within:
+                claim.findings[values.digest(kept)] = rechecks.look(ctx, kept)
 
 
 def _decide(ctx: Context, claim: Claim) -> MemoryRow:
