@@ -208,6 +208,10 @@ class Check:
         """Why this process could never run it."""
         return None
 
+    @classmethod
+    def load_libraries(cls) -> None:
+        """What a process's first `read` would wait for. It is then not taken for the slowness of a probe."""
+
     def read(self, place: Place) -> Reading:
         """Read the world once, within `timeout`. Raises Unreadable, TimeoutError or OSError if it cannot."""
         raise NotImplementedError

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import threading
 from collections.abc import Mapping
 from functools import cache
 from time import monotonic
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
     import httpx2
 
 _UNCACHED = {"Cache-Control": "no-cache", "Pragma": "no-cache", "User-Agent": "perdure"}
-_loading_trust = threading.Lock()  # or probes that start together would each load the certificates
 _GONE = (404, 410)  # any other error says nothing about the thing that was asked for
 # Each cache has a name of its own for this. A "dynamic" cache holds parts of a page, and drops them as they change.
 _CACHE_HEADER = r"(?<!dynamic-)cached?(?:-status|-state|-result)?$"
@@ -118,6 +116,10 @@ class Http(Check):
 
     def locate(self, result: Any, place: Place) -> Self:
         return self.with_options(http=references.fill_result(self.target, result, _segment))
+
+    @classmethod
+    def load_libraries(cls) -> None:
+        client_for("http://localhost", cls.default_timeout).close()
 
     def read(self, place: Place) -> Reading:
         import httpx2
@@ -295,8 +297,7 @@ def client_for(url: str, timeout: float) -> httpx2.Client:
 
     host = httpx2.URL(url).host
     local = host in ("localhost", "::1") or host.startswith("127.")  # no proxy can reach these
-    with _loading_trust:
-        trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
     return httpx2.Client(headers=_UNCACHED, timeout=timeout, trust_env=not local, verify=trust)
 
 

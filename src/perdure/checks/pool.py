@@ -70,6 +70,7 @@ class Pool:
         self._finished: list[Job] = []
         self._sources: dict[str, _Source] = {}
         self._kept_chars = 0
+        self._loaded: set[type[Check]] = set()
 
     @property
     def deadline(self) -> float:
@@ -79,12 +80,13 @@ class Pool:
     @contextmanager
     def uncounted(self) -> Iterator[None]:
         """Its time stands still, and its checks go on."""
-        self._paused_at = monotonic()
+        outer, self._paused_at = self._paused_at, min(self._paused_at, monotonic())
         try:
             yield
         finally:
             with self._turned:
-                self._deadline, self._paused_at = self.deadline, math.inf
+                if outer == math.inf:
+                    self._deadline, self._paused_at = self.deadline, math.inf
 
     @property
     def is_over(self) -> bool:
@@ -101,6 +103,10 @@ class Pool:
             if (lane := self._lane(group[0].check)) is None:
                 here.append((name, group))
                 continue
+            if (kind := type(group[0].check)) not in self._loaded and not self.is_over:
+                self._loaded.add(kind)
+                with self.uncounted(), suppress(Exception):  # `read` will say what is wrong
+                    kind.load_libraries()
             with self._turned:
                 self._waiting.setdefault(lane, deque()).append((name, group))
                 if self._has_room(lane) and self._busy.total() < _MOST_THREADS:
