@@ -224,7 +224,7 @@ def _read_baseline(ctx: Context, request: Request, row: ActionRow) -> list[Findi
     if request.baseline:
         return [Finding(check, evidence) for check, evidence in zip(request.checks, request.baseline, strict=True)]
     place = permissions.place_of(ctx, ctx.stored_workspace, row.pins)
-    return [None if check.needs_result else runner.run(check, place) for check in request.checks]
+    return [None if check.needs_result else runner.run(check, place, for_action=True) for check in request.checks]
 
 
 def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findings: list[Finding]) -> Action:

@@ -82,8 +82,9 @@ def keepable(check: Check, value: Any, known: Sequence[str]) -> Any:
 def _masked_by_name(check: Check, value: Any) -> Any:
     """A value on its own has no label, but `at=DB_PASSWORD` or a file called `token` says what it is."""
     if isinstance(value, str) and 4 <= len(value) <= _MARGIN:
-        file_name = check.target.removesuffix(".txt") if check.kind == "file" else None
-        for name in (check.spec.get("at") or file_name, check.fact):
+        spec = check.spec
+        file_name = spec["file"].removesuffix(".txt") if check.kind == "file" else None
+        for name in (spec.get("at") or file_name, spec.get("fact")):
             if name and secrets.is_named_credential(name, value):
                 return secrets.MASK
     return value

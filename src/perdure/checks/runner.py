@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 
@@ -21,11 +22,13 @@ from perdure.checks.reading import (
     of_value,
 )
 from perdure.records import Evidence
-from perdure.structs import Struct, replace
+from perdure.structs import Struct, from_fields, replace
 from perdure.system import clock, threads, values
 from perdure.system.locks import polls
 
 _ZERO = Decimal(0)
+_PUBLIC = ("check", "outcome", "expected", "seen", "digest")
+_public_of = itemgetter(*_PUBLIC)
 Stored = dict[str, Any]  # evidence as the store keeps it
 
 
@@ -48,14 +51,8 @@ class Finding(Struct, kw_only=False):
 
 
 def public(stored: Stored) -> Evidence:
-    return Evidence(
-        check=stored["check"],
-        outcome=stored["outcome"],
-        expected=stored["expected"],
-        seen=stored["seen"],
-        digest=stored["digest"],
-        at=clock.moment(stored["at"]),
-    )
+    fields = dict(zip(_PUBLIC, _public_of(stored), strict=True), at=clock.moment(stored["at"]))
+    return from_fields(Evidence, fields)
 
 
 def read(check: Check, place: Place) -> Reading:
@@ -69,8 +66,12 @@ def run(
     before: Stored | None = None,
     result: Any = references.NO_RESULT,
     reader: Callable[[Check, Place], Reading] = read,
+    for_action: bool = False,
 ) -> Finding:
-    """Run a check once. Never raises: whatever goes wrong is `unreadable`. `before` is its baseline, if it has one."""
+    """Run a check once. Never raises: whatever goes wrong is `unreadable`. `before` is its baseline, if it has one.
+
+    An action has no use for the `value` of a check that names no fact.
+    """
     known: list[str] = []
     try:
         if check.needs_result:
@@ -95,8 +96,9 @@ def run(
         if broken:
             return _pin_failure(check, broken)
         found = _judge(check, ready, reading, before, known)
-        if whole.opened and whole.sha256 and not known:
-            found.file = whole.opened, whole.sha256
+        if not for_action or "fact" in check.spec:
+            found.value = descriptions.keepable(check, reading.value, known)
+            found.file = (whole.opened, whole.sha256) if whole.opened and whole.sha256 and not known else None
         return found
     except TimeoutError:
         why = f"no answer in {check.timeout:g} seconds"
@@ -160,7 +162,8 @@ def run_all(
     """Run checks, each until it holds or its `within` has passed: from now, or since the monotonic time `began`."""
 
     def run_one(index: int) -> Finding:
-        return run(checks[index], place, before=baseline[index] if baseline else None, result=result)
+        before = baseline[index] if baseline else None
+        return run(checks[index], place, before=before, result=result, for_action=bool(baseline))
 
     started, waited = (monotonic(), 0.0) if began is None else (began, monotonic() - began)
     findings = [run_one(index) for index in range(len(checks))]
@@ -180,8 +183,9 @@ def run_all(
 
 
 def _may_yet_hold(found: Finding, elapsed: float, result: Any) -> bool:
-    hopeless = "pin" in found.evidence or (result is references.NO_RESULT and found.check.needs_result)
-    return not found.held and not hopeless and elapsed < found.check.within
+    if found.held or "pin" in found.evidence or elapsed >= found.check.within:
+        return False
+    return not (result is references.NO_RESULT and found.check.needs_result)
 
 
 def _evidence(check: Check, outcome: str, seen: str, digest: str | None = None, focus: int = 0) -> Stored:
@@ -234,4 +238,4 @@ def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, 
         evidence["number"] = str(amount)
         if before is not None and start is not None and "reads_as" not in spec:
             evidence["expected"] += f" from {start}"
-    return Finding(check, evidence, descriptions.keepable(check, reading.value, known))
+    return Finding(check, evidence)

@@ -23,7 +23,9 @@ TO_RECONFIRM = 0.0  # as `tried_at`: its own check may still hold, and should be
 
 def premises(ctx: Context, because: Premises) -> list[str]:
     """The whole ids of the memories that `because` names."""
-    listed = [because] if isinstance(because, str | Memory) else because or ()
+    if not because and because != "":
+        return []
+    listed = [because] if isinstance(because, str | Memory) else because
     if not isinstance(listed, list | tuple | set):
         raise BadInput("`because` must be a list of memory ids")
     if len(listed) > limits.LIST_ITEMS:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from operator import itemgetter
+from itertools import compress
+from operator import itemgetter, ne
 from typing import Any, Generic, Self, TypeVar
 
 from perdure.errors import BadInput, NotFound
@@ -35,9 +36,8 @@ class JsonObject(Struct):
             raise ValueError(str(error)) from None
 
     def to_json(self) -> dict[str, Any]:
-        if (fields := vars(self)) == (defaults := self._defaults):
-            return {}
-        return {name: value for name, value in fields.items() if value != defaults[name]}
+        fields = vars(self)  # in the order of the defaults
+        return dict(compress(fields.items(), map(ne, fields.values(), self._defaults.values())))
 
 
 R = TypeVar("R", bound=Row)
