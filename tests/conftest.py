@@ -6,11 +6,11 @@ import sys
 import tempfile
 import threading
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 
+import apsw
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -135,6 +135,28 @@ def _kind_of_store(request):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _migrate_once():
+    """Most of a new store's cost is its migrations. A process runs them once, and later stores copy the result."""
+    from perdure.store import migrations
+    from perdure.store.sqlite import identity, store
+
+    build, built = store._build, {}
+
+    def copy(path):
+        if migrations.STEPS not in built:
+            build(path)
+            built[migrations.STEPS] = path.read_bytes()
+            return
+        path.write_bytes(built[migrations.STEPS])
+        with closing(apsw.Connection(str(path))) as connection:
+            identity.give_serial(connection)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_build", copy)
+        yield
+
+
 @pytest.fixture
 def home(tmp_path):
     """A workspace, with a name as people give them."""
@@ -155,15 +177,12 @@ def cli(home):
     return lambda *words, cwd=home, env=None, stdin=None: in_process.perdure(words, cwd, env, stdin)
 
 
-@pytest.fixture
-def forked_judge(request, monkeypatch):
-    if not request.node.get_closest_marker("real_judge"):
-        monkeypatch.setattr("perdure.checks.isolation.sys", _SysWith(executable=forks.python()))
-
-
-class _SysWith(SimpleNamespace):
-    def __getattr__(self, name):
-        return getattr(sys, name)
+@pytest.fixture(autouse=True)
+def _forked_judge(request, monkeypatch):
+    """A run starts a new Python each time it judges its goal. Outside the slow tests, that process is a fork."""
+    if not any(map(request.node.get_closest_marker, ("real_judge", "slow"))):
+        monkeypatch.setenv(forks.JUDGE, forks.python())
+        monkeypatch.setattr("perdure.checks.isolation.sys", forks.SysWith(executable=forks.python()))
 
 
 @pytest.fixture

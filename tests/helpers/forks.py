@@ -28,6 +28,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _FOLDER = "TEST_FORK_SERVERS"
+JUDGE = "TEST_JUDGE"  # what a fork starts in place of Python, to judge a goal
 # The packages that need no extra. The rest load in the fork that asks for them.
 _PACKAGES = "actions briefing checkpoints checks documents goals memory review saved_agents store.sqlite system"
 _MODULES = "perdure.agent perdure.cli.app perdure.loop.runner perdure.integrations.hosts.hook"
@@ -104,6 +105,11 @@ def perdure_folder():
         program.write_text(f'#!/bin/sh\nexec {python()} -m perdure "$@"\n')
         program.chmod(0o700)
     return program.parent
+
+
+class SysWith(types.SimpleNamespace):
+    def __getattr__(self, name):
+        return getattr(sys, name)
 
 
 class _Fork(subprocess.Popen):
@@ -219,6 +225,8 @@ def _become(words, cwd, env):
     tempfile.tempdir = None
     if crash := sys.modules.get("perdure.system.crash"):
         importlib.reload(crash)  # it reads PERDURE_CRASH_AT as it loads
+    if JUDGE in env and (isolation := sys.modules.get("perdure.checks.isolation")):
+        isolation.sys = SysWith(executable=env[JUDGE])
     for name in ("stdin", "stdout", "stderr"):  # the server's know its own descriptors' kinds and positions
         old, number = getattr(sys, name), ("stdin", "stdout", "stderr").index(name)
         new = open(number, old.mode, encoding=old.encoding, errors=old.errors, closefd=False)  # noqa: SIM115

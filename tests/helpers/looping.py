@@ -11,8 +11,6 @@ from perdure import loop
 from perdure.system import sandbox
 
 needs_sandbox = pytest.mark.skipif(bool(sandbox.why_unavailable()), reason=str(sandbox.why_unavailable()))
-# A run starts a new Python each time it judges its goal. With this, that process is a fork.
-judged_in_forks = pytest.mark.usefixtures("forked_judge")
 
 ONE_FILE = 'goal = "a.txt says 1"\ndone = [{ file = "a.txt", equals = "1" }]\n'
 TESTED = 'goal = "The tests pass"\ndone = [{ command = "sh tests/check.sh", pins = ["tests/**"] }]\n'

@@ -11,10 +11,8 @@ from perdure import checks, loop
 from perdure.loop import goal_selection
 from perdure.loop.models.base import Reply
 
-from looping import DONE, ONE_FILE, TESTED, judged_in_forks, needs_sandbox, pursue, shell, statuses, with_tests, write
+from looping import DONE, ONE_FILE, TESTED, needs_sandbox, pursue, shell, statuses, with_tests, write
 from support import store_bytes
-
-pytestmark = judged_in_forks
 
 
 def test_done_only_triggers_the_checks_and_their_evidence_goes_back(home, agent):

@@ -11,9 +11,7 @@ from perdure.loop.reports import Progress
 from perdure.loop.runner import Choices
 
 import forks
-from looping import ONE_FILE, TESTED, judged_in_forks, needs_sandbox, statuses, with_tests
-
-pytestmark = judged_in_forks
+from looping import ONE_FILE, TESTED, needs_sandbox, statuses, with_tests
 
 
 def rounds(home, task, script, **options):

@@ -8,10 +8,8 @@ import pytest
 import perdure
 from perdure import loop
 
-from looping import DONE, ONE_FILE, calls, judged_in_forks, model_server, refuses, says, statuses, write
+from looping import DONE, ONE_FILE, calls, model_server, refuses, says, statuses, write
 from support import store_bytes
-
-pytestmark = judged_in_forks
 
 WRITES = calls(write("a.txt", "1"))
 AT_ONCE = {"Retry-After": "0"}

@@ -13,10 +13,8 @@ import pytest
 import perdure
 from perdure import checks, loop
 
-from looping import ONE_FILE, judged_in_forks, needs_sandbox, pursue, shell, statuses, write
+from looping import ONE_FILE, needs_sandbox, pursue, shell, statuses, write
 from support import is_running, pid_in, store_bytes
-
-pytestmark = judged_in_forks
 
 
 def tried(home, *calls, more="", **options):
