@@ -28,7 +28,8 @@ test-slow: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal -m slow
 
 test-postgres: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'store_sensitive and not slow' --store postgres
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --store postgres \
+		-m 'store_sensitive and (not slow or slow(both_stores=True))'
 
 # Of the default tests. MARKS= adds the slow ones.
 MARKS ?= not slow

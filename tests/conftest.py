@@ -44,6 +44,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "store_sensitive: given by conftest.py; `make test-postgres` runs these")
     config.addinivalue_line("markers", "real_judge: about how the process that judges a goal is started")
     _keep_files_in_memory()
+    _skip_shims()
     # Or each worker and each child would compile the source and the tests anew.
     sys.dont_write_bytecode = False
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -62,6 +63,12 @@ def _keep_files_in_memory():
         return
     if shutil.disk_usage(memory).free > 4 << 30:
         os.environ["TMPDIR"] = tempfile.tempdir = str(memory)
+
+
+def _skip_shims():
+    """A version manager's `python3` is a script, which takes longer than the Python that it starts."""
+    if (folder := str(Path(sys.executable).resolve().parent)) not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([folder, *os.get_exec_path()])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -56,6 +56,7 @@ def test_a_kill_during_recovery_is_recovered_too(home):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow(both_stores=True)
 def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
     chance, acknowledged = random.Random(seed), [0]
     run([*WORKER, 0, 1], home)

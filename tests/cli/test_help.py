@@ -36,6 +36,7 @@ def test_help_shows_an_example_on_one_line(cli, words, shown):
     assert f"\n  {EXAMPLES[shown][0]}\n" in cli(*words, "--help").out
 
 
+@pytest.mark.slow
 def test_bash_completes(agent, home):
     known = agent.remember("The shop opens at nine").id[:9]
     script = """

@@ -108,7 +108,7 @@ def test_a_failure_is_one_line_and_the_run_resumes(home, failures, message):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("anthropic:claude-scripted", "ANTHROPIC_API_KEY"),
+        pytest.param("anthropic:claude-scripted", "ANTHROPIC_API_KEY", marks=pytest.mark.slow),  # a long import
         ("openai:gpt-5", "OPENAI_API_KEY"),
         ("nobody:model", "nobody"),
         ("llama", "write PROVIDER:MODEL"),
@@ -147,6 +147,7 @@ def test_a_key_goes_only_to_the_model_that_it_was_set_for(home, monkeypatch):
     assert b"plain-looking-word" not in store_bytes(home / ".perdure")
 
 
+@pytest.mark.slow
 def test_anthropic_is_asked_to_cache_and_its_cached_tokens_are_reported(home, monkeypatch):
     def message(name, arguments):
         usage = {"input_tokens": 10, "output_tokens": 5, "cache_read_input_tokens": 900}

@@ -34,6 +34,7 @@ def statuses(ran):
     return [one["status"] for one in ran.json["steps"]]
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_example_refutes_undoes_and_finishes_twice_and_leaves_a_clone_clean(home, cli):
     shutil.copytree(ROOT / "examples", home / "examples", ignore=shutil.ignore_patterns("out", ".perdure"))
     shutil.copy(ROOT / ".gitignore", home)

@@ -389,6 +389,7 @@ server.run()
 '''
 
 
+@pytest.mark.slow
 def test_an_mcp_servers_tools_are_verified_like_any_other(home, monkeypatch):
     monkeypatch.setenv("NOTES_KEY", "plain-looking-word")
     (home / "server.py").write_text(SERVER)

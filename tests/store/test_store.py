@@ -48,6 +48,7 @@ def test_the_store_is_durable_private_and_ignored_by_git(home, agent):
     assert run(["sh", "-c", "git init -q && git status --porcelain"], home).out == ""
 
 
+@pytest.mark.slow(both_stores=True)
 def test_16_processes_write_to_a_new_store_beside_a_reader(home):
     command = [sys.executable, "-c", WRITER]
     writers = [forks.start([*command, str(n), "50", "0"], cwd=home, stdout=subprocess.DEVNULL) for n in range(16)]
@@ -60,6 +61,7 @@ def test_16_processes_write_to_a_new_store_beside_a_reader(home):
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_a_writer_killed_in_the_middle_of_a_commit_loses_nothing_acknowledged(home):
     """strace delivers the kill at a chosen write to the log, between the pages of one commit."""
     if not shutil.which("strace"):
@@ -83,6 +85,7 @@ def test_a_writer_killed_in_the_middle_of_a_commit_loses_nothing_acknowledged(ho
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_a_full_disk_loses_no_acknowledged_write(home):
     if run(["sh", "-c", "unshare -rm mount -t tmpfs none ."], home).code:
         pytest.skip("cannot mount a small file system: no user namespaces")

@@ -237,12 +237,14 @@ def test_a_kind_is_judged_in_a_new_process_only_if_that_can_load_it_safely(site,
         Impostor(".")
 
 
+@pytest.mark.slow
 def test_a_task_is_judged_by_a_plugins_kind(site, home):
     (home / "task.toml").write_text('goal = "Write two lines"\ndone = [{ lines = "out", equals = 2 }]\n')
     ran = site.perdure("run", "task.toml", "--json", "--", "sh", "-c", "echo line >> out")
     assert ran.code == 0 and ran.json and (home / "out").read_text() == "line\n" * 2, ran.err
 
 
+@pytest.mark.slow
 def test_a_host_is_installed_and_its_events_are_answered(site, agent, home):
     def send(name, **fields):
         ran = site.perdure("hook", "acme", stdin=json.dumps({"hook_event_name": name, "cwd": str(home)} | fields))

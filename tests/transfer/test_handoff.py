@@ -183,6 +183,7 @@ def test_a_confirmation_is_for_one_manifest(home, agent, far, out, tmp_path):
 
 
 @pytest.mark.parametrize(("answer", "code"), [("", 4), ("y", 0)])
+@pytest.mark.slow(both_stores=True)
 def test_a_terminal_is_asked(home, agent, far, out, answer, code):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())

@@ -51,6 +51,7 @@ def opened(home, name):
     return perdure.open(name, store=home / ".perdure", workspace=home, embedder=None)
 
 
+@pytest.mark.slow(both_stores=True)
 def test_tasks_run_on_their_schedules_and_a_broken_one_stops_no_other(home, daemon, cli):
     write_task(home, "often", "every = 0.2\n" + APPEND.replace("echo x", "echo hello; echo x"))
     write_task(home, "once", APPEND)
@@ -96,6 +97,7 @@ def test_a_run_that_waits_for_a_person_tells_them_once_and_goes_on_after_the_dec
     assert lines_of(home / "allowed/out") == ["x"] and not (home / "denied/out").exists()
 
 
+@pytest.mark.slow(both_stores=True)
 def test_no_process_outlives_a_killed_daemon_and_the_next_goes_on(home, daemon):
     server = (
         '[[step]]\nintent = "Serve"\nrun = "setsid sleep 600 & echo $! > server"\nexpect = [{ process = "server" }]\n'
@@ -113,6 +115,7 @@ def test_no_process_outlives_a_killed_daemon_and_the_next_goes_on(home, daemon):
     assert lines_of(home / "job/first") == ["x"]
 
 
+@pytest.mark.slow(both_stores=True)
 def test_only_the_operator_and_bound_workers_are_heard(home, daemon):
     stop = f"env -u PERDURE_ROLE setsid -w {sys.executable} -m perdure stop --json > answer"
     write_task(home, "sly", f"[[step]]\nintent = 'Stop the daemon'\nrun = '{stop}; true'\n")
@@ -390,6 +393,7 @@ def test_bad_input_gets_one_line_and_runs_nothing(home, daemon, cli):
     assert cli("ps", env={"PERDURE_ROLE": "agent"}).code == 4
 
 
+@pytest.mark.slow(both_stores=True)
 def test_an_approval_with_a_key_does_not_hold_up_the_schedule(home, daemon):
     deploy = '[[step]]\nintent = "Deploy"\nkey = "v1"\napprove = true\nrun = "echo x >> site"\n'
     write_task(home, "job", 'every = "1s"\n[[step]]\nintent = "Back up"\nrun = "echo x >> out"\n' + deploy)
@@ -402,6 +406,7 @@ def test_an_approval_with_a_key_does_not_hold_up_the_schedule(home, daemon):
     assert lines_of(home / "job/site") == ["x"]
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_task_of_an_agent_that_was_handed_off_backs_off(home, daemon):
     write_task(home, "job", APPEND)
     with opened(home, "job") as agent, perdure.open("far", store=home.parent / "far/.perdure", embedder=None) as far:
