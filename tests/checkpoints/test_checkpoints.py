@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import perdure
 from perdure.checkpoints import scan, writeback
-from perdure.checks import File, Http, Sql
+from perdure.checks import File, Http, Sql, stamps
 from perdure.store.tables import blobs
 
 import postgres
@@ -101,7 +101,7 @@ def test_unchanged_files_are_not_read_again_and_an_edit_within_a_tick_is_seen(ho
     )
     write(home, old="1", edited="1")
     edited_at = (home / "edited").stat().st_ctime_ns
-    eventually(lambda: time.time_ns() > edited_at + scan._TICK_NS)  # a younger file's status proves nothing
+    eventually(lambda: stamps.is_settled(edited_at, time.time_ns()))  # a younger file's status proves nothing
     agent.checkpoint()
     opened.clear()
     agent.checkpoint()

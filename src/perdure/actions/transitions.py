@@ -57,21 +57,36 @@ def keep_outcome(ctx: Context, row: ActionRow) -> None:
 
 
 def conclude(
-    ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding], *, last: bool = False
+    ctx: Context,
+    row: ActionRow,
+    decided: Verdict,
+    findings: Sequence[Finding],
+    *,
+    last: bool = False,
+    touched: set[Touch] | None = None,
 ) -> None:
-    """Commit a verdict and the memories that it earns. `last` says that the caller is done with the action's lease."""
-    _conclude(ctx, row, decided, findings, (*_VERDICT, *_OUTCOME), last)
+    """Commit a verdict and the memories that it earns.
+
+    `last` says that the caller is done with the action's lease. `touched` is what it gave `start`, if it did.
+    """
+    _conclude(ctx, row, decided, findings, (*_VERDICT, *_OUTCOME), last, touched)
 
 
 def conclude_unattempted(ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding]) -> None:
     """A verdict that follows no attempt. The action may not be stored yet."""
     row.baseline = row.counters = row.ending = row.result = row.error = None
     row.undone = False
-    _conclude(ctx, row, decided, findings, (), False)
+    _conclude(ctx, row, decided, findings)
 
 
 def _conclude(
-    ctx: Context, row: ActionRow, decided: Verdict, findings: Sequence[Finding], columns: Sequence[str], last: bool
+    ctx: Context,
+    row: ActionRow,
+    decided: Verdict,
+    findings: Sequence[Finding],
+    columns: Sequence[str] = (),
+    last: bool = False,
+    touched: set[Touch] | None = None,
 ) -> None:
     """With no `columns`, the whole row is written."""
     crash.point("evidence.read")
@@ -82,7 +97,7 @@ def _conclude(
         row.status, row.reason, row.changed, row.free, may_land = decided
         row.terms.cut_off = row.terms.cut_off if may_land else None
         if has_ended := was_open and not row.is_open:
-            for touch in overlaps.of(row):
+            for touch in touched or overlaps.of(row):
                 touches.end(ctx.store, touch, row.id)
         row.evidence = [found.evidence for found in findings]
         row.detail, row.updated_at = None, clock.now()
@@ -250,14 +265,20 @@ def adopt_verdict(ctx: Context, ours: ActionRow, theirs: ActionRow, *, handoff: 
     ctx.journal(f"action.{ours.status}", ours.id, text=views.message(ours), handoff=handoff)
 
 
-def keep_scrubbed_baseline(store: Store, row: ActionRow) -> None:
-    """A value that was forgotten has been taken out of it. Its digests are as they were, so no verdict can differ."""
-    save(store, row, "baseline")
+def keep_scrubbed(store: Store, row: ActionRow) -> None:
+    """A value that was forgotten has been taken out of it. A later look finds what it would have, or `unknown`."""
+    save(store, row, "baseline", "evidence", "counters", "error", "detail")
 
 
 def erase(store: Store, row: ActionRow) -> None:
     """Leave its id and its verdict, so that its key stays claimed and its effect is not repeated."""
+    if row.is_open:  # nothing will measure its change now, and no other action may take that for its own
+        for touch in overlaps.of(row):
+            touches.end(store, touch, row.id)
+        for probe in row.counters or ():
+            counters.restart(store, probe)
     status, reason = row.last_verdict
+    kept = {name: getattr(row.terms, name) for name in ("author", "at_most_once", "repeatable")}
     blank = ActionRow(
         n=row.n,
         id=row.id,
@@ -271,7 +292,7 @@ def erase(store: Store, row: ActionRow) -> None:
         free=row.free,
         undone=row.undone,
         checks=[],
-        terms=Terms(workspace=".", author=row.terms.author, lost=True, at_most_once=row.terms.at_most_once),
+        terms=Terms(workspace=".", lost=True, **kept),
         hold=NO_HOLD if row.hold.binding is None else Hold(binding=""),
         created_at=row.created_at,
         updated_at=row.updated_at,

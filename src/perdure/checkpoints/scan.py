@@ -19,20 +19,17 @@ from typing import Any, NamedTuple
 from pathspec import GitIgnoreSpec
 
 from perdure.checkpoints.snapshot import Snapshot, encode
-from perdure.checks import reading
-from perdure.errors import BadInput
+from perdure.checks import reading, stamps
 from perdure.store.base import Store
 from perdure.store.tables import blobs, checkpoints
 from perdure.system import limits, secrets, settings
-from perdure.system.text import decode
+from perdure.system.text import decode, os_faults
 
 # For each .gitignore on the way down: the length of its folder's path, and its text.
 Ignores = tuple[tuple[int, str], ...]
 CREDENTIALS = "may hold credentials"
 Status = tuple[str, int, int, int, int, int]  # name, mode, size, mtime, ctime, inode
 
-_TICK_NS = 50_000_000
-_COARSE_TICK_NS = 2_050_000_000  # for file systems that keep whole seconds
 _MARSHAL = 2  # the last version that writes equal values as equal bytes
 
 
@@ -89,21 +86,15 @@ class Caps(NamedTuple):
 class Scan:
     def __init__(self, store: Store, root: Path, caps: Caps, writer: blobs.Writer) -> None:
         self.snapshot = Snapshot(store)
-        self._store, self._root, self._caps, self._writer = (
-            store,
-            os.path.join(os.path.realpath(root), ""),
-            caps,
-            writer,
-        )
+        self._store, self._caps, self._writer = store, caps, writer
+        self._root = os.path.join(os.path.realpath(root), "")
         self._name = sha256(os.fsencode(self._root)).hexdigest()[:16]
         self._own_folder = os.path.realpath(store.folder)
         self._last = checkpoints.last_scan(store, self._name)
         self._changed: dict[str, tuple[bytes, bytes, bytes]] = {}
         self._started = time.time_ns()
-        try:
+        with os_faults(f"cannot read the workspace {root}"):
             self._walk(os.stat(self._root).st_mode)
-        except OSError as error:
-            raise BadInput(f"cannot read the workspace {root}: {error.strerror}") from None
 
     def save(self) -> None:
         """Keep what was seen for the next scan. Call it in the transaction that stores the snapshot."""
@@ -199,8 +190,7 @@ class _FolderReader:
         if stat.S_ISDIR(mode):
             self.below.append((path + "/", stat.S_IMODE(mode)))
             return None
-        # An edit in the same clock tick as the one that we saw would leave the same status, so that is read again.
-        is_settled = changed_at < scan._started - (_TICK_NS if changed_at % 1_000_000_000 else _COARSE_TICK_NS)
+        is_settled = stamps.is_settled(changed_at, scan._started)
         self.is_settled &= is_settled
         if stat.S_ISLNK(mode):
             self.listing[name] = ["link", 0, os.readlink(scan._root + path)]

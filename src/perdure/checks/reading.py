@@ -5,8 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -15,6 +14,8 @@ from perdure.structs import Record, Struct
 from perdure.system import children, limits, settings, values
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import comparable, decode, storable
+
+Opened = tuple[os.stat_result, int]  # a file's status as it was read, and the time just before, in nanoseconds
 
 
 class Unreadable(Exception):
@@ -62,6 +63,8 @@ class Reading(Struct):
     parsed: Any = None  # the value as matchers should read it, if that differs: pages joined, numerals as written
     format: str | None = None  # of a value that is text, if its source says
     malformed: bool = False  # a file is not in the format that its name gives, so it has no value
+    opened: Opened | None = None  # of a file whose bytes are all that was read
+    document: Any = None  # the value once it has been parsed, for the next check that shares this reading
 
     def digest(self) -> str:
         """Equal for two readings exactly when the world read the same."""
@@ -79,6 +82,13 @@ def value_digest(value: Any) -> str:
 def missing(why: str, value: Any = None) -> Reading:
     """The world answered that the thing is not there. `why` says so, and `equals` compares with `value`."""
     return Reading(absent=True, shown=why, value=value)
+
+
+def as_data(value: Any, name: str) -> Any:
+    """What a user's code read, as JSON. Work not yet done, or an error, is no value, and as text would be "there"."""
+    if isinstance(value, Iterator | AsyncIterator | Awaitable | BaseException):
+        raise Unreadable(f"{name} is of the type {type(value).__name__}, which is not data")
+    return values.plain(value, name)
 
 
 def of_value(value: Any) -> Reading:
@@ -99,19 +109,23 @@ def too_large(what: str, limit: int = limits.READ_BYTES) -> str:
     return f"{what} is over the limit of {size}"
 
 
-@contextmanager
-def regular_file(path: str) -> Iterator[tuple[int, os.stat_result]]:
-    """An open descriptor. A pipe or a device is refused, since reading one may never end."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    try:
-        status = os.fstat(descriptor)
+class regular_file:
+    """Gives an open descriptor and its status. A pipe or a device is refused, since reading one may never end."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> tuple[int, os.stat_result]:
+        self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        if stat.S_ISREG((status := os.fstat(self._descriptor)).st_mode):
+            return self._descriptor, status
+        os.close(self._descriptor)
         if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError(21, "Is a directory", path)
-        if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("it is a pipe or a device, not a regular file")
-        yield descriptor, status
-    finally:
-        os.close(descriptor)
+            raise IsADirectoryError(21, "Is a directory", self._path)
+        raise Unreadable("it is a pipe or a device, not a regular file")
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
 
 
 def read_up_to(descriptor: int, size: int) -> bytes:

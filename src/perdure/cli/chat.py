@@ -6,13 +6,12 @@ import sys
 from collections.abc import Callable
 from typing import Annotated
 
-import typer
-
 from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context, open_context
 from perdure.cli import inspect, output, render
 from perdure.cli import run as run_command
+from perdure.cli.arguments import argument
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, Error, NotFound, StoreError
 from perdure.loop import task as task_files
@@ -27,7 +26,7 @@ from perdure.saved_agents import manage as saved_agents
 from perdure.system import clock, ids, secrets
 from perdure.system.text import count, one_line, suggest
 
-commands = Commands()
+commands = Commands(for_operator=True)
 _SHOWN = 10
 
 
@@ -190,7 +189,7 @@ class _Session:
     def memory(self, query: str) -> None:
         """[QUERY]  Search memory, or show the newest facts."""
         found = (
-            self._agent.recall(query, limit=_SHOWN)
+            self._agent.recall(query, limit=_SHOWN, recheck=True)
             if query
             else overview.overview(self._chat.ctx, clock.now()).believes[:_SHOWN]
         )
@@ -225,14 +224,11 @@ class _Session:
 @commands
 def chat(
     call: Invocation,
-    task: Annotated[
-        str | None, typer.Argument(metavar="[TASK]", help="Lends its tools, policy and invariants.")
-    ] = None,
+    task: Annotated[str | None, argument("[TASK]", "Lends its tools, policy and invariants.")] = None,
     model: run_command.ModelName = None,
     no_sandbox: run_command.NoSandbox = False,
 ) -> None:
     """Talk with an agent, whose actions are verified as in a task."""
-    call.require_operator("chat")
     if call.json:
         raise BadInput("a chat has no JSON form")
     loaded = task_files.load(task, for_chat=True) if task else None

@@ -2,27 +2,27 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
-
-import typer
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import imports, output
 from perdure.cli.agents import Confirm
-from perdure.cli.arguments import Id, flag, holder_of, option
+from perdure.cli.arguments import Id, argument, flag, holder_of, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import Forbidden, NotFound
 from perdure.records import Arrival, Handoff, Manifest
-from perdure.store.base import Store
 from perdure.store.tables import agents
 from perdure.system import clock, ids, settings, values
 from perdure.system.text import count
+from perdure.transfer.handoff import history
+from perdure.transfer.handoff.receive import receive as take_in
 
 commands = Commands("handoff", "Move an agent between two stores.")
 
-Envelope = Annotated[str, typer.Argument(metavar="FILE", help="The envelope.")]
+Envelope = Annotated[str, argument("FILE", "The envelope.")]
 Workspace = Annotated[str | None, option("FOLDER", "The agent's workspace. Default: the store's parent.")]
 Scopes = Annotated[list[str] | None, option("SCOPE", "Take the admitted memories of this scope. No others cross.")]
 Include = Annotated[list[str] | None, option("PATH", "Take this file or folder even if the screen flags it.")]
@@ -51,16 +51,8 @@ def _folder(workspace: str | None) -> Path | None:
 
 
 def _existing(call: Invocation, workspace: str | None = None) -> Context:
-    call.require_operator("handoff")
     ctx = call.known(or_only=True)
     return Context(ctx.store, ctx.agent, _folder(workspace) or ctx.workspace, ctx.role, ctx.scope, ctx.meaning)
-
-
-def _store(call: Invocation, *, create: bool = False, read_only: bool = False) -> Store:
-    call.require_operator("handoff")
-    if not (create or call.location().exists()):
-        raise NotFound(f"there is no store at {call.location()}")
-    return call.store(read_only=read_only)
 
 
 def _agreed(call: Invocation, question: str, token: str) -> bool:
@@ -75,17 +67,16 @@ def _agreed(call: Invocation, question: str, token: str) -> bool:
     return agreed
 
 
-@commands
-def invite(call: Invocation, path: Annotated[str, typer.Argument(metavar="FILE")]) -> None:
+@commands.for_operator
+def invite(call: Invocation, path: Annotated[str, argument("FILE")]) -> None:
     """Write an invitation, with which a store that cannot reach this one sends it one agent."""
-    from perdure.transfer.handoff import history
 
-    key = history.write(_store(call, create=True), path)
+    key = history.write(call.store(create=True), path)
     said = f"Wrote {path}, which is as secret as a password. In the other store:  perdure handoff send FILE --to {path}"
     call.say({"handoff": key, "path": path}, said)
 
 
-@commands
+@commands.for_operator
 def send(
     call: Invocation,
     path: Envelope,
@@ -100,14 +91,11 @@ def send(
     confirm: Confirm = None,
 ) -> int:
     """Review what would cross, then fence the agent here and write its envelope. A review alone exits with 4."""
-    agent = Agent(_existing(call, workspace))
-    chosen = _chosen(memory_of, include, exclude)
-    return _leave(
-        call, path, lambda token: agent.handoff.send(path, to=to, confirm=token, **chosen), confirm, everything
-    )
+    go = partial(Agent(_existing(call, workspace)).handoff.send, path, to=to, **_chosen(memory_of, include, exclude))
+    return _leave(call, path, go, confirm, everything)
 
 
-@commands
+@commands.for_operator
 def return_(
     call: Invocation,
     path: Envelope,
@@ -119,25 +107,22 @@ def return_(
     confirm: Confirm = None,
 ) -> int:
     """As send, to the store that the agent came from."""
-    agent = Agent(_existing(call, workspace))
-    chosen = _chosen(memory_of, include, exclude)
-    return _leave(call, path, lambda token: agent.handoff.send_back(path, confirm=token, **chosen), confirm, everything)
+    go = partial(Agent(_existing(call, workspace)).handoff.send_back, path, **_chosen(memory_of, include, exclude))
+    return _leave(call, path, go, confirm, everything)
 
 
 def _chosen(*lists: list[str] | None) -> dict[str, Any]:
     return {name: one or [] for name, one in zip(("memory_of", "include", "exclude"), lists, strict=True)}
 
 
-def _leave(
-    call: Invocation, path: str, go: Callable[[str | None], Manifest], confirm: str | None, everything: bool
-) -> int:
-    manifest = go(confirm)
+def _leave(call: Invocation, path: str, go: Callable[..., Manifest], confirm: str | None, everything: bool) -> int:
+    manifest = go(confirm=confirm)
     again = confirm is None and manifest.handoff is not None
     if manifest.confirmation:
         call.show(manifest, lambda: _show_manifest(manifest, everything))
         if not _agreed(call, f"Send this, and stop {manifest.agent} from acting here?", manifest.confirmation):
             return Forbidden.exit_code
-        manifest = go(manifest.confirmation)
+        manifest = go(confirm=manifest.confirmation)
     result = manifest.handoff
     assert result is not None
     if call.json:
@@ -192,12 +177,11 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
         output.line(output.badge("notice"), notice)
 
 
-@commands
+@commands.for_operator
 def receive(call: Invocation, path: Envelope, workspace: Workspace = None) -> int:
     """Take in an envelope, sent or returned. Exits with 1 if both stores went on as the agent."""
-    from perdure.transfer.handoff.receive import receive as take_in
 
-    store = _store(call)
+    store = call.store()
     root = _folder(workspace) or call.location().workspace(store)
     agent, arrival = take_in(store, call.named_agent, root, path)
     call.show(arrival, lambda: _show_arrival(call, Context(store, agent, root, call.role), arrival))
@@ -219,10 +203,10 @@ def _show_arrival(call: Invocation, ctx: Context, arrival: Arrival) -> None:
         output.line(f"  {call.about(ctx, verb, arrival.checkpoint)}")
 
 
-@commands
+@commands.for_operator
 def status(call: Invocation) -> None:
     """List the handoffs of the agent named, or else of every agent."""
-    store = _store(call, read_only=True)
+    store = call.store(read_only=True)
     chosen = [one for one in agents.every(store) if call.agent_name in (None, one.name)]
     every = (Agent(Context(store, one, store.folder.parent, call.role)).handoff.status() for one in chosen)
     call.show_each((one for listed in every for one in listed), _show_handoff, "No handoffs.")
@@ -238,7 +222,7 @@ def _show_handoff(one: Handoff) -> None:
     )
 
 
-@commands
+@commands.for_operator
 def reclaim(call: Invocation, confirm: Confirm = None) -> int:
     """Lift the fence when the other store is lost. Effects can then happen twice. Unconfirmed, it exits with 4."""
     agent = Agent(_existing(call))

@@ -2,13 +2,12 @@
 
 from typing import Annotated, Any
 
-import typer
-
 from perdure.agent import Agent
 from perdure.cli import output, render
-from perdure.cli.arguments import Id, Text, flag, given, holder_of, option, parse_checks
+from perdure.cli.arguments import Id, Text, argument, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
+from perdure.memory import reads
 from perdure.records import Memory, Receipt
 from perdure.system import ids
 from perdure.system.text import count
@@ -72,7 +71,7 @@ def remember(
     return _written(call, agent, memory)
 
 
-@commands
+@commands.for_operator
 def tell(
     call: Invocation,
     text: Text,
@@ -83,7 +82,6 @@ def tell(
     rebind: Rebind = False,
 ) -> int:
     """Give the agent the operator's word, which every briefing then carries."""
-    call.require_operator("tell")
     text, agent = given(text), call.agent()
     return _written(
         call, agent, agent.tell(text, key=key, value=value, kind=kind, because=because or (), rebind=rebind)
@@ -93,8 +91,8 @@ def tell(
 @commands
 def made(
     call: Invocation,
-    path: Annotated[str, typer.Argument(metavar="PATH", help="The file, from the workspace.")],
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="What it is.")] = None,
+    path: Annotated[str, argument("PATH", "The file, from the workspace.")],
+    text: Annotated[str | None, argument("[TEXT]", "What it is.")] = None,
 ) -> int:
     """Record a file that the agent made, by its path and hash."""
     agent = call.agent()
@@ -104,7 +102,7 @@ def made(
 @commands
 def recall(
     call: Invocation,
-    query: Annotated[str, typer.Argument(metavar="QUERY")],
+    query: Annotated[str, argument("QUERY")],
     limit: Annotated[int, option("N", "How many.", "--limit", "-n")] = 10,
     kind: Kinds = None,
     status: Statuses = None,
@@ -112,7 +110,7 @@ def recall(
 ) -> None:
     """Search memories, best first."""
     ctx = call.existing()
-    found = Agent(ctx).recall(query, limit=limit, kind=kind or None, status=status or None, as_of=as_of) if ctx else []
+    found = reads.search(ctx, query, limit, kind or None, status or None, as_of, recheck=True) if ctx else []
     call.show_each(found, render.memory, "Nothing found.")
 
 
@@ -120,15 +118,15 @@ def recall(
 def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_of: AsOf = None) -> None:
     """List memories, oldest first. `--status pending` lists those to review."""
     ctx = call.existing(read_only=True)
-    found = Agent(ctx).memories(kind=kind or None, status=status or None, as_of=as_of) if ctx else []
+    found = reads.every(ctx, kind or None, status or None, as_of, recheck=True) if ctx else []
     call.show_each(found, render.memory, "No memories.")
 
 
 @commands
-def get(call: Invocation, key: Annotated[str, typer.Argument(metavar="KEY")], as_of: AsOf = None) -> int:
+def get(call: Invocation, key: Annotated[str, argument("KEY")], as_of: AsOf = None) -> int:
     """Show the live memory for a key. Exits with 1 if there is none."""
-    ctx = call.existing(read_only=True)
-    memory = Agent(ctx).get(key, as_of=as_of) if ctx else None
+    ctx = call.existing()
+    memory = Agent(ctx).get(key, as_of=as_of, recheck=True) if ctx else None
     call.show(memory, lambda: render.memory(memory) if memory else output.line(f"Nothing is known for {key}."))
     return 0 if memory else 1
 
@@ -145,7 +143,7 @@ def verify(
 @commands
 def recheck(
     call: Invocation,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this memory, whatever its check.")] = None,
+    id: Annotated[str | None, argument("[ID]", "Only this memory, whatever its check.")] = None,
     with_commands: Annotated[bool, flag("--commands", "Also run command and custom checks.")] = False,
 ) -> None:
     """Run the probes of live facts again, and show what changed."""
@@ -162,13 +160,12 @@ def retract(call: Invocation, id: Id) -> None:
     call.show_each(fallen, render.memory, "Nothing rested on it.")
 
 
-@commands
+@commands.for_operator
 def forget(
     call: Invocation,
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A memory, message or document.")] = None,
+    id: Annotated[str | None, argument("[ID]", "A memory, action, message or document.")] = None,
 ) -> None:
     """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
-    call.require_operator("forget")
     if id is None and call.named_scope is None:
         raise BadInput("give the id of a memory, or --scope SCOPE to erase all of a scope")
     receipt = (
@@ -190,36 +187,33 @@ def _receipt(receipt: Receipt) -> None:
         output.line(f"  - {place}")
 
 
-@commands
+@commands.for_operator
 def prune(
     call: Invocation,
     older_than: Annotated[str, option("TIME", "Such as 90d.")],
     all_scopes: Annotated[bool, flag("--all-scopes", "In every scope of the agent.")] = False,
 ) -> None:
     """Delete old events and journal payloads that no live memory needs."""
-    call.require_operator("prune")
     counts = Agent(call.known()).prune(older_than, all_scopes=all_scopes)
     pruned = f"Pruned {count(counts['events'], 'event')} and {count(counts['journal_payloads'], 'journal payload')}."
     call.say(counts, pruned)
 
 
-@commands
+@commands.for_operator
 def reindex(call: Invocation) -> int:
     """Give every memory a vector from the current embedder."""
-    call.require_operator("reindex")
     counts = Agent(call.known()).reindex()
     call.say(counts, f"Embedded {counts['embedded']:,}; failed on {counts['failed']:,}.")
     return 1 if counts["failed"] else 0
 
 
-@commands
+@commands.for_operator
 def grant(
     call: Invocation,
-    reader: Annotated[str, typer.Argument(metavar="READER", help="The other agent.")],
+    reader: Annotated[str, argument("READER", "The other agent.")],
     revoke: Annotated[bool, flag("--revoke", "Take the grant back.")] = False,
 ) -> None:
     """Let another agent read this agent's memories in this scope."""
-    call.require_operator("grant")
     agent = Agent(call.known())
     (agent.revoke if revoke else agent.grant)(reader)
     what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"

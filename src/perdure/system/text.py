@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from perdure.errors import BadInput, TooLarge
 
@@ -28,7 +29,7 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
     """The text in `data`, with `\\n` line ends and no byte-order mark, or None if it is binary."""
     if data.isascii() and b"\0" not in data and not declared:
         return unix_lines(data.decode())
-    marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    marked = marked_encoding(data)
     for encoding in [marked] if marked else [declared, _unmarked_utf16(data), "utf-8", "cp1252"]:
         try:
             text = data.decode(encoding) if encoding else None
@@ -37,6 +38,10 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
         if text is not None and "\0" not in text:
             return unix_lines(text)
     return None
+
+
+def marked_encoding(data: bytes) -> str | None:
+    return next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
 
 
 def _unmarked_utf16(data: bytes) -> str | None:
@@ -107,6 +112,16 @@ def choices(given: object, name: str, known: Iterable[str]) -> list[str] | None:
     if given is None:
         return None
     return [choice(one, name, known) for one in (given if isinstance(given, list | tuple | set) else [given])]
+
+
+@contextmanager
+def os_faults(lead: str, *others: type[Exception], raising: type[Exception] = BadInput) -> Iterator[None]:
+    """Turns an OSError in the block, or one of `others`, into one line: `lead`, and the system's reason."""
+    caught: tuple[type[Exception], ...] = (OSError, *others)
+    try:
+        yield
+    except caught as error:
+        raise raising(f"{lead}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

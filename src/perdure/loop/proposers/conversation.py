@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from perdure.briefing import budget
+from perdure.briefing import budget, memory_text
 from perdure.briefing import format as lines
 from perdure.briefing import wake as briefing
 from perdure.documents import inbox, transcripts, versions
@@ -19,7 +19,7 @@ from perdure.loop.base import Proposal, Proposer, Run, Tick
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
-from perdure.memory import recall
+from perdure.memory import current, recall
 from perdure.store.tables import goals, incarnations
 from perdure.store.tables.incarnations import EntryRow
 from perdure.store.tables.memories import Filter
@@ -95,11 +95,8 @@ class ContextWindow:
             if not isinstance(message, dict) or "tick" not in message or message["role"] == "user":
                 return None
             if message["role"] == "assistant":
-                return (
-                    Pending(f"call:{row.id}:{answered}", message, answered)
-                    if answered < len(message["calls"])
-                    else None
-                )
+                is_open = answered < len(message["calls"])
+                return Pending(f"call:{row.id}:{answered}", message, answered) if is_open else None
         return None
 
     def tokens(self, before_any_reply: int) -> int:
@@ -158,7 +155,7 @@ class Conversation(Proposer):
             )
         asked = next((one["heard"] for one in reversed(self._window.messages) if "heard" in one), None)
         words = next((one["content"] for one in reversed(replies) if one["content"]), None)
-        note = [self._label("My context filled."), *narration.story(self._run)]
+        note = [labelled("My context filled.", self.simulated), *narration.story(self._run)]
         note += [f"The operator last asked: {asked[:400]}"] if asked and not self.heard else []
         note += [f"I last said: {words[-400:]}"] if words else []
         versions.sleep(self._run.as_model, " ".join(note)[: limits.MESSAGE_CHARS], ())
@@ -184,8 +181,10 @@ class Conversation(Proposer):
         if about := goal.text if goal and is_another_goal else self.heard:
             known = self.grounds()
             found = recall.find(run.ctx, about, Filter(spaces=run.ctx.readable()), _RECALLED)
-            unseen = (row for row in found if ids.short(row.id) not in known and row.text not in known)
-            told += [lines.memory(run.ctx, row) for row in unseen]
+            unseen = (
+                one for one in current.of(run.ctx, found) if ids.short(one.id) not in known and one.text not in known
+            )
+            told += [memory_text.line(one, run.ctx.agent.name) for one in unseen]
         if self._fullness() >= _NEARLY_FULL and self._toolbox.has("sleep"):
             told.append(lines.note("Your context is nearly full. Call sleep to leave a handover."))
         return ["\n".join(told), prompts.assignment(run, goal) if goal and is_another_goal else ""]
@@ -257,11 +256,8 @@ class Conversation(Proposer):
 
     def _proposal(self, key: str, call: dict[str, Any]) -> Proposal:
         if fault := _FAULTS.get(call.get("fault", "")) or (_MASKED if call.get("masked") else None):
-            return Proposal(tool="reply", intent=self._label("A reply that cannot be used"), fault=fault)
+            return Proposal(tool="reply", intent=labelled("A reply that cannot be used", self.simulated), fault=fault)
         return self._toolbox.propose(call["tool"], call["arguments"], Call(self._run, key, self.simulated, self._room))
-
-    def _label(self, text: str) -> str:
-        return labelled(text, self.simulated)
 
     @property
     def _room(self) -> int:

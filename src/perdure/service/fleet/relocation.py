@@ -17,9 +17,10 @@ from perdure.checks.base import Check
 from perdure.errors import BadInput, Busy, WrongState
 from perdure.loop.task import Task
 from perdure.service.fleet import jobs, workspaces
-from perdure.store.tables import actions, documents, goals, memories
+from perdure.store.tables import actions, documents, goals, memories, watches
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.goals import RunRow
+from perdure.system.text import os_faults
 
 _TICK_SECONDS = 600
 
@@ -45,6 +46,7 @@ def follow(ctx: Context, file: str, old: str, new: str) -> None:
             probe = check.probe(new) if proof["probe"] == check.probe(old) else proof["probe"]
             memory.proof = proof | {"workspace": new, "probe": probe}
             memories.TABLE.save(store, memory, "proof")
+            watches.remove(store, memory.n)
 
 
 def _in(folder: str, file: str) -> str:
@@ -74,12 +76,10 @@ def fetch(ctx: Context, folder: Path) -> int:
             job = jobs.require(ctx)
             row = checkpoints.find(ctx, job.checkpoint or job.submitted)
             snapshot = workspaces.snapshot_of(ctx, row.id)
-        try:
+        with os_faults(f"cannot write to {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
                 raise BadInput(f"{folder} is not empty; name a new folder")
-        except OSError as error:
-            raise BadInput(f"cannot write to {folder}: {error.strerror}") from None
         workspaces.write_out(folder, snapshot)
     return row.files
 
