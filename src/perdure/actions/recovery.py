@@ -110,6 +110,8 @@ def settle_orphans(ctx: Context) -> None:
 
 def _recover_together(ctx: Context, running: list[ActionRow]) -> None:
     """Those with no owner are all taken over before any is judged, so that their checks' `within` run side by side."""
+    if not ctx.store.writable:
+        return
     for start in range(0, len(running), _MOST):
         with ExitStack() as held:
             taken = []
