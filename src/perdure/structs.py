@@ -56,11 +56,11 @@ class _Fields:
     def __init__(self, /, *values: Any, **given: Any) -> None:
         if values:
             count = len(given) + len(values)
-            given.update(zip(self._positional, values, strict=False))
+            given.update(zip(self._positional, values))  # noqa: B905 - the count tells
             if len(given) != count:
                 raise TypeError(f"{type(self).__name__} got too many fields by position, or one of them twice")
         fields = self._defaults | given
-        if len(fields) != len(self._defaults) or not given.keys() >= self._required:
+        if len(fields) != len(self._defaults) or self._required.difference(given):
             wrong = (given.keys() - self._defaults.keys()) | (self._required - given.keys())
             raise TypeError(f"{type(self).__name__} got an unknown field, or lacks one: {', '.join(sorted(wrong))}")
         for name in self._fresh:

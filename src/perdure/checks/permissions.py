@@ -116,4 +116,4 @@ def may_rerun_unasked(check: Check, author: str) -> bool:
 
 def place_of(ctx: Context, workspace: str, pins: Pins | None = None) -> Place:
     """Where the checks of a record run. `workspace` is as the record stores it."""
-    return Place(ctx.real_path(workspace), ctx.store.folder, pins, ctx.child_environment())
+    return Place(workspace=ctx.real_path(workspace), store=ctx.store.folder, pins=pins, env=ctx.child_environment())

@@ -6,7 +6,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Mapping
+from _json import encode_basestring, encode_basestring_ascii, make_encoder
+from collections.abc import Callable, Mapping
 from datetime import date, time
 from enum import Enum
 from hashlib import sha256
@@ -16,9 +17,17 @@ from perdure.errors import BadInput, TooLarge
 from perdure.system import limits
 from perdure.system.text import storable
 
-dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 _spaced = json.JSONEncoder(ensure_ascii=False).encode
-_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
+
+
+def _compact(quote: Callable[[str], str], *, sort_keys: bool) -> Callable[[Any], str]:
+    """As `json.dumps` with no spaces. That builds its C encoder for each call, which is most of a short one's time."""
+    chunks = make_encoder(None, json.JSONEncoder().default, quote, None, ":", ",", sort_keys, False, True)
+    return lambda value: "".join(chunks(value, 0))
+
+
+dumps = _compact(encode_basestring, sort_keys=False)
+_canonical = _compact(encode_basestring_ascii, sort_keys=True)
 
 
 def digest(value: Any) -> str:

@@ -36,7 +36,8 @@ class JsonObject(Struct):
             raise ValueError(str(error)) from None
 
     def to_json(self) -> dict[str, Any]:
-        fields = vars(self)  # in the order of the defaults
+        if (fields := vars(self)) == self._defaults:  # they are in the same order
+            return {}
         return dict(compress(fields.items(), map(ne, fields.values(), self._defaults.values())))
 
 
