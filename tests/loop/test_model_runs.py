@@ -387,6 +387,14 @@ def test_recall_says_which_agent_shared_a_memory(home, agent):
     assert 'shared by "other"' in report.latest[0].output
 
 
+def test_recall_gives_what_a_file_that_changed_during_the_run_has_now(home, agent):
+    (home / "port").write_text("5432")
+    agent.remember("The database listens on 5432", key="port", check={"file": "port"})
+    replies = write("port", "6000"), {"tool": "recall", "query": "database"}
+    report = pursue(home, ONE_FILE, *replies, max_rounds=2, agent=agent.name)
+    assert '[verified, just now] "port is 6000"' in report.latest[1].output
+
+
 def test_half_a_character_in_a_call_does_not_end_the_run(home):
     class Halving(loop.Scripted):
         def ask(self, prompt):

@@ -13,6 +13,7 @@ from perdure.briefing import upkeep
 from perdure.checks import Command, File, Http, register, stamps
 from perdure.checks.pool import Pool
 from perdure.integrations import frameworks
+from perdure.memory import rechecks, writes
 from perdure.service import queries
 
 from support import store_bytes
@@ -392,3 +393,69 @@ def test_interrupted_actions_wait_for_their_checks_together(home, agent, monkeyp
     monkeypatch.setattr(time, "sleep", lambda seconds: slept.append(seconds) or real(seconds))
     agent.wake()
     assert [one.status for one in agent.actions()] == ["refuted"] * 8 and sum(slept) <= 0.3
+
+
+def test_a_reader_whose_change_another_stored_first_shows_the_new_value(agent, port, monkeypatch):
+    port.write_text("6000")
+    real = Pool.add
+
+    def after_the_other(*given):
+        monkeypatch.setattr(Pool, "add", real)
+        with perdure.open(agent.name, store=agent.store, embedder=None) as other:
+            other.recheck()
+        real(*given)
+
+    monkeypatch.setattr(Pool, "add", after_the_other)
+    found = agent.get("port", recheck=True)
+    assert (found.value, found.rechecked, found.doubt) == ("6000", True, None)
+
+
+def test_a_shared_reading_does_not_undo_what_was_learnt_after_it(home, agent):
+    (path := home / "both.json").write_text('{"a": 1, "b": 1}')
+    agent.remember("A", key="a", check=File("both.json", at="a"))
+    with rechecks.Round(agent._ctx, Pool()) as this:
+        this.take([writes.own(agent._ctx, agent.get("a"))], by_stamp=False)
+        path.write_text('{"a": 1, "b": 2}')
+        later = agent.remember("B", key="b", check=File("both.json", at="b"))
+        this.take([writes.own(agent._ctx, later)], by_stamp=False)
+    assert agent.get("b").value == 2 and not this.public(writes.own(agent._ctx, later)).doubt
+
+
+def test_a_proof_shows_what_is_there_now_when_its_check_still_holds(home, agent, cli):
+    (home / "c.json").write_text('{"port": 5432}')
+    agent.remember("The config has a port", check=File("c.json", at="port"))
+    (home / "c.json").write_text('{"port": 6000}')
+    assert "showed 6000" in cli("memories", "--agent", agent.name).out
+    assert "showed 6000" in agent.recall("config", recheck=True)[0].proof
+    assert "showed 6000" in agent.recall("config")[0].proof
+
+
+def test_a_reader_that_may_not_write_doubts_what_rests_on_a_changed_fact(agent, cli, port):
+    pool = agent.remember("So the pool is right", because=[agent.get("port")])
+    agent.tell("So leave it alone", because=[pool])
+    port.write_text("6000")
+    assert cli("memories", "--agent", agent.name).out.count("which is in doubt") == 2
+
+
+def test_repeating_a_fact_rechecks_it_or_says_that_it_did_not(home, agent, port):
+    agent.remember("It runs", check=Command("true"))
+    assert frameworks.remember(agent, "It runs", None).startswith("On record as verified, not rechecked")
+    assert agent.remember("The database listens on 5432").rechecked
+    port.write_text("6000")
+    assert agent.remember("The database listens on 5432").status == "superseded"
+
+
+def test_a_folder_is_judged_for_each_check_that_shares_it(home, agent):
+    (home / "x").write_text("hello")
+    agent.remember("It greets", check=File("x", contains="hello"))
+    agent.remember("It is there", check=File("x", exists=True))
+    (home / "x").unlink()
+    (home / "x").mkdir()
+    assert [one.text for one in agent.recheck()] == ["It greets"]
+
+
+def test_a_fact_that_was_checked_in_the_future_is_shown_as_checked_now(home, agent, settled, monkeypatch):
+    with monkeypatch.context() as patch:
+        set_clock(patch, lambda real=time.time: real() + 30 * 86_400)
+        file_facts(home, agent, 1)
+    assert line_about(agent.wake(), "Note 0").startswith("- [verified, just now]")

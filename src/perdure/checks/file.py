@@ -56,6 +56,9 @@ class File(Check):
             return Reading(value="a folder", state="folder", flawed=bool({*self.matchers} - {"exists"}))
         return self._large(path, status)
 
+    def is_served_by(self, shared: Reading) -> bool:
+        return shared.state != "folder"  # whether that is a flaw depends on the matchers
+
     def _large(self, path: str, status: os.stat_result) -> Reading:
         summary = Reading(value=f"{status.st_size:,} bytes", oversize=True)
         if "sha256" in self.spec:

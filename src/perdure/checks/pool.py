@@ -20,7 +20,7 @@ from perdure.checks.base import KINDS, Check
 from perdure.checks.reading import Place, Reading
 from perdure.checks.runner import Finding
 from perdure.structs import Struct
-from perdure.system import limits, values
+from perdure.system import clock, limits, values
 
 _FOR_A_HOST = 16
 # Nothing says that two commands, or two calls of a user's code, can run at once.
@@ -44,6 +44,7 @@ class _Source:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.outcome: Reading | Exception | None = None
+        self.read_at = math.inf
 
     def read(self, check: Check, place: Place) -> Reading:
         with self.lock:
@@ -52,6 +53,7 @@ class _Source:
                     self.outcome = runner.read(check, place)
                 except Exception as error:
                     self.outcome = error
+                self.read_at = clock.now()
         if isinstance(self.outcome, Exception):
             raise self.outcome.with_traceback(None)
         return self.outcome if is_first or check.is_served_by(self.outcome) else runner.read(check, place)
@@ -151,6 +153,8 @@ class Pool:
             check = job.check.with_options(timeout=limit) if is_short else job.check
             found = runner.run(check, job.place, reader=source.read)
             found.check, job.finding = job.check, found
+            # Or it would pass for newer than what another process has read meanwhile.
+            found.evidence["at"] = min(found.evidence["at"], source.read_at)
             job.was_cut = is_short and not found.readable and monotonic() - began >= 0.95 * limit
             job.is_slow = job.was_cut and left >= self._seconds / 2
         with self._turned:

@@ -29,7 +29,7 @@ AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time
 def _written(call: Invocation, agent: Agent, memory: Memory) -> int:
     def shown() -> None:
         render.memory(memory)
-        if memory.key is not None and (live := agent.get(memory.key)) and live.id != memory.id:
+        if memory.key is not None and (live := agent.get(memory.key, recheck=True)) and live.id != memory.id:
             output.line("The key has instead:")
             render.memory(live)
 

@@ -26,6 +26,7 @@ from perdure import Action, Agent, BadInput, Blocked, NotAttempted, Refuted, Unk
 from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments
 from perdure.briefing import memory_text
 from perdure.integrations import model_text
+from perdure.memory import display
 
 Arguments = Mapping[str, Any]
 Pauses = tuple[type[Exception], ...]  # how a framework's tool says that it will be called again later
@@ -284,10 +285,11 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
     """It passes on no check, source or value, so whatever a model writes is an unverified claim."""
     memory = agent.remember(text, key=key or None)
     if memory.status not in ("verified", "stated", "unverified"):
-        standing = agent.get(key) if key else None
+        standing = agent.get(memory.key, recheck=True) if memory.key else None
         why = f"the key has the {standing.status} memory {json.dumps(standing.text)}" if standing else memory.doubt
         raise BadInput(f"the note was not accepted: {why or f'the same is on record as {memory.status}'}")
-    return f"On record as {memory.status}: {json.dumps(memory.text, ensure_ascii=False)} ({memory.id[:9]})"
+    label = ", ".join(filter(None, [memory.status, memory.doubt and "in doubt", display.staleness(memory)]))
+    return f"On record as {label}: {json.dumps(memory.text, ensure_ascii=False)} ({memory.id[:9]})"
 
 
 def recall(agent: Agent, query: str) -> str:

@@ -50,7 +50,7 @@ def successors(ctx: Context, rows: Sequence[MemoryRow], allowed: Filter | None =
 
 def of(ctx: Context, rows: Sequence[MemoryRow], allowed: Filter | None = None, *, writes: bool = True) -> list[Memory]:
     this = look(ctx, rows, writes=writes)
-    return [*map(this.public, successors(ctx, rows, allowed) if this.changed else rows)]
+    return [*map(this.public, successors(ctx, rows, allowed) if this.saw_a_change else rows)]
 
 
 def each_of(ctx: Context, rows: Iterable[MemoryRow], allowed: Filter, *, writes: bool) -> Iterator[Memory]:

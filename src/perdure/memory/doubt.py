@@ -117,8 +117,12 @@ def about(store: Store, premise_ids: Sequence[str] | None) -> str | None:
             status = premise.status if premise else "forgotten"
             return f"{_RESTS}{ids.short(premise_id)}, which {'is' if status == 'pending' else 'was'} {status}"
         if standing.doubt:
-            return f"{_RESTS}{ids.short(premise_id)}, which is in doubt"
+            return resting_on(premise_id)
     return None
+
+
+def resting_on(doubted_id: str) -> str:
+    return f"{_RESTS}{ids.short(doubted_id)}, which is in doubt"
 
 
 def doubted_by(store: Store, row: MemoryRow) -> list[MemoryRow]:

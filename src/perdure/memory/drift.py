@@ -24,12 +24,17 @@ def changes_nothing(row: MemoryRow, finding: Finding) -> bool:
 
 
 def is_news(row: MemoryRow, finding: Finding) -> bool:
-    """Whether following it could change how the memory stands."""
+    """Whether following it could change how the memory stands, or what its proof shows."""
     if finding.evidence["outcome"] == "unreadable":
         return False
     if bears_out(row, finding):
-        return bool(row.doubt or row.conflict)
+        return not changes_nothing(row, finding)
     return not (row.doubt and (row.kind == "work" or not finding.readable))  # those stay in the doubt that they are in
+
+
+def is_overtaken(row: MemoryRow, finding: Finding) -> bool:
+    """Whether another process has a newer reading."""
+    return bool(finding.evidence["at"] < (row.checked_at or 0) <= clock.now())
 
 
 def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
@@ -37,7 +42,7 @@ def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
     row = memories.TABLE.get(ctx.store, memory_id)
     if row is None or not row.live or row.proof is None:
         return []
-    if finding.evidence["at"] < (row.checked_at or 0) <= clock.now():  # another process has a newer reading
+    if is_overtaken(row, finding):
         return []
     ctx = ctx.owning(row.space)
     if not finding.readable:

@@ -105,7 +105,7 @@ def refresh(ctx: Context, row: MemoryRow, kept: Proof, evidence: Stored) -> list
     return doubt.mark(ctx, row, None)
 
 
-def turn_after(row: MemoryRow, finding: Finding, tried_at: float) -> watches.Turn | None:
+def turn_after(ctx: Context, row: MemoryRow, finding: Finding, tried_at: float) -> watches.Turn | None:
     """The stamp of a verified fact's file, if this reading of it bears the fact out."""
     if not (finding.file and row.proof and row.status == "verified" and may_rerun(row.proof)):
         return None
@@ -114,13 +114,16 @@ def turn_after(row: MemoryRow, finding: Finding, tried_at: float) -> watches.Tur
         is_borne_out = finding.held and check.spec == finding.check.spec
     else:
         is_borne_out = row.value_digest == finding.evidence["digest"] and check.probe("") == finding.check.probe("")
-    path = os.path.join(row.proof["workspace"], check.target) if is_borne_out and not check.env_names else None
-    return watches.Turn(row.n, tried_at, path, *stamps.of(*finding.file)) if path else None
+    if not is_borne_out or check.env_names:
+        return None
+    opened, sha256 = finding.file
+    made = stamps.of(opened, stamps.rules_of(ctx.store.folder) if "confined" in check.spec else sha256)
+    return watches.Turn(row.n, tried_at, os.path.join(row.proof["workspace"], check.target), *made)
 
 
 def stamp(ctx: Context, row: MemoryRow, finding: Finding) -> None:
     """After a finding was attached to a memory, and that was stored."""
-    if row.tried_at == finding.evidence["at"] and (turn := turn_after(row, finding, finding.evidence["at"])):
+    if row.tried_at == finding.evidence["at"] and (turn := turn_after(ctx, row, finding, finding.evidence["at"])):
         watches.put(ctx.store, turn)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from time import monotonic
 from typing import Self
@@ -56,13 +57,18 @@ class Round:
         self._stamps: dict[tuple[str, Stamp], Stamp | None] = {}
         self._home = f"{ctx.store.folder.parent}{os.sep}"
         self._changed: list[tuple[int, MemoryRow]] = []
-        self._doubts: dict[int, str] = {}
+        self._differing: dict[int, Finding] = {}  # readings other than the one that a memory was stored with
         self._read: dict[int, float] = {}  # when each memory's probe was read, or its file found to be as it was
 
     @property
     def changed(self) -> list[MemoryRow]:
         """Successors, memories that fell, and those whose doubt turned; in the order of the facts that caused it."""
         return [row for _, row in sorted(self._changed, key=lambda pair: pair[0])]
+
+    @property
+    def saw_a_change(self) -> bool:
+        """Even one that another process was the first to store."""
+        return bool(self._changed or self._differing)
 
     def take(self, rows: Iterable[MemoryRow], *, by_stamp: bool = True, slow_too: bool = True) -> None:
         """Recheck these. Those whose probes are known to be slow wait until the round ends."""
@@ -120,21 +126,36 @@ class Round:
         return sum(n not in self._read for space in spaces for n in watches.numbers(store, space))
 
     def public(self, row: MemoryRow) -> Memory:
-        """The memory as this round has found it."""
-        if (at := self._read.get(row.n)) is None or not row.live:
-            return views.public(self._ctx, row)
-        if row.n in self._doubts:
-            row = replace(row, doubt=self._doubts[row.n])
-        elif row.status == "verified" and not row.doubt:
-            row = replace(row, checked_at=at) if at > (row.checked_at or 0) else row
-        return views.public(self._ctx, row, rechecked=True)
+        """The memory as this round has found it, whether or not that was stored."""
+        at, finding = self._read.get(row.n), self._differing.get(row.n)
+        if not row.live or row.doubt:
+            return views.public(self._ctx, row, rechecked=row.live and at is not None)
+        if at is None or row.status != "verified":
+            row = replace(row, doubt=self._doubt_of_premises(row)) if row.because and self._differing else row
+        elif finding and not drift.bears_out(row, finding):
+            if not drift.is_overtaken(row, finding):
+                row = replace(row, doubt=f"its check now shows {finding.evidence['seen']}")
+        elif not at < (row.checked_at or 0) <= clock.now():
+            row = replace(row, checked_at=at, evidence=[facts.observed(finding)] if finding else row.evidence)
+        return views.public(self._ctx, row, rechecked=at is not None)
+
+    def _doubt_of_premises(self, row: MemoryRow) -> str | None:
+        for premise in with_premises(self._ctx, [row])[1:]:
+            finding = self._differing.get(premise.n)
+            if finding and premise.status == "verified" and not drift.bears_out(premise, finding):
+                return doubt.resting_on(premise.id)
+        return None
+
+    @cached_property
+    def _rules(self) -> str:
+        return stamps.rules_of(self._ctx.store.folder)
 
     def _compare(self, turn: Turn) -> Stamp | None:
         if turn.path is None or turn.sha256 is None:
             return None
         if (known := (turn.path, Stamp(turn.status, turn.sha256))) not in self._stamps:
             path = turn.path if os.path.isabs(turn.path) else self._home + turn.path
-            self._stamps[known] = stamps.renewed(path, known[1])
+            self._stamps[known] = stamps.renewed(path, known[1], self._rules)
         return self._stamps[known]
 
     def _sweep(self, space: int, turns: list[Turn]) -> list[Turn]:
@@ -190,12 +211,10 @@ class Round:
         to_write = []
         for row, job in pairs:
             assert job.finding
-            if job.finding.readable:
-                self._read[row.n] = job.finding.evidence["at"]
-            is_news = job.is_slow or facts.is_past_freshness(row) or drift.is_news(row, job.finding)
+            self._note(row, job.finding)
             if row.space not in self._ctx.spaces or not self._writes:  # another agent's facts are for it to change
-                self._note_doubt(row, job.finding)
-            elif is_news or not self._quiet:
+                continue
+            if not self._quiet or job.is_slow or facts.is_past_freshness(row) or drift.is_news(row, job.finding):
                 to_write.append((row, job))
         try:
             if to_write:
@@ -205,14 +224,12 @@ class Round:
         except (Fenced, StoreError):
             if not self._quiet:
                 raise
-            for row, job in to_write:
-                self._note_doubt(row, job.finding)
 
-    def _note_doubt(self, row: MemoryRow, finding: Finding | None) -> None:
-        if finding and row.status == "verified" and finding.evidence["outcome"] != "unreadable":
+    def _note(self, row: MemoryRow, finding: Finding) -> None:
+        if finding.evidence["outcome"] != "unreadable":
             self._read[row.n] = finding.evidence["at"]
-            if not drift.bears_out(row, finding):
-                self._doubts[row.n] = f"its check now shows {finding.evidence['seen']}"
+            if not drift.changes_nothing(row, finding):
+                self._differing[row.n] = finding
 
     def _write(self, pairs: list[tuple[MemoryRow, Job]]) -> list[tuple[int, MemoryRow]]:
         """All those that are unchanged share one statement."""
@@ -221,7 +238,7 @@ class Round:
         if same:
             checked_at = min(finding.evidence["at"] for _, finding in same)
             watches.note_unchanged(store, [row.n for row, _ in same], checked_at, at)
-            for turn in filter(None, (facts.turn_after(row, finding, at) for row, finding in same)):
+            for turn in filter(None, (facts.turn_after(self._ctx, row, finding, at) for row, finding in same)):
                 watches.put(store, turn)
         settled = {row.n for row, _ in same}
         others = [(row, job) for row, job in pairs if row.n not in settled]
@@ -232,10 +249,12 @@ class Round:
         for row, job in others:
             if job.is_slow and row.tried_at is not None:
                 watches.put(store, Turn(row.n, row.tried_at, cut_at=at))
-            for one in drift.follow(self._ctx, row.id, job.finding) if job.finding else ():
-                changed.append((row.n, one))
-                if one.previous == row.id and row.n in self._read:
-                    self._read[one.n] = self._read[row.n]
+            assert job.finding
+            changed += [(row.n, one) for one in drift.follow(self._ctx, row.id, job.finding)]
+            if row.key is not None and row.n in self._differing:  # its successor may be another process's
+                live = memories.live_for_key(store, row.space, row.key)
+                if live and facts.bound_probe(live) == facts.bound_probe(row):
+                    self._note(live, job.finding)
         return changed
 
     def _next_turn(self) -> float:

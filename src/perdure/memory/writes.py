@@ -13,7 +13,7 @@ from perdure.checks.base import Check
 from perdure.checks.parser import CheckLike
 from perdure.checks.pool import Pool
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
-from perdure.memory import admission, claims, doubt, drift, embeddings, facts, ledger, rechecks, views
+from perdure.memory import admission, claims, current, display, doubt, drift, embeddings, facts, ledger, rechecks, views
 from perdure.memory.claims import Claim
 from perdure.records import Memory
 from perdure.store.tables import agents, edges, memories
@@ -54,7 +54,11 @@ def _one(ctx: Context, claim: Claim) -> Memory:
     (result,) = admit(ctx, [claim])
     if isinstance(result, Error):
         raise result
-    return result
+    if not display.staleness(result):
+        return result
+    # It repeats a fact, and a writer is answered as a reader would be.
+    this = current.look(ctx, [memories.TABLE.find(ctx.store, result.id, ctx.readable())])
+    return this.public(memories.TABLE.find(ctx.store, result.id, ctx.readable()))
 
 
 def remember_many(ctx: Context, items: Iterable[Mapping[str, Any]]) -> list[Memory | Error]:

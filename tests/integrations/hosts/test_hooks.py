@@ -133,6 +133,13 @@ def test_a_prompt_is_journaled_masked_and_recalls_a_memory_once(claude, agent):
     assert [*agent.memories(status="stated")] == []
 
 
+def test_a_prompt_recalls_what_a_changed_file_has_now(claude, agent, home):
+    (home / "port").write_text("8443")
+    agent.remember("Staging listens on 8443", key="port", check=checks.File("port"))
+    (home / "port").write_text("9000")
+    assert '[verified, just now] "port is 9000"' in context(claude.send("prompt", prompt="Where is staging?"))
+
+
 def test_the_file_decides_an_edit(host, agent, home):
     (file := home / "app.py").write_text("limit = 1\n")
     assert host.use(host.edit("app.py", "limit = 1", "limit = 2"), lambda: file.write_text("limit = 2\n")) == {}

@@ -8,6 +8,7 @@ import pytest
 
 import perdure
 from perdure import checks
+from perdure.checks import stamps
 from perdure.integrations.mcp import server
 from perdure.system import sandbox
 
@@ -196,3 +197,24 @@ def test_a_restricted_agent_is_refused_the_operators_calls(agent, site):
     with pytest.raises(perdure.Forbidden):
         asyncio.run(awaited())
     assert site.requests == [] and agent.tell("The operator is as before").status == "stated"
+
+
+@pytest.mark.parametrize("how", ["a new rule", "a link that moved"])
+def test_a_file_that_is_unchanged_is_not_confirmed_once_it_is_forbidden(home, outside, policy, model, monkeypatch, how):
+    monkeypatch.setattr(stamps, "is_settled", lambda *_: True)
+    (guess := home / "guess").write_text(PRIVATE)
+    model("remember", text="My guess", check={"file": "guess"})
+    assert "not rechecked" not in str([model("recall", query="guess"), model("wake")])
+    if how == "a new rule":
+        policy('deny = [{ path = "guess" }]')
+    else:
+        guess.unlink()
+        guess.symlink_to(outside / "private")
+    assert "not rechecked" in str(model("recall", query="guess")) and "verified, not rechecked" in str(model("wake"))
+
+
+def test_a_recall_gives_what_a_changed_file_has_now(home, agent, model):
+    (home / "port").write_text("5432")
+    agent.remember("The database listens on 5432", key="port", check=checks.File("port"))
+    (home / "port").write_text("6000")
+    assert "port is 6000" in (told := str(model("recall", query="database"))) and "not rechecked" not in told

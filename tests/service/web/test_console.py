@@ -166,3 +166,14 @@ def test_every_page_of_an_empty_store_says_how_to_begin(home):
     for path, command in {"memory": "tell", "goals": "goal add", "checkpoints": "checkpoint"}.items():
         assert f"perdure {command}" in pages[f"/agents/new/{path}"].text
     assert "All clear" in pages["/"].text and "perdure serve" in pages["/tasks"].text
+
+
+def test_a_fact_whose_file_has_changed_is_shown_in_doubt(home, agent):
+    (home / "port").write_text("5432")
+    fact = agent.remember("The port", key="port", check={"file": "port"})
+    unrun = agent.remember("It runs", check={"command": "true"})
+    (home / "port").write_text("6000")
+    with served(home) as server:
+        for path in (f"/agents/{agent.name}/memory", f"/records/{fact.id}"):
+            assert "its check now shows 6000" in server.page(path).text
+        assert "not rechecked" in server.page(f"/records/{unrun.id}").text

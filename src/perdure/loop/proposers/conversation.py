@@ -182,7 +182,9 @@ class Conversation(Proposer):
             known = self.grounds()
             found = recall.find(run.ctx, about, Filter(spaces=run.ctx.readable()), _RECALLED)
             unseen = (
-                one for one in current.of(run.ctx, found) if ids.short(one.id) not in known and one.text not in known
+                one
+                for one in current.of(run.ctx, found)
+                if ids.short(one.id) not in known and (one.changed_from or one.text not in known)  # it may be back
             )
             told += [memory_text.line(one, run.ctx.agent.name) for one in unseen]
         if self._fullness() >= _NEARLY_FULL and self._toolbox.has("sleep"):

@@ -16,6 +16,7 @@ from perdure.checkpoints import manage as checkpoints
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
 from perdure.goals import rules as goal_rules
+from perdure.memory import current
 from perdure.records import Trail
 from perdure.review import pending, trail
 from perdure.review.overview import is_interrupted
@@ -65,8 +66,8 @@ class Entry:
     @property
     def against_identity(self) -> list[str]:
         """A proposed identity's lines beside the current one's. Empty if they cannot all be shown."""
-        current = versions.identity(self.ctx, None)
-        lines, left_out = file_diff.compare(current.value if current else "", self.row.value or "")
+        identity = versions.identity(self.ctx, None)
+        lines, left_out = file_diff.compare(identity.value if identity else "", self.row.value or "")
         return [] if left_out else lines
 
     @property
@@ -78,7 +79,14 @@ class Entry:
 
 def owned(state: ServerState, rows: Sequence[Any]) -> list[Entry]:
     owners = {space: state.owner(space) for space in {row.space for row in rows}}
-    return [Entry(ctx, row) for row in rows if (ctx := owners[row.space])]
+    entries = [Entry(ctx, row) for row in rows if (ctx := owners[row.space])]
+    for space, ctx in owners.items():
+        shown = [entry for entry in entries if entry.noun == "memory" and entry.row.space == space]
+        if ctx and shown:
+            facts = current.look(ctx, [entry.row for entry in shown], writes=False, remote=False)
+            for entry in shown:
+                entry.record = facts.public(entry.row)
+    return entries
 
 
 def owned_page(state: ServerState, page: Page[Any]) -> Page[Entry]:
@@ -197,8 +205,8 @@ def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: 
 def every_goal(asked: ForAgent, window: Paged) -> Response:
     """Open goals come first, however old they are."""
     ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window)
-    current = [] if window.cursor else queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST)).items
-    return asked.render("goals", "goals", current=owned(asked.state, current), page=owned_page(asked.state, ended))
+    open_ones = [] if window.cursor else queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST)).items
+    return asked.render("goals", "goals", current=owned(asked.state, open_ones), page=owned_page(asked.state, ended))
 
 
 @routes.get("/agents/{agent}/checkpoints")
