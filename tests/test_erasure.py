@@ -232,6 +232,18 @@ def add(agent, path, amount, key, *, lands=True, dies=False, **options):
         return agent.act("Add", tool, expect=File(path, changes_by=amount, **options), key=key)
 
 
+@pytest.mark.parametrize("at", [{"at": "ann"}, {}])
+def test_a_field_of_a_forgotten_record_goes_where_a_check_read_it(home, agent, at):
+    (home / "staff.json").write_text('{"ann": {"street": "Elm Street 12", "desk": 4}}')
+    fact = agent.remember("Her record", key="record", check=File("staff.json", **at))
+    moved = File("staff.json", at="ann.street", equals="Oak Lane")
+    agent.act("Move her", lambda: None, expect=[moved])
+    agent.goal("She has moved", done=[moved])
+    agent.wake()
+    assert agent.forget(fact.id).still_quoted_in == []
+    assert b"Elm Street" not in store_bytes(agent.store)
+
+
 def test_a_counter_does_not_keep_a_total_that_was_the_value(home, agent):
     (path := home / "sum").write_text("0")
     for key in "ab":

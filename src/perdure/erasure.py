@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure.actions import counters, transitions
 from perdure.authority.context import Context, valid_name
+from perdure.checks.runner import Stored
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.memory import ledger, rechecks, writes
 from perdure.memory.traces import GONE, TELLING_CHARS, Spellings, Traces
@@ -31,6 +32,7 @@ from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import PAGE, JsonObject, R, Reader
 from perdure.system import clock, ids, stopwatch, values
 
+_MOST_PARTS = 200  # each is a term of a query
 _CANNOT_REACH = (
     "files in the workspace, and their checkpointed copies",
     "earlier exports and backups of the store",
@@ -39,6 +41,7 @@ _CANNOT_REACH = (
     "messages sent to other agents, and what they remembered of it",
     "what other agents read or counted of it themselves; for a scope's record, also what other scopes did",
     f"a value in other words, or one of under {TELLING_CHARS} characters where its own check did not read it",
+    f"a part of a value, but for the {_MOST_PARTS} longest that checks read at a path inside it",
     "blocks that the file system has freed but not yet overwritten",
 )
 _UNPURGED = "the store's own files, because another program is in a long read; when that has ended, forget again"
@@ -140,7 +143,7 @@ class _Erasure:
         if self.ctx.scope is None:  # every scope reads an unscoped memory
             self._spaces = agents.spaces_of(self.store, self.ctx.agent)
         doomed = list({one.id: one for one in (row, *self._copies(row))}.values())
-        self.traces = traces = Traces(doomed)
+        self.traces = traces = Traces(doomed, self._parts(Traces(doomed)))
         earners = (actions.TABLE.get(self.store, one.action) for one in doomed if one.action)
         whole = {one.id: one for one in earners if one and one.intent}
         whole |= {one.id: one for one in self._about(traces)}
@@ -198,6 +201,15 @@ class _Erasure:
 
     def _mentioning(self, table: Reader[R], columns: str, needles: set[str]) -> Iterator[R]:
         return erasure.mentioning(self.store, table, self._spaces, columns, needles)
+
+    def _parts(self, traces: Traces) -> list[str]:
+        needles = {values.dumps(check)[1:-1] + way for check, _ in traces.wholes for way in (".", "[", " at ")}
+        seen: list[Stored | None] = []
+        for action in self._mentioning(actions.TABLE, "baseline, evidence", needles):
+            seen += [*(action.baseline or ()), *(action.evidence or ())]
+        seen += [one for row in self._mentioning(memories.TABLE, "evidence", needles) for one in row.evidence or ()]
+        seen += [one for row in self._mentioning(goals.TABLE, "evidence", needles) for one in row.evidence or ()]
+        return sorted({*traces.parts_in(seen)}, key=len, reverse=True)[:_MOST_PARTS]
 
     def _about(self, traces: Traces) -> Iterator[ActionRow]:
         """The actions that ended on a reading of the value, or that spell it out and check the same thing."""

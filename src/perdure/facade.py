@@ -364,7 +364,7 @@ class Facade:
 
     def recheck(self, id: str | Memory | None = None, *, commands: bool = False) -> list[Memory]:
         """Run live facts' probes again, and return what changed. `commands`, or an id, asks for those that run code."""
-        return writes.recheck(self._ctx, id, commands=commands)
+        return writes.recheck(self._ctx, id, commands=commands)[0]
 
     def retract(self, id: str | Memory) -> list[Memory]:
         """Make a memory `refuted`. Returns the memories that are in doubt because of it."""

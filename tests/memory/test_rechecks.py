@@ -459,3 +459,11 @@ def test_a_fact_that_was_checked_in_the_future_is_shown_as_checked_now(home, age
         set_clock(patch, lambda real=time.time: real() + 30 * 86_400)
         file_facts(home, agent, 1)
     assert line_about(agent.wake(), "Note 0").startswith("- [verified, just now]")
+
+
+def test_the_command_recheck_names_what_it_could_not_read(agent, cli, site):
+    site.pages["/v"] = (200, "1")
+    agent.remember("The version", key="v", check=Http(site.url + "/v"))
+    site.pages["/v"] = (503, "")
+    shown = cli("recheck", "--agent", agent.name).out
+    assert "1 fact not rechecked" in shown and "503" in shown and "Nothing changed" not in shown

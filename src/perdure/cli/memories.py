@@ -7,7 +7,7 @@ from perdure.cli import output, render
 from perdure.cli.arguments import Id, Text, argument, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
-from perdure.memory import reads
+from perdure.memory import reads, writes
 from perdure.records import Memory, Receipt
 from perdure.system import ids
 from perdure.system.text import count
@@ -23,6 +23,7 @@ Because = Annotated[list[str] | None, option("ID", "A memory that it rests on.")
 Rebind = Annotated[bool, flag("--rebind", "Replace the key's memory, whatever probe it is bound to.")]
 Kinds = Annotated[list[str] | None, option("KIND", "Only this kind.")]
 Statuses = Annotated[list[str] | None, option("STATUS", "Only this status. Default: the live ones.")]
+_REASONS = 10
 AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time.")]
 
 
@@ -148,7 +149,13 @@ def recheck(
 ) -> None:
     """Run the probes of live facts again, and show what changed."""
     ctx = call.existing() if id is None else holder_of(call, id)
-    call.show_each(Agent(ctx).recheck(id, commands=with_commands) if ctx else [], render.memory, "Nothing changed.")
+    changed, unread = writes.recheck(ctx, id, commands=with_commands) if ctx else ([], [])
+    call.show_each(changed, render.memory, "Nothing that could be read has changed." if unread else "Nothing changed.")
+    if unread and not call.json:
+        output.line((f"{count(len(unread), 'fact')} not rechecked:", "yellow"))
+        reasons = list(dict.fromkeys(f"  {one.evidence['check']}: {one.evidence['seen']}" for one in unread))
+        for reason in reasons[:_REASONS] + ["  …"] * (len(reasons) > _REASONS):
+            output.line(reason)
 
 
 @commands

@@ -58,6 +58,7 @@ class Round:
         self._home = f"{ctx.store.folder.parent}{os.sep}"
         self._changed: list[tuple[int, MemoryRow]] = []
         self._differing: dict[int, Finding] = {}  # readings other than the one that a memory was stored with
+        self.unread: list[Finding] = []
         self._read: dict[int, float] = {}  # when each memory's probe was read, or its file found to be as it was
 
     @property
@@ -230,6 +231,8 @@ class Round:
             self._read[row.n] = finding.evidence["at"]
             if not drift.changes_nothing(row, finding):
                 self._differing[row.n] = finding
+        else:
+            self.unread.append(finding)
 
     def _write(self, pairs: list[tuple[MemoryRow, Job]]) -> list[tuple[int, MemoryRow]]:
         """All those that are unchanged share one statement."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -61,10 +61,10 @@ def _pattern(text: str) -> str:
 class Traces:
     """Of a memory and its earlier records. A value of any length is known where its own check read it."""
 
-    def __init__(self, rows: Sequence[MemoryRow]) -> None:
+    def __init__(self, rows: Sequence[MemoryRow], parts: Iterable[str] = ()) -> None:
         # A verdict's words are perdure's own, and its readings are not what it says.
         said = [row for row in rows if not (row.kind == "event" and row.action)]
-        originals = [one for row in said for one in (row.text, row.value) if _is_telling(one)]
+        originals = [one for row in said for one in (row.text, row.value) if _is_telling(one)] + [*parts]
         self.spellings = Spellings(originals)
         self.quotations = Spellings([*originals, *(row.text for row in rows)])
         read = [
@@ -74,6 +74,7 @@ class Traces:
             if row.kind != "event" and row.source == "check" and one["outcome"] == "held"
         ]
         self._readings = {(one["check"], one["digest"] or row.value_digest) for row, one in read}
+        self.wholes = {(one["check"], values.as_text(row.value)) for row, one in read if row.value is not None}
         self._digests = {digest for _, digest in self._readings if digest}
         numbers = ((one["check"], matchers.number(one.get("number", row.value))) for row, one in read)
         self._starts = {(check, number) for check, number in numbers if number is not None}
@@ -85,6 +86,15 @@ class Traces:
     def needles(self) -> set[str]:
         starts = {f" from {number:f}".partition(".")[0] for _, number in self._starts}
         return self.spellings.needles | self._digests | starts
+
+    def parts_in(self, evidence: Iterable[Stored | None]) -> Iterator[str]:
+        """What checks saw at a path inside the value, such as one field of a record."""
+        for one in filter(None, evidence):
+            seen = one["seen"].removesuffix("…")
+            for check, whole in self.wholes if one["digest"] and len(seen) >= TELLING_CHARS and seen != "false" else ():
+                is_inside = one["check"].startswith((f"{check}.", f"{check}[", f"{check} at "))
+                if is_inside and any(spelled in whole for spelled in (seen, values.dumps(seen)[1:-1])):
+                    yield seen
 
     def is_counted(self, probe: str, amount: str) -> bool:
         """Whether a counter's total or change is the value, as it is when the count began or ended at zero."""

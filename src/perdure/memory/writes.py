@@ -185,7 +185,8 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
     return [views.public(ctx, one) for one in rechecks.still_in_doubt(ctx, fallen)]
 
 
-def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> list[Memory]:
+def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> tuple[list[Memory], list[runner.Finding]]:
+    """Returns the memories that changed, and the checks that could not be read."""
     ctx.require_unfenced()
 
     def asked(row: MemoryRow) -> bool:
@@ -203,7 +204,7 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> lis
     rechecks.reconfirm(ctx)
     numbers = [*dict.fromkeys(row.n for row in this.changed)]
     pages = (memories.TABLE.numbered(ctx.store, numbers[at : at + _BATCH]) for at in range(0, len(numbers), _BATCH))
-    return [this.public(row) for page in pages for row in page if row.space in ctx.spaces]
+    return [this.public(row) for page in pages for row in page if row.space in ctx.spaces], this.unread
 
 
 def grant(ctx: Context, reader: str, *, granted: bool) -> None:
