@@ -6,11 +6,11 @@ import sys
 import tempfile
 import threading
 import zlib
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 
+import apsw
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -44,6 +44,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "store_sensitive: given by conftest.py; `make test-postgres` runs these")
     config.addinivalue_line("markers", "real_judge: about how the process that judges a goal is started")
     _keep_files_in_memory()
+    _skip_shims()
     # Or each worker and each child would compile the source and the tests anew.
     sys.dont_write_bytecode = False
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -62,6 +63,12 @@ def _keep_files_in_memory():
         return
     if shutil.disk_usage(memory).free > 4 << 30:
         os.environ["TMPDIR"] = tempfile.tempdir = str(memory)
+
+
+def _skip_shims():
+    """A version manager's `python3` is a script, which takes longer than the Python that it starts."""
+    if (folder := str(Path(sys.executable).resolve().parent)) not in os.get_exec_path():
+        os.environ["PATH"] = os.pathsep.join([folder, *os.get_exec_path()])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -135,6 +142,28 @@ def _kind_of_store(request):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _migrate_once():
+    """Most of a new store's cost is its migrations. A process runs them once, and later stores copy the result."""
+    from perdure.store import migrations
+    from perdure.store.sqlite import identity, store
+
+    build, built = store._build, {}
+
+    def copy(path):
+        if migrations.STEPS not in built:
+            build(path)
+            built[migrations.STEPS] = path.read_bytes()
+            return
+        path.write_bytes(built[migrations.STEPS])
+        with closing(apsw.Connection(str(path))) as connection:
+            identity.give_serial(connection)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "_build", copy)
+        yield
+
+
 @pytest.fixture
 def home(tmp_path):
     """A workspace, with a name as people give them."""
@@ -155,15 +184,12 @@ def cli(home):
     return lambda *words, cwd=home, env=None, stdin=None: in_process.perdure(words, cwd, env, stdin)
 
 
-@pytest.fixture
-def forked_judge(request, monkeypatch):
-    if not request.node.get_closest_marker("real_judge"):
-        monkeypatch.setattr("perdure.checks.isolation.sys", _SysWith(executable=forks.python()))
-
-
-class _SysWith(SimpleNamespace):
-    def __getattr__(self, name):
-        return getattr(sys, name)
+@pytest.fixture(autouse=True)
+def _forked_judge(request, monkeypatch):
+    """A run starts a new Python each time it judges its goal. Outside the slow tests, that process is a fork."""
+    if not any(map(request.node.get_closest_marker, ("real_judge", "slow"))):
+        monkeypatch.setenv(forks.JUDGE, forks.python())
+        monkeypatch.setattr("perdure.checks.isolation.sys", forks.SysWith(executable=forks.python()))
 
 
 @pytest.fixture
