@@ -10,8 +10,8 @@ import math
 import os
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from time import monotonic
 from urllib.parse import urlsplit
 
@@ -64,7 +64,7 @@ class Pool:
 
     def __init__(self, seconds: float | None = None, *, patient: bool = False, stop: Callable[[], bool] = bool) -> None:
         self._seconds = math.inf if seconds is None else seconds
-        self.deadline = monotonic() + self._seconds
+        self._deadline, self._paused_at = monotonic() + self._seconds, math.inf
         self._patient, self._stop, self._is_closed = patient, stop, False
         self._turned = threading.Condition()
         self._waiting: dict[str, deque[tuple[str, list[Job]]]] = {}
@@ -72,6 +72,23 @@ class Pool:
         self._finished: list[Job] = []
         self._sources: dict[str, _Source] = {}
         self._kept_chars = 0
+        self._loaded: set[type[Check]] = set()
+
+    @property
+    def deadline(self) -> float:
+        with self._turned:
+            return self._deadline + max(0, monotonic() - self._paused_at)
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """Its time stands still, and its checks go on."""
+        outer, self._paused_at = self._paused_at, min(self._paused_at, monotonic())
+        try:
+            yield
+        finally:
+            with self._turned:
+                if outer == math.inf:
+                    self._deadline, self._paused_at = self.deadline, math.inf
 
     @property
     def is_over(self) -> bool:
@@ -88,6 +105,10 @@ class Pool:
             if (lane := self._lane(group[0].check)) is None:
                 here.append((name, group))
                 continue
+            if (kind := type(group[0].check)) not in self._loaded and not self.is_over:
+                self._loaded.add(kind)
+                with self.uncounted(), suppress(Exception):  # `read` will say what is wrong
+                    kind.load_libraries()
             with self._turned:
                 self._waiting.setdefault(lane, deque()).append((name, group))
                 if self._has_room(lane) and self._busy.total() < _MOST_THREADS:
