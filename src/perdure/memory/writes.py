@@ -13,7 +13,7 @@ from perdure.checks.base import Check
 from perdure.checks.parser import CheckLike
 from perdure.checks.pool import Pool
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
-from perdure.memory import admission, claims, doubt, drift, embeddings, facts, ledger, rechecks, views
+from perdure.memory import admission, claims, current, display, doubt, drift, embeddings, facts, ledger, rechecks, views
 from perdure.memory.claims import Claim
 from perdure.records import Memory
 from perdure.store.tables import agents, edges, memories
@@ -54,7 +54,11 @@ def _one(ctx: Context, claim: Claim) -> Memory:
     (result,) = admit(ctx, [claim])
     if isinstance(result, Error):
         raise result
-    return result
+    if not display.staleness(result):
+        return result
+    # It repeats a fact, and a writer is answered as a reader would be.
+    this = current.look(ctx, [memories.TABLE.find(ctx.store, result.id, ctx.readable())])
+    return this.public(memories.TABLE.find(ctx.store, result.id, ctx.readable()))
 
 
 def remember_many(ctx: Context, items: Iterable[Mapping[str, Any]]) -> list[Memory | Error]:
@@ -191,7 +195,8 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
     return [views.public(ctx, one) for one in rechecks.still_in_doubt(ctx, fallen)]
 
 
-def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> list[Memory]:
+def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> tuple[list[Memory], list[runner.Finding]]:
+    """Returns the memories that changed, and the checks that could not be read."""
     ctx.require_unfenced()
 
     def asked(row: MemoryRow) -> bool:
@@ -209,7 +214,7 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> lis
     rechecks.reconfirm(ctx)
     numbers = [*dict.fromkeys(row.n for row in this.changed)]
     pages = (memories.TABLE.numbered(ctx.store, numbers[at : at + _BATCH]) for at in range(0, len(numbers), _BATCH))
-    return [this.public(row) for page in pages for row in page if row.space in ctx.spaces]
+    return [this.public(row) for page in pages for row in page if row.space in ctx.spaces], this.unread
 
 
 def grant(ctx: Context, reader: str, *, granted: bool) -> None:
