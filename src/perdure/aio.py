@@ -105,11 +105,11 @@ class AsyncHandoffs(_View[Handoffs]):
 
 
 class AsyncAgent(_View[Facade]):
-    """`agent.aio`: every call of `Agent`, awaitable. Only `scoped`, `conversation`, `tool` and properties are not."""
+    """`agent.aio`: every call of `Agent`, awaitable. Those that only build a view or a wrapper are not."""
 
     def __init__(self, agent: Facade) -> None:
         super().__init__(agent)
-        self.tool = agent.tool
+        self.tool, self.tools = agent.tool, agent.tools
 
     @property
     def name(self) -> str:

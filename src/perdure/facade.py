@@ -58,6 +58,8 @@ if TYPE_CHECKING:
     from perdure.saved_agents import manage as saved_agents
     from perdure.saved_agents import resume
     from perdure.system.clock import Duration, Moment
+    from perdure.toolsets import functions as function_tools
+    from perdure.toolsets.functions import PlanSource
     from perdure.transfer.bundles import exporter, importer
     from perdure.transfer.handoff import calls as handoffs
     from perdure.transfer.handoff.calls import Handoffs
@@ -73,6 +75,7 @@ else:  # opening an agent loads none of these
 
     async_actions = LazyModule("perdure.actions.aio")
     tool_definition = LazyModule("perdure.actions.tool_definition")
+    function_tools = LazyModule("perdure.toolsets.functions")
     calls = LazyModule("perdure.actions.calls")
     lifecycle = LazyModule("perdure.actions.lifecycle")
     decisions = LazyModule("perdure.actions.decisions")
@@ -158,6 +161,7 @@ class Facade:
         timeout: Duration | None = None,
         undo: Runnable | None = None,
         rebind: bool = False,
+        recover: Callable[[Any], Any] | None = None,
     ) -> Action:
         """Attempt `run`, a function or a command, and let the checks in `expect` give the verdict.
 
@@ -182,6 +186,7 @@ class Facade:
             timeout=timeout,
             undo=undo,
             rebind=rebind,
+            recover=recover,
         )
 
     @overload
@@ -210,7 +215,7 @@ class Facade:
         """Decorate a function, plain or async, so that each call is an action. `options` are those of `act`.
 
         `expect`, `key`, `intent` and `undo` get the call's arguments. The caller gets the function's own return value
-        (on a replay, the stored one), or `Refuted`, `Unknown` or `Blocked`.
+        (on a replay, the stored one; if it was lost, what the check saw), or `Refuted`, `Unknown` or `Blocked`.
         """
         rules = tool_definition.ToolRules(expect=expect, key=key, intent=intent, **options)
 
@@ -218,6 +223,21 @@ class Facade:
             return async_actions.wrap(self._ctx, rules, function)
 
         return decorate if function is None else decorate(function)
+
+    def tools(
+        self,
+        functions: Iterable[Callable[..., Any]],
+        *,
+        name: str | None = None,
+        plan: PlanSource = None,
+        in_flight: Duration = limits.IN_FLIGHT_SECONDS,
+    ) -> list[Callable[..., Any]]:
+        """The same functions, plain or async, with each call of a write an action that the reads among them check.
+
+        Names and signatures say which are reads, and which read may show each write. A function that `tool` has wrapped
+        keeps its own checks. `name` defaults to their module's. `plan` is a TOML file, or its tables.
+        """
+        return function_tools.wrap_all(self._ctx, functions, name, plan, in_flight)
 
     def intend(
         self,

@@ -64,6 +64,8 @@ class Action(Record):
     deadline: datetime | None
     created_at: datetime
     updated_at: datetime
+    result_from_check: bool = False
+    differs: list[str] = []
 
     def __bool__(self) -> bool:
         return self.status == "verified"

@@ -28,7 +28,7 @@ WRAPPERS = {
 
 def test_a_tool_has_every_option_of_act_but_timeout():
     of_act = inspect.signature(perdure.Agent.act).parameters.keys() - {"self", "intent", "run", "expect", "key"}
-    assert ToolOptions.__annotations__.keys() == of_act - {"timeout"} == {*Options.__annotations__, "undo"}
+    assert ToolOptions.__annotations__.keys() == of_act - {"timeout"} == {*Options.__annotations__, "undo", "recover"}
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)

@@ -13,13 +13,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
 
-from perdure.actions import calls, functions, tools
-from perdure.actions.request import Expect, Options
-from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments
+from perdure.actions import calls, functions, results, tools
+from perdure.actions.request import Expect, Options, Recover
+from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments, marked
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
 from perdure.records import Action
-from perdure.system import clock, forks, limits
+from perdure.store.tables.actions import CLOSED, Derived
+from perdure.system import clock, forks, limits, threads
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ async def in_thread(call: Callable[[], T], on_cancel: Callable[[], None] = lambd
     done: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def work() -> None:
+        threads.callers_loop.set(loop)
         try:
             done.set_result(call())
         except BaseException as error:
@@ -77,6 +79,7 @@ class _OnLoop(functions.Function):
         ended = threading.Event()
 
         def start() -> None:
+            threads.callers_loop.set(None)  # a blocking call in the tool would wait for the loop that it holds up
             self._task = asyncio.ensure_future(forks.await_alone(value) if inspect.iscoroutine(value) else value)
             self._task.add_done_callback(lambda _: ended.set())
             if self._cancelled:
@@ -113,14 +116,27 @@ async def act(
     undo: Runnable | Tool | None = None,
     key: str | None = None,
     timeout: clock.Duration | None = None,
+    recover: Recover | None = None,
+    derived: Derived | None = None,
     **options: Unpack[Options],
 ) -> Action:
     tool, undoing = run if timeout is not None else on_loop(run), on_loop(undo)
     cancelled = threading.Event()
 
     def work() -> Action:
-        stop = cancelled.is_set
-        return calls.act(ctx, intent, tool, expect=expect, undo=undoing, key=key, timeout=timeout, stop=stop, **options)
+        return calls.act(
+            ctx,
+            intent,
+            tool,
+            expect=expect,
+            undo=undoing,
+            key=key,
+            timeout=timeout,
+            stop=cancelled.is_set,
+            recover=recover,
+            derived=derived,
+            **options,
+        )
 
     def cancel() -> None:
         cancelled.set()
@@ -139,16 +155,23 @@ def wrap(ctx: Context, rules: ToolRules, function: Callable[..., Any]) -> Callab
         call = functools.partial(function, *args, **kwargs)
         return call, act_arguments(rules, args, kwargs, lambda: functions.call_text(call)[: limits.EXCERPT_CHARS])
 
+    def value_or_raise(action: Action, tool: Tool) -> Any:
+        if action.status not in CLOSED:
+            raise results.failure(action) from (tool.outcome.exception if tool.outcome else None)
+        if tool.outcome and not action.result_from_check:
+            return tool.outcome.value
+        return results.typed(action, function, rules.recover)
+
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
         call, given = prepare(args, kwargs)
         tool = functions.Function(call)
-        return calls.value_or_raise(calls.act(ctx, run=tool, **given), tool)
+        return value_or_raise(calls.act(ctx, run=tool, **given), tool)
 
     @functools.wraps(function)
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
         call, given = prepare(args, kwargs)
         tool = _OnLoop(call)
-        return calls.value_or_raise(await act(ctx, run=tool, **given), tool)
+        return value_or_raise(await act(ctx, run=tool, **given), tool)
 
-    return awaitable if inspect.iscoroutinefunction(function) else blocking
+    return marked(awaitable if inspect.iscoroutinefunction(function) else blocking)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Unpack
 
 from perdure.actions import decisions, lifecycle, request, tools, views
 from perdure.actions.commands import Command
@@ -11,7 +11,8 @@ from perdure.actions.functions import Function
 from perdure.actions.tools import Runnable, Tool
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.records import Action, Blocked, Refuted, Unknown
+from perdure.records import Action
+from perdure.store.tables.actions import Derived
 from perdure.structs import replace
 from perdure.system import clock
 
@@ -40,11 +41,14 @@ def act(
     key: str | None = None,
     timeout: clock.Duration | None = None,
     stop: Callable[[], bool] = bool,
+    recover: request.Recover | None = None,
+    derived: Derived | None = None,
     **options: Unpack[request.Options],
 ) -> Action:
     undoing = tool_for(undo)
     tool = tool_for(run, timeout)
-    action = lifecycle.act(ctx, request.build(ctx, intent, tool, expect, key=key, stop=stop, **options))
+    asked = request.build(ctx, intent, tool, expect, key=key, stop=stop, recover=recover, derived=derived, **options)
+    action = lifecycle.act(ctx, asked)
     if undoing and action.status == "refuted":
         decisions.undo_refuted(ctx, action, undoing)
         return replace(action, undone=decisions.is_undone(ctx, action))
@@ -56,14 +60,6 @@ def current() -> Action | None:
         ctx, row, key = attempt
         return views.public(ctx, row, key=key)
     return None
-
-
-def value_or_raise(action: Action, tool: Tool) -> Any:
-    """What a wrapped function's caller gets: its own return value, unless the verdict went against it."""
-    if action.status in ("verified", "unchecked"):
-        return tool.outcome.value if tool.outcome else action.result
-    failure = {"refuted": Refuted, "blocked": Blocked}.get(action.status, Unknown)
-    raise failure(action) from (tool.outcome.exception if tool.outcome else None)
 
 
 def undo(ctx: Context, action: str | Action, run: Runnable | Tool) -> Action:

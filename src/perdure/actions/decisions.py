@@ -200,7 +200,7 @@ def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
     checks = []
     # An action that was never attempted has no baseline, and the world that it found is the one to be in.
     for spec, before in zip(row.checks, counters.baseline_now(ctx.store, row) or row.evidence or (), strict=False):
-        if before and before["digest"]:
+        if before and before["digest"] and not row.terms.derived:
             wanted = {name: before[name] for name in ("digest", "seen", "number", "raw") if name in before}
             check = Check.stored(spec).with_options(reads_as=wanted)
             # An undo puts an existing fact right. It has no reason to start one.

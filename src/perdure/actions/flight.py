@@ -22,6 +22,8 @@ _WORDS = (
     r"connection (?:\w+ ){0,3}(?:reset|closed|lost|dropped|aborted|broken|error)|(?:lost|closed) (?:the )?connection|"
     r"disconnected|econnreset|etimedout|bad gateway|gateway time|(?:http|status|error|code)\W{0,3}(?:50[24]|52[04])\b"
 )
+_FAULT = r"(?i)internal (?:server )?error|(?:http|status|error|code)\W{0,3}500\b"
+_A_CANCELLED_THING = r"(?i)((?:request|operation|call|context|task|statement) (?:was |has been )?cancell?ed)|cancell?ed"
 # curl's for an answer that came in part, late or not at all; `timeout`'s; a shell's for a signal; ssh's.
 _EXIT_CODES = (18, 28, 52, 55, 56, 124, 129, 130, 137, 141, 143, 255)
 _ACCEPTED = 202
@@ -40,12 +42,19 @@ def _chain(error: BaseException | None, depth: int = 8) -> Iterator[BaseExceptio
             yield from _chain(inner, depth - 1) if isinstance(inner, BaseException) else ()
 
 
-def was_cut_off(outcome: Outcome) -> bool:
-    """Whether a tool that failed ended in a timeout, a cancellation or a lost connection."""
+def was_cut_off(outcome: Outcome, *, is_any_tool: bool = False) -> bool:
+    """Whether a tool that failed ended in a timeout, a cancellation or a lost connection.
+
+    With `is_any_tool`, there may be no check to go by. A refusal must then not be taken for a fault, nor the reverse.
+    """
     errors, texts = [], [outcome.error or ""]
     with suppress(Exception):  # an error's own attributes may raise
         errors = [*_chain(outcome.exception)]
         texts += [str(error) for error in errors]
+    if is_any_tool:
+        if any(re.search(_FAULT, text[:_TEXT_CHARS]) for text in texts):
+            return True
+        texts = [re.sub(_A_CANCELLED_THING, r"\1", text[:_TEXT_CHARS]) for text in texts]
     names = " ".join(kind.__name__ for error in errors for kind in type(error).__mro__)
     if re.search(_CLASSES, names):
         return True

@@ -24,17 +24,23 @@ from perdure.records import Action
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.touches import Touch
+from perdure.structs import replace
 from perdure.system import clock, crash, ids, secrets
 from perdure.system.locks import polls
 
 
 def act(ctx: Context, request: Request) -> Action:
     try:
-        return _act(ctx, request)
+        action = _act(ctx, request)
     except LeaseLost:
         if request.tool and request.tool.key:
             raise
-        return _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+        action = _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+    return (
+        replace(action, result=request.recover(action.result))
+        if action.result_from_check and request.recover
+        else action
+    )
 
 
 def intend(
@@ -60,6 +66,7 @@ def _act(ctx: Context, request: Request) -> Action:
             is_ours, row = actions.TABLE.claim(ctx.store, action_id, held)
             if row:
                 request.require_same(ctx, row)
+                request.lend_functions(row)
             if is_ours and (row is None or _settle_leftovers(ctx, row)):
                 crash.point("key.locked")
                 return _proceed(ctx, request, row or _new_row(ctx, request, action_id), held, deadline)
@@ -115,6 +122,12 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
         return views.public(ctx, row, replayed=True)
     if request.refused:
         return _block(ctx, row, request.refused_as, request.refused)
+    if row.terms.derived and row.attempts and not row.free:
+        # By the checks that it was made with. The next attempt's follow what has been learned since.
+        recovery.settle_beside(ctx, row, overlaps.of(row), deadline, request.stop)
+        if _proof_of_no_effect(ctx, row) is None:
+            return views.public(ctx, row, replayed=True)
+        transitions.drop_attempt(row)
     _prepare(ctx, request, row)
     if not _take_turns(ctx, request, row, held, deadline):
         return _block(ctx, row, "busy")
@@ -123,9 +136,7 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
 
     baseline: list[Finding | None] | None = None
     if row.attempts and not row.free and (not request.repeatable or row.terms.at_most_once):
-        transitions.look_behind_block(row)
-        if (unchanged := recovery.look_again(ctx, row)) is None:
-            transitions.lift_block(ctx, row)
+        if (unchanged := _proof_of_no_effect(ctx, row)) is None:
             return views.public(ctx, row, replayed=True)
         baseline = [*unchanged]
 
@@ -162,6 +173,13 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
     row.terms.since = since
     transitions.start(ctx, row, baseline, request.deadline, touched)
     return _attempt(ctx, request, request.tool, row, touched) if request.tool else views.public(ctx, row)
+
+
+def _proof_of_no_effect(ctx: Context, row: ActionRow) -> list[Finding] | None:
+    transitions.look_behind_block(row)
+    if (unchanged := recovery.look_again(ctx, row)) is None:
+        transitions.lift_block(ctx, row)
+    return unchanged
 
 
 def _may_be_forgotten(ctx: Context, request: Request, row: ActionRow, baseline: list[Finding | None]) -> bool:
@@ -251,9 +269,12 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow, touched
     finally:
         tool.finish(keep_processes=False)
     transitions.conclude(ctx, row, decided, findings, last=not decided.may_land, touched=touched)
-    if decided.may_land and not verdict.all_held(row.baseline or ()):  # otherwise no look could verify it
+    # No look could verify written checks that held all along.
+    if decided.may_land and (row.terms.derived or not verdict.all_held(row.baseline or ())):
         recovery.wait_out(ctx, row, monotonic() + request.wait, request.stop)
-    return views.public(ctx, row, result=tool.outcome.value if unmasked else row.result)
+    return views.public(
+        ctx, row, result=tool.outcome.value if unmasked and not row.terms.result_from_check else row.result
+    )
 
 
 def record_outcome(ctx: Context, row: ActionRow, outcome: Outcome) -> bool:
@@ -261,6 +282,7 @@ def record_outcome(ctx: Context, row: ActionRow, outcome: Outcome) -> bool:
     unmasked = observation.note_outcome(row, outcome)
     checks = map(Check.stored, row.checks)
     is_needed = row.result is not None and any(one.needs_result or one.within or one.runs_code for one in checks)
+    is_needed |= bool(row.terms.derived and row.checks) and not any(spec["shows"]["proven"] for spec in row.checks)
     if is_needed or row.ending == "cut_off" or row.terms.cut_off:
         transitions.keep_outcome(ctx, row)
         crash.point("result.committed")

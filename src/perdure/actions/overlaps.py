@@ -97,6 +97,8 @@ def _bearing(spec: Spec, touch: Touch, other: ActionRow) -> list[Other]:
 
 def _are_apart(first: Spec, second: Spec) -> bool:
     """Whether two checks of one source are known to read different parts of it."""
+    if all(marks := [spec.get("shows", {}).get("rows") for spec in (first, second)]):
+        return not any(matchers.same(ours["value"], theirs["value"]) for ours in marks[0] for theirs in marks[1])
     if first.get("at") == second.get("at"):
         ours, theirs = _row_of(first), _row_of(second)
         return any(not matchers.same(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())

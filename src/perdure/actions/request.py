@@ -13,12 +13,13 @@ from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.memory import doubt
-from perdure.store.tables.actions import ActionRow, Terms
+from perdure.store.tables.actions import ActionRow, Derived, Terms
 from perdure.structs import Struct
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import one_line, required, storable
 
 Expect = parser.CheckLike | Sequence[parser.CheckLike] | None
+Recover = Callable[[Any], Any]  # from what a check saw to what the tool would have returned
 _UNDO_KEY = r"undo:a[0-9a-f]{20}:\d+"
 
 
@@ -64,6 +65,8 @@ class Request(Struct):
     refused_as: str = "policy"  # the reason that it is then blocked with
     baseline: list[dict[str, Any]] | None = None  # evidence of these checks that was read just now
     stop: Callable[[], bool] = bool  # true once the caller has given up
+    recover: Recover | None = None
+    derived: Derived | None = None  # set if its checks are derived, even if there are none
 
     def __post_init__(self) -> None:
         required(self.intent, "the intent", limits.INTENT_CHARS)
@@ -71,6 +74,8 @@ class Request(Struct):
             required(self.key, "the key", limits.NAME_CHARS)
             if self.undoes is None and self.key.startswith("undo:") and re.fullmatch(_UNDO_KEY, self.key):
                 raise BadInput(f"the key `{self.key}` is kept for the undo of that action; use another")
+        if self.recover is not None and not callable(self.recover):
+            raise BadInput(f"`recover` must be a function of what the check saw, not {type(self.recover).__name__}")
         if self.repeatable and self.at_most_once:
             raise BadInput("an action cannot be both `repeatable` and `at_most_once`; drop one")
         if self.ensure and self.must_change:
@@ -92,7 +97,8 @@ class Request(Struct):
 
     def binding(self, ctx: Context) -> str:
         """What an approval is for: exactly this intent, command, arguments and checks, in this workspace."""
-        specs = [check.spec for check in self.checks]
+        # Derived checks change with what is learned meanwhile, and a function's token with the process.
+        specs = [] if self.derived else [_without(check.spec, "function") for check in self.checks]
         return values.digest([self.intent, self.tool and self.tool.identity(), specs, ctx.stored_workspace])
 
     def terms(self, ctx: Context, earlier: Terms | None) -> Terms:
@@ -114,11 +120,20 @@ class Request(Struct):
             in_flight=self.in_flight,
             cleared=bool(earlier and earlier.cleared),
             since=earlier.since if earlier else None,
+            wants_result=self.recover is not None,
+            derived=self.derived,
             traceless=bool(earlier and earlier.traceless),
         )
 
+    def lend_functions(self, row: ActionRow) -> None:
+        """A check that holds a closure can be read only with this process's own."""
+        if not row.terms.lost and any("function" in spec for spec in row.checks):
+            row.checks = [check.spec for check in self.checks]
+
     def require_same(self, ctx: Context, row: ActionRow) -> None:
         """Refuse other checks under the same key. A check's time limits and variables may differ."""
+        if self.derived and row.terms.derived:
+            return
         if not row.terms.lost and not matchers.same(
             _essence([check.spec for check in self.checks]), _essence(row.checks)
         ):
@@ -137,11 +152,12 @@ class Request(Struct):
             )
 
 
+def _without(spec: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in spec.items() if name not in names}
+
+
 def _essence(specs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [
-        {name: value for name, value in spec.items() if name not in ("within", "timeout", "variables", "confined")}
-        for spec in specs
-    ]
+    return [_without(spec, "within", "timeout", "variables", "confined", "function") for spec in specs]
 
 
 def build(
@@ -153,12 +169,15 @@ def build(
     key: str | None = None,
     deadline: clock.Duration | None = None,
     stop: Callable[[], bool] = bool,
+    recover: Recover | None = None,
+    derived: Derived | None = None,
     **options: Unpack[Options],
 ) -> Request:
     """A caller's request. What only perdure's own callers set, such as `pins`, they set on the result."""
     checks = parser.parse_all(expect, "expect")
     waits = bool(options.get("approve")) and not options.get("ensure")  # `ensure` reads its checks before it asks
-    permissions.admit(ctx, checks, for_action=True, approved=waits)
+    if derived is None:  # otherwise they are perdure's own, and call only the reads of the toolset that is in use
+        permissions.admit(ctx, checks, for_action=True, approved=waits)
     if options.get("rebind"):
         ctx.require_operator("rebind")
     because, wait = options.pop("because", ()), options.pop("wait", 60)
@@ -174,6 +193,8 @@ def build(
         deadline=None if deadline is None else clock.seconds(deadline, "deadline"),
         in_flight=clock.seconds(in_flight, "in_flight"),
         stop=stop,
+        recover=recover,
+        derived=derived,
         **flags,
     )
 

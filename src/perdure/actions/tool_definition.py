@@ -12,7 +12,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack, cast
 
-from perdure.actions.request import Expect, Options
+from perdure.actions.request import Expect, Options, Recover
+from perdure.actions.results import as_seen
 from perdure.actions.tools import Runnable
 from perdure.errors import BadInput
 from perdure.memory.doubt import Premises
@@ -23,6 +24,7 @@ from perdure.system.text import suggest
 T = TypeVar("T")
 PerCall: TypeAlias = T | Callable[..., T]  # a value, or a function of the call's arguments that gives one
 Undo = Callable[..., Any] | CommandLine | None
+_MARK = "__perdure_action__"
 _SCALARS = {str: "string", int: "integer", bool: "boolean"}
 
 
@@ -37,6 +39,7 @@ class CommonOptions(TypedDict, total=False):
     because: PerCall[Premises]
     wait: PerCall[Duration]
     in_flight: PerCall[Duration]
+    recover: Recover | None
 
 
 class ToolOptions(CommonOptions, total=False):
@@ -50,6 +53,7 @@ class RequestArguments(Options):
     intent: str
     expect: Expect
     key: str | None
+    recover: Recover
 
 
 class ActArguments(RequestArguments, total=False):
@@ -71,6 +75,7 @@ class ToolRules:
         if unknown := [name for name in options if name not in known]:
             raise BadInput(f"a tool has no option `{unknown[0]}`; {suggest(unknown[0], known)}")
         self.has_key = key is not None
+        self.recover = options.pop("recover", None) or as_seen
         self.given = {"expect": expect, "key": key, "intent": intent, **options}
 
 
@@ -83,7 +88,17 @@ def act_arguments(
         if callable(option):
             bound = functools.partial(option, *args, **kwargs)
             found[name] = bound if name == "undo" else bound()
-    return cast(ActArguments, found | {"intent": found["intent"] or default_intent()})
+    return cast(ActArguments, found | {"intent": found["intent"] or default_intent(), "recover": rules.recover})
+
+
+def marked(wrapper: T) -> T:
+    """Say that each call of this is an action already, so that a toolset leaves it as it is."""
+    setattr(wrapper, _MARK, True)
+    return wrapper
+
+
+def is_marked(function: object) -> bool:
+    return getattr(function, _MARK, None) is True
 
 
 def schema_of(hint: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from perdure.actions import counters, overlaps, verdict_memories, views
+from perdure.actions import counters, observation, overlaps, trust, verdict_memories, views
 from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks.base import Check
@@ -37,7 +37,7 @@ def start(
     row.baseline = [found.evidence if found else None for found in baseline]
     row.deadline = None if deadline is None else row.updated_at + deadline
     row.reason = row.detail = row.evidence = row.ending = row.result = row.error = None
-    row.changed = row.free = row.undone = row.terms.traceless = False
+    row.changed = row.free = row.undone = row.terms.traceless = row.terms.result_from_check = False
     row.terms.cut_off, row.terms.began = None, None if deadline is None else stopwatch.marked()
     _drop_earlier_verdict(row)
     with ctx.store.transaction(crash_point="intent.writing"):
@@ -91,7 +91,7 @@ def _conclude(
     """With no `columns`, the whole row is written."""
     crash.point("evidence.read")
     with ctx.store.transaction(crash_point="verdict.writing"):
-        was_open = row.is_open and bool(columns)
+        was_open, earlier = row.is_open and bool(columns), (row.status, row.reason)
         row.terms.cleared |= (row.reason, decided.reason) == ("behind", "resolved")
         row.terms.traceless |= (row.status, row.reason) == ("refuted", "unchanged")
         row.status, row.reason, row.changed, row.free, may_land = decided
@@ -102,6 +102,10 @@ def _conclude(
         row.evidence = [found.evidence for found in findings]
         row.detail, row.updated_at = None, clock.now()
         _drop_earlier_verdict(row)
+        if row.terms.derived:
+            trust.learn(ctx, row, earlier, findings)
+        if row.terms.wants_result and row.status == "verified" and _lacks_a_result(row):
+            observation.note_seen(row, findings)
         text = views.message(row)
         ctx.journal(f"action.{row.status}", row.id, text=text)
         row.memories = verdict_memories.keep(ctx, row, findings, text)
@@ -114,8 +118,13 @@ def _conclude(
         if last:
             ctx.store.last_under(row.id)
     crash.point("verdict.committed")
-    if any("fact" in spec for spec in row.checks):
+    if len(row.memories) > 1 or any("fact" in spec for spec in row.checks):
         rechecks.reconfirm(ctx)
+
+
+def _lacks_a_result(row: ActionRow) -> bool:
+    """What a derived tool returned may be no more than the text of an error."""
+    return bool(row.attempts) and row.ending != "returned" and (row.result is None or bool(row.terms.derived))
 
 
 def repin(ctx: Context, row: ActionRow, pins: Pins | None) -> None:
@@ -156,6 +165,11 @@ def lift_block(ctx: Context, row: ActionRow) -> None:
         _drop_earlier_verdict(row)
         with ctx.store.transaction():
             save(ctx.store, row, "status", "reason", "hold")
+
+
+def drop_attempt(row: ActionRow) -> None:
+    """A look has proved that it left no effect, and the next attempt has other checks. Nothing is stored yet."""
+    row.free, row.baseline, row.evidence = True, None, None
 
 
 def _drop_earlier_verdict(row: ActionRow) -> None:

@@ -7,6 +7,7 @@ With no proof the answer is `unknown`. So:
 - While an attempt that was cut off may still land, a check that fails proves nothing.
 - A change is an action's own only if no other action explains it, and a world that reads as before proves nothing if
   another action may have put it back.
+- A derived check can show that an effect is there. Only a proven one can show that it is not.
 - In a store that may be behind the world, checks that already hold may be the work of a key that it has forgotten.
 """
 
@@ -17,7 +18,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from perdure.checks import matchers
+from perdure.checks import digests, matchers
 from perdure.checks.runner import Stored
 from perdure.records import ActionStatus
 
@@ -59,6 +60,8 @@ class Attempt(NamedTuple):
     earlier: tuple[str, str | None] | None = None  # for a later look, the verdict that it has
     traceless: bool = False  # it was once seen to have changed nothing
     others: Sequence[Sequence[Other]] = ()  # for each check; may be left out unless `depends_on_others`
+    proven: Sequence[bool] | None = None  # for each check, if they are derived
+    keyed: bool = False  # they are, and the key is the operator's: `unchecked` would close it for good
 
     def others_of(self, place: int) -> Sequence[Other]:
         return self.others[place] if self.others else ()
@@ -105,6 +108,8 @@ def _is_prompt(attempt: Attempt) -> bool:
 
 def depends_on_others(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
     """False in the usual case, which then costs no search for other actions."""
+    if attempt.proven is not None:
+        return True
     measures = attempt.must_change or any("changes_by" in spec for spec in attempt.checks)
     return measures or not (_is_prompt(attempt) and all_held(evidence))
 
@@ -112,6 +117,8 @@ def depends_on_others(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
 def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
     if attempt.ending == "declined":
         return Verdict("refuted", "unchanged", free=True)
+    if attempt.proven is not None:
+        return _judge_derived(attempt, attempt.proven, evidence)
     if any("pin" in one for one in evidence):
         return Verdict("refuted", "criterion_changed", bool(moved_places(attempt.baseline, evidence)))
     decided = _all_hold(attempt, evidence) if all_held(evidence) else _some_do_not_hold(attempt, evidence)
@@ -125,6 +132,53 @@ def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
             may_land=True,
         )
     return decided
+
+
+def _judge_derived(attempt: Attempt, proven: Sequence[bool], evidence: Sequence[Stored]) -> Verdict:
+    """Any one of the reads can show the effect. `checks/effects.py` says what each sight is."""
+    sights = [one.get("sight") for one in evidence]
+    if any(_shows_its_effect(attempt, place, evidence) for place in range(len(evidence))):
+        was_cut_off = attempt.ending in (None, "cut_off") and not attempt.traceless
+        return Verdict("verified", "recovered" if was_cut_off else _how_found(attempt), changed=True)
+    if attempt.may_land and any(attempt.baseline):
+        return Verdict("unknown", "in_flight", may_land=True)
+    has_ended, has_others = attempt.ending in ("returned", "failed"), any(attempt.others)
+    may_be_its_own = any(sight in ("own", "usual", "some") for sight in sights)
+    trusted = {sight for sight, is_proven in zip(sights, proven, strict=True) if is_proven}
+    if not may_be_its_own:
+        if attempt.traceless and trusted & {"none", "elsewhere"}:
+            return Verdict("refuted", "unchanged")
+        if "none" in trusted and not has_others and not {"other", "elsewhere"} & {*sights}:
+            return Verdict("refuted", "unchanged")
+        if trusted & {"none", "elsewhere"} and has_ended and not has_others:
+            return Verdict("refuted", "diverged", changed=True)
+        if "held" in trusted and _is_prompt(attempt):
+            return Verdict("verified", "already_held")
+    pairs = zip(attempt.baseline, sights, proven, strict=True)
+    may_tell_later = any(is_proven and _readable([before]) and not sight for before, sight, is_proven in pairs)
+    if attempt.ending == "returned" and not may_tell_later and not attempt.traceless:
+        return Verdict("unchecked", "unseen" if evidence else None)
+    if attempt.ending == "failed" and not (attempt.keyed or may_be_its_own or attempt.traceless):
+        return Verdict("unchecked", "error")
+    is_unreadable = may_tell_later or (bool(sights) and not any(sights))
+    return Verdict("unknown", "unreadable" if is_unreadable else "overlap" if has_others else "cannot_tell")
+
+
+def _shows_its_effect(attempt: Attempt, place: int, evidence: Sequence[Stored]) -> bool:
+    sight, others = evidence[place].get("sight"), attempt.others_of(place)
+    if attempt.baseline[place] is None and any(one.get("sight") == "again" for one in evidence):
+        return False  # the result may name the row that was there before
+    if sight == "own":
+        asked = attempt.checks[place]["shows"]["asked"]
+        gained = [asked[one]["value"] for one in evidence[place]["gained"]]
+        return not any(_was_also_asked(gained, other.spec) for other in others)
+    return not others and ((sight == "usual" and not attempt.traceless) or (sight == "some" and _is_prompt(attempt)))
+
+
+def _was_also_asked(gained: Sequence[Any], theirs: Spec) -> bool:
+    if "shows" not in theirs:
+        return True
+    return all(any(matchers.same(one, asked["value"]) for asked in theirs["shows"]["asked"]) for one in gained)
 
 
 def _some_do_not_hold(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
@@ -184,7 +238,7 @@ def _could_meet(theirs: Spec, ours: Spec) -> bool:
         return matchers.same(first, second)
     if isinstance(first, dict) and isinstance(second, dict):  # each may name a part of the same table
         return all(matchers.same(first[name], second[name]) for name in first.keys() & second.keys())
-    if isinstance(first, dict | list) or isinstance(second, dict | list):
+    if any(isinstance(one, dict | list) or digests.is_digest(one) for one in (first, second)):
         return True
     return matchers.same(first, second) or matchers.contains(first, second) or matchers.contains(second, first)
 
@@ -233,7 +287,9 @@ def _set_aside(attempt: Attempt) -> Baseline:
 
 def may_repeat(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
     """Whether a later look proves that the effect is not there, so that another attempt cannot double it."""
-    return judge(attempt, evidence)[:2] == ("refuted", "unchanged") and left_no_trace(_set_aside(attempt), evidence)
+    if judge(attempt, evidence)[:2] != ("refuted", "unchanged"):
+        return False
+    return attempt.proven is not None or left_no_trace(_set_aside(attempt), evidence)
 
 
 def may_undo(attempt: Attempt, evidence: Sequence[Stored]) -> bool:

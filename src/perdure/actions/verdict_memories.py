@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from perdure.authority.context import Context
+from perdure.checks import descriptions
 from perdure.checks.base import Check
 from perdure.checks.runner import Finding
 from perdure.memory import facts, ledger
 from perdure.store.tables import memories
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
-from perdure.system import ids
+from perdure.system import ids, values
+from perdure.system.text import one_line
+
+_KEY_CHARS = 200
 
 
 def keep(ctx: Context, row: ActionRow, findings: Sequence[Finding], text: str) -> list[str]:
     """Their ids, the event's first. `row` has its verdict, and `text` states it."""
-    earned, news = _facts(ctx, row, findings)
+    earned, news = (_derived_fact(ctx, row, findings), True) if row.terms.derived else _facts(ctx, row, findings)
     if row.status == "verified" and not row.baseline and not news and row.terms.quiet:
         return earned
     return [_event(ctx, row, text), *earned]
@@ -34,6 +38,24 @@ def _facts(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> tuple[l
             else:
                 facts.question(ctx, key, found, kept["probe"])
     return earned, any_news
+
+
+def _derived_fact(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> list[str]:
+    """What the best of the reads showed. Its key is the read itself, so a later write to the record replaces it."""
+    found = next((one for one in findings if one.held and one.effect and one.effect.fact), None)
+    if row.status != "verified" or not (found and found.effect and (shows := found.effect.fact)):
+        return []
+    check = found.check.with_options(shows=shows)
+    marks = ", ".join(values.as_text(one["value"]) for one in shows.get("rows", ()))
+    key = one_line(f"{check} {marks}".strip())
+    key = key if len(key) <= _KEY_CHARS else f"{key[:_KEY_CHARS]}… {values.digest(key)[:8]}"
+    evidence = {name: value for name, value in found.evidence.items() if name not in ("sight", "gained", "differs")}
+    evidence |= {"expected": descriptions.expected(check)}
+    if found.value is not None:
+        evidence["seen"] = descriptions.excerpt(found.value)
+    kept = facts.proof(check, check, row.terms.workspace, row.terms.author, None)
+    fact, _ = facts.keep(ctx, key, Finding(check, evidence, found.value), kept, action=row.id, rebind=True)
+    return [fact.id] if fact else []
 
 
 def _event(ctx: Context, row: ActionRow, text: str) -> str:

@@ -27,6 +27,8 @@ _MEANINGS = {
     ("unknown", "unreadable"): "the world could not be read",
     ("unknown", "cannot_tell"): "nothing shows whether it happened",
     ("unchecked", None): "it returned, and has no check",
+    ("unchecked", "unseen"): "it returned, and no read showed its effect",
+    ("unchecked", "error"): "it reported an error, and no read shows what it did",
     ("blocked", "approval"): "it waits for approval",
     ("blocked", "policy"): "the policy forbids it",
     ("blocked", "denied"): "the operator denied it",
@@ -64,9 +66,16 @@ def message(row: ActionRow) -> str:
             parts.append(f"{len(against) - _EVIDENCE_IN_A_MESSAGE} more checks did not hold")
         if row.error:
             parts.append(f"The tool: {one_line(row.error, 300)}")
+    elif row.terms.derived:
+        parts += [one["seen"] for one in row.evidence or () if one.get("differs")][:1]
+        parts += [f"The tool: {one_line(row.error, 300)}"] if row.error and row.reason == "error" else []
     if row.detail:
         parts.append(row.detail if row.reason == "premise" else f"Why: {row.detail}")
     return ". ".join(parts)
+
+
+def _differs(row: ActionRow) -> list[str]:
+    return [*dict.fromkeys(name for one in row.evidence or () for name in one.get("differs", ()))]
 
 
 def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: Any) -> Action:
@@ -94,5 +103,7 @@ def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: A
         deadline=clock.maybe_moment(row.deadline if row.status == "running" else None),
         created_at=clock.moment(row.created_at),
         updated_at=clock.moment(row.updated_at),
+        result_from_check=row.terms.result_from_check,
+        differs=_differs(row) if row.terms.derived else [],
         **fields,
     )

@@ -17,8 +17,9 @@ from perdure.system.text import one_line, required, suggest
 
 Rule = dict[str, str]  # any of tool, path and host
 _ORDER = ("allow", "ask", "deny")
-# A check that sends a POST may change things, a custom one runs the host's own code, and a goal sets work for later.
-_ONLY_BY_RULE = ("http_post", "custom", "propose_goal")
+# A check that sends a POST may change things, a custom one runs the host's own code, an `mcp` one calls the
+# operator's server, and a goal sets work for later.
+_ONLY_BY_RULE = ("http_post", "custom", "mcp", "propose_goal")
 PLUGIN_CHECK = "check:"  # before the kind of a plugin's check, which also needs a rule
 # Git runs what these name the next time that the operator uses it, outside any sandbox.
 _ALWAYS_PROTECTED = (".git/hooks", ".git/config")

@@ -21,7 +21,7 @@ with extras.needing("browser"):
     from playwright import async_api as playwright
 
     from perdure.browser.network import Guard, Permit, Relay
-    from perdure.loop.async_thread import AsyncThread
+    from perdure.system.async_thread import AsyncThread
 
 T = TypeVar("T")
 _READER = files("perdure.browser").joinpath("page.js").read_text()

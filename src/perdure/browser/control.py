@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
+from perdure.checks import tables
 from perdure.documents import versions
 from perdure.errors import BadInput, Busy, WrongState
-from perdure.loop import options
 from perdure.store.tables import documents
 from perdure.store.tables.documents import CONTROL, QUESTION, DocumentRow
 from perdure.system import clock, ids, settings, values
@@ -45,8 +45,8 @@ class Options:
     def of_store(cls, folder: Path) -> Options:
         with settings.section(folder, "browser") as table:
             flags = dict.fromkeys(("enabled", "headless", "sandbox"), values.flag)
-            others = {"chromium": options.text, "timeout": options.duration, "wait": clock.seconds}
-            return cls(**options.read(table, "browser", {**flags, **others, "volatile": options.names}))
+            others = {"chromium": tables.text, "timeout": tables.duration, "wait": clock.seconds}
+            return cls(**tables.read(table, "browser", {**flags, **others, "volatile": tables.names}))
 
     def program(self) -> str:
         names = [os.path.expanduser(self.chromium)] if self.chromium else _PROGRAMS

@@ -13,6 +13,7 @@ from perdure.checks.process import Process
 from perdure.checks.reading import Place, Reading, Unreadable, missing
 from perdure.checks.references import Env
 from perdure.checks.sql import Sql
+from perdure.checks.tools import Mcp
 from perdure.checks.tree import Tree
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Git",
     "Http",
     "Link",
+    "Mcp",
     "Place",
     "Port",
     "Process",

@@ -28,6 +28,8 @@ _LINKS = {"next", "nextlink", "odatanextlink", "nexturl", "nextpageurl", "nextpa
 _PAGING = {"page", "perpage", "pagesize", "limit", "offset", "skip", "startat", "maxresults", "currentpage"}
 _TOTALS = {"totalcount", "totalresults", "totalitems", "totalelements"}
 _DEPTH = 4
+_ERROR_CHARS = 2_000
+_ERROR_LINE = r"(?i)\W{0,3}(?:(?:\w+ ?)?(?:error|exception)(?: \w+){0,4}:|(?:failed|unable) to |(?:could|can) ?not ).*"
 # A client such as curl prints these without the status that came with them.
 _REFUSAL = (
     r"(?i)authenticat|unauthori[sz]ed|forbidden|credentials|permission|denied|throttled|rate limit|too many requests|"
@@ -51,6 +53,18 @@ def as_json(text: Any) -> Any:
 def _reports_an_error(table: dict[str, Any]) -> bool:
     failed = any(table.get(name) is False for name in ("ok", "success")) or table.get("status") == "error"
     return failed or any(table.get(name) for name in _ERRORS)
+
+
+def error_in(reply: Any) -> str | None:
+    """Many tools report an error as if it were their result: as one line that says so, or as a table of little else."""
+    root = as_json(reply) or reply if isinstance(reply, str) and len(reply) < _ERROR_CHARS else reply
+    if isinstance(root, str):
+        return root if len(root) < _ERROR_CHARS and re.fullmatch(_ERROR_LINE, root.strip()) else None
+    if not isinstance(root, dict) or len(root) > 50:
+        return None
+    table = _plain(root)
+    is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
+    return values.as_text(root)[:_ERROR_CHARS] if is_bare and _reports_an_error(table) else None
 
 
 def refuse_an_error(root: Any, path: str | None, *, lacks_the_path: bool) -> None:
@@ -108,13 +122,13 @@ def _tables(root: Any, depth: int = _DEPTH) -> Iterator[dict[str, Any]]:
             yield from _tables(inner, depth - 1)
 
 
-def _longest_list(root: Any) -> int | None:
+def longest_list(root: Any) -> int | None:
     return max((len(one) for table in _tables(root) for one in table.values() if isinstance(one, list)), default=None)
 
 
 def next_link(root: Any) -> str | None:
     """The address of the next page, where a page of a list gives one in its body."""
-    for table in _tables(root, 2) if _longest_list(root) is not None else ():
+    for table in _tables(root, 2) if longest_list(root) is not None else ():
         for link in (table[name] for name in table.keys() & _LINKS):
             link = link.get("href", link.get("link")) if isinstance(link, dict) else link
             if isinstance(link, str) and re.match(r"https?://|[/?]", link):
@@ -124,7 +138,7 @@ def next_link(root: Any) -> str | None:
 
 def sign_of_more(root: Any) -> str | None:
     """Why this looks like one page of a longer list."""
-    if (rows := _longest_list(root)) is None:
+    if (rows := longest_list(root)) is None:
         return None
     if next_link(root):
         return "it links to a next page"
@@ -139,7 +153,7 @@ def sign_of_more(root: Any) -> str | None:
 
 def have_shifted(pages: list[Any]) -> bool:
     """Whether the total changed while the pages were read, so that a row may be on two of them, or on none."""
-    rows = sum(_longest_list(page) or 0 for page in pages)
+    rows = sum(longest_list(page) or 0 for page in pages)
     names = _TOTALS | {"total", "count"}
     totals = [
         [table[name] for table in _tables(page, 2) for name in sorted(table.keys() & names) if type(table[name]) is int]

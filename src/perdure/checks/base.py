@@ -7,14 +7,17 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from itertools import repeat
-from typing import Any, ClassVar, Self, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 from perdure.authority.policy import Need
-from perdure.checks import matchers, paths, references
+from perdure.checks import digests, matchers, paths, references
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
 from perdure.system import clock, limits, plugins, secrets, values
 from perdure.system.text import required, suggest
+
+if TYPE_CHECKING:
+    from perdure.checks.effects import Shows
 
 Validator = Callable[[Any, str], Any]
 PathLike = str | os.PathLike[str]
@@ -108,6 +111,7 @@ _COMMON: dict[str, Validator] = {
 }
 # A stored check may also carry `reads_as`, which replaces its matchers with "the same as this earlier reading".
 _NOT_OF_THE_PROBE = {*_COMMON, "reads_as", PLUGIN} - {"at", "where"}
+_SET_BY_PERDURE = ("confined", "function", "shows", PLUGIN)
 # perdure acts on these in a check of any kind.
 _RESERVED = {*_COMMON, "reads_as", "pins", "allow_new", "variables", "command"}
 
@@ -137,13 +141,16 @@ class Check:
         self.spec = {self.kind: self.valid_target(target)}
         for name, value in options.items():
             validator = self.validator(name)
+            if name in ("equals", "contains", "where") and type(value) is not int:
+                plain = values.plain(value, f"`{name}`", strict=True)
+                value = digests.storable(plain, name=str(options.get("at", "")), whole=name == "equals")
             if value is not None or name == "equals":
                 self.spec[name] = validator(value, name)
         for name, value in self.spec.items():
             if name not in self.result_options and "{result." in str(value):
                 raise BadInput(
                     f"`{{result.…}}` cannot be used in `{name}`: it locates what to read, in the target of an http "
-                    "or file check or in `params`, and never says what to expect"
+                    "or file check or in `params` or `args`, and never says what to expect"
                 )
             if isinstance(value, references.Env) and name not in self.env_options:
                 raise BadInput(f"`{name}` cannot be an Env")
@@ -161,8 +168,6 @@ class Check:
         secrets.refuse(self.spec, f"this {self.kind} check", mend=mend)
         if isinstance(self.target, list):  # an argument's label is the argument before it
             secrets.refuse(self.describe_target(), f"this {self.kind} check", mend=mend)
-        for name in ("equals", "contains") if "at" in self.spec else ():
-            secrets.refuse(self.spec.get(name), f"this {self.kind} check", name=self.spec["at"], mend=mend)
 
     @classmethod
     def validator(cls, name: str) -> Validator:
@@ -172,7 +177,7 @@ class Check:
             return validator
         if name in KINDS:
             raise BadInput(f"a check has one kind, and this has both `{cls.kind}` and `{name}`; write two checks")
-        known = [option for option in (*_COMMON, *cls.own_options) if option != "confined"]
+        known = [option for option in (*_COMMON, *cls.own_options) if option not in _SET_BY_PERDURE]
         raise BadInput(f"a {cls.kind} check has no option `{name:.80}`; {suggest(name, known)}")
 
     @classmethod
@@ -211,6 +216,9 @@ class Check:
     @classmethod
     def load_libraries(cls) -> None:
         """What a process's first `read` would wait for. It is then not taken for the slowness of a probe."""
+
+    def prepare(self, place: Place) -> None:
+        """The same, for what this one check would wait for: a server that has yet to start."""
 
     def read(self, place: Place) -> Reading:
         """Read the world once, within `timeout`. Raises Unreadable, TimeoutError or OSError if it cannot."""
@@ -273,6 +281,11 @@ class Check:
     @property
     def target(self) -> Any:
         return self.spec[self.kind]
+
+    @property
+    def shows(self) -> Shows | None:
+        """Of a derived check, what it looks for. It then has no matchers."""
+        return None
 
     @property
     def is_remote(self) -> bool:
@@ -355,7 +368,7 @@ class Check:
 
     def __repr__(self) -> str:
         options = "".join(
-            f", {name}={value!r}" for name, value in self.spec.items() if name not in (self.kind, "confined", PLUGIN)
+            f", {name}={value!r}" for name, value in self.spec.items() if name not in (self.kind, *_SET_BY_PERDURE)
         )
         return f"{type(self).__name__}({self.target!r}{options})"
 
@@ -433,4 +446,12 @@ def kind_in(names: Collection[str]) -> type[Check] | None:
 
 
 def kind_names() -> list[str]:
-    return list(dict.fromkeys([*KINDS, *INSTALLED.working(), *sorted(_DEFINED.keys() - INSTALLED.names())]))
+    return list(
+        dict.fromkeys(
+            [
+                *(name for name in KINDS if name != "tools"),
+                *INSTALLED.working(),
+                *sorted(_DEFINED.keys() - INSTALLED.names()),
+            ]
+        )
+    )

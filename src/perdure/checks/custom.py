@@ -1,20 +1,26 @@
-"""`custom`: what a registered Python function returns."""
+"""`custom`: what a Python function returns."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from perdure.authority.policy import Need
-from perdure.checks import base, reading
+from perdure.checks import base, reading, references
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
-from perdure.system import plugins, threads, values
+from perdure.system import ids, plugins, threads, values
 
 Probe = TypeVar("Probe", bound=Callable[..., Any])
 
+_BY_NAME = "by name"  # as `function`: any process that has imported its module can find it
+_MOST_HELD = 10_000
+
 _probes: dict[str, Callable[..., Any]] = {}
+_held: dict[str, Callable[..., Any]] = {}  # closures and the like, each by a token that only this process has
 
 
 @overload
@@ -44,6 +50,29 @@ def _function(name: str, loaded: object) -> Callable[..., Any]:
 _INSTALLED = plugins.Group("perdure.checks", _function)
 
 
+def _imported(name: str) -> Any:
+    """It imports nothing, since a stored name must not be able to run a module."""
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for step in path.split("."):
+        found = getattr(found, step, None)
+    return found
+
+
+def _hold(function: Callable[..., Any]) -> tuple[str, str]:
+    """Its name, and how it is found again. Two closures of one name may well read different things."""
+    inner = function.func if isinstance(function, partial) else function
+    named = inner if hasattr(inner, "__qualname__") else type(inner)
+    name = f"{named.__module__}:{named.__qualname__}"
+    if _imported(name) is function:
+        return name, _BY_NAME
+    _held[token := ids.random("f")] = function
+    if len(_held) > _MOST_HELD:
+        for oldest in [*_held][: _MOST_HELD // 10]:
+            _held.pop(oldest, None)
+    return name, token
+
+
 def arguments(value: Any, name: str) -> Any:
     """A list or a table. One value stands for a list of it."""
     given = base.data(value, name)
@@ -51,31 +80,53 @@ def arguments(value: Any, name: str) -> Any:
 
 
 class Custom(Check):
-    """What the function registered as `name` returns for `args`: a list of arguments, or a table of named ones."""
+    """What a function returns for `args`: a list of arguments, or a table of named ones.
+
+    `name` is the function itself, or the name that it was registered under.
+    """
 
     kind = "custom"
-    own_options = {"args": arguments}
+    own_options = {"args": arguments, "function": base.text}
+    judging_options = ("function",)
     env_options = ("args",)
+    result_options = ("args",)
     runs_code = True
 
     def __init__(
-        self, name: str, /, *, args: Sequence[Any] | Mapping[str, Any] | None = None, **options: Unpack[Options]
+        self,
+        name: str | Callable[..., Any],
+        /,
+        *,
+        args: Sequence[Any] | Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
     ) -> None:
-        super().__init__(name, args=args, **options)
+        target, found_by = _hold(name) if callable(name) else (name, None)
+        super().__init__(target, args=args, **{"function": found_by, **options})
 
     def describe_target(self) -> str:
-        return f"{self.target} {values.as_text(self.spec['args'])}" if "args" in self.spec else str(self.target)
+        name = self.target.partition(":")[2].rpartition(".")[2] if "function" in self.spec else self.target
+        return f"{name} {values.as_text(self.spec['args'])}" if "args" in self.spec else str(name)
+
+    def _find(self) -> Callable[..., Any]:
+        if (found_by := self.spec.get("function")) is None:
+            found = _probes.get(self.target) or _INSTALLED.get(self.target)
+            why = (
+                f"no custom check is registered as `{self.target}` in this process; "
+                f"use checks.register, or an entry point in the group {_INSTALLED.name}"
+            )
+        else:
+            found = _imported(self.target) if found_by == _BY_NAME else _held.get(found_by)
+            why = f"this process does not have the function {self.target}; the program that made the check does"
+        if not callable(found):
+            raise BadInput(why)
+        return found
 
     def why_unavailable(self) -> str | None:
         try:
-            if self.target in _probes or _INSTALLED.get(self.target):
-                return None
+            self._find()
         except BadInput as error:
             return str(error)
-        return (
-            f"no custom check is registered as `{self.target}` in this process; "
-            f"use checks.register, or an entry point in the group {_INSTALLED.name}"
-        )
+        return None
 
     @property
     def needs_workspace(self) -> bool:
@@ -84,18 +135,12 @@ class Custom(Check):
     def needs(self) -> list[Need]:
         return [Need("custom")]
 
+    def locate(self, result: Any, place: Place) -> Self:
+        return self.with_options(args=references.fill_each(self.spec["args"], result))
+
     def read(self, place: Place) -> Reading:
         if why := self.why_unavailable():
             raise Unreadable(why)
-        args = self.spec.get("args", [])
-
-        def call() -> Any:
-            function = _probes[self.target]
-            returned = function(**args) if isinstance(args, dict) else function(*args)
-            if hasattr(returned, "__await__"):
-                import asyncio
-
-                returned = asyncio.run(asyncio.wait_for(returned, self.timeout))
-            return reading.as_data(returned, "what it returned")
-
-        return reading.of_value(threads.within(self.timeout, call))
+        function, args = self._find(), self.spec.get("args", [])
+        call = partial(function, **args) if isinstance(args, dict) else partial(function, *args)
+        return reading.of_value(reading.as_data(threads.awaited_within(self.timeout, call), "what it returned"))

@@ -51,6 +51,8 @@ def first_difference(left: Any, right: Any) -> int:
 def expected(check: Check, focus: int = 0) -> str:
     if earlier := check.spec.get("reads_as"):
         return f"{earlier.get('number', earlier['seen'])}, as before"
+    if check.shows is not None:
+        return "it to show the write" if "asked" in check.shows else "what the write left"
     phrases = check.own_expectations()
     for name in check.matchers:
         wanted = check.spec[name]
@@ -68,18 +70,18 @@ def seen(check: Check, reading: Reading, known: Sequence[str], focus: int = 0) -
         return excerpt(f"{len(reading.value):,}: {excerpt(reading.value, known)}")
     if "sha256" in check.spec and reading.sha256:
         return f"sha256 {reading.sha256}"
-    return excerpt(_masked_by_name(check, reading.value), known, focus=focus)
+    return excerpt(masked_by_name(check, reading.value), known, focus=focus)
 
 
 def keepable(check: Check, value: Any, known: Sequence[str]) -> Any:
     """The value as a fact keeps it: masked, and cut to an excerpt if it is long."""
-    value = _masked_by_name(check, value)
+    value = masked_by_name(check, value)
     if len(text := values.as_text(value)) <= limits.FACT_CHARS:
         return secrets.mask_value(value, known)
     return secrets.mask(text[: limits.FACT_CHARS + _MARGIN], known)[: limits.FACT_CHARS - 1] + "…"
 
 
-def _masked_by_name(check: Check, value: Any) -> Any:
+def masked_by_name(check: Check, value: Any) -> Any:
     """A value on its own has no label, but `at=DB_PASSWORD` or a file called `token` says what it is."""
     if isinstance(value, str) and 4 <= len(value) <= _MARGIN:
         spec = check.spec

@@ -9,6 +9,7 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from perdure.checks import digests
 from perdure.errors import BadInput, TooLarge
 from perdure.system import values
 from perdure.system.text import comparable, unix_lines
@@ -54,6 +55,8 @@ def number(value: Any) -> Decimal | None:
 
 def same(left: Any, right: Any) -> bool:
     """Text against text is exact; text against anything else is parsed first; `true` is never `1`."""
+    if digests.is_digest(right) or digests.is_digest(left):
+        return digests.stands_for(right, left) if digests.is_digest(right) else digests.stands_for(left, right)
     if isinstance(left, str) and isinstance(right, str):
         return comparable(left) == comparable(right)
     if isinstance(right, str):
@@ -92,6 +95,8 @@ def contains(seen: Any, wanted: Any) -> bool:
         if isinstance(wanted, dict):
             return all(key in seen and same(seen[key], item) for key, item in wanted.items())
         return values.as_text(wanted) in seen
+    if digests.is_digest(wanted):
+        return digests.times_in(wanted, unix_lines(values.as_text(seen))) > 0
     return seen is not None and unix_lines(values.as_text(wanted)) in unix_lines(values.as_text(seen)) + "\n"
 
 

@@ -91,6 +91,10 @@ def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False, ap
     for check in checks:
         if ctx.role != "operator" and (names := check.env_names):
             raise Forbidden(f"only the operator's checks may read the environment, and this one names {names[0]}")
+        if check.kind in KINDS and "function" in check.spec and (ctx.role != "operator" or ctx.policy is not None):
+            raise Forbidden("only the operator's checks may name any function; this one must name a registered one")
+        if check.shows is not None:
+            raise BadInput("`shows` is set by perdure, on a check that it derives; leave it out")
         if not for_action and ("changes_by" in check.spec or check.needs_result):
             raise BadInput(
                 f"`changes_by` and `{{result.…}}` need an attempt, so only an action's check can use them: {check}"

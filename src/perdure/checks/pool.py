@@ -72,7 +72,7 @@ class Pool:
         self._finished: list[Job] = []
         self._sources: dict[str, _Source] = {}
         self._kept_chars = 0
-        self._loaded: set[type[Check]] = set()
+        self._loaded: set[tuple[type[Check], object]] = set()
 
     @property
     def deadline(self) -> float:
@@ -105,10 +105,13 @@ class Pool:
             if (lane := self._lane(group[0].check)) is None:
                 here.append((name, group))
                 continue
-            if (kind := type(group[0].check)) not in self._loaded and not self.is_over:
-                self._loaded.add(kind)
+            check = group[0].check
+            if (what := (type(check), check.kind == "mcp" and check.target)) not in self._loaded and not self.is_over:
+                self._loaded.add(what)
                 with self.uncounted(), suppress(Exception):  # `read` will say what is wrong
-                    kind.load_libraries()
+                    check.load_libraries()
+                    if "confined" not in check.spec:
+                        check.prepare(group[0].place)
             with self._turned:
                 self._waiting.setdefault(lane, deque()).append((name, group))
                 if self._has_room(lane) and self._busy.total() < _MOST_THREADS:
@@ -133,6 +136,8 @@ class Pool:
     def _lane(self, check: Check) -> str | None:
         if check.kind == "file" or (check.runs_code and self._seconds == math.inf):
             return None  # with time for all, code runs where an interrupt reaches it
+        if check.kind == "tools":
+            return "code"
         if check.is_remote and not check.runs_code:
             return f"host {_host(check)}"
         return (

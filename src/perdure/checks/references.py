@@ -73,3 +73,14 @@ def result_part(result: Any, placeholder: re.Match[str]) -> str | int | float:
 
 def fill_result(text: str, result: Any, escape: Callable[[str], str] = str) -> str:
     return RESULT.sub(lambda placeholder: escape(values.as_text(result_part(result, placeholder))), text)
+
+
+def fill_each(items: list[Any] | dict[str, Any], result: Any) -> Any:
+    """An item that is nothing but a placeholder keeps the type of what fills it."""
+
+    def fill(item: Any) -> Any:
+        if not isinstance(item, str):
+            return item
+        return result_part(result, whole) if (whole := RESULT.fullmatch(item)) else fill_result(item, result)
+
+    return {name: fill(item) for name, item in items.items()} if isinstance(items, dict) else [*map(fill, items)]

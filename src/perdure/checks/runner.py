@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from operator import itemgetter
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.checks import answers, descriptions, expectations, matchers, permissions, pins, references, selection
 from perdure.checks.base import KINDS, Check
@@ -23,8 +23,11 @@ from perdure.checks.reading import (
 )
 from perdure.records import Evidence
 from perdure.structs import Struct, from_fields, replace
-from perdure.system import clock, threads, values
+from perdure.system import clock, secrets, threads, values
 from perdure.system.locks import polls
+
+if TYPE_CHECKING:
+    from perdure.checks.effects import Effect, Shows
 
 _ZERO = Decimal(0)
 _PUBLIC = ("check", "outcome", "expected", "seen", "digest")
@@ -39,6 +42,8 @@ class Finding(Struct, kw_only=False):
     evidence: Stored
     value: Any = None
     file: tuple[Opened, str] | None = None  # with the hash of its bytes, if they are all that the finding rests on
+    seen: Any = None  # all that was read, unmasked
+    effect: Effect | None = None  # of a derived check
 
     @property
     def held(self) -> bool:
@@ -74,7 +79,7 @@ def run(
     """
     known: list[str] = []
     try:
-        if check.needs_result:
+        if is_located := check.needs_result:
             check = check.locate(result, place)
         if "confined" in check.spec:
             place = permissions.narrow(permissions.refreshed(check, place), place)
@@ -86,6 +91,9 @@ def run(
         if not broken:
             ready = check.with_env(lambda reference: references.read_env(reference, known))
             reading = whole = reader(ready, place)
+            if check.shows is not None:
+                again = None if before or is_located else lambda: reader(ready, place)
+                return _judge_derived(check, check.shows, reading, before, again)
             if is_inside and reading.absent:
                 _require_workspace(check, place)
             if check.reads_a_document:
@@ -96,6 +104,7 @@ def run(
         if broken:
             return _pin_failure(check, broken)
         found = _judge(check, ready, reading, before, known)
+        found.seen = reading.value
         if not for_action or "fact" in check.spec:
             found.value = descriptions.keepable(check, reading.value, known)
             found.file = (whole.opened, whole.sha256) if whole.opened and whole.sha256 and not known else None
@@ -197,6 +206,19 @@ def _evidence(check: Check, outcome: str, seen: str, digest: str | None = None, 
         "digest": digest,
         "at": clock.now(),
     }
+
+
+def _judge_derived(
+    check: Check, shows: Shows, reading: Reading, before: Stored | None, again: Callable[[], Reading] | None
+) -> Finding:
+    from perdure.checks import effects  # at the top, every hook would wait for it
+
+    effect = effects.of(shows, reading, before, again)
+    view = (reading.shown or "no such row") if effect.view is None else secrets.mask_value(effect.view)
+    evidence = _evidence(check, "held" if effect.held else "failed", descriptions.excerpt(effect.said or view))
+    evidence |= {"digest": effect.digest, **effect.kept}
+    value = None if again and "asked" in shows else descriptions.keepable(check, effect.view, ())
+    return Finding(check, evidence, value, seen=effect.view, effect=effect)
 
 
 def _judge(check: Check, ready: Check, reading: Reading, before: Stored | None, known: list[str]) -> Finding:

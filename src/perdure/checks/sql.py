@@ -99,17 +99,7 @@ class Sql(Check):
         return [] if self.matchers else ["more than 0" if self._is_an_aggregate else "a row"]
 
     def locate(self, result: Any, place: Place) -> Self:
-        def fill(param: Any) -> Any:
-            if not isinstance(param, str):
-                return param
-            whole = references.RESULT.fullmatch(param)
-            return references.result_part(result, whole) if whole else references.fill_result(param, result)
-
-        params = self.spec["params"]
-        filled = (
-            {name: fill(item) for name, item in params.items()} if isinstance(params, dict) else [*map(fill, params)]
-        )
-        return self.with_options(params=filled)
+        return self.with_options(params=references.fill_each(self.spec["params"], result))
 
     def read(self, place: Place) -> Reading:
         if self.is_remote:

@@ -27,6 +27,7 @@ MODULES = {
     "agents": "agent export import backup",
     "maintenance": "doctor migrate",
     "mcp": "mcp",
+    "proxy": "proxy",
     "browser": "browser",
     "packets": "packet",
     "hosts": "install hook",

@@ -71,6 +71,11 @@ EXAMPLES = {
     "doctor": ["perdure doctor --store release/.perdure"],
     "migrate": ["perdure migrate --to postgresql://bot@db.example.com/agents"],
     "mcp": ["perdure mcp --agent coder", "perdure mcp --http --port 8900 --token-file token.txt"],
+    "proxy": [
+        "perdure proxy -- npx -y @modelcontextprotocol/server-memory",
+        "perdure proxy --explain --url https://mcp.example.com/mcp",
+        "perdure proxy --plan shop.toml --in-flight 30 -- python shop.py",
+    ],
     "install": ["perdure install claude-code --dry-run"],
     "hook": ["perdure hook claude-code"],
     "serve": ["perdure serve backup reports/daily.toml --notify 'mail -s perdure me@example.com'"],
@@ -126,7 +131,7 @@ TOPICS = {
     "Between contexts": "wake sleep identity state send inbox",
     "Workspace": "checkpoint checkpoints diff restore",
     "Web forms": "packet browser",
-    "Connect": "install hook mcp",
+    "Connect": "proxy install hook mcp",
     "Keep running": "serve ps start stop logs ui token fleet",
     "Agents and stores": "agent export handoff backup migrate prune doctor",
 }

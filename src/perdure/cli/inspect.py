@@ -101,6 +101,11 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
         _Block(
             f"Did {period}{tally}", [*map(_action_line, seen.did)], sum(counts[name] for name in verdicts), "nothing"
         ),
+        _Block(
+            "Covered",
+            [output.cropped("  ", one.name, (f"  {one}", "dim")) for one in seen.toolsets],
+            len(seen.toolsets),
+        ),
         _Block("Believes", [*map(_memory, seen.believes)], counts["believes"], "nothing yet"),
         _Block("Unsure", [*map(_memory, seen.unsure)], counts["unsure"], "nothing"),
     ]

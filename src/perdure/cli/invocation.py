@@ -30,7 +30,7 @@ _COMMON = {
     "scope": (str | None, "--scope", "SCOPE", "Work within this scope."),
     "as_json": (bool, "--json", None, "Print one JSON document."),
 }
-_TAKE_A_COMMAND = ("do", "undo", "run")
+_TAKE_A_COMMAND = ("do", "undo", "run", "proxy")
 
 
 def arrange(words: list[str]) -> tuple[list[str], list[str]]:

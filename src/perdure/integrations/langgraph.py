@@ -10,16 +10,23 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar, Unpack
 from urllib.parse import quote, unquote
 
 from perdure import Agent, BadInput, Memory, WrongState
+from perdure.actions import results
 from perdure.actions.functions import require_no_generator
 from perdure.actions.request import Expect
-from perdure.actions.tool_definition import PerCall, ToolOptions
+from perdure.actions.tool_definition import PerCall, ToolOptions, marked
 from perdure.integrations import frameworks, model_text
-from perdure.integrations.frameworks import Call, Reply, Run, Verified, failures_as
+from perdure.integrations.frameworks import Verified, failures_as
+from perdure.system import limits
+from perdure.system.clock import Duration
 from perdure.system.extras import needing
+from perdure.toolsets.calls import Call, Reply
+from perdure.toolsets.functions import Functions, Member, PlanSource, by_name
+from perdure.toolsets.open_calls import Run, run_of
 
 with needing("langgraph"):
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
@@ -38,8 +45,9 @@ with needing("langgraph"):
         SearchOp,
         validate_op_namespace,
     )
+    from langgraph.types import Command
 
-__all__ = ["Store", "memory_tools", "verified"]
+__all__ = ["Store", "derived", "memory_tools", "verified"]
 
 T = TypeVar("T", bound="BaseTool | Callable[..., Any]")
 AgentSource = Agent | Callable[[Runtime[Any]], Agent]
@@ -64,16 +72,63 @@ def verified(
     frameworks.require_agent(agent)
     how = Verified(expect=expect, key=key, intent=intent, **options)
 
-    def decorate(target: Any) -> Any:
-        if isinstance(target, StructuredTool):
-            functions = {name: getattr(target, name) for name in ("func", "coroutine")}
-            wrapped = {name: _wrap(agent, how, one, target) for name, one in functions.items() if one}
-            return target.model_copy(update={**wrapped, "handle_tool_error": True})
-        if not inspect.isroutine(target):
-            raise BadInput(f"`verified` takes a function, or a tool that `@tool` made, not {type(target).__name__}")
-        return _wrap(agent, how, target, None)
+    return lambda target: _decorated(agent, how, target)
 
-    return decorate
+
+def _decorated(agent: AgentSource, how: Verified, target: Any, toolset: Functions | None = None) -> Any:
+    if isinstance(target, StructuredTool):
+        functions = {name: getattr(target, name) for name in ("func", "coroutine")}
+        wrapped = {name: _wrap(agent, how, one, target, toolset) for name, one in functions.items() if one}
+        return target.model_copy(update={**wrapped, "handle_tool_error": True})
+    if not inspect.isroutine(target):
+        raise BadInput(f"`verified` takes a function, or a tool that `@tool` made, not {type(target).__name__}")
+    return _wrap(agent, how, target, None)
+
+
+def derived(
+    agent: AgentSource,
+    tools: Iterable[BaseTool | Callable[..., Any]],
+    *,
+    name: str | None = None,
+    plan: PlanSource = None,
+    in_flight: Duration = limits.IN_FLIGHT_SECONDS,
+) -> list[BaseTool]:
+    """A whole toolset, with each write checked by the reads in it. A tool that is `verified` keeps its own checks."""
+    frameworks.require_agent(agent)
+    named = {label: _structured(one) for label, one in by_name(tools, lambda one: getattr(one, "name", None)).items()}
+    toolset, how = (
+        Functions({label: _member(one) for label, one in named.items()}, name, plan),
+        Verified(in_flight=in_flight),
+    )
+    if isinstance(agent, Agent):
+        toolset.offer(agent._ctx)
+    return [
+        _decorated(agent, how, one, toolset) if toolset.needs_wrapping(label) else one for label, one in named.items()
+    ]
+
+
+def _structured(tool: Any) -> StructuredTool:
+    if isinstance(tool, StructuredTool):
+        return tool
+    if not isinstance(tool, BaseTool):
+        return StructuredTool.from_function(**{"coroutine" if inspect.iscoroutinefunction(tool) else "func": tool})
+
+    def call(**arguments: Any) -> Any:
+        return tool.invoke(arguments)
+
+    call.__module__ = type(tool).__module__
+    schema = tool.tool_call_schema
+    return StructuredTool(
+        name=tool.name, description=tool.description, args_schema=schema, func=call, metadata=tool.metadata
+    )
+
+
+def _member(tool: StructuredTool) -> Member:
+    function: Any = tool.func or tool.coroutine
+    shape: Any = tool.tool_call_schema
+    schema = None if tool.args.keys() <= inspect.signature(function).parameters.keys() else shape
+    schema = schema if schema is None or isinstance(schema, dict) else schema.model_json_schema()
+    return Member(function, tool.args, schema, (tool.metadata or {}).get("readOnlyHint"))
 
 
 def _runtime() -> Runtime[Any] | None:
@@ -101,40 +156,56 @@ def _arguments_by_name(
     return dict(bound.arguments)
 
 
-def _wrap(agent: AgentSource, how: Verified, function: Callable[..., Any], tool: StructuredTool | None) -> Any:
+def _wrap(
+    agent: AgentSource,
+    how: Verified,
+    function: Callable[..., Any],
+    tool: StructuredTool | None,
+    toolset: Functions | None = None,
+) -> Any:
     require_no_generator(function)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         info = runtime.execution_info if (runtime := _runtime()) else None
-        run = frameworks.run_of(info, info.checkpoint_id, info.task_id) if info else Run()
+        run = run_of(info, info.checkpoint_id, info.task_id) if info else Run()
         thread = None if info is None or info.thread_id is None else str(info.thread_id)
         name, arguments = tool.name if tool else function.__name__, _arguments_by_name(function, tool, args, kwargs)
-        return Call(_current_agent(agent), how, name, arguments, run, thread, (GraphBubbleUp,))
+        ctx = _current_agent(agent)._ctx
+        derives = (
+            toolset.derives(ctx, {label: kwargs[label] for label in kwargs.keys() - arguments}) if toolset else None
+        )
+        return Call(ctx, how, name, arguments, run, thread, (GraphBubbleUp,), derives)
 
     def answer(reply: Reply) -> Any:
         if tool is None:
-            return reply.value
+            return results.typed(reply.action, function, how.recover) if reply.is_stored else reply.value
         if tool.response_format == "content_and_artifact":
-            return (reply.note, None) if reply.note else tuple(reply.value)
+            content, artifact = (reply.note, None) if reply.note else reply.value
+            return replace(reply, value=content).for_model, artifact
+        if isinstance(reply.value, Command):  # as text, it would not be applied
+            return reply.value
         return reply.for_model
 
     @functools.wraps(function)
     def blocking(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
-        with failures_as(ToolException) if tool else nullcontext():
-            reply = call.make(lambda: function(*args, **kwargs))
-        call.run.kept()  # from here on, a replay finds the action by its task
-        return answer(reply)
+        try:
+            with failures_as(ToolException) if tool else nullcontext():
+                return answer(call.make(lambda: function(*args, **kwargs)))
+        finally:
+            call.run.kept()  # from here on, a replay finds the action by its task
 
     @functools.wraps(function)
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
-        with failures_as(ToolException) if tool else nullcontext():
-            reply = await call.amake(lambda: function(*args, **kwargs))
-        await asyncio.to_thread(call.run.kept)
-        return answer(reply)
+        try:
+            with failures_as(ToolException) if tool else nullcontext():
+                return answer(await call.amake(lambda: function(*args, **kwargs)))
+        finally:
+            await call.run.akept()
 
-    return awaitable if inspect.iscoroutinefunction(function) or (tool and function is tool.coroutine) else blocking
+    is_async = inspect.iscoroutinefunction(function) or (tool and function is tool.coroutine)
+    return marked(awaitable if is_async else blocking)
 
 
 def memory_tools(agent: AgentSource) -> list[BaseTool]:
@@ -155,8 +226,8 @@ def memory_tools(agent: AgentSource) -> list[BaseTool]:
             return frameworks.recall(mine, query)
 
     return [
-        StructuredTool.from_function(remember, description=frameworks.REMEMBER, handle_tool_error=True),
-        StructuredTool.from_function(recall, description=model_text.RECALL, handle_tool_error=True),
+        StructuredTool.from_function(marked(remember), description=frameworks.REMEMBER, handle_tool_error=True),
+        StructuredTool.from_function(marked(recall), description=model_text.RECALL, handle_tool_error=True),
     ]
 
 

@@ -6,23 +6,28 @@ import asyncio
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Unpack
 
 from perdure import Agent, BadInput
 from perdure.actions.functions import require_no_generator
 from perdure.actions.request import Expect
-from perdure.actions.tool_definition import PerCall, ToolOptions
+from perdure.actions.tool_definition import PerCall, ToolOptions, is_marked, marked
 from perdure.integrations import frameworks, model_text
-from perdure.integrations.frameworks import Call, Verified
+from perdure.integrations.frameworks import Verified
+from perdure.system import limits
+from perdure.system.clock import Duration
 from perdure.system.extras import needing
+from perdure.toolsets.calls import Call
+from perdure.toolsets.functions import Functions, Member, PlanSource, by_name
+from perdure.toolsets.open_calls import run_of
 
 with needing("openai-agents"):
     from agents import FunctionTool, RunContextWrapper, SessionSettings, TResponseInputItem, function_tool
     from agents.tool_context import ToolContext
 
-__all__ = ["Session", "memory_tools", "verified"]
+__all__ = ["Session", "derived", "memory_tools", "verified"]
 
 Wrapper = RunContextWrapper[Any] | None
 _calling: ContextVar[ToolContext[Any]] = ContextVar("perdure_calling")
@@ -48,7 +53,7 @@ class Session:
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
         await asyncio.to_thread(self._items.extend, items)
         if wrapper is not None and any(item.get("type") == "function_call_output" for item in items):
-            await asyncio.to_thread(frameworks.run_of(wrapper.usage).kept)
+            await asyncio.to_thread(run_of(wrapper.usage).kept)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         entry = await asyncio.to_thread(self._items.pop)
@@ -87,44 +92,86 @@ def verified(
     will do.
     """
     how = Verified(expect=expect, key=key, intent=intent, **options)
+    _require_source(session, how)
+    return lambda target: _decorated(session, how, _as_tool(target))
+
+
+def derived(
+    session: AgentSource,
+    tools: Iterable[Any],
+    *,
+    name: str | None = None,
+    plan: PlanSource = None,
+    in_flight: Duration = limits.IN_FLIGHT_SECONDS,
+) -> list[Any]:
+    """A whole toolset, with each write checked by the reads in it. A tool that is `verified` keeps its own checks.
+
+    One that is not made from a function, such as a hosted tool, is left as it is.
+    """
+    _require_source(session, how := Verified(in_flight=in_flight))
+    named = by_name(tools, lambda one: getattr(one, "name", None))
+    named = {label: _as_tool(one) if inspect.isroutine(one) else one for label, one in named.items()}
+    own = {label: one for label, one in named.items() if _function_of(one) and not is_marked(one)}
+    toolset = Functions({label: Member(_function_of(one)) for label, one in own.items()}, name, plan)
+    if isinstance(session, Session):
+        toolset.offer(session.agent._ctx)
+    return [
+        _decorated(session, how, one, toolset) if label in own and toolset.needs_wrapping(label) else one
+        for label, one in named.items()
+    ]
+
+
+def _require_source(session: AgentSource, how: Verified) -> None:
     if not isinstance(session, Session):
         frameworks.require_agent(session)
         _require_session(how, callable(session))
 
-    def decorate(target: FunctionTool | Callable[..., Any]) -> FunctionTool:
-        tool = copy.copy(target) if isinstance(target, FunctionTool) else function_tool(target)
-        # The function itself is wrapped, since the SDK turns its exceptions into what looks like a result.
-        if (function := getattr(tool, "__wrapped__", None)) is None or not inspect.isroutine(function):
-            raise BadInput(f"`verified` needs a tool made from a function, and {tool.name} is not one")
-        require_no_generator(function)
-        if tool.output_json_schema is not None:
-            raise BadInput(f"{tool.name} has an output schema, which leaves no way to tell the model of a failure")
-        checked = _wrap(session, how, function, tool.name)
-        inner = function_tool(checked, name_override=tool.name, strict_mode=tool.strict_json_schema)
 
-        async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
-            _require_session(how, _agent_and_thread(session, ctx)[1] is not None)  # here, it stops the run
-            token = _calling.set(ctx)
-            try:
-                return await inner.on_invoke_tool(ctx, arguments)
-            finally:
-                _calling.reset(token)
-
-        tool.on_invoke_tool = invoke
-        return tool
-
-    return decorate
+def _as_tool(target: FunctionTool | Callable[..., Any]) -> FunctionTool:
+    return target if isinstance(target, FunctionTool) else function_tool(target)
 
 
-def _wrap(session: AgentSource, how: Verified, function: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _function_of(tool: Any) -> Any:
+    return function if inspect.isroutine(function := getattr(tool, "__wrapped__", None)) else None
+
+
+def _decorated(
+    session: AgentSource, how: Verified, target: FunctionTool, toolset: Functions | None = None
+) -> FunctionTool:
+    tool = copy.copy(target)
+    # The function itself is wrapped, since the SDK turns its exceptions into what looks like a result.
+    if (function := _function_of(tool)) is None:
+        raise BadInput(f"`verified` needs a tool made from a function, and {tool.name} is not one")
+    require_no_generator(function)
+    if tool.output_json_schema is not None:
+        raise BadInput(f"{tool.name} has an output schema, which leaves no way to tell the model of a failure")
+    checked = _wrap(session, how, function, tool.name, toolset)
+    inner = function_tool(checked, name_override=tool.name, strict_mode=tool.strict_json_schema)
+
+    async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
+        _require_session(how, _agent_and_thread(session, ctx)[1] is not None)  # here, it stops the run
+        token = _calling.set(ctx)
+        try:
+            return await inner.on_invoke_tool(ctx, arguments)
+        finally:
+            _calling.reset(token)
+
+    tool.on_invoke_tool = invoke
+    return marked(tool)
+
+
+def _wrap(
+    session: AgentSource, how: Verified, function: Callable[..., Any], name: str, toolset: Functions | None
+) -> Callable[..., Any]:
     @functools.wraps(function)
     async def checked(*args: Any, **kwargs: Any) -> Any:
         ctx = _calling.get()
         agent, thread = _agent_and_thread(session, ctx)
         bound = inspect.signature(function).bind(*args, **kwargs).arguments
         arguments = {label: value for label, value in bound.items() if value is not ctx}
+        derives = toolset.derives(agent._ctx, {"": ctx}) if toolset else None
         # Of all that a tool and a session are both shown, only the usage is one object for the whole run.
-        call = Call(agent, how, name, arguments, frameworks.run_of(ctx.usage), thread)
+        call = Call(agent._ctx, how, name, arguments, run_of(ctx.usage), thread, derives=derives)
         try:
             return (await call.amake(lambda: function(*args, **kwargs))).for_model
         except model_text.FAILURES as error:
@@ -157,4 +204,4 @@ def memory_tools(agent: AgentSource) -> list[FunctionTool]:
     def recall(ctx: ToolContext[Any], query: str) -> str:
         return told(frameworks.recall, ctx, query)
 
-    return [remember, recall]
+    return [marked(remember), marked(recall)]

@@ -7,13 +7,20 @@ import copy
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from perdure import Agent, BadInput
+from perdure.actions.tool_definition import is_marked
 from perdure.integrations import frameworks, model_text
-from perdure.integrations.frameworks import Call, Run, Verified, agent_for, failures_as
+from perdure.integrations.frameworks import Verified, agent_for, failures_as
+from perdure.system import threads
 from perdure.system.extras import needing
+from perdure.toolsets.calls import Call, Derives
+from perdure.toolsets.functions import PlanSource, plan_from
+from perdure.toolsets.open_calls import Run
+from perdure.toolsets.pairing import ToolInfo
+from perdure.toolsets.toolset import Toolset
 
 with needing("models"):
     from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool, ToolCallPart, ToolDefinition
@@ -30,6 +37,7 @@ _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{
 class Perdure(AbstractCapability[Any]):
     """`agent` may be a function from the `RunContext` to an agent. `verified` has an entry for each tool to check.
 
+    With `derive`, every other write is checked by the run's own reads; `plan` is as `Agent.tools` takes it.
     `budget` is the briefing's, in tokens; None leaves the briefing out.
     """
 
@@ -38,6 +46,8 @@ class Perdure(AbstractCapability[Any]):
     verified: Mapping[str, Verified] = field(default_factory=dict)
     budget: int | None = 2000
     memory_tools: bool = True
+    derive: bool = False
+    plan: PlanSource = None
 
     def __post_init__(self) -> None:
         frameworks.require_agent(self.agent)
@@ -46,6 +56,7 @@ class Perdure(AbstractCapability[Any]):
         self._briefing: str | None = None
         self._run = Run()
         self._offered: set[str] = set()
+        self._plan, self._toolsets = plan_from(self.plan), dict[tuple[str, ...], Toolset]()
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -92,15 +103,56 @@ class Perdure(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        if (how := self.verified.get(call.tool_name)) is None:
+        how = self.verified.get(call.tool_name)
+        derives = self._derives(ctx, call.tool_name) if how is None and self.derive else None
+        if how is None and derives is None:
             return await handler(args)
         thread = None if _UUID7.fullmatch(ctx.conversation_id or "") else ctx.conversation_id
         pauses = (ApprovalRequired, CallDeferred)
-        made = Call(agent_for(self.agent, ctx), how, call.tool_name, args, self._run, thread, pauses)
+        made = Call(
+            agent_for(self.agent, ctx)._ctx, how or Verified(), call.tool_name, args, self._run, thread, pauses, derives
+        )
         with failures_as(ToolFailed):  # ModelRetry would ask for the call again
             return (await made.amake(lambda: handler(args))).for_model
+
+    def _derives(self, ctx: RunContext[Any], name: str) -> Derives | None:
+        """None for a read, and for a tool that is perdure's own or an action already."""
+        manager = ctx.tool_manager
+        assert manager is not None
+        tools = {label: one for label, one in (manager.tools or {}).items() if one.tool_def.kind != "output"}
+        for label in ("remember", "recall") if self.memory_tools else ():
+            tools.pop(label, None)
+        infos = [_info(one.tool_def) for one in tools.values()]
+        if (shape := tuple(one.digest for one in infos)) not in self._toolsets:
+            made = Toolset((ctx.agent and ctx.agent.name) or "tools", "tools", infos, self._plan)
+            if not self._toolsets:  # later, tools may come and go
+                made.validate_plan()
+            self._toolsets[shape] = made
+        toolset = self._toolsets[shape]
+        if name not in tools or not toolset.is_write(name) or is_marked(_function_of(tools[name], name)):
+            return None
+
+        def read(label: str, arguments: dict[str, Any], seconds: float) -> Any:
+            if label not in toolset.reads:
+                raise BadInput(f"this run has no read named `{label}`")
+            valid, own = tools[label].args_validator.validate_python(arguments), replace(ctx, tool_name=label)
+            return threads.awaited_within(seconds, lambda: manager.toolset.call_tool(label, valid, own, tools[label]))
+
+        return Derives(toolset, read)
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         """Pydantic AI stores nothing, so until the caller has the result the run may yet start over."""
         await asyncio.to_thread(self._run.kept)
         return result
+
+
+def _info(tool: ToolDefinition) -> ToolInfo:
+    """No check calls a tool that needs approval. One from an MCP server has that server's marks."""
+    marks = (tool.metadata or {}).get("annotations") or {}
+    read_only = marks.get("readOnlyHint", marks.get("read_only_hint")) if isinstance(marks, dict) else None
+    return ToolInfo(tool.name, tool.parameters_json_schema, read_only if tool.kind == "function" else False)
+
+
+def _function_of(tool: Any, name: str) -> Any:
+    source = getattr(tool, "source_toolset", tool.toolset)
+    return getattr(source.tools.get(name), "function", None) if isinstance(source, FunctionToolset) else None

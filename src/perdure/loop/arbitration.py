@@ -5,6 +5,7 @@ from __future__ import annotations
 from perdure.actions.request import Request
 from perdure.authority.policy import Decision, Policy
 from perdure.checks import permissions
+from perdure.checks.base import Check
 from perdure.errors import BadInput, Forbidden
 from perdure.loop import signals
 from perdure.loop.base import Proposal, Run, Signals
@@ -28,10 +29,16 @@ def arbitrate(run: Run, proposal: Proposal, drives: Signals, goal: GoalRow | Non
     return None
 
 
+def _of_the_model(proposal: Proposal) -> list[Check]:
+    """The checks that a model wrote."""
+    request = proposal.request
+    return request.checks if request and not (proposal.trusted or request.derived) else []
+
+
 def _decide(run: Run, proposal: Proposal, *, is_uncertain: bool) -> Decision:
     policy, ground = run.policy, run.ctx.ground
     checks = proposal.request.checks if proposal.request else []
-    own_checks = [] if proposal.trusted else checks
+    own_checks = _of_the_model(proposal)
     try:
         permissions.admit(run.as_model, own_checks, for_action=True, approved=True)
     except Forbidden as error:
@@ -57,5 +64,5 @@ def _apply(policy: Policy, proposal: Proposal, decision: Decision) -> None:
     request.approve |= decision.verdict == "ask"
     request.refused = decision.why if decision.verdict == "deny" else None
     request.why_approval = decision.why if decision.verdict == "ask" else None
-    for check in () if proposal.trusted else request.checks:
+    for check in _of_the_model(proposal):
         permissions.confine(check, policy, approved=decision.verdict == "ask")

@@ -14,10 +14,11 @@ from typing import Any, cast
 from perdure.actions.request import Flags
 from perdure.authority.context import valid_name
 from perdure.authority.policy import Policy
-from perdure.checks import parser, reading, references
+from perdure.checks import parser, reading, references, tables
+from perdure.checks.mcp_servers import McpServer
 from perdure.errors import BadInput, TooLarge
 from perdure.loop import options, schedule, variables
-from perdure.loop.options import Budget, McpServer, Notify
+from perdure.loop.options import Budget, Notify
 from perdure.loop.schedule import Schedule
 from perdure.system import children, clock, limits, values
 from perdure.system.text import choice, decode, required, suggest
@@ -232,8 +233,8 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
         instructions=setting("instructions", None, lambda text: reader.text(text, "`instructions`", limits.TEXT_CHARS)),
         model=setting("model", {}, options.model_settings),
         program=setting("program", None, lambda _: reader.command(table, "program")),
-        tools=setting("tools", None, lambda value: options.names(value, "tools")),
-        functions=setting("functions", [], lambda value: options.names(value, "functions")),
+        tools=setting("tools", None, lambda value: tables.names(value, "tools")),
+        functions=setting("functions", [], lambda value: tables.names(value, "functions")),
         servers=setting("mcp", [], _servers),
         policy=setting("policy", Policy(), Policy.parse),
         budget=setting("budget", Budget(), Budget.parse),
@@ -244,13 +245,15 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
             on_message=setting("on_message", True, lambda value: values.flag(value, "on_message")),
         ),
         notify=setting("notify", None, Notify.parse),
-        hung_after=setting("hung_after", None, lambda value: options.duration(value, "hung_after")),
+        hung_after=setting("hung_after", None, lambda value: tables.duration(value, "hung_after")),
     )
 
 
 def _servers(given: Any) -> list[McpServer]:
     if not isinstance(given, dict):
         raise BadInput("`mcp` must hold a table for each server; write [mcp.NAME] before its settings")
+    if odd := next((name for name in given if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,23}", name)), None):
+        raise BadInput(f"`{odd:.80}` cannot name an MCP server: use up to 24 letters, digits and -")
     return [McpServer.parse(name, table) for name, table in given.items()]
 
 

@@ -24,10 +24,16 @@ def is_cheap(row: MemoryRow) -> bool:
     return check.kind in KINDS and not (check.is_remote or check.runs_code or (check.kind == "sql" and check.env_names))
 
 
+def _is_of_a_tool(row: MemoryRow) -> bool:
+    """Nobody chose a `fresh_for` for a fact that a derived check earned."""
+    return bool(row.proof) and Check.stored((row.proof or {})["check"]).shows is not None
+
+
 def look(ctx: Context, rows: Sequence[MemoryRow], *, writes: bool = True, remote: bool = True) -> rechecks.Round:
     """Without `writes` a change is only shown. A page that refreshes itself does without `remote`."""
     writes, wanted = writes and ctx.store.writable, rechecks.with_premises(ctx, rows)
-    stale = [row for row in wanted if remote and row.live and row.tried_at is not None and facts.is_past_freshness(row)]
+    watched = [row for row in wanted if remote and row.live and row.tried_at is not None]
+    stale = [row for row in watched if facts.is_past_freshness(row) or _is_of_a_tool(row)]
     with rechecks.Round(ctx, Pool(_STALE_SECONDS if stale else _LOCAL_SECONDS), quiet=True, writes=writes) as this:
         this.take([*stale, *filter(is_cheap, wanted)], slow_too=False)
     if this.changed:

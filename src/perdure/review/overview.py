@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from perdure.actions import recovery
+from perdure.actions import recovery, trust
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
 from perdure.goals import rules as goal_rules
@@ -34,6 +34,7 @@ class Overview:
     believes: list[Memory] = field(default_factory=list)
     unsure: list[Memory] = field(default_factory=list)
     scopes_in_need: list[str] = field(default_factory=list)  # for an operator who named no scope
+    toolsets: list[trust.Coverage] = field(default_factory=list)  # servers and functions whose checks are derived
     counts: dict[str, int] = field(default_factory=dict)
 
 
@@ -95,6 +96,7 @@ def overview(ctx: Context, since: float) -> Overview:
             believes=believed,
             unsure=[*changed, *map(facts.public, unsure)][:_MOST],
             scopes_in_need=scopes_in_need,
+            toolsets=trust.coverage(ctx),
             counts={
                 **actions.tally(store, spaces, since),
                 "needs_you": sum(pending.counts(store, spaces, kinds=pending.BLOCKING).values()),

@@ -16,7 +16,7 @@ from perdure.system import clock
 
 _OF_A_SPACE = (
     *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
-    *("documents", "messages", "edges", "vectors", "watches", "grants", "access_tokens"),
+    *("documents", "messages", "edges", "vectors", "watches", "grants", "access_tokens", "writing_tools"),
 )
 _NUMBERS = "SELECT CAST(value AS BIGINT) FROM json_each(?)"
 

@@ -353,6 +353,19 @@ ALTER TABLE edges ADD COLUMN shelf INTEGER NOT NULL DEFAULT 0;
 DROP INDEX edges_anchor;
 CREATE INDEX edges_anchor ON edges (anchor, shelf);
 
+CREATE TABLE writing_tools (
+    n INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    space INTEGER NOT NULL,
+    toolset TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    offered INTEGER NOT NULL,
+    confirmed INTEGER NOT NULL,
+    calls INTEGER NOT NULL,
+    checked INTEGER NOT NULL,
+    pairings TEXT NOT NULL
+) STRICT;
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

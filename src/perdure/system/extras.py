@@ -2,8 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from perdure.errors import MissingExtra
+
+
+def require(extra: str, module: str) -> None:
+    """For work that will need the extra later, when it would be too late to say so."""
+    with needing(extra):
+        if find_spec(module) is None:
+            raise ModuleNotFoundError(name=module)
 
 
 @contextmanager

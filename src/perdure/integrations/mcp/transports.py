@@ -23,7 +23,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from perdure import BadInput
 from perdure.system import limits
 
-_PATH = "/mcp"
+PATH = "/mcp"
 _BODY_BYTES = 4 * limits.MIB
 _TOKEN_CHARS = 16
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -72,28 +72,34 @@ def listen(host: str, port: int) -> socket.socket:
 
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://{valid_host(host)}:{port}{_PATH}"
+    return f"http://{valid_host(host)}:{port}{PATH}"
 
 
 def is_loopback(listener: socket.socket) -> bool:
     return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
 
 
-def application(server: Server[Any], token: str, hosts: Sequence[str] = ()) -> ASGIApp:
+def security(hosts: Sequence[str]) -> TransportSecuritySettings:
     """`hosts` are the names, beside loopback's, that `Host` and `Origin` may give."""
     places = [valid_host(name) + port for name in (*_LOOPBACK, *hosts) for port in ("", ":*")]
-    security = TransportSecuritySettings(
+    return TransportSecuritySettings(
         allowed_hosts=places,
         allowed_origins=[f"{scheme}://{place}" for place in places for scheme in ("http", "https")],
     )
+
+
+def application(server: Server[Any], token: str, hosts: Sequence[str] = ()) -> ASGIApp:
     # With no sessions, a restart costs clients nothing.
     inner = server.streamable_http_app(
-        streamable_http_path=_PATH, stateless_http=True, max_request_body_size=_BODY_BYTES, transport_security=security
+        streamable_http_path=PATH,
+        stateless_http=True,
+        max_request_body_size=_BODY_BYTES,
+        transport_security=security(hosts),
     )
-    return _with_token(token, inner)
+    return with_token(token, inner)
 
 
-def _with_token(token: str, inner: ASGIApp) -> ASGIApp:
+def with_token(token: str, inner: ASGIApp) -> ASGIApp:
     """Not the SDK's authentication, which sends clients to an OAuth server that does not exist here."""
     wanted = hashlib.sha256(token.encode()).digest()  # digests have one length, so timing shows nothing of it
     refusal = PlainTextResponse(

@@ -29,7 +29,7 @@ with extras.needing("models"):
     from pydantic_ai import messages as ai
     from pydantic_core import from_json
 
-    from perdure.loop.async_thread import AsyncThread
+    from perdure.system.async_thread import AsyncThread
 
 _TRIES = 5
 _LONGEST_PAUSE_SECONDS = 60.0

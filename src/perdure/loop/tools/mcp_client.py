@@ -1,94 +1,77 @@
-"""The tools of an MCP server that the task names. The model states what it expects of each call."""
+"""The tools of an MCP server that the task names. A call has the checks that the model states, or else derived ones."""
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
 from typing import Any
 
+from perdure.actions.results import as_seen
 from perdure.actions.tool_definition import schema_of
 from perdure.authority.policy import Need
-from perdure.checks import references
-from perdure.errors import BadInput
-from perdure.loop import variables
+from perdure.checks import tools as tool_checks
+from perdure.checks.mcp_servers import McpServer, marked_read_only, value_of_a_read
+from perdure.errors import BadInput, NotAttempted
 from perdure.loop.base import Proposal, Run
-from perdure.loop.options import McpServer
 from perdure.loop.tools.base import Call, Expect, Invocation, ToolSpec, checks_in
-from perdure.system import extras, secrets, values
+from perdure.mcp_client import replies
+from perdure.mcp_client.link import Message
+from perdure.mcp_client.session import Session, Silent, opened
+from perdure.system import secrets, values
 from perdure.system.text import one_line, suggest
-
-with extras.needing("mcp"):
-    import mcp
-    from mcp.client.oauth import BearerAuth
-
-    from perdure.loop.async_thread import AsyncThread
+from perdure.toolsets.pairing import ToolInfo
+from perdure.toolsets.toolset import Toolset
 
 _MOST_TOOLS = 200
 
 
-def _cause(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return one_line(str(error) or type(error).__name__, 200)
-
-
 class Connection:
     def __init__(self, server: McpServer, run: Run) -> None:
-        self._server = server
-        env = {
-            name: variables.credential(name, one) if references.is_env(one) else one for name, one in server.env.items()
-        }
-        token = variables.credential("token", server.token) if server.token else None
-        self._known = [
-            *(env[name] for name, one in server.env.items() if references.is_env(one)),
-            *filter(None, [token]),
-        ]
-        target: Any = server.url
-        if server.command is not None:
-            program, *arguments = (
-                ["/bin/sh", "-c", server.command] if isinstance(server.command, str) else server.command
-            )
-            env |= {"PERDURE_ROLE": "agent"}
-            target = mcp.StdioServerParameters(
-                command=program, args=arguments, env=env, cwd=os.fspath(run.ctx.workspace)
-            )
-        self._portal = AsyncThread()
+        self._server, self._run, self._known = server, run, list[str]()
+        address = server.address(run.ctx.workspace, self._known)
         try:
-            # No cache: a look through it could show the world as it was.
-            client = mcp.Client(
-                target, read_timeout_seconds=server.timeout, cache=None, auth=BearerAuth(token) if token else None
-            )
-            self._client = self._portal.enter(client)
-            listed = self._portal.call(self._list)
-        except Exception as error:
-            self.close()
-            raise BadInput(f"the MCP server {server.name} did not answer: {_cause(error)}") from None
-        names = [one.name for one in listed]
-        if unknown := next((name for name in server.read_only if name not in names), None):
-            self.close()
-            raise BadInput(f"the MCP server {server.name} has no tool `{unknown}`; {suggest(unknown, names)}")
-        self.tools = [self._spec(one) for one in listed]
+            self._session = opened(address, server.timeout, self._require_its_reads)
+        except Silent as error:
+            raise BadInput(f"the MCP server {server.name} did not answer: {error.reason}") from None
+        listed = self._session.tools()[:_MOST_TOOLS]
+        self._toolset = Toolset(server.name, "mcp", [*map(self._info, listed)])
+        self.tools = [*map(self._spec, listed)]
+        tool_checks.offer(run.ctx.store.folder, run.ctx.agent.name, run.ctx.scope, server.name, self._read)
 
-    async def _list(self) -> list[Any]:
-        page = await self._client.list_tools()
-        listed = list(page.tools)
-        while page.next_cursor and page.tools and len(listed) < _MOST_TOOLS:
-            page = await self._client.list_tools(cursor=page.next_cursor)
-            listed += page.tools
-        return listed
+    def _require_its_reads(self, session: Session) -> None:
+        names = [one["name"] for one in session.tools()]
+        if unknown := next((name for name in self._server.read_only if name not in names), None):
+            raise BadInput(f"the MCP server {self._server.name} has no tool `{unknown}`; {suggest(unknown, names)}")
 
-    def _call(self, name: str, arguments: dict[str, Any]) -> Any:
-        result = self._portal.call(self._client.call_tool, name, arguments)
-        text = secrets.mask("\n".join(getattr(part, "text", f"({part.type})") for part in result.content), self._known)
-        if result.is_error:
-            raise RuntimeError(text)
-        return text if result.structured_content is None else secrets.mask_value(result.structured_content, self._known)
+    def _name(self, tool: str) -> str:
+        return re.sub(r"[^\w-]", "_", f"{self._server.name}_{tool}")[:64]
 
-    def _spec(self, tool: Any) -> ToolSpec:
-        name = re.sub(r"[^\w-]", "_", f"{self._server.name}_{tool.name}")[:64]
-        read_only = tool.name in self._server.read_only
-        shape = {"type": "object", "properties": {}} | tool.input_schema
+    def _info(self, tool: Message) -> ToolInfo:
+        """No check calls a tool that the policy keeps from the model."""
+        name = tool["name"]
+        is_barred = self._run.policy.judge(Need(self._name(name)), self._run.ctx.ground).verdict != "allow"
+        read_only = False if is_barred else name in self._server.read_only or marked_read_only(tool)
+        return ToolInfo(name, _schema(tool), read_only)
+
+    def _read(self, name: str, arguments: dict[str, Any], seconds: float) -> Any:
+        if name not in self._toolset.reads:
+            raise BadInput(f"`{name:.80}` may write, so no check calls it")
+        return secrets.mask_value(value_of_a_read(self._session.call(name, arguments, seconds=seconds)), self._known)
+
+    def _call(self, name: str, arguments: dict[str, Any], *, writes: bool = True) -> Any:
+        try:
+            answer = self._session.call(name, arguments, must_stop=writes)
+            value = replies.value_of(answer)
+        except Silent as error:
+            raise error if error.sent else NotAttempted(str(error)) from None
+        except replies.Failed as error:
+            raise RuntimeError(secrets.mask(str(error), self._known)) from None
+        structured = answer["result"].get("structuredContent")
+        return secrets.mask_value(value if structured is None else structured, self._known)
+
+    def _spec(self, tool: Message) -> ToolSpec:
+        own, name = tool["name"], self._name(tool["name"])
+        read_only = own in self._server.read_only  # a server's own marks do not spare a call its approval
+        shape: dict[str, Any] = {"type": "object", "properties": {}} | _schema(tool)
         expects = "perdure_expect" if "expect" in shape["properties"] else "expect"
         if not read_only:
             shape["properties"] = shape["properties"] | {expects: schema_of(Expect)}
@@ -99,17 +82,25 @@ class Connection:
 
             def look() -> str:
                 try:
-                    return values.as_text(self._call(tool.name, arguments))
+                    return values.as_text(self._call(own, arguments, writes=False))
                 except Exception as error:
-                    raise BadInput(_cause(error)) from None
+                    raise BadInput(one_line(str(error), 200)) from None
 
             if read_only:
                 return call.look(name, intent, look, needs=[Need(name)])
-            attempt = Invocation(name, arguments, lambda: self._call(tool.name, arguments))
-            return call.action(name, intent, attempt, checks_in(given.get(expects)), needs=[Need(name)], risky=True)
+            attempt = Invocation(name, arguments, lambda: self._call(own, arguments))
+            proposal = call.action(name, intent, attempt, checks_in(given.get(expects)), needs=[Need(name)], risky=True)
+            if (request := proposal.request) and not request.checks and self._toolset.is_write(own):
+                made = self._toolset.derive(call.run.ctx, own, arguments)
+                request.checks, request.derived, request.recover = made.checks, made.derived | {"keyed": True}, as_seen
+            return proposal
 
-        return ToolSpec(name, (tool.description or tool.name)[:2000], shape, plan)
+        return ToolSpec(name, str(tool.get("description") or own)[:2000], shape, plan)
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):
-            self._portal.close()
+        tool_checks.withdraw(self._read)
+        self._session.close()
+
+
+def _schema(tool: Message) -> dict[str, Any]:
+    return schema if isinstance(schema := tool.get("inputSchema"), dict) else {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from perdure.records import ActionStatus
 from perdure.store.base import Store
@@ -13,6 +13,14 @@ from perdure.system import limits
 
 STATUSES = ("running", "verified", "refuted", "unknown", "unchecked", "blocked")
 CLOSED = ("verified", "unchecked")  # done: a later call with the key replays it
+
+
+class Derived(TypedDict):
+    """Which tool of which toolset an action calls, if its checks are derived."""
+
+    toolset: str
+    tool: str
+    keyed: bool  # by the operator, so that its key outlasts the call
 
 
 class Terms(JsonObject):
@@ -33,7 +41,10 @@ class Terms(JsonObject):
     lost: bool = False  # its checks were erased or left in another store, so only its key and verdict are here
     in_flight: float = limits.IN_FLIGHT_SECONDS  # how long an attempt that was cut off may still land
     cleared: bool = False  # the operator said that it did not run in the time that this store, a copy, has missed
+    wants_result: bool = False  # if it is verified with no result, what its check saw takes the place of one
+    derived: Derived | None = None
     # Of the last attempt:
+    result_from_check: bool = False
     since: int | None = None  # the last of the `touches` before its baseline
     began: dict[str, float] | None = None  # a stopwatch's marks, if it has a deadline
     cut_off: dict[str, float] | None = None  # the same, for when it was cut off, until it can no longer land

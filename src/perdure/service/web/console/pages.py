@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Query
 from starlette.requests import Request
 from starlette.responses import Response
 
+from perdure.actions import trust
 from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
 from perdure.browser import packets
@@ -175,6 +176,7 @@ def overview(asked: ForAgent, window: Paged) -> Response:
         goals=owned_page(asked.state, queries.list_goals(ctx, goal_rules.OPEN, few)).items,
         latest=owned_page(asked.state, queries.list_actions(ctx, None, few)).items,
         mail=queries.list_messages(ctx, few).items,
+        toolsets=trust.coverage(ctx),
     )
 
 

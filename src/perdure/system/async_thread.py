@@ -1,4 +1,4 @@
-"""An event loop in a thread of its own, so that the blocking loop can use async clients from any caller."""
+"""An event loop in a thread of its own, so that blocking code can use async clients from any caller."""
 
 from __future__ import annotations
 
@@ -22,6 +22,9 @@ class AsyncThread:
             return pending.result()
         finally:
             pending.cancel()  # after an interruption here, nothing goes on there
+
+    def start(self, function: Callable[..., Awaitable[T]], *arguments: Any) -> None:
+        self._portal.start_task_soon(function, *arguments)
 
     def enter(self, manager: contextlib.AbstractAsyncContextManager[T]) -> T:
         return self._open.enter_context(self._portal.wrap_async_context_manager(manager))

@@ -1,0 +1,156 @@
+"""The values that a write was given, and where a read tool's reply shows them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NotRequired, TypedDict
+
+from perdure.checks import digests, fields, matchers
+from perdure.checks.fields import Leaf
+from perdure.checks.tool_names import words
+from perdure.system import limits, secrets
+
+_MOST = 50
+
+
+class Asked(TypedDict):
+    arg: str  # the argument that it is, or is in
+    name: str  # the field that would show it
+    value: Any  # a scalar; a digest stands for long or sensitive text
+    many: NotRequired[bool]  # it is an item of a list
+
+
+def of(arguments: Mapping[str, Any]) -> list[Asked]:
+    """Of very many, the first and the last, which shows a write that stopped half way."""
+    found = [one for arg, value in arguments.items() for one in _scalars(arg, arg, value, many=False)]
+    found = found if len(found) <= _MOST else found[: _MOST // 2] + found[-_MOST // 2 :]
+    for one in found:
+        if isinstance(text := one["value"], str) and (
+            len(text) > limits.EXCERPT_CHARS or secrets.mask_value(text, name=one["name"]) != text
+        ):
+            one["value"] = digests.of_text(text)
+        one["name"] = secrets.mask(one["name"][: limits.EXCERPT_CHARS])
+    return found
+
+
+def _scalars(arg: str, name: str, value: Any, *, many: bool) -> Iterator[Asked]:
+    if isinstance(value, dict):
+        for label, inner in value.items():
+            yield from _scalars(arg, label, inner, many=False)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _scalars(arg, name, item, many=True)
+    elif value is not None:
+        yield Asked(arg=arg, name=name, value=value, many=True) if many else Asked(arg=arg, name=name, value=value)
+
+
+def name_of(asked: Asked) -> tuple[str, ...]:
+    name = words(asked["name"])
+    return name[1:] if name[1:] and name[0] == "new" and not asked.get("many") else name
+
+
+def _folded(value: Any) -> str:
+    """A server may well trim a text, change its case, or give a number as text."""
+    if isinstance(value, str):
+        text = value.strip().casefold()
+        return text.rstrip("0").rstrip(".") if "." in text and text.replace(".", "", 1).isdecimal() else text
+    return fields.spelled(value).casefold()
+
+
+def is_equal(asked: Asked, value: Any) -> bool:
+    if digests.is_digest(asked["value"]):
+        return digests.stands_for(asked["value"], value)
+    return _folded(asked["value"]) == _folded(value)
+
+
+def is_exactly(asked: Asked, value: Any) -> bool:
+    return matchers.same(value, asked["value"])
+
+
+def is_telling(asked: Asked) -> bool:
+    """Whether it is unlikely to stand in a field of another name by chance."""
+    if isinstance(value := asked["value"], str):
+        return len(value.strip()) >= (2 if value.strip().isdecimal() else 3)
+    return not isinstance(value, bool) and (abs(value) >= 10 or value != int(value))
+
+
+def times_in(asked: Asked, text: str) -> int:
+    """As whole words."""
+    if digests.is_digest(asked["value"]):
+        return digests.times_in(asked["value"], text)
+    if not (wanted := _folded(asked["value"])) or wanted not in (text := text.casefold()):
+        return int(not wanted and not text.strip())
+    before, after = (r"(?<!\w)" * wanted[0].isalnum()), (r"(?!\w)" * wanted[-1].isalnum())
+    return len(re.findall(before + re.escape(wanted) + after, text))
+
+
+def _is_akin(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """As `reason` and `cancel_reason` are. A bare value has no name to go against it."""
+    size = min(len(one), len(other))
+    return not size or one[-size:] == other[-size:]
+
+
+def contradicts(row: Mapping[str, Any], asked: Sequence[Asked]) -> bool:
+    """Whether a row has a field with the name of an argument, and a value that the write was not given."""
+    for label, value in row.items():
+        if value is not None and not isinstance(value, dict | list):
+            same = [one for one in asked if name_of(one) == words(label) and "many" not in one]
+            if same and not any(is_equal(one, value) for one in same):
+                return True
+    return False
+
+
+class Index:
+    """The leaves of a reply, by their values."""
+
+    def __init__(self, leaves: Sequence[Leaf]) -> None:
+        self._by_value: dict[str, list[Leaf]] = {}
+        self._texts = [leaf for leaf in leaves if isinstance(leaf.value, str)]
+        self._prose = [leaf for leaf in self._texts if " " in leaf.value or "\n" in leaf.value]
+        for leaf in leaves:
+            self._by_value.setdefault(_folded(leaf.value), []).append(leaf)
+
+    def showing(self, asked: Asked) -> list[Leaf]:
+        """A leaf comes once for each time that it has the value."""
+        if digests.is_digest(asked["value"]):
+            return [leaf for leaf in self._texts for _ in range(times_in(asked, leaf.value))]
+        equal = self._by_value.get(_folded(asked["value"]), [])
+        if not is_telling(asked):
+            return [leaf for leaf in equal if _is_akin(leaf.name, name_of(asked))]
+        prose = [leaf for leaf in self._prose if leaf not in equal] if isinstance(asked["value"], str) else []
+        return equal + [leaf for leaf in prose for _ in range(times_in(asked, leaf.value))]
+
+
+def rows_with(root: Any, marks: Sequence[Asked]) -> Any:
+    """The rows of a listing that carry any of a write's own values and contradict none. Of text, its lines."""
+    if isinstance(root, str):
+        return "\n".join(line for line in root.splitlines() if any(times_in(one, line) for one in marks))
+    return [*_rows(root, marks, [_folded(one["value"]) for one in marks])]
+
+
+def _rows(node: Any, marks: Sequence[Asked], needles: Sequence[str]) -> Iterator[Any]:
+    if isinstance(node, list):
+        yield from (row for row in node if _may_have(row, needles) and _is_marked(row, marks))
+    elif isinstance(node, dict):
+        own = {label: value for label, value in node.items() if not isinstance(value, dict | list)}
+        if own and _is_marked(own, marks):
+            yield node
+            return
+        for label, inner in node.items():
+            if any(is_equal(one, label) for one in marks):
+                yield {"key": label, "value": inner}
+            else:
+                yield from _rows(inner, marks, needles)
+
+
+def _may_have(row: Any, needles: Sequence[str]) -> bool:
+    """A quick test, which passes over most rows of a long listing."""
+    text = str(row).casefold()
+    return any(one in text or not one.replace(" ", "").isalnum() for one in needles)
+
+
+def _is_marked(row: Any, marks: Sequence[Asked]) -> bool:
+    if isinstance(row, dict) and contradicts(row, marks):
+        return False
+    return any(map(Index(fields.leaves([row])).showing, marks))

@@ -1,0 +1,89 @@
+"""What the names of tools and their arguments say: which tools only read, what a write does, and what it is about."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+LISTING = _set("list search find query browse")
+READING = LISTING | _set("get read fetch show describe view lookup look retrieve inspect count status log diff stat")
+REMOVING = _set("delete remove drop erase purge destroy revoke clear discard unlink unassign unsubscribe untag unset")
+CREATING = _set("create add new insert make open book place post submit register schedule reserve issue file upload")
+# A second call of one of these does it again, so a record that shows the first says nothing of it.
+ADDING = CREATING | _set("append push send charge pay refund transfer deposit withdraw credit debit increment notify")
+# Every record has words such as `updated_by`, so these verbs are no sign of one write.
+GENERAL = _set("set update modify change edit write put patch save upsert replace mark move run execute apply do")
+_ALWAYS_WRITING = REMOVING | _set(
+    "create add insert set modify edit write put upsert replace mark move rename append send cancel close reset "
+    "update execute exec apply save submit approve reject assign publish pop next claim acquire consume dequeue ack "
+    "generate refresh sync increment decrement toggle enable disable restore"
+)
+VERBS = READING | ADDING | GENERAL | _ALWAYS_WRITING | _set("merge commit checkout archive return exchange start stop")
+_JOINING = _set("and or then")
+_FILLING = _JOINING | _set("all by for of from to in with the my detail info data record")
+_IDS = _set("id uuid key ref number no sku slug code path url uri from to")
+_LABELS = _set("name title subject label summary email username filename")
+
+
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
+    """`orderIds`, `order_id` and `Order ID` are the same two words."""
+    return tuple(map(_singular, written(name)))
+
+
+def written(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]{2,}s?(?![a-z])\d*|[A-Z]?[^\W_A-Z]+|[A-Z]", name)]
+
+
+def _singular(word: str) -> str:
+    return re.sub(r"(?<=ss)es$|(?<=..[^sui])s$|(?<=^id)s$", "", re.sub(r"(?<=..)ies$", "y", word))
+
+
+def is_id(name: str) -> bool:
+    return any(word in _IDS for word in words(name)[-1:])
+
+
+def is_label(name: str) -> bool:
+    return any(word in _LABELS for word in words(name)[-1:])
+
+
+class Names:
+    """Of one toolset. A first word that several tools share, like the `git` of `git_log`, is not their verb."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        firsts = Counter(word for name in names for word in words(name)[:1])
+        self._prefixes = {word for word, times in firsts.items() if times > 1 and word not in VERBS}
+
+    def _own(self, name: str) -> list[str]:
+        own = written(re.split(r"[./:]|__", name)[-1])
+        return own[1:] if len(own) > 1 and _singular(own[0]) in self._prefixes else own
+
+    def verb(self, name: str) -> str:
+        own = self._own(name)
+        return next((word for word in own if word in VERBS - READING), "".join(own[:1]))
+
+    def nouns(self, name: str, *, is_read: bool) -> set[str]:
+        verbs = READING if is_read else {self.verb(name)}
+        return {_singular(word) for word in written(name) if word not in verbs} - _FILLING
+
+    def reads(self, name: str) -> bool:
+        own = self._own(name)
+        is_two_things = any(word in _JOINING and following not in READING for word, following in pairwise(own))
+        is_a_filter = "by" in own  # as in `find_user_by_name_and_zip`
+        return (
+            bool(own) and own[0] in READING and _ALWAYS_WRITING.isdisjoint(own) and (is_a_filter or not is_two_things)
+        )
+
+    def lists(self, name: str) -> bool:
+        own = self._own(name)
+        head = own[: own.index("by")] if "by" in own else own
+        is_plural = any(_singular(word) != word and _singular(word) not in _FILLING for word in head[-1:])
+        return is_plural or "all" in own or not LISTING.isdisjoint(own[:1])

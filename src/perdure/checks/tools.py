@@ -1,0 +1,199 @@
+"""`mcp` and `tools`: what a read tool answers, of an MCP server or of a set of Python functions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from perdure.authority.policy import Need
+from perdure.checks import answers, base, reading, references
+from perdure.checks.base import Check, Options
+from perdure.checks.reading import Place, Reading, Unreadable, missing
+from perdure.errors import BadInput
+from perdure.structs import replace
+from perdure.system import values
+
+if TYPE_CHECKING:
+    from perdure.checks.effects import Shows
+
+Reader = Callable[[str, dict[str, Any], float], Any]  # from a tool's name, its arguments and a time limit to its value
+HELD = "held"  # {"held": NAME} stands for an argument that cannot be stored, which only the call itself has
+
+_NOT_THERE = re.compile(
+    r"(?i)not[ _-]?found|no such|does ?n[o']t exist|ENOENT|\b404\b|^(?:\w+: )*(?:KeyError|DoesNotExist)\b"
+    r"|^(?:\w+: )*(?:no|unknown) (?!tool|method|route|access|permission|response|answer|connection|error|token|auth)"
+    r"[a-z]+(?: (?:with|for|id|named)\b|:? ['\"#]?[\w-]*\d|$)"
+)
+_OF_ANOTHER_THING = re.compile(
+    r"(?i)\b(?:tool|method|module|command|host|session|token|credential|route|config\w*|server|database|api key)s?\b"
+    r"(?: \S+)? (?:was |is )?(?:not[ _-]?found|does)|no such (?:host|tool|method)|ModuleNotFound"
+)
+_MOST_READERS = 10_000
+
+_in_use: ContextVar[tuple[str, Reader, Mapping[str, Any]] | None] = ContextVar("perdure_toolset", default=None)
+_readers: dict[tuple[Path | None, str | None, str | None, str], Reader] = {}
+
+
+@contextmanager
+def in_use(toolset: str, reader: Reader, held: Mapping[str, Any]) -> Iterator[None]:
+    """For one call of a write: its checks read through the very toolset that makes it."""
+    token = _in_use.set((toolset, reader, held))
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
+
+
+def offer(store: Path, agent: str, scope: str | None, toolset: str, reader: Reader) -> None:
+    """Let this process's wakes and rechecks read through a toolset."""
+    _readers.pop(name := (store, agent, scope, toolset), None)
+    _readers[name] = reader
+    if len(_readers) > _MOST_READERS:
+        _readers.pop(next(iter(_readers.copy())), None)
+
+
+def withdraw(reader: Reader) -> None:
+    for name in [name for name, one in _readers.copy().items() if one == reader]:
+        _readers.pop(name, None)
+
+
+def _arguments(value: Any, name: str) -> dict[str, Any]:
+    if not isinstance(given := base.data(value, name), dict):
+        raise BadInput(f"`{name}` must be a table of the tool's arguments")
+    return given
+
+
+class ToolRead(Check):
+    own_options = {"tool": base.text, "args": _arguments, "shows": _arguments}
+    judging_options = ("shows",)
+    result_options = ("args",)
+
+    def validate(self) -> None:
+        if "tool" not in self.spec:
+            raise BadInput(f"a {self.kind} check needs `tool`, the name of a tool that only reads")
+
+    @property
+    def shows(self) -> Shows | None:
+        return self.spec.get("shows")
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    def needs(self) -> list[Need]:
+        return [Need("mcp" if self.kind == "mcp" else "custom")]
+
+    def source(self) -> dict[str, Any]:
+        return {name: self.spec.get(name) for name in (self.kind, "tool", "args", "confined")}
+
+    def __str__(self) -> str:
+        given = ", ".join(f"{name}={values.as_text(_shown(one))}" for name, one in self.spec.get("args", {}).items())
+        return f"{self.target}.{self.spec['tool']}({given}){self.describe_part()}"
+
+    def locate(self, result: Any, place: Place) -> Self:
+        if self.shows is None:
+            return self.with_options(args=references.fill_each(self.spec["args"], answers.as_json(result) or result))
+        from perdure.checks import result_ids
+
+        return self.with_options(args=result_ids.filled(self.spec["args"], result))
+
+    def _live(self, place: Place) -> tuple[Reader, Mapping[str, Any]] | None:
+        if (current := _in_use.get()) and current[0] == self.target:
+            return current[1:]
+        agent, scope = place.env.get("PERDURE_AGENT"), place.env.get("PERDURE_SCOPE")
+        reader = _readers.get((place.store, agent, scope, self.target))
+        return (reader, {}) if reader else None
+
+    def _read_with(self, reader: Reader, held: Mapping[str, Any]) -> Reading:
+        arguments = dict(self.spec.get("args", {}))
+        for name, one in arguments.items():
+            if self.shows is not None and _is_held(one):
+                if one[HELD] not in held:
+                    raise Unreadable(f"its `{name}` could not be stored, so only a call of the tool can read it")
+                arguments[name] = held[one[HELD]]
+        try:
+            value = reading.as_data(reader(self.spec["tool"], arguments, self.timeout), "what it returned")
+        except (Unreadable, TimeoutError, ConnectionError, BadInput):
+            raise
+        except Exception as error:
+            is_the_tools = type(error).__name__ == "Failed"
+            return _of_an_error(str(error) if is_the_tools else f"{type(error).__name__}: {error}")
+        if (error_text := answers.error_in(value)) and not self._was_written(value):
+            return _of_an_error(error_text)
+        return missing("nothing") if value is None else Reading(value=value)
+
+    def _was_written(self, value: Any) -> bool:
+        """A note or a file may itself read like an error."""
+        if self.shows is None or not isinstance(value, str):
+            return False
+        from perdure.checks import asked
+
+        return any(asked.is_equal(one, value) for one in self.shows.get("asked", ()))
+
+
+def _is_held(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {HELD}
+
+
+def _shown(value: Any) -> Any:
+    return value[HELD] if _is_held(value) else value
+
+
+def _of_an_error(text: str) -> Reading:
+    if _NOT_THERE.search(text[:2_000]) and not _OF_ANOTHER_THING.search(text[:2_000]):
+        return missing("not found")
+    raise Unreadable(text)
+
+
+class Tools(ToolRead):
+    """Made by `Agent.tools`, and read only in a process that has the functions."""
+
+    kind = "tools"
+
+    def read(self, place: Place) -> Reading:
+        if (live := self._live(place)) is None:
+            raise Unreadable(f"this process does not have the tools `{self.target}`; the program that made them does")
+        return self._read_with(*live)
+
+
+class Mcp(ToolRead):
+    """What the read tool `tool` answers for `args`, of a server that the settings name or that a proxy has served."""
+
+    kind = "mcp"
+
+    def __init__(
+        self,
+        server: str,
+        /,
+        *,
+        tool: str | None = None,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(server, tool=tool, args=args, **options)
+
+    def prepare(self, place: Place) -> None:
+        if not self._live(place):
+            from perdure.checks import mcp_servers
+
+            mcp_servers.reader_for(self.target, place)
+
+    def read(self, place: Place) -> Reading:
+        if live := self._live(place):
+            return self._read_with(*live)
+        from perdure.checks import mcp_servers
+
+        try:
+            reader, is_as_it_was = mcp_servers.reader_for(self.target, place)
+            found = self._read_with(reader, {})
+        except BadInput as error:
+            raise Unreadable(str(error)) from None
+        # Without one of its variables, it may be looking at another world, in which nothing is there.
+        return found if is_as_it_was else replace(found, partial=ELSEWHERE)
+
+
+ELSEWHERE = "the server was started without some variables that its proxy had; name it in the settings"
