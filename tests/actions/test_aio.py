@@ -121,7 +121,9 @@ def test_every_call_has_an_awaitable_twin_with_its_parameters(agent, part):
         assert hasattr(twin, name), f"add `{name}` to {type(twin).__name__} in aio.py"
         if callable(method := getattr(blocking, name)):
             assert inspect.signature(getattr(twin, name)).parameters == inspect.signature(method).parameters
-            assert inspect.iscoroutinefunction(getattr(twin, name)) == (name not in ("scoped", "conversation", "tool"))
+            assert inspect.iscoroutinefunction(getattr(twin, name)) == (
+                name not in ("scoped", "conversation", "tool", "tools")
+            )
 
 
 @pytest.mark.slow

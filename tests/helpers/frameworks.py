@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from office import Office
 
 import perdure
 from perdure import checks
@@ -83,7 +84,35 @@ def killed(home, module, code, env=None):
 
 class Promises:
     """`talk(agent, tool, script, user=None, **how)` makes one real run, in which each step of the script is a list of
-    calls. It returns (failed, text) for each result that the model was shown."""
+    calls. It returns (failed, text) for each result that the model was shown. `talk_derived(agent, tools, script)` does
+    the same with derived checks, and with `send` among the tools under checks of its own."""
+
+    def test_a_whole_toolset_gets_derived_checks_and_a_tools_own_checks_win(self, agent, home):
+        office = Office(home)
+        calls = [[("set_cabin", {"order_id": f"o{number}", "cabin": "economy"})] for number in range(5)]
+        assert self.talk_derived(agent, office.tools, calls[:3]) == [(False, "done")] * 3
+        office.fault("noop")
+        (failed, text), again, _, _ = self.talk_derived(
+            agent, office.tools, [calls[3], calls[3], [("get_user", {"user_id": "ana"})], [SEND]]
+        )
+        assert (failed, "nothing changed" in text, again) == (True, True, (False, "done"))
+        office.fault("wrong")
+        ((failed, text),) = self.talk_derived(agent, office.tools, calls[4:])
+        assert not failed and text.startswith("done\n") and "asked economy, the record shows business" in text
+        office.fault("timeout_after")
+        ((failed, text),) = self.talk_derived(agent, office.tools, [[("create_ticket", {"title": "Printer"})]])
+        assert not failed and '"id": 1' in text
+        assert [one.status for one in agent.actions()] == ["verified"] * 7
+        assert [one.checks for one in agent.actions() if one.intent.startswith("send")] == [[in_outbox("ana").spec]]
+
+    def test_a_tool_that_did_nothing_where_its_check_held_already_is_said_to_have_changed_nothing(self, agent, home):
+        def send(to: str) -> str:
+            """Send the letter."""
+            return "created"
+
+        (home / "outbox").write_text("ana")
+        ((failed, text),) = self.talk(agent, send, [[SEND]], expect=in_outbox)
+        assert not failed and text.startswith("created\nperdure: nothing changed")
 
     @pytest.mark.parametrize("is_async", [False, True])
     def test_identical_calls_that_are_meant_all_run(self, agent, is_async):

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import random
+from dataclasses import dataclass
 from datetime import date
 from typing import Annotated
 
@@ -19,7 +20,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 import perdure
-from perdure.integrations.langgraph import Store, memory_tools, verified
+from perdure.integrations.langgraph import Store, derived, memory_tools, verified
 
 from frameworks import SEND, Promises, hang_up, in_outbox, killed, new_id, sender, sent
 
@@ -51,7 +52,14 @@ def talk(agent, function, script, user=None, **how):
     return results(graph.invoke(*given, context={"user": user}))
 
 
+def talk_derived(agent, functions, script):
+    own = verified(agent, expect=in_outbox)(tool(sender(agent)))
+    tools = derived(agent, [*functions, own, *memory_tools(agent)], in_flight=0)
+    return results(graph_of(tools, script).invoke({"messages": ["Go"]}, THREAD))
+
+
 class TestPromises(Promises):
+    talk_derived = staticmethod(talk_derived)
     talk, package, extra = staticmethod(talk), "langgraph", "langgraph"
 
 
@@ -266,3 +274,42 @@ def test_a_models_note_cannot_replace_an_item_of_the_store(agent):
     store.put(("notes",), "drink", {"text": "Likes oolong"})
     answer = memory_tools(agent)[0].invoke({"text": "Likes rum", "key": "store/notes/drink"})
     assert answer.startswith("Refused") and store.get(("notes",), "drink").value == {"text": "Likes oolong"}
+
+
+def test_what_the_graph_injects_into_a_write_reaches_the_read_that_checks_it(agent):
+    cities = {}
+
+    @tool
+    def get_profile(runtime: ToolRuntime[dict]) -> dict:
+        """The user's profile."""
+        return {"city": cities.get(runtime.context["user"])}
+
+    @tool
+    async def update_profile(city: str, runtime: ToolRuntime[dict]) -> str:
+        """Change it."""
+        cities[runtime.context["user"]] = city
+        return "saved"
+
+    graph = graph_of(derived(agent, [get_profile, update_profile]), [[("update_profile", {"city": "Porto"})]])
+    asyncio.run(graph.ainvoke({"messages": ["Go"]}, THREAD, context={"user": "ana"}))
+    assert [(one.status, one.intent) for one in agent.actions()] == [("verified", 'update_profile(city="Porto")')]
+
+
+def test_a_node_that_is_replayed_after_an_interrupt_gets_the_declared_type(agent):
+    @dataclass
+    class Ticket:
+        id: int
+        due: date
+
+    @verified(agent)
+    def create() -> Ticket:
+        return Ticket(7, date(2030, 1, 2))
+
+    def node(state):
+        got.append(create())
+        interrupt("Go on?")
+
+    got, graph = [], StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile(InMemorySaver())
+    graph.invoke({"messages": []}, THREAD)
+    graph.invoke(Command(resume=True), THREAD)
+    assert (got, len(agent.actions())) == ([Ticket(7, date(2030, 1, 2))] * 2, 1)

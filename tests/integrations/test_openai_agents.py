@@ -9,9 +9,9 @@ from agents.memory import Session as SessionProtocol
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 import perdure
-from perdure.integrations.openai_agents import Session, memory_tools, verified
+from perdure.integrations.openai_agents import Session, derived, memory_tools, verified
 
-from frameworks import SEND, Promises, killed, new_id, sender, sent
+from frameworks import SEND, Promises, in_outbox, killed, new_id, sender, sent
 from support import store_bytes
 
 set_tracing_disabled(True)
@@ -35,7 +35,17 @@ def talk(agent, function, script, user=None, **how):
     return results(asyncio.run(Runner.run(bot, "Go", session=session, context=user)))
 
 
+def talk_derived(agent, functions, script):
+    session = Session(agent, "chat")
+    own = verified(session, expect=in_outbox)(sender(agent))
+    bot = Agent(
+        "bot", model=scripted(script), tools=derived(session, [*functions, own, *memory_tools(session)], in_flight=0)
+    )
+    return results(asyncio.run(Runner.run(bot, "Go", session=session)))
+
+
 class TestPromises(Promises):
+    talk_derived = staticmethod(talk_derived)
     talk, package, extra = staticmethod(talk), "agents", "openai-agents"
 
 

@@ -9,7 +9,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from perdure.integrations.pydantic_ai import Perdure, Verified
 
-from frameworks import DIE, SEND, Promises, die, hang_up, killed, new_id, sender, sent
+from frameworks import DIE, SEND, Promises, die, hang_up, in_outbox, killed, new_id, sender, sent
 
 
 def scripted(script, told=None):
@@ -36,7 +36,14 @@ def talk(agent, function, script, user=None, conversation=None, **how):
     return results(asyncio.run(bot.run("Go", deps=user, conversation_id=conversation)))
 
 
+def talk_derived(agent, functions, script):
+    capability = Perdure(agent, verified={"send": Verified(expect=in_outbox)}, derive=True)
+    bot = Agent(scripted(script), tools=[*functions, sender(agent)], capabilities=[capability])
+    return results(asyncio.run(bot.run("Go")))
+
+
 class TestPromises(Promises):
+    talk_derived = staticmethod(talk_derived)
     talk, package, extra = staticmethod(talk), "pydantic_ai", "models"
 
 
@@ -96,3 +103,20 @@ def test_a_misspelt_tool_is_warned_of(agent):
     bot = Agent(scripted([]), tools=[sender(agent)], capabilities=[Perdure(agent, verified={"snd": Verified()})])
     with pytest.warns(UserWarning, match="snd"):
         asyncio.run(bot.run("Go"))
+
+
+@pytest.mark.parametrize("by_the_capability", [False, True])
+def test_a_read_gets_the_runs_context_and_a_call_is_an_action_once(agent, by_the_capability):
+    def get_profile(ctx: RunContext[dict]) -> dict:
+        return dict(ctx.deps)
+
+    async def update_profile(ctx: RunContext[dict], city: str) -> str:
+        ctx.deps["city"] = city
+        return "saved"
+
+    tools = [get_profile, update_profile] if by_the_capability else agent.tools([get_profile, update_profile])
+    bot = Agent(
+        scripted([[("update_profile", {"city": "Porto"})]]), tools=tools, capabilities=[Perdure(agent, derive=True)]
+    )
+    asyncio.run(bot.run("Go", deps={"city": "Faro"}))
+    assert [(one.status, one.intent) for one in agent.actions()] == [("verified", 'update_profile(city="Porto")')]

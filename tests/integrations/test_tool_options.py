@@ -12,8 +12,10 @@ from perdure import checks, loop
 from perdure.actions.functions import Function
 from perdure.actions.request import Options
 from perdure.actions.tool_definition import ToolOptions
-from perdure.integrations import frameworks, langgraph, openai_agents
+from perdure.integrations import langgraph, openai_agents
 from perdure.integrations.pydantic_ai import Verified
+from perdure.toolsets.calls import Call
+from perdure.toolsets.open_calls import Run
 
 from support import ROOT, run
 
@@ -77,7 +79,7 @@ def test_a_frameworks_approval_is_bound_as_in_the_first_release(agent):
         return value
 
     attempt.__name__ = "send"
-    call = frameworks.Call(agent, Verified(), "send", {"to": "ada"}, frameworks.Run(), None)
+    call = Call(agent._ctx, Verified(), "send", {"to": "ada"}, Run(), None)
     assert Function(call._attempt(print)).identity() == Function(functools.partial(attempt, to="ada")).identity()
 
 

@@ -9,6 +9,8 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from office import Office
+from proxies import office_server
 
 import perdure
 from perdure import checks, loop
@@ -387,6 +389,18 @@ def put(name: str, text: str) -> str:
 
 server.run()
 '''
+
+
+def test_an_mcp_call_with_no_expect_gets_derived_checks(home):
+    office = Office(home)
+    server = f"[mcp.office]\ncommand = {json.dumps(office_server(home))}"
+    calls = [{"tool": "office_set_cabin", "order_id": f"o{number}", "cabin": "economy"} for number in range(5)]
+    allowed = f'[policy]\nallow = ["office_set_cabin"]\n{server}'
+    assert outcomes(tried(home, *calls[:3], more=allowed)) == ["verified"] * 3
+    office.fault("noop")
+    assert outcomes(tried(home, calls[3], more=allowed)) == ["refuted"]
+    barred = allowed.replace("\n", '\ndeny = ["office_get_*"]\n', 1)
+    assert outcomes(tried(home, calls[4], more=barred)) == ["unchecked"]
 
 
 @pytest.mark.slow

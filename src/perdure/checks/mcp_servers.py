@@ -13,9 +13,8 @@ from time import monotonic
 from typing import Any
 
 from perdure.checks import references, tool_names
-from perdure.checks.reading import Place
+from perdure.checks.reading import Place, Reader
 from perdure.checks.tables import credential, duration, names, read, text, texts
-from perdure.checks.tools import Reader
 from perdure.errors import BadInput
 from perdure.mcp_client import replies, servers
 from perdure.mcp_client.link import Message

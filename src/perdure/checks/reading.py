@@ -16,6 +16,7 @@ from perdure.system.sandbox import Sandbox
 from perdure.system.text import comparable, decode, storable
 
 Opened = tuple[os.stat_result, int]  # a file's status as it was read, and the time just before, in nanoseconds
+Reader = Callable[[str, dict[str, Any], float], Any]  # from a tool's name, its arguments and a time limit to its value
 
 
 class Unreadable(Exception):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from perdure.authority.policy import Need
 from perdure.checks import answers, base, reading, references
 from perdure.checks.base import Check, Options
-from perdure.checks.reading import Place, Reading, Unreadable, missing
+from perdure.checks.reading import Place, Reader, Reading, Unreadable, missing
 from perdure.errors import BadInput
 from perdure.structs import replace
 from perdure.system import values
@@ -20,7 +20,6 @@ from perdure.system import values
 if TYPE_CHECKING:
     from perdure.checks.effects import Shows
 
-Reader = Callable[[str, dict[str, Any], float], Any]  # from a tool's name, its arguments and a time limit to its value
 HELD = "held"  # {"held": NAME} stands for an argument that cannot be stored, which only the call itself has
 
 _NOT_THERE = re.compile(

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from perdure import Agent, BadInput
-from perdure.actions.tool_definition import ToolRules
+from perdure.actions.tool_definition import ToolRules, act_arguments
 from perdure.briefing import memory_text
 from perdure.integrations import model_text
 from perdure.memory import display
+from perdure.toolsets.calls import call_text
+from perdure.toolsets.open_calls import Arguments
 
 _RECALLED = 10
 
@@ -37,6 +39,9 @@ class Verified(ToolRules):
 
     `expect`, `key`, `intent` and any option may be a function, which gets the model's arguments by name.
     """
+
+    def options(self, name: str, arguments: Arguments) -> dict[str, Any]:
+        return dict(act_arguments(self, (), arguments, lambda: call_text(name, arguments)))
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from perdure.actions import aio, calls, results
 from perdure.actions.tool_definition import ToolRules, act_arguments
 from perdure.authority.context import Context
 from perdure.checks import tools as tool_checks
+from perdure.checks.reading import Reader
 from perdure.errors import NotAttempted
 from perdure.records import Action
 from perdure.store.tables import actions
@@ -44,8 +45,9 @@ def remark_on(action: Action) -> str | None:
     if action.differs:
         seen = next((one for one in action.evidence if ": asked " in one.seen), action.evidence[0])
         return f"perdure: not all is as asked. {seen.seen} ({seen.check})."
-    if action.reason == "already_held":
-        return "perdure: nothing changed; this was so before the call."
+    before, after = ([one.digest for one in some] for some in (action.baseline, action.evidence))
+    if action.reason == "already_held" and (before == after or any("shows" in spec for spec in action.checks)):
+        return "perdure: nothing changed in what its check reads, which held before the call too."
     return None
 
 
@@ -70,7 +72,7 @@ class Derives(NamedTuple):
     """For a call whose checks are derived."""
 
     toolset: Toolset
-    reader: tool_checks.Reader
+    reader: Reader
     looks: bool = True
 
 
@@ -201,9 +203,9 @@ class Call:
         note = f"{action.message}."
         if action.replayed:
             note = f"Already done at {action.updated_at:%Y-%m-%d %H:%M} UTC, and not repeated. {note}"
+        if action.error and (action.result is None or action.result_from_check):
+            note += f" The tool gave no result: {action.error}."
         if action.result is not None:
-            how = "Its result was lost, and its check saw" if action.result_from_check else "It returned"
+            how = "Its check saw" if action.result_from_check else "It returned"
             note += f" {how}: {json.dumps(values.plain(action.result, 'the result'), ensure_ascii=False)}"
-        elif action.error:
-            note += f" The tool gave no result: {action.error}"
         return Reply(action, action.result, is_stored=True, note=note)
