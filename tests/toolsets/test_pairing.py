@@ -43,6 +43,7 @@ def test_a_mark_wins_over_a_name():
         ("move_file source destination", "read_file path", {"path": "{destination}"}),
         ("create_issue repo title", "get_issue repo number", {"repo": "{repo}", "number": "{result.number}"}),
         ("create_task project_id status", "list_tasks project_id? status?", {"project_id": "{project_id}"}),
+        ("create_branch branch_name", "list_branches branch_type", None),
         ("cancel_order id", "get_user id", None),
         ("cancel_order order_id", "get_user user_id", None),
         ("write_query query", "read_query query", None),

@@ -132,10 +132,9 @@ def _name_one_thing(given: str, nouns: set[str], wanted: str, about: set[str]) -
         return ({*thing} or of_the_tool, last) if is_a_kind else ({*thing, last}, None)
 
     (theirs, their_kind), (ours, our_kind) = parts(given, nouns), parts(wanted, about)
-    is_one_kind = their_kind == our_kind or None in (their_kind, our_kind)
-    return (
-        is_one_kind and bool(theirs) and bool(ours) and (theirs <= ours or (their_kind is not None and ours <= theirs))
-    )
+    if not (theirs and ours) or (their_kind and our_kind and their_kind != our_kind):
+        return False
+    return theirs == ours or (our_kind is not None and (theirs <= ours or (their_kind is not None and ours <= theirs)))
 
 
 def _scoping(read: ToolInfo, write: ToolInfo) -> Iterator[tuple[str, str]]:

@@ -59,6 +59,7 @@ async def use_the_pets(target, mode, **options):
         assert added.meta["perdure"]["status"] == "verified"
         late = await client.call_tool("add_pet", {"name": "Late"})
         assert (late.is_error, late.structured_content["name"]) == (False, "Late")
+        assert "found done after an interruption" in late.structured_content["perdure"]
         refused = await client.call_tool("adopt_pet", {"pet_id": 1})
         assert refused.is_error
         assert "nobody is at home" in refused.content[0].text

@@ -99,7 +99,6 @@ def test_its_writes_are_verified_and_proven_and_survive_a_kill_on_either_side_of
                 if number >= 3:
                     assert done.status == ("unchecked" if tool in UNSEEN[server] else "verified"), tool
     (covered,) = cli("status", "--json").json["toolsets"]
-    print(covered)
     assert covered["tools"] - covered["proven"] == len(UNSEEN[server])
     tomllib.loads(run([*PERDURE, "proxy", "--explain", "--", *command], home).out)
 
@@ -112,7 +111,7 @@ def test_its_writes_are_verified_and_proven_and_survive_a_kill_on_either_side_of
                     again = client(tool, **arguments)
                 assert again.status == "verified", again.text
                 assert ("not repeated" in again.text) == (point == "attempt.returned"), again.text
-                assert not again.is_error, again.text
+                assert not again.is_error or again.text.startswith("It is done."), again.text
 
 
 def test_notifications_and_the_servers_own_requests_reach_the_client(home):

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from perdure.actions.tool_definition import ToolRules
 from perdure.authority.context import Context
-from perdure.checks import fields
 from perdure.checks import tools as tool_checks
 from perdure.checks.mcp_servers import marked_read_only, value_of_a_read
 from perdure.errors import BadInput, Error, NotAttempted
 from perdure.integrations import model_text
+from perdure.integrations.proxy import structured
 from perdure.mcp_client import replies, servers
 from perdure.mcp_client.link import Message
 from perdure.mcp_client.session import Session, Silent
@@ -27,6 +27,7 @@ from perdure.toolsets.toolset import Toolset
 
 TOKEN = "PERDURE_URL_TOKEN"  # for the server at --url
 _NOTHING_CHANGED = "perdure: a read shows that it did not take effect. Deal with the cause, or tell the user."
+_ONLY_IN_FORM = "It is done. This is marked as an error only because the tool's own result is lost."
 
 
 class _NeedsInput(Exception):
@@ -126,42 +127,28 @@ class Writes:
     def _of_a_reply(self, call: Call, reply: Reply, answers: list[Message]) -> Message:
         if call.failed_by_itself:
             return _own_error(answers[0], reply.action)
-        if not reply.is_stored:
-            return _with_verdict(_with_line(answers[0], reply.remark if reply.action.differs else None), reply.action)
-        note = str(reply.for_model)[: limits.RESULT_CHARS]
-        if reply.action.replayed:
-            note += " If you mean to do it a second time, call it again." * (not call.is_keyed)
-        result: Message = {"content": [{"type": "text", "text": note}]}
         tool = next((one for one in self._listed or () if one["name"] == call.name), {})
-        if isinstance(schema := tool.get("outputSchema"), dict):
-            # A client refuses a result that does not fit the schema, unless it is an error.
-            fitting = next(_fitting(schema, reply.value, call.arguments, note), None)
-            result |= {"isError": True} if fitting is None else {"structuredContent": fitting}
-        return _with_verdict({"result": result}, reply.action)
-
-
-def _fitting(schema: Message, value: Any, arguments: Any, note: str) -> Iterator[Any]:
-    """What is known, in the shape of the tool's own results. No id or amount is made up."""
-    from jsonschema import Draft202012Validator, exceptions  # type: ignore[import-untyped]
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    def fits(candidate: Any, part: Any = None) -> bool:
-        validator = Draft202012Validator(schema, registry=Registry())  # so that it fetches nothing
-        try:
-            return bool((validator if part is None else validator.evolve(schema=part)).is_valid(candidate))
-        except (Unresolvable, exceptions.UnknownType, TypeError, AttributeError, RecursionError):
-            return False
-
-    seen = fields.document(value)
-    known, built = {**arguments, **(seen if isinstance(seen, dict) else {})}, dict[str, Any]()
-    properties = schema.get("properties")
-    for name, part in properties.items() if isinstance(properties, dict) else ():
-        choices = [known[name]] if name in known else []
-        choices += [True] * (name in ("success", "ok")) + [note] * (name in ("message", "result", "content", "text"))
-        choices += [seen, [seen]] if len(properties or ()) == 1 else []
-        built.update([(name, one) for one in choices if fits(one, part)][:1])
-    return (one for one in (seen, built) if isinstance(one, dict) and fits(one))
+        schema = tool["outputSchema"] if isinstance(tool.get("outputSchema"), dict) else None
+        if not reply.is_stored:
+            answer = answers[0]
+            if reply.action.differs and reply.remark:
+                answer = _with_line(answer, reply.remark)
+                if isinstance(own := answer["result"].get("structuredContent"), dict):
+                    answer["result"]["structuredContent"] = structured.saying(own, reply.remark, schema or {})
+            return _with_verdict(answer, reply.action)
+        note = str(reply.for_model)[: limits.RESULT_CHARS]
+        if reply.action.replayed and not call.is_keyed:
+            note += "\nIf you mean to do it a second time, call it again."
+        result: Message = {}
+        if schema is not None:
+            if (built := structured.rebuilt(schema, reply.value, call.arguments, note)) is None:
+                note, result = (
+                    f"{_ONLY_IN_FORM} {note}",
+                    {"isError": True},
+                )  # a client refuses any other that does not fit
+            else:
+                result = {"structuredContent": built}
+        return _with_verdict({"result": result | {"content": [{"type": "text", "text": note}]}}, reply.action)
 
 
 def _error(text: str, answers: list[Message] | None = None) -> Message:
@@ -180,10 +167,10 @@ def _own_error(answer: Message, action: Action | None) -> Message:
     return _with_verdict(answer, action)
 
 
-def _with_line(answer: Message, line: str | None) -> Message:
+def _with_line(answer: Message, line: str) -> Message:
     result = answer["result"]
     blocks = [*(result.get("content") or ()), {"type": "text", "text": line}]
-    return answer | {"result": result | {"content": blocks}} if line else answer
+    return answer | {"result": result | {"content": blocks}}
 
 
 def _with_verdict(answer: Message, action: Action) -> Message:
