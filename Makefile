@@ -71,6 +71,8 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/daemon.py
 	$(BENCH)/bin/python benchmarks/pages.py
 	$(BENCH)/bin/python benchmarks/fleet.py
+	$(BENCH)/bin/python benchmarks/proxy_cost.py
+	$(if $(TAU),$(BENCH)/bin/python benchmarks/proxy_replay.py "$(TAU)")
 	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
 	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)")
 
