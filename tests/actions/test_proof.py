@@ -315,6 +315,16 @@ def test_a_counter_keeps_its_turn_while_in_flight(home, agent):
     assert agent.act("First", fail, expect=expect, key="first").reason == "late"
 
 
+def test_an_effect_that_is_found_late_is_not_set_aside_from_a_baseline_that_had_it(home, agent):
+    def add(key, amount):
+        return agent.act("Add", lambda: None, expect=[File("n", changes_by=amount)], key=key)
+
+    add("up", 10)
+    (home / "n").write_text("10")  # it lands
+    add("down", -10)
+    assert (add("up", 10).reason, add("down", -10).status) == ("late", "refuted")
+
+
 # Other actions on the same probe
 
 

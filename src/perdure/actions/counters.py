@@ -50,6 +50,10 @@ def credit(store: Store, row: ActionRow, *, attempt_just_ended: bool) -> None:
         if "number" in before and "number" in after:
             if attempt_just_ended or (row.status == "verified" and after["outcome"] == "held"):
                 own = Decimal(after["number"]) - Decimal(before["number"])
+                # A late effect may be in the baseline of an action that had its turn since, or may not.
+                if not attempt_just_ended and counter.holder != row.id and own != Decimal(mine["own"]):
+                    counter = counter._replace(era=counter.era + 1)
+                    mine["era"] = counter.era
                 counter = counter._replace(total=str(Decimal(counter.total) + own - Decimal(mine["own"])))
                 mine["own"] = str(own)
         elif attempt_just_ended:
