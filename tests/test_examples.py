@@ -1,4 +1,4 @@
-"""The support and migrate examples. `make examples` runs both at full size."""
+"""The support, migrate and proxy examples. `make examples` runs them at full size."""
 
 import json
 import runpy
@@ -20,7 +20,15 @@ def test_the_support_example_holds_its_claims_at_a_small_size(home):
     assert json.loads(ran.out.splitlines()[-1])["refunded"] == 100
 
 
-@pytest.mark.parametrize("name", ["support", "migrate"])
+@pytest.mark.sqlite
+def test_the_proxy_example_catches_a_silent_failure_and_survives_a_kill(home):
+    ran = run([sys.executable, EXAMPLES / "proxy/run.py"], home)
+    assert ran.code == 0, ran.out + ran.err
+    assert "top_up(ana, 40): refuted, as an error. The file has 60." in ran.out
+    assert "top_up(ana, 50): no answer" in ran.out and ran.out.endswith("and has 150.\n")
+
+
+@pytest.mark.parametrize("name", ["support", "migrate", "proxy"])
 def test_an_example_passes_a_users_strict_mypy(home, name):
     ran = mypy(EXAMPLES / name, home)
     assert ran.code == 0, ran.out
