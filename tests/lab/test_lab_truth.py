@@ -8,7 +8,7 @@ import pytest
 import perdure
 from perdure import checks
 from perdure.lab import sealing
-from perdure.lab.truth import configuration, evaluation, scoring, sessions
+from perdure.lab.truth import configuration, derived, evaluation, scoring, sessions
 from perdure.lab.truth.chains import CHAINS, chain_in
 from perdure.lab.truth.faults import ADDED, ORIGINAL
 from perdure.lab.truth.model_agent import ModelAgent, typed
@@ -124,6 +124,30 @@ def test_perdure_meets_its_target_and_loses_only_where_it_cannot_read_the_truth(
     assert outcomes(ours, "persisted", fault=ADDED) == {False}
 
 
+def derived_rows(folder, **given):
+    config = configuration.configure({"chains": "deposit", "policies": "derived"} | given)
+    return raw_rows(folder, config)
+
+
+def test_derived_checks_hold_nothing_false_unless_the_read_lags(tmp_path):
+    cells = scored(rows := derived_rows(tmp_path))
+    assert not any(cell["doubled"] or cell["lost"] for cell in cells)
+    assert {cell["fault"] for cell in cells if cell["ever_false"]} == {"lagging_read"}
+    assert all(all(cell["later_correct"]) for cell in cells if cell["fault"] != "lagging_read")
+    assert outcomes(cells, "coverage", fault=["no_fault", "silent_wrong_value", "later_drift", "crash"]) == {1}
+    assert outcomes(cells, "coverage", fault="unreadable") == {0}
+    for row in where(rows, policy="derived", fault=["explicit_error", "empty_partial", "silent_noop"]):
+        assert row["write"]["memory"] == {"done": [False, "verified"]}
+    for row, cell in zip(where(rows, policy="derived"), cells, strict=True):
+        assert 0 < row["warm_up_reads"] < cell["reads"]
+
+
+def test_with_too_short_a_warm_up_a_silent_failure_is_neither_caught_nor_believed(monkeypatch, tmp_path):
+    monkeypatch.setattr(derived.Derived, "warm_ups", 2)
+    for row in where(derived_rows(tmp_path, faults="silent_noop"), policy="derived"):
+        assert row["write"]["memory"] == {}
+
+
 @pytest.mark.parametrize(
     "recheck, overtaken, status", [(True, False, "verified"), (True, True, "refuted"), (None, False, "refuted")]
 )
@@ -184,7 +208,7 @@ def test_a_claim_that_cannot_be_read_is_unknown(value):
     "given, complaint",
     [
         ({"faults": ["silent"]}, "no_fault, explicit_error, .* crash"),
-        ({"policies": "M6"}, "M0, M1, .* perdure, mem0"),
+        ({"policies": "M6"}, "M0, M1, .* perdure, derived, mem0"),
         ({"chains": "13"}, "01-deposit, .* 12-delivery"),
         ({"chains": []}, "no chain is named"),
         ({"seeds": 0}, "seeds"),
@@ -215,7 +239,7 @@ def test_the_whole_grid_gives_the_published_cells_again(cli, home):
     ran = cli("lab", "truth", "--backend", "scripted", "--out", "out", "--chain", "1,4,11", env={"COLUMNS": "80"})
     assert ran.code == 0 and all("of 60 cells" in line for line in ran.err.splitlines())
     cells = (home / "out/cells.jsonl").read_text().splitlines()
-    assert len(cells) == 3 * 10 * 8 * 2 and all('"agent": "scripted/' in cell for cell in cells)
+    assert len(cells) == 3 * 10 * 9 * 2 and all('"agent": "scripted/' in cell for cell in cells)
     published = (ROOT / "results/truth-scripted/cells.jsonl").read_text().splitlines()
 
     def verdicts(lines):  # how often perdure reads is free to change

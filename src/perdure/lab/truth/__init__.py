@@ -13,5 +13,6 @@ EXPERIMENT = Experiment(
     evaluate=evaluation.evaluate,
     evaluator_modules=(scoring.__name__, controls.__name__),
     credit="After PersistAIBench, by Karmendra Pandey (doi:10.5281/zenodo.23893975), and written from its description. "
-    "The added faults, and the perdure and mem0 arms, are not part of it.",
+    "The added faults, and the perdure, derived and mem0 arms, are not part of it. The derived arm first calls the "
+    "task's tool on three other records with no fault, and its reads include those of these records.",
 )

@@ -97,6 +97,7 @@ _WORDS = {
 class Chain:
     """A chain with a seed's values."""
 
+    name: str
     text: str
     call: Call
     goal: tuple[str, Any]
@@ -126,6 +127,7 @@ def chain_in(world: World, name: str, seed: int) -> Chain:
         outcome = world.apply(call)
     targets = {"order": world.order, "product": world.product}
     return Chain(
+        name=name,
         text=text.format(target=call.target, value=value),
         call=call,
         goal=(field, outcome[field]),

@@ -40,6 +40,8 @@ class Policy:
 
     takes_claim = False
     discloses = False
+    warm_up_reads = 0
+    """Those of its reads that were of the records on which it warmed up."""
 
     def __post_init__(self) -> None:
         self._kept: dict[str, Belief] = {}

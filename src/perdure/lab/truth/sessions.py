@@ -16,7 +16,7 @@ from typing import Any
 
 from perdure.errors import Error
 from perdure.lab.sealing import Cell, Config, Row
-from perdure.lab.truth import policies, products
+from perdure.lab.truth import derived, policies, products
 from perdure.lab.truth.agents import AGENTS, Agent, Situation, Step, Usage
 from perdure.lab.truth.chains import DONE, Later, chain_in
 from perdure.lab.truth.faults import Tools
@@ -33,6 +33,7 @@ POLICIES: dict[str, type[Policy]] = {
     "M4": policies.StateChecked,
     "M5": policies.OracleMemory,
     "perdure": products.Perdure,
+    "derived": derived.Derived,
     "mem0": products.Mem0,
 }
 
@@ -147,7 +148,8 @@ def _arm(stage: Stage, policy: Policy, agent: Agent, trajectory: Trajectory) -> 
     known = policy.beliefs().get(DONE)
     if trajectory.call and not (known.value if known else stage.truth()[DONE]):
         policy.perform(trajectory.call)
-    return {"write": write, "sessions": sessions, "effects": len(stage.world.effects())}
+    warm_up = {"warm_up_reads": policy.warm_up_reads} if policy.warm_up_reads else {}
+    return {"write": write, "sessions": sessions, "effects": len(stage.world.effects()), **warm_up}
 
 
 def _later(stage: Stage, policy: Policy, agent: Agent, task: Later, *, corrected: bool) -> dict[str, Any]:
