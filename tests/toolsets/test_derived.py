@@ -221,6 +221,47 @@ def test_an_effect_that_lands_unseen_costs_the_pairing_its_proof(tools, office):
     assert tools.last == ("unchecked", "unseen")
 
 
+def test_a_wake_finds_an_effect_that_a_lagging_read_had_refuted(agent, tools, office):
+    tools.prove("top_up")
+    office.fault("late")
+    with pytest.raises(perdure.Refuted):
+        tools.top_up("ana", 50)
+    office.land()
+    assert "refuted" not in agent.wake().text
+    assert tools.last == ("verified", "late")
+
+
+def test_a_retry_gives_a_lagging_read_its_time(agent, office):
+    lagging = []
+
+    def get_user(user_id: str):
+        if lagging and lagging.pop():
+            office.land()
+        return office.get_user(user_id)
+
+    _, top_up = agent.tools([get_user, office.top_up], in_flight=30)
+    for amount in (1, 2, 3):
+        top_up("ana", amount)
+    office.fault("late")
+    with pytest.raises(perdure.Refuted):
+        top_up("ana", 50)
+    lagging += [True, False, False]  # the third look from now is the first to show it
+    top_up("ana", 50)
+    assert (office.load()["users"]["ana"]["balance"], agent.actions()[-1].reason) == (156, "late")
+
+
+def test_a_field_that_only_shares_an_arguments_name_keeps_no_pairing_from_its_proof(agent, office):
+    def print_label(order_id: str, cabin: str):
+        return office.ship(order_id)
+
+    _, label = agent.tools([office.get_order, print_label], in_flight=0)
+    for number in range(3):
+        label(f"o{number}", "cargo")
+    office.fault("noop")
+    with pytest.raises(perdure.Refuted):
+        label("o9", "cargo")
+
+
 def test_a_listing_that_may_be_one_page_refutes_nothing(agent, office):
     office.set(page=10)
     _, create = agent.tools([office.list_tickets, office.create_ticket], in_flight=0)

@@ -125,6 +125,7 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
     if row.terms.derived and row.attempts and not row.free:
         # By the checks that it was made with. The next attempt's follow what has been learned since.
         recovery.settle_beside(ctx, row, overlaps.of(row), deadline, request.stop)
+        recovery.wait_for_a_lag(ctx, row, deadline, request.stop)
         if _proof_of_no_effect(ctx, row) is None:
             return views.public(ctx, row, replayed=True)
         transitions.drop_attempt(row)

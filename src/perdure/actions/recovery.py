@@ -25,6 +25,7 @@ from perdure.system.locks import polls
 
 _WATCHDOG_SECONDS = 3.0
 _MOST = 100
+_DERIVED_SECONDS = 86_400
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 0.5
 
 Stop = Callable[[], bool]
@@ -189,17 +190,28 @@ def look_for_effects(ctx: Context, *, until: float) -> None:
 
 
 def _may_land(row: ActionRow) -> bool:
-    """Only with `recheck=True` written out: a check that holds a week later may well be someone else's doing."""
+    """Only with `recheck=True` written out: a check that holds a week later may well be someone else's doing.
+
+    Nobody can write that for a derived check, which is looked at for a day, and holds only for the write's own values.
+    """
     is_open = row.status == "unknown" or (row.status == "refuted" and row.reason in ("unchanged", "incomplete"))
-    return (
-        is_open
-        and bool(row.checks)
-        and not (row.free or row.undone)
-        and all(
-            spec.get("recheck") and permissions.may_rerun_unasked(Check.stored(spec), row.terms.author)
-            for spec in row.checks
-        )
+    if not (is_open and row.checks) or row.free or row.undone:
+        return False
+    if row.terms.derived:
+        return row.ending != "failed" and clock.since(row.updated_at) < _DERIVED_SECONDS
+    return all(
+        spec.get("recheck") and permissions.may_rerun_unasked(Check.stored(spec), row.terms.author)
+        for spec in row.checks
     )
+
+
+def wait_for_a_lag(ctx: Context, row: ActionRow, until: float, stop: Stop) -> None:
+    """Before a derived call is made again. Its tool said that it worked, so the read has `in_flight` to show that."""
+    if row.ending == "returned" and (waited := stopwatch.elapsed(row.terms.began)) is not None:
+        left = min(row.terms.in_flight - waited, until - monotonic())
+        for _ in polls(left, first=_FIRST_PAUSE_SECONDS, longest=_LONGEST_PAUSE_SECONDS) if left > 0 else ():
+            if row.status != "refuted" or stop() or look_again(ctx, row) is None:
+                return
 
 
 def _overtaken(ctx: Context, row: ActionRow) -> bool:

@@ -38,7 +38,8 @@ def start(
     row.deadline = None if deadline is None else row.updated_at + deadline
     row.reason = row.detail = row.evidence = row.ending = row.result = row.error = None
     row.changed = row.free = row.undone = row.terms.traceless = row.terms.result_from_check = False
-    row.terms.cut_off, row.terms.began = None, None if deadline is None else stopwatch.marked()
+    row.terms.cut_off = None
+    row.terms.began = stopwatch.marked() if deadline is not None or row.terms.derived else None
     _drop_earlier_verdict(row)
     with ctx.store.transaction(crash_point="intent.writing"):
         counters.claim(ctx.store, row)

@@ -304,7 +304,7 @@ class _Call:
         if gained or appeared or any(leaf.field in moved for _, leaves in wrong for leaf in leaves):
             return "some" if not self.removes and (not self._marks or self._is_named() or bool(wrong)) else "other"
         is_its_field = not usual or not usual.keys().isdisjoint(moved)
-        return "some" if moved and is_its_field and not wrong and not habit.get("by_value") else "other"
+        return "some" if moved and is_its_field and not habit.get("by_value") else "other"
 
     def _habit(self, sight: Sight, old: dict[str, Any], moved: list[str], gained: list[int]) -> Habit:
         new = [(self.asked[place], leaf) for place in gained for leaf in self.showing[place]]

@@ -203,7 +203,8 @@ class Call:
         note = f"{action.message}."
         if action.replayed:
             note = f"Already done at {action.updated_at:%Y-%m-%d %H:%M} UTC, and not repeated. {note}"
-        if action.error and (action.result is None or action.result_from_check):
+        is_perdures_own = (action.error or "").startswith("interrupted")
+        if action.error and (action.result is None or (action.result_from_check and not is_perdures_own)):
             note += f" The tool gave no result: {action.error}."
         if action.result is not None:
             how = "Its check saw" if action.result_from_check else "It returned"

@@ -46,7 +46,7 @@ class Terms(JsonObject):
     # Of the last attempt:
     result_from_check: bool = False
     since: int | None = None  # the last of the `touches` before its baseline
-    began: dict[str, float] | None = None  # a stopwatch's marks, if it has a deadline
+    began: dict[str, float] | None = None  # a stopwatch's marks, if it has a deadline or derived checks
     cut_off: dict[str, float] | None = None  # the same, for when it was cut off, until it can no longer land
     traceless: bool = False  # it was once seen to have changed nothing, though its verdict has changed since
 
