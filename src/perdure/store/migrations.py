@@ -353,6 +353,9 @@ ALTER TABLE edges ADD COLUMN shelf INTEGER NOT NULL DEFAULT 0;
 DROP INDEX edges_anchor;
 CREATE INDEX edges_anchor ON edges (anchor, shelf);
 
+ALTER TABLE memories ADD COLUMN origin TEXT;
+ALTER TABLE memories ADD COLUMN anchors TEXT;
+
 CREATE TABLE writing_tools (
     n INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,

@@ -51,10 +51,12 @@ class MemoryRow(Row):
     tried_at: float | None = None  # when a recheck last ran its check; None if none turns to it unasked
     drifted_at: float | None = None  # when a recheck found that the world had moved
     ended_at: float | None = None
+    origin: dict[str, str] | None = None  # the `branch`, `commit` and `session` that it was made in
+    anchors: dict[str, Any] | None = None  # a `workspace`, and in `items` the fingerprints of the code that it names
 
 
 KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
-_AS_JSON = plain("value", "proof", "evidence", "because", "meta")
+_AS_JSON = plain("value", "proof", "evidence", "because", "meta", "origin", "anchors")
 TABLE = Table("memories", "memory", MemoryRow, as_json=_AS_JSON, read_as={"checked_at": watches.CHECKED_AT})
 
 

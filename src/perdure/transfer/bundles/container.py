@@ -19,7 +19,7 @@ from perdure.errors import BadInput, TooLarge
 from perdure.system import crash, durable, limits
 from perdure.system.text import os_faults, required
 
-FORMAT = 1
+FORMAT = 2
 Line = dict[str, Any]
 OPENING = b'{"perdure_bundle":'
 
