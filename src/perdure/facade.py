@@ -327,10 +327,12 @@ class Facade:
         meta: Mapping[str, Any] | None = None,
         fresh_for: Duration | None = None,
         rebind: bool = False,
+        anchor: bool = False,
     ) -> Memory:
         """Store the agent's own claim: `verified` if its check holds, `refuted` if it fails, else `unverified`.
 
-        The same thing again adds no record, and returns the one that there is. `source` can only be lowered.
+        The same thing again adds no record, and returns the one that there is. `source` can only be lowered. With
+        `anchor`, it is in doubt while the files, symbols or scripts that it names are not as they are now.
         """
         return writes.remember(
             self._ctx,
@@ -347,6 +349,7 @@ class Facade:
             speaker=speaker,
             meta=meta,
             fresh_for=fresh_for,
+            anchor=anchor,
             rebind=rebind,
         )
 

@@ -105,6 +105,7 @@ class Memory(Record):
     created_at: datetime
     checked_at: datetime | None
     ended_at: datetime | None
+    anchors: list[str] = []  # the files and symbols whose change puts it in doubt
     rechecked: bool = False  # the call that returned it found it current. It is no part of what makes two equal
 
     def _values(self) -> tuple[Any, ...]:

@@ -44,8 +44,8 @@ def fields(memory: Memory, reader: str | None = None) -> dict[str, str]:
         "caution": display.staleness(memory),
         "source": memory.source,
         "shared_by": _shared_by(memory, reader),
-        "proof": memory.proof,
         "reading" if _is_a_reading(memory) else "text": text,
+        "proof": memory.proof,
         "key": memory.key,
         "changed_from": memory.changed_from,
         "doubt": memory.doubt,
@@ -67,7 +67,10 @@ def line(memory: Memory, reader: str, *, lasting: bool = False) -> str:
     body = quoted(memory.text, limits.MESSAGE_CHARS if lasting else TEXT_CHARS)
     if memory.status == "verified" and memory.evidence and memory.check and memory.kind != "work":
         proof = quoted(f"{memory.evidence[0].check} showed {memory.evidence[0].seen}")
-        body = f"{proof}; the agent's reading of it: {body}" if _is_a_reading(memory) else f"{body}; proof: {proof}"
+        if _is_a_reading(memory) and not memory.anchors:
+            body = f"{proof}; the agent's reading of it: {body}"
+        else:  # a line of code says little without the sentence about it
+            body += f"; {'of which only this is proved:' if _is_a_reading(memory) else 'proof:'} {proof}"
     elif memory.value is not None and values.as_text(memory.value) not in memory.text:
         body += f"; value: {quoted(values.as_text(memory.value), 200)}"
     details = {

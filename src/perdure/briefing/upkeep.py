@@ -10,7 +10,7 @@ from perdure.authority.context import Context
 from perdure.checks.pool import Job, Pool
 from perdure.checks.runner import Finding
 from perdure.goals import rules as goal_rules
-from perdure.memory import rechecks
+from perdure.memory import anchors, rechecks
 from perdure.store.tables.goals import GoalRow
 from perdure.store.tables.memories import MemoryRow
 from perdure.structs import Struct
@@ -19,6 +19,7 @@ from perdure.structs import Struct
 class Outcome(Struct, kw_only=False):
     facts: rechecks.Round
     unjudged: set[str]  # the goals whose `done` checks were not run
+    notes: list[str] = []
 
 
 class _Goal:
@@ -37,6 +38,9 @@ def _findings(jobs: list[Job] | None) -> list[Finding] | None:
 
 def run(ctx: Context, pool: Pool, shown: Sequence[MemoryRow] = (), *, unless_within: float = 0) -> Outcome:
     """First what will be `shown`, the goals, and what either rests on. Then the other facts."""
+    seconds = pool.deadline - monotonic()
+    with pool.uncounted():  # it has as long again, since a pull can change every file
+        notes = anchors.follow_all(ctx, monotonic() + seconds)[1] if seconds > 0 else []
     goals = [_Goal(ctx, row) for row in goal_rules.to_review(ctx)]
     with rechecks.Round(ctx, pool) as facts:
         facts.take(rechecks.with_premises(ctx, shown, [one for goal in goals for one in goal.row.terms.because]))
@@ -48,4 +52,4 @@ def run(ctx: Context, pool: Pool, shown: Sequence[MemoryRow] = (), *, unless_wit
         rechecks.reconfirm(ctx, until=pool.deadline)
     for goal in goals:
         goal_rules.decide(goal.ctx, goal.row, _findings(goal.done), _findings(goal.premise))
-    return Outcome(facts, {goal.row.id for goal in goals if _findings(goal.done) is None})
+    return Outcome(facts, {goal.row.id for goal in goals if _findings(goal.done) is None}, notes)

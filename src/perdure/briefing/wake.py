@@ -111,7 +111,7 @@ class Sections:
         return Section("attention", told, 0.2, total=len(told) + unread)
 
     def _health(self) -> list[str]:
-        store, spaces, notes = self._store, self._ctx.spaces, []
+        store, spaces, notes = self._store, self._ctx.spaces, [*self._found.notes] if self._found else []
         if pending := memories.count_pending(store, spaces):
             notes.append(f"Waiting for the operator's review, and not shown: {count(pending, 'memory', 'memories')}.")
         if documents.with_status(store, spaces, versions.IDENTITY, "pending", 1):

@@ -13,6 +13,7 @@ from perdure.checks.process import Process
 from perdure.checks.reading import Place, Reading, Unreadable, missing
 from perdure.checks.references import Env
 from perdure.checks.sql import Sql
+from perdure.checks.symbol import Symbol
 from perdure.checks.tools import Mcp
 from perdure.checks.tree import Tree
 
@@ -31,6 +32,7 @@ __all__ = [
     "Process",
     "Reading",
     "Sql",
+    "Symbol",
     "Tree",
     "Unreadable",
     "missing",

@@ -66,12 +66,13 @@ class Reading(Struct):
     malformed: bool = False  # a file is not in the format that its name gives, so it has no value
     opened: Opened | None = None  # of a file whose bytes are all that was read
     document: Any = None  # the value once it has been parsed, for the next check that shares this reading
+    fingerprint: str | None = None  # what stands for the value, if it can be written in several ways
 
     def digest(self) -> str:
         """Equal for two readings exactly when the world read the same."""
         if self.absent or self.state is not None:
             return values.digest(["absent", self.state] if self.absent else ["state", self.state, self.value])
-        return value_digest(self.value)
+        return value_digest(self.fingerprint or self.value)
 
 
 def value_digest(value: Any) -> str:

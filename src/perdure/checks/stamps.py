@@ -31,6 +31,13 @@ def _spelled(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
+def status_of(path: str) -> str | None:
+    try:
+        return _spelled(os.stat(path))
+    except (OSError, ValueError):
+        return None
+
+
 def of(opened: reading.Opened, sha256: str) -> Stamp:
     status, read_ns = opened
     # A file with no blocks may be one that the kernel makes up at each read, as under /proc.

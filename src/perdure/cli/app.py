@@ -24,6 +24,7 @@ MODULES = {
     "documents": "sleep send inbox identity state",
     "checkpoints": "checkpoint checkpoints diff restore",
     "goals": "goal",
+    "stale": "stale",
     "agents": "agent export import backup",
     "maintenance": "doctor migrate",
     "mcp": "mcp",

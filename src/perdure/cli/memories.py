@@ -53,6 +53,7 @@ def remember(
     speaker: Annotated[str | None, option("NAME", "Who said it.")] = None,
     fresh_for: Annotated[str | None, option("TIME", "Doubt it if it cannot be rechecked for this long.")] = None,
     rebind: Rebind = False,
+    anchor: Annotated[bool, flag("--anchor", "Doubt it when the code that it names changes.")] = False,
 ) -> int:
     """Store the agent's own claim: verified if its check holds, else unverified or refuted."""
     proof = None if check is None else parse_checks([check], "--check")[0]
@@ -66,6 +67,7 @@ def remember(
         kind=kind,
         because=because or (),
         source=source,
+        anchor=anchor,
         rebind=rebind,
         **details,
     )

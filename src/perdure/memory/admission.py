@@ -9,7 +9,7 @@ from __future__ import annotations
 from perdure.authority.context import Context
 from perdure.checks import descriptions, matchers
 from perdure.checks.runner import Finding
-from perdure.memory import doubt, drift, facts, ledger, sentences
+from perdure.memory import anchors, doubt, drift, facts, ledger, sentences
 from perdure.memory.claims import Claim
 from perdure.records import MemoryStatus
 from perdure.store.tables import edges, memories
@@ -238,10 +238,12 @@ class _Admission:
             return twin  # an agent may not make the user's words depend on anything
         if _RANK[row.status] >= _RANK[twin.status]:
             self._absorb_details(twin)
+        if row.anchors and row.anchors != twin.anchors and not self.claim.checking:
+            anchors.renew(ctx, twin, row.anchors)
         if _RANK[row.status] > _RANK[twin.status] or (row.proof and not twin.proof):
             for name in ("status", "source", "proof", "evidence", "checked_at", "tried_at"):
                 setattr(twin, name, getattr(row, name))
-            twin.doubt = None if row.status == "verified" else twin.doubt
+            twin.doubt = (twin.anchors or {}).get("doubt") if row.status == "verified" else twin.doubt
             if row.status == "verified" and row.key is not None:
                 twin.value, twin.value_digest = row.value, row.value_digest
             ledger.promote(ctx, twin)

@@ -14,7 +14,7 @@ from perdure.checks.base import Check
 from perdure.checks.file import File
 from perdure.checks.runner import Finding
 from perdure.errors import BadInput, TooLarge
-from perdure.memory import doubt, echo, facts, ledger, terms
+from perdure.memory import anchors, doubt, echo, facts, ledger, terms
 from perdure.records import MemoryStatus
 from perdure.store.tables import memories
 from perdure.store.tables.memories import MemoryRow
@@ -31,7 +31,7 @@ STATUS_OF: dict[str, MemoryStatus] = {
 }
 OPTIONS = (
     *("kind", "key", "value", "check", "because", "source", "confidence"),
-    *("occurred", "thread", "speaker", "meta", "fresh_for", "rebind"),
+    *("occurred", "thread", "speaker", "meta", "fresh_for", "rebind", "anchor"),
 )
 
 
@@ -48,6 +48,7 @@ class Details(TypedDict, total=False):
     meta: Mapping[str, Any] | None
     fresh_for: clock.Duration | None
     rebind: bool
+    anchor: bool
 
 
 class Claim(Struct, kw_only=False):
@@ -131,6 +132,8 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
         claim.settled = echo.original(ctx, written, row)
     elif check is not None:
         row.proof = _proof(ctx, row, check, claim.rebind)
+    if own_words is not None and values.flag(options.get("anchor") or False, "anchor"):
+        row.anchors = anchors.take(ctx, row.text, check)
     return claim
 
 

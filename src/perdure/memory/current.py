@@ -8,7 +8,7 @@ from itertools import islice
 from perdure.authority.context import Context
 from perdure.checks.base import KINDS, Check
 from perdure.checks.pool import Pool
-from perdure.memory import facts, rechecks
+from perdure.memory import anchors, facts, rechecks
 from perdure.records import Memory
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter, MemoryRow
@@ -32,6 +32,7 @@ def _is_of_a_tool(row: MemoryRow) -> bool:
 def look(ctx: Context, rows: Sequence[MemoryRow], *, writes: bool = True, remote: bool = True) -> rechecks.Round:
     """Without `writes` a change is only shown. A page that refreshes itself does without `remote`."""
     writes, wanted = writes and ctx.store.writable, rechecks.with_premises(ctx, rows)
+    anchors.follow(ctx, wanted, writes=writes)
     watched = [row for row in wanted if remote and row.live and row.tried_at is not None]
     stale = [row for row in watched if facts.is_past_freshness(row) or _is_of_a_tool(row)]
     with rechecks.Round(ctx, Pool(_STALE_SECONDS if stale else _LOCAL_SECONDS), quiet=True, writes=writes) as this:

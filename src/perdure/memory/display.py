@@ -50,6 +50,7 @@ def describe(memory: Memory) -> Description:
     proof = None if memory.status == "refuted" else memory.proof  # what refuted it is shown as evidence
     # Where a model wrote the check, the proof is the fact, and the sentence only the model's reading of it.
     leads_with_proof = memory.status == "verified" and proof and memory.check_author not in (None, "operator")
+    leads_with_proof = leads_with_proof and not memory.anchors  # a line of code says little without the sentence
     doubt = None if memory.ended_at else memory.doubt
     return Description(
         status="doubt" if doubt else memory.status,

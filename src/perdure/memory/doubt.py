@@ -145,6 +145,7 @@ def mark(ctx: Context, row: MemoryRow, reason: str | None) -> list[MemoryRow]:
 
 
 def _set(ctx: Context, row: MemoryRow, reason: str | None) -> bool:
+    reason = reason or (row.anchors or {}).get("doubt")  # no check or premise answers for code that has changed
     turned = (row.doubt is None) != (reason is None)
     if row.doubt != reason:
         row.doubt = reason

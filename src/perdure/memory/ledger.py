@@ -10,7 +10,7 @@ from perdure.checks import descriptions
 from perdure.memory import doubt, terms
 from perdure.records import MemoryStatus
 from perdure.store import search
-from perdure.store.tables import memories, watches
+from perdure.store.tables import anchors, memories, watches
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
@@ -48,6 +48,8 @@ def add(ctx: Context, row: MemoryRow, *, replacing: MemoryRow | None = None) -> 
     doubt.rest(ctx, row.id, row.because or ())
     if row.live:
         memories.note_live(ctx.store, row, 1)
+        if row.anchors:
+            anchors.put(ctx.store, row)
         if row.key is not None or not is_new:
             doubt.spread(ctx, row)
     if replacing is not None and row.key is None:
@@ -83,3 +85,5 @@ def _end(ctx: Context, row: MemoryRow, status: MemoryStatus, at: float) -> None:
     memories.TABLE.save(ctx.store, row, "status", "live", "ended_at", "checked_at")
     if row.proof:
         watches.remove(ctx.store, row.n)
+    if row.anchors:
+        anchors.remove(ctx.store, row.n)

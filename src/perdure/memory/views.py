@@ -9,6 +9,8 @@ from perdure.records import Memory, copied
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
+_PARTS = ("path", "symbol", "script")
+
 
 def evidence_of(row: MemoryRow) -> list[runner.Stored]:
     """A recheck that reads the same again stores only its time."""
@@ -42,5 +44,6 @@ def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
         created_at=clock.moment(row.created_at),
         checked_at=clock.maybe_moment(row.checked_at),
         ended_at=clock.maybe_moment(row.ended_at),
+        anchors=[":".join(filter(None, map(one.get, _PARTS))) for one in (row.anchors or {}).get("items", ())],
         rechecked=rechecked,
     )

@@ -13,7 +13,20 @@ from perdure.checks.base import Check
 from perdure.checks.parser import CheckLike
 from perdure.checks.pool import Pool
 from perdure.errors import BadInput, Error, Forbidden, NotFound, WrongState
-from perdure.memory import admission, claims, current, display, doubt, drift, embeddings, facts, ledger, rechecks, views
+from perdure.memory import (
+    admission,
+    anchors,
+    claims,
+    current,
+    display,
+    doubt,
+    drift,
+    embeddings,
+    facts,
+    ledger,
+    rechecks,
+    views,
+)
 from perdure.memory.claims import Claim
 from perdure.records import Memory
 from perdure.store.tables import agents, edges, memories
@@ -202,17 +215,18 @@ def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> tup
     def asked(row: MemoryRow) -> bool:
         return (commands or memory is not None) and ctx.role in ("operator", (row.proof or {})["author"])
 
+    turned = anchors.follow_all(ctx)[0]
     with rechecks.Round(ctx, Pool(), asked=asked) as this:
         if memory is None:
             this.take_the_rest()
             this.take(memories.checked_only_when_asked(ctx.store, ctx.spaces) if commands else ())
         else:
             row = memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, ctx.spaces)
-            if not row.live or not row.proof:
+            if not row.live or not (row.proof or row.anchors):
                 raise WrongState(f"the memory {ids.short(row.id)} is {row.status}, and has no check to run")
             this.take([row], by_stamp=False)
     rechecks.reconfirm(ctx)
-    numbers = [*dict.fromkeys(row.n for row in this.changed)]
+    numbers = [*dict.fromkeys(row.n for row in (*turned, *this.changed))]
     pages = (memories.TABLE.numbered(ctx.store, numbers[at : at + _BATCH]) for at in range(0, len(numbers), _BATCH))
     return [this.public(row) for page in pages for row in page if row.space in ctx.spaces], this.unread
 
@@ -231,6 +245,7 @@ def grant(ctx: Context, reader: str, *, granted: bool) -> None:
 def confirm(ctx: Context, memory: str | Memory) -> Memory:
     """It becomes `stated`, and rests on nothing. What a check proved is for that check to confirm."""
     ctx.require_operator("confirm")
+    renewed = anchors.take(ctx, row.text) if (row := own(ctx, memory)).anchors else None
     with ctx.store.transaction():
         row = own(ctx, memory)
         if not (row.live and (row.doubt or row.conflict)):
@@ -240,6 +255,7 @@ def confirm(ctx: Context, memory: str | Memory) -> Memory:
         if row.conflict and (rival := memories.TABLE.get(ctx.store, row.conflict)) and rival.status == "pending":
             ledger.retire(ctx, rival, "refuted", "the operator denied it")
         edges.remove(ctx.store, row.id)
+        anchors.renew(ctx, row, renewed)
         doubt.mark(ctx, row, None)
         row.status, row.source, row.because, row.conflict = "stated", "user", None, None
         ledger.promote(ctx, row)

@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure.store import search
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, edges, journal, memories, touches, watches
+from perdure.store.tables import actions, agents, anchors, edges, journal, memories, touches, watches
 from perdure.store.tables.agents import CREATED
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import R, Reader
@@ -16,7 +16,7 @@ from perdure.system import clock
 
 _OF_A_SPACE = (
     *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
-    *("documents", "messages", "edges", "vectors", "watches", "grants", "access_tokens", "writing_tools"),
+    *("documents", "messages", "edges", "vectors", "watches", "grants", "access_tokens", "writing_tools", "anchors"),
 )
 _NUMBERS = "SELECT CAST(value AS BIGINT) FROM json_each(?)"
 
@@ -26,6 +26,7 @@ def _unindex(store: Store, row: MemoryRow) -> None:
     edges.remove(store, row.id)
     store.query("DELETE FROM vectors WHERE memory = ?", (row.n,))
     watches.remove(store, row.n)
+    anchors.remove(store, row.n)
     store.query("UPDATE spaces SET erasures = erasures + 1 WHERE n = ?", (row.space,))
 
 

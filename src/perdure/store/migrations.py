@@ -356,6 +356,18 @@ CREATE INDEX edges_anchor ON edges (anchor, shelf);
 ALTER TABLE memories ADD COLUMN origin TEXT;
 ALTER TABLE memories ADD COLUMN anchors TEXT;
 
+CREATE TABLE anchors (
+    n INTEGER PRIMARY KEY,
+    space INTEGER NOT NULL,
+    memory INTEGER NOT NULL,
+    workspace TEXT NOT NULL,
+    path TEXT NOT NULL,
+    status TEXT,
+    sha256 TEXT
+) STRICT;
+CREATE INDEX anchors_path ON anchors (space, path);
+CREATE INDEX anchors_memory ON anchors (memory);
+
 CREATE TABLE writing_tools (
     n INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,

@@ -124,7 +124,7 @@ def remember(
 
 
 def _remembered(agent: Agent, *, key: str, check: dict[str, Any], **more: Any) -> results.Remembered:
-    memory = agent.remember(key=key or None, check=check or None, **more)
+    memory = agent.remember(key=key or None, check=check or None, anchor=True, **more)
     return results.Remembered.of(memory, agent.get(memory.key, recheck=True) if memory.key else None)
 
 

@@ -29,7 +29,7 @@ def remember(
     ctx, checks = call.run.as_model, checks_in(check, "check")
 
     def keep() -> str:
-        options = {"key": key or None, "check": checks[0] if checks else None}
+        options = {"key": key or None, "check": checks[0] if checks else None, "anchor": True}
         options |= {"source": "external"} if call.run.row.state.get("has_read_pages") else {}
         kept = writes.remember(ctx, call.label(text), **options, meta={"simulated": True} if call.simulated else None)
         return memory_text.line(kept, ctx.agent.name) if memories.TABLE.get(ctx.store, kept.id) else str(kept.doubt)

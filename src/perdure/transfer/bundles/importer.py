@@ -188,6 +188,8 @@ class Merge:
         if row.proof:
             parser.parse(row.proof["check"])
             row.proof |= {"workspace": self._workspace(row.proof["workspace"]), "unapproved": True}
+        if row.anchors:
+            row.anchors = {"workspace": self._workspace(row.anchors["workspace"]), "items": row.anchors["items"]}
         ours = None if row.key is None else memories.live_for_key(self._store, row.space, row.key)
         views.public(ctx, ledger.add(ctx, row, replacing=self._meet_memory(ours, row) if ours else None))
         self._unapproved += [row.id] if row.proof and row.live else []
