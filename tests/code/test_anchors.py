@@ -40,6 +40,8 @@ def doubt_of(agent, memory):
         ("src/m.py has the helpers, and tests/ the tests", ["src/m.py", "tests"]),
         ("Run `npm run build`, then make test", ["package.json:build", "Makefile:test"]),
         ("We convert the other prices, e.g. and/or make sure of it: https://a.example/src/m.py", []),
+        ("`area` and `tests`", []),
+        ("See [the shapes](src/shapes.ts), or [why](why.md#convert)", ["src/shapes.ts"]),
         ("The key is in .env or ../m.py or /etc/hosts", []),
     ],
 )
@@ -57,7 +59,7 @@ def test_a_change_casts_doubt_that_names_the_commit_and_lifts_when_the_code_come
     assert doubt_of(agent, memory) is None
     repo.git("switch", "-qc", "topic")
     repo.write({"src/m.py": CONVERT.replace("STRING", "TEXT") + OTHER})
-    assert doubt_of(agent, memory) == "convert in src/m.py changed in a change that is not committed"
+    assert doubt_of(agent, memory) == "convert in src/m.py changed in the working tree"
     commit = repo.commit("Return text")
     repo.commit("Something else", {"src/m.py": CONVERT.replace("STRING", "TEXT")})
     assert doubt_of(agent, memory) == f"convert in src/m.py changed in commit {commit} (Return text) by Tester"

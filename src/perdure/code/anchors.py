@@ -15,14 +15,13 @@ from perdure.code.tree import Tree, Unknown
 from perdure.system import git
 from perdure.system.text import comparable, one_line
 
-# Its `path`; a `symbol`, a `script` or `folder`; the hash of the file's `text`; and the `syntax` of just what it is
+# Its `path`; a `symbol`, a `script`, or `exists` for a folder or a link; the hash of the file's `text`; and the `syntax` of just what it is
 # about, where that could be parsed. All are text, so that a team can share it.
 Anchor = dict[str, str]
 
 MOST = 12  # of one sentence
 _MOST_ALIKE = 3  # a name with more definitions than this does not say which is meant
 _MOST_PARSED = 25
-_MOST_COMMITS = 20
 _KEYWORDS = "def|class|fn|func|function|type|struct|enum|trait|interface|const|let|var|static|record|module"
 _TESTS = re.compile(r"(?:^|[/_.])(?:tests?|spec|examples?|vendor|fixtures)[/_.]")
 
@@ -48,9 +47,12 @@ def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "")
     files = [path for path in paths.values() if tree.is_file(path)]
     hinted = [path for path in near if tree.is_file(path)]
     names = [name for name in said.names if name.dotted not in paths]
-    for name in [one for one in names if one.is_code][: 2 * MOST]:
+    spelled = [one for one in names if one.is_code][: 2 * MOST]
+    for name in spelled:
         with suppress(Unknown):
-            found += _symbols(name, [*files, *hinted], tree) or _symbols(name, _defining(name, tree), tree)
+            if not (here := _symbols(name, [*files, *hinted], tree)):
+                tree.search(one.last for one in spelled)
+            found += here or _anywhere(name, tree)
     for name in [one for one in names if not one.is_code and len(one.dotted) > 2]:
         with suppress(Unknown):
             bare = [path for path in files if not any(one["path"] == path for one in found)]
@@ -63,7 +65,8 @@ def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "")
     for path in [*paths.values()]:
         if not any(one["path"] == path for one in found):
             with suppress(Unknown):
-                found.append(_file(path, tree) if path in files else {"path": path, "folder": "yes"})
+                is_linked = any(f"]({written}" in sentence for written, one in paths.items() if one == path)
+                found.append(_file(path, tree) if path in files and not is_linked else {"path": path, "exists": "yes"})
     return [*{label(one): one for one in found}.values()][:MOST]
 
 
@@ -94,6 +97,16 @@ def _script(name: str, path: str, tree: Tree) -> Anchor | None:
     except ValueError:
         raise Unknown(f"{path} does not parse") from None
     return None if runs is None else {"path": path, "script": name, "text": _hash(text), "syntax": _hash(runs)}
+
+
+def _anywhere(name: Name, tree: Tree) -> list[Anchor]:
+    """A plain word in backticks may be a command, a field or a folder, so it must name one thing beyond doubt."""
+    if not name.is_plain:
+        return _symbols(name, _defining(name, tree), tree)
+    if name.dotted in tree.folder_names:
+        return []
+    found = [one for one in _symbols(name, _defining(name, tree), tree) if not _TESTS.search(one["path"])]
+    return found if len(found) == 1 and found[0].get("symbol", name.dotted) == name.dotted else []
 
 
 def _defining(name: Name, tree: Tree) -> list[str]:
@@ -143,8 +156,8 @@ def _symbols(name: Name, paths: Sequence[str], tree: Tree) -> list[Anchor]:
 def _in_place(anchor: Anchor, tree: Tree) -> str:
     """`same`, `changed` or `gone`, where it was."""
     path = anchor["path"]
-    if "folder" in anchor:
-        return "same" if tree.is_folder(path) else "gone"
+    if "exists" in anchor:
+        return "same" if tree.is_file(path) or tree.is_folder(path) else "gone"
     if (text := tree.text(path)) is None:
         return "gone"
     if _hash(text) == anchor.get("text"):
@@ -192,8 +205,7 @@ def _elsewhere(anchor: Anchor, tree: Tree) -> Iterator[Anchor]:
     """The very same code in another place."""
     path = anchor["path"]
     if "symbol" in anchor:
-        last = anchor["symbol"].rpartition(".")[2]
-        for other in _defining(Name(last, True, False), tree):
+        for other in _defining(Name(anchor["symbol"], True, False), tree):
             source = symbols.parse(other, text := tree.text(other) or "")
             for symbol in source.definitions if source else ():
                 # A method of another class that reads the same, such as a getter, is not this one.
@@ -204,7 +216,7 @@ def _elsewhere(anchor: Anchor, tree: Tree) -> Iterator[Anchor]:
                 )
                 if is_it and not _was_there(anchor, other, tree):
                     yield anchor | {"path": other, "text": _hash(text)}
-    elif "script" not in anchor and "folder" not in anchor:
+    elif "script" not in anchor and "exists" not in anchor:
         since = [
             "diff",
             "--name-only",
@@ -235,7 +247,7 @@ def _was_there(anchor: Anchor, other: str, tree: Tree) -> bool:
     """Whether that is only a twin, which stood beside the original when the anchor was made."""
     if not (commit := commit_of(anchor)):
         return False
-    then = Tree(tree.root, commit)
+    then = tree.at(commit)
     with suppress(Unknown):
         return all(_in_place(anchor | {"path": one}, then) == "same" for one in (other, anchor["path"]))
     return False
@@ -243,20 +255,16 @@ def _was_there(anchor: Anchor, other: str, tree: Tree) -> bool:
 
 def cause(anchor: Anchor, tree: Tree) -> str:
     """Words for the commit in which it stopped being as it was. Empty if git cannot say."""
-    printed = git.run(
-        tree.root, "log", f"-n{_MOST_COMMITS}", "--format=%H %h (%<(60,trunc)%s) by %an", "--", anchor["path"]
-    )
-    commits = [line.split(" ", 1) for line in (printed or "").splitlines()]
-    culprit = "in a change that is not committed"
+    commits, culprit = tree.commits_of(anchor["path"]), "in the working tree"
     for commit, words in commits:
         with suppress(Unknown):
-            if _in_place(anchor, Tree(tree.root, commit)) == "same":
+            if _in_place(anchor, tree.at(commit)) == "same":
                 return culprit
-        culprit = "in commit " + re.sub(r" +\)", ")", words)
+        culprit = f"in commit {words}"
     if made := commit_of(anchor):  # no commit here had it, so it was made on uncommitted work or on another branch
-        since = {*(git.run(tree.root, "rev-list", f"{made}..HEAD", "--", anchor["path"]) or "").split()}
+        since = (git.run(tree.root, "rev-list", f"{made}..HEAD", "--", anchor["path"]) or "").split()
         if after := [words for commit, words in commits if commit in since]:
-            return "by commit " + re.sub(r" +\)", ")", after[0])
+            return f"by commit {after[0]}"
         return f"since it was noted, at commit {made[:7]}"
     return ""
 

@@ -28,6 +28,14 @@ class Name(NamedTuple):
     is_code: bool  # by its spelling; a plain word counts only in a file that the sentence names
     is_called: bool
 
+    @property
+    def last(self) -> str:
+        return self.dotted.rpartition(".")[2]
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.is_called or _LOOKS_LIKE_CODE.search(self.dotted) or "." in self.dotted)
+
 
 class Script(NamedTuple):
     name: str
@@ -52,7 +60,9 @@ def of(text: str) -> Mentions:
         for found in _RUN.finditer(text)
     ]
     names: dict[str, Name] = {}
-    for found in _NAME.finditer(re.sub(r"(\.\w{1,4})(?:::?|#)(?=[A-Za-z_])", r"\1 ", text)):  # as in app.py::main
+    for found in _NAME.finditer(
+        re.sub(r"(\.(?!md|html)\w{1,4})(?:::?|#)([A-Za-z_](?:[\w:.]*\w)?)", r"\1 \2(", text)
+    ):  # as in app.py::main
         word, is_called = found[1], bool(found[2])
         dotted = re.sub(r"^(?:self|this|cls)\.", "", re.sub(r"::|#", ".", word))
         is_code = is_called or word in quoted or bool(_LOOKS_LIKE_CODE.search(word))

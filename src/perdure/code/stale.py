@@ -56,6 +56,16 @@ def _lines(name: str) -> list[str]:
     return text.split("\n")
 
 
+def _sentences(lines: list[str]) -> Iterator[str]:
+    """A command in a block is as one in backticks. A diagram's words are not names of code."""
+    language = None
+    for text in lines:
+        if fence := re.match(r"\s*(?:```|~~~)+\s*(\w*)", text):
+            language = fence[1].lower() if language is None else None
+        is_a_command = language is not None and re.match(r"\W*(?:make|just) ", text)
+        yield "" if fence or language == "mermaid" else f"`{text.strip()}`" if is_a_command else text
+
+
 class _Notes:
     def __init__(self, name: str, report: Report) -> None:
         self._name, self._report, path = name, report, Path(name).resolve()
@@ -65,7 +75,6 @@ class _Notes:
         )
         self._path = str(path.relative_to(self._now.root)) if path.is_relative_to(self._now.root) else ""
         self._folder = os.path.dirname(self._path)
-        self._trees: dict[str, Tree] = {}
         self._searches = 0
 
     def _commits(self) -> dict[int, str]:
@@ -87,20 +96,23 @@ class _Notes:
         if self._line and self._line.under_way:
             self._report.note(f"A {self._line.under_way} is under way, so nothing was compared.")
             return
-        commits, is_fenced = self._commits(), False
-        for number, text in enumerate(lines, 1):
-            is_fenced ^= text.lstrip().startswith(("```", "~~~"))
-            sentence = f"`{text.strip()}`" if is_fenced and "`" not in text else text
-            then = (
-                self._trees.setdefault(commit, Tree(self._now.root, commit))
-                if (commit := commits.get(number))
-                else self._now
-            )
+        commits, sentences = self._commits(), [*_sentences(lines)]
+        words: dict[Tree, set[str]] = {self._now: set()}
+        for number, sentence in enumerate(sentences, 1):
+            for tree in (self._now, self._then(commits.get(number))):
+                words.setdefault(tree, set()).update(one.last for one in mentions.of(sentence).names if one.is_code)
+        for tree, wanted in words.items():
+            tree.search(wanted)
+        for number, (text, sentence) in enumerate(zip(lines, sentences, strict=True), 1):
+            then = self._then(commit := commits.get(number))
             named = [one for one in anchors.of(sentence, then, folder=self._folder) if one["path"] != self._path]
             why = [*self._changes(named, sentence, commit), *self._long_gone(sentence, then, named)]
             self._report.compared += bool(named or why)
             if why:
                 self._report.stale.append(StaleLine(self._name, number, text.strip(), why))
+
+    def _then(self, commit: str | None) -> Tree:
+        return self._now.at(commit) if commit else self._now
 
     def _changes(self, named: list[anchors.Anchor], sentence: str, commit: str | None) -> Iterator[str]:
         for anchor in named if commit else ():
@@ -130,8 +142,7 @@ class _Notes:
             if script.is_certain and files and not is_known and not self._has_script(script):
                 yield f"{files[0]} has no script {script.name}"
         for name in said.names:
-            last = name.dotted.rpartition(".")[2]
-            if name.is_called and not any(tree.with_word(last) for tree in trees) and self._was_defined(last):
+            if name.is_called and not any(tree.with_word(name.last) for tree in trees) and self._was_defined(name.last):
                 yield f"{name.dotted} is gone"
 
     def _was_a_path(self, written: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
@@ -13,8 +13,9 @@ from pathlib import Path
 
 from perdure.code import symbols
 from perdure.system import git, globs, limits, secrets, settings
-from perdure.system.text import decode
+from perdure.system.text import decode, one_line
 
+_MOST_COMMITS = 20
 _NOT_THE_PROJECTS = {*globs.CACHES, settings.STORE_FOLDER, "node_modules", "__pypackages__", "site-packages"}
 
 
@@ -27,6 +28,21 @@ class Tree:
         self.root, self.commit = root, commit
         self._texts: dict[str, str | None] = {}
         self._found: dict[str, list[str]] = {}
+        self._earlier: dict[str, Tree] = {}
+        self._logs: dict[str, list[tuple[str, str]]] = {}
+
+    def at(self, commit: str) -> Tree:
+        return self._earlier.setdefault(commit, Tree(self.root, commit))
+
+    def commits_of(self, path: str) -> list[tuple[str, str]]:
+        """The last few that changed it, newest first: each one's hash, and how to tell a person which it is."""
+        if path not in self._logs:
+            printed = git.run(self.root, "log", "-z", f"-n{_MOST_COMMITS}", "--format=%H%n%h%n%an%n%s", "--", path)
+            entries = (one.split("\n", 3) for one in (printed or "").split("\0") if one)
+            self._logs[path] = [
+                (whole, f"{short} ({one_line(title, 60)}) by {who}") for whole, short, who, title in entries
+            ]
+        return self._logs[path]
 
     @cached_property
     def _listed(self) -> list[str]:
@@ -99,25 +115,41 @@ class Tree:
         except OSError as error:
             raise Unknown(f"{path} cannot be read: {error.strerror}") from None
 
+    @cached_property
+    def folder_names(self) -> set[str]:
+        return {name for path in self.files for name in os.path.dirname(path).split("/")}
+
     def ending_in(self, path: str) -> list[str]:
         return [one for one in self.files if one.endswith(f"/{path}") and self.is_file(one)]
 
     def with_word(self, word: str) -> list[str]:
         """The source files that have it."""
-        if word not in self._found:
-            self._found[word] = [one for one in self._search(word) if symbols.language_of(one) and self._inside(one)]
+        self.search([word])
         return self._found[word]
 
-    def _search(self, word: str) -> list[str]:
+    def search(self, words: Iterable[str]) -> None:
+        """Look for many words in one pass, for `with_word` to answer from."""
+        if not (found := {word: dict[str, None]() for word in words if word not in self._found}):
+            return
+        for path, word in self._uses(found):
+            if word in found and symbols.language_of(path) and _NOT_THE_PROJECTS.isdisjoint(path.split("/")):
+                found[word][path] = None
+        self._found |= {word: [*filter(self._inside, paths)] for word, paths in found.items()}
+
+    def _uses(self, words: Iterable[str]) -> Iterator[tuple[str, str]]:
         if not self._listed:
-            whole = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
-            return [
-                one for one in self.files if symbols.language_of(one) and whole.search(self._text_or_none(one) or "")
-            ]
-        where = [self.commit] if self.commit else ["--untracked"]
-        printed = git.run(self.root, "grep", "-lzwFI", "-e", word, *where) or ""
-        names = (name.removeprefix(f"{self.commit}:") for name in printed.split("\0") if name)
-        return [name for name in names if _NOT_THE_PROJECTS.isdisjoint(name.split("/"))]
+            for path in filter(symbols.language_of, self.files):
+                yield from (
+                    (path, word)
+                    for word in {*words}.intersection(re.findall(r"[\w$]+", self._text_or_none(path) or ""))
+                )
+            return
+        where, given = self.commit or "--untracked", "\n".join(words).encode()
+        plain = ("--no-color", "--no-line-number", "--no-column", "--no-full-name")  # whatever the user's settings say
+        printed = git.output(self.root, "grep", "-ozwFI", *plain, "-f", "-", where, seconds=60, given=given) or b""
+        for line in dict.fromkeys(printed.decode(errors="replace").split("\n")):
+            path, _, word = line.removeprefix(f"{self.commit}:").partition("\0")
+            yield path, word
 
     def _text_or_none(self, path: str) -> str | None:
         with suppress(Unknown):
