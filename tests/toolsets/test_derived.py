@@ -356,6 +356,7 @@ def test_a_plan_can_vouch_for_a_pairing_give_a_key_and_ask_for_approval(agent, o
         ({"ship": {"pairings": [{"read": "top_up"}]}}, "`top_up`, which may write"),
         ({"ship": {"pairings": [{"read": "get_order"}]}}, "must give `get_order` its `order_id`"),
         ({"ship": {"key": "{order}"}}, "`ship` has no argument `order`"),
+        ({"ship": {"key": "ship-{ order_id }"}}, "has a brace that is not around"),
         ({"ship": {"aprove": True}}, "did you mean `approve`"),
         ({"get_order": {"approve": True}}, "taken for a read"),
     ],

@@ -71,6 +71,8 @@ def validate(plan: Plan, tools: Mapping[str, ToolInfo], reads: Mapping[str, Tool
                 raise BadInput(f"the plan names the tool `{one:.80}`, and there is none; {suggest(one, tools):.300}")
         if name in reads and (entry.pairings or entry.key or entry.approve):
             raise BadInput(f'`{name}` is taken for a read, so its plan would do nothing; add kind = "write"')
+        if {"{", "}"} & {*PLACEHOLDER.sub("", entry.key or "")}:  # or all its calls would share one key
+            raise BadInput(f"the key of `{name}` has a brace that is not around an argument's name, as in {{order_id}}")
         _require_arguments(entry.key, tools[name], may_use_result=False)
         for pairing in entry.pairings or ():
             if (read := reads.get(pairing.read)) is None:
