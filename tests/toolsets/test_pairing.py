@@ -11,9 +11,10 @@ from perdure.toolsets.pairing import ToolInfo
 from perdure.toolsets.toolset import Toolset
 
 READS = "get_order listTickets user.list slack_list_channels find_user_by_name_and_zip git_status get_post read_graph"
+READS += " git_log file_read"
 WRITES = (
     "get_or_create_user read_and_delete fetch_and_lock mark_read get_next_job check_in archive_list think git_commit "
-    "slack_post_message update_status search_and_replace"
+    "slack_post_message update_status search_and_replace log log_call log_out status_change file_write"
 )
 
 
@@ -44,6 +45,8 @@ def test_a_mark_wins_over_a_name():
         ("create_issue repo title", "get_issue repo number", {"repo": "{repo}", "number": "{result.number}"}),
         ("create_task project_id status", "list_tasks project_id? status?", {"project_id": "{project_id}"}),
         ("create_branch branch_name", "list_branches branch_type", None),
+        ("reopen_issue id", "get_issue id", {"id": "{id}"}),
+        ("create_user_session", "get_user user_id", None),
         ("cancel_order id", "get_user id", None),
         ("cancel_order order_id", "get_user user_id", None),
         ("write_query query", "read_query query", None),

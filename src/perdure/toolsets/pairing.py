@@ -16,6 +16,7 @@ STATEMENTS = {"query", "sql", "statement", "command", "cmd", "script", "expressi
 _DIRECTIONS = {"from", "to", "source", "src", "destination", "dest", "dst", "target", "new"}
 _PATHS = ({"path"}, {"file"}, {"filename"}, {"filepath"}, {"file", "path"}, {"file", "name"})
 _SCOPES = {"project", "repo", "repository", "owner", "namespace", "workspace", "org", "team", "account", "tenant"}
+_FILTERS = {("status",), ("state",), ("type",), ("kind",), ("category",), ("folder",)}
 _LIMITS = {"limit", "count", "max", "size", "first", "top", "per"}
 _PAGES = {"page", "cursor", "offset", "after"}
 _MOST = 8
@@ -76,11 +77,13 @@ def candidates(write: ToolInfo, reads: Sequence[ToolInfo], names: Names) -> list
     nouns = names.nouns(write.name, is_read=False)
     mentioned = {word for path in write.paths for word in words(path)}
     may_create = names.verb(write.name) in tool_names.CREATING | tool_names.ADDING
+    made = {names.subject(write.name)} - {""} or nouns
     scored = []
     for read in reads:
         about = names.nouns(read.name, is_read=True)
         shared = about & nouns
-        args = {name: _supply(name, read, about, write, nouns, may_create and bool(shared)) for name in read.required}
+        is_made = may_create and bool(made & about)
+        args = {name: _supply(name, read, about, write, nouns, is_made) for name in read.required}
         if None in args.values():
             continue
         locating = [name for name, one in args.items() if one != "all"]
@@ -138,12 +141,18 @@ def _name_one_thing(given: str, nouns: set[str], wanted: str, about: set[str]) -
 
 
 def _scoping(read: ToolInfo, write: ToolInfo) -> Iterator[tuple[str, str]]:
-    """An optional argument is passed on only if it says where to look. Another might filter the effect out."""
+    """An optional argument is passed on only if it says where to look. Another might filter the effect out.
+
+    So might a filter's own default, as in `state="open"`, which gives way to "all" or to the write's value.
+    """
     for name in read.parameters.keys() - {*read.required}:
         is_a_place = (is_id(name) and words(name)[-1] not in ("from", "to")) or _SCOPES.intersection(words(name)[-1:])
-        for path in write.parameters if is_a_place else ():
-            if words(path) == words(name):
-                yield name, f"{{{path}}}"
+        schema = read.parameters[name]
+        is_a_filter = words(name) in _FILTERS and schema.get("default") not in (None, "", "all")
+        if words(name) in _FILTERS and isinstance(offered := schema.get("enum"), list) and "all" in offered:
+            yield name, "all"
+        elif is_a_place or is_a_filter:
+            yield from ((name, f"{{{path}}}") for path in write.parameters if words(path) == words(name))
 
 
 def page_of(read: ToolInfo) -> int | None:
