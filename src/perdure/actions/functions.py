@@ -13,6 +13,7 @@ from typing import Any
 
 from perdure.actions.tools import Outcome, Tool, attempting
 from perdure.authority.context import Context
+from perdure.checks import tool_names
 from perdure.errors import BadInput, NotAttempted
 from perdure.store.tables.actions import ActionRow
 from perdure.system import forks, secrets, values
@@ -98,9 +99,14 @@ def call_text(function: Callable[..., Any]) -> str:
         with contextlib.suppress(TypeError, ValueError):
             names = list(inspect.signature(inner).parameters)
 
-    parts = [_shown(names[place] if place < len(names) else "", value) for place, value in enumerate(args)]
-    parts += [f"{name}={_shown(name, value)}" for name, value in kwargs.items()]
-    return f"{getattr(inner, '__name__', type(inner).__name__)}({', '.join(parts)})"
+    tool = getattr(inner, "__name__", type(inner).__name__)
+
+    def shown(name: str, value: Any) -> str:
+        return _shown(name, secrets.MASK if tool_names.holds_a_secret(tool, name) else value)
+
+    parts = [shown(names[place] if place < len(names) else "", value) for place, value in enumerate(args)]
+    parts += [f"{name}={shown(name, value)}" for name, value in kwargs.items()]
+    return f"{tool}({', '.join(parts)})"
 
 
 def _code_identity(code: CodeType) -> Any:

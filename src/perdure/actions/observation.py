@@ -38,6 +38,8 @@ def note_outcome(row: ActionRow, outcome: Outcome) -> bool:
     is_cut_off = outcome.ending == "failed" and flight.was_cut_off(outcome, is_any_tool=bool(row.terms.derived))
     row.ending = "cut_off" if is_cut_off else outcome.ending
     is_under_way = row.ending == "returned" and bool(row.checks) and flight.left_work_under_way(outcome)
+    if row.ending == "returned" and row.checks and row.terms.derived:
+        is_under_way |= any(spec["shows"]["proven"] for spec in row.checks) and answers.says_it_is_queued(outcome.value)
     if (row.ending == "cut_off" or is_under_way) and row.status == "running":
         row.terms.cut_off = stopwatch.marked()
     if outcome.error is None and outcome.value is None:

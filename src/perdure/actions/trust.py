@@ -76,7 +76,11 @@ def _taught(record: Record, lesson: Any, *, is_verified: bool, was_proven: bool)
         seen = min(record.get("seen", 0) + 1, PROOFS)
         lost = record.get("lost", False) and seen < PROOFS
         return {"seen": seen, "habit": effects.joined(record.get("habit", {}), lesson), "lost": lost}
-    return {} if lesson or was_proven else {"seen": 0, "habit": {}, "missed": record.get("missed", 0) + 1}
+    if lesson or was_proven:
+        return {}
+    # What passed for noise may have been another writer's change to the very field, so it is learned again.
+    anew = {"noise": [], "looks": 0} if record.get("noise") else {}
+    return {"seen": 0, "habit": {}, "missed": record.get("missed", 0) + 1, **anew}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,7 +67,7 @@ def message(row: ActionRow) -> str:
         if row.error:
             parts.append(f"The tool: {one_line(row.error, 300)}")
     elif row.terms.derived:
-        parts += [one["seen"] for one in row.evidence or () if one.get("differs")][:1]
+        parts += [one["seen"] for one in row.evidence or () if {*one.get("differs", ())} & {*_differs(row)}][:1]
         parts += [f"The tool: {one_line(row.error, 300)}"] if row.error and row.reason == "error" else []
     if row.detail:
         parts.append(row.detail if row.reason == "premise" else f"Why: {row.detail}")
@@ -75,7 +75,15 @@ def message(row: ActionRow) -> str:
 
 
 def _differs(row: ActionRow) -> list[str]:
-    return [*dict.fromkeys(name for one in row.evidence or () for name in one.get("differs", ()))]
+    """Not by a read that may be of another record, and not what another read shows to be as asked."""
+    wrong, right = [], set()
+    for spec, one in zip(row.checks, row.evidence or (), strict=False):
+        if "shows" in spec and (spec["shows"]["proven"] or one["outcome"] == "held"):
+            wrong += one.get("differs", ())
+            right |= {spec["shows"]["asked"][place]["arg"] for place in one.get("gained", ())} - {
+                *one.get("differs", ())
+            }
+    return [name for name in dict.fromkeys(wrong) if name not in right]
 
 
 def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: Any) -> Action:

@@ -27,6 +27,8 @@ _TOKENS |= {"lastevaluatedkey", "nextoffset", "nextmarker"}
 _LINKS = {"next", "nextlink", "odatanextlink", "nexturl", "nextpageurl", "nextpageuri", "nextpage", "nextrecordsurl"}
 _PAGING = {"page", "perpage", "pagesize", "limit", "offset", "skip", "startat", "maxresults", "currentpage"}
 _TOTALS = {"totalcount", "totalresults", "totalitems", "totalelements"}
+_NOTICE = {"message", "detail", "code", "status", "statuscode", "retryafter", "documentationurl", "requestid"}
+_QUEUED = r"(?i)\W*(?:\w+ ){0,3}(?:(?:en)?queued|accepted|pending|processing|in[ _]progress)\b"
 _DEPTH = 4
 _ERROR_CHARS = 2_000
 _ERROR_LINE = r"(?i)\W{0,3}(?:(?:\w+ ?)?(?:error|exception)(?: \w+){0,4}:|(?:failed|unable) to |(?:could|can) ?not ).*"
@@ -65,6 +67,22 @@ def error_in(reply: Any) -> str | None:
     table = _plain(root)
     is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
     return values.as_text(root)[:_ERROR_CHARS] if is_bare and _reports_an_error(table) else None
+
+
+def refusal_in(reply: Any) -> str | None:
+    """A few words, alone or as a bare message, which say that the service would not answer."""
+    root = as_json(reply) or reply if isinstance(reply, str) and len(reply) < _ERROR_CHARS else reply
+    if isinstance(root, dict) and len(root) < 10 and (table := _plain(root)).keys() <= _NOTICE:
+        root = table.get("message", table.get("detail"))
+    is_short = isinstance(root, str) and len(root) < 100 and "\n" not in root.strip()
+    return root if is_short and re.match(rf"(?i)(?:\w+ ){{0,3}}(?:{_REFUSAL.removeprefix('(?i)')})", root) else None
+
+
+def says_it_is_queued(reply: Any) -> bool:
+    """Whether a write's result says that its work is still to be done."""
+    root = as_json(reply) or reply if isinstance(reply, str) and len(reply) < _ERROR_CHARS else reply
+    said = root.get("status", root.get("state")) if isinstance(root, dict) else root
+    return isinstance(said, str) and re.match(_QUEUED, said[:100]) is not None
 
 
 def refuse_an_error(root: Any, path: str | None, *, lacks_the_path: bool) -> None:

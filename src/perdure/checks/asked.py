@@ -8,10 +8,11 @@ from typing import Any, NotRequired, TypedDict
 
 from perdure.checks import digests, fields, matchers
 from perdure.checks.fields import Leaf
-from perdure.checks.tool_names import words
+from perdure.checks.tool_names import is_id, names_a_thing, words
 from perdure.system import limits, secrets
 
 _MOST = 50
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d)(?::00(?:\.0+)?|(:\d\d)(?:\.0+)?)?(?:z|\+00:?00)?")
 
 
 class Asked(TypedDict):
@@ -21,17 +22,30 @@ class Asked(TypedDict):
     many: NotRequired[bool]  # it is an item of a list
 
 
-def of(arguments: Mapping[str, Any]) -> list[Asked]:
+def of(arguments: Mapping[str, Any], *, secret: bool = False) -> list[Asked]:
     """Of very many, the first and the last, which shows a write that stopped half way."""
     found = [one for arg, value in arguments.items() for one in _scalars(arg, arg, value, many=False)]
     found = found if len(found) <= _MOST else found[: _MOST // 2] + found[-_MOST // 2 :]
     for one in found:
         if isinstance(text := one["value"], str) and (
-            len(text) > limits.EXCERPT_CHARS or secrets.mask_value(text, name=one["name"]) != text
+            (secret and not names_a_thing(one["name"]))
+            or len(text) > limits.EXCERPT_CHARS
+            or secrets.mask_value(text, name=one["name"]) != text
         ):
             one["value"] = digests.of_text(text)
         one["name"] = secrets.mask(one["name"][: limits.EXCERPT_CHARS])
     return found
+
+
+def is_all_of(value: Any) -> bool:
+    """Whether `of` has all that these arguments ask for. A null may clear a field, and a list replace a longer one."""
+
+    def count(one: Any) -> int:
+        if isinstance(one, dict) and one:
+            return sum(map(count, one.values()))
+        return _MOST + 1 if one is None or isinstance(one, dict | list) else 1
+
+    return not value or count(value) <= _MOST
 
 
 def _scalars(arg: str, name: str, value: Any, *, many: bool) -> Iterator[Asked]:
@@ -51,6 +65,12 @@ def name_of(asked: Asked) -> tuple[str, ...]:
 
 
 def _folded(value: Any) -> str:
+    """A time is the same with its zero seconds, and with its zone if that is UTC."""
+    text = _in_words(value)
+    return f"{moment[1]}t{moment[2]}{moment[3] or ''}" if (moment := _MOMENT.fullmatch(text)) else text
+
+
+def _in_words(value: Any) -> str:
     """A server may well trim a text, change its case, or give a number as text."""
     if isinstance(value, str):
         text = value.strip().casefold()
@@ -79,7 +99,7 @@ def times_in(asked: Asked, text: str) -> int:
     """As whole words."""
     if digests.is_digest(asked["value"]):
         return digests.times_in(asked["value"], text)
-    if not (wanted := _folded(asked["value"])) or wanted not in (text := text.casefold()):
+    if not (wanted := _in_words(asked["value"])) or wanted not in (text := text.casefold()):
         return int(not wanted and not text.strip())
     before, after = (r"(?<!\w)" * wanted[0].isalnum()), (r"(?!\w)" * wanted[-1].isalnum())
     return len(re.findall(before + re.escape(wanted) + after, text))
@@ -116,17 +136,29 @@ class Index:
         if digests.is_digest(asked["value"]):
             return [leaf for leaf in self._texts for _ in range(times_in(asked, leaf.value))]
         equal = self._by_value.get(_folded(asked["value"]), [])
+        is_text = isinstance(asked["value"], str)
         if not is_telling(asked):
-            return [leaf for leaf in equal if _is_akin(leaf.name, name_of(asked))]
-        prose = [leaf for leaf in self._prose if leaf not in equal] if isinstance(asked["value"], str) else []
+            may_be_bare = is_text or asked.get("many")
+            return [leaf for leaf in equal if _is_akin(leaf.name, name_of(asked)) or (leaf.is_item and may_be_bare)]
+        prose = [leaf for leaf in self._prose if leaf not in equal] if is_text else []
         return equal + [leaf for leaf in prose for _ in range(times_in(asked, leaf.value))]
 
 
 def rows_with(root: Any, marks: Sequence[Asked]) -> Any:
     """The rows of a listing that carry any of a write's own values and contradict none. Of text, its lines."""
     if isinstance(root, str):
-        return "\n".join(line for line in root.splitlines() if any(times_in(one, line) for one in marks))
+        return "\n".join(line for line in root.splitlines() if _is_marked_line(line, marks))
     return [*_rows(root, marks, [_folded(one["value"]) for one in marks])]
+
+
+def _is_marked_line(line: str, marks: Sequence[Asked]) -> bool:
+    """The 2 of `priority: 2` is not the id of a line that says `id: 7`."""
+    if not any(times_in(one, line) for one in marks):
+        return False
+    ids = [
+        (one, leaf) for leaf in fields.leaves(line) for one in marks if is_id(one["name"]) and name_of(one) == leaf.name
+    ]
+    return not ids or any(times_in(one, leaf.value) for one, leaf in ids)
 
 
 def _rows(node: Any, marks: Sequence[Asked], needles: Sequence[str]) -> Iterator[Any]:

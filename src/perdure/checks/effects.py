@@ -30,6 +30,7 @@ Sight = Literal[
 SHOWN = ("own", "usual", "some")
 _PAGE_SIZES = (10, 20, 25, 30, 50, 100, 200, 250, 500, 1000)
 _TIME_CHARS = 64
+_VERSIONS = {("version",), ("revision",), ("rev",), ("etag",), ("e", "tag"), ("resource", "version")}
 
 
 class Habit(TypedDict, total=False):
@@ -41,6 +42,8 @@ class Habit(TypedDict, total=False):
     gained: list[str]  # the names whose values have appeared
     shown: list[str]  # the names whose values were always there afterwards
     names: list[str]  # all that were given
+    taken: list[str]  # the names whose values have gone from a record that stayed
+    steps: list[str]  # the numbers that have moved by a value that was asked for, each with its direction
     by_value: bool  # the change was always the write's `own`
     appears: bool  # the view was always absent before
     rows: int  # the most that a listing has had
@@ -54,7 +57,9 @@ class Shows(TypedDict, total=False):
     proven: bool
     verb: str
     asked: list[Asked]
+    partly: bool  # the write may ask for more than that
     rows: list[Asked]  # if the reply is a listing, what marks the write's own
+    secret: bool  # the tool is about secrets, so nothing of the reply is kept
     text: bool  # the reply is not to be parsed
     page: int  # the read's own limit on rows, or 0 if it has one that is not known
     habit: Habit
@@ -70,6 +75,7 @@ class Kept(TypedDict):
     fields: NotRequired[dict[str, str]]
     counts: NotRequired[list[int]]
     absent: NotRequired[bool]
+    size: NotRequired[int]
     noise: NotRequired[list[str]]
     clocks: NotRequired[list[str]]
     sight: NotRequired[Sight]
@@ -90,12 +96,14 @@ class Effect(Struct):
 class _View:
     def __init__(self, shows: Shows, reading: Reading) -> None:
         self.whole = reading.value if shows.get("text") else fields.document(reading.value)
-        self.is_listing = "rows" in shows
+        self.is_listing, self.is_secret = "rows" in shows, shows.get("secret", False)
         self.root = asked.rows_with(self.whole, shows["rows"]) if self.is_listing and not reading.absent else self.whole
         self.is_absent = reading.absent or (self.is_listing and not self.root)
         self.leaves = [] if self.is_absent else fields.leaves(self.root)
-        self.size = answers.longest_list({"": self.whole}) or 0
+        self.size = (size := answers.longest_list({"": self.whole})) or 0
         self.is_partial = bool(reading.partial or answers.sign_of_more(self.whole)) or self._is_a_full_page(shows)
+        # A listing that has always had a list, and now has none, has not said that it is empty.
+        self.is_partial |= self.is_listing and size is None and bool(shows.get("habit", {}).get("rows"))
 
     def _is_a_full_page(self, shows: Shows) -> bool:
         if not self.size or self.size < shows.get("habit", {}).get("rows", 0):
@@ -115,8 +123,8 @@ class _View:
         return values.digest(None if self.is_absent else fields.hashes(self.leaves, noise, clocks))
 
     def shown(self, noise: set[str], first: list[str]) -> Any:
-        if self.is_absent:
-            return None
+        if self.is_absent or self.is_secret:
+            return None if self.is_absent else secrets.MASK
         root = fields.without(self.root, noise)
         root = root[0] if self.is_listing and isinstance(root, list) and len(root) == 1 else root
         return {name: root[name] for name in (*first, *root) if name in root} if isinstance(root, dict) else root
@@ -152,6 +160,7 @@ class _Call:
         self.counts = [*map(len, self.showing), self._times_of_the_verb()]
         self.names = {one["name"] for one in self.asked}
         self.missing = {one["name"] for one, count in zip(self.asked, self.counts, strict=False) if not count}
+        self.steps: set[str] = set()
 
     def _showing(self, one: Asked, index: asked.Index) -> list[Leaf]:
         if isinstance(text := self.view.root, str) and not self.view.is_absent:
@@ -189,21 +198,31 @@ class _Call:
         partly = {self.asked[place]["name"] for place in gained}
         for place, one in enumerate(self.asked) if not self.removes else ():
             leaves = self._places(one)
-            is_right = any(asked.is_equal(one, leaf.value) for leaf in leaves)
+            is_right = any(asked.is_equal(one, leaf.value) for leaf in leaves) or self._is_in_words(place, leaves)
             is_lacking = one["name"] in partly and not self.counts[place]
             if place not in gained and ((leaves and not is_right) or is_lacking):
                 yield one, leaves
 
+    def _is_in_words(self, place: int, leaves: list[Leaf]) -> bool:
+        """Text says more than a value after its label, as in `Price: $5 each`; and values may stand under others."""
+        one = self.asked[place]
+        if not isinstance(self.view.root, str) or not self.counts[place]:
+            return False
+        is_spread = ":" in str(one["value"]) or sum(other["name"] == one["name"] for other in self.asked) > 1
+        return is_spread or any(leaf.name and asked.times_in(one, leaf.value) for leaf in leaves)
+
     def _unchanged(self, is_wrong: bool) -> Sight:
         """What it would mean if nothing had changed."""
         habit, is_absent = self.habit, self.view.is_absent
-        if self.view.is_partial:
+        if self.view.is_partial or self._hides_its_change():
             return "mute"
         # The fields that have always changed with the write, though none of its values stood in them.
         marks = {field: new for field, new in habit.get("moved", {}).items() if field not in habit["explained"]}
         fixed = [self.hashes.get(field, "") == new for field, new in marks.items() if new is not None]
         if self.removes:
-            return "held" if self._is_gone() or (fixed and all(fixed)) else "none"
+            return self._not_removed(bool(fixed) and all(fixed))
+        if is_absent and self.view.is_listing and habit and not (habit["appears"] or self.verb in tool_names.ADDING):
+            return "mute"
         if is_wrong or not self.missing.isdisjoint(habit.get("gained", ())):
             return "none"
         if not habit:  # the operator's word may stand in for one
@@ -212,29 +231,58 @@ class _Call:
             return "mute"
         if is_absent:
             return "none" if habit["appears"] else "mute"
-        if self._is_as_asked() or (habit["appears"] and not self.asked):
+        if habit["appears"] and not self.asked:
             return "held"
-        if not self.asked and fixed and all(fixed) and len(fixed) == len(marks) and self.verb not in tool_names.ADDING:
-            return "held"
+        sets = not self.names.isdisjoint(habit["gained"])
+        if sets and self._is_as_asked():
+            return "held" if all(fixed) else "again"
+        # It stands where the write has always left it. A write that toggles or advances would still move it on.
+        if fixed and all(fixed) and self.verb not in tool_names.ADDING:
+            return "held" if self.counts[-1] and not sets else "again"
+        own = [leaves for one, leaves in zip(self.asked, self.showing, strict=True) if one["name"] in habit["gained"]]
+        if sets and all(leaf.is_item for leaves in own for leaf in leaves):
+            return "again"  # a list of bare values may be a set
         return "none" if marks else "mute" if self.missing else "again"
+
+    def _not_removed(self, is_as_usual: bool) -> Sight:
+        """A value that is not there is gone only if the write is known to take it out. A `reason` never was there."""
+        if self.view.is_absent:
+            return "again" if self.view.is_listing else "held"  # a listing may only leave that row out
+        taken = self.habit.get("taken", self.names)
+        inside = [(one, count) for one, count in self._inside if one["name"] in taken]
+        if not inside:
+            return "held" if is_as_usual else "none"
+        if any(count for _, count in inside):
+            return "none"
+        return "held" if "taken" in self.habit and all(asked.is_telling(one) for one, _ in inside) else "again"
+
+    def _hides_its_change(self) -> bool:
+        """A time that the write moves, such as an expiry, is left out as a clock while it stands at the present."""
+        usual = self.habit.get("moved", {}).keys() & self.clocks
+        return any(leaf.field in usual and fields.is_a_time(leaf.value) for leaf in self.view.leaves)
 
     def _is_as_asked(self) -> bool:
         """Whether the write only sets fields, and each has its value."""
-        if not self.asked or self.verb in tool_names.ADDING or any(one.get("many") for one in self.asked):
+        if self.shows.get("partly") or self.verb in tool_names.ADDING or any(one.get("many") for one in self.asked):
+            return False
+        if all(one in self._marks and tool_names.is_id(one["name"]) for one in self.asked):
             return False
         return all(any(asked.is_exactly(one, leaf.value) for leaf in self._places(one)) for one in self.asked)
 
     def _is_gone(self) -> bool:
         """For a write that removes. In a row that stays, what goes is the values other than those that mark it."""
-        inside = [count for one, count in zip(self.asked, self.counts, strict=False) if one not in self._marks]
-        return self.view.is_absent or (bool(inside) and not any(inside))
+        return self.view.is_absent or (bool(self._inside) and not any(count for _, count in self._inside))
+
+    @property
+    def _inside(self) -> list[tuple[Asked, int]]:
+        return [(one, count) for one, count in zip(self.asked, self.counts, strict=False) if one not in self._marks]
 
     @property
     def _marks(self) -> list[Asked]:
         return self.shows.get("rows", [])
 
     def baseline(self) -> Effect:
-        kept = Kept(fields=self.hashes, counts=self.counts, absent=self.view.is_absent)
+        kept = Kept(fields=self.hashes, counts=self.counts, absent=self.view.is_absent, size=self.view.size)
         kept.update({"noise": sorted(self.noise), "clocks": sorted(self.clocks)})
         held = self._unchanged(any(self._wrong([]))) in ("held", "again")
         digest = values.digest(None if self.view.is_absent else self.hashes)
@@ -245,12 +293,15 @@ class _Call:
         old = before or {"fields": {}, "counts": [0] * len(self.counts), "absent": True}
         if "fields" not in old:
             return self._effect("mute", [], [], [])
+        if self.view.is_listing and old.get("size") and not self.view.size and not self.removes:
+            self.view.is_partial = True  # some tools give an empty list when they cannot read
         changed = [
             field for field in self.hashes.keys() | old["fields"] if self.hashes.get(field) != old["fields"].get(field)
         ]
-        # A new time alone, as in `updated_at`, shows that something was done, but not what.
+        # A new time or version alone, as in `updated_at`, shows that something was done, but not what.
         times = fields.clocks_in([leaf for leaf in self.view.leaves if len(str(leaf.value)) <= _TIME_CHARS])
-        moved = [field for field in changed if field not in times]
+        stamps = times | {leaf.field for leaf in self.view.leaves if leaf.name in _VERSIONS}
+        moved = [field for field in changed if field not in stamps]
         gained = [place for place, one in enumerate(self.asked) if self.counts[place] > old["counts"][place]]
         gained += [place for place in self._amounts(moved, old["fields"]) if place not in gained]
         wrong = [*self._wrong(gained)]
@@ -266,11 +317,19 @@ class _Call:
 
     def _amounts(self, moved: list[str], old: dict[str, str]) -> Iterator[int]:
         """The places of the values by which a number has risen or fallen."""
-        numbers = [leaf for leaf in self.view.leaves if leaf.field in moved and type(leaf.value) in (int, float)]
+        numbers = [leaf for leaf in self.view.leaves if leaf.field in moved and fields.number_in(leaf.value)]
+        known = self.habit.get("steps")
         for place, one in enumerate(self.asked) if numbers else ():
             if (amount := matchers.number(one["value"])) and abs(amount) < 2**53:
-                starts = ((leaf, leaf.value + sign * float(amount)) for leaf in numbers for sign in (1, -1))
-                if any(fields.hash_of([leaf.key + fields.spelled(n)]) == old.get(leaf.field) for leaf, n in starts):
+                steps = {
+                    f"{leaf.field}{sign:+}"
+                    for leaf in numbers
+                    for sign in (1, -1)
+                    for start in fields.moved_by(leaf.value, -sign * float(amount))
+                    if fields.hash_of([leaf.key + start]) == old.get(leaf.field)
+                }
+                self.steps |= steps
+                if steps.intersection(known or steps):  # a fall is no deposit
                     yield place
 
     def _is_named(self) -> bool:
@@ -303,12 +362,14 @@ class _Call:
             return "usual"
         if gained or appeared or any(leaf.field in moved for _, leaves in wrong for leaf in leaves):
             return "some" if not self.removes and (not self._marks or self._is_named() or bool(wrong)) else "other"
-        is_its_field = not usual or not usual.keys().isdisjoint(moved)
+        is_the_record = not self.hashes.keys().isdisjoint(old["fields"])
+        is_its_field = not usual or (is_the_record and not usual.keys().isdisjoint(moved))
         return "some" if moved and is_its_field and not wrong and not habit.get("by_value") else "other"
 
     def _habit(self, sight: Sight, old: dict[str, Any], moved: list[str], gained: list[int]) -> Habit:
         new = [(self.asked[place], leaf) for place in gained for leaf in self.showing[place]]
         new = [(one, leaf) for one, leaf in new if leaf.field in moved or isinstance(self.view.root, str)]
+        counts = zip(self.asked, self.counts, old["counts"], strict=False)
         return Habit(
             moved={field: self.hashes.get(field, "") for field in moved},
             explained=moved if isinstance(self.view.root, str) and gained else [*{leaf.field for _, leaf in new}],
@@ -316,6 +377,8 @@ class _Call:
             gained=[*{self.asked[place]["name"] for place in gained}],
             shown=[*self.names - self.missing],
             names=[*self.names],
+            taken=[] if self.view.is_absent else [*{one["name"] for one, now, then in counts if now < then}],
+            steps=[*self.steps],
             by_value=sight == "own",
             appears=old["absent"],
             rows=self.view.size,
@@ -332,14 +395,15 @@ class _Call:
         clocks = self.clocks | fields.clocks_in(self.view.leaves)
         first = self._changed_names(moved)
         fact = Shows(noise=sorted(self.noise), clocks=sorted(clocks), first=first)
-        fact.update({name: self.shows[name] for name in ("rows", "text") if name in self.shows})  # type: ignore[typeddict-item]
+        fact.update({name: self.shows[name] for name in ("rows", "text", "secret") if name in self.shows})  # type: ignore[typeddict-item]
         differs = [*dict.fromkeys(one["arg"] for one, _ in wrong)]
         return Effect(
             held=sight in (*SHOWN, "held"),
             view=self.view.shown(self.noise, first),
             digest=self.view.digest(self.noise, clocks),
             kept=Kept(sight=sight, gained=gained, differs=differs),
-            said="; ".join(_difference(one, leaves) for one, leaves in wrong[:5]) or None,
+            said="; ".join(_difference(one, [] if self.view.is_secret else leaves) for one, leaves in wrong[:5])
+            or None,
             lesson=None if self.view.is_partial and not lesson else lesson,
             fact=fact,
         )
@@ -377,6 +441,8 @@ def joined(habit: Habit, lesson: Habit) -> Habit:
             :256
         ],
         names=sorted({*habit["names"], *given})[:256],
+        taken=sorted({*habit.get("taken", ()), *lesson["taken"]})[:256],
+        steps=sorted({*habit.get("steps", ()), *lesson["steps"]})[:256],
         by_value=habit["by_value"] and lesson["by_value"],
         appears=habit["appears"] and lesson["appears"],
         rows=max(habit["rows"], lesson["rows"]),

@@ -21,10 +21,14 @@ from perdure.system import clock, limits, values
 _MOST = 256  # the fields after so many are taken as one
 _NOW_SECONDS = 120
 _LABELLED = re.compile(r"\W{0,6}([A-Za-z][\w ]{0,39})\W{0,3}:\W{0,2}? +(\S.*)")
+_NEXT_LABEL = re.compile(r"(?:[,;]| \|) (?=\W{0,2}[A-Za-z][\w ]{0,39}\W{0,2}: )")
+_ONE_NUMBER = re.compile(r"(\D{0,40}?)(-?\d{1,15}(?:\.\d{1,17})?)(\D{0,40})")
 _AN_ID = re.compile(r"\d{3}|^\d|[@/ ]")  # as the key of a table
 _TIME = re.compile(
-    r"(?P<date>\d{4}-\d\d-\d\d)?[T ]?(?P<time>\d\d:\d\d:\d\d)(?:[.,]\d+)?(?P<zone>Z|[+-]\d\d:?\d\d)?"
+    r"(?P<date>\d{4}-\d\d-\d\d)?[T ]?(?P<time>\d\d:\d\d(?(date)(?::\d\d)?|:\d\d))(?:[.,]\d+)?"
+    r"(?P<zone>Z|[+-]\d\d:?\d\d)?"
     r"|(?<![\d.])(?P<epoch>[12]\d{9})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)"
+    r"|(?P<age>\b(?:\d{1,4} ?[a-z]{1,7} ago|just now)\b)"
 )
 _OF_THE_REPLY = re.compile(
     r"(?:now|as of|took|ttl|nonce|accessed|(?:uptime|elapsed|latency)(?: \w+)?|(?:request|trace|correlation) id"
@@ -68,7 +72,7 @@ def document(reply: Any) -> Any:
 
 def leaves(root: Any) -> list[Leaf]:
     if isinstance(root, str):
-        return [*map(_line, root.splitlines())]
+        return [_line(part) for line in root.splitlines() for part in _NEXT_LABEL.split(line)]
     found: list[Leaf] = []
 
     def walk(node: Any, path: str, name: tuple[str, ...], row: Any, lists: int, is_item: bool, key: str) -> None:
@@ -98,6 +102,24 @@ def spelled(value: Any) -> str:
         value = round(value, 8)
         return str(int(value) if value.is_integer() else value)
     return str(value)
+
+
+def number_in(value: Any) -> re.Match[str] | None:
+    """A number, or a text such as `$12.50` that has just one."""
+    return _ONE_NUMBER.fullmatch(spelled(value)) if type(value) in (int, float, str) else None
+
+
+def moved_by(value: Any, amount: float) -> set[str]:
+    """How such a value may be spelled with `amount` added."""
+    if not (found := number_in(value)):
+        return set()
+    total, places = float(found[2]) + amount, len(found[2].partition(".")[2])
+    ways = (
+        spelled(total),
+        str(round(total, 8)),
+        f"{total:.{places}f}" if round(total, places) == round(total, 8) else "",
+    )
+    return {f"{found[1]}{one}{found[3]}" for one in ways if one}
 
 
 def hash_of(texts: list[str]) -> str:
@@ -143,11 +165,21 @@ def clocks_in(found: list[Leaf]) -> set[str]:
 
 
 def _tells_the_time(value: Any) -> bool:
-    is_plain = isinstance(value, str) and ":" not in value and not 10 <= len(value) <= 24
+    is_plain = isinstance(value, str) and ":" not in value and not (10 <= len(value) <= 24 or _has_an_age(value))
     return not is_plain and any(map(_is_now, _TIME.finditer(str(value))))
 
 
+def _has_an_age(text: str) -> bool:
+    return " ago" in text or "just now" in text
+
+
+def is_a_time(value: Any) -> bool:
+    return _TIME.fullmatch(str(value)) is not None
+
+
 def _is_now(found: re.Match[str]) -> bool:
+    if found["age"]:
+        return True
     now = clock.now()
     if found["epoch"]:
         return abs(int(found["epoch"]) - now) < _NOW_SECONDS

@@ -23,13 +23,20 @@ if TYPE_CHECKING:
 HELD = "held"  # {"held": NAME} stands for an argument that cannot be stored, which only the call itself has
 
 _NOT_THERE = re.compile(
-    r"(?i)not[ _-]?found|no such|does ?n[o']t exist|ENOENT|\b404\b|^(?:\w+: )*(?:KeyError|DoesNotExist)\b"
+    r"(?i)not[ _-]?found|no ?such|does ?n[o']t ?exist|ENOENT|NoResultFound|(?:^|http|status|code|error)\W{0,3}404\b"
+    r"|(?:could ?n[o']t|can ?n?[o']t|unable to) (?:find|locate)"
     r"|^(?:\w+: )*(?:no|unknown) (?!tool|method|route|access|permission|response|answer|connection|error|token|auth)"
-    r"[a-z]+(?: (?:with|for|id|named)\b|:? ['\"#]?[\w-]*\d|$)"
+    r"[a-z]+(?: (?:with|for|id|named|found)\b|:? ['\"#]?[\w-]*\d)"
+)
+_NO_THING = re.compile(r"(?i)(?:\w+: )*(?:no|unknown) ([a-z]+)(?:\W.*)?")
+# A whole reply, which is no error.
+_SAYS_NOT_THERE = re.compile(
+    r"(?i)(?:no(?: \w+){1,2} found(?: (?:for|with)(?: \S+){1,2})?|(?:[^\s:,]+ ){0,4}(?:not found|does not exist))\.?\s*"
 )
 _OF_ANOTHER_THING = re.compile(
     r"(?i)\b(?:tool|method|module|command|host|session|token|credential|route|config\w*|server|database|api key)s?\b"
-    r"(?: \S+)? (?:was |is )?(?:not[ _-]?found|does)|no such (?:host|tool|method)|ModuleNotFound"
+    r"(?: \S+)? (?:was |is )?(?:not[ _-]?found|does)|ModuleNotFound|(?:no such|find|locate)(?: the| an?)? "
+    r"(?:host|tool|method|module|command|session|token|credential|config|server|database|api key)"
 )
 _MOST_READERS = 10_000
 
@@ -120,10 +127,36 @@ class ToolRead(Check):
             raise
         except Exception as error:
             is_the_tools = type(error).__name__ == "Failed"
-            return _of_an_error(str(error) if is_the_tools else f"{type(error).__name__}: {error}")
-        if (error_text := answers.error_in(value)) and not self._was_written(value):
-            return _of_an_error(error_text)
+            return self._of_an_error(str(error) if is_the_tools else f"{type(error).__name__}: {error}", arguments)
+        if (error_text := answers.error_in(value) or self._in_place_of_a_record(value)) and not self._was_written(
+            value
+        ):
+            return self._of_an_error(error_text, arguments)
         return missing("nothing") if value is None else Reading(value=value)
+
+    def _in_place_of_a_record(self, value: Any) -> str | None:
+        """A derived check has no matchers, and would take "No order found" or "Service unavailable" for a change."""
+        if self.shows is None or self.shows.get("text"):
+            return None
+        is_absent = isinstance(value, str) and len(value) < 200 and _SAYS_NOT_THERE.fullmatch(value)
+        return value if is_absent else answers.refusal_in(value)
+
+    def _of_an_error(self, text: str, arguments: Mapping[str, Any]) -> Reading:
+        """A `KeyError`, or "unknown user", says that the record is absent only if it is about what was read."""
+        start = text[:2_000]
+        if key := re.match(r"(?s)(?:\w+: )*KeyError\b(.*)", start):
+            is_absent = not key[1].strip(": ") or any(
+                str(one).casefold() in key[1].casefold() for one in arguments.values()
+            )
+        else:
+            from perdure.checks.tool_names import words
+
+            about = {"record", *(word for name in (self.spec["tool"], *arguments) for word in words(name))}
+            thing = _NO_THING.fullmatch(start)
+            is_absent = bool(_NOT_THERE.search(start) or (thing and about.issuperset(words(thing[1]))))
+        if is_absent and not _OF_ANOTHER_THING.search(start):
+            return missing("not found")
+        raise Unreadable(text)
 
     def _was_written(self, value: Any) -> bool:
         """A note or a file may itself read like an error."""
@@ -140,12 +173,6 @@ def _is_held(value: Any) -> bool:
 
 def _shown(value: Any) -> Any:
     return value[HELD] if _is_held(value) else value
-
-
-def _of_an_error(text: str) -> Reading:
-    if _NOT_THERE.search(text[:2_000]) and not _OF_ANOTHER_THING.search(text[:2_000]):
-        return missing("not found")
-    raise Unreadable(text)
 
 
 class Tools(ToolRead):

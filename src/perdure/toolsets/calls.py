@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 from perdure.actions import aio, calls, results
 from perdure.actions.tool_definition import ToolRules, act_arguments
 from perdure.authority.context import Context
+from perdure.checks import tool_names
 from perdure.checks import tools as tool_checks
 from perdure.checks.reading import Reader
 from perdure.errors import NotAttempted
 from perdure.records import Action
 from perdure.store.tables import actions
 from perdure.store.tables.actions import CLOSED
-from perdure.system import values
+from perdure.system import secrets, values
 from perdure.toolsets.open_calls import Arguments, Claim, Run, plain
 from perdure.toolsets.toolset import Derivation, Toolset
 
@@ -34,7 +35,7 @@ def call_text(name: str, arguments: Arguments) -> str:
     """A long argument is left out whole, since the secret screen may not know half a credential."""
     text = ""
     for label, value in arguments.items():
-        shown = json.dumps(plain(value), ensure_ascii=False)
+        shown = json.dumps(secrets.MASK if tool_names.holds_a_secret(name, label) else plain(value), ensure_ascii=False)
         fits = len(shown) <= _ARGUMENT_CHARS and len(text) + len(shown) <= _INTENT_CHARS
         text += f", {label}={shown if fits else '…'}"
     return f"{name}({text[2:][: 2 * _INTENT_CHARS]})"

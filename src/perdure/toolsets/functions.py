@@ -11,6 +11,7 @@ import threading
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
 # What a framework injects is not part of the model's call, and differs from run to run.
 _INJECTED = re.compile(r"RunContext|ToolContext|Runtime\b|RunnableConfig|Injected|\bBaseStore\b|Callback|StreamWriter")
 _CALLS_IN_A_RUN = 1_000
+_MOST_YIELDED = 10_000
 
 
 class Member(NamedTuple):
@@ -123,11 +125,20 @@ class Functions:
 
     def _read(self, injected: Mapping[str, Any], name: str, arguments: dict[str, Any], seconds: float) -> Any:
         """In the thread of the write, since a connection that the two share may be bound to it."""
-        value = self._bound(injected, name, arguments)()
+        value = _called(self._bound(injected, name, arguments))
         return threads.awaited_within(seconds, lambda: value) if inspect.isawaitable(value) else value
 
     def _read_apart(self, name: str, arguments: dict[str, Any], seconds: float) -> Any:
-        return threads.awaited_within(seconds, self._bound({}, name, arguments))
+        return threads.awaited_within(seconds, functools.partial(_called, self._bound({}, name, arguments)))
+
+
+def _called(read: Function) -> Any:
+    """A listing may yield its rows."""
+    if not inspect.isgenerator(value := read()):
+        return value
+    if len(rows := [*islice(value, _MOST_YIELDED + 1)]) > _MOST_YIELDED:
+        raise Unreadable(f"it yields more than {_MOST_YIELDED:,} rows")
+    return rows
 
 
 class _Runs:

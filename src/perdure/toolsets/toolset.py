@@ -45,7 +45,11 @@ class Trial(NamedTuple):
 
     @property
     def is_by_value(self) -> bool:
-        return bool(self.record.get("habit", {}).get("by_value"))
+        """A list of keys shows that a key is there, and not what it was set to."""
+        habit = self.record.get("habit", {})
+        gained = habit.get("gained", ())
+        has_only_ids = bool(gained) and all(map(tool_names.is_id, gained)) and len(habit["names"]) > len(gained)
+        return bool(habit.get("by_value")) and not has_only_ids
 
     @property
     def seen(self) -> int:
@@ -185,9 +189,14 @@ class Toolset:
         read, record = self.reads[trial.pairing.read], trial.record
         locating = [path for one in trial.pairing.args.values() for path in PLACEHOLDER.findall(str(one))]
         given = _data_without(subject.arguments, {*locating})
-        wanted = [one for one in asked.of(given) if words(one["arg"]) not in _OPERATIONS]
+        is_secret = any(map(tool_names.is_about_secrets, (name, read.name)))
+        wanted = [one for one in asked.of(given, secret=is_secret) if words(one["arg"]) not in _OPERATIONS]
         shows = Shows(pairing=trial.id, schemas=trial.schemas, proven=trial.is_proven, verb=subject.verb, asked=wanted)
         shows.update({"habit": record.get("habit", {}), "noise": record.get("noise", [])})
+        if is_secret:
+            shows["secret"] = True
+        if not asked.is_all_of(given) or any(one is None for one in subject.arguments.values()):
+            shows["partly"] = True
         if record.get("looks", 0) < trust.PROOFS:
             shows["reread"] = True
         if (page := trial.pairing.page or pairing.page_of(read)) is not None:
@@ -280,7 +289,7 @@ def _data_without(arguments: Mapping[str, Any], paths: set[str]) -> dict[str, An
 
 
 def _names_a_row(one: Asked, about: set[str]) -> bool:
-    return tool_names.is_id(one["name"]) or tool_names.is_label(one["name"]) or {*words(one["name"])} == about
+    return tool_names.names_a_thing(one["name"]) or {*words(one["name"])} == about
 
 
 def _marks(wanted: list[Asked], about: set[str], *, are_named: bool) -> Iterator[Asked]:
