@@ -70,12 +70,12 @@ def _landed_unseen(row: ActionRow, earlier: tuple[str, str | None], found: Findi
 
 
 def _taught(record: Record, lesson: Any, *, is_verified: bool, was_proven: bool) -> Record:
-    from perdure.checks import effects
+    from perdure.checks import habits
 
     if lesson and is_verified:
         seen = min(record.get("seen", 0) + 1, PROOFS)
         lost = record.get("lost", False) and seen < PROOFS
-        return {"seen": seen, "habit": effects.joined(record.get("habit", {}), lesson), "lost": lost}
+        return {"seen": seen, "habit": habits.joined(record.get("habit", {}), lesson), "lost": lost}
     if lesson or was_proven:
         return {}
     # What passed for noise may have been another writer's change to the very field, so it is learned again.

@@ -17,7 +17,7 @@ from perdure.system import clock, limits, plugins, secrets, values
 from perdure.system.text import required, suggest
 
 if TYPE_CHECKING:
-    from perdure.checks.effects import Shows
+    from perdure.checks.habits import Shows
 
 Validator = Callable[[Any, str], Any]
 PathLike = str | os.PathLike[str]

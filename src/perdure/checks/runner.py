@@ -27,7 +27,8 @@ from perdure.system import clock, secrets, threads, values
 from perdure.system.locks import polls
 
 if TYPE_CHECKING:
-    from perdure.checks.effects import Effect, Shows
+    from perdure.checks.effects import Effect
+    from perdure.checks.habits import Shows
 
 _ZERO = Decimal(0)
 _PUBLIC = ("check", "outcome", "expected", "seen", "digest")

@@ -18,7 +18,7 @@ from perdure.structs import replace
 from perdure.system import values
 
 if TYPE_CHECKING:
-    from perdure.checks.effects import Shows
+    from perdure.checks.habits import Shows
 
 HELD = "held"  # {"held": NAME} stands for an argument that cannot be stored, which only the call itself has
 

@@ -11,7 +11,7 @@ from perdure.authority.context import Context
 from perdure.checks import asked, tool_names
 from perdure.checks.asked import Asked
 from perdure.checks.base import Check
-from perdure.checks.effects import Shows
+from perdure.checks.habits import Shows
 from perdure.checks.paths import ABSENT
 from perdure.checks.tool_names import Names, words
 from perdure.checks.tools import HELD
