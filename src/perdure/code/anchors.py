@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -22,7 +23,12 @@ Anchor = dict[str, str]
 MOST = 12  # of one sentence
 _MOST_ALIKE = 3  # a name with more definitions than this does not say which is meant
 _MOST_PARSED = 25
-_KEYWORDS = "def|class|fn|func|function|type|struct|enum|trait|interface|const|let|var|static|record|module"
+_AFTER_A_KEYWORD = re.compile(
+    r"\b(?:def|class|fn|func|function|type|struct|enum|trait|interface|const|let|var|static|record|module)\b"
+    r"[ *]+(?:\([^)]*\) *|self\.)?$"
+)
+_AT_A_START = re.compile(r"(?:^|[{};])\s*+(?:[\w<>\[\],.?*&]++ ++)*+(?:\w++\.)*+\*?$")
+_BODY = re.compile(r" *(?:(?:<[^\n(]*>)?\([^;{}]{0,400}\)[^;{}\n]{0,100}\s*\{|(?::[^=\n]{1,80})?=(?!=))")
 _TESTS = re.compile(r"(?:^|[/_.])(?:tests?|spec|examples?|vendor|fixtures)[/_.]")
 
 
@@ -103,31 +109,30 @@ def _anywhere(name: Name, tree: Tree) -> list[Anchor]:
     """A plain word in backticks may be a command, a field or a folder, so it must name one thing beyond doubt."""
     if not name.is_plain:
         return _symbols(name, _defining(name, tree), tree)
-    if name.dotted in tree.folder_names:
-        return []
-    found = [one for one in _symbols(name, _defining(name, tree), tree) if not _TESTS.search(one["path"])]
+    paths = [] if name.dotted in tree.folder_names else [one for one in _defining(name, tree) if not _TESTS.search(one)]
+    found = _symbols(name, paths, tree) if len(paths) <= _MOST_ALIKE else []
     return found if len(found) == 1 and found[0].get("symbol", name.dotted) == name.dotted else []
 
 
 def _defining(name: Name, tree: Tree) -> list[str]:
     """The files that seem to define a name. Where its start names some of them, as a module does, only those."""
     *start, last = name.dotted.split(".")
-    word = re.escape(last)
-    defines = re.compile(
-        rf"(?m)\b(?:{_KEYWORDS})\b[ *]+(?:\([^)\n]*\) *)?{word}\b|(?:^|[{{}};])[ \t]*(?:[\w<>\[\],.?*&]+ +)*(?:\w+\.)*{word}\b *"
-        r"(?:(?:<[^\n(]*>)?\([^;{}]{0,400}\)[^;{}\n]{0,100}\s*\{|(?::[^=\n]{1,80})?=(?!=))"
-    )
     paths = tree.with_word(last)
     if start and len(paths) > _MOST_PARSED:
-        paths = [one for one in paths if start[-1] in re.split(r"[/.]", one) or one in tree.with_word(start[-1])]
-    paths = [one for one in paths[:500] if any(map(defines.search, _lines_from(tree.text(one) or "", last)))]
+        around = {*tree.with_word(start[-1])}
+        paths = [one for one in paths if one in around or start[-1] in re.split(r"[/.]", one)]
+    paths = [one for one in paths[:500] if _seems_to_define(tree.text(one) or "", last)]
     return sorted(paths, key=lambda one: bool(_TESTS.search(one)))[:_MOST_PARSED]
 
 
-def _lines_from(text: str, word: str) -> Iterator[str]:
-    """A little of the text around each use, which keeps a search quick in any file."""
-    for found in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", text):
-        yield text[max(text.rfind("\n", 0, found.start()) + 1, found.start() - 120) : found.end() + 500]
+@lru_cache(maxsize=4096)
+def _seems_to_define(text: str, word: str) -> bool:
+    for found in re.finditer(rf"{re.escape(word)}(?![\w$])", text):
+        start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - 120)
+        before = text[start : found.start()]
+        if _AFTER_A_KEYWORD.search(before) or (_BODY.match(text, found.end()) and _AT_A_START.search(before)):
+            return True
+    return False
 
 
 def _symbols(name: Name, paths: Sequence[str], tree: Tree) -> list[Anchor]:
@@ -135,9 +140,7 @@ def _symbols(name: Name, paths: Sequence[str], tree: Tree) -> list[Anchor]:
     for path in dict.fromkeys(paths):
         text = tree.text(path) or ""
         if (source := symbols.parse(path, text)) is None:
-            is_there = (
-                name.is_code and symbols.language_of(path) and any(_lines_from(text, name.dotted.rpartition(".")[2]))
-            )
+            is_there = name.is_code and symbols.language_of(path) and _seems_to_define(text, name.last)
             found += [_file(path, tree)] if is_there else []
             continue
         parts, module = name.dotted.split("."), re.split(r"[/.]", path)

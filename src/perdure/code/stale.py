@@ -97,12 +97,7 @@ class _Notes:
             self._report.note(f"A {self._line.under_way} is under way, so nothing was compared.")
             return
         commits, sentences = self._commits(), [*_sentences(lines)]
-        words: dict[Tree, set[str]] = {self._now: set()}
-        for number, sentence in enumerate(sentences, 1):
-            for tree in (self._now, self._then(commits.get(number))):
-                words.setdefault(tree, set()).update(one.last for one in mentions.of(sentence).names if one.is_code)
-        for tree, wanted in words.items():
-            tree.search(wanted)
+        self._now.search(one.last for sentence in sentences for one in mentions.of(sentence).names if one.is_code)
         for number, (text, sentence) in enumerate(zip(lines, sentences, strict=True), 1):
             then = self._then(commit := commits.get(number))
             named = [one for one in anchors.of(sentence, then, folder=self._folder) if one["path"] != self._path]

@@ -106,7 +106,7 @@ class Source:
         return [name] if name in self.definitions else [one for one in self.definitions if one.endswith(f".{name}")]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 def _source(text: str, language: str) -> Source:
     return Source(text, language)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from perdure.system import git, globs, limits, secrets, settings
 from perdure.system.text import decode, one_line
 
 _MOST_COMMITS = 20
+_FEW_WORDS = 12  # git is quicker for so many, and one pass over the files for more
+_WORD = re.compile(r"[\w$]+")
 _NOT_THE_PROJECTS = {*globs.CACHES, settings.STORE_FOLDER, "node_modules", "__pypackages__", "site-packages"}
 
 
@@ -24,15 +27,16 @@ class Unknown(Exception):
 
 
 class Tree:
-    def __init__(self, root: Path, commit: str | None = None) -> None:
-        self.root, self.commit = root, commit
+    def __init__(self, root: Path, commit: str | None = None, now: Tree | None = None) -> None:
+        self.root, self.commit, self._now = root, commit, now or self
         self._texts: dict[str, str | None] = {}
         self._found: dict[str, list[str]] = {}
+        self._blobs: dict[str, tuple[str, set[str]]] = {}  # by git's hash: the text of a source file, and its words
         self._earlier: dict[str, Tree] = {}
         self._logs: dict[str, list[tuple[str, str]]] = {}
 
     def at(self, commit: str) -> Tree:
-        return self._earlier.setdefault(commit, Tree(self.root, commit))
+        return self._earlier.setdefault(commit, Tree(self.root, commit, self))
 
     def commits_of(self, path: str) -> list[tuple[str, str]]:
         """The last few that changed it, newest first: each one's hash, and how to tell a person which it is."""
@@ -104,7 +108,10 @@ class Tree:
     def _bytes(self, path: str) -> bytes | None:
         if (whole := self._inside(path)) is None:
             return None
-        if self.commit:
+        is_as_now = (
+            "_differing" in vars(self) and self._is_source(path) and path in self._set and path not in self._differing
+        )
+        if self.commit and not is_as_now:
             return git.output(self.root, "cat-file", "blob", f"{self.commit}:./{path}")
         try:
             if not os.path.isfile(whole):
@@ -124,32 +131,49 @@ class Tree:
 
     def with_word(self, word: str) -> list[str]:
         """The source files that have it."""
-        self.search([word])
+        if self.commit:  # git's own search would unpack every file for each word
+            same = [path for path in self._now.with_word(word) if path not in self._differing and path in self._set]
+            return same + [path for path, words in self._differing.items() if word in words]
+        if word not in self._found:
+            self.search([word])
         return self._found[word]
 
     def search(self, words: Iterable[str]) -> None:
-        """Look for many words in one pass, for `with_word` to answer from."""
-        if not (found := {word: dict[str, None]() for word in words if word not in self._found}):
-            return
-        for path, word in self._uses(found):
-            if word in found and symbols.language_of(path) and _NOT_THE_PROJECTS.isdisjoint(path.split("/")):
-                found[word][path] = None
-        self._found |= {word: [*filter(self._inside, paths)] for word, paths in found.items()}
+        """Look for several words, for `with_word` to answer from."""
+        wanted = {*words} - self._found.keys() if self.commit is None else set()
+        if self._listed and len(wanted) <= _FEW_WORDS:
+            for word in wanted:
+                printed = git.run(self.root, "grep", "-lzwFI", "--no-full-name", "--untracked", "-e", word) or ""
+                self._found[word] = [*filter(self._is_source, printed.split("\0"))]
+        elif wanted:
+            self._found |= {word: [] for word in wanted}
+            for path in filter(self._is_source, self.files):
+                for word in wanted.intersection(_WORD.findall(self._text_or_none(path) or "")):
+                    self._found[word].append(path)
 
-    def _uses(self, words: Iterable[str]) -> Iterator[tuple[str, str]]:
-        if not self._listed:
-            for path in filter(symbols.language_of, self.files):
-                yield from (
-                    (path, word)
-                    for word in {*words}.intersection(re.findall(r"[\w$]+", self._text_or_none(path) or ""))
-                )
-            return
-        where, given = self.commit or "--untracked", "\n".join(words).encode()
-        plain = ("--no-color", "--no-line-number", "--no-column", "--no-full-name")  # whatever the user's settings say
-        printed = git.output(self.root, "grep", "-ozwFI", *plain, "-f", "-", where, seconds=60, given=given) or b""
-        for line in dict.fromkeys(printed.decode(errors="replace").split("\n")):
-            path, _, word = line.removeprefix(f"{self.commit}:").partition("\0")
-            yield path, word
+    def _is_source(self, path: str) -> bool:
+        return bool(symbols.language_of(path) and _NOT_THE_PROJECTS.isdisjoint(path.split("/")) and self._inside(path))
+
+    @cached_property
+    def _differing(self) -> dict[str, set[str]]:
+        """The words that this commit had in each source file that is otherwise now."""
+        printed = git.run(
+            self.root, "diff", "--raw", "-z", "--no-abbrev", "--no-renames", "--relative", str(self.commit)
+        )
+        parts, known = (printed or "").split("\0"), self._now._blobs
+        blobs = {
+            path: entry.split()[2]
+            for entry, path in zip(parts[::2], parts[1::2], strict=False)
+            if self._is_source(path)
+        }
+        asked = [*{blob for blob in blobs.values() if blob.strip("0")} - known.keys()]
+        data = BytesIO(git.output(self.root, "cat-file", "--batch", seconds=60, given="\n".join(asked).encode()) or b"")
+        for blob in asked:
+            size = header[2] if len(header := data.readline().split()) == 3 else None
+            text = (decode(data.read(int(size) + 1)[:-1]) or "") if size else ""
+            known[blob] = text, {*_WORD.findall(text)}
+        self._texts |= {path: known[blob][0] for path, blob in blobs.items() if blob in known}
+        return {path: known[blob][1] if blob in known else set() for path, blob in blobs.items()}
 
     def _text_or_none(self, path: str) -> str | None:
         with suppress(Unknown):
