@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
 from perdure.checks import digests, fields, matchers
 from perdure.checks.fields import Leaf
+from perdure.checks.habits import Asked
 from perdure.checks.tool_names import is_id, names_a_thing, words
 from perdure.system import limits, secrets
 
 _MOST = 50
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d)(?::00(?:\.0+)?|(:\d\d)(?:\.0+)?)?(?:z|\+00:?00)?")
-
-
-class Asked(TypedDict):
-    arg: str  # the argument that it is, or is in
-    name: str  # the field that would show it
-    value: Any  # a scalar; a digest stands for long or sensitive text
-    many: NotRequired[bool]  # it is an item of a list
 
 
 def of(arguments: Mapping[str, Any], *, secret: bool = False) -> list[Asked]:

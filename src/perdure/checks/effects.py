@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NotRequired, TypedDict
 
 from perdure.checks import answers, asked, digests, fields, matchers, tool_names
-from perdure.checks.asked import Asked
 from perdure.checks.fields import Leaf
-from perdure.checks.habits import Habit, Shows
+from perdure.checks.habits import Asked, Habit, Shows
 from perdure.checks.reading import Reading, Unreadable
 from perdure.structs import Struct
 from perdure.system import secrets, values

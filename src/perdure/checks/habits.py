@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Any, NotRequired, TypedDict
 
-from perdure.checks.asked import Asked
+
+class Asked(TypedDict):
+    arg: str  # the argument that it is, or is in
+    name: str  # the field that would show it
+    value: Any  # a scalar; a digest stands for long or sensitive text
+    many: NotRequired[bool]  # it is an item of a list
 
 
 class Habit(TypedDict, total=False):

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from perdure.actions import trust
 from perdure.authority.context import Context
 from perdure.checks import asked, tool_names
-from perdure.checks.asked import Asked
 from perdure.checks.base import Check
-from perdure.checks.habits import Shows
+from perdure.checks.habits import Asked, Shows
 from perdure.checks.paths import ABSENT
 from perdure.checks.tool_names import Names, words
 from perdure.checks.tools import HELD
