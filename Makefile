@@ -64,6 +64,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/simulator.py
 	$(BENCH)/bin/python benchmarks/memory.py
 	$(BENCH)/bin/python benchmarks/rechecks.py
+	$(BENCH)/bin/python benchmarks/anchors.py
 	$(BENCH)/bin/python benchmarks/checkpoints.py
 	$(BENCH)/bin/python benchmarks/importing.py
 	$(BENCH)/bin/python benchmarks/ticks.py

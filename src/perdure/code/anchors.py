@@ -16,8 +16,8 @@ from perdure.code.tree import Tree, Unknown
 from perdure.system import git
 from perdure.system.text import comparable, one_line
 
-# Its `path`; a `symbol`, a `script`, or `exists` for a folder or a link; the hash of the file's `text`; and the `syntax` of just what it is
-# about, where that could be parsed. All are text, so that a team can share it.
+# Its `path`; a `symbol`, a `script`, or `exists` for a folder or a link; the hash of the file's `text`; and the
+# `syntax` of just what it is about, where that could be parsed. All are text, so that a team can share it.
 Anchor = dict[str, str]
 
 MOST = 12  # of one sentence

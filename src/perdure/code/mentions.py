@@ -17,7 +17,8 @@ _PATH = re.compile(
 _NAME = re.compile(r"(?<![\w$./-])([A-Za-z_$][\w$]*+(?:(?:\.|::|#)[A-Za-z_$][\w$]*+)*+)(?![/-])(\()?")
 _LOOKS_LIKE_CODE = re.compile(r"_|[a-z\d][A-Z]|[A-Z]{2}[a-z]{2}|\w\w[.:#]+\w\w")
 _RUN = re.compile(
-    r"\b(?:(?:npm|pnpm|yarn|bun) run|npm(?= (?:test|start)\b)|(make|just)|(pnpm|yarn))(?: -[\w-]+)* ([A-Za-z_][\w:.-]*\w)(?![\w=/])"
+    r"\b(?:(?:npm|pnpm|yarn|bun) run|npm(?= (?:test|start)\b)|(make|just)|(pnpm|yarn))"
+    r"(?: -[\w-]+)* ([A-Za-z_][\w:.-]*\w)(?![\w=/])"
 )
 _PACKAGE = "package.json"
 _SCRIPT_FILES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile"), None: (_PACKAGE,)}
