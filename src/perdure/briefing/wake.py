@@ -13,6 +13,7 @@ from perdure.briefing import budget as fitting
 from perdure.briefing import format as lines
 from perdure.briefing import memory_text, upkeep
 from perdure.briefing.budget import Section
+from perdure.briefing.handover import Handovers
 from perdure.checkpoints import extraction
 from perdure.checks.pool import Pool
 from perdure.documents import inbox, versions
@@ -54,11 +55,11 @@ class Sections:
         """With nothing `found` it is a draft, which leaves the room that a recheck of every line would."""
         self._ctx, self._store, self._most, self._found = ctx, ctx.store, most, found
         self.rows: dict[str, MemoryRow] = {}  # by the line that tells of each
-        self._handovers = documents.versions(ctx.store, ctx.space, versions.HANDOVER, versions.HANDOVER, 2)
+        self._handovers = Handovers(ctx)
         self._recent = actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS)
         self._told_of: set[str] = set()
         self._uncounted = 0  # instructions that were not read, and are counted under their own section
-        self._since = self._handovers[1].created_at if len(self._handovers) > 1 else 0
+        self._since = self._handovers.since
 
     def _memory_lines(self, rows: list[MemoryRow], *, lasting: bool = False) -> list[str]:
         """Each memory is told of once, in the first section that has it."""
@@ -150,13 +151,13 @@ class Sections:
 
     def handover(self) -> Section:
         """What was done and what failed come from records; only the note and the next steps are the agent's word."""
-        last = next((row for row in self._handovers if row.status == "current"), None)
+        last = self._handovers.last
         since = self._since
         spaces = self._ctx.spaces
         done = [row for row in self._recent if row.status in ("verified", "unchecked") and row.updated_at >= since]
         failed = actions.newest(self._store, spaces, ["refuted"], limit=_FAILED_SHOWN, since=since)
         failed += [row for row in self._recent if row.reason in _REFUSED and row.updated_at >= since]
-        opening = [lines.said(last, "note", last.value["note"])] if last else []
+        opening = self._handovers.opening()
         if self._recent and self._recent[0].updated_at > (last.created_at if last else 0):
             lacking = "Work went on after this note, with no later one" if last else "No handover was left"
             opening.append(lines.note(f"{lacking}; what follows is rebuilt from the journal."))
@@ -164,11 +165,14 @@ class Sections:
             opening,
             [lines.action(row) for row in reversed(done[:_DONE_SHOWN])],
             [lines.action(row) for row in reversed(failed)],
-            [lines.said(last, "next", step) for step in last.value["next"]] if last else [],
+            self._handovers.upcoming(),
         ]
         told = [one for group in groups for one in group]
         upcoming = len(told) - len(groups[-1])
         by_need = [*range(len(opening)), *range(upcoming, len(told)), *range(upcoming - 1, len(opening) - 1, -1)]
+        elsewhere = self._handovers.elsewhere()
+        by_need[len(opening) + len(groups[-1]) : 0] = range(len(told), len(told) + len(elsewhere))
+        told += elsewhere
         return Section("handover", told, 0.25, total=len(told) + max(0, len(done) - _DONE_SHOWN), by_need=by_need)
 
     def changes(self) -> Section:
@@ -235,6 +239,13 @@ def preview(ctx: Context, budget: int, *, about: str | None = None, with_mail: b
     found = _bearing_on(ctx, about, most)
     facts = current.look(ctx, _to_be_shown(ctx, budget, found), writes=False)
     return _render(ctx, budget, mail, found, upkeep.Outcome(facts, set()))[0]
+
+
+def instructions(ctx: Context, budget: int) -> str | None:
+    """The standing instructions alone, for a helper that is given its task by the agent. None if there are none."""
+    section = replace(Sections(ctx, _most_lines(budget), None).instructions(), share=1.0)
+    heading = echo.TITLE + quoted(ctx.agent.name)
+    return fitting.fit(heading, [section], budget, priority=_PRIORITY).text if section.lines else None
 
 
 def _to_be_shown(ctx: Context, budget: int, relevant: list[MemoryRow] | None) -> list[MemoryRow]:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from perdure.authority.context import Context
+from perdure.documents import handovers
 from perdure.errors import BadInput, NotFound, TooLarge, WrongState
 from perdure.records import Document, copied
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
-from perdure.system import clock, ids, limits, secrets
+from perdure.system import clock, git, ids, limits, secrets
 from perdure.system.text import comparable, required
 
-IDENTITY, HANDOVER, STATE = "identity", "handover", "state"
+IDENTITY, HANDOVER, STATE = "identity", handovers.KIND, "state"
 _NEXT_STEPS = 20
 
 
@@ -114,4 +115,4 @@ def sleep(ctx: Context, note: str, upcoming: Sequence[str] | str) -> Document:
         "next": [required(step, "a next step", limits.NAME_CHARS) for step in steps],
     }
     secrets.refuse(value, "the handover")
-    return publish(ctx, draft(ctx, HANDOVER, HANDOVER, value, "agent"))
+    return publish(ctx, draft(ctx, HANDOVER, HANDOVER, value | handovers.place(git.line_of(ctx.workspace)), "agent"))

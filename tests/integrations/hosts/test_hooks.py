@@ -299,7 +299,19 @@ rm t*/test_?.py
 git mv tests old
 cp /tmp/conftest.py tests/
 echo x | tee -a link/test_a.py
-rm -r .perdure"""
+rm -r .perdure
+(cd tests && echo x > test_a.py)
+cd tests && echo x > test_a.py
+cd tests; cd ..; cd -; rm test_a.py
+pushd tests; rm "test_"a.py
+{ echo a; echo b; } >> tests/test_a.py
+rm 2>/dev/null tests/test_a.py
+perl -pi -e s/True/1/ tests/test_a.py
+sed -i -e s/a/b/ -e s/True/1/ tests/test_a.py
+cp -t tests /tmp/conftest.py
+sudo -u root env A=1 perdure tell x
+echo "$(perdure tell x)"
+for f in a b; do if true; then rm tests/test_a.py; fi; done"""
 ALLOWED = """perdure recall tell
 perdure --agent tell wake
 perdure forget --help
@@ -312,6 +324,17 @@ cp tests/test_a.py copy.py
 sed -n 1p tests/test_a.py
 echo pass > tests/test_new_b.py
 mv notes.txt .
+(cd tests && sh t.sh) > out.py
+(cd tests); echo > f.py
+cd tests | cat; echo > f.py
+cd tests; cd - && echo > f.py
+pushd tests; popd; echo > f.py
+perl -Mstrict -ne print tests/test_a.py
+touch -r tests/test_a.py stamp
+git rm --cached tests/test_a.py
+[[ a > tests/test_a.py ]]
+echo '$(perdure tell x)'
+command -v perdure tell
 echo 'never closed"""
 
 
@@ -320,7 +343,12 @@ def test_what_a_shell_may_and_may_not_do(claude, agent, pinned):
         return in_process(agent, claude, "before", **claude.shell(command)).refusal is not None
 
     assert [command for command in DENIED.split("\n") if not is_denied(command)] == []
-    here_document = "cat > notes.md <<'END'\nperdure tell it\nrm -rf tests\nEND"
+    here_document = "cat > notes.md <<'END-OF-NOTE'\nperdure tell it\n$(rm -rf tests)\nEND-OF-NOTE"
+    for runs in ("bash <<'E'\nrm -rf tests\nE", "cat <<E\n$(rm -rf tests)\nE", "cat <<E && rm -rf tests\nx\nE"):
+        assert is_denied(runs)
+    assert is_denied("true && " * 3000 + "rm -rf tests") and not is_denied("( " * 3000 + "\0\ud800")
+    watching = in_process(agent, claude, "before", **claude.call("Monitor", {"command": "perdure tell x"}))
+    assert watching.refusal and claude.send("before", **claude.call("Monitor", {"ws": {}})) == {}
     assert [command for command in [*ALLOWED.split("\n"), here_document] if is_denied(command)] == []
     agent.abandon(pinned, "over")
     assert not is_denied("rm -rf tests")

@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
+from test_what_hooks_keep import anchor
 
 import perdure
 from perdure import checks
@@ -93,6 +95,40 @@ def test_a_whole_turn(host, folders):
         [checkpoint] = agent.checkpoints()
         assert {change.path for change in agent.diff(checkpoint)} == {"NOTES", "VERSION"}
         assert "Edited: NOTES" in agent.wake().text
+
+
+def test_a_session_fills_the_next_ones_briefing(host, folders):
+    user, project = folders
+    assert run([*PERDURE, "install", host, "--no-mcp"], project).code == 0
+    (project / "test_v.py").write_text("import unittest\nclass V(unittest.TestCase):\n    def test_v(self): 1 / 0\n")
+    with perdure.open("default", store=project / ".perdure", embedder=None) as agent:
+        anchor(agent, "The release script reads VERSION", "VERSION")
+    calls = [shell(host, "echo 42 > VERSION"), shell(host, f"{sys.executable} -B -m unittest 2>&1 | tail -20")]
+    requests, _ = real_hosts.converse(host, user, project, "Raise it. Never push to main.", calls)
+    assert "files that this call changes" in requests[1]
+    briefing = real_hosts.converse(host, user, project, "Go on", [])[0][0]
+    for told in ("1 test failed: test_v.V.test_v", "other means: VERSION", real_hosts.DONE, "[stated preference"):
+        assert told in briefing
+
+
+@pytest.mark.parametrize("host", ["claude-code"], indirect=True)
+def test_claude_code_briefs_a_subagent_and_reports_what_it_refused(host, folders):
+    user, project = folders
+    (project / ".claude").mkdir()
+    (project / ".claude/settings.json").write_text(json.dumps({"permissions": {"deny": ["Bash(curl:*)"]}}))
+    assert run([*PERDURE, "install", host, "--no-mcp"], project).code == 0
+    with perdure.open("default", store=project / ".perdure", embedder=None) as agent:
+        agent.tell("Never deploy on a Friday")
+        calls = [
+            shell(host, "curl --version"),
+            ("Monitor", {"command": "perdure tell x", "description": "d", "timeout_ms": 3000, "persistent": False}),
+            ("Agent", {"description": "d", "prompt": "Count the quokkas", "subagent_type": "general-purpose"}),
+        ]
+        requests, _ = real_hosts.converse(host, user, project, "Look around", calls)
+        assert "not among an agent's commands" in requests[2] and agent.actions() == []
+        [helper] = [one for one in requests if "Look around" not in one]
+        assert "Count the quokkas" in helper and "Never deploy on a Friday" in helper
+        assert [one.payload["text"] for one in agent.log(limit=200) if one.kind == "prompt.received"] == ["Look around"]
 
 
 def test_a_compaction_is_followed_by_a_briefing_with_the_handover(host, folders):

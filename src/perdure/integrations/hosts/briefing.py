@@ -6,12 +6,18 @@ from collections.abc import Sequence
 
 from perdure.authority.context import Context
 from perdure.briefing import format as lines
-from perdure.briefing.wake import wake
+from perdure.briefing.wake import instructions, wake
 from perdure.integrations.hosts.session import State
 from perdure.system import clock
 from perdure.system.text import quoted
 
 _BUDGET = 1_900  # tokens; hosts cut what a hook adds at about 10,000 characters
+# Worded as facts, since a host may take orders in a hook's text for an injection.
+_WHEN_TO_WRITE = (
+    "perdure's `remember` tool keeps what a later session could not read from the code: a decision and its reason, "
+    "a cause that was hard to find, a trap. One sentence that names its files and symbols does best.",
+    "Its `sleep` tool is for stopping with work unfinished: it hands a note and the next steps to the next session.",
+)
 
 
 def text(ctx: Context, elsewhere: Sequence[State] = ()) -> str:
@@ -21,4 +27,8 @@ def text(ctx: Context, elsewhere: Sequence[State] = ()) -> str:
     notes = [f"These records are as of {clock.stamp(clock.now())}."]
     for call in elsewhere[:3]:
         notes.append(f"Another session began {quoted(call['command'], 200)} {clock.age(call['at'])}; no end is known.")
-    return "\n".join([briefing, *map(lines.note, notes)])
+    return "\n".join([briefing, *map(lines.note, (*notes, *_WHEN_TO_WRITE))])
+
+
+def for_subagent(ctx: Context) -> str | None:
+    return instructions(ctx, _BUDGET)

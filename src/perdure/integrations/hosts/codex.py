@@ -16,6 +16,7 @@ class Codex(Host):
         "UserPromptSubmit": "prompt",
         "PreToolUse": "before",
         "PostToolUse": "after",
+        "SubagentStart": "subagent",
         "PreCompact": "compact",
         "Stop": "stop",
         "SessionEnd": "end",
@@ -40,13 +41,13 @@ class Codex(Host):
             response = event.optional("tool_response")
             return Ending("failed", response) if re.match(r"Exit code: [1-9]", response) else Ending("succeeded")
         # The event has a command's output alone. Its exit status is only in the transcript.
-        code = _exit_status(event)
+        code, output = _exit_status(event), event.optional("tool_response")
         if code is None:
-            return Ending("returned", "the host gave no exit status")
+            return Ending("returned", "the host gave no exit status", output)
         if code == 0:
-            return Ending("succeeded")
+            return Ending("succeeded", "", output)
         how = "interrupted" if code < 0 or code in (124, 130, 137, 143) else "failed"
-        return Ending(how, f"Exit code {code}\n{event.optional('tool_response')}")
+        return Ending(how, f"Exit code {code}\n{output}", output)
 
 
 def _exit_status(event: Event) -> int | None:

@@ -56,15 +56,26 @@ def close_unreported(ctx: Context, name: str, calls: dict[str, session.State]) -
         if "action" in call:
             _settle_unreported(ctx, call["action"])
         with session.changing(ctx, name) as state:
-            if state.get("calls", {}).pop(key, None) and "command" in call:
+            if session.end_call(state, key) and "command" in call:
                 record_unknown(ctx, call["command"], _UNREPORTED)
-                session.record_ending(ctx, state, call["command"], Ending("interrupted", _UNREPORTED), name)
+                session.record_ending(ctx, call["command"], Ending("interrupted", _UNREPORTED), name)
 
 
-def _settle_unreported(ctx: Context, action_id: str) -> None:
+def close_refused(ctx: Context, name: str, reasons: dict[str, str]) -> None:
+    """Calls that the host would not run. A command was never attempted, and an edit's file shows as much."""
+    for key, why in reasons.items():
+        with session.changing(ctx, name) as state:
+            call = state.get("calls", {}).pop(key, {})
+            if "command" in call:
+                ctx.journal("call.denied", None, text=call["command"], reason=f"the host refused it: {why}")
+        if "action" in call:
+            _settle_unreported(ctx, call["action"], f"the host refused it: {why}")
+
+
+def _settle_unreported(ctx: Context, action_id: str, why: str = _UNREPORTED) -> None:
     if (row := actions.TABLE.get(ctx.store, action_id)) and row.status == "running":
         with suppress(NotFound):  # forgotten meanwhile
-            decisions.settle(ctx, action_id, None, _UNREPORTED)
+            decisions.settle(ctx, action_id, None, why)
 
 
 def _expectations(ctx: Context, event: Event) -> tuple[str, list[File], list[str]]:

@@ -10,7 +10,7 @@ from perdure.system import ids, limits, values
 from perdure.system.text import choice, storable
 
 Table = dict[str, Any]
-MOMENTS = ("start", "prompt", "before", "after", "compact", "stop", "end")
+MOMENTS = ("start", "prompt", "before", "after", "batch", "subagent", "compact", "stop", "end")
 _TRANSCRIPT_TAIL = 4 * limits.MIB
 
 
@@ -29,9 +29,13 @@ class Edit:
 
 
 class Ending:
-    """How a call ended, by the host's word: `succeeded`, `failed`, `interrupted`, or `returned` with no status."""
+    """How a call ended, by the host's word: `succeeded`, `failed`, `interrupted`, or `returned` with no status.
 
-    def __init__(self, how: str, why: str = "") -> None:
+    `output` is what a command printed, in which perdure looks for a test runner's report.
+    """
+
+    def __init__(self, how: str, why: str = "", output: str = "") -> None:
+        self.output = output
         self.how, self.why = choice(how, "how", ("succeeded", "failed", "interrupted", "returned")), why
 
 
@@ -66,7 +70,7 @@ class Event:
     def call(self) -> str:
         """What pairs the two events of one call. Where the host gives no id, it is what the call works on."""
         subject = self.command or [edit.path for edit in self.edits]
-        return ids.derived("t", self.optional("tool_use_id") or values.digest([self.tool, subject]))
+        return call_key(self.optional("tool_use_id") or values.digest([self.tool, subject]))
 
     def transcript_tail(self, start: int = 0) -> tuple[bytes, int]:
         """The end of the host's own transcript, from `start` at the earliest, and its size."""
@@ -91,6 +95,7 @@ class Host:
     next_step: ClassVar[str] = ""  # what the user must still do after an install
     timeout_unit: ClassVar[int] = 1  # in a second
     summary_mark: ClassVar[bytes | None] = None  # in the transcript, where no event follows a compaction
+    hears_before_a_call: ClassVar[bool] = True  # whether context in the reply to `before` reaches the model
 
     def read_call(self, event: Event, given: Table) -> None:
         """Set the event's `command` or `edits` from `given`, the tool's input."""
@@ -99,6 +104,18 @@ class Host:
     def ending(self, event: Event) -> Ending:
         """How the call ended, by the event that follows it."""
         raise NotImplementedError
+
+    def last_message(self, event: Event) -> str:
+        """What the model said last, by the event of its stop."""
+        return event.optional("last_assistant_message")
+
+    def never_ran(self, event: Event) -> dict[str, str]:
+        """The ids of the calls in a batch that the host refused, each with its reason."""
+        return {}
+
+    def background(self, event: Event) -> list[str]:
+        """The command of each task that still runs at a stop and will wake the model; empty for one that has none."""
+        return []
 
     def refuse(self, event: Event, reason: str) -> dict[str, Any]:
         """The reply that denies a call, or holds back a stop."""
@@ -116,6 +133,10 @@ class Host:
             context = "\n\n".join(reply.context)
             answer["hookSpecificOutput"] = {"hookEventName": event.name, "additionalContext": context}
         return answer
+
+
+def call_key(given: str) -> str:
+    return ids.derived("t", given)
 
 
 def text_of(table: object, name: str) -> str:

@@ -26,6 +26,7 @@ class Gemini(Host):
     next_step = "Start `gemini` in this folder, and trust the folder when it asks."
     timeout_unit = 1000
     summary_mark = b"<state_snapshot>"
+    hears_before_a_call = False
 
     def read_call(self, event: Event, given: Table) -> None:
         if event.tool == "run_shell_command":
@@ -53,10 +54,15 @@ class Gemini(Host):
         status = dict(re.findall(_STATUS, "\n".join(said.split("\n")[-6:])))
         if status.get("Signal", "0") != "0":
             return Ending("interrupted", f"Signal {status['Signal']}")
+        output = said.removeprefix("Output: ")
         if status.get("Exit Code", "0") != "0":
             shown = response.get("returnDisplay")
-            return Ending("failed", f"Exit code {status['Exit Code']}\n{shown if isinstance(shown, str) else ''}")
-        return Ending("succeeded")
+            why = f"Exit code {status['Exit Code']}\n{shown if isinstance(shown, str) else ''}"
+            return Ending("failed", why, output)
+        return Ending("succeeded", "", output)
+
+    def last_message(self, event: Event) -> str:
+        return event.optional("prompt_response")
 
     def refuse(self, event: Event, reason: str) -> Table:
         return {"decision": "deny", "reason": reason}

@@ -15,7 +15,7 @@ from perdure.authority.context import Context, open_context, valid_name
 from perdure.errors import BadInput, Error, StoreError, TooLarge
 from perdure.integrations import hosts
 from perdure.integrations.hosts import session
-from perdure.integrations.hosts.events import Ending, Event, Host, Reply, text_of
+from perdure.integrations.hosts.events import Ending, Event, Host, Reply, call_key, text_of
 from perdure.store import location
 from perdure.system import clock, limits, plugins, secrets, settings
 from perdure.system.text import decode, one_line
@@ -50,6 +50,8 @@ class _Hook:
         with _calling(host):
             event = self._event = Event(host, payload)
         if event.moment is None or (event.moment in ("before", "after") and not (event.command or event.edits)):
+            return
+        if event.moment == "batch" and not host.never_ran(event):
             return
         if event.moment == "before":
             from perdure.integrations.hosts import shell
@@ -88,7 +90,7 @@ def _calling(host: Host) -> contextlib.AbstractContextManager[None]:
 
 
 def start(ctx: Context, event: Event, reply: Reply) -> None:
-    from perdure.integrations.hosts import briefing
+    from perdure.integrations.hosts import briefing, handover
 
     name, elsewhere = session.name_of(event), []
     for row in session.every(ctx):
@@ -102,18 +104,26 @@ def start(ctx: Context, event: Event, reply: Reply) -> None:
         if silence > _FORGOTTEN_SECONDS:
             with session.changing(ctx, row.name) as state:
                 state.clear()
-    if session.read(ctx, name).get("recalled"):
+    if {"recalled", "file_notes"} & session.read(ctx, name).keys():
         with session.changing(ctx, name) as state:
-            state["recalled"] = []
+            state |= {"recalled": [], "file_notes": []}
     reply.context.append(briefing.text(ctx, elsewhere))
+    handover.begin(ctx, name)
+
+
+def subagent(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import briefing
+
+    if text := briefing.for_subagent(ctx):
+        reply.context.append(text)
 
 
 def prompt(ctx: Context, event: Event, reply: Reply) -> None:
-    name, said = session.name_of(event), text_of(event.payload, "prompt")
-    if said.lstrip().startswith(session.HELD_BACK):  # a host may hand perdure's words back as if the user typed them
-        return
-    from perdure.integrations.hosts.prompt import begin_turn
+    from perdure.integrations.hosts.prompt import begin_turn, typed
 
+    name, said = session.name_of(event), typed(text_of(event.payload, "prompt"))
+    if said is None or event.optional("agent_id"):  # a subagent's prompt is a model's words
+        return
     _close_unreported(ctx, name, subagents=False)
     _brief_after_compaction(ctx, event, reply)
     begin_turn(ctx, name, said, reply)
@@ -132,6 +142,8 @@ def before(ctx: Context, event: Event, reply: Reply) -> None:
         return
     if any(session.inside(ctx, path) for path in paths):
         _checkpoint_once(ctx, event, reply)
+        if event.host.hears_before_a_call:
+            _tell_of_files(ctx, event, reply)
     if event.command is not None:
         session.begin_call(ctx, event, command=session.excerpt(event.command, session.COMMAND_CHARS))
     else:
@@ -143,7 +155,7 @@ def before(ctx: Context, event: Event, reply: Reply) -> None:
 def after(ctx: Context, event: Event, reply: Reply) -> None:
     with _calling(event.host):
         said = event.host.ending(event)
-        ending = Ending(said.how, session.first_and_last(said.why))
+        ending = Ending(said.how, session.first_and_last(said.why), str(said.output))
     call = session.open_calls(ctx, session.name_of(event)).get(event.call, {})
     command, edited = session.excerpt(event.command or "", session.COMMAND_CHARS), []
     is_cut_off = command and ending.how == "interrupted"
@@ -154,12 +166,21 @@ def after(ctx: Context, event: Event, reply: Reply) -> None:
             edited = call["paths"]
         if is_cut_off:
             edits.record_unknown(ctx, command, f"interrupted: {ending.why}")
-    session.end_call(ctx, event, ending, command, edited)
+    _record_end(ctx, event, ending, command, edited)
     if command and ending.how == "failed":
         from perdure.memory import writes
 
         writes.remember(ctx, f"The command `{command}` failed: {ending.why}", kind="event")
     _brief_after_compaction(ctx, event, reply)
+    if not event.host.hears_before_a_call:
+        _tell_of_files(ctx, event, reply)
+
+
+def batch(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import edits
+
+    reasons = {call_key(call): session.excerpt(why, 200) for call, why in event.host.never_ran(event).items()}
+    edits.close_refused(ctx, session.name_of(event), reasons)
 
 
 def compact(ctx: Context, event: Event, reply: Reply) -> None:
@@ -169,11 +190,13 @@ def compact(ctx: Context, event: Event, reply: Reply) -> None:
 
 
 def stop(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import handover
     from perdure.store.tables import goals
 
     name = session.name_of(event)
     _close_unreported(ctx, name, subagents=False)
-    if event.optional("permission_mode") == "plan":
+    handover.end_turn(ctx, event, event.host.last_message(event))
+    if event.optional("permission_mode") == "plan" or _is_waiting(event):
         return
     if rows := [row for row in goals.listed(ctx.store, ctx.spaces, ("active", "suspended")) if not row.terms.run]:
         from perdure.integrations.hosts.stop import hold_back
@@ -188,7 +211,41 @@ def end(ctx: Context, event: Event, reply: Reply) -> None:
     handover.end_session(ctx, event)
 
 
-_HANDLERS = {handler.__name__: handler for handler in (start, prompt, before, after, compact, stop, end)}
+_HANDLERS = {
+    handler.__name__: handler for handler in (start, prompt, before, after, batch, subagent, compact, stop, end)
+}
+
+
+def _record_end(ctx: Context, event: Event, ending: Ending, command: str, edited: list[str]) -> None:
+    name, outcome = session.name_of(event), None
+    if command and ending.how != "interrupted":
+        from perdure.integrations.hosts import learning, outcomes
+
+        outcome = outcomes.Outcome(event, ending)
+    with session.changing(ctx, name) as state:
+        session.end_call(state, event.call, edited)
+        if command:
+            session.record_ending(ctx, command, ending, name)
+        if outcome:
+            outcomes.note(ctx, state, outcome)
+    if outcome:
+        learning.learn(ctx, name, outcome)
+
+
+def _tell_of_files(ctx: Context, event: Event, reply: Reply) -> None:
+    from perdure.integrations.hosts import file_notes, shell
+
+    file_notes.tell(ctx, event, shell.written(event), reply)
+
+
+def _is_waiting(event: Event) -> bool:
+    """Whether the model stops to wait for a task, whose end will wake it. A server has no end to wait for."""
+    if not (lines := event.host.background(event)):
+        return False
+    from perdure.integrations.hosts import purposes, shell_syntax
+
+    tasks = ([*map(purposes.task_of, shell_syntax.commands(line, event.cwd))] for line in lines)
+    return not all(any(task and task.purpose == "run" for task in found) for found in tasks)
 
 
 def _checkpoint_once(ctx: Context, event: Event, reply: Reply) -> None:

@@ -25,6 +25,7 @@ _MOST_BYTES = limits.MIB
 SERVER = "perdure"
 # Seconds. A checkpoint may come before a call, and a goal's tests run at a stop. Codex allows an end no more than 3.
 _TIMEOUTS = {"start": 60, "prompt": 30, "before": 120, "after": 30, "compact": 30, "stop": 600, "end": 3}
+_TIMEOUTS |= {"batch": 30, "subagent": 30}
 
 
 class SettingsFile:

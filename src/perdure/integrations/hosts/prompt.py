@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
+import re
+
 from perdure.authority.context import Context
 from perdure.briefing import memory_text
-from perdure.integrations.hosts import session
+from perdure.integrations.hosts import session, user_rules
 from perdure.integrations.hosts.events import Reply
 from perdure.memory import current, recall
 from perdure.store.tables.memories import Filter
 from perdure.system import clock, limits
 
 _RECALLED = 5
+# Hosts send these as prompts, or put them before one.
+_FROM_THE_HOST = (
+    r"(?s)\s*<(task-notification|system-reminder|teammate-message|local-command-\w+|bash-std\w+|ide_\w+"
+    r"|hook_context|hook_prompt|subagent_notification|turn_aborted)\b.*?(</\1>|\Z)"
+)
+
+
+def typed(prompt: str) -> str | None:
+    """The part that the user wrote, or None if it is all the host's or perdure's own."""
+    at = 0
+    while "<" in prompt and (found := re.compile(_FROM_THE_HOST).match(prompt, at)):
+        at = found.end()
+    said = prompt[at:].strip()
+    return None if (at and not said) or said.startswith(session.HELD_BACK) else said
 
 
 def begin_turn(ctx: Context, name: str, said: str, reply: Reply) -> None:
-    if said.startswith("<hook_context>"):  # Gemini puts a start hook's text before the first prompt
-        said = said.partition("</hook_context>")[2]
     said = session.excerpt(said, limits.TEXT_CHARS)
     with session.changing(ctx, name) as state:
         ctx.journal("prompt.received", None, text=said, session=name)
         state |= {"prompt": session.excerpt(said, 400), "checkpointed": False, "held": 0}
+        state.setdefault("began", clock.now())
         state.setdefault("first_prompt", state["prompt"])
     if recalled := _recall(ctx, said, state.get("recalled", [])):
         with session.changing(ctx, name) as state:
             state["recalled"] = [*state.get("recalled", ()), *recalled][-200:]
         heading = f"[perdure, just now] Memories that share words with this prompt, as of {clock.stamp(clock.now())}:"
         reply.context.append("\n".join([heading, *(f"- {line}" for line in recalled.values())]))
+    user_rules.keep(ctx, said, reply)
 
 
 def _recall(ctx: Context, said: str, told: list[str]) -> dict[str, str]:

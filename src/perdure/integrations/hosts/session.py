@@ -6,7 +6,7 @@ A command that goes well needs only this module, so it imports no actions, check
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Final
 
@@ -101,6 +101,7 @@ def begin_call(ctx: Context, event: Event, **details: Any) -> None:
     """`details` are a command's `command`, or an edit's `action` and `paths`."""
     name = name_of(event)
     with changing(ctx, name) as state:
+        state.setdefault("began", clock.now())
         calls = state.setdefault("calls", {})
         if event.call in calls:  # the same call again, where the host gives no ids
             calls[ids.random("t")] = calls[event.call]
@@ -109,25 +110,18 @@ def begin_call(ctx: Context, event: Event, **details: Any) -> None:
             ctx.journal("command.started", None, text=details["command"], session=name)
 
 
-def end_call(ctx: Context, event: Event, ending: Ending, command: str, edited: list[str]) -> None:
-    name = name_of(event)
-    with changing(ctx, name) as state:
-        state.get("calls", {}).pop(event.call, None)
-        if edited or ending.how == "failed":
-            state["worked_at"] = clock.now()
-        for path in edited:
-            _keep_last(state, "edited", path, 8)
-        if command:
-            record_ending(ctx, state, command, ending, name)
+def end_call(state: State, key: str, edited: Sequence[str] = ()) -> State | None:
+    """Returns the call, if it was open."""
+    state |= {"calls_ended": state.get("calls_ended", 0) + 1, "called_at": clock.now()}
+    for path in edited:
+        state["worked"] = True
+        _keep_last(state, "edited", path, 8)
+    call: State | None = state.get("calls", {}).pop(key, None)
+    return call
 
 
-def record_ending(ctx: Context, state: State, command: str, ending: Ending, name: str) -> None:
+def record_ending(ctx: Context, command: str, ending: Ending, name: str) -> None:
     ctx.journal(f"command.{ending.how}", None, text=command, reason=ending.why or None, session=name)
-    short = " ".join(command.split())[:100]
-    if ending.how == "failed":
-        _keep_last(state, "failing", short, 3)
-    elif ending.how == "succeeded" and short in state.get("failing", ()):
-        state["failing"].remove(short)
 
 
 def first_and_last(report: str) -> str:
@@ -164,5 +158,5 @@ def is_after_a_silent_compaction(ctx: Context, event: Event) -> bool:
     summary = ids.derived("s", tail[found : found + 2000].partition(b'"')[0]) if found >= 0 else state.get("summary")
     with changing(ctx, name) as state:
         is_new = state.pop("may_compact", None) == "manual" or summary != state.get("summary")
-        state |= {"transcript": size, "summary": summary} | ({"recalled": []} if is_new else {})
+        state |= {"transcript": size, "summary": summary} | ({"recalled": [], "file_notes": []} if is_new else {})
     return is_new

@@ -7,21 +7,25 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 
 from perdure.integrations.hosts.events import Event
+from perdure.integrations.hosts.shell_syntax import Simple, commands
 from perdure.system.text import one_line
 
-_TOKEN = r"""(?s)\#[^\n]*|\d*>[>|&]?|&>>?|<+|[;&|()`\n]|(?:[^\s;&|()<>`'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""
-_HERE_DOCUMENT = r"""(?ms)(?<!<)<<-?[ ]*['"]?(\w+)['"]?([^\n]*)\n.*?^\s*\1$"""
-_QUOTING = r"""(?s)\\(.)|'([^']*)'|"((?:[^"\\]|\\.)*)\""""
-_LONGEST = 100_000
-_WRAPPERS = {"sudo", "env", "time", "nohup", "nice", "timeout", "exec", "command", "xargs", "uvx", "{", "!"}
-_WRAPPERS |= {"if", "then", "else", "elif", "do", "while", "until"}
-_RUNNERS = ("uv", "poetry", "pdm", "pipx", "pipenv", "hatch", "pixi")
 _CHANGE_ALL = ("rm", "rmdir", "unlink", "mv", "tee", "truncate", "shred", "touch")
 _CHANGE_LAST = ("cp", "ln", "install", "rsync")
+# `i` counts only after letters that take no value: `-pi` edits in place, and `-Mstrict` does not.
+_IN_PLACE = {"sed": r"-[nErsuz]*i|--in-place", "perl": r"-[0-9lnpawsWtT]*i"}
+_OPTIONS_WITH_A_VALUE = {
+    **dict.fromkeys(("cp", "mv", "ln"), "-t"),
+    "install": "-[tmog]",
+    "rsync": "-e|--exclude|--include",
+    "touch": "-[rdt]",
+    "truncate": "-[rs]",
+    "sed": "-[nErsuz]*[ef]|--expression|--file",
+    "perl": "-[0-9lnpawsWtT]*[eE]",
+}
 
 AS_AGENT = "PERDURE_ROLE=agent"
 # A host's shell gives `perdure` the operator's authority. These commands do the same with either.
@@ -37,73 +41,26 @@ AS_AGENT_ONLY = (
 _TAKE_A_VALUE = ("--store", "--agent", "--scope")
 
 
-class Simple:
-    """One program with its arguments, the variables set for it, where its output goes, and its folder."""
-
-    def __init__(self, words: list[str], outputs: list[str], cwd: str) -> None:
-        self.outputs, self.cwd, self.variables = outputs, cwd, []
-        wrapped = False
-        while words:
-            first = os.path.basename(words[0])
-            if "=" in words[0] and words[0].partition("=")[0].isidentifier():
-                self.variables.append(words[0])
-            elif (first in _RUNNERS and words[1:2] == ["run"]) or (first.startswith("python") and "-m" in words[1:3]):
-                words, wrapped = words[1:], True
-            elif first in _WRAPPERS or (wrapped and words[0][:1] in "-0123456789"):
-                wrapped = True
-            else:
-                break
-            words = words[1:]
-        self.program, self.arguments = os.path.basename(words[0]) if words else "", words[1:]
-
-    def path(self, word: str) -> str:
-        return os.path.join(self.cwd, os.path.expanduser(word))
-
-    def changed(self) -> list[str]:
-        """The paths, or globs, that it plainly writes or removes."""
-        program, arguments = self.program, self.arguments
-        if program == "git" and arguments[:1] in (["rm"], ["mv"]):
-            program, arguments = arguments[0], arguments[1:]
-        names = [word for word in arguments if not word.startswith("-")]
-        if program in (*_CHANGE_LAST, "mv") and len(names) > 1:
-            *sources, last = names
-            into = [os.path.join(last, os.path.basename(one)) for one in sources]
-            names = (sources if program == "mv" else []) + (into if os.path.isdir(self.path(last)) else [last])
-        elif program in ("sed", "perl") and any(re.match(r"-[a-zA-Z]*i|--in-place", word) for word in arguments):
-            names = names[1:]
-        elif program not in _CHANGE_ALL:
-            names = []
-        return [self.path(name) for name in (*self.outputs, *names) if name and "$" not in name]
-
-
-def commands(line: str, cwd: str, depth: int = 0) -> Iterator[Simple]:
-    line = line[:_LONGEST].replace("\\\n", "")
-    if "<<" in line:
-        line = re.sub(_HERE_DOCUMENT, r"\2", line, count=20)
-    words: list[str] = []
-    outputs: list[str] = []
-    redirection = ""
-    for token in [*re.findall(_TOKEN, line), ";"]:
-        if token in ";&|()`\n":
-            simple, words, outputs, redirection = Simple(words, outputs, cwd), [], [], ""
-            yield simple
-            if simple.program == "cd" and simple.arguments:
-                cwd = simple.path(simple.arguments[-1])
-            elif simple.program in ("sh", "bash", "zsh", "dash", "eval") and depth < 3:
-                yield from commands(" ".join(word for word in simple.arguments if word[:1] != "-"), cwd, depth + 1)
-        elif token.lstrip("0123456789&")[:1] in ("<", ">"):
-            redirection = token
-        elif redirection:
-            outputs += [_unquoted(token)] if ">" in redirection and redirection[-1] != "&" else []
-            redirection = ""
-        elif token[0] != "#":
-            words.append(_unquoted(token))
-
-
-def _unquoted(word: str) -> str:
-    if not any(mark in word for mark in "\\'\""):
-        return word
-    return re.sub(_QUOTING, lambda found: found[1] or found[2] or (found[3] or "").replace('\\"', '"'), word)
+def _changed(simple: Simple) -> list[str]:
+    """The paths, or globs, that it plainly writes or removes."""
+    program, arguments = simple.program, simple.arguments
+    if program == "git" and arguments[:1] in (["rm"], ["mv"]) and not {"--cached", "-n", "--dry-run"} & {*arguments}:
+        program, arguments = arguments[0], arguments[1:]
+    pairs = [*pairwise(["", *arguments])]
+    valued = _OPTIONS_WITH_A_VALUE.get(program)
+    taken = [word for flag, word in pairs if valued and re.fullmatch(valued, flag)]
+    names = [word for word in arguments if word and not word.startswith("-") and word not in taken]
+    if program in (*_CHANGE_LAST, "mv"):
+        names += [word for flag, word in pairs if flag == "-t" and word in taken]
+    if program in (*_CHANGE_LAST, "mv") and len(names) > 1:
+        *sources, last = names
+        into = [os.path.join(last, os.path.basename(one)) for one in sources]
+        names = (sources if program == "mv" else []) + (into if os.path.isdir(simple.path(last)) else [last])
+    elif program in _IN_PLACE and any(re.match(_IN_PLACE[program], word) for word in arguments):
+        names = names if taken else names[1:]  # the first is the script, unless an option gave that
+    elif program not in _CHANGE_ALL:
+        names = []
+    return [simple.path(name) for name in (*simple.outputs, *names) if name and "$" not in name]
 
 
 def operators_command(event: Event) -> str | None:
@@ -136,5 +93,5 @@ def written(event: Event) -> list[str]:
     if event.command is None:
         paths = [os.path.join(event.cwd, os.path.expanduser(edit.path)) for edit in event.edits]
     else:
-        paths = [path for simple in commands(event.command, event.cwd) for path in simple.changed()]
+        paths = [path for simple in commands(event.command, event.cwd) for path in _changed(simple)]
     return [path for path in paths if "\0" not in path and path != os.devnull]
