@@ -21,7 +21,9 @@ def begin(ctx: Context, name: str) -> None:
         return
     found = tree.baseline(ctx)
     own = handovers.own(handovers.every(ctx), git.line_of(ctx.workspace))
-    failures = next((row.value["failures"] for row in (*handovers.latest(own), *own) if "facts" in row.value), [])
+    failures: list[Any] = next(
+        (row.value["failures"] for row in (*handovers.latest(own), *own) if "facts" in row.value), []
+    )
     with session.changing(ctx, name) as state:
         state.setdefault("began", clock.now())
         state.setdefault("failures", failures)

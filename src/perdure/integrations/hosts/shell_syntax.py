@@ -166,7 +166,8 @@ class _Reader:
         parts = [] if node is None else node.named_children if node.type == "command" else node.children
         redirects = [*(one for one in parts if one.type.endswith("_redirect")), *redirects]
         parts = [one for one in parts if not one.type.endswith("_redirect")]
-        outputs, script, later = [], "", []
+        outputs, script = [], ""
+        later: list[Node] = []
         for redirect in redirects:
             if redirect.type == "file_redirect" and (targets := redirect.children_by_field_name("destination")):
                 operator = next((one.type for one in redirect.children if not one.is_named), "")
