@@ -71,8 +71,10 @@ def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "")
     for path in [*paths.values()]:
         if not any(one["path"] == path for one in found):
             with suppress(Unknown):
-                is_linked = any(f"]({written}" in sentence for written, one in paths.items() if one == path)
-                found.append(_file(path, tree) if path in files and not is_linked else {"path": path, "exists": "yes"})
+                is_a_pointer = any(mentions.is_only_pointed_at(one, sentence) for one in paths if paths[one] == path)
+                found.append(
+                    _file(path, tree) if path in files and not is_a_pointer else {"path": path, "exists": "yes"}
+                )
     return [*{label(one): one for one in found}.values()][:MOST]
 
 

@@ -72,6 +72,12 @@ def of(text: str) -> Mentions:
     return Mentions(paths[:_MOST], ranked[: 10 * _MOST], scripts[:_MOST])
 
 
+def is_only_pointed_at(path: str, text: str) -> bool:
+    """As the target of a link, or an argument of a command. Then the sentence says nothing of what is in the file."""
+    arguments = (word.removeprefix("./") for quoted in _QUOTED.findall(text) for word in quoted.split()[1:])
+    return f"]({path}" in text or path in arguments
+
+
 def script_in(path: str, text: str, name: str) -> str | None:
     """What the script runs. Raises ValueError if the file does not parse."""
     if path.endswith(_PACKAGE):

@@ -12,7 +12,6 @@ import perdure
 from perdure import checks
 from perdure.documents import versions
 from perdure.integrations.hosts import user_rules
-from perdure.store.tables import memories
 
 TESTS = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): {}\n    def test_b(self): {}\n"
 
@@ -26,19 +25,6 @@ def commit(folder, path, text, author="Ines"):
     (folder / path).write_text(text)
     git(folder, "add", path)
     git(folder, "commit", "-m", f"Change {path}", author=author)
-
-
-def anchor(agent, text, path):
-    ctx, memory = agent._ctx, agent.remember(text, **({"anchor": True} if ANCHORS else {}))
-    if not ANCHORS:
-        with ctx.store.transaction():
-            row = memories.TABLE.get(ctx.store, memory.id)
-            row.anchors = {"workspace": ".", "items": [{"path": path}]}
-            memories.TABLE.save(ctx.store, row, "anchors")
-    return memory
-
-
-ANCHORS = "anchor" in perdure.Agent.remember.__code__.co_varnames
 
 
 class Session:
@@ -171,7 +157,7 @@ def test_a_line_of_work_gets_its_own_handover_first(agent, repo):
 
 
 def test_a_handover_opens_with_the_commits_since(agent, repo):
-    known = anchor(agent, "The limit is in m.py", "m.py")
+    known = agent.remember("The limit is in m.py", anchor=True)
     agent.sleep("Half done")
     commit(repo, "m.py", "x = 2\n", author="Raj")
     for number in range(5):
@@ -294,7 +280,7 @@ def test_a_users_rule_is_kept_word_for_word_and_given_to_subagents(agent, home):
 
 
 def test_what_is_known_about_a_file_is_told_once_to_each_model(agent, repo):
-    anchor(agent, "m.py is read by the billing job", "m.py")
+    agent.remember("m.py is read by the billing job", anchor=True)
     session = Session(agent, repo)
 
     def hears(path, **fields):

@@ -49,7 +49,7 @@ def _keep(ctx: Context, text: str, **options: str) -> None:
     from perdure.store.tables import memories
 
     if not memories.withdrawn(ctx.store, ledger.content_hash(ctx, text)):
-        writes.remember(ctx, text, **options)
+        writes.remember(ctx, text, anchor=True, **options)
 
 
 def _spelled(ctx: Context, outcome: Outcome, simple: Simple) -> str | None:
