@@ -479,12 +479,24 @@ class Facade:
         """Take the messages that no wake has delivered. With `history`, list all and deliver none."""
         return inbox.read(self._ctx, history=history)
 
-    def goal(self, text: str, *, done: Checks, premise: Checks = (), because: Premises = (), priority: int = 1) -> Goal:
-        """Set a goal. It is suspended while a premise fails, or while what it rests on is in doubt."""
-        return goal_rules.create(self._ctx, text, done, premise, because, priority)
+    def goal(
+        self,
+        text: str,
+        *,
+        done: Checks,
+        premise: Checks = (),
+        because: Premises = (),
+        priority: int = 1,
+        keep: bool | None = None,
+    ) -> Goal:
+        """Set a goal. It is suspended while a premise fails, or while what it rests on is in doubt.
+
+        With `keep` it is standing: judged again even when it is done. By default it is so if its checks hold already.
+        """
+        return goal_rules.create(self._ctx, text, done, premise, because, priority, keep)
 
     def goals(self) -> list[Goal]:
-        """Goals, oldest first, after running the checks of the open ones."""
+        """Goals, oldest first, after running the checks of the open and the standing ones."""
         return goal_rules.reviewed(self._ctx)
 
     def abandon(self, id: str | Goal, reason: str) -> Goal:

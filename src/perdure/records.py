@@ -66,6 +66,9 @@ class Action(Record):
     updated_at: datetime
     result_from_check: bool = False
     differs: list[str] = []
+    branch: str | None = None
+    commit: str | None = None
+    session: str | None = None
 
     def __bool__(self) -> bool:
         return self.status == "verified"
@@ -105,6 +108,9 @@ class Memory(Record):
     created_at: datetime
     checked_at: datetime | None
     ended_at: datetime | None
+    branch: str | None = None
+    commit: str | None = None
+    session: str | None = None
     rechecked: bool = False  # the call that returned it found it current. It is no part of what makes two equal
 
     def _values(self) -> tuple[Any, ...]:
@@ -127,6 +133,7 @@ class Goal(Record):
     because: list[str]
     created_at: datetime
     updated_at: datetime
+    keep: bool = False  # it is a standing goal, judged again even when it is done
 
 
 class Change(Record):

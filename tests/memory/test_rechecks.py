@@ -221,7 +221,7 @@ def test_an_edit_that_leaves_the_same_status_within_a_clock_tick_is_seen(home, a
 
 
 def test_a_file_that_the_kernel_makes_up_is_always_read(agent, settled):
-    agent.remember("Reads", key="io", check=File("/proc/self/status", matches="ctxt"))
+    agent.remember("Reads", key="io", check=File("/proc/self/status"))
     time.sleep(0.001)
     assert len(agent.recheck()) == 1
 

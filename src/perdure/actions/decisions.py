@@ -132,7 +132,7 @@ def repin(ctx: Context, action: str | Action) -> Action:
     with _owned(ctx, action) as row:
         if not row.pins:
             raise BadInput(f"the action {ids.short(row.id)} pins no files")
-        place = permissions.place_of(ctx, row.terms.workspace)
+        place = permissions.place_of_action(ctx, row.terms)
         transitions.repin(ctx, row, pins.take(map(Check.stored, row.checks), place))
         return views.public(ctx, row)
 
@@ -179,6 +179,8 @@ def undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Action | No
 
 
 def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
+    if row.terms.stands_for is not None and not ctx.exact_path(row.terms.workspace).is_dir():
+        raise _wrong_state(row, "the worktree that it ran in was removed")
     checks = _back_to_baseline(ctx, row)
     request = Request(
         intent=f"Undo: {row.intent}"[: limits.INTENT_CHARS],
@@ -190,7 +192,7 @@ def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
         undoes=(row.id, row.attempts),
         in_flight=row.terms.in_flight,
     )
-    home = Context(ctx.store, ctx.agent, ctx.real_path(row.terms.workspace), ctx.role, ctx.scope)
+    home = Context(ctx.store, ctx.agent, ctx.exact_path(row.terms.workspace), ctx.role, ctx.scope)
     return lifecycle.act(home, request)
 
 
@@ -205,7 +207,8 @@ def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
             check = Check.stored(spec).with_options(reads_as=wanted)
             # An undo puts an existing fact right. It has no reason to start one.
             live = memories.live_for_key(ctx.store, row.space, check.fact) if check.fact else None
-            if facts.bound_probe(live) != check.probe(row.terms.workspace):
+            homes = (row.terms.workspace, row.terms.stands_for or row.terms.workspace)
+            if facts.bound_probe(live) not in [*map(check.probe, homes)]:
                 check.spec.pop("fact", None)
             checks.append(check)
     return checks

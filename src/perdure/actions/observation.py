@@ -79,7 +79,7 @@ def _note_result(row: ActionRow, result: Any, known: Sequence[str]) -> bool:
 def observe(ctx: Context, row: ActionRow, *, patiently: bool = True, began: float | None = None) -> list[Finding]:
     """Run the action's checks against its baseline: through their `within`, counted from `began`, or once."""
     checks = [Check.stored(spec) for spec in row.checks]
-    place = permissions.place_of(ctx, row.terms.workspace, row.pins)
+    place = permissions.place_of_action(ctx, row.terms, row.pins)
     baseline = counters.baseline_now(ctx.store, row) or [None] * len(checks)
     result: Any = references.NO_RESULT if row.result is None else row.result
     if patiently:

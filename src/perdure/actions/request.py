@@ -99,14 +99,14 @@ class Request(Struct):
         """What an approval is for: exactly this intent, command, arguments and checks, in this workspace."""
         # Derived checks change with what is learned meanwhile, and a function's token with the process.
         specs = [] if self.derived else [_without(check.spec, "function") for check in self.checks]
-        return values.digest([self.intent, self.tool and self.tool.identity(), specs, ctx.stored_workspace])
+        return values.digest([self.intent, self.tool and self.tool.identity(), specs, ctx.exact_workspace])
 
     def terms(self, ctx: Context, earlier: Terms | None) -> Terms:
         """What must be on disk for another process to finish the action."""
         command = self.tool and self.tool.describe(for_approval=self.approve)
         because = [*earlier.because, *self.because] if earlier else self.because
         return Terms(
-            workspace=ctx.stored_workspace,
+            workspace=ctx.exact_workspace,
             author=earlier.author if earlier else ctx.role,
             command=secrets.mask(storable(command))[: limits.VALUE_CHARS] if command else None,
             processes=self.tool is not None and self.tool.is_command,
@@ -123,6 +123,8 @@ class Request(Struct):
             wants_result=self.recover is not None,
             derived=self.derived,
             traceless=bool(earlier and earlier.traceless),
+            stands_for=ctx.stored_workspace if ctx.origin.worktree else None,
+            origin=ctx.origin.now(),
         )
 
     def lend_functions(self, row: ActionRow) -> None:
@@ -142,13 +144,13 @@ class Request(Struct):
                 f"the key `{one_line(row.key or row.id)}` already names the action {ids.short(row.id)}, which has "
                 f"other checks ({one_line(stored, 300)}). Use those checks, or a new key"
             )
-        home = ctx.stored_workspace if row.terms.lost else row.terms.workspace
-        if home != ctx.stored_workspace and any(
-            one.probe(home) != one.probe(ctx.stored_workspace) for one in self.checks
+        home = ctx.exact_workspace if row.terms.lost else row.terms.workspace
+        if home != ctx.exact_workspace and any(
+            one.probe(home) != one.probe(ctx.exact_workspace) for one in self.checks
         ):
             raise KeyConflict(
                 f"the key `{one_line(row.key or row.id)}` already names the action {ids.short(row.id)}, whose "
-                f"checks read the workspace {ctx.real_path(home)}. Call it from there, or use a new key"
+                f"checks read the workspace {ctx.exact_path(home)}. Call it from there, or use a new key"
             )
 
 

@@ -257,7 +257,7 @@ def relocate(ctx: Context, row: ActionRow, workspace: str) -> None:
     row.counters = row.counters and {renamed[probe]: counted for probe, counted in row.counters.items()}
     if row.status == "unknown" and not row.terms.repeatable and any(old != new for old, new in renamed.items()):
         row.terms.at_most_once = True  # its only trace may be in a file that stays behind
-    row.terms.workspace = workspace
+    row.terms.workspace, row.terms.stands_for = workspace, None
     save(ctx.store, row, "terms", "counters")
 
 

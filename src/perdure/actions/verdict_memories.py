@@ -26,13 +26,19 @@ def keep(ctx: Context, row: ActionRow, findings: Sequence[Finding], text: str) -
     return [_event(ctx, row, text), *earned]
 
 
+def _home(ctx: Context, row: ActionRow, key: str) -> str:
+    return facts.home_for(ctx, key, row.terms.workspace, row.terms.stands_for or row.terms.workspace)
+
+
 def _facts(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> tuple[list[str], bool]:
     earned, any_news = [], False
     for spec, found in zip(row.checks, findings, strict=False):
         if key := spec.get("fact"):
-            kept = facts.proof(Check.stored(spec), found.check, row.terms.workspace, row.terms.author, row.pins)
+            kept = facts.proof(Check.stored(spec), found.check, _home(ctx, row, key), row.terms.author, row.pins)
             if row.status == "verified" and found.held:
-                fact, news = facts.keep(ctx, key, found, kept, action=row.id, rebind=row.terms.rebind)
+                fact, news = facts.keep(
+                    ctx, key, found, kept, action=row.id, rebind=row.terms.rebind, origin=row.terms.origin
+                )
                 earned += [fact.id] if fact else []
                 any_news |= news
             else:
@@ -53,7 +59,7 @@ def _derived_fact(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> 
     evidence |= {"expected": descriptions.expected(check)}
     if found.value is not None:
         evidence["seen"] = descriptions.excerpt(found.value)
-    kept = facts.proof(check, check, row.terms.workspace, row.terms.author, None)
+    kept = facts.proof(check, check, _home(ctx, row, key), row.terms.author, None)
     fact, _ = facts.keep(ctx, key, Finding(check, evidence, found.value), kept, action=row.id, rebind=True)
     return [fact.id] if fact else []
 
@@ -76,6 +82,7 @@ def _event(ctx: Context, row: ActionRow, text: str) -> str:
         text=text,
         evidence=row.evidence or None,
         action=row.id,
+        origin=row.terms.origin,
         created_at=row.updated_at,
     )
     return ledger.add(ctx, event, replacing=earlier).id

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from perdure.authority import origin
 from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.records import Action
@@ -79,7 +80,7 @@ def _differs(row: ActionRow) -> list[str]:
 
 
 def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: Any) -> Action:
-    fields: dict[str, Any] = {"result": row.result, "key": row.key} | instead
+    fields: dict[str, Any] = {"result": row.result, "key": row.key, **origin.fields(row.terms.origin), **instead}
     return Action(
         id=row.id,
         intent=row.intent,

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure.authority import Ground
+from perdure.authority.origin import Origin
 from perdure.errors import BadInput, Forbidden, NotFound
 from perdure.store import location
 from perdure.store.base import NOBODY, WAIT_SECONDS, Store
 from perdure.store.tables import agents
 from perdure.store.tables.agents import AgentRow
-from perdure.system import ids, limits, settings
+from perdure.system import ids, limits, settings, worktrees
 from perdure.system.text import choice, required
 
 if TYPE_CHECKING:
@@ -40,7 +42,9 @@ class Context:
         scope: str | None = None,
         meaning: Meaning | None = None,
         policy: Policy | None = None,
+        origin: Origin | None = None,
     ) -> None:
+        self.origin = origin or Origin(workspace, store.folder)
         self.policy = policy  # set where a model is the caller: it confines the checks that the model writes
         self.meaning = meaning or Meaning()
         self.store = store.acting_for(agent.n)
@@ -51,7 +55,19 @@ class Context:
         self.space = agents.space_of(agent, scope)
         # The spaces that this caller reads: its own first.
         self.spaces = (self.space,) if scope is None else (self.space, agents.space_of(agent, None))
-        self.stored_workspace = self.stored_path(workspace)
+
+    @cached_property
+    def stored_workspace(self) -> str:
+        """As memories and goals store it. They are the repository's, so it is the same in each of its worktrees."""
+        if (tree := self.origin.worktree) is None:
+            return self.exact_workspace
+        path, home = tree.to_main(self.workspace), os.path.realpath(self.store.folder.parent)
+        return str(path.relative_to(home)) if path.is_relative_to(home) else self.stored_path(path)
+
+    @cached_property
+    def exact_workspace(self) -> str:
+        """As actions and checkpoints store it. They belong to the one folder where they happened."""
+        return self.stored_path(self.workspace)
 
     def require_operator(self, call: str) -> None:
         if self.role != "operator":
@@ -63,11 +79,11 @@ class Context:
             raise agents.fenced(self.agent.name, fence)
 
     def scoped(self, scope: str | None) -> Context:
-        return Context(self.store, self.agent, self.workspace, self.role, scope, self.meaning, self.policy)
+        return Context(self.store, self.agent, self.workspace, self.role, scope, self.meaning, self.policy, self.origin)
 
     def under(self, policy: Policy) -> Context:
         """This agent as a model reaches it."""
-        return Context(self.store, self.agent, self.workspace, "agent", self.scope, self.meaning, policy)
+        return Context(self.store, self.agent, self.workspace, "agent", self.scope, self.meaning, policy, self.origin)
 
     @property
     def ground(self) -> Ground:
@@ -86,7 +102,7 @@ class Context:
         owner = agents.owner_of(self.store, space)
         if owner is None:
             raise NotFound("the scope of that record was forgotten")
-        return Context(self.store, owner[0], self.workspace, self.role, owner[1])
+        return Context(self.store, owner[0], self.workspace, self.role, owner[1], origin=self.origin)
 
     def stored_path(self, path: Path) -> str:
         """A path as it is stored: relative when it is beside the store, so that a project can be moved."""
@@ -94,7 +110,15 @@ class Context:
         return str(path.relative_to(home) if path.is_relative_to(home) else path)
 
     def real_path(self, stored: str) -> Path:
+        """A stored workspace, in the worktree that asks."""
         if stored == self.stored_workspace:
+            return self.workspace
+        path, tree = self.exact_path(stored), self.origin.worktree
+        return tree.from_main(path) if tree else path
+
+    def exact_path(self, stored: str) -> Path:
+        """The very folder that was stored, whichever worktree asks."""
+        if stored == self.exact_workspace:
             return self.workspace
         return Path(os.path.normpath(self.store.folder.parent / stored))
 
@@ -139,8 +163,12 @@ def open_context(
     embedder: object,
     *,
     wait: float = WAIT_SECONDS,
+    asker: str | None = None,
 ) -> Context:
-    """Creates the store and the agent if they are new. `wait` bounds each wait for a locked store."""
+    """Creates the store and the agent if they are new. `wait` bounds each wait for a locked store.
+
+    With `asker`, the folder that a host works in, even a workspace that is named is taken in that folder's worktree.
+    """
     valid_name(name, "the agent's name")
     choice(role, "role", ROLES)
     if not (embedder is None or callable(embedder) or embedder == "auto"):
@@ -152,7 +180,8 @@ def open_context(
     opened = place.open(wait=wait, home=home)
     try:
         agent = agents.find(opened, name) or create_agent(opened, name)
-        return Context(opened, agent, home or place.workspace(opened), role, None, Meaning(embedder))
+        home = worktrees.seen_from(asker, home) if home and asker else home
+        return Context(opened, agent, home or place.workspace(opened, asker), role, None, Meaning(embedder))
     except BaseException:
         opened.close()
         raise

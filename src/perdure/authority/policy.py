@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from perdure.authority import Ground
 from perdure.errors import BadInput
 from perdure.structs import Record, field_names, replace
-from perdure.system import globs, limits, sandbox, settings, values
+from perdure.system import globs, limits, sandbox, settings, values, worktrees
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import one_line, required, suggest
 
@@ -100,7 +100,9 @@ class Policy(Record):
         if (need.tool in _ONLY_BY_RULE or need.tool.startswith(PLUGIN_CHECK)) and not _first(self.allow, need, names):
             return Decision("ask", f"no rule allows `{need.tool}`")
         if need.tool == "shell" and self.sandbox is not False and (why := sandbox.why_unavailable()):
-            return Decision("ask", f"{why}, so the command would run with no sandbox (--no-sandbox allows that)")
+            file = Path(ground.store or settings.STORE_FOLDER, settings.FILE_NAME)
+            mend = f"the operator can allow that with `sandbox = false` under [policy] in {file}"
+            return Decision("ask", f"{why}, so the command would run with no sandbox; {mend} (in a run, --no-sandbox)")
         return Decision("allow")
 
     def vouches_for(self, need: Need, ground: Ground) -> bool:
@@ -112,6 +114,8 @@ class Policy(Record):
         )
 
     def protects(self, path: str, ground: Ground) -> bool:
+        if f"/{_HISTORY}/" in path and (tree := worktrees.linked(worktrees.checkout_of(ground.workspace))):
+            path = path.removeprefix(f"{tree.main}/")  # a linked worktree's settings and hooks are the main one's
         return self.is_protected(path) and (not self.lets_be_new(path) or os.path.lexists(ground.workspace / path))
 
     def guards(self, path: str) -> bool:
@@ -152,10 +156,14 @@ class Policy(Record):
             os.path.join(home, settings.STORE_FOLDER),
             *([os.path.realpath(ground.store)] if ground.store else []),
         ]
+        # A linked worktree keeps its history in the main one, and git cannot work without it.
+        tree = worktrees.linked(worktrees.checkout_of(home))
+        shows_history = self.judge(Need("read", _HISTORY), ground).verdict == "allow"
+        history = [str(tree.main / _HISTORY)] if tree and shows_history and str(tree.root) == home else []
         return Sandbox(
             workspace=Path(home),
             writable=[] if read_only else [home, *opened("write")],
-            readable=[home, *opened("read"), *opened("write")],
+            readable=[home, *history, *opened("read"), *opened("write")],
             frozen=paths([*_ALWAYS_PROTECTED, *[_HISTORY] * (not self._opens_history), *_globs(guarded, "write")])
             + paths(self.protected, to_files=bool(self.allow_new)),
             hidden=list(dict.fromkeys([*stores, *paths(_globs(guarded, "read"))])),

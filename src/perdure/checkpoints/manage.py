@@ -71,9 +71,10 @@ def take(
     restoring: dict[str, Any] | None = None,
     *,
     seal: bool = False,
+    with_tracked: bool = True,
 ) -> tuple[CheckpointRow, Snapshot]:
     started, writer = clock.now(), blobs.Writer(ctx.store)
-    scan = Scan(ctx.store, root, caps, writer)
+    scan = Scan(ctx.store, root, caps, writer, with_tracked=with_tracked)
     crash.point("checkpoint.scanned")
     with ctx.store.transaction(crash_point="checkpoint.writing"):
         writer.flush()
@@ -180,7 +181,7 @@ def chosen_paths(root: Path, paths: Paths, *known: Snapshot) -> list[str]:
 def look(ctx: Context, row: CheckpointRow) -> Snapshot:
     """The workspace as it is now, under the checkpoint's caps, without storing it."""
     caps = Caps(*row.state["caps"])
-    return Scan(ctx.store, ctx.real_path(row.workspace), caps, blobs.Writer(ctx.store, keep=False)).snapshot
+    return Scan(ctx.store, ctx.exact_path(row.workspace), caps, blobs.Writer(ctx.store, keep=False)).snapshot
 
 
 def diff(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> list[Change]:
@@ -189,7 +190,7 @@ def diff(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> list[Chang
             held.enter_context(turn(ctx.store, ctx.workspace))
         row = find(ctx, checkpoint)
         then, now = Snapshot.load(ctx.store, row.manifest), look(ctx, row)
-        root = ctx.real_path(row.workspace)
+        root = ctx.exact_path(row.workspace)
         changes = []
         for one in snapshots.differences(then, now, chosen_paths(root, paths, then, now)):
             # What is skipped now, having grown past a cap say, is not gone.

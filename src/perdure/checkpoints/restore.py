@@ -37,7 +37,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
     ctx.require_operator("restore")
     with checkpoints.turn(ctx.store):
         target = checkpoints.find(ctx, checkpoint)
-        root, then = ctx.real_path(target.workspace), Snapshot.load(ctx.store, target.manifest)
+        root, then = ctx.exact_path(target.workspace), Snapshot.load(ctx.store, target.manifest)
         with contextlib.suppress(OSError):  # if it cannot be made again, the scan says why
             root.mkdir(exist_ok=True)
         chosen = _verified_choice(ctx, target, then, paths)
@@ -85,7 +85,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
 def _verified_choice(ctx: Context, target: CheckpointRow, then: Snapshot, paths: Paths) -> list[str]:
     """The paths to restore, once all that they need has been read back whole. A fault here has changed nothing."""
     now = checkpoints.look(ctx, target)
-    chosen = checkpoints.chosen_paths(ctx.real_path(target.workspace), paths, then, now)
+    chosen = checkpoints.chosen_paths(ctx.exact_path(target.workspace), paths, then, now)
     needed = {
         one.then.content for one in snapshots.differences(then, now, chosen) if one.then and one.then.kind == "file"
     }
@@ -166,7 +166,7 @@ class Rewind:
         if not (check.reads_only_files and check.paths) or check.needs_result:
             return False
         for target in check.paths:
-            folder, name = os.path.split(whole := os.path.normpath(self._ctx.real_path(workspace) / target))
+            folder, name = os.path.split(whole := os.path.normpath(self._ctx.exact_path(workspace) / target))
             real = os.path.join(os.path.realpath(folder), name) if check.kind == "link" else os.path.realpath(whole)
             path = os.path.relpath(real, self._root)
             if path == "." or path.split("/")[0] == ".." or not snapshots.is_within(path, self._chosen):

@@ -11,7 +11,8 @@ import os
 import re
 import stat
 import time
-from functools import lru_cache
+from collections.abc import Collection
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +23,13 @@ from perdure.checkpoints.snapshot import Snapshot, encode
 from perdure.checks import reading, stamps
 from perdure.store.base import Store
 from perdure.store.tables import blobs, checkpoints
-from perdure.system import limits, secrets, settings
+from perdure.system import limits, secrets, settings, worktrees
 from perdure.system.text import decode, os_faults
 
 # For each .gitignore on the way down: the length of its folder's path, and its text.
 Ignores = tuple[tuple[int, str], ...]
 CREDENTIALS = "may hold credentials"
+_IGNORED = "ignored"
 Status = tuple[str, int, int, int, int, int]  # name, mode, size, mtime, ctime, inode
 
 _MARSHAL = 2  # the last version that writes equal values as equal bytes
@@ -63,19 +65,34 @@ def reason_to_skip(path: str, ignores: Ignores, *, is_folder: bool) -> str | Non
         return CREDENTIALS
     for start, text in reversed(ignores):  # the nearest file that has a say decides
         if (ignored := _spec(text).check_file(path[start:] + "/" * is_folder).include) is not None:
-            return "ignored" if ignored else None
+            return _IGNORED if ignored else None
     return None
+
+
+def _excluded(root: str) -> Ignores:
+    """The rules that the repository keeps outside its worktrees."""
+    checkout = worktrees.checkout_of(root) if os.path.lexists(f"{root}/.git") else None
+    return with_file((), "", f"{checkout.common}/info/exclude") if checkout else ()
 
 
 def skips(root: str, path: str) -> bool:
     """Whether the rules leave out one file, or a folder above it."""
-    ignores, folder = with_file((), "", f"{root}/.git/info/exclude"), ""
+    ignores, folder = _excluded(root), ""
     for name in path.split("/"):
         ignores = with_file(ignores, folder, f"{root}/{folder}.gitignore")
-        if reason_to_skip(folder + name, ignores, is_folder=folder + name != path):
+        reason = reason_to_skip(folder + name, ignores, is_folder=folder + name != path)
+        if reason and not (reason == _IGNORED and name in worktrees.tracked(root).get(folder, ())):
             return True
         folder += name + "/"
+        if worktrees.is_linked_root(f"{root}/{folder}"):
+            return True
+        ignores = _all_ignored(folder) if reason else ignores
     return False
+
+
+def _all_ignored(folder: str) -> Ignores:
+    """For an ignored folder that is entered only for the tracked files in it."""
+    return ((len(folder), "*"),)
 
 
 class Caps(NamedTuple):
@@ -84,8 +101,10 @@ class Caps(NamedTuple):
 
 
 class Scan:
-    def __init__(self, store: Store, root: Path, caps: Caps, writer: blobs.Writer) -> None:
-        self.snapshot = Snapshot(store)
+    def __init__(
+        self, store: Store, root: Path, caps: Caps, writer: blobs.Writer, *, with_tracked: bool = True
+    ) -> None:
+        self.snapshot, self._with_tracked = Snapshot(store), with_tracked
         self._store, self._caps, self._writer = store, caps, writer
         self._root = os.path.join(os.path.realpath(root), "")
         self._name = sha256(os.fsencode(self._root)).hexdigest()[:16]
@@ -100,8 +119,13 @@ class Scan:
         """Keep what was seen for the next scan. Call it in the transaction that stores the snapshot."""
         checkpoints.save_scan(self._store, self._name, self._changed, self._last.keys() - self.snapshot.folders.keys())
 
+    @cached_property
+    def _tracked(self) -> dict[str, tuple[str, ...]]:
+        """As in git, no rule ignores these."""
+        return worktrees.tracked(self._root) if self._with_tracked else {}
+
     def _walk(self, root_mode: int) -> None:
-        pending = [("", stat.S_IMODE(root_mode), with_file((), "", self._root + ".git/info/exclude"))]
+        pending = [("", stat.S_IMODE(root_mode), _excluded(self._root))]
         while pending:
             folder, mode, ignores = pending.pop()
             try:
@@ -111,6 +135,13 @@ class Scan:
                     raise
                 self.snapshot.skipped[folder] = f"unreadable: {error.strerror}"
                 continue
+            if (
+                folder
+                and any(status[0] == ".git" for status in statuses)
+                and worktrees.is_linked_root(self._root + folder)
+            ):
+                self.snapshot.skipped[folder] = "another worktree"  # a restore here must not take back the work there
+                continue
             if any(status[0] == ".gitignore" for status in statuses):
                 ignores = with_file(ignores, folder, f"{self._root}{folder}.gitignore")
             listing, files, size, skipped, below = self._summary(folder, statuses, ignores)
@@ -118,10 +149,11 @@ class Scan:
             self.snapshot.skipped.update(skipped)
             self.snapshot.files += files
             self.snapshot.bytes += size
-            pending += [(path, mode, ignores) for path, mode in below]
+            pending += [(path, mode, _all_ignored(path) if is_ignored else ignores) for path, mode, is_ignored in below]
 
     def _summary(self, folder: str, statuses: list[Status], ignores: Ignores) -> Any:
-        signature = sha256(marshal.dumps((statuses, ignores, self._caps.file), _MARSHAL)).digest()
+        tracked = self._tracked.get(folder, ()) if ignores else ()
+        signature = sha256(marshal.dumps((statuses, ignores, self._caps.file, tracked), _MARSHAL)).digest()
         known_signature, known = self._last.get(folder, (None, b""))
         if signature == known_signature:
             summary = marshal.loads(known)
@@ -129,8 +161,9 @@ class Scan:
                 return summary
         vouched = marshal.loads(checkpoints.scanned_files(self._store, self._name, folder) or b"0") if known else None
         reader = _FolderReader(self, folder, vouched or {})
+        names = set(tracked)
         for status in sorted(statuses):
-            reader.take(status, ignores)
+            reader.take(status, ignores, names)
         digest = self._writer.add(encode(reader.listing).encode())
         if not self._writer.keep:
             self.snapshot.listings[digest] = reader.listing
@@ -166,17 +199,22 @@ class _FolderReader:
         self._scan, self._folder, self._known = scan, folder, vouched
         self.listing: dict[str, Any] = {}
         self.skipped: dict[str, str] = {}
-        self.below: list[tuple[str, int]] = []
+        self.below: list[tuple[str, int, bool]] = []
         self.vouched: dict[Status, str] = {}
         self.bytes = 0
         self.is_settled = True  # whether the same statuses next time prove the same contents
 
-    def take(self, status: Status, ignores: Ignores) -> None:
+    def take(self, status: Status, ignores: Ignores, tracked: Collection[str]) -> None:
         name, mode = status[:2]
         path, is_folder = self._folder + name, stat.S_ISDIR(mode)
         reason = reason_to_skip(path, ignores, is_folder=is_folder)
         if is_folder and self._scan._root + path == self._scan._own_folder:
             reason = "the store"
+        if is_forced := reason == _IGNORED and name in tracked:
+            reason = None
+        if is_folder and not reason:
+            self.below.append((path + "/", stat.S_IMODE(mode), is_forced))
+            return
         try:
             reason = reason or self._keep(path, status)
         except (OSError, reading.Unreadable) as error:
@@ -187,9 +225,6 @@ class _FolderReader:
     def _keep(self, path: str, status: Status) -> str | None:
         """Returns the reason if it cannot be kept."""
         scan, (name, mode, size, _, changed_at, _) = self._scan, status
-        if stat.S_ISDIR(mode):
-            self.below.append((path + "/", stat.S_IMODE(mode)))
-            return None
         is_settled = stamps.is_settled(changed_at, scan._started)
         self.is_settled &= is_settled
         if stat.S_ISLNK(mode):

@@ -24,6 +24,7 @@ _NO_ANSWER = (
     rb"error connecting to |Unable to locate credentials).*"
 )
 _CURL_NO_ANSWER = (5, 6, 7, 18, 28, 35, 52, 55, 56, 60)  # `curl -s` gives these with no words
+_CANNOT_WRITE = rb"(?i)read-only file system"
 _FEW_WORDS_BYTES = 1_000  # more on stderr is a test suite or a build, which may print anything
 
 
@@ -116,6 +117,9 @@ class Command(Check):
             and not (done.code == wanted != 0)
         ):
             raise Unreadable(said[0].decode(errors="replace"))
+        is_walled_in = place.sandbox and place.sandbox.is_read_only
+        if done.code != wanted and is_walled_in and re.search(_CANNOT_WRITE, done.stderr + done.stdout):
+            raise Unreadable(f"it tried to write, which the policy does not let a model's check do: {status}")
         if wanted != done.code in _CURL_NO_ANSWER and re.match(r"curl [^|;&]*$", self.describe_target()):
             raise Unreadable(f"curl got no answer: {status}")
         if done.code == wanted and (program := self._missing_from_a_pipe(done.stderr)):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.authority import Ground
 from perdure.authority.context import Context
@@ -19,6 +19,9 @@ from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput, Forbidden
 from perdure.structs import replace
 from perdure.system import limits
+
+if TYPE_CHECKING:
+    from perdure.store.tables.actions import Terms
 
 
 def needs_of(check: Check, policy: Policy) -> list[Need]:
@@ -119,5 +122,16 @@ def may_rerun_unasked(check: Check, author: str) -> bool:
 
 
 def place_of(ctx: Context, workspace: str, pins: Pins | None = None) -> Place:
-    """Where the checks of a record run. `workspace` is as the record stores it."""
-    return Place(workspace=ctx.real_path(workspace), store=ctx.store.folder, pins=pins, env=ctx.child_environment())
+    """Where the checks of a memory or a goal run: in the worktree that asks. `workspace` is as the record stores it."""
+    path, tree = ctx.real_path(workspace), ctx.origin.worktree
+    return _place(ctx, path, pins, in_worktree=tree is not None and tree.holds(path))
+
+
+def place_of_action(ctx: Context, terms: Terms, pins: Pins | None = None) -> Place:
+    """An action is judged where it ran. Another worktree would show nothing of its effect."""
+    return _place(ctx, ctx.exact_path(terms.workspace), pins, in_worktree=terms.stands_for is not None)
+
+
+def _place(ctx: Context, path: Path, pins: Pins | None, *, in_worktree: bool) -> Place:
+    env = ctx.child_environment()
+    return Place(workspace=path, store=ctx.store.folder, pins=pins, env=env, in_worktree=in_worktree)

@@ -12,6 +12,7 @@ from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
 from perdure.errors import BadInput
 from perdure.system import globs as paths
+from perdure.system import worktrees
 
 Pins = dict[str, dict[str, str]]  # for each glob, the hash of each file that it matched
 
@@ -53,7 +54,8 @@ def _hashes(glob: str, place: Place) -> dict[str, str]:
     root = place.path(start)
 
     def enter(name: str) -> bool:
-        return os.path.basename(name) not in paths.CACHES and paths.fits(pattern, name.split("/"), or_may_below=True)
+        fits = os.path.basename(name) not in paths.CACHES and paths.fits(pattern, name.split("/"), or_may_below=True)
+        return fits and not worktrees.is_linked_root(f"{root}/{name}")
 
     if not os.path.isdir(root):
         return {start: _content(root, deadline)} if not pattern and os.path.lexists(root) else {}

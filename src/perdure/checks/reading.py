@@ -36,6 +36,7 @@ class Place(Record, kw_only=False):
     env: dict[str, str | None] = {}
     sandbox: Sandbox | None = None
     require_host: Callable[[str], None] = lambda _: None  # raises Unreadable for a host that is out of bounds
+    in_worktree: bool = False  # a linked one, which may have been removed with all that was done in it
 
     def capture(self, command: children.CommandLine, env: dict[str, str | None], timeout: float) -> children.Captured:
         if self.sandbox:

@@ -125,6 +125,8 @@ def run(
 def _require_workspace(check: Check, place: Place) -> None:
     if check.needs_workspace and not os.path.isdir(place.workspace.parent):
         raise Unreadable("its workspace is not on this host")  # which is no proof that a file in it is gone
+    if check.needs_workspace and place.in_worktree and not os.path.isdir(place.workspace):
+        raise Unreadable("its worktree was removed, or lacks its workspace")
 
 
 def _read_with_plugin(check: Check, place: Place) -> Reading:

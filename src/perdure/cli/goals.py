@@ -4,7 +4,7 @@ from typing import Annotated
 
 from perdure.agent import Agent
 from perdure.cli import actions, output
-from perdure.cli.arguments import Id, argument, holder_of, option, parse_checks
+from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.goals import rules as goal_rules
@@ -16,7 +16,7 @@ commands = Commands("goal", "Aims that only their checks can call done.")
 
 
 def _show(goal: Goal) -> None:
-    notes = [goal.reason, goal.progress, count(goal.verified_actions, "verified action")]
+    notes = ["standing" * goal.keep, goal.reason, goal.progress, count(goal.verified_actions, "verified action")]
     output.line(
         output.badge(goal.status), goal.text, (f"  {'; '.join(filter(None, notes))}  {ids.short(goal.id)}", "dim")
     )
@@ -34,12 +34,18 @@ def add(
     premise: Annotated[list[str] | None, option("CHECK", "It is suspended while this fails.")] = None,
     because: Annotated[list[str] | None, option("ID", "A memory that it rests on.")] = None,
     priority: Annotated[int, option("N", "Its worth beside other goals, from 1 to 100.")] = 1,
+    keep: Annotated[bool, flag("--keep", "Judge it again at every stop, even once it is done.")] = False,
 ) -> None:
-    """Set a goal."""
+    """Set a goal.
+
+    One whose checks hold already is standing, as with --keep.
+    """
     if more and premise:
         raise BadInput("with --premise, put --done or --premise before each check")
     done_checks, premises = parse_checks([*done, *(more or ())], "--done"), parse_checks(premise or [], "--premise")
-    goal = call.agent().goal(text, done=done_checks, premise=premises, because=because or (), priority=priority)
+    goal = call.agent().goal(
+        text, done=done_checks, premise=premises, because=because or (), priority=priority, keep=keep or None
+    )
     call.show(goal, lambda: _show(goal))
 
 
@@ -52,7 +58,7 @@ def list_(call: Invocation) -> None:
 
 @commands
 def check(call: Invocation) -> int:
-    """Run the open goals' checks. Exits with 0 only if every goal that is not abandoned is done."""
+    """Run the checks of open and standing goals. Exits with 0 only if every goal that is not abandoned is done."""
     judged = [goal for goal in Agent(call.known()).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
     return 0 if all(goal.status == "done" for goal in judged) else 1

@@ -89,7 +89,9 @@ EXAMPLES = {
     "state list": ["perdure state list"],
     "state get": ["perdure state get cursor"],
     "state set": ["""perdure state set cursor '{"page": 3}' --if-version 2"""],
-    "goal add": ["""perdure goal add "The tests pass" --done 'command "pytest -q" pins=tests'"""],
+    "goal add": [
+        """perdure goal add "The tests pass" --done 'command "pytest -q" pins=tests allow_new=tests/**/test_*.py'"""
+    ],
     "goal list": ["perdure goal list"],
     "goal check": ["perdure goal check"],
     "goal abandon": ['perdure goal abandon g5be07a31 --reason "The client withdrew"'],

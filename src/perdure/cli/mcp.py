@@ -12,7 +12,7 @@ from perdure.cli import output
 from perdure.cli.arguments import flag, option, read_text
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation, on_signals
 from perdure.errors import BadInput
-from perdure.system import values
+from perdure.system import settings, values, worktrees
 
 commands = Commands()
 
@@ -72,6 +72,9 @@ def mcp(
     """
     serving = Serving(over_http, host, port, token_file, allow_host)
     from perdure.integrations.mcp import server, transports
+
+    if workspace is not None:  # a host starts the same entry in each of the project's worktrees
+        workspace = str(worktrees.seen_from(None, settings.folder_path(workspace, "the workspace")))
 
     def application(token: str, names: list[str]) -> Any:
         return transports.application(server(Agent(call.context(workspace=workspace))), token, names)

@@ -1,4 +1,4 @@
-"""What a model may not change: the files that the operator's open goals pin. Every way in for a model applies this."""
+"""What a model may not change: the files that the operator's goals pin. Every way in for a model applies this."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from perdure.errors import Forbidden
 from perdure.goals import rules as goal_rules
 from perdure.store.tables import goals
 from perdure.structs import replace
+from perdure.system import globs as patterns
 from perdure.system import limits
 from perdure.system.text import required
 
 
 def guarding(policy: Policy, ctx: Context, checks: Iterable[Check] = (), files: Iterable[str] = ()) -> Policy:
     judges = [(ctx.workspace, check.spec) for check in checks]
-    for row in goals.listed(ctx.store, ctx.spaces, goal_rules.OPEN):
-        if row.terms.author == "operator":
-            home = ctx.real_path(row.terms.workspace)
+    for row in _operators_goals(ctx):
+        # From a linked worktree, the main one's files are a path away.
+        for home in dict.fromkeys([ctx.real_path(row.terms.workspace), ctx.exact_path(row.terms.workspace)]):
             judges += [(home, spec) for spec in (*row.terms.done, *row.terms.premise)]
 
     def globs(option: str) -> list[str]:
@@ -30,6 +31,23 @@ def guarding(policy: Policy, ctx: Context, checks: Iterable[Check] = (), files: 
 
     protected = [*(_spelled(ctx, ctx.workspace / name) for name in files), *globs("pins")]
     return replace(policy, protected=list(dict.fromkeys(protected)), allow_new=list(dict.fromkeys(globs("allow_new"))))
+
+
+def _operators_goals(ctx: Context) -> list[goals.GoalRow]:
+    return [row for row in goals.in_force(ctx.store, ctx.spaces) if row.terms.author == "operator"]
+
+
+def is_allowed_addition(ctx: Context, path: str) -> bool:
+    """Whether each check that pins this path allows it as a new file. Whoever added it may then go on editing it."""
+    answers = []
+    for row in _operators_goals(ctx):
+        home = os.path.realpath(ctx.real_path(row.terms.workspace))
+        name, hashes = os.path.relpath(os.path.realpath(path), home), goal_rules.pins_here(ctx, row) or {}
+        for spec in (*row.terms.done, *row.terms.premise):
+            if any(patterns.matches(glob, name) for glob in spec.get("pins", ())):
+                is_new = not any(name in files for files in hashes.values())
+                answers.append(is_new and any(patterns.matches(glob, name) for glob in spec.get("allow_new", ())))
+    return bool(answers) and all(answers) and os.path.isfile(path)
 
 
 def _spelled(ctx: Context, path: Path) -> str:

@@ -16,6 +16,7 @@ from perdure.memory import doubt, facts
 from perdure.records import Goal, GoalStatus, copied
 from perdure.store.tables import actions, agents, goals
 from perdure.store.tables.goals import GoalRow, GoalTerms
+from perdure.structs import replace
 from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import count, required
 
@@ -56,23 +57,48 @@ def add(ctx: Context, row: GoalRow) -> None:
     ctx.journal("goal.added", row.id, text=row.text)
 
 
-def create(ctx: Context, text: str, done: Checks, premise: Checks, because: doubt.Premises, priority: int = 1) -> Goal:
+def create(
+    ctx: Context,
+    text: str,
+    done: Checks,
+    premise: Checks,
+    because: doubt.Premises,
+    priority: int = 1,
+    keep: bool | None = None,
+) -> Goal:
+    """With `keep` unset, it is standing if its checks hold already: it can then only mean that they go on holding."""
     if not (done_checks := parser.parse_all(done, "done")):
         raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
     premises = parser.parse_all(premise, "premise")
     permissions.admit(ctx, [*done_checks, *premises])
     row = draft(ctx, text, done_checks, premises, priority)
     row.terms.because = doubt.premises(ctx, because)
+    row.terms.keep = keep is not None and values.flag(keep, "keep")
     with ctx.store.transaction():
-        same = [one for one in goals.listed(ctx.store, [ctx.space], OPEN) if (one.text, one.terms) == (text, row.terms)]
-        if not same:
+        same = next((one for one in goals.in_force(ctx.store, [ctx.space]) if _aim(one) == _aim(row)), None)
+        if same is None:
             add(ctx, row)
-    return public(ctx, _judge(ctx, same[0] if same else row, asked=True))
+        elif keep is not None and keep != same.terms.keep:
+            same.terms.keep, same.status = keep, "active" if same.status == "done" else same.status
+            goals.TABLE.save(ctx.store, same, "terms", "status")
+    return public(ctx, _judge(ctx, same or row, asked=True, keep_if_done=keep is None and same is None))
+
+
+def _aim(row: GoalRow) -> tuple[str, GoalTerms]:
+    return row.text, replace(row.terms, keep=False, worktree_pins=None)
+
+
+def pins_here(ctx: Context, row: GoalRow) -> pins.Pins | None:
+    return (row.terms.worktree_pins or {}).get(_worktree_name(ctx) or "", row.pins)
+
+
+def _worktree_name(ctx: Context) -> str | None:
+    return ctx.stored_path(tree.root) if (tree := ctx.origin.worktree) else None
 
 
 def to_review(ctx: Context) -> list[GoalRow]:
     """Only its run may end a task's goal."""
-    return [row for row in goals.listed(ctx.store, ctx.spaces, OPEN) if not (row.terms.run or awaits_acceptance(row))]
+    return [row for row in goals.in_force(ctx.store, ctx.spaces) if not (row.terms.run or awaits_acceptance(row))]
 
 
 def review(ctx: Context) -> None:
@@ -88,7 +114,8 @@ def judge_for_operator(ctx: Context, row: GoalRow) -> GoalRow:
     """At the operator's standing request. That covers the commands in their own goals, and none in an agent's."""
     if row.terms.author != "operator":
         return judge_unasked(ctx, row)
-    return _judge(Context(ctx.store, ctx.agent, ctx.workspace, "operator", ctx.scope, ctx.meaning), row, asked=True)
+    operator = Context(ctx.store, ctx.agent, ctx.workspace, "operator", ctx.scope, ctx.meaning, origin=ctx.origin)
+    return _judge(operator, row, asked=True)
 
 
 def awaits_acceptance(row: GoalRow) -> bool:
@@ -103,23 +130,27 @@ def jobs_for(ctx: Context, row: GoalRow, specs: list[dict[str, Any]], *, asked: 
     )
     if checks and (row.terms.unapproved or not allowed):
         return None
-    place = permissions.place_of(ctx, row.terms.workspace, row.pins)
+    place = permissions.place_of(ctx, row.terms.workspace, pins_here(ctx, row))
     return [Job(one, place) for one in checks]
 
 
-def _judge(ctx: Context, row: GoalRow, *, asked: bool) -> GoalRow:
+def _judge(ctx: Context, row: GoalRow, *, asked: bool, keep_if_done: bool = False) -> GoalRow:
     def look(specs: list[dict[str, Any]]) -> list[Finding] | None:
         jobs = jobs_for(ctx, row, specs, asked=asked)
         return None if jobs is None else [runner.run(job.check, job.place) for job in jobs]
 
-    return decide(ctx, row, look(row.terms.done), look(row.terms.premise))
+    return decide(ctx, row, look(row.terms.done), look(row.terms.premise), keep_if_done=keep_if_done)
 
 
-def decide(ctx: Context, row: GoalRow, done: list[Finding] | None, premise: list[Finding] | None) -> GoalRow:
+def decide(
+    ctx: Context, row: GoalRow, done: list[Finding] | None, premise: list[Finding] | None, *, keep_if_done: bool = False
+) -> GoalRow:
     """None stands for checks that were not run."""
     with ctx.store.transaction():
-        if (fresh := goals.TABLE.get(ctx.store, row.id)) is None or fresh.status not in OPEN:
+        if (fresh := goals.TABLE.get(ctx.store, row.id)) is None or not fresh.is_in_force:
             return fresh or row
+        if fresh.status == "done" and done is None:
+            return fresh
         failed = [found for found in premise or () if found.evidence["outcome"] == "failed"]
         unsettled = premise is None or not all(found.held for found in premise)
         reason = doubt.about(ctx.store, row.terms.because)
@@ -127,6 +158,9 @@ def decide(ctx: Context, row: GoalRow, done: list[Finding] | None, premise: list
         status: GoalStatus = (
             "done" if done and all(found.held for found in done) else "suspended" if reason else "active"
         )
+        if keep_if_done and status == "done":
+            fresh.terms.keep = True
+            goals.TABLE.save(ctx.store, fresh, "terms")
         conclude(ctx, fresh, status, [*done, *failed] if done else (), reason if status == "suspended" else None)
     return fresh
 
@@ -142,14 +176,14 @@ def conclude(
     goals.TABLE.save(ctx.store, row, "status", "reason", "evidence", "updated_at")
     for found in findings if status == "done" else ():
         if found.check.fact and found.held:
-            kept = facts.proof(found.check, found.check, row.terms.workspace, row.terms.author, row.pins)
+            kept = facts.proof(found.check, found.check, row.terms.workspace, row.terms.author, pins_here(ctx, row))
             facts.keep(ctx, found.check.fact, found, kept)
 
 
 def _own(ctx: Context, goal: str | Goal, call: str) -> GoalRow:
     ctx.require_operator(call)
     row = goals.TABLE.find(ctx.store, goal.id if isinstance(goal, Goal) else goal, [ctx.space])
-    if row.status not in OPEN:
+    if not row.is_in_force:
         raise WrongState(f"the goal {ids.short(row.id)} is {row.status}")
     return row
 
@@ -170,9 +204,14 @@ def repin(ctx: Context, goal: str | Goal) -> Goal:
     if not row.pins:
         raise BadInput(f"the goal {ids.short(row.id)} pins no files")
     checks = map(Check.stored, [*row.terms.done, *row.terms.premise])
-    row.pins = pins.take(checks, permissions.place_of(ctx, row.terms.workspace))
+    taken = pins.take(checks, permissions.place_of(ctx, row.terms.workspace))
     with ctx.store.transaction():
-        goals.TABLE.save(ctx.store, row, "pins")
+        row = _own(ctx, row.id, "repin")
+        if (name := _worktree_name(ctx)) and not row.terms.run:  # the other worktrees still have the old files
+            row.terms.worktree_pins = (row.terms.worktree_pins or {}) | {name: taken or {}}
+        else:
+            row.pins = taken
+        goals.TABLE.save(ctx.store, row, "pins", "terms")
         ctx.journal("goal.repinned", row.id, text=row.text)
     return public(ctx, row if row.terms.run else _judge(ctx, row, asked=True))
 
@@ -221,6 +260,7 @@ def public(ctx: Context, row: GoalRow) -> Goal:
             ctx.store, row.space, row.created_at, None if row.status in OPEN else row.updated_at
         ),
         priority=row.terms.priority,
+        keep=row.terms.keep,
         origin=row.terms.origin or None,
         scope=ctx.scope if row.space == ctx.space else None,
         evidence=[runner.public(one) for one in row.evidence or ()],

@@ -9,7 +9,7 @@ from __future__ import annotations
 from perdure.authority.context import Context
 from perdure.checks import descriptions, matchers
 from perdure.checks.runner import Finding
-from perdure.memory import doubt, drift, facts, ledger, sentences
+from perdure.memory import branches, doubt, drift, facts, ledger, sentences
 from perdure.memory.claims import Claim
 from perdure.records import MemoryStatus
 from perdure.store.tables import edges, memories
@@ -112,7 +112,9 @@ class _Admission:
             return ledger.add(
                 self.ctx, row, replacing=memories.live_work(self.ctx.store, row.space, path) if path else None
             )
-        if twin and (twin.status == "unverified" or (twin.proof and twin.proof == row.proof)):
+        if twin and twin.proof and twin.proof == row.proof and (why := branches.excuse(self.ctx, twin)):
+            doubt.mark(self.ctx, twin, f"{why}, where its check fails")
+        elif twin and (twin.status == "unverified" or (twin.proof and twin.proof == row.proof)):
             return self._refute(twin)
         return self._set_aside("refuted")
 
@@ -124,6 +126,8 @@ class _Admission:
             return decide(self.ctx, replace(self.claim, row=replace(row, key=None, value_digest=None)))
         finding = self._check_itself()
         if live and not self.claim.rebind:
+            if (fallen := self._after_its_part_is_gone(live)) is not None:
+                return fallen
             if live.proof and not self._may_speak_for(live, finding):
                 return self._set_aside("refuted") if row.status == "refuted" else self._dispute(live, live.proof)
             if live.status == "stated" and not by_user and not self.claim.approved:
@@ -133,10 +137,24 @@ class _Admission:
         if finding and row.status == "refuted" and row.proof:
             unproven = self.twin is not None and self.twin.status == "unverified"
             lost = self._refute(self.twin) if self.twin and unproven else self._set_aside("refuted")
-            if finding.readable:
+            if finding.readable and not any(one and facts.stands_by_its_check(one) for one in (row, live)):
                 facts.keep(self.ctx, key, finding, row.proof, rebind=self.claim.rebind)
             return lost
         return self._succeed(live)
+
+    def _after_its_part_is_gone(self, live: MemoryRow) -> MemoryRow | None:
+        """A belief about a part of something binds its key only while it holds, so that it can move to another file."""
+        if not (live.proof and facts.stands_by_its_check(live) and facts.may_rerun(live.proof)):
+            return None
+        row, finding = self.row, self._reading(live.proof)
+        if finding.held or not finding.readable:
+            return None
+        if row.status == "verified" or not (row.status == "refuted" or self.twin or row.source == "import"):
+            return ledger.add(self.ctx, row, replacing=live)
+        drift.follow(self.ctx, live.id, finding)
+        if self.twin and not row.evidence:
+            row.evidence = [finding.evidence]
+        return self._set_aside("refuted" if row.evidence else "superseded")
 
     def _may_speak_for(self, live: MemoryRow, finding: Finding | None) -> bool:
         """Whether the claim's own reading can settle a key that is bound to a probe, or that probe must be asked."""

@@ -151,7 +151,8 @@ def _proof(ctx: Context, row: MemoryRow, check: Check, rebind: bool) -> facts.Pr
     live = memories.live_for_key(ctx.store, ctx.space, row.key) if row.key and not rebind else None
     inherited = live.proof.get("pins") if live and live.proof else None
     hashes = pins.take([check], permissions.place_of(ctx, ctx.stored_workspace), inherited)
-    kept = facts.proof(check, check, ctx.stored_workspace, ctx.role, hashes)
+    home = facts.home_for(ctx, row.key, ctx.exact_workspace, ctx.stored_workspace)
+    kept = facts.proof(check, check, home, ctx.role, hashes)
     # A check that arrived with text from elsewhere is code from elsewhere.
     return kept | {"unapproved": True} if row.source in ("import", "external") else kept
 

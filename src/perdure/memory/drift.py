@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from perdure.authority.context import Context
 from perdure.checks.runner import Finding
-from perdure.memory import doubt, facts, ledger
+from perdure.memory import branches, doubt, facts, ledger
 from perdure.store.tables import memories
 from perdure.store.tables.memories import MemoryRow
-from perdure.system import clock
+from perdure.structs import replace
+from perdure.system import clock, ids
 
 
 def bears_out(row: MemoryRow, finding: Finding) -> bool:
-    """Whether a verified memory is still true. One with a key is if its probe reads the same value."""
-    same = finding.held if row.key is None else row.value_digest == finding.evidence["digest"]
+    """Whether a verified memory is still true."""
+    same = finding.held if facts.stands_by_its_check(row) else row.value_digest == finding.evidence["digest"]
     return row.status == "verified" and finding.readable and same
 
 
@@ -48,19 +49,65 @@ def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:
     if not finding.readable:
         return _unreadable(ctx, row, finding)
     if row.status != "verified":
+        if not finding.held and (why := branches.excuse(ctx, row)):
+            return _not_here(ctx, row, finding, why)
         return _first_reading(ctx, row, row.proof, finding)
     if bears_out(row, finding):
         trusted = facts.refresh(ctx, row, row.proof, facts.observed(finding))
         facts.stamp(ctx, row, finding)
         return trusted
-    if row.key is not None:
-        successor, _ = facts.keep(ctx, row.key, finding, row.proof)
-        return [successor, *doubt.doubted_by(ctx.store, row)] if successor else []
+    if row.key is not None and not facts.stands_by_its_check(row):
+        return _another_value(ctx, row, row.key, row.proof, finding)
+    if why := branches.excuse(ctx, row):
+        return _this_branchs_belief(ctx, row) or _not_here(ctx, row, finding, why)
     if row.kind == "work":  # it was still made
         return doubt.mark(ctx, row, "the file has changed since, or is gone")
     row.evidence, row.drifted_at = [finding.evidence], clock.now()
     memories.TABLE.save(ctx.store, row, "evidence", "drifted_at")
     return [row, *ledger.retire(ctx, row, "refuted", "its check no longer holds")]
+
+
+def _not_here(ctx: Context, row: MemoryRow, finding: Finding, why: str) -> list[MemoryRow]:
+    """A memory in doubt is always rechecked, so it comes back wherever its check holds."""
+    return doubt.mark(ctx, row, f"{why}, where its check shows {finding.evidence['seen']}")
+
+
+def _another_value(ctx: Context, row: MemoryRow, key: str, kept: facts.Proof, finding: Finding) -> list[MemoryRow]:
+    line = branches.line_for(ctx, row)
+    if line and line.under_way:  # the file may be half merged
+        return _not_here(ctx, row, finding, f"a {line.under_way} is under way")
+    for earlier in branches.displaced(ctx, row, line):
+        was = (earlier.source, earlier.value_digest, facts.bound_probe(earlier))
+        if earlier.proof and was == ("check", finding.evidence["digest"], kept["probe"]):
+            successor = replace(_said_again(earlier), origin=None)  # it is this branch's now
+            facts.attach(successor, earlier.proof, facts.observed(finding))
+            facts.stamp(ctx, ledger.add(ctx, successor, replacing=row), finding)
+            return [successor, *doubt.doubted_by(ctx.store, row)]
+    fact, _ = facts.keep(ctx, key, finding, kept)
+    return [fact, *doubt.doubted_by(ctx.store, row)] if fact else []
+
+
+def _this_branchs_belief(ctx: Context, row: MemoryRow) -> list[MemoryRow]:
+    """Give the key back to the belief that it had on this branch, in doubt until its own check has run."""
+    line = branches.line_for(ctx, row)
+    if line is None or line.under_way or line.branch is None:
+        return []
+    earlier = next((one for one in branches.displaced(ctx, row, line) if branches.branch_of(one) == line.branch), None)
+    if not (earlier and earlier.source == "check" and earlier.proof):
+        return []
+    if not (facts.stands_by_its_check(earlier) and facts.may_rerun(earlier.proof)):
+        return []
+    successor = _said_again(earlier)
+    successor.doubt, successor.tried_at = "it came back with its branch, and awaits a recheck", doubt.TO_RECONFIRM
+    return [ledger.add(ctx, successor, replacing=row)]
+
+
+def _said_again(earlier: MemoryRow) -> MemoryRow:
+    """A new record, so that `as_of` still shows the time between."""
+    row = replace(earlier, n=0, id=ids.random("m"), status="verified", live=True, ended_at=None)
+    row.doubt = row.conflict = row.changed_from = None
+    row.created_at = row.drifted_at = clock.now()
+    return row
 
 
 def _first_reading(ctx: Context, row: MemoryRow, kept: facts.Proof, finding: Finding) -> list[MemoryRow]:
@@ -70,7 +117,7 @@ def _first_reading(ctx: Context, row: MemoryRow, kept: facts.Proof, finding: Fin
         return [row, *ledger.promote(ctx, row)]
     memories.TABLE.save(ctx.store, row, "evidence")
     fallen = ledger.retire(ctx, row, "refuted", "its check failed")
-    correction = facts.keep(ctx, row.key, finding, kept)[0] if row.key is not None else None
+    correction = facts.keep(ctx, row.key, finding, kept)[0] if row.key and not facts.stands_by_its_check(row) else None
     return [row, *fallen, *filter(None, [correction])]
 
 

@@ -14,7 +14,7 @@ from perdure.errors import KeyConflict
 from perdure.memory import doubt, ledger
 from perdure.store.tables import memories, watches
 from perdure.store.tables.memories import MemoryRow
-from perdure.system import clock, ids
+from perdure.system import clock, ids, values
 from perdure.system.text import one_line
 
 Proof = dict[str, Any]
@@ -31,9 +31,16 @@ def bound_probe(row: MemoryRow | None) -> str | None:
     return row.proof["probe"] if row and row.proof else None
 
 
+def home_for(ctx: Context, key: str | None, own: str, shared: str) -> str:
+    """The workspace for a new proof: the one that all worktrees share, unless its key is bound to this one alone."""
+    live = memories.live_for_key(ctx.store, ctx.space, key) if key and own != shared else None
+    return own if live and live.proof and live.proof["workspace"] == own else shared
+
+
 def require_binding(ctx: Context, key: str, check: Check) -> None:
     live = memories.live_for_key(ctx.store, ctx.space, key)
-    if live and live.proof and bound_probe(live) != check.probe(ctx.stored_workspace):
+    home = home_for(ctx, key, ctx.exact_workspace, ctx.stored_workspace)
+    if live and live.proof and bound_probe(live) != check.probe(home):
         raise KeyConflict(
             f"the fact `{one_line(key)}` is bound to the probe `{Check.stored(live.proof['check'])}`, not `{check}`. "
             "Use another key, or as the operator rebind it (rebind=True, --rebind)"
@@ -65,9 +72,24 @@ def author_of(kept: Proof) -> str:
 
 
 def without_expectation(kept: Proof) -> Proof:
-    return {name: kept[name] for name in kept if name != "worded_by"} | {
+    return {name: kept[name] for name in kept if name not in ("worded_by", "partial")} | {
         "check": Check.stored(kept["check"]).probe_only().spec
     }
+
+
+def stands_by_its_check(row: MemoryRow) -> bool:
+    """Whether it is true while its check holds. Any other fact is true while its probe reads the same value."""
+    return row.key is None or "partial" in (row.proof or ())
+
+
+def looks_for_a_part(check: Check) -> bool:
+    return bool(check.matchers) and set(check.matchers) <= {"contains", "matches"}
+
+
+def _is_about_a_part(row: MemoryRow, finding: Finding) -> bool:
+    """The rest of what such a check reads is not the claim's value, unless the claim says that it is."""
+    names_the_whole = row.value is not None and (not finding.held or matchers.same(row.value, finding.value))
+    return row.key is not None and looks_for_a_part(finding.check) and not names_the_whole
 
 
 def bears_out(row: MemoryRow, finding: Finding) -> bool:
@@ -83,9 +105,14 @@ def bears_out(row: MemoryRow, finding: Finding) -> bool:
 def apply(row: MemoryRow, kept: Proof, finding: Finding) -> None:
     """Give a claim the standing that its own check earns it. Unreadable leaves it as it is."""
     evidence = finding.evidence
+    if finding.readable and _is_about_a_part(row, finding):
+        kept = kept | {"partial": True}
     if bears_out(row, finding):
         row.status, row.source, row.doubt = "verified", "check", None
-        if row.key is not None or row.value is not None:
+        if "partial" in kept:  # a value is kept only if the check found it
+            is_found = values.as_text(row.value) in values.as_text(finding.check.spec.get("contains", ""))
+            row.value = row.value if is_found else None
+        elif row.key is not None or row.value is not None:
             row.value, row.value_digest = finding.value, evidence["digest"]
     elif evidence["outcome"] != "unreadable":
         row.status = "refuted"
@@ -110,7 +137,7 @@ def turn_after(ctx: Context, row: MemoryRow, finding: Finding, tried_at: float) 
     if not (finding.file and row.proof and row.status == "verified" and may_rerun(row.proof)):
         return None
     check = Check.stored(row.proof["check"])
-    if row.key is None:
+    if stands_by_its_check(row):
         is_borne_out = finding.held and check.spec == finding.check.spec
     else:
         is_borne_out = row.value_digest == finding.evidence["digest"] and check.probe("") == finding.check.probe("")
@@ -128,7 +155,14 @@ def stamp(ctx: Context, row: MemoryRow, finding: Finding) -> None:
 
 
 def keep(
-    ctx: Context, key: str, finding: Finding, kept: Proof, *, action: str | None = None, rebind: bool = False
+    ctx: Context,
+    key: str,
+    finding: Finding,
+    kept: Proof,
+    *,
+    action: str | None = None,
+    rebind: bool = False,
+    origin: dict[str, str] | None = None,
 ) -> tuple[MemoryRow | None, bool]:
     """Make what a probe read the live fact for `key`. Returns that fact, if it may be, and whether it is news."""
     live = memories.live_for_key(ctx.store, ctx.space, key)
@@ -158,6 +192,7 @@ def keep(
         value=finding.value,
         value_digest=evidence["digest"],
         action=action,
+        origin=origin,
         drifted_at=clock.now() if live and live.status == ("stated" if action else "verified") else None,
         fresh_for=live.fresh_for if live else None,
         created_at=clock.now(),

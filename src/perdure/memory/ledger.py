@@ -36,6 +36,7 @@ def add(ctx: Context, row: MemoryRow, *, replacing: MemoryRow | None = None) -> 
         if row.key is not None and not doubt.same_value(row, replacing):
             row.changed_from = descriptions.excerpt(replacing.text if replacing.value is None else replacing.value)
     is_new, is_verdict = not row.n, row.kind == "event" and row.action is not None
+    row.origin = row.origin or (ctx.origin.now() if is_new else None)
     row.terms = row.terms or terms.of_memory(row)
     row.content = row.content or (None if is_verdict else content_hash(ctx, row.text))
     if row.strand is not None and row.position is None:

@@ -55,7 +55,6 @@ class Round:
         self._slow: list[MemoryRow] = []
         self._places: dict[tuple[int, str], Place] = {}
         self._stamps: dict[tuple[str, Stamp], Stamp | None] = {}
-        self._home = f"{ctx.store.folder.parent}{os.sep}"
         self._changed: list[tuple[int, MemoryRow]] = []
         self._differing: dict[int, Finding] = {}  # readings other than the one that a memory was stored with
         self.unread: list[Finding] = []
@@ -154,9 +153,22 @@ class Round:
         if turn.path is None or turn.sha256 is None:
             return None
         if (known := (turn.path, Stamp(turn.status, turn.sha256))) not in self._stamps:
-            path = turn.path if os.path.isabs(turn.path) else self._home + turn.path
-            self._stamps[known] = stamps.renewed(path, known[1], self._rules)
+            path = self._file_of(turn.path)
+            self._stamps[known] = stamps.renewed(path, known[1], self._rules) if path else None
         return self._stamps[known]
+
+    @cached_property
+    def _home(self) -> str | None:
+        """Where relative stamps start from. None in a linked worktree of a repository that the store is outside of."""
+        home, tree = self._ctx.real_path("."), self._ctx.origin.worktree
+        return f"{home}{os.sep}" if tree is None or tree.holds(home) else None
+
+    def _file_of(self, stored: str) -> str | None:
+        """In the worktree that asks. None where the stamp alone does not say which file the check would read."""
+        is_absolute = os.path.isabs(stored)
+        if self._ctx.origin.worktree and (is_absolute or ".." in stored):
+            return None
+        return stored if is_absolute else self._home and self._home + stored
 
     def _sweep(self, space: int, turns: list[Turn]) -> list[Turn]:
         """Returns those whose checks must run. A check that holds lifts doubt, so one in doubt always does."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from perdure.authority import origin
 from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.memory import facts
@@ -31,6 +32,7 @@ def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
     return copied(
         Memory,
         row,
+        **origin.fields(row.origin),
         agent=owner.agent.name,
         scope=owner.scope,
         proof=proof_of(stored),

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from perdure.actions import views as action_views
+from perdure.authority import origin
 from perdure.authority.context import Context
 from perdure.checks import descriptions, runner
 from perdure.checks.base import Check
@@ -127,6 +128,7 @@ class _Walk:
             *_notes(**{"the agent's reading of it": shown.reading}),
             *_notes(caution=display.staleness(memory)),
             *_notes(doubt=shown.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
+            *_notes(made_in=origin.described(row.origin)),
             *_notes(
                 check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])
             ),
@@ -148,7 +150,9 @@ class _Walk:
         history = " → ".join(event.kind.partition(".")[2] for event in events[-12:])
         returned = row.ending == "returned" and ("exit 0" if row.terms.processes else descriptions.excerpt(row.result))
         return [
-            *_notes(key=row.key, command=row.terms.command, note=row.detail),
+            *_notes(
+                key=row.key, command=row.terms.command, note=row.detail, made_in=origin.described(row.terms.origin)
+            ),
             *(Trail(label=f"will check: {descriptions.described(one)}") for one in unread),
             *_evidence("before", row.baseline),
             *_notes(the_tool_returned=returned, error=row.error),
@@ -203,6 +207,7 @@ class _Walk:
         unread = [] if row.evidence else [Check.stored(spec) for spec in row.terms.done]
         return [
             *_notes(reason=row.reason, run=ids.short(row.terms.run or "")),
+            *_notes(standing=row.terms.keep and "it is judged again even when it is done"),
             *_notes(judged=_judgement(row.terms.judgement)),
             *self._branches("proposed from", [row.terms.origin], depth),
             *(Trail(label=f"check awaiting approval: {one_line(values.dumps(spec))}") for spec in waiting),

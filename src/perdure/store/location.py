@@ -9,7 +9,7 @@ from perdure.errors import BadInput
 from perdure.store.base import WAIT_SECONDS, Store
 from perdure.store.sqlite import folder as files
 from perdure.store.sqlite.store import SqliteStore
-from perdure.system import settings
+from perdure.system import settings, worktrees
 from perdure.system.extras import needing
 
 
@@ -33,8 +33,11 @@ class Location:
         """
         return SqliteStore(self.folder, read_only=read_only, wait=wait)
 
-    def workspace(self, store: Store) -> Path:
-        """The workspace of a caller who names none."""
+    def workspace(self, store: Store, asker: str | Path | None = None) -> Path:
+        """The workspace of a caller who names none, in the worktree of the folder `asker`, or of the current one."""
+        return worktrees.seen_from(asker, self._home(store))
+
+    def _home(self, store: Store) -> Path:
         return self.folder.parent
 
     def with_home(self, home: Path) -> Location:
@@ -61,7 +64,7 @@ class _Database(Location):
             from perdure.store.postgres.store import PostgresStore
         return PostgresStore(self._url, home or self.folder.parent, read_only=read_only, wait=wait)
 
-    def workspace(self, store: Store) -> Path:
+    def _home(self, store: Store) -> Path:
         """The store's home for a caller who is in it, as if the store were a folder there."""
         home = store.folder.parent
         return home if "home" in self._url.options or self.folder.is_relative_to(home) else self.folder.parent

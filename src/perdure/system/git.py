@@ -23,7 +23,7 @@ class Line(NamedTuple):
 def _text(path: Path) -> str:
     try:
         return os.fsdecode(path.read_bytes()).strip()
-    except OSError:
+    except (OSError, ValueError):
         return ""
 
 

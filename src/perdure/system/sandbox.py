@@ -29,6 +29,14 @@ _KEPT_VARIABLES = ("PATH", "LANG", "LANGUAGE", "TZ", "TERM", "VIRTUAL_ENV", "PYE
 # Root keeps its capabilities unless they are dropped, and could then unmount what hides the store.
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _MOST_MOUNTS = 500  # each costs time at every launch
+# The usual checkers keep caches in the project, and fail or warn where they cannot. pytest has no variable for its own.
+_WHEN_READ_ONLY = {
+    "PYTEST_ADDOPTS": "-W ignore::pytest.PytestCacheWarning",
+    "COVERAGE_FILE": "/tmp/coverage",
+    "HYPOTHESIS_STORAGE_DIRECTORY": "/tmp/hypothesis",
+    "MYPY_CACHE_DIR": "/tmp/mypy",
+    "RUFF_CACHE_DIR": "/tmp/ruff",
+}
 
 
 def why_unavailable() -> str | None:
@@ -78,6 +86,10 @@ class Sandbox(Record):
     hidden: Sequence[str] = ()
     network: bool = False
 
+    @property
+    def is_read_only(self) -> bool:
+        return not _is_within(str(self.workspace), self.writable)
+
     def launch(self, command: CommandLine, env: Mapping[str, str | None]) -> tuple[list[str], dict[str, str | None]]:
         """The command inside the sandbox, and an environment that has little but `env`."""
         # Through a shell even for a list, so that a missing program exits with 127 as it would outside.
@@ -85,7 +97,7 @@ class Sandbox(Record):
         flags = [*_ISOLATION, *["--share-net"] * self.network, *self._mounts(), "--chdir", str(self.workspace)]
         dropped = dict.fromkeys(name for name in os.environ if name not in _KEPT_VARIABLES and name[:3] != "LC_")
         own = dict.fromkeys(("PERDURE_STORE", "PERDURE_AGENT", "PERDURE_SCOPE"))
-        home = {"HOME": os.path.expanduser("~"), "TMPDIR": "/tmp"}
+        home = {"HOME": os.path.expanduser("~"), "TMPDIR": "/tmp"} | (_WHEN_READ_ONLY if self.is_read_only else {})
         return [_program() or "bwrap", *flags, "--", *inner], {**dropped, **home, **env, **own}
 
     def _mounts(self) -> list[str]:

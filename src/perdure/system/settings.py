@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import BadInput
+from perdure.system import worktrees
 from perdure.system.text import decode, storable, suggest
 
 STORE_FOLDER = ".perdure"
@@ -29,8 +30,14 @@ def find_store(store: str | os.PathLike[str] | None = None, *, start: Path | Non
 
 
 def nearest_store(start: Path | None) -> Path:
+    """A repository has one store, so a linked worktree that has none of its own looks in the main one."""
     start = start or Path.cwd()
-    nearest = (folder / STORE_FOLDER for folder in (start, *start.parents))
+    folders = [start, *start.parents]
+    if tree := worktrees.linked(worktrees.checkout_of(start)):
+        inside = [folder for folder in folders if tree.holds(folder)]
+        in_main = [folder for folder in map(tree.to_main, inside) if folder.is_dir()] or [tree.main]
+        start, folders = in_main[0], [*inside, *in_main, *folders[len(inside) :], *tree.main.parents]
+    nearest = (folder / STORE_FOLDER for folder in folders)
     return next((folder for folder in nearest if os.path.isdir(folder)), start / STORE_FOLDER)
 
 

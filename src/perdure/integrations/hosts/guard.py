@@ -31,7 +31,10 @@ def protected_file(ctx: Context, event: Event) -> str | None:
             paths += [one for one in kept if os.path.realpath(one).startswith(folders)]
     for path in paths:
         relative = os.path.relpath(path, ctx.workspace)
-        verdict, why = policy.judge(Need("write", path if relative[:2] == ".." else relative, True), ctx.ground)
+        need = Need("write", path if relative[:2] == ".." else relative, True)
+        verdict, why = policy.judge(need, ctx.ground)
+        if verdict == "deny" and protection.is_allowed_addition(ctx, path):
+            verdict, why = Policy(allow=policy.allow).judge(need, ctx.ground)
         if verdict == "deny":
             return f"{why}."
     return None

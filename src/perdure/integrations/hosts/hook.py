@@ -175,7 +175,7 @@ def stop(ctx: Context, event: Event, reply: Reply) -> None:
     _close_unreported(ctx, name, subagents=False)
     if event.optional("permission_mode") == "plan":
         return
-    if rows := [row for row in goals.listed(ctx.store, ctx.spaces, ("active", "suspended")) if not row.terms.run]:
+    if rows := [row for row in goals.in_force(ctx.store, ctx.spaces) if not row.terms.run]:
         from perdure.integrations.hosts.stop import hold_back
 
         hold_back(ctx, name, rows, reply)
@@ -257,5 +257,7 @@ def _open(event: Event, options: dict[str, str]) -> Context:
     if not start.is_dir():
         raise BadInput(f"{start} does not exist; if the project moved, run `perdure install` in it again")
     store = location.find(options.get("store"), start=start)
-    ctx = open_context(option("agent") or "default", store, workspace, "agent", None, wait=_STORE_SECONDS)
+    name = option("agent") or "default"
+    ctx = open_context(name, store, workspace, "agent", None, wait=_STORE_SECONDS, asker=event.cwd)
+    ctx.origin.session = event.session
     return ctx.scoped(valid_name(scope, "--scope")) if scope else ctx

@@ -84,7 +84,7 @@ class Fleet:
                         raise WrongState(f"{name} has an unfinished run in the fleet and one outside; {_AFRESH}")
                     job.due = True
                 if outside or old is None:
-                    relocation.follow(ctx, job.file, ctx.stored_workspace, jobs.folder_of(ctx))
+                    relocation.follow(ctx, job.file, ctx.exact_workspace, jobs.folder_of(ctx))
             ctx.journal("fleet.submitted", files.id, text=name)
         return job, files.skipped
 

@@ -28,13 +28,15 @@ _TICK_SECONDS = 600
 def follow(ctx: Context, file: str, old: str, new: str) -> None:
     """`old` and `new` are the stored folders of the task's `file`. Call it inside a transaction."""
     store, others = ctx.store, set[str]()  # the goals and steps of other tasks in that folder, which stay
+    own = set[str]()  # a goal that was set in a linked worktree names the main one
     for run in goals.unfinished_runs(store, [ctx.space]):
         if run.task == _in(old, file):
+            own.add(run.goal)
             _move_run(ctx, run, _in(new, file), new)
         else:
             others |= {run.goal, *(step[0] for step in run.steps)}
     for goal in goals.TABLE.in_space(store, ctx.space):
-        if goal.terms.workspace == old and goal.id not in others:
+        if goal.id in own or (goal.terms.workspace == old and goal.id not in others):
             goal.terms.workspace = new
             goals.TABLE.save(store, goal, "terms")
     for action in actions.TABLE.in_space(store, ctx.space):
@@ -101,7 +103,7 @@ def withdraw(ctx: Context, task: Task) -> Withdrawn:
         before = checkpoints.create(ctx, "before the withdrawal from the fleet", None, None).id
         written = workspaces.apply_edits(ctx, job.applied, job.checkpoint) if job.checkpoint else []
         with store.transaction():
-            follow(ctx, job.file, jobs.folder_of(ctx), ctx.stored_workspace)
+            follow(ctx, job.file, jobs.folder_of(ctx), ctx.exact_workspace)
         workspaces.mark_lost_effects(ctx, job, workspaces.snapshot_of(ctx, job.checkpoint))
         with store.transaction():
             if not (job := jobs.require(ctx)).stopped:

@@ -45,10 +45,12 @@ def _take(ctx: Context) -> str:
 
 def take_submitted(ctx: Context) -> Checkpoint:
     """The operator's folder. It is taken as the fleet's, so that it lists nothing of the store's other agents."""
-    inside = Context(ctx.store, ctx.agent, ctx.real_path(jobs.folder_of(ctx)), ctx.role, ctx.scope)
+    inside = Context(ctx.store, ctx.agent, ctx.exact_path(jobs.folder_of(ctx)), ctx.role, ctx.scope)
     with checkpoints.turn(ctx.store, ctx.workspace):
         caps = checkpoints.caps_for(None, None)
-        return checkpoints.public(*checkpoints.take(inside, ctx.workspace, "submitted to the fleet", caps))
+        # A worker's copy has no index, so there a tracked file that is ignored could never be replaced.
+        taken = checkpoints.take(inside, ctx.workspace, "submitted to the fleet", caps, with_tracked=False)
+        return checkpoints.public(*taken)
 
 
 def keep_only(ctx: Context, job: Job, *dropped: str | None) -> None:
@@ -66,7 +68,7 @@ def let_go(ctx: Context, job: Job) -> None:
     """The last checkpoint stays, as one that `prune` may delete."""
     for row in (stored.TABLE.get(ctx.store, one) for one in {job.submitted, job.applied, job.checkpoint} if one):
         if row and row.id == job.checkpoint:
-            row.workspace, row.state["in_use"] = ctx.stored_workspace, False
+            row.workspace, row.state["in_use"] = ctx.exact_workspace, False
             stored.TABLE.save(ctx.store, row, "workspace", "state")
         elif row:
             stored.TABLE.delete(ctx.store, row)
@@ -109,7 +111,7 @@ def apply_edits(ctx: Context, old: str | None, new: str) -> list[str]:
         after = snapshot_of(ctx, new)
         edited = {one.path for one in snapshots.differences(after, snapshot_of(ctx, old), [])}
         here = checkpoints.find(ctx, new)
-        here.workspace = ctx.stored_workspace  # it may have been taken on another host; this row is not saved
+        here.workspace = ctx.exact_workspace  # it may have been taken on another host; this row is not saved
         now = checkpoints.look(ctx, here)
         wanted = [one for one in snapshots.differences(after, now, []) if one.path in edited]
         left = writeback.write_back(ctx.workspace, after, now, wanted)
@@ -183,7 +185,7 @@ def mark_lost_effects(ctx: Context, job: Job, restored: Snapshot) -> None:
     in_this_run = fleet.actions_after(ctx.store, ctx.agent, job.copy_since) if job.run and restored.skipped else set()
     for action_id in unsaved | in_this_run:
         row = actions.TABLE.get(ctx.store, action_id)
-        if row is None or row.free or row.terms.workspace != ctx.stored_workspace:
+        if row is None or row.free or row.terms.workspace != ctx.exact_workspace:
             continue
         places = _reading_here(row)
         if action_id not in unsaved:

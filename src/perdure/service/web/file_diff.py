@@ -97,4 +97,4 @@ def _patch(ctx: Context, root: Path, then: Snapshot, one: Change) -> Patch:
 def patches(ctx: Context, checkpoint: str, changed: list[Change]) -> list[Patch]:
     row = checkpoints.find(ctx, checkpoint)
     then = Snapshot.load(ctx.store, row.manifest)
-    return [_patch(ctx, ctx.real_path(row.workspace), then, one) for one in changed]
+    return [_patch(ctx, ctx.exact_path(row.workspace), then, one) for one in changed]

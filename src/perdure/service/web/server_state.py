@@ -105,7 +105,7 @@ class ServerState:
             if scope not in (None, caller.scope):
                 raise Forbidden("this token does not reach that scope")
             scope = caller.scope
-            workspace = Context(store, agent, workspace, "agent").real_path(caller.row.workspace or ".")
+            workspace = Context(store, agent, workspace, "agent").exact_path(caller.row.workspace or ".")
         return Context(store, agent, workspace, caller.role, scope, self._meaning)
 
     def owner(self, space: int) -> Context | None:

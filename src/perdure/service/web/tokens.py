@@ -91,7 +91,7 @@ def create(
         digest=_hash("stored", pass_of(secret)),
         read_only=read_only,
         label=label,
-        workspace=holder.stored_workspace if holder else None,
+        workspace=holder.exact_workspace if holder else None,
         created_at=now,
         expires_at=None if expires_in is None else now + clock.seconds(expires_in, "expires"),
     )

@@ -31,6 +31,8 @@ class GoalTerms(JsonObject):
     run: str | None = None  # the run of a task that pursues it, which alone may end it
     judgement: Judgement | None = None
     was_done: float | None = None  # when it was done, before a restore rolled that back
+    keep: bool = False  # it is standing: judged again, and its pins guarded, even when it is done
+    worktree_pins: dict[str, dict[str, dict[str, str]]] | None = None  # for each linked worktree that was repinned
 
 
 class GoalRow(Row):
@@ -42,6 +44,10 @@ class GoalRow(Row):
     evidence: list[dict[str, Any]] | None = None
     created_at: float
     updated_at: float
+
+    @property
+    def is_in_force(self) -> bool:
+        return self.status in ("active", "suspended") or (self.status == "done" and self.terms.keep)
 
 
 class RunRow(Row):
@@ -64,6 +70,13 @@ RUNS = Table("runs", "run", RunRow, as_json=plain("variables", "steps", "state")
 def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> list[GoalRow]:
     condition = f"space IN ({marks(spaces)}) AND status IN ({marks(statuses)}) ORDER BY n"
     return TABLE.where(store, condition, (*spaces, *statuses))
+
+
+def in_force(store: Store, spaces: Sequence[int]) -> list[GoalRow]:
+    """The open goals, and the standing ones that are done for now."""
+    condition = f"""space IN ({marks(spaces)}) AND status IN ('active', 'suspended', 'done')
+        AND (status != 'done' OR instr(terms, ?) > 0) ORDER BY n"""
+    return [row for row in TABLE.where(store, condition, (*spaces, '"keep"')) if row.is_in_force]
 
 
 def last_done(store: Store, space: int) -> GoalRow | None:

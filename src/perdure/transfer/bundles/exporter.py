@@ -29,7 +29,7 @@ from perdure.transfer.bundles import container
 from perdure.transfer.bundles.container import Line
 
 # Of this store alone, or made again from the rest.
-_LOCAL = ("n", "live", "doubt", "conflict", "tried_at", "drifted_at", "restoring", "imported")
+_LOCAL = ("n", "live", "doubt", "conflict", "tried_at", "drifted_at", "restoring", "imported", "origin")
 
 
 def outside_the_store(ctx: Context, path: str | os.PathLike[str]) -> Path:

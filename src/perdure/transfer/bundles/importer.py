@@ -175,7 +175,7 @@ class Merge:
             return False
         secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
         choice(row.kind, "kind", memories.KINDS)
-        row.content = ledger.content_hash(ctx, row.text)
+        row.content, row.origin = ledger.content_hash(ctx, row.text), None  # it is from the branch that takes it in
         withdrawn = memories.withdrawn(self._store, row.content)
         same = (one for one in memories.like(self._store, row, any_key=False) if one.live and one.value == row.value)
         if any(admission.may_be_the_same(one, row) for one in withdrawn) or next(same, None):
@@ -256,7 +256,7 @@ class Merge:
         goal_rules.public(self.ctx, row)
         if ours := goals.TABLE.get(self._store, row.id):
             return self._meet_goal(ours, row)
-        self._unapproved += [row.id] if row.status in goal_rules.OPEN else []
+        self._unapproved += [row.id] if row.is_in_force else []
         return self._add(goals.TABLE, "g", row)
 
     def _meet_goal(self, ours: goals.GoalRow, row: goals.GoalRow) -> bool:
@@ -277,7 +277,7 @@ class Merge:
 
     def _take_checkpoint(self, line: Line) -> bool:
         # Whatever folder it names, it can only ever be restored into this workspace.
-        cells: Line = _or_none(line, "label") | {"workspace": self.ctx.stored_workspace}
+        cells: Line = _or_none(line, "label") | {"workspace": self.ctx.exact_workspace}
         row = stored.CheckpointRow(**cells)
         self._require_contents(row.manifest)
         row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]

@@ -146,7 +146,7 @@ def _write(ctx: Context, row: HandoffRow, target: Path) -> Manifest:
     """Behind the fence the records can only be erased, so this never holds more than was reviewed."""
     with ctx.store.transaction(write=False):
         saved = checkpoints.find(ctx, row.terms["left"]["checkpoint"])
-        ctx = Context(ctx.store, ctx.agent, ctx.real_path(saved.workspace), ctx.role)
+        ctx = Context(ctx.store, ctx.agent, ctx.exact_path(saved.workspace), ctx.role)
         life = incarnations.current(ctx.store, ctx.space)
         header = {
             "agent": ctx.agent.id,
