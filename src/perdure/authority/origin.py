@@ -6,7 +6,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from perdure.system import git, limits, worktrees
+from perdure.system import limits, worktrees
 from perdure.system.text import one_line, storable
 
 _SESSION_VARIABLES = ("PERDURE_SESSION", "CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
@@ -38,6 +38,8 @@ class Origin:
         return dict(known[2]) or None
 
     def _read(self) -> tuple[list[str], list[object], dict[str, str]]:
+        from perdure.system import git  # at the top, a hook that stores no record would wait for it
+
         line, watched = None, [f"{self._workspace}/.git"]
         if checkout := worktrees.checkout_of(self._workspace):
             watched = [f"{checkout.own}/HEAD"]

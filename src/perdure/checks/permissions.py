@@ -124,7 +124,7 @@ def may_rerun_unasked(check: Check, author: str) -> bool:
 def place_of(ctx: Context, workspace: str, pins: Pins | None = None) -> Place:
     """Where the checks of a memory or a goal run: in the worktree that asks. `workspace` is as the record stores it."""
     path, tree = ctx.real_path(workspace), ctx.origin.worktree
-    return _place(ctx, path, pins, in_worktree=tree is not None and tree.holds(path))
+    return _place(ctx, path, pins, in_worktree=tree is not None and (path is ctx.workspace or tree.holds(path)))
 
 
 def place_of_action(ctx: Context, terms: Terms, pins: Pins | None = None) -> Place:

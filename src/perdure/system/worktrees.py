@@ -5,30 +5,30 @@ from __future__ import annotations
 import os
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
-
-from perdure.system import git
 
 
-class Checkout(NamedTuple):
+class Checkout:
     """Where git keeps what it knows of a worktree. Unlike its branch, that does not change."""
 
-    root: str
-    own: str  # the folder with its HEAD and its index
-    common: str  # the folder with the repository's branches
+    def __init__(self, root: str, own: str, common: str) -> None:
+        self.root = root
+        self.own = own  # the folder with its HEAD and its index
+        self.common = common  # the folder with the repository's branches
 
     def has_branch(self, name: str) -> bool:
+        from perdure.system import git  # at the top, every hook would wait for it
+
         ref = f"refs/heads/{name}"
         if os.path.isdir(f"{self.common}/reftable"):
             return git.run(Path(self.root), "show-ref", "--verify", ref) is not None
         return os.path.isfile(f"{self.common}/{ref}") or f" {ref}\n" in _text(f"{self.common}/packed-refs") + "\n"
 
 
-class Linked(NamedTuple):
+class Linked:
     """A linked worktree, and the main one of its repository."""
 
-    root: Path
-    main: Path
+    def __init__(self, root: Path, main: Path) -> None:
+        self.root, self.main = root, main
 
     def holds(self, path: Path) -> bool:
         return _real(path).is_relative_to(self.root)
@@ -114,6 +114,8 @@ def tracked(folder: str) -> dict[str, tuple[str, ...]]:
 
 @lru_cache(maxsize=4)
 def _tracked(folder: str, _index: object) -> dict[str, tuple[str, ...]]:
+    from perdure.system import git
+
     names: dict[str, dict[str, None]] = {}
     for path in os.fsdecode(git.output(Path(folder), "ls-files", "-z") or b"").split("\0"):
         while path:
