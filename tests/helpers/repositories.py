@@ -1,19 +1,43 @@
-"""A real git repository to edit and commit in."""
+"""Real git repositories."""
 
 import subprocess
 
 
+def git(folder, *words, check=True):
+    who = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com", "-c", "commit.gpgsign=false"]
+    done = subprocess.run(["git", *who, *map(str, words)], cwd=folder, capture_output=True, text=True)
+    assert not (check and done.returncode), done.stderr
+    return done.stdout.strip()
+
+
+def commit(folder, files=None):
+    for name, text in (files or {}).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "--allow-empty", "-m", "A change")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def start(folder, files):
+    git(folder, "init", "-q", "-b", "main")
+    return commit(folder, files)
+
+
+def worktree(folder, path, branch="side"):
+    git(folder, "worktree", "add", "-q", "-b", branch, path)
+    return path
+
+
 class Repository:
+    """The same, for a test that tells a longer story."""
+
     def __init__(self, root, files=None):
         self.root = root
-        self.git("init", "-q", "-b", "main")
-        (root / ".gitignore").write_text(".perdure\n")
-        self.commit("Start", files)
+        start(root, {".gitignore": ".perdure\n", **(files or {})})
 
     def git(self, *words, check=True):
-        who = ["-c", "user.name=Tester", "-c", "user.email=tester@example.com"]
-        done = subprocess.run(["git", *who, *words], cwd=self.root, capture_output=True, text=True, check=check)
-        return done.stdout.strip()
+        return git(self.root, *words, check=check)
 
     def write(self, files):
         """None deletes a file."""
