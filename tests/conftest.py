@@ -53,6 +53,8 @@ def pytest_configure(config):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SWITCH), os.environ.get("PYTHONPATH")]))
     stack = ExitStack()
     config.add_cleanup(stack.close)
+    # No test, wider fixture or child may read or write what the person who runs them has told their own agents.
+    os.environ["PERDURE_USER_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
     stack.enter_context(forks.servers({"TEST_POSTGRES_URL": "each fork has its own"} if on_postgres else {}))
 
 
@@ -112,10 +114,11 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(autouse=True)
-def _own_environment(monkeypatch):
+def _own_environment(monkeypatch, tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("PERDURE_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PERDURE_DEBUG", "1")
+    monkeypatch.setenv("PERDURE_USER_DIR", str(tmp_path_factory.getbasetemp() / "told" / os.urandom(8).hex()))
     monkeypatch.setenv("PERDURE_EMBEDDER", "none")  # the tests of the real model turn it on
     monkeypatch.setenv("COLUMNS", "80")
 

@@ -175,6 +175,7 @@ class AsyncAgent(_View[Facade]):
     retract = _awaited(Facade.retract)
     forget = _awaited(Facade.forget)
     prune = _awaited(Facade.prune)
+    share = _awaited(Facade.share)
     grant = _awaited(Facade.grant)
     revoke = _awaited(Facade.revoke)
     reindex = _awaited(Facade.reindex)

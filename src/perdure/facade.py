@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from perdure.review.pending import Waiting
     from perdure.saved_agents import manage as saved_agents
     from perdure.saved_agents import resume
+    from perdure.sharing import writing as sharing
     from perdure.system.clock import Duration, Moment
     from perdure.toolsets import functions as function_tools
     from perdure.toolsets.functions import PlanSource
@@ -95,6 +96,7 @@ else:  # opening an agent loads none of these
     pending = LazyModule("perdure.review.pending")
     state = LazyModule("perdure.documents.state")
     trail = LazyModule("perdure.review.trail")
+    sharing = LazyModule("perdure.sharing.writing")
     chat = LazyModule("perdure.memory.chat")
     erasure = LazyModule("perdure.erasure")
     embeddings = LazyModule("perdure.memory.embeddings")
@@ -397,6 +399,10 @@ class Facade:
     def prune(self, older_than: Duration, *, all_scopes: bool = False) -> dict[str, int]:
         """Delete old events and journal payloads. The chain, every key and every live proof stay whole."""
         return erasure.prune(self._ctx, older_than, all_scopes=all_scopes)
+
+    def share(self, ids: str | Memory | Iterable[str | Memory] | None = None, *, dry_run: bool = False) -> list[Path]:
+        """Write memories as files for a team to commit. By default, all that have a check or anchors, or are stated."""
+        return sharing.paths(self._ctx, ids, dry_run=dry_run)
 
     def grant(self, reader: str) -> None:
         """Let another agent read this agent's memories in this scope."""

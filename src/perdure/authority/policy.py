@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from perdure.authority import Ground
 from perdure.errors import BadInput
 from perdure.structs import Record, field_names, replace
-from perdure.system import globs, limits, sandbox, settings, values
+from perdure.system import globs, limits, sandbox, settings, user_folder, values
 from perdure.system.sandbox import Sandbox
 from perdure.system.text import one_line, required, suggest
 
@@ -83,6 +83,8 @@ class Policy(Record):
         what = one_line(need.path or need.host or need.tool, 200)
         if names and _is_in_a_store(os.path.join(ground.workspace, names[-1]), ground.store):
             return Decision("deny", f"{what} is part of perdure's store")
+        if need.writes and names and _is_among_the_users_words(os.path.join(ground.workspace, names[-1])):
+            return Decision("deny", f"{what} holds the user's own words")
         if need.writes and any(self.protects(name, ground) for name in names):
             return Decision("deny", f"{what} is pinned: it judges or defines the work, so only the operator edits it")
         if rule := _first(self.deny, need, names):
@@ -203,6 +205,11 @@ def _is_in_a_store(path: str, store: Path | None) -> bool:
     return settings.STORE_FOLDER in Path(path).parts or bool(
         store and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(store))
     )
+
+
+def _is_among_the_users_words(path: str) -> bool:
+    folder = user_folder.find()
+    return folder is not None and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
 
 
 def _first(rules: Iterable[Rule], need: Need, names: list[str]) -> Rule | None:

@@ -75,6 +75,8 @@ def line(memory: Memory, reader: str, *, lasting: bool = False) -> str:
         "changed from": memory.changed_from,
         "file": (memory.meta or {}).get("path") if memory.kind == "work" else None,
         "said by": memory.speaker,
+        "told for": (memory.meta or {}).get("told_for") if memory.status == "stated" else None,
+        "from the team's file": (memory.meta or {}).get("shared_in"),
         "shared by": _shared_by(memory, reader),
         "doubt": memory.doubt,
     }

@@ -17,8 +17,9 @@ from perdure.checkpoints import extraction
 from perdure.checks.pool import Pool
 from perdure.documents import inbox, versions
 from perdure.goals import rules as goal_rules
-from perdure.memory import current, doubt, echo, recall, views
+from perdure.memory import current, doubt, echo, recall, user_words, views
 from perdure.records import Briefing
+from perdure.sharing import intake
 from perdure.store.tables import actions, checkpoints, documents, edges, goals, memories, messages, vectors, watches
 from perdure.store.tables.goals import RunRow
 from perdure.store.tables.memories import Filter, MemoryRow
@@ -86,6 +87,8 @@ class Sections:
         told = self._memory_lines(rows, lasting=True)
         total = memories.count_told(self._store, self._ctx.spaces) if len(newest) == self._most else 0
         self._uncounted = max(0, total - len(told))
+        everywhere = self._memory_lines(user_words.rows(self._ctx), lasting=True)
+        told, total = [*everywhere, *told], total and total + len(everywhere)
         return Section("instructions", told, 0.3, total=total, stable=True, by_need=[*range(len(told))][::-1])
 
     def attention(self) -> Section:
@@ -125,7 +128,7 @@ class Sections:
             )
         if store.is_nearly_full():
             notes.append("The store's disk is nearly full.")
-        return notes
+        return [*notes, *intake.notes(self._ctx), *user_words.read()[1]]
 
     def goals(self) -> Section:
         runs = {run.goal: run for run in goals.unfinished_runs(self._store, self._ctx.spaces)}
@@ -215,6 +218,7 @@ def wake(
     ctx.require_unfenced()
     recovery.settle_orphans(ctx)
     extraction.drain(ctx)
+    intake.take_in(ctx)
     found = _bearing_on(ctx, about, most)
     shown = _to_be_shown(ctx, budget, found) if seconds else []
     outcome = upkeep.run(ctx, Pool(seconds), shown)

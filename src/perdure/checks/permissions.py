@@ -13,6 +13,7 @@ from typing import Any
 from perdure.authority import Ground
 from perdure.authority.context import Context
 from perdure.authority.policy import PLUGIN_CHECK, Need, Policy
+from perdure.checks import shared
 from perdure.checks.base import KINDS, Check
 from perdure.checks.pins import Pins
 from perdure.checks.reading import Place, Unreadable
@@ -48,6 +49,8 @@ def narrow(check: Check, place: Place) -> Place:
     """Judge the check again as it is about to read: a link may have moved since it was admitted."""
     terms: dict[str, Any] = check.spec["confined"]
     policy, ground = Policy(**terms["policy"]), Ground(place.workspace, place.store)
+    if terms.get("shared") and (why := shared.why_it_waits(check, place.workspace)):
+        raise Unreadable(f"it came in a shared file, and {why}")
 
     def require(need: Need, *, approved: bool = False) -> None:
         verdict, why = policy.judge(need, ground)

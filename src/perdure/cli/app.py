@@ -20,7 +20,7 @@ MODULES = {
     "chat": "chat",
     "actions": "do undo approve deny resolve repin",
     "inspect": "status actions log why wake",
-    "memories": "remember tell made recall memories get verify recheck retract forget prune reindex grant",
+    "memories": "remember tell made recall memories get verify recheck retract forget prune reindex grant share",
     "documents": "sleep send inbox identity state",
     "checkpoints": "checkpoint checkpoints diff restore",
     "goals": "goal",

@@ -7,9 +7,9 @@ from perdure.cli import output, render
 from perdure.cli.arguments import Id, Text, argument, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
-from perdure.memory import reads, writes
+from perdure.memory import reads, user_words, writes
 from perdure.records import Memory, Receipt
-from perdure.system import ids
+from perdure.system import clock, ids
 from perdure.system.text import count
 
 commands = Commands()
@@ -25,6 +25,15 @@ Kinds = Annotated[list[str] | None, option("KIND", "Only this kind.")]
 Statuses = Annotated[list[str] | None, option("STATUS", "Only this status. Default: the live ones.")]
 _REASONS = 10
 AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time.")]
+
+
+def _word(word: user_words.Word) -> None:
+    text = word.text + (f" [{word.key}]" if word.key else "")
+    output.line(output.badge("stated"), text, (f"  all projects  {ids.short(word.id)}", "dim"))
+
+
+def _word_fields(word: user_words.Word) -> dict[str, Any]:
+    return word._asdict() | {"path": str(word.path), "told_at": clock.moment(word.told_at)}
 
 
 def _written(call: Invocation, agent: Agent, memory: Memory) -> int:
@@ -81,8 +90,15 @@ def tell(
     kind: Kind = "fact",
     because: Because = None,
     rebind: Rebind = False,
+    user: Annotated[bool, flag("--user", "Tell it to your agents in all your projects.")] = False,
 ) -> int:
     """Give the agent the operator's word, which every briefing then carries."""
+    if user:
+        if because or rebind or call.named_scope or call.named_agent:
+            raise BadInput("--user is for every project, so it takes no --because, --rebind, --agent or --scope")
+        word = user_words.tell(given(text), kind=kind, key=key, value=value)
+        call.show(_word_fields(word), lambda: _word(word))
+        return 0
     text, agent = given(text), call.agent()
     return _written(
         call, agent, agent.tell(text, key=key, value=value, kind=kind, because=because or (), rebind=rebind)
@@ -116,8 +132,22 @@ def recall(
 
 
 @commands
-def memories(call: Invocation, kind: Kinds = None, status: Statuses = None, as_of: AsOf = None) -> None:
+def memories(
+    call: Invocation,
+    kind: Kinds = None,
+    status: Statuses = None,
+    as_of: AsOf = None,
+    user: Annotated[bool, flag("--user", "List what you have told all your projects.")] = False,
+) -> None:
     """List memories, oldest first. `--status pending` lists those to review."""
+    if user:
+        if kind or status or as_of:
+            raise BadInput("--user takes no --kind, --status or --as-of")
+        words, faults = user_words.read()
+        call.show_each(map(_word_fields, words) if call.json else words, _word, "Nothing is told for all projects.")
+        for fault in faults:
+            output.note(fault)
+        return
     ctx = call.existing(read_only=True)
     found = reads.every(ctx, kind or None, status or None, as_of, recheck=True) if ctx else []
     call.show_each(found, render.memory, "No memories.")
@@ -171,8 +201,15 @@ def retract(call: Invocation, id: Id) -> None:
 def forget(
     call: Invocation,
     id: Annotated[str | None, argument("[ID]", "A memory, action, message or document.")] = None,
+    user: Annotated[bool, flag("--user", "Withdraw a word that you told all your projects.")] = False,
 ) -> None:
     """Erase a memory, or with --scope and no id a whole scope, from every file of the store."""
+    if user:
+        if id is None:
+            raise BadInput("give the id of the word; `perdure memories --user` lists them")
+        word = user_words.withdraw(id)
+        call.say(_word_fields(word), f"Withdrawn from all projects: {word.text}")
+        return
     if id is None and call.named_scope is None:
         raise BadInput("give the id of a memory, or --scope SCOPE to erase all of a scope")
     receipt = (
@@ -226,3 +263,35 @@ def grant(
     what = f"the {'memories in the scope ' + agent.scope if agent.scope else 'unscoped memories'} of {agent.name}"
     document = {"agent": agent.name, "scope": agent.scope, "reader": reader, "granted": not revoke}
     call.say(document, f"{reader} {'no longer reads' if revoke else 'now reads'} {what}.")
+
+
+@commands.for_operator
+def share(
+    call: Invocation,
+    chosen: Annotated[
+        list[str] | None, argument("[ID]...", "Default: all that have a check or anchors, or that you told it.")
+    ] = None,
+    dry_run: Annotated[bool, flag("--dry-run", "Show the files, and write none.")] = False,
+) -> None:
+    """Write memories as files for your team to commit. Another clone takes them in when it wakes."""
+    from perdure.sharing import files, writing
+
+    ctx = holder_of(call, chosen[0]) if chosen else call.known(or_only=True)
+    shared = writing.share(ctx, chosen or None, dry_run=dry_run)
+
+    def shown() -> None:
+        for one in shared:
+            what = f"{files.FOLDER}/{one.path.name}" if one.path else one.why
+            output.line(f"{ids.short(one.memory)}  {'would be ' * dry_run}{one.change}: {what}")
+        if not shared:
+            output.line("No memory has a check or anchors, or was told by you. Give the id of any other.")
+        elif not dry_run and any(one.change in ("created", "changed") for one in shared):
+            output.line(f"Read the files, then commit {files.folder_of(ctx)}.")
+
+    call.show(
+        [
+            {"memory": one.memory, "path": one.path and str(one.path), "change": one.change, "why": one.why}
+            for one in shared
+        ],
+        shown,
+    )

@@ -7,6 +7,7 @@ import textwrap
 from typing import Any
 
 from perdure.authority.context import Context
+from perdure.memory import user_words
 from perdure.store.tables import actions, documents, goals, memories, messages
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import Reader
@@ -47,7 +48,8 @@ def quotation(text: str) -> list[str]:
 
 def _is_echo(ctx: Context, line: str) -> bool:
     if cited := _CITED.fullmatch(line):
-        return bool(_TABLES[cited[1][0]].matching(ctx.store, cited[1], None))
+        is_stored = bool(_TABLES[cited[1][0]].matching(ctx.store, cited[1], None))
+        return is_stored or any(word.id.startswith(cited[1]) for word in user_words.read()[0])
     return _OWN_WORDS.fullmatch(line) is not None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from perdure.authority.context import Context
-from perdure.memory import current, recall, views
+from perdure.memory import current, recall, user_words, views
 from perdure.records import Memory
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter, MemoryRow
@@ -63,7 +63,10 @@ def search(
 ) -> list[Memory]:
     allowed = _filter(ctx, kind, status, as_of)
     rows = recall.find(ctx, query, allowed, values.whole(limit, "limit", 0, 10_000))
-    return [*_shown(ctx, rows, allowed, recheck, writes=True)]
+    shown = [*_shown(ctx, rows, allowed, recheck, writes=True)]
+    for place, word in user_words.places(ctx, query, allowed, rows):
+        shown.insert(place, views.public(ctx, word))
+    return shown[:limit]
 
 
 def every(

@@ -20,6 +20,7 @@ from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Repl
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import current, recall
+from perdure.sharing import intake
 from perdure.store.tables import goals, incarnations
 from perdure.store.tables.incarnations import EntryRow
 from perdure.store.tables.memories import Filter
@@ -167,6 +168,7 @@ class Conversation(Proposer):
         run, goal = self._run, tick.goal
         about = goal.text if goal else self.heard
         size = min(2000, max(100, (self.model.context - self._prefix_tokens) // 5))
+        intake.take_in(run.as_model)  # under the task's policy, since the model may have written a shared file
         woken = briefing.wake(run.ctx, budget=size, about=about, recheck_for=1.0, deliver=False)
         found = proposals.anomalies(run.ctx).values() if self._toolbox.has("propose_goal") else ()
         odd = "\n".join(["Anomalies, for propose_goal:", *(f"- {one}" for one in [*found][:5])]) if found else ""

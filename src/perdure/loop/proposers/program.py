@@ -21,6 +21,7 @@ from perdure.documents import inbox
 from perdure.errors import BadInput
 from perdure.loop import judgement, prompts
 from perdure.loop.base import Proposal, Proposer, Run, Stop, Tick
+from perdure.sharing import intake
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, clock, sandbox
 from perdure.system.sandbox import Sandbox
@@ -62,6 +63,7 @@ class Program(Proposer):
             return
         if not run.is_for(goal):  # the briefing starts with what its checks see now
             tick.stop = judgement.judge(run, goal).stop
+        intake.take_in(run.as_model)  # under the task's policy, since the model may have written a shared file
         woken = briefing.wake(run.ctx, budget=_BRIEFING_TOKENS, about=goal.text, recheck_for=1.0, deliver=False)
         parts = [
             prompts.assignment(run, goal),

@@ -1,0 +1,1 @@
+"""Memories as files that a team commits: writing them, and taking them in."""
