@@ -14,7 +14,17 @@ def main() -> None:
         gc.disable()  # the process is brief, and most of what it makes is modules
         from perdure.integrations.hosts import hook
 
-        hook.main(words[:start] + words[start + 1 :])
+        given: list[str] | None = words[:start] + words[start + 1 :]
+        if given and "--here" in given:
+            from perdure.integrations.hosts import project
+
+            given = project.spelled_out(given)
+        if given is None:  # a plugin's hooks run in every folder, and this one is no project
+            if sys.stdin and not sys.stdin.isatty():
+                sys.stdin.buffer.read()  # or the host could fail to write its event
+            print("{}")
+            return
+        hook.main(given)
 
     from perdure.cli.app import main as run
 

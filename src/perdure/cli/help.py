@@ -77,7 +77,7 @@ EXAMPLES = {
         "perdure proxy --explain --url https://mcp.example.com/mcp",
         "perdure proxy --plan shop.toml --in-flight 30 -- python shop.py",
     ],
-    "install": ["perdure install claude-code --dry-run"],
+    "install": ["perdure install claude-code --dry-run", "perdure install codex --portable"],
     "hook": ["perdure hook claude-code"],
     "serve": ["perdure serve backup reports/daily.toml --notify 'mail -s perdure me@example.com'"],
     "ps": ["perdure ps --json"],

@@ -72,6 +72,13 @@ class Invocation:
     def choose_agent(self, name: str) -> None:
         self.named_agent, self.agent_name = name, self._own("PERDURE_AGENT", name, "agent")
 
+    def default_store(self, folder: Path) -> bool:
+        """Use this store unless one was named. Returns whether it is used."""
+        if self._store is not None or os.environ.get("PERDURE_STORE"):
+            return False
+        self._store = str(folder)
+        return True
+
     def location(self, start: Path | None = None) -> Location:
         return location.find(self._store, start=start)
 

@@ -10,6 +10,7 @@ import typer
 from perdure.agent import Agent
 from perdure.cli import output
 from perdure.cli.arguments import flag, option, read_text
+from perdure.cli.hosts import Here, project_here
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation, on_signals
 from perdure.errors import BadInput
 from perdure.system import values
@@ -65,12 +66,14 @@ def mcp(
     port: Port = None,
     token_file: TokenFile = None,
     allow_host: AllowHost = None,
+    here: Here = False,
 ) -> None:
     """Serve the agent to a model over MCP.
 
     On standard input and output, or with --http at /mcp. The model has an agent's authority, under the store's policy.
     """
     serving = Serving(over_http, host, port, token_file, allow_host)
+    workspace = project_here(call, workspace) if here else workspace
     from perdure.integrations.mcp import server, transports
 
     def application(token: str, names: list[str]) -> Any:

@@ -86,7 +86,7 @@ class Host:
         return answer["hookSpecificOutput"]["permissionDecisionReason"]
 
 
-@pytest.fixture(params=hosts.NAMES)
+@pytest.fixture(params=["claude-code", "codex", "gemini"])
 def host(request, home, agent):
     return Host(request.param, home)
 

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import os
 import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -33,7 +35,7 @@ def put(home, name, data):
 
 
 @pytest.mark.sqlite
-@pytest.mark.parametrize("host", hosts.NAMES)
+@pytest.mark.parametrize("host", ["claude-code", "codex", "gemini"])
 def test_the_installed_command_works_from_anywhere_and_leaves_with_uninstall(cli, home, host):
     dialect = hosts.named(host)
     assert cli("install", host, "--agent", "bot").code == 0
@@ -161,6 +163,91 @@ def test_install_is_the_operators_and_for_one_project(cli, home):
     assert "every project" in cli("install", "codex", env={"HOME": str(home)}).err
     assert "did you mean `claude-code`" in cli("install", "claude").err
     assert files(home) == {}
+
+
+@pytest.mark.parametrize("portable", [[], ["--portable"]])
+@pytest.mark.parametrize("host", hosts.NAMES)
+def test_a_second_install_changes_nothing_and_uninstall_leaves_nothing(cli, home, host, portable):
+    first = cli("install", host, *portable, "--json").json["files"]
+    assert {one["change"] for one in first} == {"created"}
+    assert not portable or not any(path in one["diff"] for one in first for path in ("mon caf", sys.prefix))
+    assert {one["change"] for one in cli("install", host, *portable, "--json").json["files"]} == {"unchanged"}
+    assert cli("install", host, "--uninstall").code == 0
+    assert {path.name for path in home.iterdir()} <= {".perdure"}
+
+
+def test_the_other_hosts_own_settings_are_kept(home):
+    theirs = {
+        ".cursor/hooks.json": '{\n  "version": 1,\n  "hooks": {\n    "stop": [{"command": "./a.sh"}]\n  }\n}\n',
+        "opencode.jsonc": '{\n  // mine\n  "mcp": {\n    "a": {"type": "remote"}\n  }\n}\n',
+    }
+    for name, text in theirs.items():
+        put(home, name, text)
+    for host in ("cursor", "opencode"):
+        apply(host, home)
+    assert len(json.loads((home / ".cursor/hooks.json").read_text())["hooks"]["stop"]) == 2
+    assert "mcp" in jsonc.Document((home / "opencode.jsonc").read_text()).value["mcp"]["perdure"]["command"]
+    (script := home / ".opencode/plugins/perdure.js").write_text(theirs.setdefault(str(script.relative_to(home)), "//"))
+    with pytest.raises(perdure.BadInput, match="did not write it"):
+        apply("opencode", home)
+    for host in ("cursor", "opencode"):
+        apply(host, home, None)
+    assert files(home) == {name: text.encode() for name, text in theirs.items()}
+
+
+def test_claude_code_has_one_set_of_hooks(cli, home):
+    for portable, name in (([], "settings.local.json"), (["--portable"], "settings.json"), ([], "settings.local.json")):
+        cli("install", "claude-code", *portable)
+        assert [path.name for path in (home / ".claude").iterdir()] == [name]
+
+
+def test_codex_passes_its_server_the_database(home):
+    put(home, ".codex/config.toml", '[mcp_servers.perdure]\ncommand = "perdure"\nenv_vars = ["MINE"]\n')
+    apply("codex", home, ["--agent", "bot"])
+    passed = tomllib.loads((home / ".codex/config.toml").read_text())["mcp_servers"]["perdure"]["env_vars"]
+    assert {"MINE", "PERDURE_STORE", "PGPASSWORD"} <= {*passed}
+
+
+def repository(folder):
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    return folder
+
+
+def briefing_in(folder, hooks_file, user):
+    """From the installed command, with no more than a host gives it."""
+    command = json.loads(hooks_file.read_text())["hooks"]["SessionStart"][0]["hooks"][0]["command"]
+    env = {"HOME": str(user), "PATH": os.path.dirname(sys.executable)}
+    event = json.dumps({"hook_event_name": "SessionStart", "cwd": str(folder)})
+    return subprocess.run(command, shell=True, cwd=folder, env=env, input=event, text=True, capture_output=True).stdout
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("portable", [[], ["--portable"]])
+def test_two_repositories_below_a_store_each_get_their_own(cli, home, agent, portable):
+    agent.sleep("Work in the home folder")
+    one, other = repository(home / "one"), repository(home / "other")
+    for project in (one, other):
+        assert "was left alone" in cli("install", "codex", *portable, cwd=project, env={"HOME": str(home)}).err
+    cli("sleep", "The quokka is half done", cwd=one)
+    (one / "src").mkdir()
+    assert "quokka" in briefing_in(one / "src", one / ".codex/hooks.json", home)
+    assert "Handover" not in (told := briefing_in(other, other / ".codex/hooks.json", home)) and "Briefing" in told
+    assert cli("install", "codex", "--store", home / ".perdure", "--json", cwd=one).json["store"] == str(agent.store)
+
+
+@pytest.mark.sqlite
+def test_portable_hooks_find_the_repository_that_they_run_in(cli, home, agent, tmp_path):
+    project, who = repository(home / "project"), ["-c", "user.name=t", "-c", "user.email=t@example.com"]
+    cli("install", "codex", "--portable", cwd=project)
+    cli("tell", "Never deploy on a Friday", cwd=project)
+    for words in (["add", "-A"], ["commit", "-qm", "Add"], ["worktree", "add", "-q", tmp_path / "tree"]):
+        subprocess.run(["git", *who, *words], cwd=project, check=True)
+    hooks = project / ".codex/hooks.json"
+    assert "Friday" in briefing_in(tmp_path / "tree", hooks, home)
+    (home / "downloads").mkdir()
+    assert briefing_in(home / "downloads", hooks, home) == "{}\n" and not [*(home / "downloads").iterdir()]
+    assert "no git repository" in cli("mcp", "--here", cwd=home / "downloads", env={"HOME": str(home)}).err
+    assert "whole repository" in cli("install", "codex", "--portable", cwd=project / ".codex").err
 
 
 _VALUES = st.recursive(

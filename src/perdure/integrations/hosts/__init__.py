@@ -12,7 +12,7 @@ from perdure.system.text import choice, suggest
 
 __all__ = ["Edit", "Ending", "Event", "Host"]
 
-NAMES = ("claude-code", "codex", "gemini")
+NAMES = ("claude-code", "codex", "gemini", "cursor", "copilot", "opencode")
 
 
 def _valid_host(name: str, loaded: object) -> Host:

@@ -46,6 +46,7 @@ class Event:
     """One event of a host. `payload` is its JSON, `name` the host's name for it, and `moment` perdure's."""
 
     def __init__(self, host: Host, payload: Table) -> None:
+        payload = host.translated(payload)
         self.host, self.payload = host, payload
         self.name = text_of(payload, "hook_event_name")
         self.moment = host.moments.get(self.name)
@@ -91,6 +92,10 @@ class Host:
     next_step: ClassVar[str] = ""  # what the user must still do after an install
     timeout_unit: ClassVar[int] = 1  # in a second
     summary_mark: ClassVar[bytes | None] = None  # in the transcript, where no event follows a compaction
+
+    def translated(self, payload: Table) -> Table:
+        """The event with its common fields under their usual names. With an empty `hook_event_name` it is ignored."""
+        return payload
 
     def read_call(self, event: Event, given: Table) -> None:
         """Set the event's `command` or `edits` from `given`, the tool's input."""

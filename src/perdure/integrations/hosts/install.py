@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import difflib
+import json
 import os
 import re
 import shlex
@@ -15,10 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from perdure.errors import BadInput, TooLarge
+from perdure.integrations.hosts import entries
 from perdure.integrations.hosts.events import Host, Table
 from perdure.integrations.hosts.jsonc import Document
 from perdure.system import durable, limits
-from perdure.system.text import os_faults
+from perdure.system.text import os_faults, unix_lines
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _MOST_BYTES = limits.MIB
@@ -84,9 +86,9 @@ class SettingsFile:
                 raise BadInput(f"another program changed {self.name} just now; run the command again")
             if self.change == "removed":
                 self._path.unlink()
-                if self._path.parent != self._project:
-                    with contextlib.suppress(OSError):  # it holds other things
-                        self._path.parent.rmdir()
+                with contextlib.suppress(OSError):  # it holds other things
+                    for folder in Path(self.name).parents[:-1]:
+                        (self._project / folder).rmdir()
             elif self.change != "unchanged":
                 durable.make_folders(self._target.parent)
                 with durable.replacing(self._target) as file:
@@ -99,18 +101,33 @@ def program() -> list[str]:
     return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "perdure"]
 
 
-def plan(host: Host, project: Path, options: list[str] | None, *, server: bool) -> list[SettingsFile]:
-    """The host's files with their new text, unsaved. With no `options`, all that is perdure's is taken out."""
-    files = {name: SettingsFile(project, name) for name in (host.hooks_file, host.servers_file)}
-    words = [*program(), "mcp", *(options or [])]
-    entry = {"command": words[0], "args": words[1:]} if options is not None and server else None
-    set_server = _set_toml_server if host.servers_file.endswith(".toml") else _set_json_server
-    file = files[host.hooks_file]
+def plan(
+    host: Host, project: Path, options: list[str] | None, *, server: bool, portable: bool = False
+) -> list[SettingsFile]:
+    """The host's files with their new text, unsaved. With no `options`, all that is perdure's is taken out.
+
+    `portable` entries name no path of this machine, and find perdure on the PATH.
+    """
+    spelling, start = entries.of(host), ["perdure"] if portable else program()
+    hooks_file, servers_file = spelling.hooks_file(host, portable=portable), spelling.servers_file(host, project)
+    files = {name: SettingsFile(project, name) for name in (hooks_file, servers_file)}
+    hook = None if options is None else [*start, "hook", host.name, *options]
+    entry = spelling.server([*start, "mcp", *options], portable=portable) if options is not None and server else None
+    file = files[hooks_file]
     try:
-        file.text = _set_hooks(file.text, host, {} if options is None else _groups(host, options))
+        if hooks_file.endswith(".js"):
+            file.text = _script(file.text, host, hook)
+        else:
+            file.text = _set_hooks(file.text, host, hook_groups(host, hook) if hook else {})
         if server or options is None:
-            file = files[host.servers_file]
-            file.text = set_server(file.text, entry)
+            file = files[servers_file]
+            is_toml = servers_file.endswith(".toml")
+            file.text = _set_toml_server(file.text, entry) if is_toml else _set_json_server(file.text, host, entry)
+        # With hooks in both of a host's files, every event would come twice.
+        if (other := spelling.hooks_file(host, portable=not portable)) not in files:
+            file = SettingsFile(project, other)
+            if f" hook {host.name}" in file.text:
+                file.text, files[other] = _set_hooks(file.text, host, {}), file
     except (ValueError, RecursionError) as error:
         raise file.refusal(error) from None
     for file in files.values():
@@ -118,15 +135,30 @@ def plan(host: Host, project: Path, options: list[str] | None, *, server: bool) 
     return [*files.values()]
 
 
-def _groups(host: Host, options: list[str]) -> dict[str, Table]:
-    # Should perdure be uninstalled first, a host could take the shell's 127 for a denial of every call.
-    command = shlex.join([*program(), "hook", host.name, *options]) + " || true"
+def hook_groups(host: Host, words: list[str]) -> dict[str, Table]:
+    """The entry that runs `words` for each of the host's events."""
+    spelling = entries.of(host)
+    command = shlex.join(words) + spelling.if_missing
     matcher = {"matcher": f"^({'|'.join(map(re.escape, host.tools))})$"}
     return {
-        event: (matcher if moment in ("before", "after") else {})
-        | {"hooks": [{"type": "command", "command": command, "timeout": _TIMEOUTS[moment] * host.timeout_unit}]}
+        event: spelling.hook(
+            command, _TIMEOUTS[moment] * host.timeout_unit, matcher if moment in ("before", "after") else {}
+        )
         for event, moment in host.moments.items()
     }
+
+
+def _script(text: str, host: Host, words: list[str] | None) -> str:
+    """For a host whose hooks are a plugin. The whole file is perdure's."""
+    template = Path(__file__).with_name(f"{host.name}.js").read_text()
+    if text.strip() and f"`perdure install {host.name}`" not in text.partition("\n")[0]:
+        if words:
+            raise ValueError("perdure did not write it; rename it")
+        return text
+    seconds = _TIMEOUTS | {"end": _TIMEOUTS["compact"]}
+    settings = json.dumps({"command": words, "tools": host.tools, "seconds": seconds})
+    wanted = template.replace("__SETTINGS__", settings) if words else ""
+    return text if unix_lines(text) == wanted else wanted
 
 
 def _section(document: Document, name: str) -> Table:
@@ -158,7 +190,10 @@ def _take_out(document: Document, keys: list[str | int]) -> None:
 def _set_hooks(text: str, host: Host, wanted: dict[str, Table]) -> str:
     document = Document(text)
     untouched, ours = document.text, re.compile(rf"perdure'? hook {host.name}(?: |$)")
-    for event in dict.fromkeys([*wanted, *_section(document, "hooks")]):
+    events, version = dict.fromkeys([*wanted, *_section(document, "hooks")]), entries.of(host).version
+    if wanted and version and "version" not in document.value:
+        document.add([], "version", version)
+    for event in events:
         groups = _section(document, "hooks").get(event, [])
         if not isinstance(groups, list):
             if event in wanted:
@@ -167,9 +202,8 @@ def _set_hooks(text: str, host: Host, wanted: dict[str, Table]) -> str:
         found = [
             (number, place)
             for number, group in enumerate(groups)
-            if isinstance(group, dict) and isinstance(group.get("hooks"), list)
-            for place, hook in enumerate(group["hooks"])
-            if isinstance(hook, dict) and ours.search(str(hook.get("command")))
+            for place, hook in enumerate(_hooks_in(group))
+            if isinstance(hook, dict) and ours.search(str(hook.get("command") or hook.get("bash")))
         ]
         if [groups[number] for number, _ in found] == [wanted.get(event)]:
             continue
@@ -178,9 +212,16 @@ def _set_hooks(text: str, host: Host, wanted: dict[str, Table]) -> str:
         elif event in wanted:
             _put(document, "hooks", event, [wanted[event]])
         for number, place in reversed(found):
-            is_alone = len(document.value["hooks"][event][number]["hooks"]) == 1
+            is_alone = len(_hooks_in(document.value["hooks"][event][number])) == 1
             _take_out(document, ["hooks", event, number] if is_alone else ["hooks", event, number, "hooks", place])
+    if document.text != untouched and document.value == {"version": version}:
+        document.remove(["version"])
     return text if document.text == untouched else document.text
+
+
+def _hooks_in(group: object) -> list[object]:
+    """Some hosts have no groups, and list each hook by itself."""
+    return group["hooks"] if isinstance(group, dict) and isinstance(group.get("hooks"), list) else [group]
 
 
 def _merged(there: Any, entry: Table | None) -> Any:
@@ -191,20 +232,22 @@ def _merged(there: Any, entry: Table | None) -> Any:
         if entry:
             raise ValueError(f"it has another MCP server named {SERVER}; rename that, or pass --no-mcp")
         return there
+    if entry and "env_vars" in entry and isinstance(passed := there.get("env_vars"), list):
+        entry = entry | {"env_vars": [*passed, *(name for name in entry["env_vars"] if name not in passed)]}
     return entry and there | entry
 
 
-def _set_json_server(text: str, entry: Table | None) -> str:
-    document = Document(text)
-    there = _section(document, "mcpServers").get(SERVER)
+def _set_json_server(text: str, host: Host, entry: Table | None) -> str:
+    document, servers = Document(text), entries.of(host).servers
+    there = _section(document, servers).get(SERVER)
     if (wanted := _merged(there, entry)) == there:
         return text
     if wanted is None:
-        _take_out(document, ["mcpServers", SERVER])
+        _take_out(document, [servers, SERVER])
         return document.text
     if there is not None:
-        document.remove(["mcpServers", SERVER])
-    _put(document, "mcpServers", SERVER, wanted)
+        document.remove([servers, SERVER])
+    _put(document, servers, SERVER, wanted)
     return document.text
 
 
@@ -232,7 +275,7 @@ def _set_toml_server(text: str, entry: Table | None) -> str:
         elif there is None:
             document["mcp_servers"][SERVER] = wanted
         else:
-            document["mcp_servers"][SERVER].update(entry)
+            document["mcp_servers"][SERVER].update({name: wanted[name] for name in entry or ()})
         return tomlkit.dumps(document)
 
     # A block at the end can be taken out again to the byte. It will not do beside an inline table, or once edited.

@@ -1,0 +1,80 @@
+"""How each host's settings spell a hook and an MCP server. A plugin's host has the usual spelling."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from perdure.integrations.hosts.events import Host, Table
+from perdure.system import user_folder
+
+
+class Entries:
+    """Hooks in groups under each event, and servers under `mcpServers`."""
+
+    version: int | None = None  # of the hooks file, where it must have one
+    servers = "mcpServers"
+    # Should perdure be uninstalled first, a host could take the shell's 127 for a denial of every call.
+    if_missing = " || true"
+
+    def hooks_file(self, host: Host, *, portable: bool) -> str:
+        return host.hooks_file
+
+    def servers_file(self, host: Host, project: Path) -> str:
+        return host.servers_file
+
+    def hook(self, command: str, timeout: int, matcher: Table) -> Table:
+        return matcher | {"hooks": [{"type": "command", "command": command, "timeout": timeout}]}
+
+    def server(self, words: list[str], *, portable: bool) -> Table:
+        return {"command": words[0], "args": words[1:]}
+
+
+class _ClaudeCode(Entries):
+    def hooks_file(self, host: Host, *, portable: bool) -> str:
+        return ".claude/settings.json" if portable else host.hooks_file
+
+
+class _Codex(Entries):
+    def server(self, words: list[str], *, portable: bool) -> Table:
+        """Codex passes a server only the variables that are named here."""
+        database = ["PERDURE_STORE", "PGPASSWORD", "PGPASSFILE", "PGUSER", "PGHOST", "PGPORT", "PGDATABASE"]
+        database += ["PGSERVICE", "PGSERVICEFILE", "PGSSLMODE", "PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY"]
+        passed = [*([] if "--store" in words else database), "PERDURE_EMBEDDER", *user_folder.VARIABLES]
+        return super().server(words, portable=portable) | {"env_vars": passed}
+
+
+class _Cursor(Entries):
+    version = 1
+    if_missing = " || echo {}"  # an answer that is not JSON can block the call
+
+    def hook(self, command: str, timeout: int, matcher: Table) -> Table:
+        return {"command": command, "timeout": timeout} | matcher
+
+    def server(self, words: list[str], *, portable: bool) -> Table:
+        """Cursor does not promise to start a server in the project."""
+        start = ["--workspace", "${workspaceFolder}"] if portable else []
+        return {"type": "stdio"} | super().server([*words, *start], portable=portable)
+
+
+class _Copilot(Entries):
+    version = 1
+
+    def hook(self, command: str, timeout: int, matcher: Table) -> Table:
+        return {"type": "command", "bash": command, "timeoutSec": timeout} | matcher
+
+
+class _OpenCode(Entries):
+    servers = "mcp"
+
+    def servers_file(self, host: Host, project: Path) -> str:
+        return name if (project / (name := "opencode.jsonc")).exists() else host.servers_file
+
+    def server(self, words: list[str], *, portable: bool) -> Table:
+        return {"type": "local", "command": words}
+
+
+_OWN = {"claude-code": _ClaudeCode, "codex": _Codex, "cursor": _Cursor, "copilot": _Copilot, "opencode": _OpenCode}
+
+
+def of(host: Host) -> Entries:
+    return _OWN.get(host.name, Entries)()
