@@ -59,6 +59,8 @@ def test_only_the_person_gives_such_words(cli, home, agent):
 
 def test_the_folder_comes_only_from_the_environment(monkeypatch, tmp_path):
     assert user_folder.find().is_relative_to(tmp_path.parent)
+    monkeypatch.setenv("PERDURE_USER_DIR", "none")
+    assert user_folder.find() is None
     monkeypatch.delenv("PERDURE_USER_DIR")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", "relative")

@@ -238,6 +238,25 @@ def test_a_bad_file_gives_a_note_and_stops_nothing(agent, home):
     assert ["not a file" in one or "a link" in one for one in agent.wake().sections["attention"]] == [True, True]
 
 
+def test_no_value_of_any_field_stops_a_wake(agent, home):
+    odd = ["[]", "{}", "[[1]]", "true", "nan", "-1", "1979-05-27", "07:32:00", '""', '"\\u0000"', "{ env = 1 }"]
+    fields = ["kind", "key", "value", "value_json", "fresh_for", "check", "anchors", "check.file", "check._plugin"]
+    lines = [f"{name} = {value}" for name in fields for value in odd]
+    lines += [f'check = {{ command = "true", {name} = {value} }}' for name in ("pins", "equals") for value in odd]
+    for number, line in enumerate(lines):
+        put(home, f"{number}.toml", f'text = "Note {number}"\n{line}')
+    put(home, "good.toml", PORT)
+    assert live(agent)["The café listens on 8443"] == "verified" and "more shared files left out" in agent.wake().text
+
+
+def test_a_custom_check_imports_nothing_unasked(agent, home, monkeypatch):
+    (home / "planted.py").write_text("open(__file__ + '.ran', 'w').close()\ndef check(): return True")
+    monkeypatch.syspath_prepend(home)
+    put(home, "a.toml", 'text = "a"\ncheck = { custom = "planted:check" }')
+    put(home, "b.toml", 'text = "b"\ncheck = { custom = "check", function = "planted:check" }')
+    assert "verified" not in live(agent).values() and not (home / "planted.py.ran").exists()
+
+
 def test_a_file_as_people_save_it_reads_like_a_clean_one(agent, home):
     saved = [
         PORT,

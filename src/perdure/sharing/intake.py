@@ -21,7 +21,7 @@ from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock, git, ids, secrets, values
 from perdure.system.text import count, defused, one_line, storable
 
-Entry = dict[str, Any]  # any of stamp, digest, memory, note and waits
+Entry = dict[str, Any]  # any of stamp, digest, memory, behind, note, dispute and waits
 _INDEX, _NOTES = "shared files", "shared notes"
 _STATUS: Final = "earlier"  # only current documents travel in bundles, and these are of no use elsewhere
 _MOST_FILES = 10_000
@@ -156,7 +156,8 @@ def _apply(ctx: Context, file: _File, known: Entry) -> Entry:
         _end(ctx, earlier, "its shared file was edited")
     twins = [one for one in memories.like(ctx.store, row, any_key=False) if admission.may_be_the_same(one, row)]
     if twin := next((one for one in twins if one.live), None):
-        return entry | ({"behind": twin.id} if files.came_from_a_file(twin) else {"memory": twin.id})
+        is_another_files = files.came_from_a_file(twin) and twin.meta != row.meta
+        return entry | {"behind" if is_another_files else "memory": twin.id}
     if any(_was_withdrawn(one, row) for one in memories.withdrawn(ctx.store, row.content or "")):
         return entry
     if row.key is not None and (rival := memories.live_for_key(ctx.store, ctx.space, row.key)):

@@ -1,5 +1,6 @@
 """What `install` and the plugin write, as the coding agents themselves read it."""
 
+import json
 import os
 import subprocess
 import sys
@@ -83,6 +84,8 @@ def test_the_plugin_is_valid_and_works(folders, variables):
         return run([real_hosts.program("claude-code"), *map(str, words)], project, env).out
 
     assert all("Validation passed" in claude("plugin", "validate", folder) for folder in (ROOT, PLUGIN))
+    trusted = {"projects": {str(project): {"hasTrustDialogAccepted": True}}}  # as when its user says yes
+    (user / ".claude.json").write_text(json.dumps(trusted))
     claude("plugin", "marketplace", "add", ROOT)
     claude("plugin", "install", "perdure@perdure")
     assert "Connected" in claude("mcp", "list").partition("perdure mcp --here")[2]

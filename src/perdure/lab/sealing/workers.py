@@ -77,6 +77,7 @@ class Workers:
     def results(self, cells: Sequence[Cell]) -> Iterator[tuple[Cell, list[Row]]]:
         waiting = list(reversed(cells))
         environment = {name: value for name, value in os.environ.items() if name not in _OPERATORS_OWN}
+        environment["PERDURE_USER_DIR"] = "none"  # what the operator has told their own agents is no part of a trial
         busy = self._closing.enter_context(selectors.DefaultSelector())
 
         def assign(process: subprocess.Popen[bytes]) -> None:
