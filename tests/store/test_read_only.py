@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import tarfile
 from contextlib import closing
@@ -58,6 +59,8 @@ def files(folder):
 def protect(store, how):
     """The words that start a program for which the store is read-only."""
     if how == "mount":
+        if not shutil.which("bwrap"):
+            pytest.skip("bubblewrap is not installed")
         if run(["bwrap", "--dev-bind", "/", "/", "true"], store).code:
             pytest.skip("bubblewrap cannot make a mount here")
         return ["bwrap", "--dev-bind", "/", "/", "--ro-bind", store, store]
