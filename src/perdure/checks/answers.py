@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from perdure.checks import matchers
@@ -16,6 +17,7 @@ from perdure.checks.base import Check
 from perdure.checks.reading import Reading, Unreadable
 from perdure.structs import replace
 from perdure.system import values
+from perdure.system.text import storable
 
 _ERRORS = {"error", "errors", "fault", "exception", "errorcode", "errormessage", "errormessages", "errordescription"}
 _WORDS = {"message", "msg", "detail", "details", "title", "reason", "description", "hint"}
@@ -42,7 +44,12 @@ _PAGE_LINK = r"""(?i)href=["']([^"'?]*)\?(?:[^"']{0,500}[&;])?(?:page|paged|offs
 
 def _plain(table: dict[str, Any]) -> dict[str, Any]:
     """`has_more`, `hasMore` and `HasMore` are one name."""
-    return {re.sub(r"[^a-z]", "", name.lower()): value for name, value in table.items()}
+    return {_letters(name): value for name, value in table.items()}
+
+
+@lru_cache(maxsize=1024)
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z]", "", name.lower())
 
 
 def as_json(text: Any) -> Any:
@@ -52,6 +59,14 @@ def as_json(text: Any) -> Any:
     return None
 
 
+def _glanced(reply: Any) -> Any:
+    """A short text as the JSON that it spells. Only its top is looked at, so its depths are not made plain."""
+    if isinstance(reply, str) and len(reply) < _ERROR_CHARS and reply.lstrip()[:1] in ("{", "["):
+        with suppress(ValueError, RecursionError):
+            return json.loads(reply) or reply
+    return reply
+
+
 def _reports_an_error(table: dict[str, Any]) -> bool:
     failed = any(table.get(name) is False for name in ("ok", "success")) or table.get("status") == "error"
     return failed or any(table.get(name) for name in _ERRORS)
@@ -59,28 +74,29 @@ def _reports_an_error(table: dict[str, Any]) -> bool:
 
 def error_in(reply: Any) -> str | None:
     """Many tools report an error as if it were their result: as one line that says so, or as a table of little else."""
-    root = as_json(reply) or reply if isinstance(reply, str) and len(reply) < _ERROR_CHARS else reply
+    root = _glanced(reply)
     if isinstance(root, str):
         return root if len(root) < _ERROR_CHARS and re.fullmatch(_ERROR_LINE, root.strip()) else None
     if not isinstance(root, dict) or len(root) > 50:
         return None
     table = _plain(root)
     is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
-    return values.as_text(root)[:_ERROR_CHARS] if is_bare and _reports_an_error(table) else None
+    return storable(values.as_text(root))[:_ERROR_CHARS] if is_bare and _reports_an_error(table) else None
 
 
 def refusal_in(reply: Any) -> str | None:
     """A few words, alone or as a bare message, which say that the service would not answer."""
-    root = as_json(reply) or reply if isinstance(reply, str) and len(reply) < _ERROR_CHARS else reply
+    root = _glanced(reply)
     if isinstance(root, dict) and len(root) < 10 and (table := _plain(root)).keys() <= _NOTICE:
         root = table.get("message", table.get("detail"))
     is_short = isinstance(root, str) and len(root) < 100 and "\n" not in root.strip()
-    return root if is_short and re.match(rf"(?i)(?:\w+ ){{0,3}}(?:{_REFUSAL.removeprefix('(?i)')})", root) else None
+    is_one = is_short and re.match(rf"(?i)(?:\w+ ){{0,3}}(?:{_REFUSAL.removeprefix('(?i)')})", root)
+    return storable(root) if is_one else None
 
 
 def says_it_is_queued(reply: Any) -> bool:
     """Whether a write's result says that its work is still to be done."""
-    root = as_json(reply) or reply if isinstance(reply, str) and len(reply) < _ERROR_CHARS else reply
+    root = _glanced(reply)
     said = root.get("status", root.get("state")) if isinstance(root, dict) else root
     return isinstance(said, str) and re.match(_QUEUED, said[:100]) is not None
 

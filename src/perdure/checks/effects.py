@@ -249,8 +249,11 @@ class _Call:
         kept = Kept(fields=self.hashes, counts=self.counts, absent=self.view.is_absent, size=self.view.size)
         kept.update({"noise": sorted(self.noise), "clocks": sorted(self.clocks)})
         held = self._unchanged(any(self._wrong([]))) in ("held", "again")
-        digest = values.digest(None if self.view.is_absent else self.hashes)
-        return Effect(held=held, view=self.view.shown(self.noise, []), digest=digest, kept=kept)
+        return Effect(held=held, view=self.view.shown(self.noise, []), digest=self._digest, kept=kept)
+
+    @property
+    def _digest(self) -> str:
+        return values.digest(None if self.view.is_absent else self.hashes)
 
     def after(self, before: dict[str, Any] | None) -> Effect:
         """With no baseline, the view is of a record that the write's result named."""
@@ -364,7 +367,7 @@ class _Call:
         return Effect(
             held=sight in (*SHOWN, "held"),
             view=self.view.shown(self.noise, first),
-            digest=self.view.digest(self.noise, clocks),
+            digest=self._digest if clocks == self.clocks else self.view.digest(self.noise, clocks),
             kept=Kept(sight=sight, gained=gained, differs=differs),
             said="; ".join(_difference(one, [] if self.view.is_secret else leaves) for one, leaves in wrong[:5])
             or None,

@@ -70,6 +70,13 @@ def document(reply: Any) -> Any:
     return reply if parsed is None else parsed
 
 
+@lru_cache(maxsize=4096)
+def _step(path: str, label: str) -> tuple[str, bool, tuple[str, ...]]:
+    """The path below a label, whether the label is an id and so left out of it, and the label's words."""
+    is_an_id = _AN_ID.search(label) is not None
+    return f"{path}.{'*' if is_an_id else label}", is_an_id, words(label)
+
+
 def leaves(root: Any) -> list[Leaf]:
     if isinstance(root, str):
         return [_line(part) for line in root.splitlines() for part in _NEXT_LABEL.split(line)]
@@ -78,8 +85,10 @@ def leaves(root: Any) -> list[Leaf]:
     def walk(node: Any, path: str, name: tuple[str, ...], row: Any, lists: int, is_item: bool, key: str) -> None:
         if isinstance(node, dict):
             for label, inner in node.items():
-                step, ids = ("*", f"{key}/{label}") if _AN_ID.search(label) else (label, key)
-                walk(inner, f"{path}.{step}", words(label), node if is_item else row, lists, False, ids)
+                below, is_an_id, called = _step(path, label)
+                walk(
+                    inner, below, called, node if is_item else row, lists, False, f"{key}/{label}" if is_an_id else key
+                )
         elif isinstance(node, list):
             for item in node:
                 walk(item, f"{path}[]", name, row, lists + 1, True, key)
@@ -165,7 +174,10 @@ def clocks_in(found: list[Leaf]) -> set[str]:
 
 
 def _tells_the_time(value: Any) -> bool:
-    is_plain = isinstance(value, str) and ":" not in value and not (10 <= len(value) <= 24 or _has_an_age(value))
+    if isinstance(value, str):
+        is_plain = ":" not in value and not (10 <= len(value) <= 24 or _has_an_age(value))
+    else:
+        is_plain = not isinstance(value, int | float) or abs(value) < 10**9
     return not is_plain and any(map(_is_now, _TIME.finditer(str(value))))
 
 
@@ -197,7 +209,9 @@ def _moments(found: re.Match[str], now: float) -> Iterator[float]:
 
 def without(root: Any, noise: Collection[str], path: str = "") -> Any:
     """The reply without its noise."""
+    if not noise:
+        return root
     if isinstance(root, dict):
-        steps = {label: f"{path}.{'*' if _AN_ID.search(label) else label}" for label in root}
+        steps = {label: _step(path, label)[0] for label in root}
         return {label: without(root[label], noise, at) for label, at in steps.items() if _field(at) not in noise}
     return [without(item, noise, f"{path}[]") for item in root] if isinstance(root, list) else root

@@ -86,6 +86,8 @@ def _shelf(row: MemoryRow) -> int:
 
 def _edges_of(store: Store, row: MemoryRow) -> list[tuple[int, str, str, int]]:
     """Those whose premise may stand differently for a change to this memory."""
+    if not edges.has_any(store, anchor(row)):  # as for most, whose value then needs no shelf worked out
+        return []
     return edges.on_shelves(store, anchor(row), [edges.STANDING, *([] if row.key is None else [_shelf(row)])])
 
 

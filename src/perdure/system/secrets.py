@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from perdure.errors import SecretRefused
@@ -112,8 +112,13 @@ def mask(text: str, known: Sequence[str] = ()) -> str:
 
 
 def is_named_credential(name: str, value: str) -> bool:
-    label = _name().search(name) if _HINT.search(name.lower()) else None
-    return label is not None and _is_credential(label[0], value)
+    return (label := _label_in(name)) is not None and _is_credential(label, value)
+
+
+@lru_cache(maxsize=1024)
+def _label_in(name: str) -> str | None:
+    found = _name().search(name) if _HINT.search(name.lower()) else None
+    return found[0] if found else None
 
 
 def mask_value(value: Any, known: Sequence[str] = (), *, name: str | None = None) -> Any:

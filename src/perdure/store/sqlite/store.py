@@ -80,6 +80,8 @@ class SqliteStore(Store):
             if connection.pragma("application_id") != migrations.APPLICATION_ID:
                 raise files.damaged(self.folder, "it is not a perdure database")
             connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = 1; PRAGMA secure_delete = 1").fetchall()
+            # Otherwise a statement with `LIMIT ?`, or on a partial index, is planned anew each time that it runs.
+            connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             connection.pragma("cache_size", -32 * 1024)  # KiB, taken only as it is needed
             connection.pragma("temp_store", "memory")  # so that no stored text spills into files elsewhere
             if not self.writable:
