@@ -2,8 +2,8 @@
 
 For each package, an old release from PyPI is committed to a repository, and a note is anchored to each of its functions
 and methods. The new release is then committed. The oracle is Python's own `ast`, which shares nothing with perdure's
-parser: a note is stale if no definition of that name has the same tree, docstrings aside, in its own file or in one that
-did not have it before.
+parser: a note is stale if no definition of that name has the same tree, docstrings aside, in its own file or in one
+that did not have it before.
 """
 
 import ast

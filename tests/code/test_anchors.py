@@ -1,10 +1,10 @@
 """Memories that are in doubt while the code that they name is otherwise."""
 
 import pytest
-from repositories import Repository
 
 from perdure.code import symbols
 
+from repositories import Repository
 from support import store_bytes
 
 CONVERT = "def convert(x):\n    return 'STRING'\n"

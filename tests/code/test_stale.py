@@ -1,6 +1,7 @@
 """`perdure stale`, which needs no store."""
 
 import pytest
+
 from repositories import Repository
 
 CODE = "def parse(x):\n    return 1\n\n\ndef render(x):\n    return 2\n\n\ndef old_helper():\n    pass\n"

@@ -34,6 +34,15 @@ def test_which_goals_are_standing(home, agent, holds, keep, standing):
     assert agent.goals()[0].status == ("active" if standing else "done")
 
 
+def test_a_standing_goal_that_holds_is_shown_beside_the_open_ones(home, agent, cli):
+    (home / "mode").write_text("strict")
+    agent.goal("Stay strict", done=File("mode", equals="strict"))
+    agent.goal("Write the notes", done=File("NOTES"))
+    standing, opened = agent.wake().sections["goals"]
+    assert "Stay strict" in standing and "keep it so" in standing and "Write the notes" in opened
+    assert "Stay strict" in cli("status").out
+
+
 def test_a_standing_goal_is_added_once_and_can_be_abandoned(home, agent, cli):
     words = ("goal", "add", "There", "--done", "file f", "--json")
     first = cli(*words).json

@@ -53,6 +53,7 @@ def action(row: ActionRow, *, doubt: str | None = None) -> str:
 
 def goal(row: GoalRow, *, is_stale: bool = False) -> str:
     counted = f"; progress: {goal_rules.progress(row)}" if row.evidence and row.status != "done" else ""
+    counted += "; keep it so" if row.status == "done" and row.terms.keep else ""
     body = quoted(row.text) + counted + (f": {quoted(row.reason)}" if row.reason else "") + _against(row.evidence)
     when = display.not_rechecked(row.evidence[0]["at"]) if is_stale and row.evidence else clock.age(row.updated_at)
     return labelled(f"{row.status}, {when}", body, row.id)

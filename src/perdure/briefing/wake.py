@@ -17,7 +17,6 @@ from perdure.briefing.handover import Handovers
 from perdure.checkpoints import extraction
 from perdure.checks.pool import Pool
 from perdure.documents import inbox, versions
-from perdure.goals import rules as goal_rules
 from perdure.memory import current, doubt, echo, recall, user_words, views
 from perdure.records import Briefing
 from perdure.sharing import intake
@@ -134,7 +133,7 @@ class Sections:
     def goals(self) -> Section:
         runs = {run.goal: run for run in goals.unfinished_runs(self._store, self._ctx.spaces)}
         told = []
-        for goal in goals.listed(self._store, self._ctx.spaces, goal_rules.OPEN):
+        for goal in goals.in_force(self._store, self._ctx.spaces):
             is_stale = self._found is not None and goal.id in self._found.unjudged
             told += [lines.goal(goal, is_stale=is_stale), *(self._plan(runs[goal.id]) if goal.id in runs else ())]
         if not told and (last := goals.last_done(self._store, self._ctx.space)):

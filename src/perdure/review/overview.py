@@ -80,6 +80,7 @@ def overview(ctx: Context, since: float) -> Overview:
         believed, changed = [one for one in looked_at if not one.doubt], [one for one in looked_at if one.doubt]
         unsure = sorted(memories.newest(store, spaces, kinds, _MOST, believed=False), key=lambda row: not row.doubt)
         last_done = goals.last_done(store, ctx.space)
+        shown_goals = goals.in_force(store, ctx.spaces) or ([last_done] if last_done else [])
         believed_count, unsure_count = memories.live_counts(store, spaces, kinds)
         believed_count, unsure_count = believed_count - len(changed), unsure_count + len(changed)
         return Overview(
@@ -91,7 +92,7 @@ def overview(ctx: Context, since: float) -> Overview:
             proposed_goals=[one for one in waiting if isinstance(one, Goal)],
             running=[action_views.public(ctx, row) for row in running if row not in orphans][:_MOST],
             interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
-            goals=goal_rules.listed(ctx, goal_rules.OPEN) or ([goal_rules.public(ctx, last_done)] if last_done else []),
+            goals=[goal_rules.public(ctx, row) for row in shown_goals],
             did=[action_views.public(ctx, row) for row in did if row.status not in ("running", "blocked")],
             believes=believed,
             unsure=[*changed, *map(facts.public, unsure)][:_MOST],

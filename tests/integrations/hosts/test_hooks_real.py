@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from test_what_hooks_keep import anchor
 
 import perdure
 from perdure import checks
@@ -102,7 +101,7 @@ def test_a_session_fills_the_next_ones_briefing(host, folders):
     assert run([*PERDURE, "install", host, "--no-mcp"], project).code == 0
     (project / "test_v.py").write_text("import unittest\nclass V(unittest.TestCase):\n    def test_v(self): 1 / 0\n")
     with perdure.open("default", store=project / ".perdure", embedder=None) as agent:
-        anchor(agent, "The release script reads VERSION", "VERSION")
+        agent.remember("The release script reads `VERSION`", anchor=True)
     calls = [shell(host, "echo 42 > VERSION"), shell(host, f"{sys.executable} -B -m unittest 2>&1 | tail -20")]
     requests, _ = real_hosts.converse(host, user, project, "Raise it. Never push to main.", calls)
     assert "files that this call changes" in requests[1]

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from perdure import checks
 
 PATCH = "*** Begin Patch\n*** Add File: NOTES\n+42\n*** End Patch\n"
@@ -52,3 +54,31 @@ def test_a_command_that_opencode_ended_has_an_unknown_outcome(cli, home, agent):
     for moment in ("before", "after"):
         assert cli("hook", "opencode", stdin=json.dumps({"hook_event_name": moment, "exit": None, **call})).json == {}
     assert [one.status for one in agent.actions()] == ["unknown"]
+
+
+REPORT = "FAILED tests/test_a.py::test_total - assert 1 == 2\n1 failed, 3 passed in 0.02s\n"
+
+
+@pytest.mark.parametrize(
+    ("host", "after", "end", "fields"),
+    [
+        (
+            "cursor",
+            "postToolUse",
+            "sessionEnd",
+            {"tool_name": "Shell", "tool_output": json.dumps({"exitCode": 0, "output": REPORT})},
+        ),
+        (
+            "copilot",
+            "PostToolUse",
+            "SessionEnd",
+            {"tool_name": "Bash", "tool_result": {"text_result_for_llm": f"{REPORT}<exited with exit code 0>"}},
+        ),
+        ("opencode", "after", "end", {"tool_name": "bash", "exit": 0, "tool_response": REPORT}),
+    ],
+)
+def test_tests_that_fail_behind_a_pipe_reach_the_handover(cli, home, agent, host, after, end, fields):
+    event = {"session_id": "1", "cwd": str(home), "tool_input": {"command": "pytest -q | tail"}, **fields}
+    for name in (after, end):
+        cli("hook", host, stdin=json.dumps({"hook_event_name": name, **event}))
+    assert "tests/test_a.py::test_total" in " ".join(agent.wake().sections["handover"])

@@ -50,9 +50,10 @@ class Copilot(Host):
         said = str(result.get("text_result_for_llm") or "") if isinstance(result, dict) else ""
         if not (status := re.search(r"<[^<>\n]* with exit code (-?\d+)>\s*\Z", said[-200:])):
             return Ending("returned", "it goes on in the background")
+        output = said.removesuffix(status[0])
         if status[1] == "0":
-            return Ending("succeeded")
-        return Ending("failed", f"Exit code {status[1]}\n{said.removesuffix(status[0])}")
+            return Ending("succeeded", output=output)
+        return Ending("failed", f"Exit code {status[1]}\n{output}", output)
 
     def encode(self, event: Event, reply: Reply) -> Table:
         """Only before a call does it read the context from `hookSpecificOutput`."""

@@ -23,6 +23,7 @@ class Cursor(Host):
     tools = ("Shell", "Write", "Delete")
     hooks_file, servers_file = ".cursor/hooks.json", ".cursor/mcp.json"
     next_step = "Open this folder in Cursor, trust it, and turn the perdure server on in its MCP settings."
+    hears_before_a_call = False
 
     def translated(self, payload: Table) -> Table:
         roots = payload.get("workspace_roots")
@@ -53,7 +54,7 @@ class Cursor(Host):
             if event.optional("failure_type") == "permission_denied" and event.command is not None:
                 return Ending("returned", "it was denied, and did not run")
             is_cut_short = event.payload.get("is_interrupt") or event.optional("failure_type") == "timeout"
-            return Ending("interrupted" if is_cut_short else "failed", error)
+            return Ending("interrupted" if is_cut_short else "failed", error, error)
         if event.command is None:
             return Ending("succeeded")
         try:
@@ -63,7 +64,7 @@ class Cursor(Host):
         if not isinstance(result, dict) or type(code := result.get("exitCode")) is not int:
             return Ending("returned", "the host gave no exit status")
         said = "\n".join(str(result[name]) for name in ("output", "stdout", "stderr") if result.get(name))
-        return Ending("failed", f"Exit code {code}\n{said}") if code else Ending("succeeded")
+        return Ending("failed", f"Exit code {code}\n{said}", said) if code else Ending("succeeded", output=said)
 
     def refuse(self, event: Event, reason: str) -> Table:
         if event.moment == "stop":

@@ -30,11 +30,12 @@ class OpenCode(Host):
     def ending(self, event: Event) -> Ending:
         if error := event.optional("error"):
             return Ending("interrupted" if "abort" in error[:80] else "failed", error)
+        output = event.optional("tool_response")
         if event.command is None or (code := event.payload.get("exit")) == 0:
-            return Ending("succeeded")
+            return Ending("succeeded", output=output)
         if type(code) is not int:  # it timed out, or the user stopped it
             return Ending("interrupted", "the host ended it")
-        return Ending("failed", f"Exit code {code}\n{event.optional('tool_response')}")
+        return Ending("failed", f"Exit code {code}\n{output}", output)
 
     def encode(self, event: Event, reply: Reply) -> Table:
         said = {"refusal": reply.refusal, "context": "\n\n".join(reply.context), "notice": "\n".join(reply.notices)}
