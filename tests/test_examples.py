@@ -1,12 +1,15 @@
-"""The support, migrate and proxy examples. `make examples` runs them at full size."""
+"""The examples that are programs. `make examples` runs them at full size."""
 
 import json
+import os
+import re
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
+import real_hosts
 from support import mypy, python, run
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -28,7 +31,22 @@ def test_the_proxy_example_catches_a_silent_failure_and_survives_a_kill(home):
     assert "top_up(ana, 50): no answer" in ran.out and ran.out.endswith("and has 150.\n")
 
 
-@pytest.mark.parametrize("name", ["support", "migrate", "proxy"])
+@pytest.mark.sqlite
+def test_a_job_goes_through_three_sessions_of_claude_code(home, monkeypatch):
+    if not (claude := real_hosts.program("claude-code")):
+        pytest.skip("needs Claude Code, and CODING_AGENTS=FOLDER")
+    monkeypatch.setenv("PATH", f"{Path(claude).parent}{os.pathsep}{os.environ['PATH']}")
+    ran = run([sys.executable, EXAMPLES / "coding/run.py"], home)
+    assert ran.code == 0, ran.out + ran.err
+    _, _, second, third, last = (" ".join(part.replace(">", "").split()) for part in re.split(r"\n\d\. ", ran.out))
+    assert "1 test failed: test_cart.Cart.test_discount" in second and "takes the percentage off as dollars" in second
+    assert re.search(r"to_cents in money.py changed in commit \w+ \(Round to the nearest cent\) by Teammate", second)
+    assert '[done on the branch "worktree-discount", not judged on this one' in third
+    assert "other work on the branch" in third and third.count("Write cart.py") == 1
+    assert "verified A discount is a percentage" in last and "[verified" not in third.partition("## Goals")[0]
+
+
+@pytest.mark.parametrize("name", ["support", "migrate", "proxy", "coding"])
 def test_an_example_passes_a_users_strict_mypy(home, name):
     ran = mypy(EXAMPLES / name, home)
     assert ran.code == 0, ran.out

@@ -135,6 +135,7 @@ class Goal(Record):
     created_at: datetime
     updated_at: datetime
     keep: bool = False  # it is a standing goal, judged again even when it is done
+    branch: str | None = None  # the git branch on which it was last judged
 
 
 class Change(Record):

@@ -2,11 +2,13 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 PACKAGES = {
     "claude-code": ("claude", "@anthropic-ai/claude-code@2.1.358"),
@@ -14,6 +16,7 @@ PACKAGES = {
     "gemini": ("gemini", "@google/gemini-cli@0.72.0"),
 }
 DONE = "Scripted model: done."
+_EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/coding/scripted.py"))
 SUMMARY = "<state_snapshot>Scripted summary.</state_snapshot>"
 
 
@@ -24,20 +27,7 @@ def program(host):
 
 
 def _anthropic(call, number, _tokens):
-    block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": DONE}
-    if call:
-        block = {"type": "tool_use", "id": f"toolu_{number}", "name": call[0], "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(call[1])}
-    usage = {"input_tokens": 10, "output_tokens": 10}
-    message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": "scripted", "content": []}
-    return [
-        {"type": "message_start", "message": message | {"usage": usage}},
-        {"type": "content_block_start", "index": 0, "content_block": block},
-        {"type": "content_block_delta", "index": 0, "delta": delta},
-        {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if call else "end_turn"}, "usage": usage},
-        {"type": "message_stop"},
-    ]
+    return _EXAMPLE["events"](call or DONE, number)
 
 
 def _responses(call, number, tokens):

@@ -51,12 +51,15 @@ def action(row: ActionRow, *, doubt: str | None = None) -> str:
     return labelled(f"{row.status}{', undone' if row.undone else ''}, {clock.age(row.updated_at)}", body, row.id)
 
 
-def goal(row: GoalRow, *, is_stale: bool = False) -> str:
+def goal(row: GoalRow, *, is_stale: bool = False, branch: str | None = None) -> str:
+    """`branch` is the reader's. A verdict from another says nothing of it."""
     counted = f"; progress: {goal_rules.progress(row)}" if row.evidence and row.status != "done" else ""
     counted += "; keep it so" if row.status == "done" and row.terms.keep else ""
     body = quoted(row.text) + counted + (f": {quoted(row.reason)}" if row.reason else "") + _against(row.evidence)
     when = display.not_rechecked(row.evidence[0]["at"]) if is_stale and row.evidence else clock.age(row.updated_at)
-    return labelled(f"{row.status}, {when}", body, row.id)
+    is_from_elsewhere = branch is not None and row.terms.branch not in (None, branch)
+    where = f" on the branch {quoted(str(row.terms.branch), 80)}, not judged on this one" * is_from_elsewhere
+    return labelled(f"{row.status}{where}, {when}", body, row.id)
 
 
 def signal(name: str, value: float, causes: list[str]) -> str:

@@ -33,6 +33,7 @@ class Handovers:
             own = others.pop(0)
         self._shown = handovers.latest(own)
         self.last = self._shown[0] if own else None
+        self.branch = handovers.line_of(self.last).get("branch") if self.last else None
         recent = [handovers.latest(group)[0] for group in others if handovers.line_of(group[0])]
         self._others = [row for row in recent if clock.now() - row.created_at < _OTHER_SECONDS][:_OTHER_LINES]
         # When the work that these tell of began.

@@ -6,6 +6,7 @@ No section reads more than `most` records, however many there are.
 from __future__ import annotations
 
 import math
+import os
 
 from perdure.actions import recovery
 from perdure.authority.context import Context
@@ -56,10 +57,18 @@ class Sections:
         self._ctx, self._store, self._most, self._found = ctx, ctx.store, most, found
         self.rows: dict[str, MemoryRow] = {}  # by the line that tells of each
         self._handovers = Handovers(ctx)
-        self._recent = actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS)
+        self._branch = (ctx.origin.now() or {}).get("branch")
+        self._recent = [
+            *filter(self._bears_on_here, actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS))
+        ]
         self._told_of: set[str] = set()
         self._uncounted = 0  # instructions that were not read, and are counted under their own section
         self._since = self._handovers.since
+
+    def _bears_on_here(self, row: actions.ActionRow) -> bool:
+        """An edit on another branch is not there on this one. Any other effect is, wherever it was made from."""
+        is_an_edit = row.checks and all("file" in spec and not os.path.isabs(spec["file"]) for spec in row.checks)
+        return not is_an_edit or (row.terms.origin or {}).get("branch") in (None, self._branch, self._handovers.branch)
 
     def _memory_lines(self, rows: list[MemoryRow], *, lasting: bool = False) -> list[str]:
         """Each memory is told of once, in the first section that has it."""
@@ -135,9 +144,10 @@ class Sections:
         told = []
         for goal in goals.in_force(self._store, self._ctx.spaces):
             is_stale = self._found is not None and goal.id in self._found.unjudged
-            told += [lines.goal(goal, is_stale=is_stale), *(self._plan(runs[goal.id]) if goal.id in runs else ())]
+            told.append(lines.goal(goal, is_stale=is_stale, branch=self._branch))
+            told += self._plan(runs[goal.id]) if goal.id in runs else ()
         if not told and (last := goals.last_done(self._store, self._ctx.space)):
-            told.append(lines.goal(last))
+            told.append(lines.goal(last, branch=self._branch))
         return Section("goals", told, 0.15)
 
     def _plan(self, run: RunRow) -> list[str]:

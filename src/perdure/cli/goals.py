@@ -16,7 +16,13 @@ commands = Commands("goal", "Aims that only their checks can call done.")
 
 
 def _show(goal: Goal) -> None:
-    notes = ["standing" * goal.keep, goal.reason, goal.progress, count(goal.verified_actions, "verified action")]
+    notes = [
+        "standing" * goal.keep,
+        goal.branch and f"judged on {goal.branch}",
+        goal.reason,
+        goal.progress,
+        count(goal.verified_actions, "verified action"),
+    ]
     output.line(
         output.badge(goal.status), goal.text, (f"  {'; '.join(filter(None, notes))}  {ids.short(goal.id)}", "dim")
     )

@@ -85,7 +85,7 @@ def create(
 
 
 def _aim(row: GoalRow) -> tuple[str, GoalTerms]:
-    return row.text, replace(row.terms, keep=False, worktree_pins=None)
+    return row.text, replace(row.terms, keep=False, worktree_pins=None, branch=None)
 
 
 def pins_here(ctx: Context, row: GoalRow) -> pins.Pins | None:
@@ -158,8 +158,9 @@ def decide(
         status: GoalStatus = (
             "done" if done and all(found.held for found in done) else "suspended" if reason else "active"
         )
-        if keep_if_done and status == "done":
-            fresh.terms.keep = True
+        if done:
+            fresh.terms.keep = fresh.terms.keep or (keep_if_done and status == "done")
+            fresh.terms.branch = (ctx.origin.now() or {}).get("branch")
             goals.TABLE.save(ctx.store, fresh, "terms")
         conclude(ctx, fresh, status, [*done, *failed] if done else (), reason if status == "suspended" else None)
     return fresh
@@ -261,6 +262,7 @@ def public(ctx: Context, row: GoalRow) -> Goal:
         ),
         priority=row.terms.priority,
         keep=row.terms.keep,
+        branch=row.terms.branch,
         origin=row.terms.origin or None,
         scope=ctx.scope if row.space == ctx.space else None,
         evidence=[runner.public(one) for one in row.evidence or ()],

@@ -39,6 +39,8 @@ def take(ctx: Context, text: str, check: Check | None = None) -> dict[str, Any] 
     from perdure.code import anchors
     from perdure.code.tree import Tree
 
+    if check and check.kind == "symbol":
+        text = f"`{check.target}::{check.spec['name']}` {text}"
     near = [os.path.normpath(path) for path in check.paths] if check else []
     if not (items := anchors.of(text, Tree(ctx.workspace), near=near)):
         return None

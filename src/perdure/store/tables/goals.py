@@ -32,6 +32,7 @@ class GoalTerms(JsonObject):
     judgement: Judgement | None = None
     was_done: float | None = None  # when it was done, before a restore rolled that back
     keep: bool = False  # it is standing: judged again, and its pins guarded, even when it is done
+    branch: str | None = None  # on which its `done` checks last ran
     worktree_pins: dict[str, dict[str, dict[str, str]]] | None = None  # for each linked worktree that was repinned
 
 
