@@ -69,6 +69,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/importing.py
 	$(BENCH)/bin/python benchmarks/ticks.py
 	$(BENCH)/bin/python benchmarks/hooks.py
+	$(BENCH)/bin/python benchmarks/hooks.py --repository
 	$(BENCH)/bin/python benchmarks/daemon.py
 	$(BENCH)/bin/python benchmarks/pages.py
 	$(BENCH)/bin/python benchmarks/fleet.py

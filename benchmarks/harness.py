@@ -6,6 +6,7 @@ import statistics
 from importlib.metadata import version
 
 for name, value in {
+    "PERDURE_USER_DIR": "none",
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "MEM0_TELEMETRY": "False",

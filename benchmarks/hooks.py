@@ -1,5 +1,10 @@
-"""Whole hook processes beside `python -c pass`, on a store of 100,000 records. `hooks.py N` uses N records."""
+"""Whole hook processes beside `python -c pass`, on a store of 100,000 records. `hooks.py N` uses N records.
 
+With `--repository`, they run in a git repository of 10,000 files instead, with 2,000 memories anchored in as many of
+them. Five more are about the file that is edited.
+"""
+
+import argparse
 import itertools
 import json
 import os
@@ -16,7 +21,7 @@ from perdure.integrations.hosts.install import program
 import corpus
 import harness
 
-ROUNDS = 31
+ROUNDS, FILES, ANCHORED = 31, 10_000, 2_000
 MODELS = ("onnxruntime", "tokenizers", "numpy", "pydantic_ai")
 
 
@@ -57,16 +62,37 @@ class Session:
         )
 
 
+def fill_repository(home, agent):
+    for number in range(FILES):
+        (file := home / f"package{number // 100}" / f"module{number}.py").parent.mkdir(exist_ok=True)
+        file.write_text("".join(f"def step_{number}_{n}(x):\n    return x + {n}\n\n\n" for n in range(20)))
+    who = ["-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com"]
+    for words in (["init", "-q"], ["add", "-A"], [*who, "commit", "-qm", "Start"]):
+        subprocess.run(["git", *words], cwd=home, check=True)
+    for number in range(0, FILES, FILES // ANCHORED):
+        text = f"step_{number}_3() in package{number // 100}/module{number}.py adds three"
+        assert agent.remember(text, anchor=True).anchors
+    for text in corpus.notes(5):
+        agent.remember(f"app.py: {text}", anchor=True)
+
+
 def main():
-    size = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
-    harness.heading(f"Hooks with {size:,} records: medians of {ROUNDS} rounds")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("records", nargs="?", type=int, default=100_000)
+    parser.add_argument("--repository", action="store_true")
+    options = parser.parse_args()
+    size = f"{FILES:,} files and {ANCHORED:,} anchored" if options.repository else f"{options.records:,}"
+    harness.heading(f"Hooks with {size} records: medians of {ROUNDS} rounds")
     for name in ("PYTHONDONTWRITEBYTECODE", "PERDURE_EMBEDDER"):
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         (home / "app.py").write_text("pass\n")
         with perdure.open("default", store=home / ".perdure", embedder=None) as agent:
-            agent.remember_many({"text": text} for text in corpus.notes(size))
+            if options.repository:
+                fill_repository(home, agent)
+            else:
+                agent.remember_many({"text": text} for text in corpus.notes(options.records))
             agent.goal("The tests pass", done=[checks.Command("false", pins=["tests/**"])])
         session = Session(home)
         session.edit()  # takes the turn's checkpoint
@@ -81,6 +107,7 @@ def main():
             "start": lambda: session.send("SessionStart", source="startup", **aside),
             "prompt": lambda: session.send("UserPromptSubmit", prompt=next(session.spoken), **aside),
             "before compaction": lambda: session.send("PreCompact", trigger="auto"),
+            "stop": lambda: session.send("Stop", permission_mode="plan"),  # without the goal's own command
         }
         times = harness.interleaved(ROUNDS, **measures)
         os.environ["PYTHONPROFILEIMPORTTIME"] = "1"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +11,7 @@ from perdure.checks.runner import Finding
 from perdure.store.tables import writing_tools
 from perdure.store.tables.actions import ActionRow, Derived
 from perdure.store.tables.writing_tools import WritingToolRow
+from perdure.structs import Struct
 
 PROOFS = 3  # times running that a read must show a write
 _MOST_PAIRINGS = 60  # of one tool
@@ -83,8 +83,7 @@ def _taught(record: Record, lesson: Any, *, is_verified: bool, was_proven: bool)
     return {"seen": 0, "habit": {}, "missed": record.get("missed", 0) + 1, **anew}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Coverage:
+class Coverage(Struct):
     """Of one server, or one set of functions."""
 
     name: str

@@ -379,7 +379,8 @@ class _Call:
         """They come first in a fact, whose sentence has room only for the start of a record."""
         if not isinstance(root := self.view.root, dict) or not moved:
             return []
-        names = [name for name in [*root][:50] if any(one.field in moved for one in fields.leaves({name: root[name]}))]
+        tops = {leaf.top for leaf in self.view.leaves if leaf.field in moved}
+        names = [name for name in [*root][:50] if name in tops]
         return [secrets.mask(name) for name in sorted(names, key=lambda name: len(str(root[name])))[:10]]
 
 

@@ -44,6 +44,7 @@ class Leaf(NamedTuple):
     lists: int  # how many lists it is in
     is_item: bool  # it stands directly in a list
     key: str = ""  # the ids that its path left out
+    top: str | None = None  # the first label of its path
 
 
 def short(text: str, size: int = 4) -> str:
@@ -81,10 +82,13 @@ def leaves(root: Any) -> list[Leaf]:
     if isinstance(root, str):
         return [_line(part) for line in root.splitlines() for part in _NEXT_LABEL.split(line)]
     found: list[Leaf] = []
+    top = None
 
     def walk(node: Any, path: str, name: tuple[str, ...], row: Any, lists: int, is_item: bool, key: str) -> None:
+        nonlocal top
         if isinstance(node, dict):
             for label, inner in node.items():
+                top = top if path else label
                 below, is_an_id, called = _step(path, label)
                 walk(
                     inner, below, called, node if is_item else row, lists, False, f"{key}/{label}" if is_an_id else key
@@ -93,7 +97,7 @@ def leaves(root: Any) -> list[Leaf]:
             for item in node:
                 walk(item, f"{path}[]", name, row, lists + 1, True, key)
         if not (node and isinstance(node, dict | list)) and (key or not isinstance(node, dict | list)):
-            found.append(Leaf(_field(path), name, node, row, lists, is_item, key))
+            found.append(Leaf(_field(path), name, node, row, lists, is_item, key, top))
 
     walk(root, "", (), None, 0, False, "")
     return found

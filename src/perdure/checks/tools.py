@@ -22,18 +22,19 @@ if TYPE_CHECKING:
 
 HELD = "held"  # {"held": NAME} stands for an argument that cannot be stored, which only the call itself has
 
-_NOT_THERE = re.compile(
+# Compiled on first use, since every hook loads this module.
+_NOT_THERE = (
     r"(?i)not[ _-]?found|no ?such|does ?n[o']t ?exist|ENOENT|NoResultFound|(?:^|http|status|code|error)\W{0,3}404\b"
     r"|(?:could ?n[o']t|can ?n?[o']t|unable to) (?:find|locate)"
     r"|^(?:\w+: )*(?:no|unknown) (?!tool|method|route|access|permission|response|answer|connection|error|token|auth)"
     r"[a-z]+(?: (?:with|for|id|named|found)\b|:? ['\"#]?[\w-]*\d)"
 )
-_NO_THING = re.compile(r"(?i)(?:\w+: )*(?:no|unknown) ([a-z]+)(?:\W.*)?")
+_NO_THING = r"(?i)(?:\w+: )*(?:no|unknown) ([a-z]+)(?:\W.*)?"
 # A whole reply, which is no error.
-_SAYS_NOT_THERE = re.compile(
+_SAYS_NOT_THERE = (
     r"(?i)(?:no(?: \w+){1,2} found(?: (?:for|with)(?: \S+){1,2})?|(?:[^\s:,]+ ){0,4}(?:not found|does not exist))\.?\s*"
 )
-_OF_ANOTHER_THING = re.compile(
+_OF_ANOTHER_THING = (
     r"(?i)\b(?:tool|method|module|command|host|session|token|credential|route|config\w*|server|database|api key)s?\b"
     r"(?: \S+)? (?:was |is )?(?:not[ _-]?found|does)|ModuleNotFound|(?:no such|find|locate)(?: the| an?)? "
     r"(?:host|tool|method|module|command|session|token|credential|config|server|database|api key)"
@@ -138,7 +139,7 @@ class ToolRead(Check):
         """A derived check has no matchers, and would take "No order found" or "Service unavailable" for a change."""
         if self.shows is None or self.shows.get("text"):
             return None
-        is_absent = isinstance(value, str) and len(value) < 200 and _SAYS_NOT_THERE.fullmatch(value)
+        is_absent = isinstance(value, str) and len(value) < 200 and re.fullmatch(_SAYS_NOT_THERE, value)
         return value if is_absent else answers.refusal_in(value)
 
     def _of_an_error(self, text: str, arguments: Mapping[str, Any]) -> Reading:
@@ -152,9 +153,9 @@ class ToolRead(Check):
             from perdure.checks.tool_names import words
 
             about = {"record", *(word for name in (self.spec["tool"], *arguments) for word in words(name))}
-            thing = _NO_THING.fullmatch(start)
-            is_absent = bool(_NOT_THERE.search(start) or (thing and about.issuperset(words(thing[1]))))
-        if is_absent and not _OF_ANOTHER_THING.search(start):
+            thing = re.fullmatch(_NO_THING, start)
+            is_absent = bool(re.search(_NOT_THERE, start) or (thing and about.issuperset(words(thing[1]))))
+        if is_absent and not re.search(_OF_ANOTHER_THING, start):
             return missing("not found")
         raise Unreadable(text)
 

@@ -47,7 +47,7 @@ def plain(value: Any, name: str, *, strict: bool = False) -> Any:
             raise TooLarge(f"{name} is nested more than {limits.NESTING} deep")
         if nodes_left < 0:
             raise TooLarge(f"{name} holds more than {limits.NODES:,} values")
-        if item is None or item is True or item is False:
+        if item is None or item is True or item is False or (type(item) is str and item.isascii()):
             return item
         if isinstance(item, Enum):
             return convert(item.value, depth + 1)
