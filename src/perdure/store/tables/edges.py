@@ -34,10 +34,6 @@ def has_any(store: Store, anchor: str) -> bool:
     return bool(store.query("SELECT 1 FROM edges WHERE anchor = ? LIMIT 1", (anchor,)))
 
 
-def has_any(store: Store, anchor: str) -> bool:
-    return bool(store.query("SELECT 1 FROM edges WHERE anchor = ? LIMIT 1", (anchor,)))
-
-
 def on_shelves(store: Store, anchor: str, shelves: Sequence[int]) -> list[tuple[int, str, str, int]]:
     """The number, the dependent, the premise and the shelf of each."""
     sql = f"SELECT n, dependent, premise, shelf FROM edges WHERE anchor = ? AND shelf IN ({marks(shelves)})"
