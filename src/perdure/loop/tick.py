@@ -151,6 +151,9 @@ def save(tick: Tick) -> None:
         if tick.stop == Stop("done") and run.goal and tick.judgement:
             judgement.store(run, run.goal, tick.judgement)
             run.row.ended_at = clock.now()
+        run.row.state.pop("stop", None)
+        if tick.stop and run.goal and tick.stop.status not in ("done", "running"):
+            run.row.state["stop"] = {"status": tick.stop.status, "reason": tick.stop.reason, "at": clock.now()}
         run.save(ends_tick=True)
 
 
