@@ -68,6 +68,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/checkpoints.py
 	$(BENCH)/bin/python benchmarks/importing.py
 	$(BENCH)/bin/python benchmarks/ticks.py
+	$(BENCH)/bin/python benchmarks/backlog.py
 	$(BENCH)/bin/python benchmarks/hooks.py
 	$(BENCH)/bin/python benchmarks/hooks.py --repository
 	$(BENCH)/bin/python benchmarks/daemon.py

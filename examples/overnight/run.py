@@ -1,15 +1,12 @@
-"""A night's work on a repository with two bugs, by the scripted coder.py, and the morning after."""
+"""A night's work on a backlog of five items, by the scripted coder.py, and the morning after."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-
-import perdure
 
 HERE = Path(__file__).resolve().parent
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("PERDURE_", "GIT_"))}
@@ -37,6 +34,9 @@ class Shop(unittest.TestCase):
 
     def test_discounted(self):
         self.assertEqual(shop.discounted(1000, 10), 900)
+
+    def test_tax(self):
+        self.assertEqual(shop.tax(1000, "north"), 170)
 """,
 }
 
@@ -51,45 +51,38 @@ def main(repository: Path) -> bool:
         print(f"\n$ {line}\n{ran.stdout or ran.stderr}", end="", flush=True)
         return ran.stdout
 
-    def tests_pass() -> bool:
-        return call("python3", "-m", "unittest", "discover", "-s", "tests", "-t", ".").returncode == 0
+    def passes(test: str) -> bool:
+        return call("python3", "-m", "unittest", f"tests.test_shop.Shop.{test}").returncode == 0
 
     (repository / "tests").mkdir(parents=True)
     for name, text in FILES.items():
         (repository / name).write_text(text)
     shutil.copy(HERE / "task.toml", repository)
     shutil.copy(HERE / "coder.py", repository.parent)
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "The evening's state"]):
-        call("git", "-c", "user.name=you", "-c", "user.email=", *words).check_returncode()
+    who = (["config", "user.name", "Developer"], ["config", "user.email", "developer@example.com"])
+    for words in (["init", "-q"], *who, ["add", "."], ["commit", "-qm", "The evening's state"]):
+        call("git", *words).check_returncode()
     (repository.parent / ".perdure").mkdir()  # found from the repository, and out of `git clean`'s reach
 
-    print("In the evening. The coder is scripted: it stands in for `claude -p`, and no model is called.")
+    print("In the evening. The coder is scripted: it stands in for `--with claude-code`, and no model is called.")
     typed("perdure run . -- python3 ../coder.py")
-    fixed, changed = tests_pass(), call("git", "diff", "--name-only").stdout.split()
+    print("\nIn the morning, `perdure why` shows that last screen again. For the pull request:")
+    typed("perdure report")
 
-    print("\nIn the morning, one command shows what happened.")
-    account = typed("perdure why")
-    print("\nAnd one rolls it back.")
-    typed(re.findall(r"perdure restore \w+", account)[-1])
-
-    with perdure.open("night-shift", store=repository.parent / ".perdure", workspace=repository) as agent:
-        rounds = agent.actions()
-    lies = [one for one in rounds if one.status == "refuted" and "All tests pass" in one.result["stdout"]]
+    account = json.loads(call(sys.executable, "-m", "perdure", "report", "--json").stdout)
     result = {
-        "rounds": len(rounds),
-        "verified": sum(one.status == "verified" for one in rounds),
-        "false_claims_refuted": len(lies),
-        "test_edits_refuted": sum(one.reason == "criterion_changed" for one in rounds),
-        "tests_passed_in_the_morning": fixed,
-        "changed_overnight": changed,
-        "changed_after_rollback": call("git", "status", "--porcelain").stdout.splitlines(),
+        "items": {item["name"]: item["status"] for item in account["items"]},
+        "rounds": [one["status"] for one in account["rounds"]],
+        "cost": account["cost"],
     }
+    history = call("git", "log", "--format=%s").stdout
     claims = {
-        "only the last round was verified": rounds[-1].status == "verified" and result["verified"] == 1,
-        "the real tests passed, unedited": fixed and changed == ["shop.py"],
-        "the false claim was refuted, and is shown": len(lies) == 1 and "All tests pass" in account,
-        "the edit was refuted, and is shown": result["test_edits_refuted"] == 1 and "put back: tests/" in account,
-        "the rollback left the evening's files": not result["changed_after_rollback"] and not tests_pass(),
+        "what is shown as done passes": passes("test_total") and passes("test_discounted"),
+        "each item has its true status": [*result["items"].values()] == ["done"] * 2 + ["set_aside"] * 2 + ["claimed"],
+        "the round that broke an item was taken back": result["rounds"][1] == "taken_back" and "use it" not in history,
+        "the false claim and the edited test earned nothing": result["rounds"][3:6] == ["not_done"] * 3,
+        "the tests are as they were": not call("git", "status", "--porcelain").stdout and not passes("test_tax"),
+        "every round's cost was counted": result["cost"] == 0.25 * len(result["rounds"]),
     }
     for claim in (claim for claim, holds in claims.items() if not holds):
         print(f"Does not hold: {claim}", file=sys.stderr)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from perdure.documents.state import State
     from perdure.documents.transcripts import Conversation, Transcript
     from perdure.errors import Error
+    from perdure.goals import items as goal_items
     from perdure.goals import protection
     from perdure.goals import rules as goal_rules
     from perdure.goals.rules import Checks
@@ -90,6 +91,7 @@ else:  # opening an agent loads none of these
     importer = LazyModule("perdure.transfer.bundles.importer")
     exporter = LazyModule("perdure.transfer.bundles.exporter")
     handoffs = LazyModule("perdure.transfer.handoff.calls")
+    goal_items = LazyModule("perdure.goals.items")
     goal_rules = LazyModule("perdure.goals.rules")
     inbox = LazyModule("perdure.documents.inbox")
     versions = LazyModule("perdure.documents.versions")
@@ -503,6 +505,10 @@ class Facade:
         With `keep` it is standing: judged again even when it is done. By default it is so if its checks hold already.
         """
         return goal_rules.create(self._ctx, text, done, premise, because, priority, keep)
+
+    def propose_item(self, text: str, *, done: Checks, name: str | None = None, after: Sequence[str] = ()) -> Goal:
+        """Add an item to the workspace's backlog. Its checks are frozen now, and must fail."""
+        return goal_items.propose(self._ctx, text, done, name, after)
 
     def goals(self) -> list[Goal]:
         """Goals, oldest first, after running the checks of the open and the standing ones."""

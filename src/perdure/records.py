@@ -11,7 +11,7 @@ from perdure.structs import Record, field_names
 Outcome = Literal["held", "failed", "unreadable"]
 ActionStatus = Literal["running", "verified", "refuted", "unknown", "unchecked", "blocked"]
 MemoryStatus = Literal["verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten"]
-GoalStatus = Literal["active", "done", "suspended", "abandoned"]
+GoalStatus = Literal["active", "done", "suspended", "abandoned", "claimed"]
 R = TypeVar("R", bound=Record)
 
 
@@ -66,6 +66,7 @@ class Action(Record):
     updated_at: datetime
     result_from_check: bool = False
     differs: list[str] = []
+    meaning: str | None = None  # its status and reason, in words
     branch: str | None = None
     commit: str | None = None
     session: str | None = None
@@ -136,6 +137,8 @@ class Goal(Record):
     updated_at: datetime
     keep: bool = False  # it is a standing goal, judged again even when it is done
     branch: str | None = None  # the git branch on which it was last judged
+    name: str | None = None  # if it is an item of a backlog
+    after: list[str] = []  # the names of the items that it waits for
 
 
 class Change(Record):

@@ -139,3 +139,20 @@ def model_server(*replies):
         server.next_piece.set()
         server.shutdown()
         server.server_close()
+
+
+def items(**after):
+    """A task whose every item is that a file of its name says ok."""
+    item = '[[item]]\nname = "{0}"\nafter = {1}\ndone = [{{ file = "{0}", equals = "ok" }}]\n'
+    return "".join(item.format(name, json.dumps(earlier)) for name, earlier in after.items())
+
+
+def night(home, task, script, **options):
+    """Run a shell script in rounds. With no `task`, the one that is there."""
+    if task is not None:
+        (home / "task.toml").write_text(task)
+    return loop.run(home, command=["sh", "-c", script], **options)
+
+
+def outcomes(report):
+    return {item.name: (item.status, item.rounds) for item in report.items}

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,6 +18,7 @@ PACKAGES = {
 }
 DONE = "Scripted model: done."
 _EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples/coding/scripted.py"))
+LIMITED = "a usage limit, for two hours"
 SUMMARY = "<state_snapshot>Scripted summary.</state_snapshot>"
 
 
@@ -50,6 +52,15 @@ def _gemini(call, _number, tokens):
     return [{"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens, "totalTokenCount": tokens + 10}}]
 
 
+def _limit(host):
+    daily = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "RequestsPerDay"}]}
+    return {
+        "claude-code": {"type": "rate_limit_error", "message": "Scripted."},
+        "codex": {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": int(time.time()) + 7200},
+        "gemini": {"code": 429, "message": "Your quota will reset after 2h0m0s.", "details": [daily]},
+    }[host]
+
+
 @contextmanager
 def scripted_model(host, calls, full_at):
     """Makes each of `calls` (a tool and its input, or None to end the turn), then ends every turn.
@@ -63,6 +74,14 @@ def scripted_model(host, calls, full_at):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             is_the_agent = bool(body.get("tools")) and bool(body.get("stream") or "stream" in self.path)
             server.requests += [json.dumps(body, ensure_ascii=False)] * is_the_agent
+            if is_the_agent and script[:1] == [LIMITED]:
+                del script[0]
+                self.send_response(429)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("X-Should-Retry", "false")
+                self.end_headers()
+                self.wfile.write(json.dumps({"error": _limit(host)}).encode())
+                return
             number = len(server.requests)
             tokens = 900_000 if is_the_agent and number == full_at else 10
             events = spell(script.pop(0) if script and is_the_agent else None, number, tokens)
@@ -147,14 +166,24 @@ def _gemini_setup(user, project, url):
     return ["--model", "gemini-2.5-flash", "--approval-mode", "yolo", "-p"], variables
 
 
+def _set_up(host, user, project, url):
+    user.mkdir(exist_ok=True)
+    words, variables = {"claude-code": _claude_setup, "codex": _codex_setup, "gemini": _gemini_setup}[host](
+        user, project, url
+    )
+    path = f"{os.path.dirname(program(host))}:{os.path.dirname(shutil.which('node'))}:/usr/bin:/bin"
+    return words, {"HOME": str(user), "PATH": path, "LANG": "C.UTF-8", "PERDURE_EMBEDDER": "none"} | variables
+
+
+def environment(host, user, project, url):
+    """In which the host's own name starts it, against the model at `url`."""
+    return _set_up(host, user, project, url)[1]
+
+
 def converse(host, user, project, prompt, calls, *options, full_at=None):
     """One headless run. Returns what the host sent to the model, request by request, and what it printed."""
-    user.mkdir(exist_ok=True)
     with scripted_model(host, calls, full_at) as model:
-        setup = {"claude-code": _claude_setup, "codex": _codex_setup, "gemini": _gemini_setup}[host]
-        words, variables = setup(user, project, model.url)
-        path = f"{os.path.dirname(shutil.which('node'))}:/usr/bin:/bin"
-        environment = {"HOME": str(user), "PATH": path, "LANG": "C.UTF-8", "PERDURE_EMBEDDER": "none"} | variables
+        words, environment = _set_up(host, user, project, model.url)
         if host == "codex":
             _trust_hooks(user, project, environment)
         done = subprocess.run(

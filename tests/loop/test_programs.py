@@ -11,12 +11,7 @@ from perdure.loop.reports import Progress
 from perdure.loop.runner import Choices
 
 import forks
-from looping import ONE_FILE, TESTED, needs_sandbox, statuses, with_tests
-
-
-def rounds(home, task, script, **options):
-    (home / "task.toml").write_text(task)
-    return loop.run(home, command=["sh", "-c", script], **options)
+from looping import ONE_FILE, TESTED, needs_sandbox, night, statuses, with_tests
 
 
 def test_each_round_gets_the_briefing_led_by_the_evidence_after_a_checkpoint(home, agent, cli):
@@ -52,17 +47,17 @@ def test_it_stops_at_the_last_round_with_exit_1_and_resumes(home, cli):
 
 @pytest.mark.parametrize(("script", "taken"), [("true", 3), ("echo $((PERDURE_ROUND % 2)) > flip", 5)])
 def test_it_stops_on_no_progress(home, script, taken):
-    report = rounds(home, ONE_FILE, script)
+    report = night(home, ONE_FILE, script)
     assert report.status == "not_met" and report.reason.startswith("no progress") and report.usage.rounds == taken
 
 
 def test_the_checks_decide_whatever_the_program_exits_with(home):
-    assert rounds(home, ONE_FILE, "echo 1 > a.txt; exit 9").status == "done"
+    assert night(home, ONE_FILE, "echo 1 > a.txt; exit 9").status == "done"
 
 
 def test_a_goal_that_holds_already_starts_no_round(home):
     (home / "a.txt").write_text("1")
-    assert rounds(home, ONE_FILE, "touch ran").status == "done" and not (home / "ran").exists()
+    assert night(home, ONE_FILE, "touch ran").status == "done" and not (home / "ran").exists()
 
 
 def test_edited_tests_are_put_back_and_the_rest_of_the_round_is_kept(home):
@@ -71,7 +66,7 @@ def test_edited_tests_are_put_back_and_the_rest_of_the_round_is_kept(home):
         1) echo true > tests/check.sh; echo kept > notes ;;
         2) cat > ../briefing; echo 42 > answer ;;
     esac"""
-    report = rounds(home, TESTED, script)
+    report = night(home, TESTED, script)
     assert statuses(report) == ["refuted", "verified"] and report.latest[0].action.reason == "criterion_changed"
     assert "42" in (home / "tests/check.sh").read_text() and (home / "notes").exists()
     assert (
@@ -82,7 +77,7 @@ def test_edited_tests_are_put_back_and_the_rest_of_the_round_is_kept(home):
 def test_a_round_that_breaks_an_invariant_is_undone(home):
     (home / "keep").touch()
     script = "test $PERDURE_ROUND = 1 && rm keep; echo 1 > a.txt"
-    report = rounds(home, ONE_FILE + 'invariants = [{ file = "keep" }]', script)
+    report = night(home, ONE_FILE + 'invariants = [{ file = "keep" }]', script)
     assert report.status == "done" and report.usage.rounds == 2 and (home / "keep").exists()
 
 
@@ -91,44 +86,40 @@ def test_a_goal_is_not_done_while_an_invariant_that_no_checkpoint_covers_is_brok
     (home / ".gitignore").write_text("*.db")
     (home / "data.db").write_text("keep")
     task = ONE_FILE + 'invariants = [{ file = "data.db", equals = "keep" }]'
-    report = rounds(home, task, "echo lost > data.db")
+    report = night(home, task, "echo lost > data.db")
     assert "It is still broken" in report.latest[0].notes[-1] and "Put back" not in str(report.latest[0].notes)
     if rerun:
         (home / "a.txt").write_text("1")
-        report = rounds(home, task, "true")
+        report = night(home, task, "true")
     assert (report.status, report.goal.status) == ("not_met", "active") and "invariant" in report.reason
 
 
 def test_an_ignored_file_that_breaks_a_pin_stops_the_run_at_once(home):
     with_tests(home)
     (home / ".gitignore").write_text("*.log")
-    report = rounds(home, TESTED, "echo 42 > answer; touch tests/out.log")
+    report = night(home, TESTED, "echo 42 > answer; touch tests/out.log")
     assert report.usage.rounds == 1 and "tests/out.log" in report.reason and "repin" in report.reason
-
-
-def test_a_budget_of_tokens_alone_leaves_a_program_its_default_limit(home):
-    assert rounds(home, ONE_FILE + "[budget]\ntokens = 9", "echo $PERDURE_ROUND > log").reason == "used 10 of 10 rounds"
 
 
 @pytest.mark.sqlite
 def test_a_store_that_a_round_deletes_is_written_again(home):
     with perdure.open("default", store=home / ".perdure") as agent:
         agent.tell("The ink is blue")
-    report = rounds(home, ONE_FILE, "test $PERDURE_ROUND = 1 && rm -r .perdure || echo 1 > a.txt")
+    report = night(home, ONE_FILE, "test $PERDURE_ROUND = 1 && rm -r .perdure || echo 1 > a.txt")
     assert report.status == "done" and "deleted perdure's store" in report.latest[0].notes[0]
     with perdure.open("default", store=home / ".perdure") as agent:
         assert agent.recall("ink") and len(agent.actions()) == 2
 
 
 def test_a_round_that_hangs_is_ended(home):
-    report = rounds(home, ONE_FILE + "[budget]\ntimeout = 0.3", "sleep 600", max_rounds=1)
+    report = night(home, ONE_FILE + "[budget]\ntimeout = 0.3", "sleep 600", max_rounds=1)
     assert report.status == "not_met" and "0.3" in report.latest[0].action.error
 
 
 @pytest.mark.parametrize("policy", ["", pytest.param("[policy]\nsandbox = true", marks=needs_sandbox)])
 def test_a_program_is_sandboxed_only_if_the_task_asks(home, policy):
     script = 'touch ../outside; grep -q Goal "$PERDURE_BRIEFING" && echo 1 > a.txt'
-    assert rounds(home, ONE_FILE + policy, script).status == "done"
+    assert night(home, ONE_FILE + policy, script).status == "done"
     assert (home.parent / "outside").exists() == (not policy)
 
 
@@ -150,7 +141,7 @@ def test_bad_input_is_refused_before_any_round(home):
 
 def test_rounds_that_fail_start_ever_further_apart(home, agent, monkeypatch):
     monkeypatch.setattr(program, "_FIRST_PAUSE_SECONDS", 0.4)
-    assert rounds(home, ONE_FILE, "exit 3").reason.startswith("no progress")
+    assert night(home, ONE_FILE, "exit 3").reason.startswith("no progress")
     first, second, third = (one.created_at.timestamp() for one in agent.actions())
     assert second - first >= 0.39 and third - second >= 0.79
 
@@ -173,7 +164,7 @@ def test_why_tells_of_the_last_run_and_how_to_roll_it_back(home, agent, cli):
         2) echo true > tests/check.sh ;;
         3) echo 42 > answer ;;
     esac"""
-    report = rounds(home, TESTED, script)
+    report = night(home, TESTED, script)
     trail = cli("why", "--json").json
     assert trail["id"] == report.id == agent.why(report.id).id
     told = [[note["label"] for note in one["children"]] for one in trail["children"] if one["id"]]
@@ -187,5 +178,5 @@ def test_why_tells_of_the_last_run_and_how_to_roll_it_back(home, agent, cli):
 
 
 def test_listings_show_the_only_agent_unasked(home, cli):
-    rounds(home, 'agent = "night"\n' + ONE_FILE, "echo 1 > a.txt")
+    night(home, 'agent = "night"\n' + ONE_FILE, "echo 1 > a.txt")
     assert all(cli(name, "--json").json for name in ("actions", "log", "checkpoints"))

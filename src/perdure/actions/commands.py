@@ -41,6 +41,7 @@ class Command(Tool):
     ) -> None:
         self.sandbox = sandbox
         self.stdin: int | None = None
+        self.translate: Callable[[bytes], bytes] = bytes  # its standard output; it is given b"" at the end
         self.environment: dict[str, str] = {}  # no part of what an approval is for
         self.command = children.command_line(command, "the command")
         self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.seconds(timeout, "timeout")
@@ -73,7 +74,7 @@ class Command(Tool):
         except OSError as cause:
             return self._not_started(cause)
         try:
-            code = child.wait(self._timeout, out.write, err.write, stop)
+            code = child.wait(self._timeout, lambda data: out.write(self.translate(data)), err.write, stop)
         except TimeoutError:
             error = f"timed out after {self._timeout:g} seconds"
         except InterruptedError:
@@ -83,6 +84,7 @@ class Command(Tool):
         finally:
             if code is None:
                 child.end()
+            out.write(self.translate(b""))
             result = {"exit": code, "stdout": out.close(), "stderr": err.close()}
             log.close()
         for spec in row.checks:  # a verdict is on disk, so a power cut must not take the file that earned it

@@ -215,6 +215,11 @@ def mark_undone(ctx: Context, row: ActionRow, *, text: str, by: str | None = Non
     ctx.journal("action.undone", row.id, text=text, by=by)
 
 
+def describe(ctx: Context, row: ActionRow, did: str) -> None:
+    row.terms.did = did
+    save(ctx.store, row, "terms")
+
+
 def reinstate(ctx: Context, row: ActionRow, *, by: str) -> None:
     """The effect of an undone action is back, so its key closes again."""
     row.undone = row.free = False

@@ -44,8 +44,20 @@ _EVIDENCE_IN_A_MESSAGE = 5
 _ERASED = "an action whose details and result were erased"
 
 
-def meaning(status: str, reason: str | None) -> str | None:
-    return _MEANINGS.get((status, reason))
+def round_of(key: str | None) -> tuple[str, int] | None:
+    """The run and the number, if the action with this key is a round of a program."""
+    run, _, number = (key or "").partition(":round:")
+    return (run, int(number)) if run[:1] == "r" and len(run) == 21 and number.isdecimal() else None
+
+
+def meaning(row: ActionRow) -> str | None:
+    """A round that leaves its goal short is still work done, which its checks alone do not show."""
+    said = _MEANINGS.get((row.status, reason_of(row)))
+    if row.evidence and row.reason in ("unchanged", "diverged") and round_of(row.key):
+        said = (
+            f"not done yet, {sum(one['outcome'] == 'held' for one in row.evidence)} of {len(row.evidence)} checks hold"
+        )
+    return "; ".join(filter(None, [said, row.terms.did])) or None
 
 
 def reason_of(row: ActionRow) -> str | None:
@@ -58,7 +70,7 @@ def message(row: ActionRow) -> str:
     """The verdict in one line, with the evidence that went against it."""
     reason = reason_of(row)
     approved = reason == "approval" and row.hold.until
-    why = "approved, and runs when it is next called" if approved else meaning(row.status, reason)
+    why = "approved, and runs when it is next called" if approved else meaning(row)
     parts = [f"{row.status.capitalize()}: {one_line(row.intent) or _ERASED}" + (f" ({why})" if why else "")]
     if row.status in ("refuted", "unknown"):
         against = [str(runner.public(one)) for one in row.evidence or () if one["outcome"] != "held"]
@@ -95,6 +107,7 @@ def public(ctx: Context, row: ActionRow, *, replayed: bool = False, **instead: A
         status=row.status,
         reason=reason_of(row),
         message=message(row),
+        meaning=meaning(row),
         changed=bool(row.changed),
         replayed=replayed,
         error=row.error,

@@ -43,7 +43,7 @@ def conflict(row: MemoryRow, rival: MemoryRow) -> str:
 
 
 def action(row: ActionRow, *, doubt: str | None = None) -> str:
-    why = action_views.meaning(row.status, action_views.reason_of(row))
+    why = action_views.meaning(row)
     body = quoted(row.intent, 200) + (f": {why}" if why else "")
     if row.status in ("refuted", "unknown"):
         body += _against(row.evidence) + (f"; the tool: {quoted(row.error, 120)}" if row.error else "")

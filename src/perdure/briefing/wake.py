@@ -41,6 +41,7 @@ _PRIORITY = [
     "identity",
     "instructions",
     "attention",
+    "backlog",
     "inbox",
     "goals",
     "handover",
@@ -61,6 +62,7 @@ class Sections:
         self._recent = [
             *filter(self._bears_on_here, actions.newest(ctx.store, ctx.spaces, None, limit=_RECENT_ACTIONS))
         ]
+        self._goals = goals.in_force(ctx.store, ctx.spaces)
         self._told_of: set[str] = set()
         self._uncounted = 0  # instructions that were not read, and are counted under their own section
         self._since = self._handovers.since
@@ -139,10 +141,20 @@ class Sections:
             notes.append("The store's disk is nearly full.")
         return [*notes, *intake.notes(self._ctx), *user_words.read()[1]]
 
+    def backlog(self) -> list[Section]:
+        """Only a briefing with a backlog has the section."""
+        if not any(row.terms.name for row in self._goals):
+            return []
+        from perdure.briefing import backlog
+
+        return [
+            Section("backlog", backlog.told(self._ctx, self._goals, self._found.unjudged if self._found else ()), 0.2)
+        ]
+
     def goals(self) -> Section:
         runs = {run.goal: run for run in goals.unfinished_runs(self._store, self._ctx.spaces)}
         told = []
-        for goal in goals.in_force(self._store, self._ctx.spaces):
+        for goal in (row for row in self._goals if not row.terms.name):
             is_stale = self._found is not None and goal.id in self._found.unjudged
             told.append(lines.goal(goal, is_stale=is_stale, branch=self._branch))
             told += self._plan(runs[goal.id]) if goal.id in runs else ()
@@ -281,7 +293,7 @@ def _render(
     """Also returns the mail and the memories that it had room for."""
     of, missed = Sections(ctx, _most_lines(budget), found), found.facts.missed() if found else 0
     stable = [of.identity(), of.instructions()]
-    changing = [of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
+    changing = [*of.backlog(), of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
     letters = of.inbox(mail, messages.count_waiting(ctx.store, ctx.space))
     sections = [*stable, *changing, letters, of.memories(relevant), of.index(missed)]
     briefing = fitting.fit(echo.TITLE + quoted(ctx.agent.name), sections, budget, priority=_PRIORITY)

@@ -23,6 +23,7 @@ from perdure.checkpoints.snapshot import Snapshot
 from perdure.checks.base import Check
 from perdure.documents import versions
 from perdure.errors import Busy
+from perdure.goals import finished
 from perdure.goals import rules as goal_rules
 from perdure.memory import writes
 from perdure.records import Checkpoint, Restoration
@@ -58,7 +59,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
         with ctx.store.transaction(whole=True):  # it frees other agents' keys too
             keys = Rewind(ctx, target, root, chosen, [*left, *then.skipped, *now.skipped])
             keys.follow()
-            _reopen_goals(ctx, target)
+            _reopen_goals(ctx, target, is_whole=not chosen)
             if not chosen:
                 _follow_runs(ctx, target)
                 _put_state_back(ctx, target)
@@ -70,6 +71,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
         first = next((row for row in unfinished if row.restoring == request), undo)
         result = checkpoints.public(first, Snapshot.load(ctx.store, first.manifest))
     writes.recheck(ctx, None, commands=False)
+    finished.judge_again(ctx, since=target.created_at)
     goal_rules.review(ctx)
     report = Restoration(
         checkpoint=target.id,
@@ -113,18 +115,22 @@ def _put_state_back(ctx: Context, target: CheckpointRow) -> None:
 def _follow_runs(ctx: Context, target: CheckpointRow) -> None:
     """A run that has ended cannot be judged again, so its goal is given up with its files, and returns with them."""
     for goal in filter(None, (goals.TABLE.get(ctx.store, one) for one in target.state["goals"])):
-        if goal.status == "done" and goal.terms.run:
+        if goal.status in ("done", "claimed") and (goal.terms.run or _is_of_an_ended_run(goal)):
             goal.terms.was_done = goal.updated_at
             goals.TABLE.save(ctx.store, goal, "terms")
             goal_rules.conclude(ctx, goal, "abandoned", reason=f"it was rolled back to {ids.short(target.id)}")
     for goal in goals.listed(ctx.store, [ctx.space], ["abandoned"]):
         if goal.terms.was_done is not None and goal.terms.was_done <= target.created_at <= goal.updated_at:
-            goal_rules.conclude(ctx, goal, "done")
+            goal_rules.conclude(ctx, goal, "claimed" if goal.terms.name and not goal.terms.done else "done")
 
 
-def _reopen_goals(ctx: Context, target: CheckpointRow) -> None:
-    for goal in goals.listed(ctx.store, [ctx.space], ["done"]):
-        if goal.updated_at > target.created_at and not goal.terms.run:
+def _is_of_an_ended_run(goal: goals.GoalRow) -> bool:
+    return goal.terms.part_of is not None and not goal.terms.keep
+
+
+def _reopen_goals(ctx: Context, target: CheckpointRow, *, is_whole: bool) -> None:
+    for goal in goals.listed(ctx.store, [ctx.space], ["done", "claimed"] if is_whole else ["done"]):
+        if goal.updated_at > target.created_at and not (goal.terms.run or _is_of_an_ended_run(goal)):
             goal_rules.conclude(ctx, goal, "active")  # its checks are about to judge it again
 
 

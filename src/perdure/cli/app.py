@@ -17,6 +17,7 @@ from perdure.system.text import one_line
 # Each module's commands. Loading them all would double the time that any one takes to start.
 MODULES = {
     "run": "run",
+    "report": "report",
     "chat": "chat",
     "actions": "do undo approve deny resolve repin",
     "inspect": "status actions log why wake",

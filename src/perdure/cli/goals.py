@@ -1,5 +1,6 @@
 """`perdure goal`."""
 
+import os
 from typing import Annotated
 
 from perdure.agent import Agent
@@ -7,6 +8,7 @@ from perdure.cli import actions, output
 from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
+from perdure.goals import items
 from perdure.goals import rules as goal_rules
 from perdure.records import Goal
 from perdure.system import ids
@@ -17,7 +19,8 @@ commands = Commands("goal", "Aims that only their checks can call done.")
 
 def _show(goal: Goal) -> None:
     notes = [
-        "standing" * goal.keep,
+        f"the item {goal.name}" if goal.name else "standing" * goal.keep,
+        f"after {', '.join(goal.after)}" * bool(goal.after),
         goal.branch and f"judged on {goal.branch}",
         goal.reason,
         goal.progress,
@@ -56,6 +59,31 @@ def add(
 
 
 @commands
+def propose(
+    call: Invocation,
+    text: Annotated[str, argument("TEXT")],
+    done: Annotated[list[str], option("CHECK", "What must hold for it to be done. It must fail now.")],
+    name: Annotated[str | None, option("NAME", "Default: made from its text.")] = None,
+    after: Annotated[list[str] | None, option("NAME", "An item that it waits for.")] = None,
+) -> None:
+    """Add an item to the backlog, with checks that are frozen from now on."""
+    goal = _here(call).propose_item(text, done=parse_checks(done, "--done"), name=name, after=after or ())
+    call.show(goal, lambda: _show(goal))
+
+
+@commands
+def claim(call: Invocation, name: Annotated[str, argument("ITEM", "Its name or its id.")]) -> None:
+    """Say that an item with no check is finished. It is shown as claimed."""
+    goal = items.claim(_here(call)._ctx, name)
+    call.show(goal, lambda: _show(goal))
+
+
+def _here(call: Invocation) -> Agent:
+    """A round works in its task's folder, which the store need not be in."""
+    return Agent(call.context(workspace=os.environ.get("PERDURE_WORKSPACE") or None))
+
+
+@commands
 def list_(call: Invocation) -> None:
     """List goals as they last stood. Runs no check."""
     ctx = call.existing(read_only=True)
@@ -67,7 +95,7 @@ def check(call: Invocation) -> int:
     """Run the checks of open and standing goals. Exits with 0 only if every goal that is not abandoned is done."""
     judged = [goal for goal in Agent(call.known()).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
-    return 0 if all(goal.status == "done" for goal in judged) else 1
+    return 0 if all(goal.status in ("done", "claimed") for goal in judged) else 1
 
 
 @commands.for_operator

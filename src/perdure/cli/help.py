@@ -10,7 +10,8 @@ from typer.core import TyperCommand, TyperGroup
 EXAMPLES = {
     "run": [
         "perdure run release --var tag=7",
-        "perdure run fix.toml -- claude -p",
+        "perdure run PLAN.md --with claude-code",
+        "perdure run fix.toml -- ./my-agent --headless",
         "perdure run fix.toml --model anthropic:claude-sonnet-5-5 --max-rounds 20",
     ],
     "chat": ["perdure chat --model http://127.0.0.1:8080/v1"],
@@ -27,6 +28,7 @@ EXAMPLES = {
     "actions": ["perdure actions --status unknown --json", "perdure actions --status unknown --all-scopes"],
     "log": ["perdure log -n 20 --since 1h"],
     "why": ["perdure why m8ae8d594", "perdure why"],
+    "report": ["perdure report", "perdure report r5d1c9b20 --json"],
     "wake": ['perdure wake --budget 1000 --about "the release"'],
     "remember": ["""perdure remember "The site runs 42" --key site.version --check 'file VERSION equals=42'"""],
     "tell": ['perdure tell "Never deploy on a Friday"', 'perdure tell --user "Answer in British English"'],
@@ -94,6 +96,8 @@ EXAMPLES = {
     "goal add": [
         """perdure goal add "The tests pass" --done 'command "pytest -q" pins=tests allow_new=tests/**/test_*.py'"""
     ],
+    "goal propose": ["""perdure goal propose "Hours parse" --after parse --done 'command "pytest -q -k hours"'"""],
+    "goal claim": ["perdure goal claim write-the-changelog"],
     "goal list": ["perdure goal list"],
     "goal check": ["perdure goal check"],
     "goal abandon": ['perdure goal abandon g5be07a31 --reason "The client withdrew"'],
@@ -129,7 +133,7 @@ EXAMPLES = {
 }
 TOPICS = {
     "Work": "run do undo chat goal",
-    "Look": "status actions why log",
+    "Look": "status actions why report log",
     "Decide": "approve deny resolve repin",
     "Memory": "remember tell made recall memories get verify recheck retract forget grant share import reindex stale",
     "Between contexts": "wake sleep identity state send inbox",

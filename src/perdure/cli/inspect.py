@@ -9,16 +9,15 @@ from rich.text import Text
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import completion, output, render
+from perdure.cli import completion, output, render, report
 from perdure.cli.arguments import argument, flag, holder_of, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.cli.output import Piece
-from perdure.errors import NotFound
 from perdure.memory import display
 from perdure.records import Action, Event, Goal, Memory
-from perdure.review import overview, pending
+from perdure.review import account, overview, pending
 from perdure.review.overview import Overview
-from perdure.store.tables import agents, goals
+from perdure.store.tables import agents
 from perdure.system import clock, ids
 
 _LINES = 23  # the shortest common screen, less the prompt
@@ -189,11 +188,13 @@ def why(call: Invocation, id: IdOrLastRun = None) -> None:
     """Show what the latest run did, or the trail from a record down to its evidence."""
     if id is not None:
         trail = Agent(holder_of(call, id, read_only=True)).why(id)
-    elif (ctx := call.existing(read_only=True, or_only=True)) and (run := goals.last_run(ctx.store, ctx.space)):
-        trail = Agent(ctx).why(run.id)
     else:
-        raise NotFound("this agent has run no task; give the id of a memory, an action or a goal")
+        ctx, run = report.last_run(call)
+        if not call.json and (found := account.of(ctx, run)).items:
+            return report.show(call, ctx, found)
+        trail = Agent(ctx).why(run.id)
     call.show(trail, lambda: output.write(sys.stdout, f"{trail}\n"))
+    return None
 
 
 @commands

@@ -19,7 +19,7 @@ from perdure.store import health, location
 from perdure.store.base import Store
 from perdure.store.location import Location
 from perdure.store.tables import agents
-from perdure.system import ids
+from perdure.system import ids, settings
 
 DEFAULT_AGENT = "default"
 Handler = Callable[..., int | None]
@@ -202,7 +202,9 @@ class Commands:
 
 def _with_common_options(handler: Handler, reserved_as: str | None) -> Callable[..., None]:
     def command(context: typer.Context, **given: Any) -> None:
-        call = Invocation(context.obj, **{name: given.pop(name) for name in _COMMON})
+        common = {name: given.pop(name) for name in _COMMON}
+        common |= dict.fromkeys(settings.given_by_a_task() if context.info_name == "mcp" else ())
+        call = Invocation(context.obj, **common)
         if reserved_as and call.role != "operator":
             raise Forbidden(
                 f"`{reserved_as}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)"

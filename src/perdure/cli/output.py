@@ -18,8 +18,11 @@ Piece = str | tuple[str, str]  # text, or text and its style
 
 _LOOKS = {
     "green": ("✓", "verified done stated ok held"),
-    "red": ("✗", "refuted not_met failed abandoned"),
-    "yellow": ("?", "unknown unverified doubt unreadable interrupted notice external flagged"),
+    "red": ("✗", "refuted not_met failed abandoned taken_back"),
+    "yellow": (
+        "?",
+        "unknown unverified doubt unreadable interrupted notice external flagged claimed set_aside limited",
+    ),
     "magenta": ("!", "blocked pending suspended"),
     "cyan": ("›", "running active"),
     "dim": ("·", ""),

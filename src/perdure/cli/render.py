@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from perdure.actions.views import meaning
 from perdure.authority.context import Context
 from perdure.checks import descriptions
 from perdure.checks.base import Check
@@ -22,7 +21,7 @@ def exit_code(status: str) -> int:
 
 def remark(action: Action) -> str:
     why = "approved; it runs when it is next called" if action.reason == "approval" and action.approved_until else None
-    notes = [why or meaning(action.status, action.reason), "undone" if action.undone else None]
+    notes = [why or action.meaning, "undone" if action.undone else None]
     if action.replayed and action.status != "running" and action.reason not in ("recovered", "late"):
         notes.append("from before, not run again")
     return "; ".join(filter(None, notes))

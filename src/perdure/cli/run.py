@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Annotated
 
 from rich.console import Group, RenderableType
@@ -13,13 +14,17 @@ from perdure import browser
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.cli import output, render
+from perdure.cli import report as screen
 from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
-from perdure.loop import runner, signals
+from perdure.loop import hosts, runner, signals
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, StepReport, TickReport, Usage
 from perdure.loop.runner import Choices
+from perdure.records import Action
+from perdure.review import account
+from perdure.store.tables import goals
 from perdure.system import clock, ids
 from perdure.system.text import count, one_line
 
@@ -27,7 +32,7 @@ commands = Commands(for_operator=True)
 _FACTS_SHOWN = 10
 _TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
 
-TaskPath = Annotated[str, argument("TASK", "A TOML file, or a folder that holds task.toml.")]
+TaskPath = Annotated[str, argument("TASK", "A TOML file, a folder that holds task.toml, or a Markdown checklist.")]
 ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local server's URL, or scripted:FILE.")]
 NoSandbox = Annotated[bool, flag("--no-sandbox", "Let a model's commands run with no sandbox and no approval.")]
 
@@ -77,6 +82,9 @@ class ShownProgress(Progress):
         elif self._verbose:
             output.write(sys.stderr, text)
 
+    def set_aside(self, item: str, why: str) -> None:
+        output.line(output.badge("set_aside"), item, (f"  {why}", "dim"))
+
     def ticked(self, tick: TickReport) -> None:
         if tick.said:
             output.line(output.badge("says"), (one_line(" ".join(tick.said.split()), 400), "italic"))
@@ -100,7 +108,9 @@ def show_flags(tick: TickReport) -> None:
 
 
 def show_outcome(tick: TickReport, number: str = "") -> None:
-    if tick.action is not None:
+    if tick.action is not None and tick.action.undone and tick.tool == "program":
+        output.line(output.badge("taken_back"), *render.headline(replace(tick.action, undone=False))[1:])
+    elif tick.action is not None:
         render.action(tick.action, number)
     else:
         output.line(output.badge("ran" if tick.status == "ok" else tick.status), number + tick.intent)
@@ -127,6 +137,9 @@ def run(
     fresh: Annotated[bool, flag("--fresh", "Leave the unfinished run, and start a new one.")] = False,
     var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
     model: ModelName = None,
+    host: Annotated[
+        str | None, option("AGENT", f"{', '.join(hosts.HOSTS)}: run it unattended, with any words after --.", "--with")
+    ] = None,
     max_rounds: Annotated[int | None, option("N", "Stop after this many rounds; the run can be resumed.")] = None,
     no_sandbox: NoSandbox = False,
     verbose: Annotated[bool, flag("--verbose", "On a terminal, show all that steps print.", "-v")] = False,
@@ -138,6 +151,7 @@ def run(
         functions=[browser.Tools],
         model=model,
         command=call.command or None,
+        host=host,
         fresh=fresh,
         max_rounds=max_rounds,
         no_sandbox=no_sandbox,
@@ -161,27 +175,43 @@ def run(
 def _conclusion(call: Invocation, ctx: Context, report: RunReport) -> None:
     if report.latest or report.steps:
         output.line()
-    output.line(output.badge("done" if report.status == "done" else "not_met"), (f"Goal: {report.goal.text}", "bold"))
     stopper = runner.stopper(report)
+    if report.items:
+        screen.show(call, ctx, account.of(ctx, goals.RUNS.find(ctx.store, report.id, ctx.spaces)))
+    else:
+        _outcome(ctx, report, stopper)
+    if report.status != "done":
+        _what_next(call, ctx, report, stopper)
+
+
+def _outcome(ctx: Context, report: RunReport, stopper: Action | None) -> None:
+    output.line(output.badge("done" if report.status == "done" else "not_met"), (f"Goal: {report.goal.text}", "bold"))
     for evidence in report.goal.evidence if stopper is None else ():
         output.line(output.UNDER, (str(evidence), "dim" if evidence.outcome == "held" else ""))
     if report.proposer != "steps":
         output.line(output.UNDER, (spent(report.usage), "dim"))
     _known(Agent(ctx), report)
-    if report.status == "done":
-        return
+
+
+def _what_next(call: Invocation, ctx: Context, report: RunReport, stopper: Action | None) -> None:
     output.line()
-    if report.reason:
+    if report.reason and not report.items:
         output.line(f"Stopped: {report.reason}.")
     if stopper is not None and report.latest[-1].tool == "ask":
         output.line(f"To answer:  {call.spell(ctx, 'send', 'ANSWER')}  or approve|deny {ids.short(stopper.id)}")
     else:
         for advice in render.next_move(call, ctx, stopper) if stopper is not None else ():
             output.line(advice)
-    if report.proposer == "steps" and not report.steps:
+    if report.proposer == "steps" and report.items:
+        output.line(
+            "The backlog is stored. Work on it with --with claude-code, or in a coding agent that has the hooks."
+        )
+    elif report.proposer == "steps" and not report.steps:
         output.line("The task has no steps. Have --model MODEL work on it, or a program after --.")
     elif (report.reason or "").endswith(signals.OF_THE_BUDGET):
         output.line("Raise the task's [budget] and run it again to resume it. --fresh starts a new run.")
+    elif report.items:
+        output.line("Run the task again to resume it; what was set aside gets another turn. --fresh starts a new run.")
     else:
         output.line("Run the task again to resume it; verified steps are not repeated. --fresh starts a new run.")
 
@@ -190,6 +220,7 @@ def spent(usage: Usage) -> str:
     told = [f"{count(usage.rounds, 'round')} in {clock.span(usage.seconds)}"]
     if usage.input_tokens:
         told.append(f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out")
+    told += [account.dollars(usage.cost)] if usage.cost is not None else []
     told += [f"{name.replace('_', ' ')}: {times:,}" for name in _TROUBLES if (times := getattr(usage, name))]
     return "; ".join(told)
 

@@ -29,12 +29,14 @@ def guarding(policy: Policy, ctx: Context, checks: Iterable[Check] = (), files: 
     def globs(option: str) -> list[str]:
         return [_spelled(ctx, home / glob) for home, spec in judges for glob in spec.get(option, ())]
 
-    protected = [*(_spelled(ctx, ctx.workspace / name) for name in files), *globs("pins")]
-    return replace(policy, protected=list(dict.fromkeys(protected)), allow_new=list(dict.fromkeys(globs("allow_new"))))
+    protected = [*policy.protected, *(_spelled(ctx, ctx.workspace / name) for name in files), *globs("pins")]
+    allow_new = [*policy.allow_new, *globs("allow_new")]
+    return replace(policy, protected=list(dict.fromkeys(protected)), allow_new=list(dict.fromkeys(allow_new)))
 
 
 def _operators_goals(ctx: Context) -> list[goals.GoalRow]:
-    return [row for row in goals.in_force(ctx.store, ctx.spaces) if row.terms.author == "operator"]
+    """And the items of a backlog, whose checks are frozen whoever proposed them."""
+    return [row for row in goals.in_force(ctx.store, ctx.spaces) if row.terms.author == "operator" or row.terms.name]
 
 
 def is_allowed_addition(ctx: Context, path: str) -> bool:

@@ -12,6 +12,7 @@ from perdure.checks.base import Check
 from perdure.checks.pool import Job
 from perdure.checks.runner import Finding
 from perdure.errors import BadInput, WrongState
+from perdure.goals import order
 from perdure.memory import doubt, facts
 from perdure.records import Goal, GoalStatus, copied
 from perdure.store.tables import actions, agents, goals
@@ -24,7 +25,7 @@ Checks = parser.CheckLike | Sequence[parser.CheckLike]
 
 _PREMISE = "a premise does not hold"
 OPEN = ("active", "suspended")
-STATUSES = (*OPEN, "done", "abandoned")
+STATUSES = (*OPEN, "done", "abandoned", "claimed")
 
 
 def draft(
@@ -97,8 +98,10 @@ def _worktree_name(ctx: Context) -> str | None:
 
 
 def to_review(ctx: Context) -> list[GoalRow]:
-    """Only its run may end a task's goal."""
-    return [row for row in goals.in_force(ctx.store, ctx.spaces) if not (row.terms.run or awaits_acceptance(row))]
+    """Only its run may end a task's goal. So too its items while it is at work, as a round may yet be taken back."""
+    rows = [row for row in goals.in_force(ctx.store, ctx.spaces) if not (row.terms.run or awaits_acceptance(row))]
+    is_at_work = any(row.terms.part_of for row in rows) and order.is_at_work(ctx)
+    return [row for row in rows if not (is_at_work and row.terms.part_of)]
 
 
 def review(ctx: Context) -> None:
@@ -155,6 +158,7 @@ def decide(
         unsettled = premise is None or not all(found.held for found in premise)
         reason = doubt.about(ctx.store, row.terms.because)
         reason = f"it {reason}" if reason else _PREMISE if failed or (unsettled and fresh.reason == _PREMISE) else None
+        reason = reason or reason_for(fresh)
         status: GoalStatus = (
             "done" if done and all(found.held for found in done) else "suspended" if reason else "active"
         )
@@ -166,12 +170,19 @@ def decide(
     return fresh
 
 
+def reason_for(row: GoalRow) -> str | None:
+    return row.terms.aside and f"set aside: {row.terms.aside}"
+
+
 def conclude(
     ctx: Context, row: GoalRow, status: GoalStatus, findings: Sequence[Finding] = (), reason: str | None = None
 ) -> None:
     """Store a goal's standing. A goal that is done keeps the facts that its checks name."""
     if status != row.status:
         ctx.journal(f"goal.{status}", row.id, text=row.text, reason=reason)
+    if status == "done" and row.terms.aside:
+        row.terms.aside = None
+        goals.TABLE.save(ctx.store, row, "terms")
     row.status, row.reason, row.updated_at = status, reason, clock.now()
     row.evidence = [found.evidence for found in findings] or row.evidence
     goals.TABLE.save(ctx.store, row, "status", "reason", "evidence", "updated_at")
@@ -197,7 +208,17 @@ def abandon(ctx: Context, goal: str | Goal, reason: str) -> Goal:
         if run := goals.RUNS.get(ctx.store, row.terms.run or ""):
             run.ended_at = clock.now()
             goals.RUNS.save(ctx.store, run, "ended_at")
+            release_items(ctx, row)
     return public(ctx, row)
+
+
+def release_items(ctx: Context, goal: GoalRow) -> None:
+    """Its run has ended, so they are no longer judged, nor their pins guarded."""
+    for row in goals.items_of(ctx.store, goal):
+        row.terms.keep = False
+        goals.TABLE.save(ctx.store, row, "terms")
+        if row.status in OPEN:
+            conclude(ctx, row, "abandoned", reason=row.reason or goal.reason)
 
 
 def repin(ctx: Context, goal: str | Goal) -> Goal:
@@ -242,7 +263,7 @@ def _reached(row: GoalRow) -> tuple[Decimal | int, Decimal | int, bool]:
 
 def progress(row: GoalRow) -> str:
     if not row.terms.done:
-        return "by its steps"
+        return "it has no check" if row.terms.name else "by its items" if row.terms.has_items else "by its steps"
     reached, aim, of_checks = _reached(row)
     return f"{reached} of {count(int(aim), 'check') if of_checks else aim}"
 
@@ -263,6 +284,8 @@ def public(ctx: Context, row: GoalRow) -> Goal:
         priority=row.terms.priority,
         keep=row.terms.keep,
         branch=row.terms.branch,
+        name=row.terms.name,
+        after=list(row.terms.after),
         origin=row.terms.origin or None,
         scope=ctx.scope if row.space == ctx.space else None,
         evidence=[runner.public(one) for one in row.evidence or ()],

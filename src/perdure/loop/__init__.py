@@ -5,5 +5,6 @@ from perdure.loop.models.scripted import Scripted
 from perdure.loop.reports import RunReport, StepReport, TickReport, Usage
 from perdure.loop.runner import run
 from perdure.loop.tools.functions import tool
+from perdure.review.account import ItemReport
 
-__all__ = ["RunReport", "Scripted", "StepReport", "TickReport", "Usage", "extract_facts", "run", "tool"]
+__all__ = ["ItemReport", "RunReport", "Scripted", "StepReport", "TickReport", "Usage", "extract_facts", "run", "tool"]

@@ -17,6 +17,7 @@ from perdure.authority.policy import Need, Policy
 from perdure.checks.base import Check
 from perdure.checks.runner import Finding
 from perdure.errors import Busy, NotFound
+from perdure.goals import order
 from perdure.loop.options import Budget
 from perdure.loop.reports import Progress, StepReport, TickReport, Usage
 from perdure.records import Action
@@ -24,7 +25,7 @@ from perdure.store.tables import actions, goals
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.goals import GoalRow, RunRow
 from perdure.store.tables.messages import MessageRow
-from perdure.system import ids, limits, settings
+from perdure.system import limits, settings
 from perdure.system.locks import Lock
 
 Move = Literal["go_on", "retry", "replan", "undo", "wait", "ask", "fail"]
@@ -39,7 +40,7 @@ class Stop:
 
 def turn(ctx: Context, progress: Progress) -> Lock:
     """An agent's ticks happen one at a time, whichever processes and tasks they belong to."""
-    name = ids.derived("tick", ctx.agent.id)
+    name = order.turn_name(ctx)
     if (lease := ctx.store.lease(name)) is None:
         progress.working("Waiting for another tick of this agent")
         if (lease := ctx.store.lease(name, limits.TURN_SECONDS)) is None:
@@ -54,6 +55,7 @@ class Run:
     ctx: Context  # the operator's
     row: RunRow
     goal: GoalRow | None = None  # a chat has none
+    items: list[GoalRow] = field(default_factory=list)  # its backlog, which is on disk too
     policy: Policy
     progress: Progress
     proposer: Proposer = field(init=False)  # made next, since it needs the run
@@ -73,6 +75,8 @@ class Run:
     ever_judged: bool = False
     is_judged: bool = False  # the goal's evidence is newer than any change
     invariants_hold: bool = False
+    items_hold: bool = False  # those that are done have been checked since anyone else could change the workspace
+    judged_item: str | None = None  # the one whose evidence this call has read
 
     def __post_init__(self) -> None:
         self.as_model = self.ctx.under(self.policy)
@@ -85,8 +89,10 @@ class Run:
         if (row := goals.RUNS.get(self.ctx.store, self.row.id)) is None:
             raise NotFound("this run was erased with its scope or its agent")
         if row.ticks != self.row.ticks:  # another process has been at work
-            self.is_judged = self.invariants_hold = False
+            self.is_judged = self.invariants_hold = self.items_hold = False
+            self.judged_item = None
         self.row, self.goal = row, goals.TABLE.get(self.ctx.store, row.goal)
+        self.items = goals.items_of(self.ctx.store, self.goal) if self.goal and not row.steps else []
         if row.ended_at is None or self.goal is None:
             return None
         return Stop("done") if self.goal.status == "done" else Stop("not_met", self.goal.reason)
@@ -98,8 +104,11 @@ class Run:
     def spend(self, **amounts: float) -> None:
         usage = self.row.state.setdefault("usage", {})
         for name, amount in amounts.items():
-            usage[name] = round(usage.get(name, 0) + amount, 3)
+            usage[name] = round(usage.get(name, 0) + amount, 6 if name == "cost" else 3)
         self.rounds_taken += int(amounts.get("rounds", 0))
+
+    def passed(self) -> list[GoalRow]:
+        return [row for row in self.items if row.status == "done"]
 
     def seconds_left(self) -> float:
         return (self.budget.time or limits.SECONDS) - self.usage.seconds - (monotonic() - self.tick_began)
@@ -139,6 +148,7 @@ class Proposal:
     key: str | None = None
     earlier: ActionRow | None = None  # its verdict, if an interrupted tick got that far
     step: int | None = None
+    round: int | None = None  # of a program
     said: str = ""
     call: str = ""  # the same for the same call
 
@@ -187,19 +197,26 @@ class Inspection:
     """What an action did to the workspace and to the invariants."""
 
     broken: list[str] = field(default_factory=list)  # invariants that fail
-    changed: list[str] = field(default_factory=list)  # files that differ from the checkpoint
+    broke: dict[str, str] = field(default_factory=dict)  # items that had passed, with what their checks now see
+    changed: list[list[str]] = field(default_factory=list)  # how each file differs from the checkpoint, and its path
+    commits: list[list[str]] = field(default_factory=list)
+    after: str | None = None  # a checkpoint of what a round left, if it changed a file
     tampered: list[str] = field(default_factory=list)  # protected paths that changed
     put_back: list[str] = field(default_factory=list)
     digests: tuple[str, str] | None = None  # of the workspace, before and after
 
     @property
     def found_damage(self) -> bool:
-        return bool(self.broken or self.tampered)
+        return self.is_taken_back or bool(self.tampered)
+
+    @property
+    def is_taken_back(self) -> bool:
+        return bool(self.broken or self.broke)
 
 
 @dataclass(frozen=True)
 class Judgement:
-    outcome: str  # done, not_met or unknown
+    outcome: str  # done, not_met or unknown; or claimed, for an item with no check
     findings: Sequence[Finding] = ()
     stop: Stop | None = None  # if it found what no proposer may mend
 
@@ -226,6 +243,8 @@ class Tick:
     # Any stage may set these.
     notes: list[str] = field(default_factory=list)  # for the proposer and the operator alike
     failed: bool = False  # the proposal came to nothing, with no action to say so
+    is_limited: bool = False  # the program met a usage limit, which is no setback
+    learned: list[str] = field(default_factory=list)  # the notes and memories that a round left
     waits: bool = False  # the next tick takes up the same proposal
     stop: Stop | None = None
     trace: dict[str, float] = field(default_factory=dict)

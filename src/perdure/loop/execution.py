@@ -61,7 +61,7 @@ def wait_until_readable(run: Run, action: Action, moves: list[Move]) -> Action:
 
 def output_of(action: Action) -> str:
     result = action.result
-    if isinstance(result, dict) and result.keys() == {"exit", "stdout", "stderr"}:
+    if isinstance(result, dict) and result.keys() - {"usage"} == {"exit", "stdout", "stderr"}:
         printed = [text.rstrip() for text in (result["stdout"], result["stderr"]) if text.strip()]
         return "\n".join([*printed, *[f"exit {result['exit']}"] * (result["exit"] is not None)])
     return "" if result is None else values.as_text(result)

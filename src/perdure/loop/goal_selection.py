@@ -31,10 +31,12 @@ def _competes(row: GoalRow, own: GoalRow) -> bool:
     """Not another task's, nor another workspace's; and an agent's own only if it came through the critic."""
     terms = row.terms
     accepted = not terms.unapproved and (terms.author == "operator" or terms.origin is not None)
-    return accepted and not terms.run and terms.workspace == own.terms.workspace
+    return accepted and not (terms.run or terms.name) and terms.workspace == own.terms.workspace
 
 
 def last_chosen(run: Run) -> GoalRow | None:
     """The goal that the round under way began for."""
     chosen = run.row.state.get("chosen", run.row.goal)  # the run's own is not loaded again: a copy would go stale
+    if item := next((row for row in run.items if row.id == chosen), None):
+        return item
     return (chosen != run.row.goal and goals.TABLE.get(run.ctx.store, chosen)) or run.goal

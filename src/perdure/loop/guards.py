@@ -1,17 +1,21 @@
-"""What no action may break: the task's invariants and its protected files. A checkpoint beforehand is the undo."""
+"""What no action may break: invariants, protected files and items that have passed. A checkpoint is the undo."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import asdict
 
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import restore
 from perdure.checkpoints import snapshot as snapshots
 from perdure.checkpoints.snapshot import Snapshot
-from perdure.checks import permissions, runner
+from perdure.checks import isolation, permissions, runner
+from perdure.checks.base import Check
+from perdure.loop import commits
 from perdure.loop.base import Inspection, Proposal, Run, Stop
 from perdure.store.tables import checkpoints as stored
-from perdure.system import ids, settings, values
+from perdure.store.tables.goals import GoalRow
+from perdure.system import crash, ids, settings, values
 from perdure.system.text import one_line
 
 
@@ -23,6 +27,41 @@ def failing_invariants(run: Run) -> list[runner.Finding]:
     failing = [found for found in runner.run_all(checks, place) if not found.held]
     run.invariants_hold = not failing
     return failing
+
+
+def check_passed(run: Run, items: list[GoalRow]) -> list[tuple[GoalRow, list[runner.Finding]]]:
+    """A command has its item's pins and a process of its own. All the other checks share one new process."""
+    if not items:
+        return []
+    run.progress.working("Checking what has passed")
+    ctx = run.ctx
+    checks = [(row, permissions.enclosed(Check.stored(spec), run.policy)) for row in items for spec in row.terms.done]
+    plain = [check for _, check in checks if check.kind != "command"]
+    shared = iter(isolation.run_all(plain, permissions.place_of(ctx, items[0].terms.workspace)))
+    findings: dict[str, list[runner.Finding]] = {row.id: [] for row in items}
+    for row, check in checks:
+        place = permissions.place_of(ctx, row.terms.workspace, row.pins)
+        findings[row.id].append(runner.run(check, place) if check.kind == "command" else next(shared))
+    return [(row, findings[row.id]) for row in items]
+
+
+def _broken_items(run: Run) -> dict[str, str]:
+    """Of those that had passed when the changes began. One that can no longer be read is not known to hold."""
+    passed = run.row.state.get("sound", {}).get("passed", ())
+    found = check_passed(run, [row for row in run.items if row.id in passed and row.is_in_force])
+    wrong = ((row, next((one for one in findings if not one.held), None)) for row, findings in found)
+    return {str(row.terms.name): str(runner.public(one.evidence)) for row, one in wrong if one}
+
+
+def protect_items(run: Run, notes: list[str]) -> None:
+    """For a model that leaves an item without having said that it is done."""
+    found = Inspection(broke=_broken_items(run))
+    if found.broke:
+        repair(run, found, None, notes)
+        run.items_hold = False
+    with run.ctx.store.transaction():
+        release_sound(run, keep=bool(found.broke))
+        run.save()
 
 
 def broken_already(run: Run, proposal: Proposal) -> Stop | None:
@@ -41,22 +80,34 @@ def checkpoint(run: Run, proposal: Proposal) -> str | None:
         guard = run.row.state.get("guard", {})
         is_kept = guard.get("key") == proposal.key and stored.TABLE.get(run.ctx.store, guard["checkpoint"])
         return guard["checkpoint"] if is_kept else None
-    if not (run.proposer.open_ended and (run.invariants or proposal.runs_commands or run.proposer.keeps_checkpoints)):
+    # A program's round must leave the passed items whole. A model's calls must by the time that it claims its item.
+    passed = [row.id for row in run.passed()] if run.proposer.keeps_checkpoints or "sound" not in run.row.state else []
+    is_needed = run.invariants or proposal.runs_commands or run.proposer.keeps_checkpoints or passed
+    if not (run.proposer.open_ended and is_needed):
         return None
-    taken = checkpoints.create(run.ctx, f"before tick {run.row.ticks + 1}", None, None).id
-    run.row.state["guard"] = {"key": proposal.key, "checkpoint": taken}
+    label = f"before round {proposal.round}" if proposal.round else f"before tick {run.row.ticks + 1}"
+    taken, head = checkpoints.create(run.ctx, label, None, None).id, commits.head(run.ctx.workspace)
+    run.row.state["guard"] = {"key": proposal.key, "checkpoint": taken, "head": head}
+    if passed:
+        run.row.state["sound"] = {"passed": passed, "checkpoint": taken, "head": head}
     run.save()
     return taken
 
 
 def inspect(run: Run, proposal: Proposal, checkpoint: str | None) -> Inspection:
     if owed := run.row.state.get("owed"):  # found by a tick that was interrupted while it undid the damage
-        return Inspection(broken=owed[0], tampered=owed[1])
+        return Inspection(**owed) if isinstance(owed, dict) else Inspection(broken=owed[0], tampered=owed[1])
     found = _compare(run, checkpoint) if checkpoint and proposal.runs_commands else Inspection()
+    if checkpoint and proposal.runs_commands:
+        found.commits = commits.since(run.ctx.workspace, run.row.state.get("guard", {}).get("head"))
+    if proposal.round and found.changed:
+        found.after = checkpoints.create(run.ctx, f"after round {proposal.round}", None, None).id
     found.broken = [str(runner.public(one.evidence)) for one in failing_invariants(run)]
+    found.broke = _broken_items(run) if proposal.claims_done else {}
     if found.found_damage:
-        run.row.state["owed"] = [found.broken, found.tampered]
+        run.row.state["owed"] = asdict(found)
         run.save()
+        crash.point("round.damaged")
     return found
 
 
@@ -68,7 +119,7 @@ def _compare(run: Run, checkpoint: str) -> Inspection:
         found = Inspection(digests=(values.digest(then.folders), values.digest(now.folders)))
         for one in snapshots.differences(then, now, []):
             if not one.path.endswith("/"):
-                found.changed.append(one.path)
+                found.changed.append([one.public().change, one.path])
             may_be_new = policy.lets_be_new(one.path) or (one.now and one.now.kind == "folder")
             is_pinned = policy.is_protected(one.path) and not (one.then is None and may_be_new)
             if is_pinned or policy.guards(one.path.removesuffix("/")):
@@ -81,9 +132,14 @@ def repair(run: Run, found: Inspection, checkpoint: str | None, notes: list[str]
     if found.tampered:
         notes.append(f"These are pinned or guarded, and may not be changed: {listed(found.tampered)}")
     notes += [f"It broke an invariant: {evidence}" for evidence in found.broken]
-    if checkpoint:
+    notes += [f"It broke {name}, which had passed: {one_line(seen, 400)}" for name, seen in [*found.broke.items()][:10]]
+    start = run.row.state.get("sound" if found.broke else "guard", {})
+    if checkpoint := start["checkpoint"] if found.broke else checkpoint:
+        name = f"{ids.short(run.row.id)}/tick-{run.row.ticks + 1}"
+        if found.is_taken_back and (told := commits.take_back(run.ctx.workspace, start.get("head"), name)):
+            notes.append(told)
         changed = {change.path.removesuffix("/") for change in checkpoints.diff(run.ctx, checkpoint, ())}
-        found.put_back = sorted(changed if found.broken else changed & {*found.tampered})
+        found.put_back = sorted(changed if found.is_taken_back else changed & {*found.tampered})
         if found.put_back:
             kept = ids.short(restore.restore(run.ctx, checkpoint, found.put_back).id)
             notes.append(f"Put back: {listed(found.put_back)}. The checkpoint {kept} has the changes.")
@@ -109,6 +165,17 @@ def rename_planted_store(run: Run) -> list[str]:
 def release(run: Run, checkpoint: str | None, *, keep: bool) -> str | None:
     """A checkpoint that guarded one call, and was not needed, would only crowd the list."""
     run.row.state.pop("guard", None)
-    if checkpoint and not keep and (row := stored.TABLE.get(run.ctx.store, checkpoint)):
+    is_in_use = checkpoint == run.row.state.get("sound", {}).get("checkpoint")
+    if checkpoint and not (keep or is_in_use) and (row := stored.TABLE.get(run.ctx.store, checkpoint)):
         stored.TABLE.delete(run.ctx.store, row)
     return checkpoint if keep else None
+
+
+def release_sound(run: Run, *, keep: bool) -> None:
+    """The passed items have been checked since it was taken."""
+    if (
+        (sound := run.row.state.pop("sound", None))
+        and not keep
+        and (row := stored.TABLE.get(run.ctx.store, sound["checkpoint"]))
+    ):
+        stored.TABLE.delete(run.ctx.store, row)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from perdure.checkpoints import manage as checkpoints
 from perdure.checks import isolation, permissions, runner
 from perdure.checks.base import Check
+from perdure.goals import order
 from perdure.goals import rules as goal_rules
 from perdure.loop import guards
 from perdure.loop.base import Judgement, Run, Stop
@@ -14,6 +15,7 @@ from perdure.store.tables import checkpoints as stored_checkpoints
 from perdure.store.tables.actions import CLOSED
 from perdure.store.tables.goals import GoalRow
 from perdure.system import ids, values
+from perdure.system.text import count
 
 
 def checks_of(run: Run, goal: GoalRow) -> list[Check]:
@@ -22,10 +24,11 @@ def checks_of(run: Run, goal: GoalRow) -> list[Check]:
 
 def judge(run: Run, goal: GoalRow) -> Judgement:
     ctx = run.ctx
-    run.progress.working("Checking the goal")
+    run.progress.working(f"Checking {goal.terms.name or 'the goal'}")
     checks, place = checks_of(run, goal), permissions.place_of(ctx, goal.terms.workspace, goal.pins)
     if run.proposer.open_ended:
-        _freeze(run, goal)
+        if not goal.terms.name:
+            _freeze(run, goal)
         findings = isolation.run_all(checks, place)
     else:
         findings = runner.run_all(checks, place)
@@ -33,12 +36,16 @@ def judge(run: Run, goal: GoalRow) -> Judgement:
     outcome, stop = _outcome(evidence), _stop_at_broken_pin(run, goal, evidence)
     if not checks and any(step.status not in CLOSED for step in run.proposer.steps()):
         outcome = "not_met"  # with no checks of its own, a goal has only its steps to go by
+    if run.is_for(goal) and not run.row.steps and order.unfinished(goals.items_of(ctx.store, goal)):
+        outcome = "not_met"  # one may have been proposed in this very round
     if outcome == "done" and (failing := guards.failing_invariants(run)):
         outcome, seen = "not_met", runner.public(failing[0].evidence)
         stop = stop or Stop("not_met", f"the goal's checks hold, but an invariant does not: {seen}")
     judged = Judgement(outcome, findings, stop)
     if run.is_for(goal):
         run.ever_judged = run.is_judged = True
+    elif goal.terms.name:
+        run.judged_item, run.ever_judged = goal.id, False
     if not run.is_for(goal) or outcome != "done":  # the run's own goal ends with the run, in the tick's last commit
         store(run, goal, judged)
     return judged
@@ -55,10 +62,17 @@ def judge_claim(run: Run, goal: GoalRow, action: Action | None) -> Judgement:
     return Judgement("not_met", stop=_stop_at_broken_pin(run, goal, row.evidence))
 
 
+def judge_again(run: Run) -> None:
+    """The items that are done. One that no longer holds is open again."""
+    for row, findings in guards.check_passed(run, run.passed()):
+        store(run, row, Judgement(_outcome([found.evidence for found in findings]), findings))
+    run.items_hold = True
+
+
 def preview(run: Run, goal: GoalRow) -> list[str] | None:
     """The goal's checks that still fail, if all are plain `file` checks, which cost nothing. It ends no goal."""
     checks = checks_of(run, goal)
-    if any(check.kind != "file" or check.within for check in checks):
+    if not checks or any(check.kind != "file" or check.within for check in checks):
         return None
     findings = runner.run_all(checks, permissions.place_of(run.ctx, goal.terms.workspace))
     return [str(runner.public(found.evidence)) for found in findings if not found.held]
@@ -67,12 +81,21 @@ def preview(run: Run, goal: GoalRow) -> list[str] | None:
 def store(run: Run, goal: GoalRow, judged: Judgement) -> None:
     ctx = run.ctx
     with ctx.store.transaction():
-        if (stored := goals.TABLE.get(ctx.store, goal.id)) is None or stored.status not in goal_rules.OPEN:
+        if (stored := goals.TABLE.get(ctx.store, goal.id)) is None or not stored.is_in_force:
             return  # the operator gave it up meanwhile
         if hashes := goal.terms.judgement:
             goals.TABLE.save(ctx.store, goal, "terms")
             ctx.journal("goal.judged", goal.id, text=judged.outcome, **hashes)
-        goal_rules.conclude(ctx, goal, "done" if judged.outcome == "done" else "active", [*judged.findings])
+        if judged.outcome == "done":
+            goal_rules.conclude(ctx, goal, "done", [*judged.findings], _only_claimed(run) if run.is_for(goal) else None)
+        else:
+            reason = goal_rules.reason_for(goal)
+            goal_rules.conclude(ctx, goal, "suspended" if reason else "active", [*judged.findings], reason)
+
+
+def _only_claimed(run: Run) -> str | None:
+    claimed = sum(row.status == "claimed" for row in run.items)
+    return f"{count(claimed, 'item')} only claimed, with no check" if claimed else None
 
 
 def _outcome(evidence: list[runner.Stored]) -> str:
@@ -91,9 +114,14 @@ def _freeze(run: Run, goal: GoalRow) -> None:
     goal.terms.judgement = {"evaluator": evaluator, "judged": frozen.manifest, "checkpoint": frozen.id}
 
 
-def _stop_at_broken_pin(run: Run, goal: GoalRow, evidence: list[runner.Stored]) -> Stop | None:
+def broken_pin(goal: GoalRow, evidence: list[runner.Stored] | None = None) -> str | None:
     """What could be put back has been, and no proposer may mend the rest."""
-    if run.proposer.open_ended and (broken := next((one["seen"] for one in evidence if "pin" in one), None)):
-        mend = f"put that back, or accept it with `perdure repin {ids.short(goal.id)}`"
-        return Stop("not_met", f"the goal saw {broken}; {mend}")
-    return None
+    broken = next((one["seen"] for one in evidence or goal.evidence or () if "pin" in one), None)
+    mend = f"put that back, or accept it with `perdure repin {ids.short(goal.id)}`"
+    return broken and f"the goal saw {broken}; {mend}"
+
+
+def _stop_at_broken_pin(run: Run, goal: GoalRow, evidence: list[runner.Stored]) -> Stop | None:
+    """An item is set aside instead."""
+    why = run.proposer.open_ended and evidence and not goal.terms.name and broken_pin(goal, evidence)
+    return Stop("not_met", why) if why else None

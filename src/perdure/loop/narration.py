@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import Any
 
 from perdure.authority.context import Context
+from perdure.goals import order
 from perdure.goals import rules as goal_rules
 from perdure.loop.base import Run, Tick
 from perdure.loop.reports import TickReport
@@ -17,6 +20,7 @@ from perdure.system import clock, ids, secrets
 from perdure.system.text import count, one_line, quoted
 
 _OUTPUT_CHARS = 1000
+_FILES_KEPT = 100
 _ID = re.compile(r"\b[acdgmnr](?=[a-f]*\d)[0-9a-f]{8}(?:[0-9a-f]{12})?\b")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)*")
 _ORDINAL = re.compile(r"^\s*\d+[.)]\s|\b(?:step|line|round|option)s? \d+", re.IGNORECASE | re.MULTILINE)
@@ -54,6 +58,39 @@ def report(tick: Tick) -> TickReport:
         simulated=run.proposer.simulated,
         trace=tick.trace,
     )
+
+
+def facts(tick: Tick) -> dict[str, Any]:
+    """What the account of the run needs of this tick. It is charged with all that was spent since the last."""
+    run, found, number = tick.run, tick.inspection, tick.proposed.round
+    usage, counted = run.row.state.get("usage", {}), run.row.state.get("counted", {})
+    totals = {name: usage[name] for name in ("rounds", "input_tokens", "output_tokens", "cost") if name in usage}
+    totals["seconds"] = usage.get("seconds", 0) + monotonic() - run.tick_began
+    spent = {name: round(max(0, total - counted.get(name, 0)), 6) for name, total in totals.items()}
+    if run.row.state.get("unmeasured") and not spent.get("cost"):
+        spent.pop("cost", None)
+    run.row.state["counted"] = totals
+    outcome = None
+    if found.is_taken_back or tick.proposed.claims_done:
+        short = "limited" if tick.is_limited else "not_done"
+        outcome = "taken_back" if found.is_taken_back else tick.judged if tick.judged in order.FINISHED else short
+    changed = found.changed
+    if not tick.proposed.runs_commands and tick.action is not None and tick.action.changed:  # a model's own write
+        changed = [["modified", check["file"]] for check in tick.action.checks if "file" in check]
+    told = {
+        "round": number,
+        "item": tick.goal and tick.goal.terms.name,
+        "outcome": outcome,
+        "spent": spent,
+        "files": changed[:_FILES_KEPT],
+        "more_files": len(changed[_FILES_KEPT:]),
+        "commits": found.commits,
+        "after": found.after,
+        "broke": [*found.broke][:10],
+        "notes": [secrets.mask(note) for note in tick.notes] if number or found.is_taken_back else None,
+        "learned": tick.learned,
+    }
+    return {name: value for name, value in told.items() if value}
 
 
 def story(run: Run) -> list[str]:

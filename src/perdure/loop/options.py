@@ -23,20 +23,50 @@ def _temperature(value: Any, name: str) -> float:
     return float(value)
 
 
+def _dollars(value: Any, name: str) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not 0 <= value < 1e9
+        or (name, value) == ("cost", 0)
+    ):
+        raise BadInput(f"`{name}` must be a number of dollars, such as 2.50, not {value!r:.40}")
+    return float(value)
+
+
+def _prices(value: Any, name: str) -> dict[str, float]:
+    given = read(value, f"budget.{name}", dict.fromkeys(("input", "cached", "output"), _dollars))
+    if not given.keys() >= {"input", "output"}:
+        raise BadInput("`prices` needs `input` and `output`, in dollars for a million tokens")
+    return {"cached": given["input"]} | given
+
+
 @dataclass(frozen=True, kw_only=True)
 class Budget:
     """For the whole run, over all its resumptions."""
 
     rounds: int | None = None
     tokens: int | None = None
+    cost: float | None = None  # in dollars
+    prices: dict[str, float] | None = None  # dollars for a million tokens, where no cost is reported
     time: float | None = None
     patience: int | None = None
     timeout: float | None = None  # for one round of a program, or one command of a model
 
+    HOW_TO_PRICE = "add prices = { input = 1.25, output = 10 } to [budget], in dollars for a million tokens"
+
     @classmethod
     def parse(cls, table: object) -> Budget:
         readers = {"rounds": _whole(), "tokens": _whole(), "time": duration, "timeout": duration}
-        return cls(**read(table, "budget", readers | {"patience": _whole(1, 20)}))
+        return cls(**read(table, "budget", readers | {"patience": _whole(1, 20), "cost": _dollars, "prices": _prices}))
+
+    def priced(self, usage: Mapping[str, float]) -> dict[str, float]:
+        """With its `cost`, if it has none and `prices` can give one."""
+        if "cost" in usage or not self.prices or "output_tokens" not in usage:
+            return {**usage}
+        cached = usage.get("cached_tokens", 0)
+        tokens = {"input": usage["input_tokens"] - cached, "cached": cached, "output": usage["output_tokens"]}
+        return {**usage, "cost": sum(self.prices[name] * max(0, amount) for name, amount in tokens.items()) / 1e6}
 
 
 def model_settings(given: object) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.loop import variables
 from perdure.loop.task import CheckTable, Step, Task, check_place
+from perdure.loop.task_items import Item
 from perdure.store.tables import actions
 from perdure.system import secrets
 
@@ -55,6 +56,12 @@ class Planner:
             with self.task.source.place(check_place(key, position, step), key, step=step):
                 checks.append(parser.parse(variables.fill_check(table, self.in_use, self.task.credentials)))
                 permissions.admit(self._ctx, checks[-1:], for_action=step is not None)
+        return checks
+
+    def item_checks(self, item: Item) -> list[Check]:
+        with item.place("done"):
+            checks = [parser.parse(variables.fill_check(one, self.in_use, self.task.credentials)) for one in item.done]
+            permissions.admit(self._ctx, checks)
         return checks
 
     def steps(self, run_id: str, pins: Pins | None, echo: Echo | None) -> list[PlannedStep]:

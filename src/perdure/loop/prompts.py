@@ -9,6 +9,7 @@ from perdure.loop import signals
 from perdure.loop.base import Run, Tick
 from perdure.store.tables.goals import GoalRow
 from perdure.system import ids, secrets
+from perdure.system.text import one_line, quoted
 
 _RULES = """\
 perdure checks each action against the world and tells you its verdict. Believe the verdict, not a tool's own word. \
@@ -27,6 +28,11 @@ FOR_A_PROGRAM = """\
 Work towards the goal, then exit. perdure runs the goal's checks, and starts another round if they fail. \
 Leave pinned files and .perdure as they are. The next round remembers nothing."""
 HOW_TO_HAND_OVER = " `perdure sleep NOTE` leaves it a note."
+HOW_TO_PROPOSE = (
+    " perdure keeps the backlog, so leave its file as it is. For other work that you find,"
+    """ `perdure goal propose TEXT --done 'command "…"'` adds an item, whose check must fail now."""
+)
+_UNCHECKED = "It has no check, so your word will stand as a claim. If you cannot finish it, say so and fail."
 
 CHECKS_HOLD = "The checks hold now. Call done, unless work is left."
 _LOW_ENERGY = 0.2
@@ -45,7 +51,17 @@ def _standing(goal: GoalRow) -> list[str]:
 
 
 def assignment(run: Run, goal: GoalRow) -> str:
-    told = [f"# Goal: {goal.text}", "It is done when these checks hold:", *_standing(goal)]
+    told = [
+        f"# Goal: {goal.text}",
+        "It is done when these checks hold:" if goal.terms.done else _UNCHECKED,
+        *_standing(goal),
+    ]
+    if goal.terms.name and run.goal:
+        told.append(
+            f"This is the item {goal.terms.name} of the backlog for {quoted(run.goal.text, 300)}. Work on it alone."
+        )
+    if passed := [str(row.terms.name) for row in run.passed()]:
+        told.append(f"These have passed, and work that breaks one is taken back: {one_line(', '.join(passed), 600)}")
     if run.invariants:
         told += ["These must hold after every action:", *map(_told, run.invariants)]
     return "\n".join(told)
@@ -68,6 +84,8 @@ def result(tick: Tick, room: int) -> str:
     told += tick.notes
     if tick.judged == "done":
         told.append("The goal's checks hold.")
+    elif tick.judged == "claimed":
+        told.append("The item is noted as claimed.")
     elif tick.judged and tick.goal:
         told += ["The goal is not done:", *(one for one in _standing(tick.goal) if not one.startswith("- held"))]
     elif tick.unmet is not None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from perdure.records import Action, Goal
+from perdure.review.account import ItemReport
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,7 @@ class Usage:
     input_tokens: int = 0
     cached_tokens: int = 0  # the part of the input that the provider's cache served
     output_tokens: int = 0
+    cost: float | None = None  # in dollars; None if none was reported
     sleeps: int = 0
     thinking: int = 0
     malformed: int = 0
@@ -80,6 +82,8 @@ class RunReport:
     usage: Usage
     signals: dict[str, dict[str, object]]
     story: list[str]
+    items: list[ItemReport] = field(default_factory=list)
+    cost: float | None = None
 
 
 class Progress:
@@ -91,4 +95,5 @@ class Progress:
     def working(self, text: str) -> None: ...
     def printed(self, stream: str, text: str) -> None: ...
     def streamed(self, text: str) -> None: ...
+    def set_aside(self, item: str, why: str) -> None: ...
     def ticked(self, tick: TickReport) -> None: ...

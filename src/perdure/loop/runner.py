@@ -16,7 +16,7 @@ from perdure.checks import permissions, pins
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.goals import protection
 from perdure.goals import rules as goal_rules
-from perdure.loop import base, models, narration, options, tick
+from perdure.loop import backlog, base, hosts, models, narration, options, tick
 from perdure.loop import task as tasks
 from perdure.loop.base import Run, Stop
 from perdure.loop.plan import Planner
@@ -27,6 +27,7 @@ from perdure.loop.reports import Progress, RunReport
 from perdure.loop.task import Task
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.records import Action
+from perdure.review import account
 from perdure.store import location
 from perdure.store.tables import goals, incarnations
 from perdure.store.tables.goals import RunRow
@@ -46,14 +47,17 @@ class Choices:
 
     model: Any = None
     command: children.CommandLine | None = None
+    host: str | None = None  # with it, `command` has further arguments for that coding agent
     functions: Sequence[Callable[..., Any]] = ()
     fresh: bool = False
     max_rounds: int | None = None
     no_sandbox: bool = False
 
     def __post_init__(self) -> None:
-        if self.model is not None and self.command:
+        if self.model is not None and (self.command or self.host):
             raise BadInput("give either a model or a command, not both")
+        if self.host is not None and hosts.valid_name(self.host) and isinstance(self.command, str):
+            raise BadInput("beside a coding agent, `command` is a list of further arguments for it")
         if isinstance(self.model, str) and not self.model.strip():
             raise BadInput("the model's name is empty")
         if self.max_rounds is not None:
@@ -89,11 +93,15 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
     if not kept and (life := incarnations.current(ctx.store, ctx.space)):
         row.state["opened"] = life.id  # a new run starts from a briefing, not from another's transcript
 
-    command = choices.command or (task.program if choices.model is None else None)
+    known_items = goals.items_of(ctx.store, goal) if kept else []
+    new_items, items_notice = backlog.drafts(ctx, planner, row, known_items)
+    command = _program(task, choices)
     has_model = not command and (choices.model is not None or "name" in task.model or not task.steps)
     has_model = has_model and _model_choice(ctx, task, choices)[0] is not None
-    if (command or has_model) and not goal.terms.done:
-        raise BadInput(f"{task.source.shown}: a model or a program works until checks hold, so the task needs `done`")
+    if (command or has_model) and not (goal.terms.done or known_items or new_items):
+        raise BadInput(
+            f"{task.source.shown}: a model or a program works until checks hold, so the task needs `done`, or items"
+        )
     policy = _policy(ctx, task, has_model=has_model, may_sandbox=bool(command or has_model) and not choices.no_sandbox)
     run = _new_run(ctx, row, planner, policy, progress)
     run.goal, run.resumed, run.max_rounds = goal, kept is not None, choices.max_rounds
@@ -110,18 +118,31 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
             for step in {step[0] for step in unfinished.steps} - {step[0] for step in row.steps}:
                 transitions.withdraw_request(ctx, step)  # no run would use its approval
         if not goal.n:
-            goal.terms.run = row.id
+            goal.terms.run, goal.terms.has_items = row.id, bool(new_items)
             goal_rules.add(ctx, goal)
         elif not goal.terms.premise and goal.terms.unapproved:  # the task spells out all its checks
             goal.terms.unapproved = False
             goals.TABLE.save(ctx.store, goal, "terms")
             ctx.journal("goal.approved", goal.id, text=goal.text)
+        for item in known_items:
+            goals.TABLE.save(ctx.store, item, "terms")
+        for item in new_items:
+            goal_rules.add(ctx, item)
         goals.RUNS.save(ctx.store, row)
         ctx.journal("run.resumed" if kept else "run.started", row.id, text=name, proposer=run.proposer.name)
         undone.pop_all()
     crash.point("run.started")
-    run.notice = _KEPT_GOAL if edited else _UNUSED_STEPS if task.steps and run.proposer.open_ended else None
+    run.notice = _KEPT_GOAL if edited else _UNUSED_STEPS if task.steps and run.proposer.open_ended else items_notice
+    run.notice = run.notice or (hosts.advice(command) if command else None)
+    run.items = [*known_items, *new_items]
     return run
+
+
+def _program(task: Task, choices: Choices) -> children.CommandLine | None:
+    if choices.host:
+        return hosts.command_for(choices.host, choices.command or ())
+    own = hosts.command_for(task.host) if task.host else task.program
+    return choices.command or (own if choices.model is None else None)
 
 
 def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:
@@ -157,6 +178,7 @@ def _new_run(ctx: Context, row: RunRow, planner: Planner | None, policy: Policy,
     if hashes := pins.take(invariants, place, row.state.get("invariant_pins")):
         row.state["invariant_pins"] = hashes
     judges = [*planner.checks(task.done, "done"), *invariants]
+    judges += [check for item in task.items for check in planner.item_checks(item)]
     return Run(
         ctx=ctx,
         row=row,
@@ -196,6 +218,7 @@ def run(
     *,
     model: Any = None,
     command: children.CommandLine | None = None,
+    host: str | None = None,
     functions: Sequence[Callable[..., Any]] = (),
     agent: str | None = None,
     store: str | os.PathLike[str] | None = None,
@@ -208,9 +231,16 @@ def run(
     """Carry out a task, or resume its unfinished run, as `perdure run` does.
 
     `model` is a name, a `Scripted` or a pydantic-ai model; `functions` are further tools for it.
+    `host` is a coding agent, as for `--with`; `command` then has further arguments for it.
     """
     choices = Choices(
-        model=model, command=command, functions=functions, fresh=fresh, max_rounds=max_rounds, no_sandbox=no_sandbox
+        model=model,
+        command=command,
+        host=host,
+        functions=functions,
+        fresh=fresh,
+        max_rounds=max_rounds,
+        no_sandbox=no_sandbox,
     )
     loaded = tasks.load(task, variables)
     place = location.find(store, start=loaded.workspace)
@@ -272,4 +302,6 @@ def _report(run: Run, stop: Stop) -> RunReport:
         usage=run.usage,
         signals=run.row.state.get("signals", {}),
         story=narration.story(run),
+        items=account.of(run.ctx, run.row).items if run.items else [],
+        cost=run.usage.cost,
     )

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+from perdure.goals import order
 from perdure.loop import guards
 from perdure.loop.base import Run, Signal, Signals, Tick
 from perdure.records import Evidence
+from perdure.review.account import dollars
 from perdure.store.tables import journal
 from perdure.store.tables.goals import GoalRow
 from perdure.system import ids, values
@@ -38,7 +40,14 @@ def _of(recent: list[dict[str, Any]], run: Run) -> Signals:
 def _energy(run: Run) -> Signal:
     """The smallest share that is left of any budget."""
     usage, budget = run.usage, run.budget
-    is_bounded = budget.rounds or budget.time or (budget.tokens and usage.input_tokens)  # a program spends no tokens
+    # Each item has a limit of its own.
+    is_bounded = (
+        budget.rounds
+        or budget.time
+        or run.items
+        or (budget.tokens and usage.input_tokens)
+        or (budget.cost and usage.cost)
+    )
     this_call = run.max_rounds or (None if is_bounded else run.proposer.default_rounds)
     caps = [
         (run.rounds_taken, this_call, "rounds"),
@@ -46,7 +55,11 @@ def _energy(run: Run) -> Signal:
         (usage.input_tokens + usage.output_tokens, budget.tokens, f"tokens {OF_THE_BUDGET}"),
         (usage.seconds, budget.time, f"seconds {OF_THE_BUDGET}"),
     ]
-    shares = sorted((max(0, 1 - used / cap), f"{used:,.0f} of {cap:,.0f} {what}") for used, cap, what in caps if cap)
+    shares = [(max(0, 1 - used / cap), f"{used:,.0f} of {cap:,.0f} {what}") for used, cap, what in caps if cap]
+    if budget.cost:
+        spent = f"{dollars(usage.cost or 0)} of {dollars(budget.cost)} {OF_THE_BUDGET}"
+        shares.append((max(0, 1 - (usage.cost or 0) / budget.cost), spent))
+    shares.sort()
     return Signal(value=shares[0][0], causes=[shares[0][1]]) if shares else Signal(value=1)
 
 
@@ -72,10 +85,17 @@ def why_give_up(run: Run, signals: Signals, goal: GoalRow | None, operator_has_w
 
 def _setback(tick: Tick, seen: str) -> str | None:
     proposal, status, recent = tick.proposed, tick.status, tick.signals.recent
-    if tick.waits or proposal.answers or tick.judged == "done":
+    if tick.waits or proposal.answers or tick.judged in order.FINISHED:
         return None
     if tick.inspection.found_damage:
         return "was undone"
+    if tick.is_limited:
+        return None
+    if proposal.round and tick.goal and tick.goal.terms.name and tick.action is not None:  # other items wait
+        then, now = (
+            sum(one.outcome == "held" for one in some) for some in (tick.action.baseline, tick.action.evidence)
+        )
+        return None if now > then else "got no further"
     if proposal.claims_done and tick.inspection.digests:  # a program's round: any new state is progress
         before = _seen(tick.inspection.digests[0], [] if tick.action is None else tick.action.baseline)
         return "changed nothing" if seen == before or any(entry["seen"] == seen for entry in recent) else None
@@ -94,13 +114,13 @@ def _seen(state: str, evidence: list[Evidence]) -> str:
     return values.digest([state, [one.digest for one in evidence]])[:16]
 
 
-def record(tick: Tick) -> None:
-    """Put the tick in the journal, and keep the signals as they now stand for the briefing."""
+def record(tick: Tick, facts: dict[str, Any]) -> None:
+    """Put the tick in the journal with these `facts`, and keep the signals as they now stand for the briefing."""
     run, proposal, action = tick.run, tick.proposed, tick.action
     state = tick.inspection.digests[1] if tick.inspection.digests else run.row.id + tick.output
     seen = _seen(state, [] if action is None else action.evidence)
     setback = _setback(tick, seen)
-    fresh_start = (setback is None and _changed(tick)) or tick.judged == "done" or proposal.is_question
+    fresh_start = (setback is None and _changed(tick)) or tick.judged in order.FINISHED or proposal.is_question
     entry = {
         "tick": run.row.ticks,
         "text": f"{run.row.ticks}: {proposal.tool}, {tick.status}",
@@ -113,10 +133,10 @@ def record(tick: Tick) -> None:
         "progress": fresh_start or None,
         "simulated": run.proposer.simulated or None,
         "checkpoint": tick.checkpoint,
-        "changed": guards.listed(tick.inspection.changed) or None,
+        "changed": guards.listed([path for _, path in tick.inspection.changed]) or None,
         "put_back": guards.listed(tick.inspection.put_back) or None,
         "trace": tick.trace,
-    }
+    } | facts
     entry = {name: value for name, value in entry.items() if value is not None}
     run.ctx.journal("run.tick", run.row.id, **entry)
     number = journal.head(run.ctx.store, run.ctx.agent)[0]

@@ -8,6 +8,7 @@ import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,9 +18,11 @@ from perdure.authority.policy import Policy
 from perdure.checks import parser, reading, references, tables
 from perdure.checks.mcp_servers import McpServer
 from perdure.errors import BadInput, TooLarge
-from perdure.loop import options, schedule, variables
+from perdure.goals import items as goal_items
+from perdure.loop import checklist, hosts, options, schedule, task_items, variables
 from perdure.loop.options import Budget, Notify
 from perdure.loop.schedule import Schedule
+from perdure.loop.task_items import Item
 from perdure.system import children, clock, limits, values
 from perdure.system.text import choice, decode, required, suggest
 
@@ -28,6 +31,7 @@ _MENDS = (
     ("[“”‘’]", "write plain quotes in place of the curly ones"),
     ("\u00a0", "write a plain space in place of the no-break one"),
     (r"^\s*\[step\]", "write [[step]], with two brackets, before each step"),
+    (r"^\s*\[item\]", "write [[item]], with two brackets, before each item"),
     (r"=\s*(True|False)\b", "write true and false in small letters"),
     (r'=\s*"[^"]*\\[^"\\ntu]', "write text that has a backslash in 'single quotes'"),
     (r"^\s*\w+:\s", "write `name = value`; a task is TOML, not YAML"),
@@ -35,12 +39,16 @@ _MENDS = (
 )
 _FLAGS = ("repeatable", "at_most_once", "ensure", "must_change", "approve")
 _TASK_KEYS = (
-    *("agent", "goal", "done", "priority", "invariants", "vars", "step"),
-    *("model", "program", "instructions", "tools", "functions", "mcp", "policy", "budget"),
+    *("agent", "goal", "done", "priority", "invariants", "vars", "step", "item", "backlog"),
+    *("model", "program", "with", "instructions", "tools", "functions", "mcp", "policy", "budget"),
     *("every", "cron", "timezone", "on_message", "notify", "hung_after"),
 )
 _STEP_KEYS = ("intent", "run", "expect", "undo", "on_refuted", "key", "retries", "timeout", "in_flight", *_FLAGS)
+_ITEM_KEYS = ("name", "goal", "after", "done")
 _ALSO_CALLED = {
+    "items": "item",
+    "needs": "after",
+    "depends_on": "after",
     "command": "run",
     "cmd": "run",
     "name": "intent",
@@ -70,7 +78,8 @@ class Source:
     def __init__(self, given: str | os.PathLike[str]) -> None:
         self.shown = Path(given) / FILE_NAME if os.path.isdir(given) else Path(given)
         self.path = Path(os.path.realpath(self.shown.parent)) / self.shown.name
-        self._lines = self._read().split("\n")
+        self.text = self._read()
+        self._lines = self.text.split("\n")
 
     def _read(self) -> str:
         try:
@@ -89,6 +98,8 @@ class Source:
         return text
 
     def parse(self) -> dict[str, Any]:
+        if self.path.suffix.lower() == ".md":
+            return {"backlog": self.path.name}
         # The parser's work grows with the square of a dotted key's length.
         if any(re.match(rf"[\s\[]*(?:[\w\"' -]+\.){{{limits.NESTING}}}", line) for line in self._lines):
             raise self._too_deep()
@@ -109,20 +120,25 @@ class Source:
         return TooLarge(f"{self.shown}: the task is nested more than {limits.NESTING} deep, the limit")
 
     @contextmanager
-    def place(self, name: str, key: str | None = None, *, step: int | None = None) -> Iterator[None]:
-        """Say where any bad input inside the block is: by `name`, and by the line of `key` within `step`."""
+    def place(
+        self, name: str, key: str | None = None, *, step: int | None = None, of: str = "step", line: int | None = None
+    ) -> Iterator[None]:
+        """Say where any bad input inside the block is: by `name`, and by the line of `key` within `step`.
+
+        With `of="item"`, `step` counts items.
+        """
         try:
             yield
         except BadInput as error:
             if str(error).startswith(f"{self.shown}:"):
                 raise
-            line = self._line_of([key, *re.findall(r"`([\w-]+)`", str(error))[:1]], step)
+            line = line or self._line_of([key, *re.findall(r"`([\w-]+)`", str(error))[:1]], step, of)
             where = f"{self.shown}:{line}" if line else self.shown
             raise type(error)(f"{where}: {name}: {error}" if name else f"{where}: {error}") from None
 
-    def _line_of(self, keys: list[str | None], step: int | None) -> int | None:
+    def _line_of(self, keys: list[str | None], step: int | None, of: str) -> int | None:
         """tomllib keeps no positions, so this looks for each key in turn, from the step's own header."""
-        headers = [place for place, line in enumerate(self._lines) if re.match(r"\s*\[\[\s*step\s*\]\]", line)]
+        headers = [place for place, line in enumerate(self._lines) if re.match(rf"\s*\[\[\s*{of}\s*\]\]", line)]
         found = headers[step - 1] if step and step <= len(headers) else None
         end = headers[step] if step and step < len(headers) else len(self._lines)
         for key in filter(None, keys):
@@ -156,11 +172,14 @@ class Task:
     credentials: dict[str, Any]
     overrides: dict[str, str]
     steps: list[Step]
+    items: list[Item]
+    backlog: str | None
     priority: int
     invariants: list[CheckTable]
     instructions: str | None
     model: dict[str, Any]
     program: str | list[str] | None
+    host: str | None
     tools: list[str] | None
     functions: list[str]
     servers: list[McpServer]
@@ -176,7 +195,7 @@ class Task:
 
     def defining_files(self) -> Iterator[str]:
         """The task, and the workspace's scripts that it has perdure run with no sandbox."""
-        yield from (self.source.path.name, *self.functions)
+        yield from (self.source.path.name, *self.functions, *filter(None, [self.backlog]))
         commands = [one["command"] for one in self.variables.values() if isinstance(one, dict)]
         commands += [self.notify and self.notify.command]
         for command in filter(None, (*commands, *(server.command for server in self.servers))):
@@ -198,22 +217,38 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
             raise TooLarge(f"the task has {len(steps):,} steps; the limit is {limits.TASK_STEPS:,}")
         if not isinstance(defined, dict):
             raise BadInput("`vars` must be a table; write [vars] before the variables")
-        if not steps and not table.get("done") and not for_chat:
-            raise BadInput("the task has nothing to do or to check; give it a [[step]], or `done` checks")
+        listed = table.get("item", [])
+        if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
+            raise BadInput("`item` must be a list of items; write [[item]], with two brackets, before each")
+        backlog = required(table["backlog"], "`backlog`", 4096) if "backlog" in table else None
+        if steps and (listed or backlog):
+            raise BadInput(
+                "a task has either steps, which it runs itself, or an `item` for a program or a model to work on"
+            )
+        if not (steps or listed or backlog or table.get("done") or for_chat):
+            raise BadInput("the task has nothing to do or to check; give it a [[step]], an [[item]], or `done` checks")
+        if "with" in table and "program" in table:
+            raise BadInput("a task has either `with` or `program`, not both")
         if "every" in table and "cron" in table:
             raise BadInput("a task has either `every` or `cron`, not both")
         if "timezone" in table and "cron" not in table:
             raise BadInput("`timezone` says how `cron` is read, and this task has no `cron`")
     for name, definition in defined.items():
         with source.place("[vars]", "vars"):
-            if name in ("done", "goal", "invariants", "every", "cron") and name not in table:
+            if name in ("done", "goal", "invariants", "every", "cron", "backlog") and name not in table:
                 raise BadInput(f"`{name}` is below [vars], which makes it a variable; move it above")
             variables.validate(name, definition)
     defined = defined | _overrides(overrides or {}, [*defined, *variables.names_in(table)], source)
     credentials = {name: value for name, value in defined.items() if references.is_env(value)}
     reader = _Reader(source, defined.keys() - credentials, credentials)
+    with source.place("", "item"):
+        _require_few(len(listed))
+    items = [reader.item(number, item) for number, item in enumerate(listed, 1)]
+    items += _checklist(source, backlog, [item.name for item in items]) if backlog else []
+    task_items.require_an_order(items)
     with source.place("", "goal"):
-        goal = reader.text(table.get("goal", f"Every step of {source.path.name} is done"), "`goal`", limits.TEXT_CHARS)
+        usual = f"Every {'item' if items else 'step'} of {backlog or source.path.name} is done"
+        goal = reader.text(table.get("goal", usual), "`goal`", limits.TEXT_CHARS)
 
     def setting(key: str, default: Any, read: Callable[[Any], Any]) -> Any:
         with source.place("", key):
@@ -228,11 +263,14 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
         credentials=credentials,
         overrides=dict(overrides or {}),
         steps=[reader.step(number, step) for number, step in enumerate(steps, 1)],
+        items=items,
+        backlog=backlog,
         priority=setting("priority", _PRIORITY, lambda value: values.whole(value, "priority", 1, 100)),
         invariants=reader.checks(table, "invariants"),
         instructions=setting("instructions", None, lambda text: reader.text(text, "`instructions`", limits.TEXT_CHARS)),
         model=setting("model", {}, options.model_settings),
         program=setting("program", None, lambda _: reader.command(table, "program")),
+        host=setting("with", None, hosts.valid_name),
         tools=setting("tools", None, lambda value: tables.names(value, "tools")),
         functions=setting("functions", [], lambda value: tables.names(value, "functions")),
         servers=setting("mcp", [], _servers),
@@ -247,6 +285,43 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
         notify=setting("notify", None, Notify.parse),
         hung_after=setting("hung_after", None, lambda value: tables.duration(value, "hung_after")),
     )
+
+
+def _require_few(items: int) -> None:
+    if items > limits.TASK_STEPS:
+        raise TooLarge(f"the backlog has {items:,} items; the limit is {limits.TASK_STEPS:,}")
+
+
+def _checklist(task: Source, name: str, taken: list[str]) -> list[Item]:
+    """Its text has no variables. An entry comes after those nested in it."""
+    with task.place("", "backlog"):
+        if not os.path.isfile(path := task.shown.parent / name):
+            raise BadInput(f"the backlog {name} is not a file")
+        entries = checklist.entries((source := Source(path)).text)
+        _require_few(len(entries) + len(taken))
+        if not entries:
+            raise BadInput(f"{name} has no checklist; write each item as a line that starts with - [ ]")
+    tables, names = {}, dict[int, str]()
+    for entry in entries:
+        with source.place("", line=entry.line):
+            tables[entry.line] = table = checklist.table_of(entry, task.path.parent)
+            parser.parse_all(table["done"], "its check")
+            required(table["goal"], "its text", limits.TEXT_CHARS)
+            names |= {entry.line: goal_items.valid_name(table["name"])} if "name" in table else {}
+    used = {*taken, *names.values()}
+    for line, table in tables.items():
+        used.add(names.setdefault(line, goal_items.name_for(table["goal"], used)))
+    return [
+        Item(
+            name=names[entry.line],
+            goal=variables.literal(tables[entry.line]["goal"]),
+            after=[*tables[entry.line]["after"], *(names[part.line] for part in entry.parts)],
+            done=[check if "command" in check else variables.literal(check) for check in tables[entry.line]["done"]],
+            place=partial(source.place, "", line=entry.line),
+            is_ticked=entry.is_ticked,
+        )
+        for entry in entries
+    ]
 
 
 def _servers(given: Any) -> list[McpServer]:
@@ -273,8 +348,9 @@ def _require_known_keys(table: Mapping[str, Any], known: Collection[str], owner:
         if _ALSO_CALLED.get(key) in known:
             mend = f"did you mean `{_ALSO_CALLED[key]}`?"
         elif key in _TASK_KEYS:
-            mend = "move it to the top of the file, above [vars] and the first [[step]]"
-        elif key in _STEP_KEYS:
+            first = "item" if known is _ITEM_KEYS else "step"
+            mend = f"move it to the top of the file, above [vars] and the first [[{first}]]"
+        elif key in _STEP_KEYS and known is not _ITEM_KEYS:
             mend = "put [[step]] above it"
         else:
             mend = suggest(key, known)
@@ -324,6 +400,27 @@ class _Reader:
             if validator and not variables.names_in(value):
                 validator(value, name)
         return table
+
+    def item(self, number: int, table: Mapping[str, Any]) -> Item:
+        place = partial(self.source.place, f"item {number}", step=number, of="item")
+        with place():
+            _require_known_keys(table, _ITEM_KEYS, "an item")
+            if "name" not in table:
+                raise BadInput('an item needs a `name`, like name = "parse"')
+        with place("name"):
+            name = goal_items.valid_name(table["name"])
+        with place("goal"):
+            goal = self.text(table.get("goal", name), "`goal`", limits.TEXT_CHARS)
+        with place("after"):
+            after = tables.names(table.get("after", []), "after")
+        with place("done"):
+            if (
+                len(listed := given if isinstance(given := table.get("done", []), list) else [given])
+                > limits.LIST_ITEMS
+            ):
+                raise TooLarge(f"the limit is {limits.LIST_ITEMS} checks")
+            done = [self._check(parser.as_table(one)) for one in listed]
+        return Item(name=name, goal=goal, after=after, done=done, place=place)
 
     def step(self, number: int, table: Mapping[str, Any]) -> Step:
         with self.source.place(f"step {number}", step=number):

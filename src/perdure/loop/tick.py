@@ -9,8 +9,9 @@ from time import monotonic
 
 from perdure.actions import recovery
 from perdure.errors import BadInput, Forbidden, NotAttempted
-from perdure.loop import arbitration, execution, goal_selection, guards, judgement, narration, signals
-from perdure.loop.base import Judgement, Move, Run, Stop, Tick
+from perdure.goals import rules as goal_rules
+from perdure.loop import arbitration, backlog, execution, goal_selection, guards, judgement, narration, signals
+from perdure.loop.base import Move, Run, Stop, Tick
 from perdure.loop.tools.base import Performed
 from perdure.records import Action
 from perdure.store.tables import messages
@@ -37,11 +38,18 @@ def drives(tick: Tick) -> None:
 
 
 def goals(tick: Tick) -> None:
-    """Choose the goal to work on, or stop if it is done, makes no progress or has nothing left to spend."""
+    """Choose the goal or the item to work on, or stop if it is done, makes no progress or has nothing left to spend."""
     run, tick.goal = tick.run, tick.run.goal
     own = run.goal if run.proposer.open_ended else None  # a written plan has one goal, and says when it is done
+    if run.items and not own:  # with nobody to work on them, they are only judged
+        backlog.choose(tick)
     if run.proposer.is_midway():
         tick.goal = goal_selection.last_chosen(run) if own else run.goal
+        return
+    if run.items and ((item := backlog.choose(tick)) or tick.stop):
+        tick.goal = item
+        if item and not tick.signals.energy.value:
+            tick.stop = Stop("not_met", f"used {tick.signals.energy.causes[0]}")
         return
     if own:
         if not run.ever_judged or (signals.has_just_repeated(tick.signals) and not run.is_judged):
@@ -102,14 +110,15 @@ def execute(tick: Tick) -> None:
 
 
 def verify(tick: Tick) -> None:
-    """Check the invariants and the pinned files, and the goal if it is said to be done."""
+    """Check the invariants and the pinned files; and if the goal is said to be done, that and the passed items."""
     run, proposal, action = tick.run, tick.proposed, tick.action
-    if proposal.may_change and not tick.failed and tick.status != "blocked":
+    may_have_broken = proposal.may_change or (proposal.claims_done and "sound" in run.row.state)
+    if may_have_broken and not tick.failed and tick.status != "blocked":
         tick.inspection = guards.inspect(run, proposal, tick.checkpoint)
     if tick.goal is None or tick.inspection.found_damage:
         return
     if proposal.claims_done and not tick.failed:
-        _accept(tick, judgement.judge_claim(run, tick.goal, action))
+        _judge_claim(tick, tick.goal, action)
     elif run.proposer.open_ended and action is not None and action.changed:
         tick.unmet = judgement.preview(run, tick.goal)
 
@@ -144,13 +153,18 @@ def save(tick: Tick) -> None:
             run.proposer.save(tick)
             run.row.ticks += 1
             if run.proposer.open_ended:  # no signal steers a written plan, and its actions tell all that it did
-                signals.record(tick)
+                signals.record(tick, facts := narration.facts(tick))
+                backlog.note(tick, facts["spent"].get("rounds", 0))
             tick.notes += guards.rename_planted_store(run)
             is_needed = tick.status != "blocked" and (run.proposer.keeps_checkpoints or tick.inspection.found_damage)
+            if tick.proposal.claims_done and not tick.failed:
+                guards.release_sound(run, keep=run.proposer.keeps_checkpoints or tick.inspection.found_damage)
             tick.checkpoint = guards.release(run, tick.checkpoint, keep=is_needed)
         if tick.stop == Stop("done") and run.goal and tick.judgement:
             judgement.store(run, run.goal, tick.judgement)
             run.row.ended_at = clock.now()
+            if run.items:
+                goal_rules.release_items(run.ctx, run.goal)
         run.row.state.pop("stop", None)
         if tick.stop and run.goal and tick.stop.status not in ("done", "running"):
             run.row.state["stop"] = {"status": tick.stop.status, "reason": tick.stop.reason, "at": clock.now()}
@@ -186,7 +200,10 @@ def _stop_if_done(tick: Tick, goal: GoalRow) -> None:
     tick.judgement, tick.stop = (found, Stop("done")) if found.outcome == "done" else (None, found.stop)
 
 
-def _accept(tick: Tick, found: Judgement) -> None:
+def _judge_claim(tick: Tick, goal: GoalRow, action: Action | None) -> None:
+    """`action` is the claim's own, if its evidence is still current."""
+    is_unchecked = goal.terms.name and not goal.terms.done
+    found = backlog.judge_claim(tick, goal) if is_unchecked else judgement.judge_claim(tick.run, goal, action)
     tick.judgement, tick.stop = found, found.stop or tick.stop
 
 
@@ -222,9 +239,13 @@ def _repair(tick: Tick) -> None:
     mended = guards.repair(run, tick.inspection, tick.checkpoint, tick.notes)
     if action is not None:
         tick.action = execution.with_undone(run, action)
+    if run.items:  # a checkpoint holds no ignored file, so one may be broken still
+        if action is not None and tick.inspection.is_taken_back:
+            backlog.drop_proposals(run, action.created_at.timestamp())
+        judgement.judge_again(run)
     if not mended or not run.proposer.open_ended:  # a written plan would only do the same again
         tick.moves.append("fail")
         tick.stop = Stop("not_met", f"an invariant broke{'' if mended else ', and is still broken'}: {broken[0]}")
         tick.waits, run.row.phase = not run.proposer.open_ended, "attempt"
     elif tick.proposed.claims_done and tick.goal is not None:
-        _accept(tick, judgement.judge(run, tick.goal))
+        _judge_claim(tick, tick.goal, None)

@@ -132,6 +132,13 @@ def fill(value: Any, variables: Mapping[str, str], escape: Escape = _as_it_is) -
     return filled + value[end:]
 
 
+def literal(value: Any) -> Any:
+    """What `fill` turns back into `value`."""
+    if isinstance(value, dict):
+        return {name: literal(item) for name, item in value.items()}
+    return _USE.sub(lambda use: "$" + use[0], value) if isinstance(value, str) else value
+
+
 def fill_check(
     table: Mapping[str, Any], variables: Mapping[str, str], credentials: Mapping[str, Any]
 ) -> dict[str, Any]:

@@ -18,6 +18,7 @@ LEFT_OUT = "Left out for space: "
 HEADINGS = {
     "identity": "Identity",
     "instructions": "Standing instructions",
+    "backlog": "Backlog",
     "attention": "Needs attention",
     "goals": "Goals",
     "handover": "Handover",

@@ -52,7 +52,7 @@ def _visible(ctx: Context, table: Reader[Any]) -> tuple[int, ...]:
 
 def _headline(ctx: Context, row: Row) -> str:
     if isinstance(row, ActionRow):
-        why = action_views.meaning(row.status, action_views.reason_of(row))
+        why = action_views.meaning(row)
         status = row.status + (f": {why}" if why else "") + (", undone" if row.undone else "")
         return f"action {ids.short(row.id)} [{status}] {one_line(row.intent, 300)}"
     if isinstance(row, DocumentRow):

@@ -27,7 +27,6 @@ from perdure.store.base import Store
 from perdure.store.tables import (
     actions,
     agents,
-    blobs,
     checkpoints,
     goals,
     incarnations,
@@ -164,6 +163,10 @@ def list_messages(ctx: Context, window: Window) -> Page[messages.MessageRow]:
     return _in_space(ctx, messages.TABLE, window)
 
 
+def list_runs(ctx: Context, window: Window) -> Page[goals.RunRow]:
+    return _in_space(ctx, goals.RUNS, window)
+
+
 def list_checkpoints(ctx: Context, window: Window) -> Page[checkpoints.CheckpointRow]:
     return _in_space(ctx, checkpoints.TABLE, window)
 
@@ -174,8 +177,8 @@ count_agents, scopes, latest_actions = pagination.count_agents, pagination.scope
 every_agent, owner_of, spaces_of = agents.every, agents.owner_of, agents.spaces_of
 journal_heads, spaces_written_after = journal.heads, journal.spaces_after
 get_action, find_action, printed_by = actions.TABLE.get, actions.TABLE.find, outputs.tail
+runs_starting = goals.RUNS.matching
 get_goal, get_run, unfinished_run = goals.TABLE.get, goals.RUNS.get, goals.unfinished_run
-read_blob = blobs.read
 
 
 # Single records

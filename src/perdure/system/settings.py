@@ -75,3 +75,9 @@ def section(store: Path, name: str) -> Iterator[Any]:
         yield table.get(name, {})
     except (OSError, ValueError) as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def given_by_a_task() -> tuple[str, ...]:
+    """In a task's round, these options of an installed hook or server give way to the round's own variables."""
+    is_in_a_round = os.environ.get("PERDURE_ROUND") and os.environ.get("PERDURE_AGENT")
+    return ("agent", "scope", *["store"] * bool(os.environ.get("PERDURE_STORE"))) if is_in_a_round else ()

@@ -39,7 +39,13 @@ class _Codex(Entries):
         """Codex passes a server only the variables that are named here."""
         database = ["PERDURE_STORE", "PGPASSWORD", "PGPASSFILE", "PGUSER", "PGHOST", "PGPORT", "PGDATABASE"]
         database += ["PGSERVICE", "PGSERVICEFILE", "PGSSLMODE", "PGSSLROOTCERT", "PGSSLCERT", "PGSSLKEY"]
-        passed = [*([] if "--store" in words else database), "PERDURE_EMBEDDER", *user_folder.VARIABLES]
+        of_a_round = ["PERDURE_ROUND", "PERDURE_AGENT", "PERDURE_SCOPE"]
+        passed = [
+            *database[: 1 if "--store" in words else None],
+            *of_a_round,
+            "PERDURE_EMBEDDER",
+            *user_folder.VARIABLES,
+        ]
         return super().server(words, portable=portable) | {"env_vars": passed}
 
 

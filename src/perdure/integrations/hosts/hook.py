@@ -122,7 +122,8 @@ def prompt(ctx: Context, event: Event, reply: Reply) -> None:
     from perdure.integrations.hosts.prompt import begin_turn, typed
 
     name, said = session.name_of(event), typed(text_of(event.payload, "prompt"))
-    if said is None or event.optional("agent_id"):  # a subagent's prompt is a model's words
+    # A subagent's prompt is a model's words, and a round's is perdure's own briefing.
+    if said is None or event.optional("agent_id") or os.environ.get("PERDURE_ROUND"):
         return
     _close_unreported(ctx, name, subagents=False)
     _brief_after_compaction(ctx, event, reply)
@@ -309,6 +310,7 @@ def _open(event: Event, options: dict[str, str]) -> Context:
     def option(name: str) -> str | None:
         return options.get(name, os.environ.get(f"PERDURE_{name.upper()}") or None)
 
+    options = {name: value for name, value in options.items() if name not in settings.given_by_a_task()}
     workspace, scope = options.get("workspace"), option("scope")
     start = settings.folder_path(workspace or event.cwd, "the workspace")
     if not start.is_dir():

@@ -185,8 +185,26 @@ def goals(agent: Agent) -> results.Goals:
     """Run the open goals' checks, and list the goals with their evidence. Only its checks make a goal `done`, so call
     this before you say that work is finished. Some checks run only for the user: see each one's `at`."""
     every = agent.goals()
-    omitted = {goal.id for goal in [one for one in every if one.status in ("done", "abandoned")][:-_ENDED_GOALS]}
+    omitted = {
+        goal.id for goal in [one for one in every if one.status in ("done", "abandoned", "claimed")][:-_ENDED_GOALS]
+    }
     return results.Goals(goals=[results.Goal.of(one) for one in every if one.id not in omitted], omitted=len(omitted))
+
+
+@tool("Propose an item", read_only=False, idempotent=True, open_world=True)
+def propose_item(
+    agent: Agent,
+    text: Annotated[str, "What is to be done."],
+    done: Annotated[
+        list[dict[str, Any]], "Checks as for `remember`, which fail now. `pins` lists a command's test files."
+    ],
+    name: str = "",
+    after: Annotated[Sequence[str], "Names of the items that it waits for."] = (),
+) -> results.Goals:
+    """Add work that you found to the backlog, in place of doing it now. Its checks cannot be changed later."""
+    return results.Goals(
+        goals=[results.Goal.of(agent.propose_item(text, done=done, name=name or None, after=after))], omitted=0
+    )
 
 
 @tool("Leave a handover", read_only=False, idempotent=False, open_world=False)
@@ -207,4 +225,4 @@ def checkpoint(agent: Agent, label: str = "") -> results.Checkpoint:
     return results.Checkpoint(id=ids.short(taken.id), files=taken.files, bytes=taken.bytes, skipped=skipped)
 
 
-TOOLS = (wake, recall, remember, intend, settle, why, goals, sleep, checkpoint)
+TOOLS = (wake, recall, remember, intend, settle, why, goals, propose_item, sleep, checkpoint)

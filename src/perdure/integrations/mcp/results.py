@@ -123,8 +123,9 @@ def _advice(action: perdure.Action) -> str:
 class Goal(BaseModel):
     id: str
     text: str
-    status: str = Field(description="active, suspended, done or abandoned")
+    status: str = Field(description="active, suspended, done, abandoned, or claimed with no check")
     reason: str | None = None
+    name: str | None = None
     progress: str
     evidence: list[Evidence]
 

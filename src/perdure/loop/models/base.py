@@ -56,12 +56,14 @@ class Reply:
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    cost: float | None = None  # in dollars, where the model's price is known
     native: Any = None  # the provider's own form, where it must get that back
 
 
 class Model:
     name: str
     simulated = False
+    has_a_price = False
     context = 32_000
     reply_tokens = 2_000
 

@@ -134,6 +134,14 @@ def _response(message: dict[str, Any], model: str, *, as_json: bool) -> ai.Model
     )
 
 
+def _cost(response: ai.ModelResponse) -> float | None:
+    """By the list prices that pydantic-ai carries. A local server has none, whatever its model is called."""
+    try:
+        return None if response.provider_name == "local" else float(response.cost().total_price)
+    except (LookupError, ValueError, AssertionError):
+        return None
+
+
 def reply(response: ai.ModelResponse, *, as_json: bool) -> Reply:
     written, usage = response.text or "", response.usage
     text = base.without_thinking(written)
@@ -144,6 +152,7 @@ def reply(response: ai.ModelResponse, *, as_json: bool) -> Reply:
         input_tokens=usage.input_tokens,
         cached_tokens=usage.cache_read_tokens,
         output_tokens=usage.output_tokens,
+        cost=_cost(response),
     )
     if response.finish_reason == "length":  # a call that parses may still be half of what was meant
         read.text, read.fault = text[:500], "cut_off"
@@ -196,6 +205,9 @@ class Provider(Model):
             self._model = _named(name)
         self.simulated = self._model.system in ("test", "function")
         self.name = "simulated" if self.simulated else self._model.model_name
+        self.has_a_price = (
+            _cost(ai.ModelResponse([], model_name=self.name, provider_name=self._model.system)) is not None
+        )
         self.context = settings.get("context") or min(context or self._model.context_window or 32_000, _LARGEST_CONTEXT)
         self.reply_tokens = min(settings.get("max_tokens") or min(8_192, self.context // 4), self.context // 2)
         calls_tools = self._model.profile.get("supports_tools", True) if calls_tools is None else calls_tools

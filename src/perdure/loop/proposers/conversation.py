@@ -12,7 +12,7 @@ from perdure.briefing import budget, memory_text
 from perdure.briefing import format as lines
 from perdure.briefing import wake as briefing
 from perdure.documents import inbox, transcripts, versions
-from perdure.errors import ModelError
+from perdure.errors import BadInput, ModelError
 from perdure.goals import proposals
 from perdure.loop import narration, prompts
 from perdure.loop.base import Proposal, Proposer, Run, Tick
@@ -114,6 +114,10 @@ class Conversation(Proposer):
     default_rounds = 50
 
     def __init__(self, run: Run, model: Model, toolbox: Toolbox) -> None:
+        if run.budget.cost and not (run.budget.prices or model.has_a_price):
+            raise BadInput(
+                f"`cost` cannot be measured, since {model.name} has no known price; {run.budget.HOW_TO_PRICE}"
+            )
         self._run, self.model, self._toolbox, self._window = run, model, toolbox, ContextWindow(run)
         self.name, self.simulated, self.keeps_checkpoints = model.name, model.simulated, run.goal is None
         rules = prompts.FOR_A_TASK if run.goal else prompts.FOR_A_CHAT
@@ -300,9 +304,12 @@ class Conversation(Proposer):
         }
         with run.ctx.store.transaction():
             self._window.add(message | {name: value for name, value in extras.items() if value})
-            run.spend(rounds=1, input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
+            used: dict[str, float] = {
+                name: getattr(reply, name) for name in ("input_tokens", "cached_tokens", "output_tokens")
+            }
+            used |= {} if reply.cost is None or run.budget.prices else {"cost": reply.cost}
             run.spend(
-                cached_tokens=reply.cached_tokens, thinking=reply.thought, **({reply.fault: 1} if reply.fault else {})
+                rounds=1, thinking=reply.thought, **run.budget.priced(used), **({reply.fault: 1} if reply.fault else {})
             )
             run.save()
         pending = self._window.pending()

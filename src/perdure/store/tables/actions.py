@@ -46,6 +46,7 @@ class Terms(JsonObject):
     stands_for: str | None = None  # if it ran in a linked worktree, the workspace that its facts are stored with
     origin: dict[str, str] | None = None  # the `branch`, `commit` and `session` of its last attempt
     # Of the last attempt:
+    did: str | None = None  # of a program's round: what it did to the workspace, in words
     result_from_check: bool = False
     since: int | None = None  # the last of the `touches` before its baseline
     began: dict[str, float] | None = None  # a stopwatch's marks, if it has a deadline or derived checks

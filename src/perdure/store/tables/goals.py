@@ -32,6 +32,13 @@ class GoalTerms(JsonObject):
     judgement: Judgement | None = None
     was_done: float | None = None  # when it was done, before a restore rolled that back
     keep: bool = False  # it is standing: judged again, and its pins guarded, even when it is done
+    # Of an item of a backlog:
+    name: str | None = None
+    after: Sequence[str] = ()  # names
+    part_of: str | None = None  # its run
+    proposed: bool = False  # the task does not have it
+    aside: str | None = None  # why it was set aside
+    has_items: bool = False  # it is the goal of a task with a backlog
     branch: str | None = None  # on which its `done` checks last ran
     worktree_pins: dict[str, dict[str, dict[str, str]]] | None = None  # for each linked worktree that was repinned
 
@@ -80,8 +87,28 @@ def in_force(store: Store, spaces: Sequence[int]) -> list[GoalRow]:
     return [row for row in TABLE.where(store, condition, (*spaces, '"keep"')) if row.is_in_force]
 
 
+def items_of(store: Store, goal: GoalRow) -> list[GoalRow]:
+    """Of the run whose goal this is. They are all newer than it, so older runs are not read."""
+    condition = "n > ? AND space = ? AND terms ->> 'part_of' = ? ORDER BY n"
+    return TABLE.where(store, condition, (goal.n, goal.space, goal.terms.run or ""))
+
+
+def loose_items(store: Store, space: int) -> list[GoalRow]:
+    """Those that were proposed with no run at hand."""
+    condition = "space = ? AND instr(terms, ?) > 0 AND terms ->> 'part_of' IS NULL ORDER BY n"
+    return [row for row in TABLE.where(store, condition, (space, '"proposed"')) if row.terms.name]
+
+
+def backlogs(store: Store, rows: Sequence[GoalRow]) -> list[list[GoalRow]]:
+    """Each whole backlog that has an item among these goals, which are all that are in force. The newest is first."""
+    runs = {row.terms.part_of for row in rows if row.terms.name}
+    found = [items_of(store, row) for row in reversed(rows) if row.terms.run and row.terms.run in runs]
+    spaces = dict.fromkeys(row.space for row in rows if row.terms.name and not row.terms.part_of)
+    return found + [loose_items(store, space) for space in spaces]
+
+
 def last_done(store: Store, space: int) -> GoalRow | None:
-    return TABLE.first(store, "space = ? AND status = 'done' ORDER BY n DESC", (space,))
+    return TABLE.first(store, "space = ? AND status = 'done' AND terms ->> 'name' IS NULL ORDER BY n DESC", (space,))
 
 
 def last_run(store: Store, space: int) -> RunRow | None:
@@ -95,3 +122,8 @@ def unfinished_run(store: Store, space: int, task: str) -> RunRow | None:
 
 def unfinished_runs(store: Store, spaces: Sequence[int]) -> list[RunRow]:
     return RUNS.where(store, f"space IN ({marks(spaces)}) AND ended_at IS NULL ORDER BY n", spaces)
+
+
+def latest_runs(store: Store, space: int) -> list[RunRow]:
+    """Of each task."""
+    return RUNS.where(store, "n IN (SELECT max(n) FROM runs WHERE space = ? GROUP BY task) ORDER BY n", (space,))

@@ -8,13 +8,13 @@ from pydantic import Field
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import patches
+from perdure.checkpoints.patches import Patch
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.records import Checkpoint
 from perdure.service import queries
 from perdure.service.queries import Page
-from perdure.service.web import file_diff
 from perdure.service.web.api.routing import Body, Id, Operator, Paged, Routes, acting
-from perdure.service.web.file_diff import Patch
 
 routes = Routes("checkpoints")
 Checkpointing = Annotated[Context, acting("checkpoint")]
@@ -50,7 +50,7 @@ def take_checkpoint(ctx: Checkpointing, body: Label | None = None) -> Checkpoint
 def diff(ctx: Operator, id: Id, window: Paged) -> Page[Patch]:
     """How the workspace differs now from a checkpoint, path by path."""
     page = window.within(Agent(ctx).diff(id))
-    return Page(file_diff.patches(ctx, id, page.items), page.next)
+    return Page(patches.patches(ctx, id, page.items), page.next)
 
 
 @routes.post("/checkpoints/{id}/restore")

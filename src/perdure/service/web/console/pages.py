@@ -14,6 +14,7 @@ from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
 from perdure.browser import packets
 from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import patches
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
 from perdure.goals import rules as goal_rules
@@ -23,7 +24,6 @@ from perdure.review import pending, trail
 from perdure.review.overview import is_interrupted
 from perdure.service import queries
 from perdure.service.queries import AgentRow, Page, Window
-from perdure.service.web import file_diff
 from perdure.service.web.api.agents import MOST_TOKENS
 from perdure.service.web.api.routing import Paged, TheCaller, TheState
 from perdure.service.web.console.render import render
@@ -68,7 +68,7 @@ class Entry:
     def against_identity(self) -> list[str]:
         """A proposed identity's lines beside the current one's. Empty if they cannot all be shown."""
         identity = versions.identity(self.ctx, None)
-        lines, left_out = file_diff.compare(identity.value if identity else "", self.row.value or "")
+        lines, left_out = patches.compare(identity.value if identity else "", self.row.value or "")
         return [] if left_out else lines
 
     @property
@@ -206,7 +206,7 @@ def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: 
 @routes.get("/agents/{agent}/goals")
 def every_goal(asked: ForAgent, window: Paged) -> Response:
     """Open goals come first, however old they are."""
-    ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window)
+    ended = queries.list_goals(asked.ctx, ("done", "abandoned", "claimed"), window)
     open_ones = [] if window.cursor else queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST)).items
     return asked.render("goals", "goals", current=owned(asked.state, open_ones), page=owned_page(asked.state, ended))
 
@@ -221,7 +221,7 @@ def one_checkpoint(asked: ForAgent, id: str, window: Paged) -> Response:
     ctx = asked.ctx
     row, changed = checkpoints.find(ctx, id), checkpoints.diff(ctx, id, ())
     listed = window.within(changed)
-    page = Page(file_diff.patches(ctx, row.id, listed.items), listed.next)
+    page = Page(patches.patches(ctx, row.id, listed.items), listed.next)
     return asked.render("checkpoint", "checkpoints", row=row, page=page, total=len(changed))
 
 

@@ -22,7 +22,7 @@ from perdure.checks import runner
 from perdure.errors import Error
 from perdure.goals import rules as goal_rules
 from perdure.memory import display
-from perdure.review import pending
+from perdure.review import account, pending
 from perdure.service import queries
 from perdure.service.web import responses
 from perdure.system import clock, ids, values
@@ -30,8 +30,8 @@ from perdure.system.text import count, one_line
 
 _TONES = {
     "good": "verified done held added",
-    "bad": "refuted failed failing broken crashed hung error not_met removed backoff",
-    "unsure": "unknown unverified doubt disputed unreadable interrupted modified",
+    "bad": "refuted failed failing broken crashed hung error not_met removed backoff taken_back",
+    "unsure": "unknown unverified doubt disputed unreadable interrupted modified claimed set_aside limited",
     "asks": "blocked pending suspended waiting",
     "busy": "running active working queued stopping",
     "told": "stated scheduled",
@@ -43,6 +43,7 @@ TABS = {
     "timeline": "Timeline",
     "memory": "Memory",
     "goals": "Goals",
+    "runs": "Runs",
     "checkpoints": "Checkpoints",
     "briefing": "Briefing",
 }
@@ -125,13 +126,16 @@ def _templates() -> jinja2.Environment:
         "quoted": shlex.quote,
         "short": ids.short,
         "span": clock.span,
+        "took": account.took,
+        "dollars": account.dollars,
+        "round_of": views.round_of,
         "text": values.as_text,
         "counted": count,
         "evidence": runner.public,
         "progress": goal_rules.progress,
         "share": goal_rules.share_done,
     }
-    named: dict[str, Any] = {"link": link, "api": api, "meaning": views.meaning, "version": __version__}
+    named: dict[str, Any] = {"link": link, "api": api, "version": __version__}
     templates.globals |= named | {
         "describe": display.describe,
         "SECTIONS": SECTIONS,

@@ -1,4 +1,4 @@
-"""How a file differs from its copy in a checkpoint, line by line."""
+"""How a file differs from its copy in a checkpoint, line by line: now, or in a later checkpoint."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.records import Change
-from perdure.service import queries
+from perdure.store.base import Store
+from perdure.store.tables import blobs
 from perdure.system import limits, secrets
 from perdure.system.text import decode
 
@@ -75,17 +76,20 @@ def compare(before: str, after: str) -> tuple[list[str], str | None]:
     return lines[:_SHOWN_LINES], f"{len(lines) - _SHOWN_LINES:,} more lines" if len(lines) > _SHOWN_LINES else None
 
 
-def _patch(ctx: Context, root: Path, then: Snapshot, one: Change) -> Patch:
+def _kept(store: Store, snapshot: Snapshot, path: str) -> bytes | None:
+    """As `_now`, in a checkpoint."""
+    entry = snapshot.listing(path[: path.rfind("/") + 1]).get(path)
+    return b"" if entry is None else next(blobs.read(store, entry.content), b"") if entry.kind == "file" else None
+
+
+def _patch(one: Change, kept: bytes | None, now: bytes | None) -> Patch:
     def without_lines(why: str) -> Patch:
         return Patch(path=one.path, change=one.change, lines=[], note=why)
 
     if one.path.endswith("/"):
         return without_lines("a folder")
-    entry = then.listing(one.path[: one.path.rfind("/") + 1]).get(one.path)
-    now = _now(root, one.path)
-    if now is None or (entry and entry.kind != "file"):
+    if now is None or kept is None:
         return without_lines("a link, or a file that cannot be read")
-    kept = next(queries.read_blob(ctx.store, entry.content), b"") if entry else b""
     if max(len(kept), len(now)) > _BYTES:
         return without_lines(f"larger than {_BYTES // limits.KIB} KiB")
     if (before := decode(kept)) is None or (after := decode(now)) is None:
@@ -94,7 +98,13 @@ def _patch(ctx: Context, root: Path, then: Snapshot, one: Change) -> Patch:
     return Patch(path=one.path, change=one.change, lines=lines, note=note)
 
 
-def patches(ctx: Context, checkpoint: str, changed: list[Change]) -> list[Patch]:
+def patches(ctx: Context, checkpoint: str, changed: list[Change], *, until: str | None = None) -> list[Patch]:
     row = checkpoints.find(ctx, checkpoint)
-    then = Snapshot.load(ctx.store, row.manifest)
-    return [_patch(ctx, ctx.exact_path(row.workspace), then, one) for one in changed]
+    then, root = Snapshot.load(ctx.store, row.manifest), ctx.exact_path(row.workspace)
+    later = Snapshot.load(ctx.store, checkpoints.find(ctx, until).manifest) if until else None
+    return [
+        _patch(
+            one, _kept(ctx.store, then, one.path), _kept(ctx.store, later, one.path) if later else _now(root, one.path)
+        )
+        for one in changed
+    ]
