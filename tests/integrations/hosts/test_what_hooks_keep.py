@@ -309,3 +309,8 @@ def test_a_command_that_the_host_refused_was_never_attempted(agent, home):
     session.end()
     assert [one["text"] for one in told(agent, "call.denied")] == ["./a"]
     assert [(one.intent, one.status) for one in agent.actions()] == [("Run `./b`", "unknown")]
+
+
+def test_the_agent_may_look_for_stale_notes(agent, home):
+    session = Session(agent, home)
+    assert not session.send("before", **session.host.shell("perdure stale CLAUDE.md")).refusal

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import machinery
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
 _LONGEST = 100_000
+_FIRST_BYTES, _PARSE_SECONDS = 4_000, 0.1
+_MOST_PIPES = 500
 _DEEPEST = 3  # shells within shells
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _RUNNERS = ("uv", "poetry", "pdm", "pipx", "pipenv", "hatch", "pixi", "pnpm", "npm", "yarn", "bundle")
@@ -94,6 +97,19 @@ def _grammar() -> Any:
     return tree_sitter_bash
 
 
+def _parsed(source: bytes) -> Node:
+    """The parser's time can grow with the square of a malformed line's length, so such a line is read only in part."""
+    if source.count(b"|") > _MOST_PIPES:  # a pipeline is quick until its end proves malformed, so none may be long
+        pipes = count(1)
+        source = re.sub(rb"(?<![|>])\|&?(?!\|)", lambda one: one[0] if next(pipes) % _MOST_PIPES else b";", source)
+    size, began = _FIRST_BYTES, time.thread_time()
+    while True:
+        root = _parser().parse(source[:size]).root_node
+        if size >= len(source) or (root.has_error and time.thread_time() - began > _PARSE_SECONDS):
+            return root
+        size *= 2
+
+
 def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
@@ -120,7 +136,7 @@ class _Reader:
 
     def read(self, line: str, decides: bool) -> None:
         source = line[:_LONGEST].replace("\\\n", "").encode(errors="replace")
-        self._walk(_parser().parse(source).root_node, decides, [])
+        self._walk(_parsed(source), decides, [])
 
     def _walk(self, node: Node, decides: bool, redirects: list[Node], *, in_a_child: bool = False) -> None:
         """The grammar hangs `redirects` on a whole list or pipeline, though they are its last command's."""
