@@ -204,6 +204,8 @@ def test_few_commands_are_learned_and_none_that_was_taken_back(agent, home):
     session = Session(agent, home)
     for command in ("ls", "pytest test_a.py", "pytest -k a", "mypy | tail", "cargo build --help", f"T={KEY} tox"):
         session.report(command, 0)
+    for command in ("ruff check --fix .", "npx jest -u", "pytest --snapshot-update", "npm run lint:fix"):
+        session.report(command, 0)
     session.report("make lint", 2)
     assert learned(agent) == []
     for command in ("uv run pytest -q 2>&1 | tail", "pytest -x"):
@@ -250,6 +252,11 @@ Always fails on CI.
 Never seen this error before.
 We never got a reply.
 We always get a timeout.
+We never call close() here, which is the bug
+we always return None from it, fix that
+We never validate the token, so anyone can log in.
+Always null when I log in
+No, run the failing test first, not the whole suite
 Should we always retry?
 Never do that again.
 Always use the mock for now.

@@ -12,6 +12,8 @@ from perdure.integrations.hosts.shell_syntax import Simple
 from perdure.system import secrets
 
 _DOES = {"test": "runs the tests", "lint": "checks the code", "build": "builds the project", "run": "runs the project"}
+# With these a command rewrites what it should judge.
+_REWRITES = {"--fix", "--write", "--apply", "-u", "--update", "--updateSnapshot", "--snapshot-update", "--force-regen"}
 _COMMAND_CHARS = 200
 _TRIES = 3  # commands after a wrong one, among which its mend may be
 _LESSONS = 3  # in a session
@@ -27,6 +29,8 @@ def learn(ctx: Context, name: str, outcome: Outcome) -> None:
         text = f"`{wrong['command']}` failed ({wrong['why']}), and `{right}` then worked."
         _keep(ctx, text, kind="lesson")
     for task in outcome.tasks:
+        if _REWRITES.intersection(task.simple.arguments) or task.tool.endswith(("fix", "update")):
+            continue
         if task.is_whole and outcome.worked(task) and (command := _spelled(ctx, outcome, task.simple)):
             folder = session.inside(ctx, task.simple.cwd)
             key = f"command.{task.purpose}.{task.tool}" + ("" if folder == "." else f" in {folder}")

@@ -29,7 +29,13 @@ _CORRECTION = (
 # Words that tie a sentence to the moment, or to something that only its conversation names.
 _PASSING = (
     r"\b(?:for now|right now|this time|today|tonight|yet|this (?!repo|project|codebase)\w+"
-    r"|(?:do|use|run|touch|change) (?:it|that|this|them|those))\b"
+    r"|(?:do|use|run|touch|change) (?:it|that|this|them|those))\b|\bfirst, not\b"
+)
+# "We never close it" may be a rule, or the fault that is to be mended.
+_A_REPORT = (
+    r"\bwe (?:always|never) .*\b(?:here|there|it|bugs?|fix|why|wrong|broken|problem|but|even|so|which)\b"
+    r"|\bwe (?:always|never) (?:return|call|hit|reach|receive|close|free|handle|set|reset|clear|fail|crash)\b"
+    r"|^(?:always|never) (?:null|none|nil|undefined|empty|true|false|zero|slow|red|green|\d+|on|at|in|when|after)\b"
 )
 _NO_ORDER = r"mind|been|seen|had|heard|thought|knew|got|did|was|saw|gonna|get|see|have|seem|end|forgot|the|an?|\w+ly"
 _NOT_AN_IMPERATIVE = r"\w*[^su]s|\w+[^e]ed|\w{3,}ing"
@@ -48,7 +54,7 @@ def find(prompt: str) -> list[tuple[str, str | None]]:
             plain = sentence.replace("’", "'")
             if len(plain) > _SENTENCE_CHARS or "?" in plain or plain.endswith(":") or secrets.MASK in plain:
                 continue
-            if plain.count('"') % 2 or re.search(_PASSING, plain, re.IGNORECASE):
+            if plain.count('"') % 2 or re.search(f"{_PASSING}|{_A_REPORT}", plain, re.IGNORECASE):
                 continue
             if rule := re.fullmatch(_OPENING + _RULE, plain, re.IGNORECASE):
                 if not re.fullmatch(f"{_NO_ORDER}|{_NOT_AN_IMPERATIVE}", rule["verb"].lower().replace("apply", "do")):
