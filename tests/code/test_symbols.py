@@ -121,3 +121,20 @@ def test_a_symbol_that_is_absent_fails_and_a_file_that_does_not_parse_is_unreada
 def test_a_symbol_check_that_could_never_hold_is_refused(line):
     with pytest.raises(perdure.BadInput, match="a symbol check"):
         perdure.checks.parse(line)
+
+
+@pytest.mark.parametrize(
+    ("path", "one", "other"),
+    [
+        ("a.js", "const x = 1", "let x = 1"),
+        ("a.ts", "export const x = () => 1", "const x = () => 1"),
+        ("a.go", "package a\nconst (\nA = iota\nx\n)", "package a\nconst (\nA = iota\nB\nx\n)"),
+        ("a.c", "static const int x = 1;", "static const long x = 1;"),
+        ("a.c", "#define x 1", "#define x 2"),
+        ("E.java", "enum E { x(1), y(2) }", "enum E { x(3), y(2) }"),
+        ("a.rs", "enum E { x(u8) }", "enum E { x(u16) }"),
+    ],
+)
+def test_a_constant_is_a_symbol_with_all_that_declares_it(path, one, other):
+    sources = [symbols.parse(path, f"{text}\n") for text in (one, other)]
+    assert len({source.definitions[source.named("x")[0]].fingerprint() for source in sources}) == 2

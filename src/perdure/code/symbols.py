@@ -41,9 +41,11 @@ _DEFINES = re.compile(
     r"(?:generator_)?function_(?:definition|declaration|item|signature|signature_item)|(?:singleton_)?method"
     r"|(?:abstract_)?method_(?:definition|declaration|signature|elem)|(?:constructor|property|type_alias)_declaration"
     r"|(?:const|static|type|union)_item|macro_definition|(?:const|var)_spec|type_alias|(?:public_)?field_definition"
+    r"|preproc_(?:function_)?def|init_declarator|enum_(?:constant|variant)"
 )
 _BINDS = {"assignment": "left", "assignment_expression": "left", "variable_declarator": "name", "pair": "key"}
 _WRAPS = {"decorated_definition", "export_statement"}
+_DECLARES = {"field_declaration", "declaration", "lexical_declaration", "variable_declaration"}
 _OPAQUE = re.compile(
     r"arguments|argument_list|(?:arrow_)?function(?:_expression)?|lambda|(?:template_)?string|dictionary"
 )
@@ -60,6 +62,11 @@ class Definition(NamedTuple):
     @property
     def text(self) -> str:
         return "\n".join(node.text() for node in self.nodes)
+
+    @property
+    def holds_others(self) -> bool:
+        """As a class does."""
+        return any(_role(one.kind()) == "holds" for node in self.nodes for one in (node, *_wrapped(node)))
 
     def fingerprint(self) -> str | None:
         """None if it does not parse."""
@@ -156,12 +163,18 @@ def _name(node: SgNode, kind: str) -> str | None:
     return text if re.fullmatch(r"[#$\w][$\w.]*[?!]?", text) else None
 
 
+def _wrapped(node: SgNode) -> list[SgNode]:
+    return node.named_children() if node.kind() in _WRAPS else []
+
+
 def _with_its_marks(node: SgNode) -> list[SgNode]:
-    """Its decorators or attributes, which stand around it or before it."""
+    """Its decorators, attributes, type or keywords, which stand around it or before it."""
     if (parent := node.parent()) and parent.kind() in _WRAPS:
         return [parent]
-    if parent and parent.kind() == "field_declaration" and len(parent.field_children("declarator")) == 1:
-        return [parent]
+    if parent and parent.kind() in _DECLARES and sum(one.kind() == node.kind() for one in parent.children()) == 1:
+        return _with_its_marks(parent)
+    if parent and node.kind() == "const_spec" and (node.field("value") is None or "iota" in node.text()):
+        return [one for one in reversed(node.prev_all()) if one.kind() == "const_spec"] + [node]  # Go counts them
     nodes = [node]
     while (before := nodes[0].prev()) and before.kind() in ("attribute_item", "decorator"):
         nodes.insert(0, before)
