@@ -138,3 +138,23 @@ def test_a_symbol_check_that_could_never_hold_is_refused(line):
 def test_a_constant_is_a_symbol_with_all_that_declares_it(path, one, other):
     sources = [symbols.parse(path, f"{text}\n") for text in (one, other)]
     assert len({source.definitions[source.named("x")[0]].fingerprint() for source in sources}) == 2
+
+
+def test_a_method_does_not_stand_in_for_a_function_of_its_name(home, agent):
+    method = "class Parser:\n    def parse(self): pass\n"
+    (home / "m.py").write_text(f"def parse(): pass\n{method}")
+    memory = agent.remember("m.py has a function parse", check=Symbol("m.py", name="parse"))
+    (home / "m.py").write_text(method)
+    assert "only Parser.parse" in agent.recall("parse", recheck=True)[0].doubt
+    agent.wake()
+    assert "only Parser.parse" in agent.memory(memory.id).doubt
+    for options in ({}, {"exists": False}):
+        assert agent.goal(f"So it is: {options}", done=Symbol("m.py", name="parse", **options)).status == "active"
+
+
+def test_a_keyed_belief_that_a_symbol_is_there_outlasts_a_change_in_it(home, agent):
+    (home / "m.py").write_text("def parse(): return 1")
+    agent.remember("parse() lives in m.py", key="parse", check=Symbol("m.py", name="parse"))
+    (home / "m.py").write_text("def parse(): return 22")
+    agent.wake()
+    assert (agent.get("parse").text, agent.get("parse").status) == ("parse() lives in m.py", "verified")

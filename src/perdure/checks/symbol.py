@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from perdure.checks import base
 from perdure.checks.base import Check, Options, PathLike
@@ -10,6 +10,9 @@ from perdure.checks.file import File
 from perdure.checks.reading import NotUnderstood, Place, Reading, Unreadable, missing
 from perdure.errors import BadInput
 from perdure.structs import replace
+
+if TYPE_CHECKING:
+    from perdure.code.symbols import Source
 
 
 class Symbol(Check):
@@ -41,6 +44,12 @@ class Symbol(Check):
     def describe_part(self) -> str:
         return f" {self.spec['name']}"
 
+    def _may_be_namesakes(self, name: str, found: list[str], source: Source) -> bool:
+        """A method must not stand in for a function that has gone. Nor may the name count as absent."""
+        if "." in name or found == [name] or self.target.endswith((".java", ".cs")):  # these have only methods
+            return False
+        return not all(source.definitions[one].holds_others for one in found)
+
     def read(self, place: Place) -> Reading:
         from perdure.code import symbols
 
@@ -51,7 +60,9 @@ class Symbol(Check):
         is_text = whole.opened is not None and not whole.binary and not symbols.has_a_conflict(whole.value)
         if not is_text or (source := symbols.parse(self.target, whole.value + "\n")) is None:
             raise Unreadable("it is not source code that can be parsed")
-        names = source.named(self.spec["name"].replace("::", ".").replace("#", ".").removesuffix("()"))
+        names = source.named(name := self.spec["name"].replace("::", ".").replace("#", ".").removesuffix("()"))
+        if names and self._may_be_namesakes(name, names, source):
+            raise NotUnderstood(f"the file has no {name} at its top level, only {', '.join(names[:5])}")
         if len(names) > 1:
             raise NotUnderstood(f"the name could be any of {', '.join(names)}")
         definition = source.definitions[names[0]] if names else None

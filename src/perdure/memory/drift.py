@@ -27,10 +27,15 @@ def changes_nothing(row: MemoryRow, finding: Finding) -> bool:
 def is_news(row: MemoryRow, finding: Finding) -> bool:
     """Whether following it could change how the memory stands, or what its proof shows."""
     if finding.evidence["outcome"] == "unreadable":
-        return False
+        return _lost_its_symbol(row, finding) and not row.doubt
     if bears_out(row, finding):
         return not changes_nothing(row, finding)
     return not (row.doubt and (row.kind == "work" or not finding.readable))  # those stay in the doubt that they are in
+
+
+def _lost_its_symbol(row: MemoryRow, finding: Finding) -> bool:
+    """The file was read, and the name no longer picks out one definition in it."""
+    return row.status == "verified" and finding.check.kind == "symbol" and "misfit" in finding.evidence
 
 
 def is_overtaken(row: MemoryRow, finding: Finding) -> bool:
@@ -126,6 +131,8 @@ def _unreadable(ctx: Context, row: MemoryRow, finding: Finding) -> list[MemoryRo
         return doubt.mark(ctx, row, f"its check cannot be trusted: {finding.evidence['seen']}")
     if "malformed" in finding.evidence:
         return doubt.mark(ctx, row, f"its file now has {finding.evidence['seen']}")
+    if _lost_its_symbol(row, finding):
+        return doubt.mark(ctx, row, finding.evidence["seen"])
     if facts.is_past_freshness(row):
         return doubt.mark(ctx, row, f"it is past its freshness, and could not be rechecked: {finding.evidence['seen']}")
     return []

@@ -83,6 +83,8 @@ def stands_by_its_check(row: MemoryRow) -> bool:
 
 
 def looks_for_a_part(check: Check) -> bool:
+    if check.kind == "symbol" and not check.matchers:  # that it is there, whatever is in it
+        return True
     return bool(check.matchers) and set(check.matchers) <= {"contains", "matches"}
 
 
