@@ -156,3 +156,24 @@ def test_forgetting_a_memory_forgets_what_it_named(home, agent, repo):
     repo.write({"src/unannounced.py": CONVERT})
     agent.forget(agent.remember("src/unannounced.py is next", anchor=True))
     assert b"unannounced" not in store_bytes(home / ".perdure")
+
+
+def test_a_sentence_that_comes_back_with_its_branch_is_compared_at_once(agent, repo):
+    repo.commit("Settings", {"app.toml": "port = 1"})
+    agent.remember("convert() uses port 1", key="port", check="file app.toml at=port equals=1", anchor=True)
+    repo.git("switch", "-qc", "topic")
+    repo.commit("Another port", {"app.toml": "port = 22"})
+    agent.wake()
+    repo.git("switch", "-q", "main")
+    commit = repo.commit("Return text", {"src/m.py": CONVERT.replace("STRING", "TEXT")})
+    assert "[verified" not in agent.wake().text
+    assert commit in agent.get("port").doubt
+
+
+def test_a_keyed_fact_is_anchored_anew_without_its_check(agent, repo):
+    check = {"file": "src/m.py", "contains": "def convert("}
+    memory = agent.remember("convert() is quick", key="speed", check=check, anchor=True)
+    repo.write({"src/m.py": CONVERT.replace("STRING", "TEXT")})
+    assert doubt_of(agent, memory)
+    agent.remember("convert() is quick", key="speed", anchor=True)
+    assert doubt_of(agent, memory) is None

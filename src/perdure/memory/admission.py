@@ -191,7 +191,10 @@ class _Admission:
         if repeats and (finding is None or not finding.readable or drift.bears_out(live, finding)):
             if finding and finding.readable:
                 drift.follow(self.ctx, live.id, finding)
-            return memories.TABLE.get(self.ctx.store, live.id) or live
+            live = memories.TABLE.get(self.ctx.store, live.id) or live
+            if self.twin and self.twin.id == live.id:
+                self._anchor_anew(live)
+            return live
         if finding is None or not finding.readable:
             row.proof = row.evidence = None
             return self._conflict(live, "unverified")
@@ -256,8 +259,7 @@ class _Admission:
             return twin  # an agent may not make the user's words depend on anything
         if _RANK[row.status] >= _RANK[twin.status]:
             self._absorb_details(twin)
-        if row.anchors and row.anchors != twin.anchors and not self.claim.checking:
-            anchors.renew(ctx, twin, row.anchors)
+        self._anchor_anew(twin)
         if _RANK[row.status] > _RANK[twin.status] or (row.proof and not twin.proof):
             for name in ("status", "source", "proof", "evidence", "checked_at", "tried_at"):
                 setattr(twin, name, getattr(row, name))
@@ -276,6 +278,10 @@ class _Admission:
             twin.conflict = None
             memories.TABLE.save(ctx.store, twin, "conflict")
         return twin
+
+    def _anchor_anew(self, twin: MemoryRow) -> None:
+        if self.row.anchors and self.row.anchors != twin.anchors and not self.claim.checking:
+            anchors.renew(self.ctx, twin, self.row.anchors)
 
     def _absorb_details(self, twin: MemoryRow) -> None:
         row = self.row

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from perdure.authority.context import Context
 from perdure.checks.runner import Finding
-from perdure.memory import branches, doubt, facts, ledger
+from perdure.memory import anchors, branches, doubt, facts, ledger
 from perdure.store.tables import memories
 from perdure.store.tables.memories import MemoryRow
 from perdure.structs import replace
@@ -87,6 +87,7 @@ def _another_value(ctx: Context, row: MemoryRow, key: str, kept: facts.Proof, fi
             successor = replace(_said_again(earlier), origin=None)  # it is this branch's now
             facts.attach(successor, earlier.proof, facts.observed(finding))
             facts.stamp(ctx, ledger.add(ctx, successor, replacing=row), finding)
+            anchors.follow(ctx, [successor], writes=True)
             return [successor, *doubt.doubted_by(ctx.store, row)]
     fact, _ = facts.keep(ctx, key, finding, kept)
     return [fact, *doubt.doubted_by(ctx.store, row)] if fact else []
@@ -104,11 +105,12 @@ def _this_branchs_belief(ctx: Context, row: MemoryRow) -> list[MemoryRow]:
         return []
     successor = _said_again(earlier)
     successor.doubt, successor.tried_at = "it came back with its branch, and awaits a recheck", doubt.TO_RECONFIRM
-    return [ledger.add(ctx, successor, replacing=row)]
+    anchors.follow(ctx, [ledger.add(ctx, successor, replacing=row)], writes=True)
+    return [successor]
 
 
 def _said_again(earlier: MemoryRow) -> MemoryRow:
-    """A new record, so that `as_of` still shows the time between."""
+    """A new record, so that `as_of` still shows the time between. Its anchors were not compared meanwhile."""
     row = replace(earlier, n=0, id=ids.random("m"), status="verified", live=True, ended_at=None)
     row.doubt = row.conflict = row.changed_from = None
     row.created_at = row.drifted_at = clock.now()
