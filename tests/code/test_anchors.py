@@ -177,3 +177,9 @@ def test_a_keyed_fact_is_anchored_anew_without_its_check(agent, repo):
     assert doubt_of(agent, memory)
     agent.remember("convert() is quick", key="speed", anchor=True)
     assert doubt_of(agent, memory) is None
+
+
+def test_what_git_ignores_is_no_anchor(agent, repo):
+    repo.write({".gitignore": ".perdure\ndist/\n*.log\n", "dist/out.js": "a()", "app.log": "Started"})
+    memory = agent.remember("src/shapes.ts is built to dist/out.js, and dist/ is logged in app.log", anchor=True)
+    assert memory.anchors == ["src/shapes.ts"]

@@ -77,3 +77,11 @@ def test_what_is_no_file_of_notes_is_refused(home, cli, name, error):
     (home / "a.bin").write_bytes(bytes(range(256)))
     ran = cli("stale", name)
     assert (ran.code, error in ran.err) == (2, True)
+
+
+def test_a_link_and_a_file_that_is_now_built_are_not_stale(home, cli):
+    repo = Repository(home, {"dist/out.js": "a()"})
+    repo.commit("Build it instead", {"dist/out.js": None, ".gitignore": "dist/\n"})
+    (home / "CLAUDE.md").symlink_to("AGENTS.md")
+    repo.commit("Notes", {"AGENTS.md": "The build writes dist/out.js\n", "README.md": "Agents read CLAUDE.md first\n"})
+    assert lines_of(cli("stale", "AGENTS.md", "README.md", "--json")) == []

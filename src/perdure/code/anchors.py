@@ -50,9 +50,11 @@ def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "")
     """`near` are files to look in first, and a path may be from `folder`. Beside its symbol, a file is no anchor."""
     said, found = mentions.of(sentence), list[Anchor]()
     paths = {written: path for written in said.paths if (path := locate(written, tree, folder))}
+    names = [name for name in said.names if name.dotted not in paths]
+    # A log or a build's output changes by itself, and another clone or worktree does not have it.
+    paths = {written: path for written, path in paths.items() if tree.commit or not tree.is_ignored(path)}
     files = [path for path in paths.values() if tree.is_file(path)]
     hinted = [path for path in near if tree.is_file(path)]
-    names = [name for name in said.names if name.dotted not in paths]
     spelled = [one for one in names if one.is_code][: 2 * MOST]
     for name in spelled:
         with suppress(Unknown):

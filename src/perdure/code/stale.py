@@ -116,6 +116,8 @@ class _Notes:
             except Unknown as error:
                 self._report.note(f"{error}, so it was not compared.")
                 continue
+            if change.what == "changed" and self._now.is_as_committed(anchor["path"], str(commit)):
+                continue
             if change.what in ("changed", "gone"):
                 yield anchors.described(change, anchors.cause(anchor, self._now))
             elif change.what == "moved" and self._says_where(sentence, anchor["path"], change.anchor["path"]):
@@ -145,7 +147,7 @@ class _Notes:
         if any(path.startswith("..") or os.path.lexists(self._now.root / path) for path in paths):
             return False
         if self._line and self._line.commit and git.run(self._now.root, "log", "-1", "--format=%h", "--", *paths):
-            return git.run(self._now.root, "check-ignore", "--no-index", *paths) is None
+            return not any(map(self._now.is_ignored, paths))
         is_in_a_folder = "/" in written and self._now.is_folder(os.path.dirname(written))
         return self._line is None and bool(symbols.language_of(written)) and is_in_a_folder
 

@@ -93,6 +93,16 @@ class Tree:
             return False
         return any(one.startswith(f"{path}/") for one in self.files) if self.commit else os.path.isdir(whole)
 
+    def is_ignored(self, path: str) -> bool:
+        """By git, as what is built or fetched is. A root that is itself ignored has no say."""
+        if not self._listed or path in self._set:
+            return False
+        return git.run(self.root, "--no-literal-pathspecs", "check-ignore", "--", f"./{path}") is not None
+
+    def is_as_committed(self, path: str, commit: str) -> bool:
+        """A commit's bytes can differ from those of an unchanged file: a link's do, and those in Git LFS."""
+        return git.run(self.root, "diff", "--quiet", "--no-ext-diff", "--no-textconv", commit, "--", path) is not None
+
     @cached_property
     def _set(self) -> set[str]:
         return {*self.files}
