@@ -85,3 +85,12 @@ def test_a_link_and_a_file_that_is_now_built_are_not_stale(home, cli):
     (home / "CLAUDE.md").symlink_to("AGENTS.md")
     repo.commit("Notes", {"AGENTS.md": "The build writes dist/out.js\n", "README.md": "Agents read CLAUDE.md first\n"})
     assert lines_of(cli("stale", "AGENTS.md", "README.md", "--json")) == []
+
+
+def test_a_products_name_and_a_samples_classes_and_own_functions_raise_no_alarm(home, cli):
+    code = "class FastShop:\n    def sell(self): return 1\n\ndef on_sale(): return 1\n"
+    sample = "```python\nshop = FastShop()\ndef on_sale():\n    FastShop.sell(shop)\n```\n```sh\nnpm start\n```\n"
+    notes = f"# Why FastShop?\n`FastShop` keeps no state.\n{sample}"
+    repo = Repository(home, {"fastshop/app.py": code, "README.md": notes, "package.json": "{}"})
+    repo.commit("Change both", {"fastshop/app.py": code.replace("1", "2")})
+    assert lines_of(cli("stale", "README.md", "--json")) == [2, 6]

@@ -111,11 +111,18 @@ def _script(name: str, path: str, tree: Tree) -> Anchor | None:
 
 def _anywhere(name: Name, tree: Tree) -> list[Anchor]:
     """A plain word in backticks may be a command, a field or a folder, so it must name one thing beyond doubt."""
+    if not (name.is_called or name.is_quoted) and _is_a_product(name, tree):
+        return []
     if not name.is_plain:
         return _symbols(name, _defining(name, tree), tree)
     paths = [] if name.dotted in tree.folder_names else [one for one in _defining(name, tree) if not _TESTS.search(one)]
     found = _symbols(name, paths, tree) if len(paths) <= _MOST_ALIKE else []
     return found if len(found) == 1 and found[0].get("symbol", name.dotted) == name.dotted else []
+
+
+def _is_a_product(name: Name, tree: Tree) -> bool:
+    """In prose, "FastMCP" means the package `fastmcp` rather than its main class."""
+    return not name.dotted.islower() and name.dotted.lower() in tree.folder_names
 
 
 def _defining(name: Name, tree: Tree) -> list[str]:

@@ -28,6 +28,7 @@ class Name(NamedTuple):
     dotted: str
     is_code: bool  # by its spelling; a plain word counts only in a file that the sentence names
     is_called: bool
+    is_quoted: bool = False
 
     @property
     def last(self) -> str:
@@ -41,7 +42,7 @@ class Name(NamedTuple):
 class Script(NamedTuple):
     name: str
     files: tuple[str, ...]  # that may define it
-    is_certain: bool  # "make sure" is no command, and `yarn install` is no script
+    is_certain: bool  # "make sure" is no command, and `yarn install` and `npm start` need no script
 
 
 class Mentions(NamedTuple):
@@ -56,7 +57,9 @@ def of(text: str) -> Mentions:
     paths = [*dict.fromkeys(found[1].rstrip("/") + "/" * found[1].endswith("/") for found in _PATH.finditer(text))]
     scripts = [
         Script(
-            found[3], _SCRIPT_FILES[found[1]], not found[2] and (not found[1] or any(found[0] in one for one in quoted))
+            found[3],
+            _SCRIPT_FILES[found[1]],
+            not found[2] and found[0] != "npm start" and (not found[1] or any(found[0] in one for one in quoted)),
         )
         for found in _RUN.finditer(text)
     ]
@@ -67,7 +70,9 @@ def of(text: str) -> Mentions:
         word, is_called = found[1], bool(found[2])
         dotted = re.sub(r"^(?:self|this|cls)\.", "", re.sub(r"::|#", ".", word))
         is_code = is_called or word in quoted or bool(_LOOKS_LIKE_CODE.search(word))
-        names[dotted] = max(Name(dotted, is_code, is_called), names.get(dotted, Name(dotted, False, False)))
+        names[dotted] = max(
+            Name(dotted, is_code, is_called, word in quoted), names.get(dotted, Name(dotted, False, False))
+        )
     ranked = sorted(names.values(), key=lambda one: not one.is_code)
     return Mentions(paths[:_MOST], ranked[: 10 * _MOST], scripts[:_MOST])
 

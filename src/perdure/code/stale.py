@@ -56,14 +56,17 @@ def _lines(name: str) -> list[str]:
     return text.split("\n")
 
 
-def _sentences(lines: list[str]) -> Iterator[str]:
-    """A command in a block is as one in backticks. A diagram's words are not names of code."""
+def _sentences(lines: list[str]) -> Iterator[tuple[str, bool]]:
+    """With whether each is in a block. A command there is as one in backticks. A diagram's words are not names."""
     language = None
     for text in lines:
         if fence := re.match(r"\s*(?:```|~~~)+\s*(\w*)", text):
             language = fence[1].lower() if language is None else None
         is_a_command = language is not None and re.match(r"\W*(?:make|just) ", text)
-        yield "" if fence or language == "mermaid" else f"`{text.strip()}`" if is_a_command else text
+        if language is not None:  # a sample's own function is not the project's
+            text = re.sub(r"\b(?:def|fn|func|function) +\w+", "", text)
+        said = "" if fence or language == "mermaid" else f"`{text.strip()}`" if is_a_command else text
+        yield said, language is not None
 
 
 class _Notes:
@@ -97,11 +100,11 @@ class _Notes:
             self._report.note(f"A {self._line.under_way} is under way, so nothing was compared.")
             return
         commits, sentences = self._commits(), [*_sentences(lines)]
-        self._now.search(one.last for sentence in sentences for one in mentions.of(sentence).names if one.is_code)
-        for number, (text, sentence) in enumerate(zip(lines, sentences, strict=True), 1):
+        self._now.search(one.last for sentence, _ in sentences for one in mentions.of(sentence).names if one.is_code)
+        for number, (text, (sentence, is_a_sample)) in enumerate(zip(lines, sentences, strict=True), 1):
             then = self._then(commit := commits.get(number))
             named = [one for one in anchors.of(sentence, then, folder=self._folder) if one["path"] != self._path]
-            why = [*self._changes(named, sentence, commit), *self._long_gone(sentence, then, named)]
+            why = [*self._changes(named, sentence, commit, is_a_sample), *self._long_gone(sentence, then, named)]
             self._report.compared += bool(named or why)
             if why:
                 self._report.stale.append(StaleLine(self._name, number, text.strip(), why))
@@ -109,19 +112,29 @@ class _Notes:
     def _then(self, commit: str | None) -> Tree:
         return self._now.at(commit) if commit else self._now
 
-    def _changes(self, named: list[anchors.Anchor], sentence: str, commit: str | None) -> Iterator[str]:
+    def _changes(
+        self, named: list[anchors.Anchor], sentence: str, commit: str | None, is_a_sample: bool
+    ) -> Iterator[str]:
         for anchor in named if commit else ():
             try:
                 change = anchors.compare(anchor := anchor | {"commit": str(commit)}, self._now)
             except Unknown as error:
                 self._report.note(f"{error}, so it was not compared.")
                 continue
-            if change.what == "changed" and self._now.is_as_committed(anchor["path"], str(commit)):
+            if change.what == "changed" and (
+                (is_a_sample and self._is_a_class(anchor)) or self._now.is_as_committed(anchor["path"], str(commit))
+            ):
                 continue
             if change.what in ("changed", "gone"):
                 yield anchors.described(change, anchors.cause(anchor, self._now))
             elif change.what == "moved" and self._says_where(sentence, anchor["path"], change.anchor["path"]):
                 yield f"{anchors.label(anchor)} moved to {change.anchor['path']}"
+
+    def _is_a_class(self, anchor: anchors.Anchor) -> bool:
+        """A sample that uses a class says nothing of most of its members, and names those that it calls."""
+        source = symbols.parse(anchor["path"], self._now.text(anchor["path"]) or "")
+        definition = source and source.definitions.get(anchor.get("symbol", ""))
+        return bool(definition and definition.holds_others)
 
     def _says_where(self, sentence: str, old: str, new: str) -> bool:
         written = [f"/{one}" for one in mentions.of(sentence).paths]
