@@ -10,6 +10,7 @@ import pytest
 
 import perdure
 from perdure import checks
+from perdure.code import symbols
 from perdure.memory import memory_file
 from perdure.store.tables import memories
 
@@ -319,3 +320,47 @@ def test_what_cannot_be_shared_is_refused_and_nothing_is_written(cli, agent, hom
     assert "git ignores" in cli("share", good.id).err and not (home / FOLDER).exists()
     (home / ".gitignore").write_text(f".*\n!{FOLDER}/\n")
     assert cli("share", good.id).code == 0
+
+
+def test_what_failed_on_the_first_branch_that_woke_is_tried_on_another(agent, mate):
+    put(agent.workspace, "port.toml", PORT)
+    deliver(agent, mate)
+    git(mate.workspace, "switch", "-qc", "topic")
+    (mate.workspace / "app.toml").write_text("port = 80\n")
+    commit(mate.workspace)
+    assert live(mate) == live(mate) == {}
+    git(mate.workspace, "switch", "-q", "main")
+    assert live(mate) == {"The café listens on 8443": "verified"}
+
+
+def doubts(agent):
+    agent.wake()
+    return [one.doubt for one in agent.memories()]
+
+
+def test_a_teammate_who_says_it_again_lifts_the_doubt_where_it_was_first_shared(agent, mate):
+    agent.share(agent.remember("app.toml has only the port", anchor=True))
+    (agent.workspace / "app.toml").write_text("port = 80\n")
+    deliver(agent, mate)
+    assert all(doubts(agent) + doubts(mate))
+    mate.share(mate.remember("app.toml has only the port", anchor=True))
+    deliver(mate, agent)
+    assert doubts(agent) == [None]
+
+
+def test_an_anchor_that_was_written_by_hand_only_has_to_exist(agent, home):
+    (home / "m.py").write_text("def parse(): pass\n")
+    put(home, "a.toml", 'text = "Mind these"\nanchors = [{path = "app.toml"}, {path = "m.py", symbol = "parse"}]')
+    assert doubts(agent) == [None]
+    (home / "m.py").write_text("def parse_all(): pass\n")
+    assert doubts(agent) == ["parse in m.py is gone"]
+
+
+def test_a_clone_without_the_code_extra_does_not_doubt_a_symbol_for_the_rest_of_its_file(agent, mate, monkeypatch):
+    (agent.workspace / "m.py").write_text("def parse(): pass\n")
+    agent.share(agent.remember("parse() does nothing", anchor=True))
+    (agent.workspace / "m.py").write_text("import os\ndef parse(): pass\n")
+    deliver(agent, mate)
+    monkeypatch.setattr(symbols, "has_grammars", lambda: False)
+    assert "`code` extra" in mate.wake().text
+    assert doubts(mate) == [None]

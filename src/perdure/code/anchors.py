@@ -29,6 +29,7 @@ _AFTER_A_KEYWORD = re.compile(
 )
 _AT_A_START = re.compile(r"(?:^|[{};])\s*+(?:[\w<>\[\],.?*&]++ ++)*+(?:\w++\.)*+\*?$")
 _BODY = re.compile(r" *(?:(?:<[^\n(]*>)?\([^;{}]{0,400}\)[^;{}\n]{0,100}\s*\{|(?::[^=\n]{1,80})?=(?!=))")
+_WORD = re.compile(r"[\w$]+")
 _TESTS = re.compile(r"(?:^|[/_.])(?:tests?|spec|examples?|vendor|fixtures)[/_.]")
 
 
@@ -170,7 +171,7 @@ def _symbols(name: Name, paths: Sequence[str], tree: Tree) -> list[Anchor]:
 def _in_place(anchor: Anchor, tree: Tree) -> str:
     """`same`, `changed` or `gone`, where it was."""
     path = anchor["path"]
-    if "exists" in anchor:
+    if "exists" in anchor or anchor.keys().isdisjoint(("text", "syntax", "symbol", "script")):
         return "same" if tree.is_file(path) or tree.is_folder(path) else "gone"
     if (text := tree.text(path)) is None:
         return "gone"
@@ -180,7 +181,13 @@ def _in_place(anchor: Anchor, tree: Tree) -> str:
         raise Unknown(f"{path} has a conflict")
     if "script" in anchor:
         now = _script(anchor["script"], path, tree)
-        return "gone" if now is None else "same" if now["syntax"] == anchor.get("syntax") else "changed"
+        return "gone" if now is None else "same" if now["syntax"] == anchor.get("syntax", now["syntax"]) else "changed"
+    if "symbol" in anchor and not symbols.has_grammars():  # it was made by someone who has them
+        if anchor["symbol"].rpartition(".")[2] not in text:
+            return "gone"
+        raise Unknown(f"Without the `code` extra, {path} has no symbols")
+    if "symbol" in anchor and "syntax" not in anchor:  # written by hand
+        return "same" if anchor["symbol"].rpartition(".")[2] in _WORD.findall(text) else "gone"
     if "syntax" not in anchor or (source := symbols.parse(path, text)) is None:
         return "changed"
     definition = source.definitions.get(anchor["symbol"]) if "symbol" in anchor else None

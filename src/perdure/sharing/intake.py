@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple
 from perdure.authority.context import Context
 from perdure.checks import matchers, stamps
 from perdure.errors import BadInput, Forbidden
-from perdure.memory import admission, embeddings, ledger, memory_file
+from perdure.memory import admission, anchors, embeddings, ledger, memory_file
 from perdure.sharing import files
 from perdure.store.tables import documents, memories
 from perdure.store.tables.documents import DocumentRow
@@ -21,12 +21,13 @@ from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock, git, ids, secrets, values
 from perdure.system.text import count, defused, one_line, storable
 
-Entry = dict[str, Any]  # any of stamp, digest, memory, behind, note, dispute and waits
+Entry = dict[str, Any]  # any of stamp, digest, memory, behind, note, dispute, waits and branches
 _INDEX, _NOTES = "shared files", "shared notes"
 _STATUS: Final = "earlier"  # only current documents travel in bundles, and these are of no use elsewhere
 _MOST_FILES = 10_000
 _BATCH = 200  # to a transaction, since hooks wait for the store
 _MOST_NOTES = 5
+_MOST_BRANCHES = 5
 
 
 class _File(NamedTuple):
@@ -36,6 +37,7 @@ class _File(NamedTuple):
     digest: str | None = None
     row: MemoryRow | None = None  # None if it says what it said before, or has a fault
     fault: str | None = None
+    branch: str | None = None
 
 
 def _load(ctx: Context, kind: str) -> DocumentRow | None:
@@ -91,9 +93,11 @@ def take_in(ctx: Context) -> None:
         with ctx.store.transaction():
             _save(ctx, _NOTES, {"folder": f"The folder {files.FOLDER} was not read: {error}."})
         return
-    read = (_read(ctx, slot, entry, index.get(slot, {})) for slot, entry in present.items())
+    line = git.line_of(ctx.workspace) if present or index else None
+    branch = _slot(line.branch)[:6] if line and line.branch and not line.under_way else None
+    read = (_read(ctx, slot, entry, index.get(slot, {}), branch) for slot, entry in present.items())
     changed, gone = [one for one in read if one], index.keys() - present.keys()
-    if gone and (not ctx.workspace.is_dir() or ((line := git.line_of(ctx.workspace)) and line.under_way)):
+    if gone and (not ctx.workspace.is_dir() or (line and line.under_way)):
         gone = set()  # in the middle of a rebase, a file may only be missing for now
     if not (changed or gone or "folder" in _value(ctx, _NOTES)):
         return
@@ -108,7 +112,11 @@ def take_in(ctx: Context) -> None:
                 if (row := _standing(ctx, index.pop(slot))) and files.came_from_a_file(row):
                     _end(ctx, row, "its shared file was removed")
             for one in batch:
-                index[one.slot] = _apply(ctx, one, index.get(one.slot, {}))
+                known = index.get(one.slot, {})
+                entry = index[one.slot] = _apply(ctx, one, known)
+                if one.branch and "memory" in entry:
+                    tried = known.get("branches", []) if entry.get("digest") == known.get("digest") else []
+                    entry["branches"] = [*dict.fromkeys([one.branch, *tried])][:_MOST_BRANCHES]
             for row, vector in zip(rows, vectors, strict=False):
                 if meaning and row.n:
                     meaning.keep(row, vector)
@@ -116,22 +124,32 @@ def take_in(ctx: Context) -> None:
             _save(ctx, _NOTES, _summary(index))
 
 
-def _read(ctx: Context, slot: str, entry: os.DirEntry[str], known: Entry) -> _File | None:
+def _read(ctx: Context, slot: str, entry: os.DirEntry[str], known: Entry, branch: str | None) -> _File | None:
     """None if the index has all there is to know of it."""
     name, stamp = storable(entry.name), None
     try:
         status, now = entry.stat(follow_symlinks=False), time.time_ns()
         if stamps.is_settled(status.st_ctime_ns, now):
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            if stamp == known.get("stamp") and not _has_room_now(ctx, known):
-                return None
+            if stamp == known.get("stamp") and not _is_due(ctx, known, branch):
+                return _File(slot, name, stamp, branch=branch) if _is_new(branch, known) else None
         fields = memory_file.read(entry.path)
         digest = values.digest(values.plain(fields, "it"))[:16]
-        if digest == known.get("digest") and not _has_room_now(ctx, known):
-            return _File(slot, name, stamp, digest)
-        return _File(slot, name, stamp, digest, files.draft(ctx, name, fields))
+        if digest == known.get("digest") and not _is_due(ctx, known, branch):
+            return _File(slot, name, stamp, digest, branch=branch)
+        return _File(slot, name, stamp, digest, files.draft(ctx, name, fields), branch=branch)
     except (BadInput, Forbidden, OSError, RecursionError) as error:
         return _File(slot, name, stamp, fault=str(error))
+
+
+def _is_new(branch: str | None, known: Entry) -> bool:
+    return branch is not None and "memory" in known and "note" not in known and branch not in known.get("branches", ())
+
+
+def _is_due(ctx: Context, known: Entry, branch: str | None) -> bool:
+    """Whether a file that says what it said should be taken in again. What failed on one branch may hold on another."""
+    row = memories.TABLE.get(ctx.store, known["memory"]) if _is_new(branch, known) else None
+    return bool(row and _failed_its_check(row) and files.came_from_a_file(row)) or _has_room_now(ctx, known)
 
 
 def _has_room_now(ctx: Context, known: Entry) -> bool:
@@ -146,11 +164,13 @@ def _note(name: str, why: str) -> str:
 def _apply(ctx: Context, file: _File, known: Entry) -> Entry:
     if file.fault:  # what it said before still stands
         return known | {"stamp": file.stamp, "note": _note(file.name, file.fault)}
-    if file.row is None or (file.digest == known.get("digest") and not _has_room_now(ctx, known)):
+    if file.row is None or (file.digest == known.get("digest") and not _is_due(ctx, known, file.branch)):
         return {name: value for name, value in known.items() if name != "note"} | {"stamp": file.stamp}
     row, entry = file.row, {"stamp": file.stamp, "digest": file.digest}
     earlier = _standing(ctx, known)
     if earlier and not files.came_from_a_file(earlier) and _says_the_same(earlier, row):
+        if row.anchors and row.anchors["items"] != (earlier.anchors or {}).get("items"):
+            anchors.renew(ctx, earlier, row.anchors)  # a teammate has said it again, of the code as it now is
         return entry | {"memory": earlier.id}
     if earlier:
         _end(ctx, earlier, "its shared file was edited")
@@ -175,8 +195,11 @@ def _says_the_same(own: MemoryRow, row: MemoryRow) -> bool:
 
 def _was_withdrawn(old: MemoryRow, row: MemoryRow) -> bool:
     """By a person or an agent. One that only its check refuted may hold by now."""
-    by_its_check = old.status == "refuted" and bool(old.evidence) and (old.evidence or [])[0]["outcome"] == "failed"
-    return not by_its_check and admission.may_be_the_same(old, row)
+    return not _failed_its_check(old) and admission.may_be_the_same(old, row)
+
+
+def _failed_its_check(row: MemoryRow) -> bool:
+    return row.status == "refuted" and bool(row.evidence) and (row.evidence or [])[0]["outcome"] == "failed"
 
 
 def _standing(ctx: Context, known: Entry) -> MemoryRow | None:
