@@ -16,6 +16,7 @@ FILES = {
     "package.json": '{"scripts": {"build": "tsc", "lint": "eslint ."}}',
     "Makefile": "test: build\n\tpytest -q\n\nbuild:\n\tcc a.c\n",
     ".env": "A=1",
+    "VERSION": "1",
 }
 
 
@@ -41,6 +42,7 @@ def doubt_of(agent, memory):
         ("Run `npm run build`, then make test", ["package.json:build", "Makefile:test"]),
         ("We convert the other prices, e.g. and/or make sure of it: https://a.example/src/m.py", []),
         ("`area` and `tests`", []),
+        ("The release reads `VERSION`", ["VERSION"]),
         ("See [the shapes](src/shapes.ts), or [why](why.md#convert)", ["src/shapes.ts"]),
         ("The key is in .env or ../m.py or /etc/hosts", []),
     ],

@@ -50,7 +50,8 @@ def label(anchor: Anchor) -> str:
 def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "") -> list[Anchor]:
     """`near` are files to look in first, and a path may be from `folder`. Beside its symbol, a file is no anchor."""
     said, found = mentions.of(sentence), list[Anchor]()
-    paths = {written: path for written in said.paths if (path := locate(written, tree, folder))}
+    plain = [one.dotted for one in said.names if one.is_quoted and "." not in one.dotted]  # such as `VERSION`
+    paths = {written: path for written in (*said.paths, *plain) if (path := locate(written, tree, folder))}
     names = [name for name in said.names if name.dotted not in paths]
     # A log or a build's output changes by itself, and another clone or worktree does not have it.
     paths = {written: path for written, path in paths.items() if tree.commit or not tree.is_ignored(path)}
