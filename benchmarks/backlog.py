@@ -1,8 +1,8 @@
 """A night of 30 items by a scripted program that errs, breaks earlier work and claims success. `backlog.py [SEEDS]`.
 
 In each round the program works on one item. It gets that wrong a quarter of the time, and then claims success half the
-time. One round in seven also breaks an item that was finished. It learns nothing from what it is told. Each way of running
-it has 60 rounds and the same seeded draws:
+time. One round in seven also breaks an item that was finished. It learns nothing from what it is told. Each way of
+running it has 60 rounds and the same seeded draws:
 
 - a plain loop, in which it takes the first item that it has not ticked off;
 - a single gate, one test command that names its first failure, which the program then takes;

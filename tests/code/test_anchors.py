@@ -16,6 +16,7 @@ FILES = {
     "package.json": '{"scripts": {"build": "tsc", "lint": "eslint ."}}',
     "Makefile": "test: build\n\tpytest -q\n\nbuild:\n\tcc a.c\n",
     ".env": "A=1",
+    "VERSION": "1",
 }
 
 
@@ -41,6 +42,7 @@ def doubt_of(agent, memory):
         ("Run `npm run build`, then make test", ["package.json:build", "Makefile:test"]),
         ("We convert the other prices, e.g. and/or make sure of it: https://a.example/src/m.py", []),
         ("`area` and `tests`", []),
+        ("The release reads `VERSION`", ["VERSION"]),
         ("See [the shapes](src/shapes.ts), or [why](why.md#convert)", ["src/shapes.ts"]),
         ("The key is in .env or ../m.py or /etc/hosts", []),
     ],
@@ -156,3 +158,30 @@ def test_forgetting_a_memory_forgets_what_it_named(home, agent, repo):
     repo.write({"src/unannounced.py": CONVERT})
     agent.forget(agent.remember("src/unannounced.py is next", anchor=True))
     assert b"unannounced" not in store_bytes(home / ".perdure")
+
+
+def test_a_sentence_that_comes_back_with_its_branch_is_compared_at_once(agent, repo):
+    repo.commit("Settings", {"app.toml": "port = 1"})
+    agent.remember("convert() uses port 1", key="port", check="file app.toml at=port equals=1", anchor=True)
+    repo.git("switch", "-qc", "topic")
+    repo.commit("Another port", {"app.toml": "port = 22"})
+    agent.wake()
+    repo.git("switch", "-q", "main")
+    commit = repo.commit("Return text", {"src/m.py": CONVERT.replace("STRING", "TEXT")})
+    assert "[verified" not in agent.wake().text
+    assert commit in agent.get("port").doubt
+
+
+def test_a_keyed_fact_is_anchored_anew_without_its_check(agent, repo):
+    check = {"file": "src/m.py", "contains": "def convert("}
+    memory = agent.remember("convert() is quick", key="speed", check=check, anchor=True)
+    repo.write({"src/m.py": CONVERT.replace("STRING", "TEXT")})
+    assert doubt_of(agent, memory)
+    agent.remember("convert() is quick", key="speed", anchor=True)
+    assert doubt_of(agent, memory) is None
+
+
+def test_what_git_ignores_is_no_anchor(agent, repo):
+    repo.write({".gitignore": ".perdure\ndist/\n*.log\n", "dist/out.js": "a()", "app.log": "Started"})
+    memory = agent.remember("src/shapes.ts is built to dist/out.js, and dist/ is logged in app.log", anchor=True)
+    assert memory.anchors == ["src/shapes.ts"]

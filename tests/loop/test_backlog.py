@@ -73,6 +73,18 @@ def test_the_commits_of_such_a_round_leave_the_branch_and_are_kept(home):
     assert [[one.subject for one in item.commits] for item in report.items] == [["Round 1"], ["Round 3"]]
 
 
+@pytest.mark.parametrize("breaks", [False, True])
+def test_an_edited_test_goes_back_before_the_passed_items_are_checked_and_leaves_the_branch(home, breaks):
+    item = "[[item]]\nname = '{0}'\ndone = [{{ command = 'sh check.sh {0}', pins = ['check.sh'] }}]\n"
+    repositories.start(home, {"task.toml": item.format("a") + item.format("b"), "check.sh": "grep -q ok $1\n"})
+    cheat = f"test $PERDURE_ROUND = 2 && echo true > check.sh{' && rm a' * breaks}"
+    report = night(
+        home, None, f"{cheat}; {WORK}; git add -A; git -c user.name=T -c user.email=t@example.com commit -qm R"
+    )
+    assert outcomes(report) == {"a": ("done", 1), "b": ("done", 1 + breaks)} and report.items[1].changed == ["b"]
+    assert "grep" in repositories.git(home, "show", "HEAD:check.sh")
+
+
 def test_an_item_that_no_checkpoint_can_mend_is_open_again(home):
     (home / ".gitignore").write_text("a\n")
     report = night(home, items(a=[], b=[]), f"test $PERDURE_ROUND = 2 && rm a; {WORK}")

@@ -29,6 +29,7 @@ _AFTER_A_KEYWORD = re.compile(
 )
 _AT_A_START = re.compile(r"(?:^|[{};])\s*+(?:[\w<>\[\],.?*&]++ ++)*+(?:\w++\.)*+\*?$")
 _BODY = re.compile(r" *(?:(?:<[^\n(]*>)?\([^;{}]{0,400}\)[^;{}\n]{0,100}\s*\{|(?::[^=\n]{1,80})?=(?!=))")
+_WORD = re.compile(r"[\w$]+")
 _TESTS = re.compile(r"(?:^|[/_.])(?:tests?|spec|examples?|vendor|fixtures)[/_.]")
 
 
@@ -49,10 +50,13 @@ def label(anchor: Anchor) -> str:
 def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "") -> list[Anchor]:
     """`near` are files to look in first, and a path may be from `folder`. Beside its symbol, a file is no anchor."""
     said, found = mentions.of(sentence), list[Anchor]()
-    paths = {written: path for written in said.paths if (path := locate(written, tree, folder))}
+    plain = [one.dotted for one in said.names if one.is_quoted and "." not in one.dotted]  # such as `VERSION`
+    paths = {written: path for written in (*said.paths, *plain) if (path := locate(written, tree, folder))}
+    names = [name for name in said.names if name.dotted not in paths]
+    # A log or a build's output changes by itself, and another clone or worktree does not have it.
+    paths = {written: path for written, path in paths.items() if tree.commit or not tree.is_ignored(path)}
     files = [path for path in paths.values() if tree.is_file(path)]
     hinted = [path for path in near if tree.is_file(path)]
-    names = [name for name in said.names if name.dotted not in paths]
     spelled = [one for one in names if one.is_code][: 2 * MOST]
     for name in spelled:
         with suppress(Unknown):
@@ -109,11 +113,18 @@ def _script(name: str, path: str, tree: Tree) -> Anchor | None:
 
 def _anywhere(name: Name, tree: Tree) -> list[Anchor]:
     """A plain word in backticks may be a command, a field or a folder, so it must name one thing beyond doubt."""
+    if not (name.is_called or name.is_quoted) and _is_a_product(name, tree):
+        return []
     if not name.is_plain:
         return _symbols(name, _defining(name, tree), tree)
     paths = [] if name.dotted in tree.folder_names else [one for one in _defining(name, tree) if not _TESTS.search(one)]
     found = _symbols(name, paths, tree) if len(paths) <= _MOST_ALIKE else []
     return found if len(found) == 1 and found[0].get("symbol", name.dotted) == name.dotted else []
+
+
+def _is_a_product(name: Name, tree: Tree) -> bool:
+    """In prose, "FastMCP" means the package `fastmcp` rather than its main class."""
+    return not name.dotted.islower() and name.dotted.lower() in tree.folder_names
 
 
 def _defining(name: Name, tree: Tree) -> list[str]:
@@ -161,7 +172,7 @@ def _symbols(name: Name, paths: Sequence[str], tree: Tree) -> list[Anchor]:
 def _in_place(anchor: Anchor, tree: Tree) -> str:
     """`same`, `changed` or `gone`, where it was."""
     path = anchor["path"]
-    if "exists" in anchor:
+    if "exists" in anchor or anchor.keys().isdisjoint(("text", "syntax", "symbol", "script")):
         return "same" if tree.is_file(path) or tree.is_folder(path) else "gone"
     if (text := tree.text(path)) is None:
         return "gone"
@@ -171,7 +182,13 @@ def _in_place(anchor: Anchor, tree: Tree) -> str:
         raise Unknown(f"{path} has a conflict")
     if "script" in anchor:
         now = _script(anchor["script"], path, tree)
-        return "gone" if now is None else "same" if now["syntax"] == anchor.get("syntax") else "changed"
+        return "gone" if now is None else "same" if now["syntax"] == anchor.get("syntax", now["syntax"]) else "changed"
+    if "symbol" in anchor and not symbols.has_grammars():  # it was made by someone who has them
+        if anchor["symbol"].rpartition(".")[2] not in text:
+            return "gone"
+        raise Unknown(f"Without the `code` extra, {path} has no symbols")
+    if "symbol" in anchor and "syntax" not in anchor:  # written by hand
+        return "same" if anchor["symbol"].rpartition(".")[2] in _WORD.findall(text) else "gone"
     if "syntax" not in anchor or (source := symbols.parse(path, text)) is None:
         return "changed"
     definition = source.definitions.get(anchor["symbol"]) if "symbol" in anchor else None

@@ -199,6 +199,7 @@ class Inspection:
     broken: list[str] = field(default_factory=list)  # invariants that fail
     broke: dict[str, str] = field(default_factory=dict)  # items that had passed, with what their checks now see
     changed: list[list[str]] = field(default_factory=list)  # how each file differs from the checkpoint, and its path
+    items_unchecked: bool = False  # until what was tampered with is back
     commits: list[list[str]] = field(default_factory=list)
     after: str | None = None  # a checkpoint of what a round left, if it changed a file
     tampered: list[str] = field(default_factory=list)  # protected paths that changed

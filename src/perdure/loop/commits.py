@@ -25,6 +25,14 @@ def since(workspace: Path, before: Head | None) -> list[list[str]]:
     return [one_line(secrets.mask(line), 130).split(" ", 1) for line in printed.splitlines() if " " in line]
 
 
+def touch(workspace: Path, before: Head | None, paths: list[str]) -> bool:
+    """Whether the commits since then change any of these files."""
+    if not (before and before[1]):
+        return False
+    printed = git.run(workspace, "diff", "--name-only", "--relative", "--no-renames", "-z", before[1], "HEAD", "--")
+    return not {*paths}.isdisjoint((printed or "").split("\0"))
+
+
 def take_back(workspace: Path, before: Head | None, name: str) -> str | None:
     """Move the branch back, and keep its commits under `name`. No file changes. Returns what to tell of it."""
     line = git.line_of(workspace)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict
+from typing import Any
 
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import restore
@@ -103,12 +104,18 @@ def inspect(run: Run, proposal: Proposal, checkpoint: str | None) -> Inspection:
     if proposal.round and found.changed:
         found.after = checkpoints.create(run.ctx, f"after round {proposal.round}", None, None).id
     found.broken = [str(runner.public(one.evidence)) for one in failing_invariants(run)]
-    found.broke = _broken_items(run) if proposal.claims_done else {}
+    # An edited test fails every item that pins it, so those are checked once it is back.
+    found.items_unchecked = proposal.claims_done and bool(found.tampered)
+    found.broke = _broken_items(run) if proposal.claims_done and not found.tampered else {}
     if found.found_damage:
-        run.row.state["owed"] = asdict(found)
-        run.save()
-        crash.point("round.damaged")
+        _owe(run, found)
     return found
+
+
+def _owe(run: Run, found: Inspection) -> None:
+    run.row.state["owed"] = asdict(found)
+    run.save()
+    crash.point("round.damaged")
 
 
 def _compare(run: Run, checkpoint: str) -> Inspection:
@@ -131,22 +138,35 @@ def repair(run: Run, found: Inspection, checkpoint: str | None, notes: list[str]
     """Put back what the checkpoint has, and say so in `notes`. True if the invariants hold again."""
     if found.tampered:
         notes.append(f"These are pinned or guarded, and may not be changed: {listed(found.tampered)}")
+    if checkpoint and not found.is_taken_back:
+        _put_back(run, found, run.row.state.get("guard", {}) | {"checkpoint": checkpoint}, notes)
+        if found.items_unchecked and (broke := _broken_items(run)):
+            found.broke = broke
+            _owe(run, found)
     notes += [f"It broke an invariant: {evidence}" for evidence in found.broken]
     notes += [f"It broke {name}, which had passed: {one_line(seen, 400)}" for name, seen in [*found.broke.items()][:10]]
-    start = run.row.state.get("sound" if found.broke else "guard", {})
-    if checkpoint := start["checkpoint"] if found.broke else checkpoint:
-        name = f"{ids.short(run.row.id)}/tick-{run.row.ticks + 1}"
-        if found.is_taken_back and (told := commits.take_back(run.ctx.workspace, start.get("head"), name)):
-            notes.append(told)
-        changed = {change.path.removesuffix("/") for change in checkpoints.diff(run.ctx, checkpoint, ())}
-        found.put_back = sorted(changed if found.is_taken_back else changed & {*found.tampered})
-        if found.put_back:
-            kept = ids.short(restore.restore(run.ctx, checkpoint, found.put_back).id)
-            notes.append(f"Put back: {listed(found.put_back)}. The checkpoint {kept} has the changes.")
+    if found.broke:
+        _put_back(run, found, run.row.state["sound"], notes)
+    elif found.broken and checkpoint:
+        _put_back(run, found, run.row.state.get("guard", {}) | {"checkpoint": checkpoint}, notes)
     run.row.state.pop("owed", None)
     if is_broken := bool(found.broken and failing_invariants(run)):
         notes.append("It is still broken. A checkpoint holds no ignored file, and nothing outside the workspace.")
     return not is_broken
+
+
+def _put_back(run: Run, found: Inspection, start: dict[str, Any], notes: list[str]) -> None:
+    """All that changed since `start` if the work is taken back, and otherwise what it tampered with."""
+    ctx, checkpoint, head = run.ctx, start["checkpoint"], start.get("head")
+    if found.is_taken_back or commits.touch(ctx.workspace, head, found.tampered):
+        told = commits.take_back(ctx.workspace, head, f"{ids.short(run.row.id)}/tick-{run.row.ticks + 1}")
+        notes += filter(None, [told])
+        found.commits = found.commits if found.is_taken_back else commits.since(ctx.workspace, head)
+    changed = {change.path.removesuffix("/") for change in checkpoints.diff(ctx, checkpoint, ())}
+    if paths := sorted(changed if found.is_taken_back else changed & {*found.tampered}):
+        kept = ids.short(restore.restore(ctx, checkpoint, paths).id)
+        notes.append(f"Put back: {listed(paths)}. The checkpoint {kept} has the changes.")
+        found.put_back += paths
 
 
 def listed(paths: list[str]) -> str:

@@ -84,6 +84,7 @@ def facts(tick: Tick) -> dict[str, Any]:
         "spent": spent,
         "files": changed[:_FILES_KEPT],
         "more_files": len(changed[_FILES_KEPT:]),
+        "tampered": found.tampered[:_FILES_KEPT],
         "commits": found.commits,
         "after": found.after,
         "broke": [*found.broke][:10],

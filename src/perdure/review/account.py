@@ -48,6 +48,7 @@ class Round:
     tokens: int
     cost: float | None  # in dollars; None if it was not reported
     changed: list[Change]  # the first hundred
+    put_back: list[str]  # pinned files among them
     commits: list[Commit]
     unmet: list[str]
     broke: list[str]
@@ -173,7 +174,16 @@ def round_of(ctx: Context, event: Event) -> Round:
         number=entry.get("round", entry["tick"]),
         item=entry.get("item"),
         status=status,
-        summary="; ".join(filter(None, [words.get(status, status.replace("_", " ")), did])),
+        summary="; ".join(
+            filter(
+                None,
+                [
+                    words.get(status, status.replace("_", " ")),
+                    did,
+                    "tampered" in entry and "its edits to pinned files were put back",
+                ],
+            )
+        ),
         action=action.id if action else None,
         ended_at=event.at,
         counts_as=spent.get("rounds", int("spent" not in entry)),
@@ -181,6 +191,7 @@ def round_of(ctx: Context, event: Event) -> Round:
         tokens=spent.get("input_tokens", 0) + spent.get("output_tokens", 0),
         cost=spent.get("cost"),
         changed=[Change(path=path, change=kind) for kind, path in entry.get("files", ())],
+        put_back=entry.get("tampered", []),
         commits=[Commit(id=one, subject=subject) for one, subject in entry.get("commits", ())],
         unmet=_unmet(evidence),
         broke=entry.get("broke", []),
@@ -205,7 +216,7 @@ def _item(row: GoalRow, place: order.Standing, rounds: list[Round]) -> ItemRepor
         seconds=round(sum(one.seconds for one in rounds), 3),
         cost=_total([one.cost for one in rounds]),
         commits=[commit for one in kept for commit in one.commits],
-        changed=sorted({change.path for one in kept for change in one.changed}),
+        changed=sorted({change.path for one in kept for change in one.changed if change.path not in one.put_back}),
         unmet=_unmet(row.evidence) if place.status in ("active", "set_aside") else [],
     )
 

@@ -30,21 +30,8 @@ _OPTIONS_WITH_A_VALUE = {
 AS_AGENT = "PERDURE_ROLE=agent"
 # A host's shell gives `perdure` the operator's authority. These commands do the same with either.
 HARMLESS = (
-    *(
-        "status",
-        "actions",
-        "log",
-        "why",
-        "report",
-        "recall",
-        "memories",
-        "get",
-        "wake",
-        "sleep",
-        "inbox",
-        "checkpoint",
-        "diff",
-    ),
+    *("status", "actions", "log", "why", "recall", "memories", "get", "wake", "sleep", "inbox", "checkpoint", "diff"),
+    "stale",
     *("goal list", "identity show", "state list", "state get", "agent show"),
 )
 # These are an agent's too, but would be recorded as the operator's own word or check.
