@@ -92,7 +92,7 @@ def list_(call: Invocation) -> None:
 
 @commands
 def check(call: Invocation) -> int:
-    """Run the checks of open and standing goals. Exits with 0 only if every goal that is not abandoned is done."""
+    """Run the checks of open and standing goals. Exits with 0 only if none of them is left unmet."""
     judged = [goal for goal in Agent(call.known()).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
     return 0 if all(goal.status in ("done", "claimed") for goal in judged) else 1

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,28 +13,18 @@ from typing import Any, cast
 from perdure.actions.request import Flags
 from perdure.authority.context import valid_name
 from perdure.authority.policy import Policy
-from perdure.checks import parser, reading, references, tables
+from perdure.checks import parser, references, tables
 from perdure.checks.mcp_servers import McpServer
 from perdure.errors import BadInput, TooLarge
 from perdure.goals import items as goal_items
-from perdure.loop import checklist, hosts, options, schedule, task_items, variables
+from perdure.loop import hosts, options, schedule, task_items, variables
 from perdure.loop.options import Budget, Notify
 from perdure.loop.schedule import Schedule
 from perdure.loop.task_items import Item
+from perdure.loop.task_source import Source
 from perdure.system import children, clock, limits, values
-from perdure.system.text import choice, decode, required, suggest
+from perdure.system.text import choice, required, suggest
 
-FILE_NAME = "task.toml"
-_MENDS = (
-    ("[“”‘’]", "write plain quotes in place of the curly ones"),
-    ("\u00a0", "write a plain space in place of the no-break one"),
-    (r"^\s*\[step\]", "write [[step]], with two brackets, before each step"),
-    (r"^\s*\[item\]", "write [[item]], with two brackets, before each item"),
-    (r"=\s*(True|False)\b", "write true and false in small letters"),
-    (r'=\s*"[^"]*\\[^"\\ntu]', "write text that has a backslash in 'single quotes'"),
-    (r"^\s*\w+:\s", "write `name = value`; a task is TOML, not YAML"),
-    (r"=\s*[A-Za-z$./]", "put quotes round text"),
-)
 _FLAGS = ("repeatable", "at_most_once", "ensure", "must_change", "approve")
 _TASK_KEYS = (
     *("agent", "goal", "done", "priority", "invariants", "vars", "step", "item", "backlog"),
@@ -65,86 +53,6 @@ _SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
 _PRIORITY = 3  # above that of other goals, unless they say otherwise
 
 CheckTable = Mapping[str, Any]
-
-
-class _Written(float):
-    """A number that remembers how it was written, so that the variable `tag = 1.10` is not 1.1."""
-
-    def __init__(self, written: str) -> None:
-        self.written = written
-
-
-class Source:
-    def __init__(self, given: str | os.PathLike[str]) -> None:
-        self.shown = Path(given) / FILE_NAME if os.path.isdir(given) else Path(given)
-        self.path = Path(os.path.realpath(self.shown.parent)) / self.shown.name
-        self.text = self._read()
-        self._lines = self.text.split("\n")
-
-    def _read(self) -> str:
-        try:
-            with reading.regular_file(str(self.path)) as (descriptor, _):
-                data = reading.read_up_to(descriptor, limits.TASK_BYTES + 1)
-        except FileNotFoundError:
-            raise BadInput(
-                f"{self.shown}: no such file. A task is a TOML file, or a folder that holds {FILE_NAME}"
-            ) from None
-        except (OSError, reading.Unreadable) as error:
-            raise BadInput(f"{self.shown}: cannot be read: {getattr(error, 'strerror', error)}") from None
-        if len(data) > limits.TASK_BYTES:
-            raise TooLarge(f"{self.shown}: {reading.too_large('the task', limits.TASK_BYTES)}")
-        if (text := decode(data)) is None:
-            raise BadInput(f"{self.shown}: this is binary data, not a TOML file")
-        return text
-
-    def parse(self) -> dict[str, Any]:
-        if self.path.suffix.lower() == ".md":
-            return {"backlog": self.path.name}
-        # The parser's work grows with the square of a dotted key's length.
-        if any(re.match(rf"[\s\[]*(?:[\w\"' -]+\.){{{limits.NESTING}}}", line) for line in self._lines):
-            raise self._too_deep()
-        try:
-            table: dict[str, Any] = values.plain(
-                tomllib.loads("\n".join(self._lines), parse_float=_Written), "the task"
-            )
-        except (RecursionError, TooLarge):
-            raise self._too_deep() from None
-        except ValueError as error:
-            number = re.search(r"at line (\d+)", str(error))
-            line = self._lines[int(number[1]) - 1] if number else ""
-            mend = next((f"; {mend}" for pattern, mend in _MENDS if re.search(pattern, line[:1000])), "")
-            raise BadInput(f"{self.shown}{f':{number[1]}' if number else ''}: not valid TOML: {error}{mend}") from None
-        return table
-
-    def _too_deep(self) -> TooLarge:
-        return TooLarge(f"{self.shown}: the task is nested more than {limits.NESTING} deep, the limit")
-
-    @contextmanager
-    def place(
-        self, name: str, key: str | None = None, *, step: int | None = None, of: str = "step", line: int | None = None
-    ) -> Iterator[None]:
-        """Say where any bad input inside the block is: by `name`, and by the line of `key` within `step`.
-
-        With `of="item"`, `step` counts items.
-        """
-        try:
-            yield
-        except BadInput as error:
-            if str(error).startswith(f"{self.shown}:"):
-                raise
-            line = line or self._line_of([key, *re.findall(r"`([\w-]+)`", str(error))[:1]], step, of)
-            where = f"{self.shown}:{line}" if line else self.shown
-            raise type(error)(f"{where}: {name}: {error}" if name else f"{where}: {error}") from None
-
-    def _line_of(self, keys: list[str | None], step: int | None, of: str) -> int | None:
-        """tomllib keeps no positions, so this looks for each key in turn, from the step's own header."""
-        headers = [place for place, line in enumerate(self._lines) if re.match(rf"\s*\[\[\s*{of}\s*\]\]", line)]
-        found = headers[step - 1] if step and step <= len(headers) else None
-        end = headers[step] if step and step < len(headers) else len(self._lines)
-        for key in filter(None, keys):
-            pattern = re.compile(rf"^[^#]*?(?<![\w-]){re.escape(key)}\s*[=\]]")
-            found = next((place for place in range(found or 0, end) if pattern.match(self._lines[place])), found)
-        return None if found is None else found + 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -242,9 +150,9 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
     credentials = {name: value for name, value in defined.items() if references.is_env(value)}
     reader = _Reader(source, defined.keys() - credentials, credentials)
     with source.place("", "item"):
-        _require_few(len(listed))
+        task_items.require_few(len(listed))
     items = [reader.item(number, item) for number, item in enumerate(listed, 1)]
-    items += _checklist(source, backlog, [item.name for item in items]) if backlog else []
+    items += task_items.of_checklist(source, backlog, [item.name for item in items]) if backlog else []
     task_items.require_an_order(items)
     with source.place("", "goal"):
         usual = f"Every {'item' if items else 'step'} of {backlog or source.path.name} is done"
@@ -285,43 +193,6 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
         notify=setting("notify", None, Notify.parse),
         hung_after=setting("hung_after", None, lambda value: tables.duration(value, "hung_after")),
     )
-
-
-def _require_few(items: int) -> None:
-    if items > limits.TASK_STEPS:
-        raise TooLarge(f"the backlog has {items:,} items; the limit is {limits.TASK_STEPS:,}")
-
-
-def _checklist(task: Source, name: str, taken: list[str]) -> list[Item]:
-    """Its text has no variables. An entry comes after those nested in it."""
-    with task.place("", "backlog"):
-        if not os.path.isfile(path := task.shown.parent / name):
-            raise BadInput(f"the backlog {name} is not a file")
-        entries = checklist.entries((source := Source(path)).text)
-        _require_few(len(entries) + len(taken))
-        if not entries:
-            raise BadInput(f"{name} has no checklist; write each item as a line that starts with - [ ]")
-    tables, names = {}, dict[int, str]()
-    for entry in entries:
-        with source.place("", line=entry.line):
-            tables[entry.line] = table = checklist.table_of(entry, task.path.parent)
-            parser.parse_all(table["done"], "its check")
-            required(table["goal"], "its text", limits.TEXT_CHARS)
-            names |= {entry.line: goal_items.valid_name(table["name"])} if "name" in table else {}
-    used = {*taken, *names.values()}
-    for line, table in tables.items():
-        used.add(names.setdefault(line, goal_items.name_for(table["goal"], used)))
-    return [
-        Item(
-            name=names[entry.line],
-            goal=variables.literal(tables[entry.line]["goal"]),
-            after=[*tables[entry.line]["after"], *(names[part.line] for part in entry.parts)],
-            done=[check if "command" in check else variables.literal(check) for check in tables[entry.line]["done"]],
-            place=partial(source.place, "", line=entry.line),
-            is_ticked=entry.is_ticked,
-        )
-        for entry in entries
-    ]
 
 
 def _servers(given: Any) -> list[McpServer]:

@@ -180,7 +180,7 @@ def round_of(ctx: Context, event: Event) -> Round:
                 [
                     words.get(status, status.replace("_", " ")),
                     did,
-                    "tampered" in entry and "its edits to pinned files were put back",
+                    "its edits to pinned files were put back" * ("tampered" in entry),
                 ],
             )
         ),

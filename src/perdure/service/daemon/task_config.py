@@ -12,7 +12,7 @@ from perdure.errors import BadInput
 from perdure.loop import task as tasks
 from perdure.loop.options import Notify
 from perdure.loop.schedule import Schedule
-from perdure.loop.task import FILE_NAME
+from perdure.loop.task_source import FILE_NAME
 from perdure.store.location import Location
 from perdure.system import clock, limits
 from perdure.system.text import one_line

@@ -12,7 +12,8 @@ from perdure.authority.context import Context, Meaning
 from perdure.documents import versions
 from perdure.errors import NotFound
 from perdure.loop.schedule import Schedule
-from perdure.loop.task import FILE_NAME, Task
+from perdure.loop.task import Task
+from perdure.loop.task_source import FILE_NAME
 from perdure.records import Action
 from perdure.service.daemon.protocol import Ending
 from perdure.store.base import Store
