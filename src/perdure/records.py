@@ -113,10 +113,13 @@ class Memory(Record):
     commit: str | None = None
     session: str | None = None
     anchors: list[str] = []  # the files and symbols whose change puts it in doubt
-    rechecked: bool = False  # the call that returned it found it current. It is no part of what makes two equal
+    # These are of the call that returned it, and no part of what makes two equal.
+    rechecked: bool = False  # it was found current
+    score: float | None = None  # from 0 to 1, in a search
+    passage: str | None = None  # the part of `text` that a search matched; all of a short one
 
     def _values(self) -> tuple[Any, ...]:
-        return super()._values()[:-1]
+        return super()._values()[:-3]
 
 
 class Goal(Record):

@@ -51,6 +51,7 @@ def successors(ctx: Context, rows: Sequence[MemoryRow], allowed: Filter | None =
         if row and old.live and not row.live:
             row = None if old.key is None else memories.live_for_key(ctx.store, old.space, old.key)
         if row and (allowed is None or allowed.admits(row)):
+            row.match = old.match and old.match._replace(passage=old.match.passage if row.n == old.n else row.text)
             found[row.n] = row
     return [*found.values()]
 

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.memory import embeddings, terms
+from perdure.memory import embeddings, passages, terms
 from perdure.store import search
 from perdure.store.search import Candidate
 from perdure.store.tables import memories
@@ -35,7 +35,10 @@ _IN_DOUBT = 0.8
 _KEYWORDS, _MEANING = 0.4, 0.6
 
 
-def find(ctx: Context, query: str, allowed: Filter, limit: int) -> list[MemoryRow]:
+def find(
+    ctx: Context, query: str, allowed: Filter, limit: int, *, min_score: float = 0, rerank: bool = False
+) -> list[MemoryRow]:
+    """Best first, each with its `match`."""
     if not isinstance(query, str):
         raise BadInput(f"the query must be text, not {type(query).__name__}")
     query = storable(query[: limits.TEXT_CHARS]).strip()
@@ -49,7 +52,10 @@ def find(ctx: Context, query: str, allowed: Filter, limit: int) -> list[MemoryRo
             numbers = _Search(ctx, wanted, question, allowed, limit).best()
         else:
             numbers = search.containing(ctx.store, query, allowed, limit)
-        return memories.TABLE.numbered(ctx.store, numbers)
+        rows = memories.TABLE.numbered(ctx.store, numbers)
+    for place, row in enumerate(rows):
+        row.match = memories.Match(1 / (place + 1), passages.best(row.text, dict.fromkeys(wanted, 1)))
+    return [row for row in rows if row.match and row.match.score >= min_score]
 
 
 def _without_speakers(ctx: Context, query: str, allowed: Filter) -> str:

@@ -48,4 +48,6 @@ def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
         ended_at=clock.maybe_moment(row.ended_at),
         anchors=[":".join(filter(None, map(one.get, _PARTS))) for one in (row.anchors or {}).get("items", ())],
         rechecked=rechecked,
+        score=row.match.score if row.match else None,
+        passage=row.match.passage if row.match else None,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from perdure.records import MemoryStatus
 from perdure.store.base import Store
@@ -17,6 +17,13 @@ _UNSURE = "status = 'unverified' OR coalesce(doubt, conflict) IS NOT NULL"
 _TOLD = "status = 'stated' AND kind NOT IN ('observation', 'event')"
 _TROUBLED = "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
 STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten")
+
+
+class Match(NamedTuple):
+    """How a search found a memory."""
+
+    score: float
+    passage: str
 
 
 class MemoryRow(Row):
@@ -53,6 +60,8 @@ class MemoryRow(Row):
     ended_at: float | None = None
     origin: dict[str, str] | None = None  # the `branch`, `commit` and `session` that it was made in
     anchors: dict[str, Any] | None = None  # a `workspace`, and in `items` the fingerprints of the code that it names
+
+    match = cast("Match | None", None)  # not stored: a search sets it
 
 
 KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
