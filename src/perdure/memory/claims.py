@@ -58,7 +58,7 @@ class Claim(Struct, kw_only=False):
     checking: str | None = None  # the id of the stored memory that it brings a check for
     settled: MemoryRow | None = None  # the answer, where it is known without admission
     findings: dict[str, Finding] = {}
-    vector: bytes | None = None
+    vector: list[bytes] = []
 
 
 def strand_of(ctx: Context, thread: str) -> int:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Protocol
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.store.search import Candidate
 from perdure.store.tables import agents
 
 if TYPE_CHECKING:
@@ -22,10 +21,11 @@ INSTALL = 'install the extra from the project\'s folder: pip install ".[semantic
 class Question(Protocol):
     """A query as a vector."""
 
-    model: int | None  # whose vectors to fetch with the candidates; None if all are in memory
+    similarities: dict[int, float]  # the cosine of each memory whose closeness was asked
 
     def nearest(self, count: int) -> Sequence[int]: ...
-    def closeness(self, candidates: Sequence[Candidate], matched: set[int]) -> dict[int, float]: ...
+    def closeness(self, numbers: Sequence[int], matched: set[int]) -> dict[int, float]: ...
+    def nearest_part(self, n: int) -> int: ...
 
 
 @cache

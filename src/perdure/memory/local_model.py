@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
 _FILES = ("onnx/model.onnx", "tokenizer.json")
 _TOKENS = 256  # what the default model was made for
-_BATCH = 32
+_BATCH_TOKENS = 768  # a larger batch no longer fits the processor's cache, and is slower
 
 
 @cache
@@ -67,7 +67,10 @@ class LocalModel:
         session, tokenizer = self._loaded
         encoded = [_token_ids(tokenizer, text) for text in texts]
         order = sorted(range(len(texts)), key=lambda place: len(encoded[place]))  # alike in length, so little padding
-        batches = [order[start : start + _BATCH] for start in range(0, len(order), _BATCH)]
+        batches: list[list[int]] = [[]]
+        for place in order:
+            batches += [[]] * (len(encoded[place]) * (len(batches[-1]) + 1) > _BATCH_TOKENS)
+            batches[-1].append(place)
         vectors = np.concatenate([_mean_pooled(session, [encoded[place] for place in batch]) for batch in batches])
         return vectors[np.argsort(order)]
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from perdure.memory import terms
+from perdure.system.limits import PASSAGE_CHARS
 from perdure.system.text import TEXT_CHARS
 
 Span = tuple[int, int]
 _SHOWN_CHARS = TEXT_CHARS - 4  # with its marks of omission, a briefing's line has room for it
-_EMBEDDED_CHARS = 1_000  # about the 256 tokens that a small model reads
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\s*\n\s*")
 
 
@@ -29,14 +29,14 @@ def _sentences(text: str, longest: int) -> Iterator[Span]:
 
 def split(text: str) -> list[str]:
     """Whole sentences, in as few parts as fit."""
-    if len(text) <= _EMBEDDED_CHARS:
+    if len(text) <= PASSAGE_CHARS:
         return [text]
     spans: list[Span] = []
-    for start, end in _sentences(text, _EMBEDDED_CHARS // 2):
-        if spans and end - spans[-1][0] <= _EMBEDDED_CHARS:
+    for start, end in _sentences(text, PASSAGE_CHARS // 2):
+        if spans and end - spans[-1][0] <= PASSAGE_CHARS:
             start = spans.pop()[0]
         spans.append((start, end))
-    return [text[start:end] for start, end in spans] or [text[:_EMBEDDED_CHARS]]
+    return [text[start:end] for start, end in spans] if spans[1:] else [text[:PASSAGE_CHARS], text[PASSAGE_CHARS:]]
 
 
 def best(text: str, weights: Mapping[str, float]) -> str:
@@ -55,3 +55,12 @@ def best(text: str, weights: Mapping[str, float]) -> str:
                 first -= 1
             most, chosen = weight, (spans[first][0], spans[last][1])
     return text[slice(*chosen)]
+
+
+def weight(passage: str, weights: Mapping[str, float]) -> float:
+    return sum(weights[term] for term in sorted(weights.keys() & terms.of_text(passage)))
+
+
+def around(text: str, place: int) -> str:
+    start = max(0, min(place - _SHOWN_CHARS // 2, len(text) - _SHOWN_CHARS))
+    return text if len(text) <= TEXT_CHARS else text[start : start + _SHOWN_CHARS]

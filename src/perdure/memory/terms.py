@@ -1,6 +1,6 @@
 """The terms that text is found by, in any script: folded, stemmed, and in pairs where there are no spaces.
 
-Dates are terms too, so that "in May 2023" finds what occurred then.
+A name such as `reloadShippingRates` is found whole and by its words. A memory's day is among its terms too.
 """
 
 from __future__ import annotations
@@ -12,20 +12,10 @@ from datetime import date
 from functools import cache, lru_cache
 from typing import Any
 
+from perdure.memory import dates
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import values
 
-DATE_MARK = "@"  # no word has it
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_MONTH = "|".join([*_MONTHS, "sept", *(name[:3] for name in _MONTHS)])
-_DAY = r"[0-3]?\d(?!\d)"
-_YEAR = r"(?:19|20)\d\d(?!\d)"
-# Compiled on first use, which only a query makes.
-_SPOKEN = (
-    rf"(?ai)\b(?:(?P<day>{_DAY})(?:st|nd|rd|th)?\s?(?:of\s)?)?(?P<month>{_MONTH})(?![a-z])\.?"
-    rf"(?:\s(?P<day_after>{_DAY})(?:st|nd|rd|th)?)?(?:,?\s?(?:of\s)?(?P<year>{_YEAR}))?"
-)
-_NUMERIC = rf"(?a)(?<!\d)({_YEAR})(?:[-/年]([01]?\d)(?!\d)(?:[-/月]({_DAY}))?)?"
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: written without spaces, or with endings joined to the word.
 _UNSPACED = (
     "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff"
@@ -36,6 +26,7 @@ _INDIC = "\u0900-\u0963\u0966-\u0df4"  # `\w` leaves out their vowel signs
 _MARKS = "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u200c\u200d]"
 _LETTERS = str.maketrans({"ø": "o", "đ": "d", "ł": "l", "ı": "i", "æ": "ae", "œ": "oe", "ð": "d", "þ": "th"})
 _ASCII_WORDS = re.compile(r"[cf](?:\+\+|#)(?![a-z])|[a-z0-9]+")
+_JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z]{2})(?=[A-Z]{2})|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _LONGEST = 64
 _LANGUAGES = (
     (0x250, "english"),
@@ -53,35 +44,6 @@ _STOP_WORDS = frozenset(
     she should so some such t than that the their them then there these they this those through to too under until up
     us ve very was wasn we were what when where which while who whom whose why will with would you your""".split()  # noqa: SIM905
 )
-
-
-def _date_terms(year: int | None, month: int | None, day: int | None) -> list[str]:
-    """From the widest span to the narrowest: a near miss still shares some."""
-    spans = [(year,), (year, month), (year, month, day)] if year else [("", month), ("", month, day)]
-    return [DATE_MARK + "-".join(map(str, span)) for span in spans if span[-1]]
-
-
-def of_day(day: date) -> list[str]:
-    return _date_terms(day.year, day.month, day.day) + _date_terms(None, day.month, day.day)
-
-
-def dates_in(query: str) -> list[str]:
-    terms: list[str] = []
-    for found in re.finditer(_SPOKEN, query):
-        name, day = found["month"].lower(), found["day"] or found["day_after"]
-        # Alone, "may" and "march" are usually verbs, and "Jan" a name.
-        ambiguous = name in ("may", "march") or name not in _MONTHS
-        if (
-            day
-            or found["year"]
-            or not ambiguous
-            or re.search(r"\b(in|of|during|since|last) $", query[: found.start()][-9:])
-        ):
-            month = next(number for number, full in enumerate(_MONTHS, 1) if full.startswith(name))
-            terms += _date_terms(int(found["year"] or 0), month, int(day or 0))
-    for parts in re.findall(_NUMERIC, query):
-        terms += _date_terms(*(int(part or 0) for part in parts))
-    return terms
 
 
 @cache
@@ -115,6 +77,12 @@ def fold(text: str) -> str:
 
 def _pieces(text: str) -> list[tuple[str, str]]:
     """Each piece is a run of unspaced script or a word, with the other of the two empty."""
+    if not text.islower() and _JOINT.search(text):
+        text = re.sub(
+            r"[A-Za-z0-9]{3,80}",
+            lambda word: f"{word[0]} {parts}" if (parts := _JOINT.sub(" ", word[0])) != word[0] else parts,
+            text,
+        )
     folded = fold(text)
     return [("", word) for word in _ASCII_WORDS.findall(folded)] if folded.isascii() else _any_words().findall(folded)
 
@@ -146,14 +114,16 @@ def of_memory(row: MemoryRow, day: date | None = None) -> str:
         known = set(terms)
         terms += [term for term in of_text(" ".join(map(values.as_text, beside))) if term not in known]
     terms += of_speaker(row.speaker) if row.speaker else []
-    return " ".join(terms + of_day(day) if day else terms)
+    return " ".join(terms + dates.terms_of(day) if day else terms)
 
 
-def of_query(query: str) -> list[str]:
+def of_query(query: str, *, or_stop_words: bool = True) -> list[str]:
     """The distinct terms to search for. Stop words count only when there is nothing else."""
     pieces = _pieces(query)
     names = {name.lower() for name in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", query)}  # Will, Don
     terms: list[str] = []
-    for run, word in [piece for piece in pieces if piece[1] in names or piece[1] not in _STOP_WORDS] or pieces:
+    for run, word in [
+        piece for piece in pieces if piece[1] in names or piece[1] not in _STOP_WORDS
+    ] or pieces * or_stop_words:
         terms += [_stem(word[:_LONGEST])] if word else _pairs(run) or [run]
     return list(dict.fromkeys(terms))

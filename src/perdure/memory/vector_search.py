@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from perdure.memory import passages
 from perdure.memory.embedder import Embedder, Vectors, log, quantised, restored
 from perdure.store.base import NOBODY, Store
-from perdure.store.search import Candidate
 from perdure.store.tables import memories, vectors
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import crash
@@ -53,10 +54,14 @@ class MeaningSearch:
         fits = [one is not None and self._fits_the_model(len(one)) for one in made]
         return [one if fit else None for one, fit in zip(made, fits, strict=True)]
 
-    def embed(self, rows: Sequence[MemoryRow]) -> list[bytes | None]:
-        return [None if one is None else quantised(one) for one in self._vectors([row.text for row in rows])]
+    def embed(self, rows: Sequence[MemoryRow]) -> list[list[bytes]]:
+        """For each, a vector for every passage; or none, if the embedder failed on any."""
+        parts = [passages.split(row.text) for row in rows]
+        made = iter(self._vectors([part for some in parts for part in some]))
+        each = [[quantised(one) for one in islice(made, len(some)) if one is not None] for some in parts]
+        return [data if len(data) == len(some) else [] for data, some in zip(each, parts, strict=True)]
 
-    def keep(self, row: MemoryRow, data: bytes | None) -> None:
+    def keep(self, row: MemoryRow, data: list[bytes]) -> None:
         if self._model is not None:
             vectors.put(self._store, row.n, row.id, self._model.n, data)
 
@@ -67,7 +72,7 @@ class MeaningSearch:
             with self._store.transaction():
                 for row, data in zip(rows, made, strict=True):
                     self.keep(row, data)
-        return sum(data is not None for data in made)
+        return sum(map(bool, made))
 
     def rebuild(self, spaces: Sequence[int]) -> dict[str, int]:
         """Give every memory a vector from this model. Stopped half-way, it has lost nothing and can go on."""
@@ -103,7 +108,7 @@ class MeaningSearch:
                 in_store(self._store, space, model, vector) or self._index(space, model).measure(vector)
                 for space in spaces
             ]
-        return _Question(vector, model, measured, self._embedder.least_similarity)
+        return _Question(self._store, vector, model, measured, self._embedder.least_similarity)
 
     def _index(self, space: int, model: vectors.Model) -> Nearest:
         was_cached = space in self._cache
@@ -122,8 +127,10 @@ class MeaningSearch:
 
 
 class _Question:
-    def __init__(self, vector: Vectors, model: vectors.Model, measured: list[Distances], least: float) -> None:
-        self.model = model.n if any(one.rows is None for one in measured) else None
+    def __init__(
+        self, store: Store, vector: Vectors, model: vectors.Model, measured: list[Distances], least: float
+    ) -> None:
+        self._store, self._model, self.similarities = store, model.n, dict[int, float]()
         self._vector, self._measured, self._least = vector, measured, least
         # A few vectors say nothing of what is typical, so "unrelated" counts as a few more.
         typical = np.concatenate([*(one.typical for one in measured), np.array([-0.1, 0.1] * 4, np.float32)])
@@ -132,23 +139,32 @@ class _Question:
     def nearest(self, count: int) -> list[int]:
         return [n for one in self._measured for n in one.nearest(count)]
 
-    def closeness(self, candidates: Sequence[Candidate], matched: set[int]) -> dict[int, float]:
-        """In standard deviations above the typical. With no word in common, only a real similarity counts."""
+    def _read(self, numbers: Sequence[int]) -> list[tuple[int, float]]:
         size = len(self._vector)
-        having = [(one.n, one.vector) for one in candidates if one.vector and len(one.vector) == size]
-        stored = restored([data for _, data in having], size) @ self._vector
-        similarities = dict(zip((n for n, _ in having), stored.tolist(), strict=True))
-        for space in self._measured:
-            # Another thread may have added rows since this query was measured.
-            rows, measured = space.rows or {}, len(space.typical)
-            places = {one.n: rows[one.n] for one in candidates if rows.get(one.n, measured) < measured}
-            similarities.update(zip(places, space.typical[[*places.values()]].tolist(), strict=True))
+        having = [row for row in vectors.of_memories(self._store, numbers, self._model) if len(row[1]) == size]
+        cosines = restored([data for _, data in having], size) @ self._vector
+        return [*zip((n for n, _ in having), cosines.tolist(), strict=True)]
+
+    def closeness(self, numbers: Sequence[int], matched: set[int]) -> dict[int, float]:
+        """Of each one's nearest part, in standard deviations above the typical.
+
+        With no word in common, only a real similarity counts.
+        """
+        pairs = [] if all(one.is_exact for one in self._measured) else self._read(numbers)
+        for space in (one for one in self._measured if one.is_exact):
+            places = np.isin(space.memories, numbers)
+            pairs += zip(space.memories[places].tolist(), space.typical[places].tolist(), strict=True)
+        similarities = dict(sorted(pairs, key=lambda pair: pair[1]))
+        self.similarities |= similarities
         return {
             n: max((similarity - self._mean) / self._deviation, 0.01 * similarity, 0)
             if similarity >= self._least or n in matched
             else 0.0
             for n, similarity in similarities.items()
         }
+
+    def nearest_part(self, n: int) -> int:
+        return int(np.argmax([cosine for _, cosine in self._read([n])] or [0]))
 
 
 class _Rows:
@@ -178,10 +194,10 @@ class Distances(NamedTuple):
     memories: NDArray[np.int64]
     distances: NDArray[Any]
     typical: Vectors  # the query's similarity to all vectors, or to a sample of them
-    rows: dict[int, int] | None  # each memory's place in `typical`, if that has them all
+    is_exact: bool  # `typical` has them all
 
     def nearest(self, count: int) -> list[int]:
-        count *= _OVERSAMPLING if self.rows is None else 1
+        count *= 1 if self.is_exact else _OVERSAMPLING
         chosen = (
             self.memories
             if count >= len(self.memories)
@@ -196,7 +212,7 @@ def in_store(store: Store, space: int, model: vectors.Model, query: Vectors) -> 
         return None
     memories = np.frombuffer(measured[0], ">i8").astype(np.int64)
     similarities = np.nan_to_num(np.frombuffer(measured[1], ">f4").astype(np.float32))
-    return Distances(memories, -similarities, similarities, {n: place for place, n in enumerate(memories.tolist())})
+    return Distances(memories, -similarities, similarities, True)
 
 
 class Nearest:
@@ -206,7 +222,6 @@ class Nearest:
         self._memories = _Rows((), np.int64)
         self._exact: _Rows | None = _Rows((model.dimensions,), np.float32)
         self._bits = _Rows((-(-model.dimensions // 64),), np.uint64, "F")
-        self._places: dict[int, int] = {}
         self._centre = np.zeros(model.dimensions, np.float32)
         self._sample = np.empty((0, model.dimensions), np.float32)
 
@@ -217,11 +232,10 @@ class Nearest:
             self._memories.extend(np.array([memory for memory, _ in whole], np.int64))
             added = restored([data for _, data in whole], self._model.dimensions)
             if self._exact is not None:
-                self._places.update((memory, place) for place, (memory, _) in enumerate(whole, self._exact.count))
                 self._exact.extend(added)
                 if self._exact.filled.size <= _EXACT_NUMBERS:
                     continue
-                added, self._exact, self._places = self._exact.filled, None, {}
+                added, self._exact = self._exact.filled, None
                 # Bits around the mean, since a dimension whose sign never varies would tell nothing.
                 self._centre, self._sample = added.mean(0), added[:: max(1, len(added) // _SAMPLE)].copy()
             self._bits.extend(self._signs(added))
@@ -238,8 +252,8 @@ class Nearest:
     def measure(self, query: Vectors) -> Distances:
         if self._exact is not None:
             similarities = self._exact.filled @ query
-            return Distances(self._memories.filled, -similarities, similarities, self._places)
+            return Distances(self._memories.filled, -similarities, similarities, True)
         differing = np.zeros(self._bits.count, np.uint16)
         for column, word in zip(self._bits.filled.T, self._signs(query[None])[0], strict=True):
             differing += np.bitwise_count(column ^ word)
-        return Distances(self._memories.filled, differing, self._sample @ query, None)
+        return Distances(self._memories.filled, differing, self._sample @ query, False)

@@ -368,6 +368,23 @@ CREATE TABLE anchors (
 CREATE INDEX anchors_path ON anchors (space, path);
 CREATE INDEX anchors_memory ON anchors (memory);
 
+ALTER TABLE spaces ADD COLUMN old_terms INTEGER NOT NULL DEFAULT 0;
+UPDATE spaces SET old_terms = (SELECT coalesce(max(n) + 1, 0) FROM memories);
+
+CREATE TABLE new_vectors ( -- SQLite
+    n INTEGER PRIMARY KEY, -- SQLite
+    memory INTEGER NOT NULL, -- SQLite
+    model INTEGER NOT NULL, -- SQLite
+    space INTEGER NOT NULL, -- SQLite
+    data BLOB, -- SQLite
+    part INTEGER NOT NULL DEFAULT 0, -- SQLite
+    UNIQUE (memory, model, part) -- SQLite
+) STRICT; -- SQLite
+INSERT INTO new_vectors SELECT n, memory, model, space, data, 0 FROM vectors; -- SQLite
+DROP TABLE vectors; -- SQLite
+ALTER TABLE new_vectors RENAME TO vectors; -- SQLite
+CREATE INDEX vectors_space ON vectors (space, model); -- SQLite
+
 CREATE TABLE writing_tools (
     n INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,

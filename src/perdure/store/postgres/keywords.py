@@ -27,6 +27,9 @@ def added(store: Store, row: MemoryRow) -> None:
         store.query(_ADD_AND_COUNT, (tokens(row.space, row.terms), row.id, row.space))
 
 
+add_again = added
+
+
 def rebuild(store: Store) -> None:
     last, sql = 0, "SELECT n, space, terms FROM memories WHERE n > ? AND terms != '' ORDER BY n LIMIT ?"
     store.query("DELETE FROM memory_terms")

@@ -59,6 +59,12 @@ def remove(store: Store, row: MemoryRow) -> None:
         store.query("UPDATE spaces SET indexed = indexed - 1 WHERE n = ?", (row.space,))
 
 
+def add_again(store: Store, row: MemoryRow) -> None:
+    if row.terms and row.n <= _indexed_to(store):
+        store.query("INSERT INTO memory_terms (rowid, tokens) VALUES (?, ?)", (row.n, tokens(row.space, row.terms)))
+        store.query("UPDATE spaces SET indexed = indexed + 1 WHERE n = ?", (row.space,))
+
+
 def after_deleting(store: Store) -> None:
     """SQLite gives the number of a deleted last row to the next one, which must not pass for indexed."""
     store.query("UPDATE search_state SET indexed_to = min(indexed_to, (SELECT coalesce(max(n), 0) FROM memories))")

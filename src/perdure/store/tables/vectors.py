@@ -1,4 +1,4 @@
-"""Vectors, each tagged with the model that made it. A row with no data records that the model failed on a memory."""
+"""A vector for each part of a memory, tagged with its model. A row with no data records that the model failed."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from perdure.store.base import Store
+from perdure.store.tables.table import marks
+from perdure.system import limits
 
 REBUILD = "keyword search still finds them, and `perdure reindex` or `agent.reindex()` rebuilds them"
 _PAGE = 8192
-_LACKS = "NOT EXISTS (SELECT 1 FROM vectors WHERE memory = m.n AND model = ? AND data IS NOT NULL)"
+_LACKS = f"""NOT EXISTS (SELECT 1 FROM vectors WHERE memory = m.n AND model = ? AND data IS NOT NULL
+    AND part = CASE WHEN length(m.text) > {limits.PASSAGE_CHARS} THEN 1 ELSE 0 END)"""
 
 
 class Model(NamedTuple):
@@ -35,20 +38,28 @@ def last_used_model(store: Store) -> Model | None:
     return next((model for model in models(store) if model.n == last), None)
 
 
-def put(store: Store, memory: int, memory_id: str, model: int, data: bytes | None) -> None:
-    """Store a vector, unless its memory has one or was forgotten while the vector was being made."""
-    if data is not None:
+def put(store: Store, memory: int, memory_id: str, model: int, parts: Sequence[bytes]) -> None:
+    """Store those that its memory lacks, unless it was forgotten while they were being made."""
+    if parts:
         # A cache reads on from the last row that it saw, so a late vector needs a new number, never a used one.
         store.query(
             "UPDATE vectors SET data = ?, n = (SELECT max(n) + 1 FROM vectors)"
             " WHERE memory = ? AND model = ? AND data IS NULL",
-            (data, memory, model),
+            (parts[0], memory, model),
         )
-    store.query(
-        "INSERT INTO vectors (memory, model, space, data) SELECT n, ?, space, ? FROM memories"
-        " WHERE n = ? AND id = ? AND status != 'forgotten' ON CONFLICT DO NOTHING",
-        (model, data, memory, memory_id),
-    )
+    for part, data in enumerate(parts) if parts else [(0, None)]:
+        store.query(
+            "INSERT INTO vectors (memory, model, space, data, part) SELECT n, ?, space, ?, ? FROM memories"
+            " WHERE n = ? AND id = ? AND status != 'forgotten' ON CONFLICT DO NOTHING",
+            (model, data, part, memory, memory_id),
+        )
+
+
+def of_memories(store: Store, numbers: Sequence[int], model: int) -> list[tuple[int, bytes]]:
+    """Each one's in the order of its parts."""
+    sql = "SELECT memory, data FROM vectors WHERE memory IN ({}) AND model + 0 = ? AND data IS NOT NULL ORDER BY memory, part"
+    pages = (numbers[start : start + _PAGE] for start in range(0, len(numbers), _PAGE))
+    return [row for page in pages for row in store.query(sql.format(marks(page)), (*page, model))]
 
 
 def erasures(store: Store, space: int) -> int:

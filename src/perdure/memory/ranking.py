@@ -1,0 +1,56 @@
+"""A candidate's score: the sum of its signals, each by its weight. `benchmarks/fit_ranking.py` finds the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from perdure.memory.candidates import Search
+from perdure.memory.signals import Reading, Signals
+
+Weights = Mapping[str, tuple[float, float]]
+# Each signal's weight with no embedder, and with one.
+WEIGHTS: Weights = {
+    "words": (3, 3),
+    "meaning": (0, 3),
+}
+# No data set has these, so they are chosen.
+_STANDING = {"verified": 0.6, "stated": 0.3}
+_IN_DOUBT = -1.0
+_SPELLS_THE_DAY = 0.5
+_BEARS_ON_IT = ("words", "meaning", "on the day", "spells the day")
+_NEIGHBOURS = ("turn before", "turn after", "two before", "two after")
+
+
+def signals_of(found: Search, reading: Reading) -> tuple[dict[int, Signals], dict[int, Signals]]:
+    """The own signals of each candidate that bears on the query, and the context of those that are turns."""
+    own = reading.own()
+    if any(one.strand is not None for one in found.found.values()):
+        found.add_neighbours(
+            {n: one["words"] + one.get("meaning", 0) + one.get("on the day", 0) for n, one in own.items()}
+        )
+        own = reading.own()
+    context = reading.context(own)
+    bearing = [n for n in own if any(map(own[n].get, _BEARS_ON_IT)) or any(map(context.get(n, {}).get, _NEIGHBOURS))]
+    return {n: own[n] for n in bearing}, {n: context[n] for n in bearing if n in context}
+
+
+def scores(found: Search, reading: Reading, weights: Weights | None = None) -> dict[int, float]:
+    column = {name: pair[found.question is not None] for name, pair in (weights or WEIGHTS).items()}
+    column["spells the day"] = _SPELLS_THE_DAY
+    own, context = signals_of(found, reading)
+    alone, around = (
+        {n: sum(column.get(name, 0) * value for name, value in one.items()) for n, one in some.items()}
+        for some in (own, context)
+    )
+    # What is no turn has no context. It is given the best turn's, as far as it matches as well, so no chat buries it.
+    lowest, lift = min(around.values(), default=0), 0.0
+    if around:
+        best = max(around, key=lambda n: alone[n] + around[n])
+        lift = (around[best] - lowest) / max(alone[best], 1e-9)
+        cap = max(around.values())
+    total = {}
+    for n, score in alone.items():
+        one = found.found[n]
+        score += around[n] if n in around else min(lowest + lift * score, cap) if around else 0
+        total[n] = score + _IN_DOUBT * one.doubted + (0 if n in around else _STANDING.get(one.status, 0))
+    return total
