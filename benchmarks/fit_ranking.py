@@ -16,8 +16,8 @@ from perdure.store.tables import memories
 
 import haystacks
 
-SHRINK = 0.002  # towards no weight, so that a signal must earn its own
-HOPELESS = 0.002  # evidence that is less likely than this, under the fit so far, pulls on it ever less
+SHRINK = 0.004  # towards no weight, so that a signal must earn its own
+HOPELESS = 0.01  # evidence that is less likely than this, under the fit so far, pulls on it ever less
 
 
 class Sample(NamedTuple):

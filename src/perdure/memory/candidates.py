@@ -20,6 +20,8 @@ NEIGHBOURS = (-2, -1, 1, 2)
 _GATHERED = 100  # by each of words, days and vectors, beyond the limit
 _SEEDS = 30  # the best candidates, whose neighbours join them
 _MOST_TERMS = 64
+# These say what form the answer has, and the answer does not repeat them.
+_FRAMES = r"(?i)\bhow (?:many|much|often|long)(?: times| different| total)?\b|\b(?:total )?(?:number|amount|name|kind|type|sort)s? of\b|\bin total\b"
 
 
 def rarity(size: int, having: int) -> float:
@@ -66,6 +68,7 @@ class Search:
             if self.spans
             else query
         )
+        rest = bare if terms.of_query(bare := re.sub(_FRAMES, ' ', rest), or_stop_words=False) else rest
         self.asked = terms.of_query(rest, or_stop_words=not self.spans)[: 8 * _MOST_TERMS]
         self.date_words = [term for term in terms.of_query(query) if term not in self.asked] if self.spans else []
         size, postings = search.postings(ctx.store, allowed.spaces, [*self.asked, *self.date_words])
