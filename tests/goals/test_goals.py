@@ -1,3 +1,5 @@
+import pytest
+
 from perdure.checks import File
 
 
@@ -39,3 +41,24 @@ def test_abandoning_a_tasks_goal_ends_its_run(home, cli):
     (home / "task.toml").write_text('done = [{ file = "never" }]')
     cli("goal", "abandon", cli("run", ".", "--json").json["goal"]["id"])
     assert cli("run", ".", "--json").json["resumed"] is False
+
+
+@pytest.mark.parametrize("fall", ["retract", "forget"])
+def test_a_goal_is_suspended_as_soon_as_what_it_rests_on_falls(agent, cli, fall):
+    premise = agent.tell("The client wants a report")
+    step = agent.remember("So a report is due", because=[premise])
+    for memory in (premise, step):
+        agent.goal(f"Report, as {memory.id} says", done=["file report"], because=[memory])
+    getattr(agent, fall)(premise)
+    assert [one["status"] for one in cli("status", "--json").json["goals"]] == ["suspended"] * 2
+
+
+def test_a_goal_is_active_again_as_soon_as_what_it_rests_on_stands(agent, cli):
+    def standing():
+        return [one["status"] for one in cli("status", "--json").json["goals"]]
+
+    agent.goal("Ship", done=["file shipped"], because=[agent.tell("It is open", key="shop", value="open")])
+    agent.tell("It is closed", key="shop", value="closed")
+    assert standing() == ["suspended"]
+    agent.tell("It is open again", key="shop", value="open")
+    assert standing() == ["active"]

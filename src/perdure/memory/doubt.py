@@ -11,9 +11,9 @@ from perdure.checks import answers, matchers
 from perdure.errors import BadInput, TooLarge
 from perdure.records import Memory
 from perdure.store.base import Store
-from perdure.store.tables import edges, memories
+from perdure.store.tables import agents, edges, goals, memories
 from perdure.store.tables.memories import MemoryRow
-from perdure.system import ids, limits, secrets, values
+from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import comparable
 
 Premises = Sequence[str | Memory] | str | Memory
@@ -157,6 +157,26 @@ def _set(ctx: Context, row: MemoryRow, reason: str | None) -> bool:
     return turned
 
 
+def _follow_goal(ctx: Context, goal_id: str) -> None:
+    """Suspend it, or take that back, without waiting for its checks to run. Any other reason is theirs to lift."""
+    goal = goals.TABLE.get(ctx.store, goal_id)
+    if goal is None or not (goal.status == "active" or (goal.reason or "").startswith(f"it {_RESTS}")):
+        return
+    reason = (why := about(ctx.store, goal.terms.because)) and f"it {why}"
+    owner = agents.owner_of(ctx.store, goal.space)
+    if goal.status == "abandoned" or reason == goal.reason or owner is None or agents.fence_of(ctx.store, owner[0]):
+        return
+    was, goal.status, goal.reason, goal.updated_at = (
+        goal.status,
+        "suspended" if reason else "active",
+        reason,
+        clock.now(),
+    )
+    goals.TABLE.save(ctx.store, goal, "status", "reason", "updated_at")
+    if goal.status != was:
+        ctx.owning(goal.space).journal(f"goal.{goal.status}", goal.id, text=goal.text, reason=reason)
+
+
 def spread(ctx: Context, changed: MemoryRow) -> list[MemoryRow]:
     """Bring the doubt of all that rests on `changed` in line with how it now stands. Returns those that turned."""
     turned: list[MemoryRow] = []
@@ -164,6 +184,9 @@ def spread(ctx: Context, changed: MemoryRow) -> list[MemoryRow]:
     while pending:
         for n, dependent_id, premise_id, shelf in _edges_of(ctx.store, pending.pop()):
             _reshelve(ctx.store, n, premise_id, shelf)
+            if dependent_id.startswith("g"):
+                _follow_goal(ctx, dependent_id)
+                continue
             dependent = memories.TABLE.get(ctx.store, dependent_id)
             if dependent is None or not dependent.live:
                 continue
