@@ -108,10 +108,17 @@ def record(
         restoring=restoring,
         created_at=clock.now(),
     )
+    if restoring:
+        row.state["before_restore"] = {"number": restores_so_far(ctx) + 1, "checkpoint": restoring["checkpoint"]}
     writer.flush()
     checkpoints.TABLE.save(ctx.store, row)
     ctx.journal("checkpoint.taken", row.id, text=label, files=row.files)
     return row
+
+
+def restores_so_far(ctx: Context) -> int:
+    last = checkpoints.last_undo(ctx.store, ctx.space)
+    return int(last.state["before_restore"]["number"]) if last else 0
 
 
 def _state(ctx: Context, root: Path, seal: bool) -> dict[str, Any]:

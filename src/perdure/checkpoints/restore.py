@@ -30,7 +30,8 @@ from perdure.store.tables import actions, blobs, documents, goals
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.checkpoints import CheckpointRow
-from perdure.system import crash, ids
+from perdure.system import crash, ids, secrets
+from perdure.system.text import one_line
 
 
 def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpoint:
@@ -48,7 +49,7 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
 
         unfinished = stored.unfinished_restores(ctx.store, ctx.space)
         request = {"checkpoint": target.id, "paths": [*map(ascii, chosen)]}
-        label = f"before restoring {ids.short(target.id)}"
+        label = _undo_label(ctx, target, chosen)
         undo, now = checkpoints.take(ctx, root, label, Caps(*target.state["caps"]), request)
         crash.point("restore.saved")
         differences = list(snapshots.differences(then, now, chosen))
@@ -80,6 +81,13 @@ def restore(ctx: Context, checkpoint: str | Checkpoint, paths: Paths) -> Checkpo
         elsewhere=sum(row.space not in ctx.spaces for row in (*keys.undone, *keys.not_reversed)),
     )
     return replace(result, restored=report)
+
+
+def _undo_label(ctx: Context, target: CheckpointRow, chosen: list[str]) -> str:
+    what = (one_line(secrets.mask(chosen[0]), 200) if chosen else "everything") + f" and {len(chosen) - 1} more" * bool(
+        chosen[1:]
+    )
+    return f"before restore {checkpoints.restores_so_far(ctx) + 1}: {what} from {ids.short(target.id)}"
 
 
 def _verified_choice(ctx: Context, target: CheckpointRow, then: Snapshot, paths: Paths) -> list[str]:

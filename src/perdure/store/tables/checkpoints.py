@@ -28,6 +28,11 @@ def unfinished_restores(store: Store, space: int) -> list[CheckpointRow]:
     return TABLE.where(store, "space = ? AND restoring IS NOT NULL ORDER BY n", (space,))
 
 
+def last_undo(store: Store, space: int) -> CheckpointRow | None:
+    """The newest of those that a restore took first."""
+    return TABLE.first(store, "space = ? AND state ->> 'before_restore' IS NOT NULL ORDER BY n DESC", (space,))
+
+
 def last_save(store: Store, space: int) -> CheckpointRow | None:
     """An import never takes the place of a save that this store made."""
     return TABLE.first(
