@@ -21,6 +21,8 @@ class _FromDataclasses:
             default = owner._defaults[name]
             if name in owner._fresh:
                 return field(default_factory=default.copy)
+            if isinstance(default, Struct):  # shared, and replaced whole; dataclasses refuse it as a plain default
+                return field(default_factory=lambda: default)
             return field() if default is _REQUIRED else field(default=default)
 
         types = {name: kind for cls in reversed(owner.__mro__) for name, kind in cls.__dict__.get("_types", {}).items()}
