@@ -189,7 +189,7 @@ def _own(ctx: Context, goal: str | Goal, call: str) -> GoalRow:
     return row
 
 
-def abandon(ctx: Context, goal: str | Goal, reason: str) -> Goal:
+def abandon(ctx: Context, goal: str | Goal, reason: str, *, is_tried_again: bool = False) -> Goal:
     """A task's run ends with its goal, so that the task starts afresh."""
     secrets.refuse(required(reason, "the reason", limits.MESSAGE_CHARS), "the reason")
     with ctx.store.transaction():
@@ -197,6 +197,8 @@ def abandon(ctx: Context, goal: str | Goal, reason: str) -> Goal:
         if run := goals.RUNS.get(ctx.store, row.terms.run or ""):
             run.ended_at = clock.now()
             goals.RUNS.save(ctx.store, run, "ended_at")
+            if not is_tried_again:
+                goals.drop_shortfall(ctx.store, run.space, run.task)
     return public(ctx, row)
 
 

@@ -106,7 +106,7 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
     with ExitStack() as undone, ctx.store.transaction():
         undone.callback(run.proposer.close)
         if unfinished and choices.fresh:
-            goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh")
+            goal_rules.abandon(ctx, unfinished.goal, "the task was started afresh", is_tried_again=True)
             for step in {step[0] for step in unfinished.steps} - {step[0] for step in row.steps}:
                 transitions.withdraw_request(ctx, step)  # no run would use its approval
         if not goal.n:

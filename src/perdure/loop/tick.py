@@ -9,7 +9,7 @@ from time import monotonic
 
 from perdure.actions import recovery
 from perdure.errors import BadInput, Forbidden, NotAttempted
-from perdure.loop import arbitration, execution, goal_selection, guards, judgement, narration, signals
+from perdure.loop import arbitration, execution, goal_selection, guards, judgement, narration, shortfall, signals
 from perdure.loop.base import Judgement, Move, Run, Stop, Tick
 from perdure.loop.tools.base import Performed
 from perdure.records import Action
@@ -155,6 +155,7 @@ def save(tick: Tick) -> None:
         if tick.stop and run.goal and tick.stop.status not in ("done", "running"):
             run.row.state["stop"] = {"status": tick.stop.status, "reason": tick.stop.reason, "at": clock.now()}
         run.save(ends_tick=True)
+        shortfall.note(tick)
 
 
 def narrate(tick: Tick) -> None:

@@ -381,6 +381,10 @@ CREATE TABLE writing_tools (
     pairings TEXT NOT NULL
 ) STRICT;
 
+ALTER TABLE runs ADD COLUMN shortfall TEXT;
+CREATE INDEX runs_short ON runs (space) WHERE shortfall IS NOT NULL;
+CREATE INDEX runs_ended ON runs (space, task) WHERE ended_at IS NOT NULL;
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

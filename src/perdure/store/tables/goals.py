@@ -51,6 +51,18 @@ class GoalRow(Row):
         return self.status in ("active", "suspended") or (self.status == "done" and self.terms.keep)
 
 
+class Shortfall(JsonObject):
+    """Why a run is listed for the operator; empty if it is not. It quotes nothing, so there is nothing to erase."""
+
+    status: str = ""
+    at: float = 0
+    stopper: str | None = None  # the action that stopped it for good
+    waits_on: str | None = None  # or the one that it can go on from, once that is decided or settled
+    passed_over: Sequence[str] = ()  # the actions of refuted steps that did not stop it
+    in_a_row: int = 1
+    since: float = 0
+
+
 class RunRow(Row):
     task: str
     goal: str
@@ -62,10 +74,11 @@ class RunRow(Row):
     state: dict[str, Any] = {}  # what it has spent, its signals, and where its proposer stands
     created_at: float
     ended_at: float | None = None
+    shortfall: Shortfall = Shortfall()  # not in `state`, which a tick under way would write over a dismissal
 
 
 TABLE = Table("goals", "goal", GoalRow, as_json=plain("pins", "evidence") | {"terms": GoalTerms})
-RUNS = Table("runs", "run", RunRow, as_json=plain("variables", "steps", "state"))
+RUNS = Table("runs", "run", RunRow, as_json=plain("variables", "steps", "state") | {"shortfall": Shortfall})
 
 
 def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str]) -> list[GoalRow]:
@@ -91,6 +104,22 @@ def last_run(store: Store, space: int) -> RunRow | None:
 
 def unfinished_run(store: Store, space: int, task: str) -> RunRow | None:
     return RUNS.first(store, "space = ? AND task = ? AND ended_at IS NULL", (space, task))
+
+
+def run_before(store: Store, run: RunRow) -> RunRow | None:
+    condition = "space = ? AND task = ? AND ended_at IS NOT NULL AND n < ? ORDER BY n DESC"
+    return RUNS.first(store, condition, (run.space, run.task, run.n))
+
+
+_SHORT = "space = ? AND shortfall IS NOT NULL AND task = ?"
+
+
+def with_shortfall(store: Store, space: int, task: str) -> RunRow | None:
+    return RUNS.first(store, _SHORT, (space, task))
+
+
+def drop_shortfall(store: Store, space: int, task: str) -> None:
+    store.query(f"UPDATE runs SET shortfall = NULL WHERE {_SHORT}", (space, task))
 
 
 def unfinished_runs(store: Store, spaces: Sequence[int]) -> list[RunRow]:

@@ -267,7 +267,7 @@ class Merge:
         return False
 
     def _take_run(self, line: Line) -> bool:
-        row = goals.RunRow(**line)
+        row = goals.RunRow(**line, shortfall=goals.Shortfall())
         return goals.unfinished_run(self._store, row.space, row.task) is None and self._add(goals.RUNS, "r", row)
 
     def _take_incarnation(self, line: Line) -> bool:

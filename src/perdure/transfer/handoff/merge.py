@@ -126,7 +126,7 @@ class Arriving(Merge):
         return is_news
 
     def _take_run(self, line: Line) -> bool:
-        row = goals.RunRow(**line)
+        row = goals.RunRow(**line, shortfall=goals.Shortfall())
         row.task = self._workspace(row.task)
         row.state["arrived"] = True
         self._their_runs.add(row.id)
@@ -144,6 +144,7 @@ class Arriving(Merge):
     def _end(self, run: goals.RunRow) -> None:
         run.ended_at = clock.now()
         goals.RUNS.save(self._store, run, "ended_at")
+        goals.drop_shortfall(self._store, run.space, run.task)
 
     def _end_what_ended_there(self) -> None:
         spaces = agents.spaces_of(self._store, self.ctx.agent)
