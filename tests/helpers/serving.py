@@ -109,7 +109,7 @@ class ScriptedDaemon:
     def tasks(self):
         return list(self.known.values())
 
-    def start(self, name):
+    def start(self, name, *, fresh=False):
         return self._set(name, state="running")
 
     def stop(self, name, *, force=False):

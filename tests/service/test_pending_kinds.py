@@ -2,7 +2,7 @@
 
 import pytest
 
-from perdure import checks
+from perdure import checks, loop
 from perdure.browser import control, packets
 from perdure.goals import proposals
 from perdure.review import pending
@@ -11,7 +11,7 @@ from perdure.system import ids
 
 from serving import served
 
-LISTS = ("needs_you", "pending", "proposals", "proposed_goals")
+LISTS = ("needs_you", "pending", "proposals", "proposed_goals", "failed_runs")
 
 
 def _time_out():
@@ -27,7 +27,10 @@ def waiting(home, agent):
     (home / "mode").write_text("off")
     agent.recheck()
     as_model, drift = agent.restricted()._ctx, agent.get("mode").id
+    step = '[[step]]\nintent = "Look"\nexpect = [{ file = "none" }]\non_refuted = "continue"\n'
+    (home / "task.toml").write_text('done = [{ file = "mode" }]\n' + step)
     made = {
+        "run": loop.run(home),
         "approval": agent.act("Publish", "touch out", expect=["file out"], approve=True),
         "unknown": agent.act("Send the invoice", _time_out, expect=[]),
         "question": control.ask(agent._ctx, "shop", "https://shop.example/", fact="phone"),
@@ -70,7 +73,7 @@ def test_all_agree_on_what_waits_before_and_after_a_decision(home, agent, cli, w
         assert_all_show(waiting, agent, cli, server)
     screen = cli("status").out.partition("Did ")[0]
     assert ids.short(waiting["question"]) in screen and "The packet shop needs phone" in screen
-    assert "why|resolve ID" in screen
+    assert "why|dismiss|resolve ID" in screen
 
 
 def test_what_waits_in_a_scope_is_told_of_there_and_only_there(agent, cli):

@@ -15,7 +15,10 @@ from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_c
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.records import Action
+from perdure.review import callers, shortfalls
 from perdure.review.pending import Waiting
+from perdure.store.tables import actions
+from perdure.system import ids
 
 commands = Commands()
 
@@ -112,7 +115,13 @@ def approve(
     expires_in: Annotated[str, option("TIME", "How long the approval is good for.")] = "24h",
 ) -> None:
     """Allow one attempt of a blocked action, or admit a pending memory or identity."""
-    _decided(call, Agent(holder_of(call, id)).approve(id, expires_in=expires_in))
+    ctx = holder_of(call, id)
+    _decided(call, record := Agent(ctx).approve(id, expires_in=expires_in))
+    if isinstance(record, Action) and not call.json:
+        caller = callers.of(ctx, actions.TABLE.find(ctx.store, record.id, ctx.spaces))
+        output.line(caller.advice)
+        if caller.run and callers.can_be_run(caller.run):
+            output.line(f"  {call.spell(ctx, 'run', os.path.relpath(ctx.exact_path(caller.run.task)))}")
 
 
 @commands.for_operator
@@ -132,6 +141,13 @@ def resolve(
     if happened == did_not_happen:
         raise BadInput("give one of --happened and --did-not-happen")
     _decided(call, Agent(holder_of(call, id)).resolve(id, happened))
+
+
+@commands.for_operator
+def dismiss(call: Invocation, id: Id) -> None:
+    """Take a run that fell short off the list of what needs you. It can still be resumed."""
+    run = shortfalls.dismiss(holder_of(call, id), id)
+    call.say(run, f"Dismissed the run {ids.short(run.id)} of {run.task}.")
 
 
 @commands.for_operator

@@ -18,7 +18,7 @@ from perdure.system.text import one_line
 MODULES = {
     "run": "run",
     "chat": "chat",
-    "actions": "do undo approve deny resolve repin",
+    "actions": "do undo approve deny resolve dismiss repin",
     "inspect": "status actions log why wake",
     "memories": "remember tell made recall memories get verify recheck retract forget prune reindex grant share",
     "documents": "sleep send inbox identity state",

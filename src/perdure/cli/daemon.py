@@ -176,7 +176,12 @@ def start(
 ) -> None:
     """Have the daemon run a task now, and follow its schedule again if it was stopped."""
     now = _ask(_files(call, task), "start", task, fresh=fresh)
-    call.say(now, f"{now['name']} is {now['state']}. To watch:  perdure logs -f {shlex.quote(now['name'])}")
+    name = shlex.quote(now["name"])
+    if now.get("budget_spent"):
+        mend = f"Raise its [budget], or start a new run:  perdure start {name} --fresh"
+        call.say(now, f"{now['name']} has spent its budget, so it only checks its goal again. {mend}")
+    else:
+        call.say(now, f"{now['name']} is {now['state']}. To watch:  perdure logs -f {name}")
 
 
 @commands

@@ -22,6 +22,7 @@ EXAMPLES = {
     "approve": ["perdure approve a41f09c2e --expires-in 1h"],
     "deny": ["perdure deny a41f09c2e"],
     "resolve": ["perdure resolve a41f09c2e --did-not-happen"],
+    "dismiss": ["perdure dismiss r6b1e07c4"],
     "repin": ["perdure repin a41f09c2e"],
     "status": ["perdure status --since 12h"],
     "actions": ["perdure actions --status unknown --json", "perdure actions --status unknown --all-scopes"],
@@ -130,7 +131,7 @@ EXAMPLES = {
 TOPICS = {
     "Work": "run do undo chat goal",
     "Look": "status actions why log",
-    "Decide": "approve deny resolve repin",
+    "Decide": "approve deny resolve dismiss repin",
     "Memory": "remember tell made recall memories get verify recheck retract forget grant share import reindex stale",
     "Between contexts": "wake sleep identity state send inbox",
     "Workspace": "checkpoint checkpoints diff restore",

@@ -16,8 +16,10 @@ from perdure.cli.output import Piece
 from perdure.errors import NotFound
 from perdure.memory import display
 from perdure.records import Action, Event, Goal, Memory
-from perdure.review import overview, pending
+from perdure.review import overview, pending, shortfalls
 from perdure.review.overview import Overview
+from perdure.review.shortfalls import FailedRun
+from perdure.store import pagination
 from perdure.store.tables import agents, goals
 from perdure.system import clock, ids
 
@@ -53,10 +55,14 @@ def _memory(one: Memory) -> Text:
     return output.cropped("  ", *render.memory_pieces(one), end=f"{when}  {ids.short(one.id)}")
 
 
-def _waiting(kind: pending.Kind, one: pending.Waiting) -> Text:
+def _waiting(kind: pending.Kind, one: pending.Listed) -> Text:
     """An action or a memory looks as it does in the other blocks."""
     if isinstance(one, Action | Memory):
         return _action_line(one) if isinstance(one, Action) else _memory(one)
+    if isinstance(one, FailedRun):
+        badge = output.badge("refuted" if one.status in shortfalls.WENT_ON else one.status)
+        what = one.actions[0].intent if one.actions and one.status != "not_met" else one.reason
+        return _row([badge, f"Run of {one.task}: {what}"], one.updated_at, one.id)
     line = f"the goal: {one.text}" if isinstance(one, Goal) else kind.line(one)  # its own words need the room
     return _row([output.badge("pending"), line[:1].upper() + line[1:]], one.created_at, one.id)
 
@@ -75,6 +81,10 @@ def _needs_you(call: Invocation, ctx: Context, seen: Overview) -> _Block:
 
 
 def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
+    def nothing(at_all: str) -> str:
+        has_scopes = ctx.scope is None and ctx.role == "operator" and pagination.scopes(ctx.store, ctx.agent, 1)
+        return "nothing outside a scope" if has_scopes else at_all
+
     counts = seen.counts
     period = f"since {since}" if "-" in since else f"in the last {since}"
     verdicts = [status for status in ("verified", "refuted", "unknown", "unchecked") if counts.get(status)]
@@ -99,15 +109,18 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
         _Block("Under way", under_way, len(under_way)),
         _Block("Goals", goals, len(goals)),
         _Block(
-            f"Did {period}{tally}", [*map(_action_line, seen.did)], sum(counts[name] for name in verdicts), "nothing"
+            f"Did {period}{tally}",
+            [*map(_action_line, seen.did)],
+            sum(counts[name] for name in verdicts),
+            nothing("nothing"),
         ),
         _Block(
             "Covered",
             [output.cropped("  ", one.name, (f"  {one}", "dim")) for one in seen.toolsets],
             len(seen.toolsets),
         ),
-        _Block("Believes", [*map(_memory, seen.believes)], counts["believes"], "nothing yet"),
-        _Block("Unsure", [*map(_memory, seen.unsure)], counts["unsure"], "nothing"),
+        _Block("Believes", [*map(_memory, seen.believes)], counts["believes"], nothing("nothing yet")),
+        _Block("Unsure", [*map(_memory, seen.unsure)], counts["unsure"], nothing("nothing")),
     ]
     blocks = [block for block in blocks if block.items or block.empty]
     room = _LINES - 1 - sum(1 + (block.footer is not None) for block in blocks)

@@ -33,16 +33,20 @@ def extra_is_installed() -> bool:
     return all(find_spec(name) for name in ("onnxruntime", "tokenizers", "huggingface_hub"))
 
 
+def is_available() -> bool:
+    """Whether "auto" gives an embedder. It loads none."""
+    return os.environ.get("PERDURE_EMBEDDER", "").lower() != "none" and extra_is_installed()
+
+
 def of(ctx: Context) -> MeaningSearch | None:
     embedder = ctx.meaning.embedder
     if ctx.meaning.search is None and embedder is not None:
         if not callable(embedder):
-            setting = os.environ.get("PERDURE_EMBEDDER", "")
-            if setting.lower() == "none" or not extra_is_installed():
+            if not is_available():
                 return None
             from perdure.memory import local_model
 
-            embedder = local_model.named(setting or local_model.DEFAULT)
+            embedder = local_model.named(os.environ.get("PERDURE_EMBEDDER") or local_model.DEFAULT)
         from perdure.memory.vector_search import MeaningSearch
 
         ctx.meaning.search = MeaningSearch(ctx.store, embedder)

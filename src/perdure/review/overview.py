@@ -11,6 +11,7 @@ from perdure.goals import rules as goal_rules
 from perdure.memory import current
 from perdure.records import Action, Document, Goal, Memory
 from perdure.review import pending
+from perdure.review.shortfalls import FailedRun
 from perdure.store import pagination
 from perdure.store.tables import actions, agents, goals, memories
 
@@ -27,6 +28,7 @@ class Overview:
     pending: list[Memory] = field(default_factory=list)
     proposals: list[Document] = field(default_factory=list)  # identities, packets and the browser's questions
     proposed_goals: list[Goal] = field(default_factory=list)  # or imported: their checks wait for approval
+    failed_runs: list[FailedRun] = field(default_factory=list)
     running: list[Action] = field(default_factory=list)
     interrupted: list[Action] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
@@ -90,6 +92,7 @@ def overview(ctx: Context, since: float) -> Overview:
             pending=[one for one in waiting if isinstance(one, Memory)],
             proposals=[one for one in waiting if isinstance(one, Document)],
             proposed_goals=[one for one in waiting if isinstance(one, Goal)],
+            failed_runs=[one for one in waiting if isinstance(one, FailedRun)],
             running=[action_views.public(ctx, row) for row in running if row not in orphans][:_MOST],
             interrupted=[action_views.public(ctx, row) for row in orphans[:_MOST]],
             goals=[goal_rules.public(ctx, row) for row in shown_goals],

@@ -10,21 +10,27 @@ from typing import Any, NamedTuple
 
 from perdure.actions import decisions
 from perdure.actions import views as action_views
+from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.documents import versions
+from perdure.errors import WrongState
 from perdure.goals import rules as goal_rules
 from perdure.memory import display, writes
 from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
+from perdure.review import shortfalls
+from perdure.review.shortfalls import FailedRun
 from perdure.store import pagination
 from perdure.store.base import Store
 from perdure.store.tables import actions, documents, goals, memories
 from perdure.store.tables.table import Reader
 from perdure.system import clock
 
-Waiting = Action | Memory | Document | Goal
+Waiting = Action | Memory | Document | Goal  # what can be approved or denied
+Listed = Waiting | FailedRun
 MOST_LISTED = 50  # of each kind
 _QUOTE_CHARS = 300
+_TO_GO_ON_SECONDS = 30
 
 
 class Decision(NamedTuple):
@@ -36,7 +42,7 @@ class RecordType(NamedTuple):
     """`decide` goes with the type, since it also takes what no longer waits, such as an action that was denied."""
 
     table: Reader[Any]
-    public: Callable[[Context, Any], Waiting]
+    public: Callable[[Context, Any], Listed]
     decide: Callable[[Context, str, Decision], Waiting]
 
 
@@ -58,11 +64,16 @@ def _decide_memory(ctx: Context, record_id: str, decision: Decision) -> Memory:
     return (writes.deny if decision.approve_for is None else writes.approve)(ctx, record_id)
 
 
+def _decide_run(ctx: Context, record_id: str, decision: Decision) -> Waiting:
+    raise WrongState("a run is not approved or denied; run its task again, or `perdure dismiss` it")
+
+
 ACTION = RecordType(actions.TABLE, action_views.public, _decide_action)
 DOCUMENT = RecordType(documents.TABLE, versions.public, _decide_document)
 GOAL = RecordType(goals.TABLE, goal_rules.public, _decide_goal)
 MEMORY = RecordType(memories.TABLE, memory_views.public, _decide_memory)
-TYPES = {"a": ACTION, "d": DOCUMENT, "g": GOAL, "m": MEMORY}  # by the first letter of an id
+RUN = RecordType(goals.RUNS, shortfalls.public, _decide_run)
+TYPES = {"a": ACTION, "d": DOCUMENT, "g": GOAL, "m": MEMORY, "r": RUN}  # by the first letter of an id
 
 
 class Kind(NamedTuple):
@@ -72,6 +83,7 @@ class Kind(NamedTuple):
     line: Callable[[Any], str]  # names its record, in a notice and in `status`
     commands: tuple[str, ...] = ("approve", "deny")  # those that a person is offered, besides `why`
     occasion: Callable[[Any], tuple[object, ...] | None] = lambda _: ()  # a notice for each value, and none for None
+    topic: Callable[[Any], object] = lambda record: record.id  # records with the same one share their notices
     blocks: bool = True  # something cannot go on without the decision
 
     @property
@@ -81,6 +93,12 @@ class Kind(NamedTuple):
 
 def _quoted(text: str) -> str:
     return f"{text!r:.{_QUOTE_CHARS}}"
+
+
+def _approval_line(action: Action) -> str:
+    if action.command == approvals.QUESTION:
+        return f"{action.intent} (`perdure send` answers it, and an approval says yes)"
+    return action.message + (f". It would run: {action.command}" if action.command else "")
 
 
 def _question_line(question: Document) -> str:
@@ -94,22 +112,45 @@ def _doubt_line(memory: Memory) -> str:
     return f"{_quoted(memory.text)} is " + (f"in doubt: {shown.doubt}" if shown.doubt else str(shown.dispute))
 
 
+_UNREAD = "SELECT 1 FROM messages m WHERE m.space = actions.space AND m.delivered_at IS NULL AND m.source = 'user'"
+_IS_QUESTION = f"coalesce(terms ->> 'command', '') = '{approvals.QUESTION}' AND terms ->> 'processes' IS NULL"
+_TO_APPROVE = (
+    "status = 'blocked' AND reason IN ('approval', 'expired') AND intent != ''"
+    " AND coalesce(CAST(hold ->> 'until' AS DOUBLE PRECISION), 0) < ?"
+    f" AND NOT ({_IS_QUESTION} AND EXISTS ({_UNREAD}))"
+)
+_TO_RESOLVE = "status = 'unknown' AND free = 0 AND intent != ''"
+# While the action that a run waits on is listed, that stands for the run. After the decision a daemon goes on at once,
+# so the run is listed only if nothing has taken it up for a while.
+_IS_LEFT_WAITING = f"""ended_at IS NULL AND state ->> 'stop' IS NOT NULL AND NOT EXISTS (
+    SELECT 1 FROM actions WHERE actions.id = runs.shortfall ->> 'waits_on' AND (
+        {_TO_APPROVE} OR {_TO_RESOLVE} OR status = 'running' OR updated_at + {_TO_GO_ON_SECONDS} > ?
+        OR EXISTS ({_UNREAD} AND m.created_at + {_TO_GO_ON_SECONDS} > ?)))"""
+
 KINDS = {
     "approval": Kind(
         "Approvals",
         ACTION,
-        "status = 'blocked' AND reason IN ('approval', 'expired') AND intent != ''"
-        " AND coalesce(CAST(hold ->> 'until' AS DOUBLE PRECISION), 0) < ?",
-        lambda action: action.message + (f". It would run: {action.command}" if action.command else ""),
+        _TO_APPROVE,
+        _approval_line,
         occasion=lambda action: (action.attempts, action.reason, action.command),
     ),
     "unknown": Kind(
         "Unknown outcomes",
         ACTION,
-        "status = 'unknown' AND free = 0 AND intent != ''",
+        _TO_RESOLVE,
         lambda action: action.message,
         commands=("resolve",),
         occasion=lambda action: None if action.reason == "in_flight" else (action.attempts,),  # that settles itself
+    ),
+    "run": Kind(
+        "Runs that fell short",
+        RUN,
+        f"shortfall IS NOT NULL AND (shortfall ->> 'waits_on' IS NULL OR {_IS_LEFT_WAITING})",
+        lambda run: run.message,
+        commands=("dismiss",),
+        occasion=lambda run: () if run.status in shortfalls.WENT_ON else None,  # whoever ran it has told of a stop
+        topic=lambda run: (run.task, run.since.timestamp()),
     ),
     "question": Kind(
         "Questions from the browser",
@@ -165,7 +206,7 @@ def rows(store: Store, whose: pagination.Whose, kinds: dict[str, Kind] = KINDS) 
     return sorted(found, key=lambda pair: (pair[1].id[0], -pair[1].n))
 
 
-def records(ctx: Context, whose: pagination.Whose, kinds: dict[str, Kind] = KINDS) -> list[tuple[str, Waiting]]:
+def records(ctx: Context, whose: pagination.Whose, kinds: dict[str, Kind] = KINDS) -> list[tuple[str, Listed]]:
     return [(name, kinds[name].type.public(ctx, row)) for name, row in rows(ctx.store, whose, kinds)]
 
 

@@ -13,6 +13,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from perdure.actions import recovery
+from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.browser import control, packets
 from perdure.documents import inbox, transcripts
@@ -118,17 +119,28 @@ def list_waiting(store: Store, kind: str, agent: AgentRow | None, window: Window
     return window.of(pending.KINDS[kind].queue.page(store, agent, window.before, window.fetch))
 
 
-def list_actions(ctx: Context, status: str | None, window: Window) -> Page[ActionRow]:
+def _among(ctx: Context, spaces: Sequence[int], all_scopes: bool) -> pagination.Among:
+    """With `all_scopes`, a caller within no scope gets the agent's scopes beside these spaces."""
+    if not all_scopes or ctx.scope is not None or not pagination.scopes(ctx.store, ctx.agent, 1):
+        return spaces
+    ctx.require_operator("all_scopes")
+    return [ctx.agent, *(space for space in spaces if space != ctx.space)]
+
+
+def list_actions(ctx: Context, status: str | None, window: Window, *, all_scopes: bool = False) -> Page[ActionRow]:
     """The last changed first, so the cursor has that time too."""
     changed = int((window.cursor or "").partition("-")[2] or pagination.END) / 1e6
     statuses = [status] if status else actions.STATUSES
-    rows = pagination.of_actions(ctx.store, ctx.spaces, statuses, (changed, window.before), window.fetch)
+    among = _among(ctx, ctx.spaces, all_scopes)
+    rows = pagination.of_actions(ctx.store, among, statuses, (changed, window.before), window.fetch)
     return window.of(rows, lambda row: f"{row.n}-{round(row.updated_at * 1e6)}")
 
 
-def list_memories(ctx: Context, kinds: Sequence[str], status: str | None, window: Window) -> Page[memories.MemoryRow]:
+def list_memories(
+    ctx: Context, kinds: Sequence[str], status: str | None, window: Window, *, all_scopes: bool = False
+) -> Page[memories.MemoryRow]:
     """With no status, the live ones. `doubt` stands for those that are in doubt or disputed."""
-    store, spaces = ctx.store, ctx.readable()
+    store, spaces = ctx.store, _among(ctx, ctx.readable(), all_scopes)
     if queue := _MEMORY_QUEUES.get(status or ""):
         return window.of(pagination.of_queued_memories(store, spaces, kinds, queue, window.before, window.fetch))
     return window.of(pagination.of_memories(store, spaces, kinds, status, window.before, window.fetch))
@@ -137,14 +149,20 @@ def list_memories(ctx: Context, kinds: Sequence[str], status: str | None, window
 def search_memories(
     ctx: Context, query: str, kinds: Sequence[str] | None, status: str | None, window: Window
 ) -> Page[memories.MemoryRow]:
+    """For the operator: within no scope, it searches all of the agent's."""
+    ctx.require_operator("all_scopes")
     in_doubt = status == "doubt"
-    wanted = memories.Filter(spaces=ctx.readable(), kinds=kinds, statuses=[status] if status and not in_doubt else None)
+    spaces = [*dict.fromkeys([*ctx.readable(), *(spaces_of(ctx.store, ctx.agent) if ctx.scope is None else ())])]
+    wanted = memories.Filter(spaces=spaces, kinds=kinds, statuses=[status] if status and not in_doubt else None)
     found = recall.find(ctx, query, wanted, RANKED if in_doubt else window.ranked)
     return window.within([row for row in found if not in_doubt or row.doubt or row.conflict])
 
 
-def list_goals(ctx: Context, statuses: Sequence[str], window: Window) -> Page[goals.GoalRow]:
-    return window.of(pagination.of_goals(ctx.store, ctx.spaces, statuses, window.before, window.fetch))
+def list_goals(
+    ctx: Context, statuses: Sequence[str], window: Window, *, all_scopes: bool = False
+) -> Page[goals.GoalRow]:
+    among = _among(ctx, ctx.spaces, all_scopes)
+    return window.of(pagination.of_goals(ctx.store, among, statuses, window.before, window.fetch))
 
 
 def list_events(ctx: Context, window: Window) -> Page[Event]:
@@ -152,8 +170,9 @@ def list_events(ctx: Context, window: Window) -> Page[Event]:
     return window.of(events, lambda event: event.seq)
 
 
-def _in_space(ctx: Context, table: Reader[Any], window: Window) -> Page[Any]:
-    return window.of(pagination.in_space(ctx.store, table, ctx.space, window.before, window.fetch))
+def _in_space(ctx: Context, table: Reader[Any], window: Window, all_scopes: bool = False) -> Page[Any]:
+    among = _among(ctx, [ctx.space], all_scopes)
+    return window.of(pagination.in_space(ctx.store, table, among, window.before, window.fetch))
 
 
 def list_incarnations(ctx: Context, window: Window) -> Page[Incarnation]:
@@ -164,8 +183,8 @@ def list_messages(ctx: Context, window: Window) -> Page[messages.MessageRow]:
     return _in_space(ctx, messages.TABLE, window)
 
 
-def list_checkpoints(ctx: Context, window: Window) -> Page[checkpoints.CheckpointRow]:
-    return _in_space(ctx, checkpoints.TABLE, window)
+def list_checkpoints(ctx: Context, window: Window, *, all_scopes: bool = False) -> Page[checkpoints.CheckpointRow]:
+    return _in_space(ctx, checkpoints.TABLE, window, all_scopes)
 
 
 # Reads that the store already has in the form wanted
@@ -175,7 +194,7 @@ every_agent, owner_of, spaces_of = agents.every, agents.owner_of, agents.spaces_
 journal_heads, spaces_written_after = journal.heads, journal.spaces_after
 get_action, find_action, printed_by = actions.TABLE.get, actions.TABLE.find, outputs.tail
 get_goal, get_run, unfinished_run = goals.TABLE.get, goals.RUNS.get, goals.unfinished_run
-read_blob = blobs.read
+get_checkpoint, read_blob = checkpoints.TABLE.get, blobs.read
 
 
 # Single records
@@ -188,13 +207,19 @@ def find_agent(store: Store, named: str) -> AgentRow | None:
 
 def rows_starting(store: Store, record_id: str) -> list[Any]:
     """Of any type and any agent, a few rows whose id starts like this."""
-    return [row for table in trail.TABLES for row in table.matching(store, record_id, None)]
+    return [row for table in (*trail.TABLES, goals.RUNS) for row in table.matching(store, record_id, None)]
 
 
 def memory_or_action(store: Store, record_id: str) -> Any:
     """None if it is gone, or its scope is."""
     row = memories.TABLE.get(store, record_id) or actions.TABLE.get(store, record_id)
     return row if row and agents.owner_of(store, row.space) else None
+
+
+def approved_step(store: Store, run: RunRow) -> ActionRow | None:
+    """The action of the step that an unfinished run stands at, if it has an approval that is not yet used."""
+    row = get_action(store, run.steps[run.position][0]) if run.ended_at is None and run.steps[run.position :] else None
+    return row if row and row.status == "blocked" and approvals.is_granted(row) else None
 
 
 def public(ctx: Context, row: Any) -> Any:
@@ -228,6 +253,7 @@ class AgentStatus:
     last_active: datetime | None
     memories: int
     needs: dict[str, int]
+    failing_tasks: int  # of the daemon's; they need the operator too
     incarnation: Incarnation | None
 
 
@@ -254,14 +280,15 @@ def agent_status(ctx: Context, tasks: Sequence[TaskStatus]) -> AgentStatus:
     """A few reads, whatever the agent's age. The operator, within no scope, is told of all scopes."""
     store, is_whole = ctx.store, ctx.role == "operator" and ctx.scope is None
     whose = ctx.agent if is_whole else ctx.spaces
-    current = incarnations.current(store, ctx.space)
+    current, own = incarnations.current(store, ctx.space), [task for task in tasks if task.agent == ctx.agent.name]
     return AgentStatus(
         name=ctx.agent.name,
         id=ctx.agent.id,
-        liveness=_liveness(ctx, whose, [task for task in tasks if task.agent == ctx.agent.name]),
+        liveness=_liveness(ctx, whose, own),
         last_active=clock.maybe_moment(pagination.last_active(store, ctx.agent)),
         memories=pagination.count_live(store, whose),
         needs=pending.counts(store, whose, MOST_COUNTED),
+        failing_tasks=sum(task.is_failing for task in own),
         incarnation=transcripts.public(current) if current else None,
     )
 
@@ -271,6 +298,11 @@ def agent_status(ctx: Context, tasks: Sequence[TaskStatus]) -> AgentStatus:
 
 def newest_mail(store: Store, agent: AgentRow, scope: str | None) -> str | None:
     return messages.newest_waiting(store, agents.space_of(agent, scope), not_from=agent.name)
+
+
+def has_unread_word(store: Store, space: int) -> bool:
+    """Whether a message from the operator waits there."""
+    return messages.TABLE.first(store, "space = ? AND delivered_at IS NULL AND source = 'user'", (space,)) is not None
 
 
 def open_attempts(ctx: Context) -> list[ActionRow]:

@@ -47,6 +47,13 @@ class TaskStatus:
     runs: int
     restarts: int
     problem: str | None
+    budget_spent: bool = False  # a start would resume a run that has nothing left to spend
+
+    @property
+    def is_failing(self) -> bool:
+        """In a way that only the daemon knows. A run that stopped, even to be tried again, is in the store."""
+        has_stopped = self.last is not None and self.last.status in ("unknown", "blocked")
+        return self.state == "broken" or (self.state == "backoff" and not has_stopped)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +74,8 @@ class Supervision(Protocol):
 
     def tasks(self) -> list[TaskStatus]: ...
 
-    def start(self, name: str) -> TaskStatus:
-        """Run the task now, and follow its schedule again if it was stopped."""
+    def start(self, name: str, *, fresh: bool = False) -> TaskStatus:
+        """Run the task now, and follow its schedule again if it was stopped. `fresh` leaves its unfinished run."""
 
     def stop(self, name: str, *, force: bool = False) -> TaskStatus:
         """Begin to stop its worker, and start no other until `start`."""

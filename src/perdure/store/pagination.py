@@ -18,6 +18,16 @@ END = 2**62  # a position that is after every row
 _IN_USE = "SELECT s.n FROM spaces s JOIN agents a ON a.n = s.agent WHERE a.archived = 0 AND a.fence IS NULL"
 # Some spaces; all of one agent's, which can be too many to name; or with None, all but those archived or handed off.
 Whose = Sequence[int] | AgentRow | None
+# Spaces to walk, each by itself. An agent stands for all of its own, in one walk.
+Among = Sequence[int | AgentRow]
+
+
+def _each(among: Among) -> list[tuple[str, int]]:
+    """A condition on `space`, with its parameter."""
+    return [
+        ("space IN (SELECT n FROM spaces WHERE agent = ?)", one.n) if isinstance(one, AgentRow) else ("space = ?", one)
+        for one in among
+    ]
 
 
 def _spaces(whose: Whose) -> tuple[str, list[int]]:
@@ -65,52 +75,51 @@ def _walks(
     return table.numbered(store, sorted(found, reverse=True)[:limit])
 
 
-def in_space(store: Store, table: Reader[R], space: int, before: int, limit: int) -> list[R]:
-    return _walks(store, table, [("space = ?", [space])], before, limit)
+def in_space(store: Store, table: Reader[R], among: Among, before: int, limit: int) -> list[R]:
+    return _walks(store, table, [(within, [n]) for within, n in _each(among)], before, limit)
 
 
-def of_goals(
-    store: Store, spaces: Sequence[int], statuses: Sequence[str], before: int, limit: int
-) -> list[goals.GoalRow]:
-    walks = [("space = ? AND status = ?", (space, status)) for space in spaces for status in statuses]
+def of_goals(store: Store, among: Among, statuses: Sequence[str], before: int, limit: int) -> list[goals.GoalRow]:
+    walks = [(f"{within} AND status = ?", (n, status)) for within, n in _each(among) for status in statuses]
     return _walks(store, goals.TABLE, walks, before, limit)
 
 
 def of_queued_memories(
-    store: Store, spaces: Sequence[int], kinds: Sequence[str], queue: Queue, before: int, limit: int
+    store: Store, among: Among, kinds: Sequence[str], queue: Queue, before: int, limit: int
 ) -> list[MemoryRow]:
     # `|| ''` keeps the planner on the queue's own index.
-    condition = f"space = ? AND {queue.condition} AND kind || '' IN ({marks(kinds)})"
-    return _walks(store, memories.TABLE, [(condition, (space, *kinds)) for space in spaces], before, limit)
+    condition = f"{queue.condition} AND kind || '' IN ({marks(kinds)})"
+    walks = [(f"{within} AND {condition}", (n, *kinds)) for within, n in _each(among)]
+    return _walks(store, memories.TABLE, walks, before, limit)
 
 
 def of_memories(
-    store: Store, spaces: Sequence[int], kinds: Sequence[str], status: str | None, before: int, limit: int
+    store: Store, among: Among, kinds: Sequence[str], status: str | None, before: int, limit: int
 ) -> list[MemoryRow]:
     """With no status, the live ones. Those that are pending have a queue."""
     live = f"live = {status not in ('refuted', 'superseded', 'forgotten'):d}"
 
-    def walk(space: int, kind: str) -> tuple[str, Sequence[Any]]:
+    def walk(within: str, n: int, kind: str) -> tuple[str, Sequence[Any]]:
         if status is None:
-            return f"space = ? AND {live} AND kind = ?", (space, kind)
+            return f"{within} AND {live} AND kind = ?", (n, kind)
         if kind == "event":  # no index has their status, since every action would pay for it
-            return f"space = ? AND {live} AND kind = 'event' AND status = ?", (space, status)
-        return f"space = ? AND status = ? AND kind = ? AND kind != 'event' AND 0 + {live}", (space, status, kind)
+            return f"{within} AND {live} AND kind = 'event' AND status = ?", (n, status)
+        return f"{within} AND status = ? AND kind = ? AND kind != 'event' AND 0 + {live}", (n, status, kind)
 
-    return _walks(store, memories.TABLE, [walk(space, kind) for space in spaces for kind in kinds], before, limit)
+    return _walks(store, memories.TABLE, [walk(*one, kind) for one in _each(among) for kind in kinds], before, limit)
 
 
 def of_actions(
-    store: Store, spaces: Sequence[int], statuses: Sequence[str], before: tuple[float, int], limit: int
+    store: Store, among: Among, statuses: Sequence[str], before: tuple[float, int], limit: int
 ) -> list[ActionRow]:
     """By when each last changed. `before` is that time and the number of a row."""
-    sql = "SELECT updated_at, n FROM actions WHERE space = ? AND status = ? AND updated_at <= ?"
+    sql = "SELECT updated_at, n FROM actions WHERE {} AND status = ? AND updated_at <= ?"
     sql += " AND (updated_at < ? OR n < ?) AND intent != '' ORDER BY updated_at DESC, n DESC LIMIT ?"
     found = [
         tuple(row)
-        for space in spaces
+        for within, n in _each(among)
         for status in statuses
-        for row in store.query(sql, (space, status, before[0], *before, limit))
+        for row in store.query(sql.format(within), (n, status, before[0], *before, limit))
     ]
     return actions.TABLE.numbered(store, [n for _, n in sorted(found, reverse=True)[:limit]])
 

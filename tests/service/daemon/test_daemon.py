@@ -415,3 +415,33 @@ def test_the_task_of_an_agent_that_was_handed_off_backs_off(home, daemon):
     daemon.serve("job")
     task = daemon.until("job", "backoff", "error")
     assert "left this store" in task["last"]["reason"] and not (home / "job/out").exists()
+
+
+@slow
+@pytest.mark.parametrize("schedule", ["", 'every = "1h"\n'])
+def test_a_denied_step_that_is_approved_after_all_runs(home, daemon, schedule):
+    write_task(home, "job", schedule + APPEND + APPEND.replace("out", "paid") + "approve = true\n")
+    daemon.serve("job")
+    run = daemon.until("job", "waiting")["last"]["run"]
+    with opened(home, "job") as agent:
+        agent.deny(step := agent.actions("blocked")[0])
+        daemon.until("job", "idle", "blocked")
+        agent.approve(step)
+    assert daemon.until("job", "idle", "done")["last"]["run"] == run
+    assert lines_of(home / "job/out") == lines_of(home / "job/paid") == ["x"]
+
+
+@slow
+def test_a_start_says_that_the_budget_is_spent_until_it_is_raised(home, daemon, cli):
+    write_task(home, "job", "budget = { rounds = 1 }\n" + APPEND + APPEND)
+    daemon.serve("job")
+    daemon.until("job", "idle", "not_met")
+    daemon.stop()
+    daemon.serve("job")
+    assert "has spent its budget" in cli("start", "job").out
+    assert daemon.until("job", "idle", "not_met", runs=2)["budget_spent"]
+    assert "spent" not in cli("start", "job", "--fresh").out
+    daemon.until("job", "idle", "not_met", runs=3)
+    write_task(home, "job", "budget = { rounds = 5 }\n" + APPEND + APPEND)
+    assert "spent" not in cli("start", "job").out
+    daemon.until("job", "idle", "done")

@@ -1,6 +1,7 @@
 """The console's pages as they are served. test_console_browser.py presses their buttons."""
 
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
@@ -177,3 +178,69 @@ def test_a_fact_whose_file_has_changed_is_shown_in_doubt(home, agent):
         for path in (f"/agents/{agent.name}/memory", f"/records/{fact.id}"):
             assert "its check now shows 6000" in server.page(path).text
         assert "not rechecked" in server.page(f"/records/{unrun.id}").text
+
+
+def test_the_operator_sees_and_searches_every_scope(home, agent, cli):
+    for scope in ("alice", "bob"):
+        view = agent.scoped(scope)
+        view.tell(f"The parcel of {scope} goes north")
+        view.act(f"Greet {scope}", "true", expect=[])
+        view.goal(f"Serve {scope}", done=["file served"])
+        view.checkpoint(f"Before {scope}")
+    with opened(home, "other") as other:
+        other.scoped("alice").tell("The parcel of carol goes north")
+    shown = {"": "Greet", "/timeline": "Greet", "/goals": "Serve", "/checkpoints": "Before"}
+    shown |= dict.fromkeys(("/memory", "/memory?q=parcel", "/memory?status=stated"), "The parcel of")
+    with served(home) as server:
+        for tab, words in shown.items():
+            whole = Parsed(server.page(f"/agents/default{tab}").text).text
+            assert all(f"{words} {name}" in whole and f"scope {name}" in whole for name in ("alice", "bob")), tab
+            one = Parsed(server.page(f"/agents/default{tab}{'&' if '?' in tab else '?'}scope=alice").text).text
+            assert f"{words} alice" in one and f"{words} bob" not in one and "carol" not in whole + one, tab
+        assert "/goals/check?scope=bob" in server.page("/agents/default/goals").text
+        assert server.get("/agents/default/memories")["items"] == []
+        crawl(server)
+    assert "Believes  nothing outside a scope" in cli("status").out
+
+
+def test_every_count_of_what_needs_you_has_the_failing_tasks(home):
+    furnish(home)
+    daemon = ScriptedDaemon()
+    daemon._set("release", state="broken", problem="task.toml:3: no such key")
+    # The unknown outcome that this one waits out is counted already.
+    daemon._set("billing", state="backoff", last=replace(daemon.known["release"].last, status="unknown"))
+    with served(home, daemon) as server:
+        pages = {
+            path: server.page(path).text for path in ("/", "/agents", "/agents/release-bot", "/?agent=release-bot")
+        }
+    assert {re.search(r'count loud">(\d+)', page)[1] for page in pages.values()} == {"7"} and "7 things" in pages["/"]
+    assert "5 for you" in pages["/agents"] and "5 for you" in pages["/agents/release-bot"]
+    assert "5 things" in pages["/?agent=release-bot"]
+
+
+def test_nonsense_finds_nothing_and_meaning_is_searched_when_asked_for(home, monkeypatch):
+    def all_alike(texts):
+        return [[1, len(text) / 100] for text in texts]
+
+    monkeypatch.delenv("PERDURE_EMBEDDER")
+    monkeypatch.setattr("perdure.memory.local_model.named", lambda _: all_alike)
+    with perdure.open("default", store=home / ".perdure") as agent:
+        agent.tell("Ada is allergic to peanuts")
+    with served(home) as server:
+        nothing, near, found = (
+            server.page(f"/agents/default/memory?q={q}").text for q in ("zzxq", "zzxq&by=meaning", "peanut")
+        )
+    assert "No memory matches" in nothing and "?q=zzxq&amp;by=meaning" in nothing
+    assert "allergic" in near and "nearest in meaning" in near and "allergic" in found
+
+
+def test_restores_are_told_apart_and_linked(home, agent):
+    for name in "ab":
+        (home / name).write_text("1")
+    first = agent.checkpoint("At the start")
+    labels = [agent.restore(first, paths).label for paths in (["a"], ["a"], ["a", "b"], [])]
+    whats = ["1: a", "2: a", "3: a and 1 more", "4: everything"]
+    assert labels == [f"before restore {what} from {first.id[:9]}" for what in whats]
+    with served(home) as server:
+        page = server.page("/agents/default/checkpoints").text
+    assert page.count(f'a restore of <a href="/agents/default/checkpoints/{first.id}">At the start</a>') == 4

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import chromium
+from looping import ONE_FILE, pursue, write
 from serving import ScriptedDaemon, furnish, opened, served
 
 pytestmark = pytest.mark.slow
@@ -135,26 +136,29 @@ def test_the_timeline_follows_an_action_as_it_happens(console, home):
 
 
 def test_restoring_one_path_then_all_then_taking_it_back(console, home):
-    page, dialog = console.page, console.page.get_by_role("dialog")
+    page, dialog, undo = console.page, console.page.get_by_role("dialog"), []
 
-    def restore(within, label):
-        press(within, label, confirm=True)
+    def restore(within, label, path):
+        press(within, label)
+        expect(dialog).to_contain_text(path)
+        press(dialog, label)
         expect(dialog).to_contain_text("To take this back")
+        expect(dialog).to_contain_text(path)
         told = dialog.inner_text()
+        undo.append(dialog.get_by_role("link").evaluate("link => link.href"))
         press(dialog, "Close")
         return told
 
     page.goto(f"{BOT}/checkpoints")
     page.get_by_role("link", name="Compare").click()
     expect(config := page.locator(".patch", has_text="config.json")).to_contain_text('+  "cache": "off"')
-    restore(config, "Restore this")
+    restore(config, "Restore this", "config.json")
     assert '"on"' in (home / "config.json").read_text() and not (home / "NOTES.md").exists()
-    assert "Publish release 41" in restore(page.locator("main"), "Restore all")
+    assert "Publish release 41" in restore(page.locator("main"), "Restore all", "site/VERSION")
     expect(page.get_by_role("heading", name="The files match")).to_be_visible()
     assert (home / "site/VERSION").read_text() == "40\n"
-    page.goto(f"{BOT}/checkpoints")
-    page.get_by_role("link", name="Compare").first.click()
-    restore(page.locator("main"), "Restore all")
+    page.goto(undo[-1])
+    restore(page.locator("main"), "Restore all", "site/VERSION")
     assert (home / "site/VERSION").read_text() == "41\n"
 
 
@@ -255,3 +259,74 @@ def test_every_page_fits_a_phone_and_follows_the_theme(console):
     press(page.locator("body"), "Switch between light and dark")
     page.reload()
     assert background() == light
+
+
+def test_a_run_that_fell_short_is_dismissed(console, home):
+    report = pursue(home, ONE_FILE, max_rounds=1)
+    console.page.reload()
+    decide(console.page, report, "Dismiss")
+    assert console.server.get("/needs")["run"] == 0
+
+
+def test_a_models_question_is_answered_in_a_box_that_keeps_its_draft(console, home):
+    page, question = (
+        console.page,
+        pursue(home, ONE_FILE, {"tool": "ask", "question": "Which region?"}).latest[-1].action,
+    )
+    page.reload()
+    page.get_by_label("Your answer").fill("eu-west")
+    decide(page, console.made.identity, "Decline")
+    expect(page.get_by_label("Your answer")).to_have_value("eu-west")
+    decide(page, question, "Answer")
+    told = "".join(pursue(home, ONE_FILE, write("a.txt", "1")).told)
+    assert "eu-west" in told and "says yes" not in told
+
+
+def test_a_records_page_follows_it_after_the_decision(console):
+    page, made = console.page, console.made
+    page.goto(f"/records/{made.approval.id}")
+    press(page.locator("main"), "Approve once")
+    expect(page.locator("#record")).to_contain_text("repeat the command or the call")
+    made.publish(console.bot)
+    expect(page.locator("#record .badge")).to_have_text("verified")
+    expect(page.locator("#record button")).to_have_count(0)
+
+
+def test_a_log_opens_at_its_end_and_stays_where_it_is_scrolled_to(console):
+    page, lines = console.page, [f"line {number}" for number in range(200)]
+    console.daemon.logs = lambda name, **_: lines
+    page.goto("/tasks/release")
+    log = page.locator("#log-lines")
+    edge = "(box, side) => Math.abs(box.firstChild.getBoundingClientRect()[side] - box.getBoundingClientRect()[side])"
+    assert log.evaluate(edge, "bottom") < 30
+    expect(log).to_be_in_viewport(ratio=1)
+    log.evaluate("box => box.scrollTop = -box.scrollHeight")
+    lines.append("one more")
+    expect(log).to_contain_text("one more")
+    assert log.evaluate(edge, "top") < 30
+
+
+def test_a_task_with_a_spent_budget_is_not_said_to_have_started(console):
+    page, asked, start = console.page, [], console.daemon.start
+    console.daemon._set("release", budget_spent=True)
+    page.goto("/tasks/release")
+    press(page.locator("main"), "Check its goal")
+    expect(page.get_by_role("status")).to_contain_text("budget is spent")
+    console.daemon._set("release", state="idle")
+    console.daemon.start = lambda name, fresh: asked.append(fresh) or start(name)
+    page.reload()
+    press(page.locator("main"), "Start afresh", confirm=True)
+    expect(page.locator(".row .lead")).to_have_text("running")
+    assert asked == [True]
+
+
+def test_signing_out_says_so_if_the_server_does_not_answer(console):
+    page = console.page
+    token = page.evaluate("localStorage.token")
+    page.context.set_offline(True)
+    press(page.locator("body"), "Sign out")
+    expect(page.get_by_role("status")).to_contain_text("You are still signed in")
+    page.context.set_offline(False)
+    press(page.locator("body"), "Sign out")
+    expect(page.get_by_role("heading", name="Sign in to perdure")).to_be_visible()
+    assert console.server.ask("GET", "/health", token=token).status_code == 401

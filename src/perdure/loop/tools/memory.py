@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from perdure.actions.request import Request
+from perdure.authority import approvals
 from perdure.authority.policy import Need
 from perdure.briefing import memory_text
 from perdure.documents import versions
@@ -85,7 +86,7 @@ def propose_goal(
 @builtin
 def ask(call: Call, question: str) -> Proposal:
     """Ask the operator, and wait for the answer."""
-    answer = Invocation("ask", question, lambda: "The operator says yes.", shown="nothing: this is a question")
+    answer = Invocation("ask", question, lambda: "The operator says yes.", shown=approvals.QUESTION)
     request = Request(intent=call.intent(f"Question: {question}"), tool=answer, checks=[], key=call.key, approve=True)
     return action_proposal("ask", request, needs=[Need("ask")], is_question=True)
 

@@ -92,8 +92,8 @@ class ThreadControl:
     def tasks(self) -> list[TaskStatus]:
         return self._call(lambda: [task.status() for task in self._supervisor.tasks.values()])
 
-    def start(self, name: str) -> TaskStatus:
-        return self._call(lambda: self._supervisor.start(self._supervisor.find(name)).status())
+    def start(self, name: str, *, fresh: bool = False) -> TaskStatus:
+        return self._call(lambda: self._supervisor.start(self._supervisor.find(name), fresh=fresh).status())
 
     def stop(self, name: str, *, force: bool = False) -> TaskStatus:
         return self._call(lambda: self._supervisor.stop(self._supervisor.find(name), force=force).status())

@@ -54,7 +54,7 @@ def in_space(ctx: Context) -> Iterator[Notice]:
         if (occasion := kind.occasion(record)) is not None:
             command = f"perdure {'approve' if 'approve' in kind.commands else 'why'} {ids.short(record.id)} {whose}"
             yield Notice(
-                id=ids.derived("n", name, record.id, *occasion),
+                id=ids.derived("n", name, kind.topic(record), *occasion),
                 kind=name,
                 message=one_line(f"{ctx.agent.name}: {kind.line(record)[:1000]}. To look or decide: {command}"),
                 agent=ctx.agent.name,

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from perdure.errors import Error, StoreError
+from perdure.loop.signals import OF_THE_BUDGET
 from perdure.service.daemon import task_config
 from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.launcher import Worker
@@ -38,6 +39,7 @@ class TaskRecord:
     open_run: str | None = None
     failed_run: str | None = None
     failing_since: float | None = None
+    spent: str | None = None  # the task's budget, if the failed run used it up
     is_stopped: bool = False
     runs: int = 0
     last: tuple[str, str | None, float, float] | None = None  # its status, run, end and length
@@ -127,8 +129,14 @@ class ServedTask:
     def _has_mail(self) -> bool:
         return bool(self.config and self.config.schedule.on_message and self.mail not in (None, self.record.heard))
 
+    @property
+    def failed(self) -> tuple[str, float] | None:
+        run, last = self.record.failed_run, self.record.last
+        return (run, last[2] - last[3]) if run and last else None
+
     def saw(self, mail: str | None, is_decided: bool) -> None:
         self.mail = mail
+        self.asked |= is_decided and self.waits_on is None  # what stopped its failed run has been approved after all
         if is_decided or mail not in (None, self._known_mail):  # a message may be the answer
             self.waits_on = None
 
@@ -157,7 +165,8 @@ class ServedTask:
         if self.failures:
             self.restarts += 1
             self._not_before = time.monotonic() + pause_after(self.failures)
-        record = replace(record, last=(ending.status, ending.run or record.open_run, now, seconds))
+        spent = repr(self.config.budget) if self.config and (ending.reason or "").endswith(OF_THE_BUDGET) else None
+        record = replace(record, last=(ending.status, ending.run or record.open_run, now, seconds), spent=spent)
         if ending.follows in ("done", "failed"):
             record = replace(record, open_run=None, failed_run=ending.run if ending.follows == "failed" else None)
         if ending.follows in ("done", "failed", "retry"):
@@ -188,6 +197,12 @@ class ServedTask:
             return "queued", None
         return ("waiting", None) if self.waits_on else ("idle", self.due)
 
+    def _is_spent(self) -> bool:
+        """Under a schedule the next run starts afresh, with all of the budget."""
+        if self.config is None or self.config.schedule.repeats or self.fresh or self.record.spent is None:
+            return False
+        return self.record.spent == repr(self.config.budget) and not (self.worker and self.worker.assignment.fresh)
+
     def status(self) -> TaskStatus:
         state, next_run = self._state(clock.now())
         last, worker = None, self.worker
@@ -207,4 +222,5 @@ class ServedTask:
             runs=self.record.runs,
             restarts=self.restarts,
             problem=self.problem,
+            budget_spent=self._is_spent(),
         )

@@ -25,6 +25,7 @@ class IdleTask(NamedTuple):
     turn: int
     open_run: str | None
     waits_on: tuple[str, float] | None
+    failed: tuple[str, float] | None  # its failed run, and when the worker for that began
 
 
 @dataclass
@@ -76,7 +77,10 @@ class StoreWatcher:
     def _for_task(self, agent: AgentRow, task: IdleTask) -> tuple[str | None, bool]:
         mail = queries.newest_mail(self._store, agent, self._scope)
         if task.waits_on is None:
-            return mail, False
+            run = queries.get_run(self._store, task.failed[0]) if task.failed else None
+            step = queries.approved_step(self._store, run) if run else None
+            # An approval that the last worker already had must not start one worker after another.
+            return mail, bool(task.failed and step and step.updated_at > task.failed[1])
         action = queries.get_action(self._store, task.waits_on[0])
         run = queries.get_run(self._store, task.open_run or "")
         is_as_it_was = action is not None and abs(action.updated_at - task.waits_on[1]) < 1e-5

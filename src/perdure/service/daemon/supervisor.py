@@ -183,7 +183,7 @@ class Supervisor:
     async def _look(self, watcher: StoreWatcher) -> None:
         tasks = self.tasks.values()
         idle = {
-            task.name: IdleTask(task.agent, task.turn, task.record.open_run, task.waits_on)
+            task.name: IdleTask(task.agent, task.turn, task.record.open_run, task.waits_on, task.failed)
             for task in tasks
             if task.agent and task.worker is None
         }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from perdure.errors import BadInput
 from perdure.loop import task as tasks
-from perdure.loop.options import Notify
+from perdure.loop.options import Budget, Notify
 from perdure.loop.schedule import Schedule
 from perdure.loop.task import FILE_NAME
 from perdure.store.location import Location
@@ -26,6 +26,7 @@ class TaskConfig:
     schedule: Schedule
     notify: Notify | None
     hung_after: float
+    budget: Budget
 
 
 def read(path: Path) -> TaskConfig:
@@ -38,6 +39,7 @@ def read(path: Path) -> TaskConfig:
         schedule=task.schedule,
         notify=task.notify,
         hung_after=task.hung_after or longest + _MARGIN_SECONDS,
+        budget=task.budget,
     )
 
 

@@ -168,10 +168,17 @@ def _run(link: Link, ctx: Context, task: Task) -> Ending:
         row = queries.get_run(ctx.store, given.resume)
         goal = row and queries.get_goal(ctx.store, row.goal)
         return Ending(status=goal.status if goal else "abandoned", follows="done", run=given.resume)
-    is_left = unfinished and (unfinished.id == given.leave or (given.is_overdue and _can_wait(ctx, task, unfinished)))
+    has_failed = unfinished and unfinished.id == given.leave and not _is_reprieved(ctx, unfinished)
+    is_left = has_failed or (unfinished and given.is_overdue and _can_wait(ctx, task, unfinished))
     choices = Choices(functions=[browser.Tools], fresh=given.fresh or bool(is_left))
     mail = queries.newest_mail(ctx.store, ctx.agent, ctx.scope)
     return ending_of(runner.carry_out(ctx, task, choices, _Logged(link, mail), lambda: link.is_stopping))
+
+
+def _is_reprieved(ctx: Context, run: RunRow) -> bool:
+    """Whether the step that it stopped at was approved after that. A new run would only ask again."""
+    step = queries.approved_step(ctx.store, run)
+    return step is not None and step.updated_at > run.state.get("stop", {}).get("at", 0)
 
 
 def _can_wait(ctx: Context, task: Task, run: RunRow) -> bool:

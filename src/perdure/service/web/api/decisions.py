@@ -9,7 +9,8 @@ from pydantic import Field
 from perdure.browser import packets
 from perdure.browser.packets import Packet
 from perdure.records import Action, Document, Goal, Memory
-from perdure.review import pending
+from perdure.review import pending, shortfalls
+from perdure.review.shortfalls import FailedRun
 from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web.api.routing import Body, Duration, Id, Operator, OperatorState, Paged, Routes
@@ -25,7 +26,7 @@ Seen = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class Need:
-    """`record` is an action, a memory, a goal, a document, a packet or a question."""
+    """`record` is an action, a memory, a goal, a document, a packet, a question or a run that fell short."""
 
     kind: str
     agent: str
@@ -84,6 +85,12 @@ def deny(ctx: Operator, id: Id, body: Denial | None = None) -> Action | Memory |
 def answer(ctx: Operator, id: Id, body: Answer) -> Packet:
     """Answer a question about a fact that a packet lacks. That makes a draft, which needs approval."""
     return packets.answer(ctx, id, body.value, sensitive=body.sensitive, reads_files=False)
+
+
+@routes.post("/agents/{agent}/records/{id}/dismiss")
+def dismiss(ctx: Operator, id: Id) -> FailedRun:
+    """Take a run that fell short off the list of what needs you. It can still be resumed."""
+    return shortfalls.dismiss(ctx, id)
 
 
 @routes.post("/agents/{agent}/records/{id}/repin")

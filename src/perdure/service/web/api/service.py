@@ -52,6 +52,10 @@ def openapi(request: Request) -> dict[str, Any]:
     return document
 
 
+class Start(Body):
+    fresh: Annotated[bool, Field(description="Leave its unfinished run, and start a new one.")] = False
+
+
 class Stop(Body):
     force: Annotated[bool, Field(description="Kill the worker at once.")] = False
 
@@ -68,9 +72,9 @@ def list_tasks(state: OperatorState, window: Paged) -> Page[TaskStatus]:
 
 
 @task_routes.post("/{name:path}/start")
-def start_task(state: OperatorState, name: str) -> TaskStatus:
+def start_task(state: OperatorState, name: str, body: Start | None = None) -> TaskStatus:
     """Run a task now, and follow its schedule again if it was stopped."""
-    return state.daemon().start(name)
+    return state.daemon().start(name, fresh=bool(body and body.fresh))
 
 
 @task_routes.post("/{name:path}/stop")

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from perdure.actions import trust
+from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
 from perdure.browser import packets
@@ -17,9 +18,9 @@ from perdure.checkpoints import manage as checkpoints
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
 from perdure.goals import rules as goal_rules
-from perdure.memory import current
+from perdure.memory import current, embeddings
 from perdure.records import Trail
-from perdure.review import pending, trail
+from perdure.review import callers, pending, trail
 from perdure.review.overview import is_interrupted
 from perdure.service import queries
 from perdure.service.queries import AgentRow, Page, Window
@@ -39,7 +40,7 @@ _SCOPES = 200
 _FEW = 5
 _MEMORY_STATUSES = ("verified", "stated", "unverified", "doubt", "pending", "refuted", "superseded")
 # By the first letter of an id. A goal is shown from its row: its record counts every action since it was set.
-_NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message"}
+_NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message", "r": "run", "c": "checkpoint"}
 
 
 class Entry:
@@ -57,7 +58,37 @@ class Entry:
     def status(self) -> str:
         if self.noun == "action" and is_interrupted(self.ctx, self.row):
             return "interrupted"
+        if self.noun == "run":
+            return str(self.goal.status if self.goal else "active")
         return str(self.row.source if self.noun == "message" else self.row.status)
+
+    @property
+    def mark(self) -> str:
+        """It changes when a decision about the record would be another decision."""
+        changed = self.row.shortfall.at if self.noun == "run" else getattr(self.row, "updated_at", "")
+        return f"{ids.short(self.row.id)}{getattr(self.row, 'status', '')}{changed}"
+
+    @cached_property
+    def goal(self) -> Any:
+        """Of a run."""
+        return queries.get_goal(self.ctx.store, self.row.goal)
+
+    @cached_property
+    def caller(self) -> callers.Caller:
+        return callers.of(self.ctx, self.row)
+
+    @property
+    def is_question(self) -> bool:
+        return approvals.is_question(self.row)
+
+    @property
+    def is_answered(self) -> bool:
+        return queries.has_unread_word(self.ctx.store, self.row.space)
+
+    @property
+    def restored(self) -> Any:
+        """Of a checkpoint that a restore took first: the one that was restored, unless it is pruned."""
+        return queries.get_checkpoint(self.ctx.store, self.row.state.get("before_restore", {}).get("checkpoint", ""))
 
     def related(self, record_id: str) -> "Entry | None":
         """A memory or an action that this one names, unless it is gone."""
@@ -109,7 +140,7 @@ def home(request: Request, state: TheState, caller: TheCaller, agent: str | None
         only=ctx,
         groups={kind: _waiting(state, kind, whose, Window(_OF_A_KIND)) for kind in pending.KINDS},
         counts=pending.counts(state.reader, whose, queries.MOST_COUNTED),
-        failing=[task for task in tasks if task.state in ("broken", "backoff")],
+        failing=[task for task in tasks if task.is_failing],
         latest=owned(state, queries.latest_actions(state.reader, _LATEST)),
         agent_count=queries.count_agents(state.reader),
     )
@@ -144,7 +175,7 @@ def one_task(request: Request, state: TheState, name: str) -> Response:
 
 
 class AgentRequest:
-    """A request for one of an agent's pages."""
+    """A request for one of an agent's pages. With no scope named, its lists have the records of all scopes."""
 
     def __init__(self, request: Request, state: TheState, caller: TheCaller, agent: str, scope: str = "") -> None:
         self._request, self._caller, self.state = request, caller, state
@@ -173,8 +204,8 @@ def overview(asked: ForAgent, window: Paged) -> Response:
         lives=queries.list_incarnations(ctx, Window(2 * _FEW, window.cursor)),
         identity=versions.identity(ctx, None),
         handover=versions.current(ctx, ctx.space, versions.HANDOVER, versions.HANDOVER),
-        goals=owned_page(asked.state, queries.list_goals(ctx, goal_rules.OPEN, few)).items,
-        latest=owned_page(asked.state, queries.list_actions(ctx, None, few)).items,
+        goals=owned_page(asked.state, queries.list_goals(ctx, goal_rules.OPEN, few, all_scopes=True)).items,
+        latest=owned_page(asked.state, queries.list_actions(ctx, None, few, all_scopes=True)).items,
         mail=queries.list_messages(ctx, few).items,
         toolsets=trust.coverage(ctx),
     )
@@ -183,21 +214,32 @@ def overview(asked: ForAgent, window: Paged) -> Response:
 @routes.get("/agents/{agent}/timeline")
 def timeline(asked: ForAgent, window: Paged, status: str = "") -> Response:
     wanted = choice(status, "status", queries.ACTION_STATUSES) if status else None
-    page = owned_page(asked.state, queries.list_actions(asked.ctx, wanted, window))
+    page = owned_page(asked.state, queries.list_actions(asked.ctx, wanted, window, all_scopes=True))
     return asked.render("timeline", "timeline", page=page, status=status, statuses=queries.ACTION_STATUSES)
 
 
 @routes.get("/agents/{agent}/memory")
-def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: str = "") -> Response:
-    """Events are on the timeline, so they are listed here only when asked for, or found by a search."""
+def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: str = "", by: str = "") -> Response:
+    """Events are on the timeline, so they are listed here only when asked for, or found by a search.
+
+    A search is by words unless it is `by` meaning, since some memories are nearest in meaning to anything at all.
+    """
     ctx, wanted = asked.ctx, choice(status, "status", _MEMORY_STATUSES) if status else None
     kinds = [choice(kind, "kind", queries.MEMORY_KINDS)] if kind else None
+    has_meaning = embeddings.is_available()
+    by_meaning = bool(by and choice(by, "by", ("meaning",)) and has_meaning)
     if q.strip():
-        page = queries.search_memories(asked.searching, q, kinds, wanted, window)
+        searching = asked.searching if by_meaning else Context(ctx.store, ctx.agent, ctx.workspace, ctx.role, ctx.scope)
+        page = queries.search_memories(searching, q, kinds, wanted, window)
     else:
         listed = kinds or (queries.MEMORY_KINDS if wanted in ("doubt", "pending") else queries.KINDS_BUT_EVENTS)
-        page = queries.list_memories(ctx, listed, wanted, window)
-    choices = {"kinds": queries.MEMORY_KINDS, "statuses": _MEMORY_STATUSES}
+        page = queries.list_memories(ctx, listed, wanted, window, all_scopes=True)
+    choices = {
+        "kinds": queries.MEMORY_KINDS,
+        "statuses": _MEMORY_STATUSES,
+        "has_meaning": has_meaning,
+        "by_meaning": by_meaning,
+    }
     return asked.render(
         "memory", "memory", page=owned_page(asked.state, page), q=q, kind=kind, status=status, **choices
     )
@@ -206,14 +248,19 @@ def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: 
 @routes.get("/agents/{agent}/goals")
 def every_goal(asked: ForAgent, window: Paged) -> Response:
     """Open goals come first, however old they are."""
-    ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window)
-    open_ones = [] if window.cursor else queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST)).items
-    return asked.render("goals", "goals", current=owned(asked.state, open_ones), page=owned_page(asked.state, ended))
+    ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window, all_scopes=True)
+    by_scope: dict[str | None, list[Entry]] = {}
+    if not window.cursor:
+        open_ones = queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST), all_scopes=True)
+        for entry in owned(asked.state, open_ones.items):
+            by_scope.setdefault(asked.ctx.scope or entry.ctx.scope, []).append(entry)
+    return asked.render("goals", "goals", current=by_scope, page=owned_page(asked.state, ended))
 
 
 @routes.get("/agents/{agent}/checkpoints")
 def every_checkpoint(asked: ForAgent, window: Paged) -> Response:
-    return asked.render("checkpoints", "checkpoints", page=queries.list_checkpoints(asked.ctx, window))
+    page = owned_page(asked.state, queries.list_checkpoints(asked.ctx, window, all_scopes=True))
+    return asked.render("checkpoints", "checkpoints", page=page)
 
 
 @routes.get("/agents/{agent}/checkpoints/{id}")
@@ -222,7 +269,7 @@ def one_checkpoint(asked: ForAgent, id: str, window: Paged) -> Response:
     row, changed = checkpoints.find(ctx, id), checkpoints.diff(ctx, id, ())
     listed = window.within(changed)
     page = Page(file_diff.patches(ctx, row.id, listed.items), listed.next)
-    return asked.render("checkpoint", "checkpoints", row=row, page=page, total=len(changed))
+    return asked.render("checkpoint", "checkpoints", entry=Entry(ctx, row), page=page, changed=changed)
 
 
 @routes.get("/agents/{agent}/briefing")
@@ -271,8 +318,8 @@ def one_record(request: Request, state: TheState, caller: TheCaller, id: str) ->
     entry, ctx = found[0], found[0].ctx
     return AgentRequest(request, state, caller, ctx.agent.name, ctx.scope or "").render(
         "record",
-        {"action": "timeline", "memory": "memory", "goal": "goals"}.get(entry.noun, ""),
+        {"action": "timeline", "memory": "memory", "goal": "goals", "run": "goals"}.get(entry.noun, ""),
         entry=entry,
-        graph=_node(state, trail.why(ctx, entry.row.id, history=False)),
+        graph=None if entry.noun == "run" else _node(state, trail.why(ctx, entry.row.id, history=False)),
         printed=queries.printed_by(ctx.store, entry.row.id) if entry.noun == "action" else "",
     )

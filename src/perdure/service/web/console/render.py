@@ -21,8 +21,9 @@ from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.errors import Error
 from perdure.goals import rules as goal_rules
+from perdure.loop.signals import OF_THE_BUDGET
 from perdure.memory import display
-from perdure.review import pending
+from perdure.review import callers, pending
 from perdure.service import queries
 from perdure.service.web import responses
 from perdure.system import clock, ids, values
@@ -74,6 +75,19 @@ def api(ctx: Context, *parts: str) -> str:
     return "/api" + link(ctx, *parts)
 
 
+def total(needs: dict[str, int], failing_tasks: int) -> int:
+    """How many things need the operator. Every page that tells counts them here."""
+    return sum(needs.values()) + failing_tasks
+
+
+def to_resume(ctx: Context, run: queries.RunRow) -> str | None:
+    """The command, from the project's folder."""
+    scope = ["--scope", ctx.scope] if ctx.scope else []
+    return (
+        shlex.join(["perdure", "run", run.task, "--agent", ctx.agent.name, *scope]) if callers.can_be_run(run) else None
+    )
+
+
 def segment(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
@@ -122,6 +136,7 @@ def _templates() -> jinja2.Environment:
         "pretty": pretty,
         "spelled": spelled,
         "segment": segment,
+        "plain": one_line,  # for text that reaches the page through the script, and so not through `as_shown`
         "quoted": shlex.quote,
         "short": ids.short,
         "span": clock.span,
@@ -134,9 +149,12 @@ def _templates() -> jinja2.Environment:
     named: dict[str, Any] = {"link": link, "api": api, "meaning": views.meaning, "version": __version__}
     templates.globals |= named | {
         "describe": display.describe,
+        "total_of": total,
+        "to_resume": to_resume,
         "SECTIONS": SECTIONS,
         "TABS": TABS,
         "KINDS": pending.KINDS,
+        "OF_THE_BUDGET": OF_THE_BUDGET,
         "MOST": queries.MOST_COUNTED,
     }
     for name, macros in (("ui", "parts.html"), ("records", "records.html")):
@@ -160,7 +178,9 @@ def render(request: Request, template: str, **given: Any) -> Response:
         "path": request.scope["path"],
         "here": here,
         "is_later_page": "cursor" in request.query_params,
-        "waiting": pending.counts(state.reader, None, queries.MOST_COUNTED),
+        "waiting": total(
+            pending.counts(state.reader, None, queries.MOST_COUNTED), sum(task.is_failing for task in state.tasks())
+        ),
         "project": state.workspace.name,
         "has_daemon": state.supervisor is not None,
         "read_only": request.state.caller.row.read_only,

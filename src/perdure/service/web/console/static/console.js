@@ -34,11 +34,14 @@ async function fetchPage() {
   return text && before === refreshes ? new DOMParser().parseFromString(text, "text/html") : null;
 }
 
+// What the reader has typed, scrolled to or focused stays.
 function replace(region, fresh) {
   const focused = region.contains(document.activeElement) ? document.activeElement : null;
+  const kept = [...region.querySelectorAll("textarea, .tail")].map(({ id, value, scrollTop }) => ({ id, value, scrollTop }));
   region.replaceWith(fresh);
-  const sameRole = (other) => other.href === focused.href && other.dataset.call === focused.dataset.call;
-  if (focused) [...fresh.querySelectorAll("a, button")].find(sameRole)?.focus({ preventScroll: true });
+  for (const state of kept) Object.assign(document.getElementById(state.id) ?? {}, state);
+  const sameRole = (other) => other.id === focused.id && other.href === focused.href && other.dataset.call === focused.dataset.call;
+  if (focused) [...fresh.querySelectorAll("a, button, .tail")].find(sameRole)?.focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -59,9 +62,9 @@ async function poll() {
     const isSelected = !getSelection().isCollapsed && getSelection().containsNode(region, true);
     if (!fresh || isSelected || fresh.isEqualNode(region)) continue;
     // A decision must not slide under a pointer that was on its way to another.
-    const wouldShift = region.dataset.mark !== fresh.dataset.mark && region.querySelector("[data-call]");
+    const wouldShift = region.dataset.mark !== fresh.dataset.mark && [region, fresh].every((each) => each.querySelector("[data-call]"));
     if (wouldShift) one("#changed").hidden = false;
-    else if (!region.querySelector("button:active, a:active")) replace(region, fresh);
+    else if (!region.querySelector("button:active, a:active, textarea:focus")) replace(region, fresh);
   }
   setTimeout(poll, POLL_MS);
 }
@@ -79,11 +82,16 @@ function toast(text, tone) {
 }
 
 // Resolves to whether it was confirmed. `field` is the label of a text to ask for; without `yes` it only tells.
+// A line is a text, or a list of texts and elements.
 function dialog({ title, lines, yes, field, isDanger }) {
   const box = one("#dialog");
   const [confirm, cancel] = box.querySelectorAll("button");
   one("#dialog-title").textContent = title;
-  const paragraph = (textContent) => Object.assign(document.createElement("p"), { textContent });
+  const paragraph = (line) => {
+    const made = document.createElement("p");
+    made.append(...[line].flat());
+    return made;
+  };
   one("#dialog-text").replaceChildren(...lines.filter(Boolean).map(paragraph));
   one("#dialog-field").hidden = !field;
   one("#dialog-field span").textContent = field ?? "";
@@ -100,6 +108,12 @@ const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const listed = (lead, items) =>
   items.length > 0 && `${lead}: ${items.slice(0, 10).join("; ")}${items.length > 10 ? `; and ${items.length - 10} more` : ""}.`;
 
+// To the page of the same kind as this one, in the same scope.
+function linkBeside(id, textContent) {
+  const scope = new URLSearchParams(location.search).get("scope");
+  return Object.assign(document.createElement("a"), { href: id + (scope ? `?${new URLSearchParams({ scope })}` : ""), textContent });
+}
+
 // What to say of an answer that is more than "done".
 const REPORTS = {
   recheck: ({ total }) => toast(total ? `Rechecked: ${count(total, "record")} changed.` : "Rechecked; nothing changed.", "good"),
@@ -112,15 +126,20 @@ const REPORTS = {
         listed("Out of perdure's reach", receipt.cannot_reach),
       ],
     }),
-  restore: ({ label, restored }) =>
+  start: ({ state, budget_spent }) => {
+    if (budget_spent) toast("Its budget is spent, so it does no more work. Its goal is checked again.", "");
+    else toast(state === "running" ? "Started." : "It starts as soon as a worker is free.", "good");
+  },
+  restore: ({ id, label, restored }) =>
     dialog({
       title: `Restored ${count(restored.reverted.length, "path")}`,
       lines: [
+        listed("Put back", restored.reverted.map(({ path, change }) => (change === "added" ? `${path} (removed)` : path))),
         listed("Had to be left", Object.entries(restored.left).map(([path, why]) => `${path} (${why})`)),
         listed("Undone, and free to run again", restored.undone.map((action) => action.intent)),
         listed("Not reversed beyond the restored files", restored.not_reversed.map((action) => action.intent)),
         restored.elsewhere > 0 && `Not shown: ${count(restored.elsewhere, "action")} of other agents and scopes.`,
-        `To take this back, restore the checkpoint “${label}”.`,
+        ["To take this back, restore the checkpoint “", linkBeside(id, label), "”."],
       ],
     }),
 };
@@ -135,6 +154,7 @@ async function call(element, values = {}) {
   element.setAttribute("aria-busy", "true");
   try {
     const result = await send(method, url, body && { ...body, ...values });
+    element.reset?.();
     await refresh();
     if (report) REPORTS[report](result);
     else toast(done ?? result.message, "good");
@@ -170,7 +190,12 @@ function followLink() {
 }
 
 async function signOut() {
-  await send("POST", "/sign-out", { key: localStorage.token ?? "" }).catch(() => {});
+  try {
+    await send("POST", "/sign-out", { key: localStorage.token ?? "" });
+  } catch (error) {
+    // Only the server can end the cookie and the token, and the token is needed to try again.
+    return toast(`You are still signed in. ${error.status ? error.message : "The server did not answer; try again when it is back."}`, "bad");
+  }
   localStorage.removeItem("token");
   location.assign("/sign-in");
 }
