@@ -28,7 +28,6 @@ from perdure.store.base import Store
 from perdure.store.tables import (
     actions,
     agents,
-    blobs,
     checkpoints,
     goals,
     incarnations,
@@ -183,6 +182,10 @@ def list_messages(ctx: Context, window: Window) -> Page[messages.MessageRow]:
     return _in_space(ctx, messages.TABLE, window)
 
 
+def list_runs(ctx: Context, window: Window) -> Page[goals.RunRow]:
+    return _in_space(ctx, goals.RUNS, window, True)
+
+
 def list_checkpoints(ctx: Context, window: Window, *, all_scopes: bool = False) -> Page[checkpoints.CheckpointRow]:
     return _in_space(ctx, checkpoints.TABLE, window, all_scopes)
 
@@ -193,8 +196,9 @@ count_agents, scopes, latest_actions = pagination.count_agents, pagination.scope
 every_agent, owner_of, spaces_of = agents.every, agents.owner_of, agents.spaces_of
 journal_heads, spaces_written_after = journal.heads, journal.spaces_after
 get_action, find_action, printed_by = actions.TABLE.get, actions.TABLE.find, outputs.tail
+runs_starting = goals.RUNS.matching
 get_goal, get_run, unfinished_run = goals.TABLE.get, goals.RUNS.get, goals.unfinished_run
-get_checkpoint, read_blob = checkpoints.TABLE.get, blobs.read
+get_checkpoint = checkpoints.TABLE.get
 
 
 # Single records

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from perdure.actions import trust
 from perdure.authority import approvals
@@ -15,6 +15,7 @@ from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
 from perdure.browser import packets
 from perdure.checkpoints import manage as checkpoints
+from perdure.checkpoints import patches
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
 from perdure.goals import rules as goal_rules
@@ -24,7 +25,6 @@ from perdure.review import callers, pending, trail
 from perdure.review.overview import is_interrupted
 from perdure.service import queries
 from perdure.service.queries import AgentRow, Page, Window
-from perdure.service.web import file_diff
 from perdure.service.web.api.agents import MOST_TOKENS
 from perdure.service.web.api.routing import Paged, TheCaller, TheState
 from perdure.service.web.console.render import render
@@ -99,7 +99,7 @@ class Entry:
     def against_identity(self) -> list[str]:
         """A proposed identity's lines beside the current one's. Empty if they cannot all be shown."""
         identity = versions.identity(self.ctx, None)
-        lines, left_out = file_diff.compare(identity.value if identity else "", self.row.value or "")
+        lines, left_out = patches.compare(identity.value if identity else "", self.row.value or "")
         return [] if left_out else lines
 
     @property
@@ -248,7 +248,7 @@ def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: 
 @routes.get("/agents/{agent}/goals")
 def every_goal(asked: ForAgent, window: Paged) -> Response:
     """Open goals come first, however old they are."""
-    ended = queries.list_goals(asked.ctx, ("done", "abandoned"), window, all_scopes=True)
+    ended = queries.list_goals(asked.ctx, ("done", "abandoned", "claimed"), window, all_scopes=True)
     by_scope: dict[str | None, list[Entry]] = {}
     if not window.cursor:
         open_ones = queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST), all_scopes=True)
@@ -268,7 +268,7 @@ def one_checkpoint(asked: ForAgent, id: str, window: Paged) -> Response:
     ctx = asked.ctx
     row, changed = checkpoints.find(ctx, id), checkpoints.diff(ctx, id, ())
     listed = window.within(changed)
-    page = Page(file_diff.patches(ctx, row.id, listed.items), listed.next)
+    page = Page(patches.patches(ctx, row.id, listed.items), listed.next)
     return asked.render("checkpoint", "checkpoints", entry=Entry(ctx, row), page=page, changed=changed)
 
 
@@ -316,10 +316,12 @@ def one_record(request: Request, state: TheState, caller: TheCaller, id: str) ->
     if len(found) > 1:
         raise BadInput(f"{id} starts several ids; give more of it")
     entry, ctx = found[0], found[0].ctx
+    if entry.noun == "run":
+        return RedirectResponse(f"/runs/{entry.row.id}", 303)
     return AgentRequest(request, state, caller, ctx.agent.name, ctx.scope or "").render(
         "record",
-        {"action": "timeline", "memory": "memory", "goal": "goals", "run": "goals"}.get(entry.noun, ""),
+        {"action": "timeline", "memory": "memory", "goal": "goals"}.get(entry.noun, ""),
         entry=entry,
-        graph=None if entry.noun == "run" else _node(state, trail.why(ctx, entry.row.id, history=False)),
+        graph=_node(state, trail.why(ctx, entry.row.id, history=False)),
         printed=queries.printed_by(ctx.store, entry.row.id) if entry.noun == "action" else "",
     )
