@@ -37,7 +37,7 @@ def listed(cli, console):
         assert ("All clear" in home_page) == (not total)
         for one in found:
             assert f'href="/records/{one["id"]}"' in home_page
-            assert one["goal"] in console.page(f"/records/{one['id']}").text
+            assert one["goal"] in console.page(f"/runs/{one['id']}").text
         return found
 
     return runs
@@ -98,7 +98,7 @@ def test_a_dismissed_run_can_be_resumed_and_is_listed_if_it_falls_short_again(ho
     assert "dismiss" in cli("approve", report.id).err
     assert cli("dismiss", report.id, env={"PERDURE_ROLE": "agent"}).code == 4
     assert cli("dismiss", ids.short(report.id)).code == 0 and listed() == []
-    assert "refuted" in console.page(f"/records/{report.id}").text
+    assert "refuted" in console.page(f"/runs/{report.id}").text
     assert console.ask("POST", f"/agents/default/records/{report.id}/dismiss").status_code == 409
     assert run(home).id == report.id and len(listed()) == 1
     assert console.post(f"/agents/default/records/{report.id}/dismiss")["id"] == report.id and listed() == []
