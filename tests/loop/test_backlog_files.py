@@ -50,6 +50,18 @@ def test_a_checklist_as_people_write_it(home, saved):
     assert parse.done[0]["pins"] == ["tests/test_parse.py"]
 
 
+def test_a_box_may_be_typed_loosely_and_a_link_or_a_comment_is_none(home):
+    plan = (
+        "- [] A\n- [ ]B\n- \\[ \\] C\n- [\u00a0] D\n- [x ] E\n- [✓] F\n- [x](u)\n- [1] G\n- [ ]\n\n<!--\n- [ ] H\n-->\n"
+    )
+    assert [(one.goal, one.is_ticked) for one in load(home, plan).items] == [(one, one in "EF") for one in "ABCDEF"]
+
+
+def test_a_block_of_code_belongs_to_its_item_and_is_never_run(home):
+    [item] = load(home, "- [ ] Print this:\n  ```yaml\n  a:\n    check: `b`\n  ```\n  check: `make`\n").items
+    assert (item.goal, item.done) == ("Print this:\n```yaml\na:\n  check: `b`\n```", [{"command": "make"}])
+
+
 def test_a_checklists_text_has_no_variables(home, cli):
     load(home, "- [ ] Costs ${price} (check: `file a contains=${x}`)")
     (home / "a").write_text("${x}")
@@ -67,8 +79,14 @@ def test_a_checklists_text_has_no_variables(home, cli):
         ("- [ ] A (check: pytest -q)", r"PLAN.md:1: put its check in backticks"),
         ("- [ ] A\n- [ ] B check: `file b equal=1`", r"PLAN.md:2: .*did you mean `equals`"),
         ("- [ ] A\n" * 1001, "the limit is 1,000"),
+        ("- [ ] A\n- [~] B", r"PLAN.md:2: \[~\] may mean"),
+        *(
+            (f"- [ ] A\n{line}", "PLAN.md:2: this box begins no item")
+            for line in ("-[ ] B", "[ ] B", "- ☐ B", "## [ ] B")
+        ),
+        ("- [ ] A\n# More\n    - [ ] B", "PLAN.md:3: this box begins no item"),
     ],
-    ids=range(7),
+    ids=range(13),
 )
 def test_a_bad_checklist_is_refused_with_its_line(home, plan, error):
     with pytest.raises(perdure.BadInput, match=error):

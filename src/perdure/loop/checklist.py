@@ -14,7 +14,10 @@ from typing import Any
 from perdure.checks import base, parser
 from perdure.errors import BadInput
 
-_BOX = re.compile(r"\[([ xX])\]\s+(?=\S)")
+# Not a link, as in [x](url). Editors that export Markdown escape the brackets.
+_BOX = re.compile(r"\\?\[ {0,3}(?P<mark>[xX]|[^\w\]\\]|) {0,3}\\?\](?![(\[:])\s*(?=\S)")
+_LIKE_A_BOX = re.compile(r"[\s>]*+(?:[-*+•–#]++|\d++[.)])?\s*+(?:\[[ xX]?\](?![(\[:])|[☐☑☒])\s*+\S")
+_TICKS = frozenset("xX✓✔✅")
 # Code that no label stands before is only part of the sentence, and is never run.
 _PART = re.compile(
     r"(?<![\w`])[*_]{0,2}(?P<label>check|done|verify|pins?|name|after)[*_]{0,2}:[*_]{0,2}[ \t]*"
@@ -29,9 +32,14 @@ _A_TEST = re.compile(r"(?:^|[/_.-])(?:tests?|specs?)(?:$|[/_.-])")
 @dataclass(kw_only=True)
 class Entry:
     line: int
-    is_ticked: bool
+    mark: str | None  # what is in its box; None if the box begins no item of a list
     written: str
+    samples: str = ""  # its blocks of code, in which no label is read
     parts: list[Entry] = field(default_factory=list)  # the entries nested in it
+
+    @property
+    def is_ticked(self) -> bool:
+        return self.mark in _TICKS
 
 
 def entries(text: str) -> list[Entry]:
@@ -50,17 +58,31 @@ def entries(text: str) -> list[Entry]:
         elif token.type == "inline" and token.map:
             if place > 1 and tokens[place - 2].type == "list_item_open" and (box := _BOX.match(token.content)):
                 inside[-1] = entry = Entry(
-                    line=token.map[0] + 1, is_ticked=box[1] != " ", written=token.content[box.end() :]
+                    line=token.map[0] + 1, mark=box["mark"].strip(), written=token.content[box.end() :]
                 )
                 if around:
                     around.parts.append(entry)
             elif around:
                 around.written += "\n" + token.content
-    return found
+        elif token.type in ("fence", "code_block") and around:
+            around.samples += f"\n{token.markup or '```'}{token.info}\n{token.content}{token.markup or '```'}"
+    # A line that was meant as an item must not be left out in silence.
+    read = {entry.line for entry in found}
+    for token in tokens:
+        if token.map and (token.type == "fence" or token.content.lstrip().startswith("<!--")):
+            read.update(range(token.map[0] + 1, token.map[1] + 1))
+    lines = enumerate(re.split(r"\r\n?|\n", text), 1)
+    return [
+        Entry(line=n, mark=None, written=line) for n, line in lines if n not in read and _LIKE_A_BOX.match(line)
+    ] + found
 
 
 def table_of(entry: Entry, workspace: Path) -> dict[str, Any]:
     """As an `[[item]]` would have it."""
+    if entry.mark is None:
+        raise BadInput("this box begins no item; start the line with - [ ] and indent it no more than its list")
+    if entry.mark and not entry.is_ticked:
+        raise BadInput(f"[{entry.mark}] may mean several things; write [ ] or [x], or take the box away")
     said: dict[str, list[str]] = {"check": [], "pin": [], "name": [], "after": []}
 
     def take(part: re.Match[str]) -> str:
@@ -81,7 +103,7 @@ def table_of(entry: Entry, workspace: Path) -> dict[str, Any]:
         for line in lines
     )
     table: dict[str, Any] = {
-        "goal": "\n".join(line.strip() for line in lines if line.strip(" .")),
+        "goal": "\n".join(line.strip() for line in lines if line.strip(" .")) + entry.samples,
         "after": said["after"],
     }
     done = [_check(written, said["pin"], workspace) for written in said["check"]]
