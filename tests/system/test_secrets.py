@@ -58,3 +58,7 @@ def test_a_stream_is_masked_however_it_is_cut(cuts):
     stream, places = StreamMask(), [0, *sorted(cuts), len(text)]
     pieces = [stream.feed(text[start:end]) for start, end in zip(places, places[1:], strict=False)]  # noqa: RUF007
     assert "".join(pieces) + stream.finish() == mask(text)
+
+
+def test_a_key_that_begins_a_line_of_a_json_string_is_masked():
+    assert mask(f'{{"out": "a\\nghp_{KEY}"}}') == f'{{"out": "a\\n{MASK}"}}'

@@ -40,7 +40,7 @@ def is_secret_file(name: str) -> bool:
 def _shapes() -> re.Pattern[str]:
     return re.compile(
         r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,60}-----|\Z)"
-        r"|(?<![\w-])(?:"
+        r"|(?:(?<![\w-])|(?<=\\[nrt]))(?:"  # in JSON, a line begins after an escape
         r"sk-(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
         r"|A[KS]IA[0-9A-Z]{16}\b|xox[abeprs]-[\w-]{10,}|AIza[\w-]{30,}|glpat-[\w-]{20,}|(?:hf|npm)_[A-Za-z0-9]{30,}"
         r"|perdure_[0-9a-f]{64}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
