@@ -25,10 +25,10 @@ def shell(host, command):
     return tool, {argument: command}
 
 
-def night(host, home, url):
+def night(host, home, url, *words):
     if not real_hosts.program(host):
         pytest.skip(f"needs {host}, and CODING_AGENTS=FOLDER")
-    more = ["--", "--model", "gemini-2.5-flash"] * (host == "gemini")
+    more = ["--", "--model", "gemini-2.5-flash"] if host == "gemini" else ["--", *words] if words else []
     environment = real_hosts.environment(host, home.parent / "user", home, url)
     return run([*PERDURE, "run", ".", "--with", host, "--json", *more], home, environment)
 
@@ -91,3 +91,13 @@ def test_a_night_of_claude_code_is_read_back_in_a_browser(home, cli):
         expect(page.get_by_role("img", name="Cost: $0.00")).to_be_visible()
         page.locator("#taken-back").get_by_role("link", name="Round 2: b").click()
         expect(page.locator(".patch .plus")).to_have_text(["+spoiled", "+ok"])
+
+
+@pytest.mark.parametrize(("host", "more"), [("claude-code", ["--continue"]), ("codex", ["resume", "--last", "-"])])
+def test_a_session_that_each_round_continues_is_counted_once(home, host, more):
+    (home / "task.toml").write_text(items(a=[], b=[]) + "[budget]\nprices = { input = 1000, output = 2000 }")
+    calls = [shell(host, "echo ok > a"), None, shell(host, "echo ok > b"), None]
+    with real_hosts.scripted_model(host, calls, None) as model:
+        ran = night(host, home, model.url, *more)
+    first, second = (one["cost"] for one in ran.json["items"])
+    assert first == second > 0 and "echo ok > a" in model.requests[-1].replace("\\u003e", ">"), ran.err

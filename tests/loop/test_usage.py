@@ -52,7 +52,15 @@ def test_usage_and_words_are_read_however_the_output_is_cut(printed, cost, piece
 
 
 @pytest.mark.parametrize(
-    "printed", [b'{"a": 1}\n[1]\n', b"{\n  broken\nplain\n", b"[INFO] up\n{\n", b"\xff{\r", b"[" * 99_999]
+    "printed",
+    [
+        b'{"a": 1}\n[1]\n',
+        b"{\n  broken\nplain\n",
+        b"[INFO] up\n{\n",
+        b"\xff{\r",
+        b"[" * 99_999,
+        b'{"stats": {"ok": 3}}\n',
+    ],
 )
 def test_other_output_passes_as_it_is(printed):
     meter = Meter()
@@ -143,3 +151,17 @@ def test_talk_of_limits_by_a_round_that_went_well_is_no_limit(home):
 def test_when_a_limit_ends(monkeypatch, message, end):
     monkeypatch.setattr(clock, "now", datetime(2026, 12, 31, 22, tzinfo=UTC).timestamp)
     assert datetime.fromtimestamp(reset_in(message), UTC).isoformat().startswith(end)
+
+
+@pytest.mark.parametrize("totals", [(1, 2, 3), (1, 1, 1)], ids=["so-far", "anew"])
+def test_a_continued_session_is_counted_once(home, totals):
+    results = (CLAUDE | {"total_cost_usd": 0.4 * n, "modelUsage": {"m": {"outputTokens": 20 * n}}} for n in totals)
+    cases = "".join(f"{n}) {prints(one)};; " for n, one in enumerate(results, 1))
+    report = night(home, items(a=[], b=[], c=[]), f"case $PERDURE_ROUND in {cases} esac; echo ok > $PERDURE_ITEM")
+    assert [one.cost for one in report.items] == [0.4] * 3 and report.usage.output_tokens == 60
+
+
+def test_an_end_that_is_no_date_is_not_waited_for():
+    meter, limit = Meter(), {"status": "rejected", "resetsAt": 2e12}
+    meter.feed(json.dumps({"type": "rate_limit_event", "session_id": "s", "rate_limit_info": limit}).encode() + b"\n")
+    assert meter.conclude("", "", failed=True) == {"limited_until": 0}

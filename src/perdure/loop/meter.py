@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 from perdure.system import clock, limits
 
 Table = dict[str, Any]
+Totals = dict[str, dict[str, float]]  # by session
 _DOCUMENT_BYTES = 16 * limits.MIB
 _LIMIT = re.compile(
     r"(?i)hit your (?:\w+ ){0,2}limit|(?:usage|hour|weekly|session) limit reached"
@@ -30,6 +31,7 @@ _TIME = re.compile(
     r"(?i)(?:resets|try again)(?: at| on)? (?:(?P<month>[a-z]{3}) (?P<day>\d\d?)[a-z]{0,2},?(?: \d{4})?(?: at)? )?"
     r"(?P<hour>\d\d?)(?::(?P<minute>\d\d))? ?(?P<half>[ap])m(?: \((?P<zone>[\w/+-]{1,40})\))?"
 )
+_FARTHEST_SECONDS = 400 * 86_400
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _TOTAL = re.compile(r"(?m)^tokens used:?\s+(\d[\d,]{0,14})\s*\Z")  # Codex, without --json
 
@@ -46,11 +48,13 @@ def _tables(value: Any) -> list[Table]:
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, earlier: Totals | None = None) -> None:
+        """`earlier` has the `sessions` of earlier rounds, since one that is continued reports its totals so far."""
         self.usage: dict[str, float] = {}  # by the names of `Usage`; empty if nothing was reported
         self._pending, self._lines, self._size = bytearray(), list[bytes](), 0
         self._said, self._errors, self._resets_at = "", "", 0.0
-        self._sessions: dict[str, dict[str, float]] = {}
+        self._earlier, self._thread = earlier or {}, ""
+        self.sessions: Totals = {}
 
     def feed(self, data: bytes) -> bytes:
         """Returns what a person should see of it. An empty `data` is the end."""
@@ -86,11 +90,16 @@ class Meter:
         if kind.startswith(("thread.", "turn.", "item.")) or (kind == "error" and event.keys() == {"type", "message"}):
             return self._of_codex(kind, event)
         is_streamed = "timestamp" in event and kind in ("message", "tool_use", "tool_result", "error", "result")
-        return self._of_gemini(kind, event) if is_streamed or "stats" in event else None
+        has_stats = any("models" in one for one in _tables([event.get("stats")]))
+        return self._of_gemini(kind, event) if is_streamed or has_stats else None
 
     def _spend(self, **amounts: float) -> None:
         for name, amount in amounts.items():
             self.usage[name] = self.usage.get(name, 0) + amount
+
+    def _reach(self, session: str, now: dict[str, float], before: dict[str, float]) -> None:
+        self._spend(**{name: max(0, amount - before.get(name, 0)) for name, amount in now.items()})
+        self.sessions[session] = now
 
     def _say(self, words: Any) -> str:
         """A result repeats the last message."""
@@ -124,10 +133,12 @@ class Meter:
             "cost": _amount(event, "total_cost_usd"),
         }
         # A session's later result, as after a background task, has its totals so far.
-        session = str(event.get("session_id"))
-        before = self._sessions.get(session, {}) if event.get("result_index") else {}
-        self._spend(**{name: max(0, amount - before.get(name, 0)) for name, amount in now.items()})
-        self._sessions[session] = now
+        session = str(event.get("session_id"))[:80]
+        before = self.sessions.get(session) or self._earlier.get(session, {})
+        # So has one that was resumed, if they exceed the earlier ones by all that this process says it wrote.
+        own = _amount(event.get("usage"), "output_tokens")
+        is_carried = 0 < own <= now["output_tokens"] - before.get("output_tokens", 0)
+        self._reach(session, now, before if event.get("result_index") or is_carried else {})
         if event.get("api_error_status") == 429:
             self._errors += "\nAPI error: 429"
         return (
@@ -137,10 +148,18 @@ class Meter:
         )
 
     def _of_codex(self, kind: str, event: Table) -> str:
+        if kind == "thread.started":
+            self._thread = str(event.get("thread_id"))[:80]
         if kind == "turn.completed":
-            used = event.get("usage")
-            self._spend(input_tokens=_amount(used, "input_tokens"), output_tokens=_amount(used, "output_tokens"))
-            self._spend(cached_tokens=_amount(used, "cached_input_tokens"))
+            names = {
+                "input_tokens": "input_tokens",
+                "output_tokens": "output_tokens",
+                "cached_tokens": "cached_input_tokens",
+            }
+            now = {ours: _amount(event.get("usage"), theirs) for ours, theirs in names.items()}
+            before = self.sessions.get(self._thread) or self._earlier.get(self._thread, {})
+            is_carried = self._thread and now["input_tokens"] > before.get("input_tokens", 0)
+            self._reach(self._thread, now, before if is_carried else {})
         if kind in ("error", "turn.failed"):
             return self._fail(event.get("error", event))
         item = next(iter(_tables([event.get("item")])), {})
@@ -171,7 +190,8 @@ class Meter:
             self.usage = {"input_tokens": int(total[1].replace(",", ""))}
         last_words = "\n".join([self._errors, *stdout.strip().splitlines()[-3:], *stderr.strip().splitlines()[-3:]])
         if failed and (self._resets_at or _LIMIT.search(last_words)):
-            return self.usage | {"limited_until": self._resets_at or reset_in(f"{last_words}\n{stderr[-2000:]}")}
+            until = self._resets_at or reset_in(f"{last_words}\n{stderr[-2000:]}")
+            return self.usage | {"limited_until": until if until < clock.now() + _FARTHEST_SECONDS else 0}
         return {**self.usage}
 
 

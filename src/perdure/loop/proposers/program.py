@@ -41,6 +41,7 @@ _FIRST_PAUSE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 300.0
 _LONGEST_LIMIT_SECONDS = 86_400  # that a usage limit is waited out, where the task has no time budget
 _LEARNED_KEPT = 10
+_SESSIONS_KEPT = 8
 _MOST_UNMEASURED = 3  # rounds in a row that were cut off before they said what they had used
 
 
@@ -207,6 +208,7 @@ class Program(Proposer):
             return
         usage = run.budget.priced(_usage(tick.action))
         resets_at = usage.pop("limited_until", 0)
+        state |= {"sessions": usage.pop("sessions")} if "sessions" in usage else {}
         run.spend(rounds=not tick.is_limited or bool(tick.inspection.changed), rate_limits=tick.is_limited, **usage)
         since = state.pop("limit", {}).get("since", clock.now())
         state |= {"limit": {"since": since, "until": resets_at}} if tick.is_limited else {}
@@ -242,12 +244,13 @@ class _Round(Command):
                 self.stdin, self.sandbox = text.fileno(), lambda: self._enclosure(path)
                 self.environment = {"PERDURE_BRIEFING": str(path), "PERDURE_ROUND": self.key.rpartition(":")[2]}
                 self.environment |= {"PERDURE_ITEM": self._item or "", "PERDURE_WORKSPACE": str(ctx.workspace)}
-                self.translate = (meter := Meter()).feed
+                self.translate = (meter := Meter(self._run.row.state.get("sessions"))).feed
                 outcome = super().attempt(ctx, row, stop)
         if (result := outcome.value) and (
             usage := meter.conclude(result["stdout"], result["stderr"], failed=bool(result["exit"]))
         ):
             result["usage"] = usage  # with the verdict, so that a kill after it loses no cost
+            usage |= {"sessions": dict([*meter.sessions.items()][-_SESSIONS_KEPT:])} if meter.sessions else {}
         if ctx.store.put_back():  # `git clean -x` takes it with all else that is ignored
             self._notes.append("The round deleted perdure's store. It was written again, without settings and logs.")
         return outcome
