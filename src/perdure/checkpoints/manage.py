@@ -160,7 +160,7 @@ def listed(ctx: Context) -> list[Checkpoint]:
 
 def chosen_paths(root: Path, paths: Paths, *known: Snapshot) -> list[str]:
     """Paths as snapshots spell them. None are chosen if all are."""
-    chosen = []
+    chosen, listed = [], dict[str, set[str]]()
     for given in paths if isinstance(paths, list | tuple) else [paths]:
         given = required(os.fspath(given) if isinstance(given, os.PathLike) else given, "a path", 4096)
         path = os.path.relpath(os.path.join(root, given), root)
@@ -169,7 +169,9 @@ def chosen_paths(root: Path, paths: Paths, *known: Snapshot) -> list[str]:
         if path == ".":
             return []
         folder = path.rpartition("/")[0] + "/" * ("/" in path)
-        if known and not any(path + "/" in one.folders or path in one.listing(folder) for one in known):
+        if folder not in listed:
+            listed[folder] = {name for one in known for name in one.listing(folder)}
+        if known and path not in listed[folder] and not any(path + "/" in one.folders for one in known):
             why = known[0].reason_skipped(path)
             raise BadInput(
                 f"{given} is not in the checkpoint" + (f": it was skipped ({why})" if why else " or the workspace")

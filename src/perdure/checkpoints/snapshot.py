@@ -6,7 +6,7 @@ A folder's path is relative and ends in a slash; the workspace itself is "". Lis
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -69,17 +69,22 @@ class Difference(NamedTuple):
         return Change(path=self.path, change="added" if not self.then else "modified" if self.now else "removed")
 
 
-def is_within(path: str, chosen: Sequence[str]) -> bool:
-    return not chosen or any((path.removesuffix("/") + "/").startswith(one + "/") for one in chosen)
+def is_within(path: str, chosen: Collection[str]) -> bool:
+    """Give it a set if there may be many."""
+    path = path.removesuffix("/")
+    while path and path not in chosen:
+        path = path.rpartition("/")[0]
+    return not chosen or bool(path)
 
 
 def differences(then: Snapshot, now: Snapshot, chosen: Sequence[str]) -> Iterator[Difference]:
     """In the order of their folders. What `then` skipped was not made since, so it is no difference."""
+    wanted = frozenset(chosen)
     for folder in sorted(then.folders.keys() | now.folders.keys()):
         found = [Difference(folder, then.folder(folder), now.folder(folder))] if folder else []
         if then.folders.get(folder, "  ")[1] != now.folders.get(folder, "  ")[1]:
             old, new = then.listing(folder), now.listing(folder)
             found += [Difference(path, old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys())]
         for one in found:
-            if one.then != one.now and is_within(one.path, chosen) and (one.then or not then.reason_skipped(one.path)):
+            if one.then != one.now and is_within(one.path, wanted) and (one.then or not then.reason_skipped(one.path)):
                 yield one
