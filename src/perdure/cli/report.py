@@ -14,14 +14,17 @@ from perdure.store.tables import goals
 from perdure.system.text import count
 
 commands = Commands()
-_NAME_WIDTH = 28
+_NAME_WIDTH = 40
 _LISTED = 5
 
 
 def _item(one: ItemReport, width: int, has_costs: bool) -> None:
     spent = f"{count(one.rounds, 'round'):>9} {took(one.seconds):>7}" + f" {dollars(one.cost):>7}" * has_costs
-    made = [count(len(one.commits), "commit")] * bool(one.commits) + [", ".join(one.changed)] * bool(one.changed)
-    idle = one.reason or {"done": "it held with no round", "active": "not begun"}.get(one.status, "")
+    files = f"{count(len(one.changed) + one.more_changed, 'file')}: " * (len(one.changed) > _LISTED) + ", ".join(
+        one.changed
+    )
+    made = [count(len(one.commits), "commit")] * bool(one.commits) + [files] * bool(one.changed)
+    idle = one.reason or ("it has no check" if one.status == "claimed" else "no round on record")
     rest = f"{spent}  {'; '.join(made)}".rstrip() if one.rounds else idle
     line = output.cropped(output.badge(one.status), one.name.ljust(width), (f"  {rest}", "dim"))
     output.console().print(line, soft_wrap=True)

@@ -5,6 +5,17 @@ from perdure.loop.models.scripted import Scripted
 from perdure.loop.reports import RunReport, StepReport, TickReport, Usage
 from perdure.loop.runner import run
 from perdure.loop.tools.functions import tool
-from perdure.review.account import ItemReport
+from perdure.review.account import Commit, ItemReport
 
-__all__ = ["ItemReport", "RunReport", "Scripted", "StepReport", "TickReport", "Usage", "extract_facts", "run", "tool"]
+__all__ = [
+    "Commit",
+    "ItemReport",
+    "RunReport",
+    "Scripted",
+    "StepReport",
+    "TickReport",
+    "Usage",
+    "extract_facts",
+    "run",
+    "tool",
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from time import monotonic
@@ -16,7 +17,7 @@ from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.checks.base import Check
 from perdure.checks.runner import Finding
-from perdure.errors import Busy, NotFound
+from perdure.errors import Busy, Error, NotFound
 from perdure.goals import order
 from perdure.loop.options import Budget
 from perdure.loop.reports import Progress, StepReport, TickReport, Usage
@@ -25,11 +26,12 @@ from perdure.store.tables import actions, goals
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.goals import GoalRow, RunRow
 from perdure.store.tables.messages import MessageRow
-from perdure.system import limits, settings
+from perdure.system import clock, limits, settings
 from perdure.system.locks import Lock
 
 Move = Literal["go_on", "retry", "replan", "undo", "wait", "ask", "fail"]
 _TICKS_REPORTED = 200
+BEAT_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Run:
     notice: str | None = None
 
     latest: deque[TickReport] = field(default_factory=lambda: deque(maxlen=_TICKS_REPORTED))
-    tick_began: float = 0
+    tick_began: float = 0  # or its last beat, up to which its time has been spent
     rounds_taken: int = 0
     ever_judged: bool = False
     is_judged: bool = False  # the goal's evidence is newer than any change
@@ -97,6 +99,11 @@ class Run:
             return None
         return Stop("done") if self.goal.status == "done" else Stop("not_met", self.goal.reason)
 
+    def why_given_up(self) -> str | None:
+        """The operator may do that in the midst of a tick."""
+        stored = goals.TABLE.get(self.ctx.store, self.row.goal)
+        return stored.reason if stored and stored.status == "abandoned" else None
+
     @property
     def usage(self) -> Usage:
         return Usage(**self.row.state.get("usage", {}))
@@ -115,8 +122,18 @@ class Run:
 
     def save(self, *, ends_tick: bool = False) -> None:
         self.spend(seconds=monotonic() - self.tick_began if ends_tick else 0)
+        self.row.state["alive"] = clock.now()
+        ended = ["ended_at"] * (self.row.ended_at is not None)  # the operator may have ended it meanwhile
         with self.ctx.store.transaction():
-            goals.RUNS.save(self.ctx.store, self.row, "position", "phase", "ticks", "state", "ended_at")
+            goals.RUNS.save(self.ctx.store, self.row, "position", "phase", "ticks", "state", *ended)
+
+    def beat(self) -> None:
+        """Within a long tick, so that after a kill it is known how long the run was at work, and until when."""
+        if (now := monotonic()) - self.tick_began >= BEAT_SECONDS:
+            self.spend(seconds=now - self.tick_began)
+            self.tick_began = now
+            with suppress(Error):  # the command may have deleted the store, which is written again after it
+                self.save()
 
     def is_for(self, goal: GoalRow | None) -> bool:
         """Whether this is the run's own goal, and not another that it has taken up on the way."""
@@ -201,6 +218,7 @@ class Inspection:
     changed: list[list[str]] = field(default_factory=list)  # how each file differs from the checkpoint, and its path
     items_unchecked: bool = False  # until what was tampered with is back
     commits: list[list[str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of what it did to the repository
     after: str | None = None  # a checkpoint of what a round left, if it changed a file
     tampered: list[str] = field(default_factory=list)  # protected paths that changed
     put_back: list[str] = field(default_factory=list)

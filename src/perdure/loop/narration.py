@@ -84,6 +84,8 @@ def facts(tick: Tick) -> dict[str, Any]:
         "spent": spent,
         "files": changed[:_FILES_KEPT],
         "more_files": len(changed[_FILES_KEPT:]),
+        "more_removed": sum(kind == "removed" for kind, _ in changed[_FILES_KEPT:]),
+        "warnings": found.warnings,
         "tampered": found.tampered[:_FILES_KEPT],
         "commits": found.commits,
         "after": found.after,

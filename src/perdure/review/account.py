@@ -48,11 +48,13 @@ class Round:
     tokens: int
     cost: float | None  # in dollars; None if it was not reported
     changed: list[Change]  # the first hundred
+    more_changed: int
     put_back: list[str]  # pinned files among them
     commits: list[Commit]
     unmet: list[str]
     broke: list[str]
     notes: list[str]
+    warnings: list[str]  # those of its notes that need a person
     said: str  # the end of what it printed, which nothing has checked
     error: str | None
     before: str | None
@@ -74,6 +76,7 @@ class ItemReport:
     cost: float | None
     commits: list[Commit]
     changed: list[str]
+    more_changed: int  # changes beyond the first hundred of each round
     unmet: list[str]
 
 
@@ -89,6 +92,7 @@ class Account:
     seconds: float
     tokens: int
     cost: float | None
+    unlisted: int  # rounds that are in the totals alone, since the journal lacks them
     unmeasured: int  # rounds whose cost is not in `cost`
     unmet: list[str]  # of the goal's own checks
     items: list[ItemReport]
@@ -105,9 +109,12 @@ class Account:
     def summary(self) -> str:
         told = [order.tally([item.status for item in self.items])] if self.items else []
         rounds = (
-            count(len(self.steps), "step") if self.steps else count(sum(one.counts_as for one in self.rounds), "round")
+            count(len(self.steps), "step")
+            if self.steps
+            else count(self.unlisted + sum(one.counts_as for one in self.rounds), "round")
         )
         told.append(f"{rounds} in {took(self.seconds)}")
+        told += [f"{self.unlisted:,} no longer on record"] if self.unlisted else []
         told += [f"{len(self.taken_back):,} taken back"] if self.taken_back else []
         told += [f"{self.tokens:,} tokens"] if self.tokens else []
         if self.cost is not None:
@@ -140,9 +147,9 @@ def _total(amounts: Sequence[float | None]) -> float | None:
     return round(sum(known), 6) if known else None
 
 
-def what_changed(changes: Sequence[Sequence[str]], more: int = 0) -> str:
+def what_changed(changes: Sequence[Sequence[str]], more: int = 0, more_removed: int = 0) -> str:
     """`changes` are pairs of a kind of change and a path."""
-    deleted = sum(kind == "removed" for kind, _ in changes)
+    deleted = sum(kind == "removed" for kind, _ in changes) + more_removed
     written = len(changes) + more - deleted
     told = [f"changed {count(written, 'file')}"] * bool(written) + [f"deleted {count(deleted, 'file')}"] * bool(deleted)
     return " and ".join(told) or "changed no file"
@@ -157,13 +164,13 @@ def round_of(ctx: Context, event: Event) -> Round:
     status = entry.get("outcome") or entry["status"]
     held = f"{sum(one['outcome'] == 'held' for one in evidence)} of {len(evidence)} checks hold"
     words = {
-        "not_done": f"not done yet, {held}" if evidence else "not done yet",
+        "not_done": f"not done yet, {held}" if _unmet(evidence) else "not done yet",
         "taken_back": "taken back, since it broke " + (", ".join(entry.get("broke", ())) or "an invariant"),
         "limited": "it met a usage limit",
         "claimed": "claimed, with no check",
     }
     did = (
-        what_changed(entry.get("files", ()), entry.get("more_files", 0))
+        what_changed(entry.get("files", ()), entry.get("more_files", 0), entry.get("more_removed", 0))
         if "round" in entry
         else action.intent
         if action
@@ -191,11 +198,13 @@ def round_of(ctx: Context, event: Event) -> Round:
         tokens=spent.get("input_tokens", 0) + spent.get("output_tokens", 0),
         cost=spent.get("cost"),
         changed=[Change(path=path, change=kind) for kind, path in entry.get("files", ())],
+        more_changed=entry.get("more_files", 0),
         put_back=entry.get("tampered", []),
         commits=[Commit(id=one, subject=subject) for one, subject in entry.get("commits", ())],
         unmet=_unmet(evidence),
         broke=entry.get("broke", []),
         notes=entry.get("notes", []),
+        warnings=entry.get("warnings", []),
         said=str(printed).strip()[-_WORDS_CHARS:],
         error=action.error if action else None,
         before=entry.get("checkpoint"),
@@ -217,6 +226,7 @@ def _item(row: GoalRow, place: order.Standing, rounds: list[Round]) -> ItemRepor
         cost=_total([one.cost for one in rounds]),
         commits=[commit for one in kept for commit in one.commits],
         changed=sorted({change.path for one in kept for change in one.changed if change.path not in one.put_back}),
+        more_changed=sum(one.more_changed for one in kept),
         unmet=_unmet(row.evidence) if place.status in ("active", "set_aside") else [],
     )
 
@@ -229,7 +239,16 @@ def standing(ctx: Context, run: RunRow, goal: GoalRow) -> tuple[str, str | None]
     return "running" if order.is_at_work(ctx) else "interrupted", None
 
 
-def _needs_you(status: str, reason: str | None, rows: list[GoalRow], items: list[ItemReport]) -> list[str]:
+def _cut_off(run: RunRow) -> str:
+    if not (start := run.state.get("sound") or run.state.get("guard")):
+        return "The run was interrupted."
+    return (
+        "The run was interrupted. Its last work is not checked or counted here, and may have broken what had passed. "
+        f"The checkpoint {ids.short(start['checkpoint'])} has the files from before that."
+    )
+
+
+def _needs_you(run: RunRow, status: str, reason: str | None, rows: list[GoalRow], items: list[ItemReport]) -> list[str]:
     if status in ("running", "abandoned"):
         return []
     told = [
@@ -239,11 +258,9 @@ def _needs_you(status: str, reason: str | None, rows: list[GoalRow], items: list
     ]
     if status != "done" and not (told and "set aside" in (reason or "")):
         told.append(
-            "The run was interrupted."
-            if status == "interrupted"
-            else f"The run stopped: {reason or status.replace('_', ' ')}."
+            _cut_off(run) if status == "interrupted" else f"The run stopped: {reason or status.replace('_', ' ')}."
         )
-    if claimed := [item.name for item in items if item.status == "claimed" and item.rounds]:
+    if claimed := [item.name for item in items if item.status == "claimed" and (item.rounds or item.reason)]:
         told.append(f"Nothing has checked {', '.join(claimed)}.")
     return told
 
@@ -276,6 +293,7 @@ def of(ctx: Context, run: RunRow) -> Account:
         seconds=usage.get("seconds", 0),
         tokens=int(usage.get("input_tokens", 0) + usage.get("output_tokens", 0)),
         cost=usage.get("cost"),
+        unlisted=max(0, usage.get("rounds", 0) - sum(one.counts_as for one in rounds)) if status != "running" else 0,
         unmeasured=sum(one.counts_as for one in rounds if one.cost is None),
         unmet=_unmet(goal.evidence) if status != "done" else [],
         items=items,
@@ -284,6 +302,9 @@ def of(ctx: Context, run: RunRow) -> Account:
             for row, intent in steps
         ],
         rounds=rounds,
-        needs_you=_needs_you(status, reason, rows, items),
+        needs_you=[
+            *_needs_you(run, status, reason, rows, items),
+            *(f"Round {one.number}: {line}" for one in rounds for line in one.warnings),
+        ],
         roll_back_to=first,
     )

@@ -28,8 +28,9 @@ def _code(words: str, *, in_a_table: bool = False) -> str:
     return fence + padding + (words.replace("|", "\\|") if in_a_table else words) + padding + fence
 
 
-def _files(paths: list[str]) -> str:
-    more = f" and {len(paths) - _FILES_SHOWN:,} more" if len(paths) > _FILES_SHOWN else ""
+def _files(paths: list[str], unnamed: int) -> str:
+    left = len(paths[_FILES_SHOWN:]) + unnamed
+    more = f" and {left:,} more" if left else ""
     return ", ".join(_code(path, in_a_table=True) for path in paths[:_FILES_SHOWN]) + more
 
 
@@ -47,7 +48,13 @@ def _item(one: ItemReport) -> list[object]:
     title = one.goal.partition("\n")[0]
     name = f"**{_text(one.name)}**{' (proposed by the agent)' * one.proposed}: {_text(title, 200)}"
     spent = [one.rounds, took(one.seconds) if one.rounds else "", dollars(one.cost)]
-    return [name, _STATUSES.get(one.status, one.status), *spent, _commits(one.commits), _files(one.changed)]
+    return [
+        name,
+        _STATUSES.get(one.status, one.status),
+        *spent,
+        _commits(one.commits),
+        _files(one.changed, one.more_changed),
+    ]
 
 
 def _round(one: Round) -> list[object]:
@@ -57,7 +64,7 @@ def _round(one: Round) -> list[object]:
         _text(one.summary),
         *spent,
         _commits(one.commits),
-        _files([change.path for change in one.changed]),
+        _files([change.path for change in one.changed], one.more_changed),
     ]
 
 
