@@ -1,5 +1,6 @@
 """The account of a run on the command line."""
 
+import pytest
 from markdown_it import MarkdownIt
 
 from looping import items, night
@@ -40,3 +41,32 @@ def test_a_written_plan_has_a_report_too(home, cli):
     (home / "task.toml").write_text('[[step]]\nintent = "Write"\nrun = "touch a"\nexpect = [{ file = "a" }]')
     run = cli("run", ".", "--json").json["id"]
     assert "| Write | verified |" in cli("report", run[:9]).out
+
+
+@pytest.mark.slow
+def test_files_beyond_those_that_are_named_are_counted(home, cli):
+    (home / "z").touch()
+    night(home, items(a=[]), "echo ok > a; touch $(seq 120); rm z")
+    assert "122 files: " in cli("why").out and "and 114 more" in cli("report").out
+    assert "changed 121 files and deleted 1 file" in cli("report", "--json").json["rounds"][0]["summary"]
+
+
+def test_a_claim_with_no_round_needs_you_and_a_ticked_box_does_not(home, cli):
+    (home / "PLAN.md").write_text("- [ ] A\n- [x] B\n")
+    cli("run", "PLAN.md")
+    cli("goal", "claim", "a")
+    cli("run", "PLAN.md")
+    assert cli("report", "--json").json["needs_you"] == ["Nothing has checked a."]
+
+
+@pytest.mark.slow
+def test_an_imported_run_goes_on_and_counts_its_earlier_rounds_once(home, cli):
+    script = """echo ok > $PERDURE_ITEM; echo '{"total_cost_usd": 1}'"""
+    night(home, items(a=[], b=[]), script, max_rounds=1)
+    cli("export", "../bundle")
+    other = str(home.parent / "other")
+    cli("import", "../bundle", "--store", other)
+    assert cli("run", ".", "--store", other, "--", "sh", "-c", script).code == 0
+    account = cli("report", "--store", other, "--json").json
+    assert [one["cost"] for one in account["items"]] == [None, 1]
+    assert (account["cost"], account["unlisted"], [one["number"] for one in account["rounds"]]) == (2, 1, [2])

@@ -60,6 +60,7 @@ def test_a_round_that_breaks_a_passed_item_is_taken_back_and_the_next_is_told_al
     ):
         assert part in told
     assert "Rewrote a" not in (home.parent / "briefing5").read_text().partition("# Briefing")[0]
+    assert "Verified: Round 3" not in (home.parent / "briefing4").read_text()
     assert agent.actions()[2].undone and "was taken back" in agent.actions()[2].message
 
 
@@ -188,6 +189,47 @@ def test_a_model_that_is_stuck_leaves_the_passed_items_whole(home):
     assert [one.status for one in report.items] == ["done", "set_aside"] and (home / "a").read_text() == "ok"
 
 
+@pytest.mark.slow
+def test_an_item_that_a_stopped_model_has_broken_is_not_shown_as_done(home):
+    stopped = pursue(home, items(a=[], b=["a"]), write("a", "ok"), DONE, write("a", "no"), max_rounds=3)
+    assert [one.status for one in stopped.items] == ["active", "waiting"]
+    report = pursue(home, items(a=[], b=["a"]), write("b", "ok"), write("a", "ok\n"), DONE)
+    assert report.status == "done" and (home / "a").read_text() == "ok\n"
+
+
+@pytest.mark.slow
+def test_a_claim_goes_with_the_round_that_is_taken_back(home):
+    script = f"test $PERDURE_ROUND = 2 && rm a && {PERDURE} goal claim notes; {WORK}"
+    assert outcomes(night(home, items(a=[], b=[]) + "[[item]]\nname = 'notes'", script))["notes"] == ("claimed", 1)
+
+
+@pytest.mark.parametrize("name", [None, "notes"])
+def test_what_is_abandoned_during_a_round_stays_so(home, agent, monkeypatch, name):
+    def abandon(self, tick):
+        agent.abandon(next(goal for goal in agent.goals() if goal.name == name), "not needed")
+
+    monkeypatch.setattr(program.Program, "recall", abandon)
+    report = night(home, "[[item]]\nname = 'notes'", "true")
+    assert (report.status, report.items[0].status) == ("done" if name else "not_met", "abandoned")
+
+
+def test_a_round_whose_checks_held_by_an_edit_that_was_put_back_is_not_verified(home, agent):
+    task = "[[item]]\nname = 'a'\ndone = [{ command = 'grep -q ^# task.toml' }]\n"
+    report = night(home, task, "echo '#' >> task.toml", max_rounds=1)
+    assert outcomes(report) == {"a": ("active", 1)} and agent.actions()[0].undone
+
+
+@pytest.mark.slow
+def test_a_resumed_checklist_takes_ticks_and_leaves_a_new_test_to_its_item(home):
+    def resume(tick, script):
+        (home / "PLAN.md").write_text(f"- [ ] A (check: `sh test_a.sh`)\n- [{tick}] B\n")
+        return loop.run(home / "PLAN.md", command=["sh", "-c", script], max_rounds=1)
+
+    assert resume(" ", "echo false > test_a.sh").notice == "With no check, these can only be claimed: b."
+    report = resume("x", "echo true > test_a.sh")
+    assert (report.status, report.notice, outcomes(report)["b"]) == ("done", None, ("claimed", 0))
+
+
 def test_a_restored_file_that_breaks_a_finished_task_opens_it_again(home, agent):
     first = night(home, items(a=[], b=[]), WORK)
     undo = agent.restore(first.latest[1].checkpoint, paths=["b"])
@@ -256,10 +298,11 @@ POINTS += ["attempt.spawned:2", "attempt.returned:2", "round.damaged", "restore.
 
 
 @pytest.mark.parametrize("point", POINTS)
-def test_a_kill_at_any_moment_loses_no_passed_item(home, point):
+def test_a_kill_at_any_moment_loses_no_passed_item(home, agent, point):
     (home / "task.toml").write_text(items(a=[], b=[], c=[]))
     script = f"from perdure import loop; loop.run('.', command=['sh', '-c', {BREAKS_ONCE!r}])"
     assert python(script, home, env={"PERDURE_CRASH_AT": point}).code == -9
     report = night(home, None, BREAKS_ONCE)
     assert report.status == "done" and outcomes(report)["a"] == ("done", 1)
     assert [(home / name).read_text() for name in "abc"] == ["ok\n"] * 3
+    assert "may be mixed" not in agent.wake().text

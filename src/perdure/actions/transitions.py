@@ -215,6 +215,14 @@ def mark_undone(ctx: Context, row: ActionRow, *, text: str, by: str | None = Non
     ctx.journal("action.undone", row.id, text=text, by=by)
 
 
+def mark_taken_back(ctx: Context, row: ActionRow, *, by: str | None) -> None:
+    """Of a verified round. Its event would otherwise tell the next one that the work stands."""
+    if not row.undone:
+        mark_undone(ctx, row, text=row.intent, by=by)
+    row.memories = [verdict_memories.event(ctx, row, f"Taken back: {row.intent}"), *(row.memories or [])[1:]]
+    save(ctx.store, row, "memories")
+
+
 def describe(ctx: Context, row: ActionRow, did: str) -> None:
     row.terms.did = did
     save(ctx.store, row, "terms")

@@ -23,7 +23,7 @@ def keep(ctx: Context, row: ActionRow, findings: Sequence[Finding], text: str) -
     earned, news = (_derived_fact(ctx, row, findings), True) if row.terms.derived else _facts(ctx, row, findings)
     if row.status == "verified" and not row.baseline and not news and row.terms.quiet:
         return earned
-    return [_event(ctx, row, text), *earned]
+    return [event(ctx, row, text), *earned]
 
 
 def _home(ctx: Context, row: ActionRow, key: str) -> str:
@@ -64,7 +64,7 @@ def _derived_fact(ctx: Context, row: ActionRow, findings: Sequence[Finding]) -> 
     return [fact.id] if fact else []
 
 
-def _event(ctx: Context, row: ActionRow, text: str) -> str:
+def event(ctx: Context, row: ActionRow, text: str) -> str:
     """The one live event that states the verdict. A new verdict supersedes it."""
     earlier = memories.TABLE.get(ctx.store, row.memories[0]) if row.memories else None
     if earlier is not None and not (earlier.live and earlier.kind == "event"):

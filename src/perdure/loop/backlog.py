@@ -19,16 +19,20 @@ _KEPT_ITEMS = "The backlog has changed, but an unfinished run keeps its items. -
 _ROUNDS_TOLD = 8
 
 
-def drafts(ctx: Context, planner: Planner, run: RunRow, kept: list[GoalRow]) -> tuple[list[GoalRow], str | None]:
-    """The task's items that the run lacks, and a notice if it has others. Nothing is stored."""
+def drafts(ctx: Context, planner: Planner, run: RunRow, kept: list[GoalRow]) -> tuple[list[GoalRow], list[str]]:
+    """The task's items that the run lacks, and what to tell of the backlog. Nothing is stored."""
     known, new, differs = {row.terms.name: row for row in kept}, [], False
     for item in planner.task.items:
         checks = planner.item_checks(item)
         with item.place():
             if row := known.pop(item.name, None):
-                is_same = row.terms.done == [check.spec for check in checks] and [*row.terms.after] == item.after
-                row.terms.unapproved = row.terms.unapproved and not is_same  # the task spells out its checks
-                differs |= not is_same
+                specs = [check.spec for check in checks]
+                row.terms.unapproved = row.terms.unapproved and row.terms.done != specs  # the task spells them out
+                if item.has_own_pins:
+                    differs |= row.terms.done != specs
+                else:  # it pins the tests that exist, and a round may have written one
+                    differs |= [one | {"pins": ()} for one in row.terms.done] != [one | {"pins": ()} for one in specs]
+                differs |= (row.text, [*row.terms.after]) != (planner.text(item.goal), item.after)
             else:
                 new.append(goal_items.draft(ctx, planner.text(item.goal), checks, item.name, item.after, run.id))
                 new[-1].status = "claimed" if item.is_ticked and not checks else "active"
@@ -37,8 +41,19 @@ def drafts(ctx: Context, planner: Planner, run: RunRow, kept: list[GoalRow]) -> 
             f"this run was imported with an item that the task lacks; approve {ids.short(waiting.id)}, or pass --fresh"
         )
     differs |= any(not row.terms.proposed and row.status != "abandoned" for row in known.values())
-    # What an interrupted round wrote into the task has yet to be put back.
-    return [] if "guard" in run.state else new, _KEPT_ITEMS if differs else None
+    told = [_KEPT_ITEMS] * differs
+    if unchecked := [str(row.terms.name) for row in new if not row.terms.done and row.status == "active"]:
+        told.append(f"With no check, these can only be claimed: {one_line(', '.join(unchecked), 300)}.")
+    return new, told
+
+
+def take_ticks(ctx: Context, planner: Planner, kept: list[GoalRow]) -> None:
+    """Of boxes that were ticked since the run began. Call it inside a transaction."""
+    ticked = {item.name for item in planner.task.items if item.is_ticked}
+    for row in order.unfinished(kept):
+        if row.terms.name in ticked and not row.terms.done:
+            goal_items.set_aside(ctx, row, None)
+            goal_rules.conclude(ctx, row, "claimed")
 
 
 def choose(tick: Tick) -> GoalRow | None:
@@ -48,12 +63,12 @@ def choose(tick: Tick) -> GoalRow | None:
     run.as_model = run.ctx.under(run.policy)
     if run.row.state.pop("may_revive", False) or tick.operator_has_written:
         _revive(tick)
-    ready = order.ready(run.items)[:1]
     if run.proposer.keeps_checkpoints:
         run.row.state.pop("sound", None)  # of a round that never began
     elif "sound" in run.row.state:  # a model is in the midst of its changes, which may break anything for a while
-        if ready and ready[0].id == run.row.state.get("chosen") and not _why_stuck(tick, ready[0]):
-            return ready[0]
+        begun = next((row for row in order.unfinished(run.items) if row.id == run.row.state.get("chosen")), None)
+        if begun and not (begun.terms.aside or _why_stuck(tick, begun)):
+            return begun
         guards.protect_items(run, tick.notes)
     if not run.items_hold:
         judgement.judge_again(run)
@@ -123,16 +138,20 @@ def judge_claim(tick: Tick, item: GoalRow) -> Judgement:
     if tick.inspection.is_taken_back or (tick.action is not None and (tick.action.error or tick.action.result is None)):
         return Judgement("not_met")
     with tick.run.ctx.store.transaction():
-        goal_items.mark_claimed(tick.run.ctx, item)
+        if (stored := goals.TABLE.get(tick.run.ctx.store, item.id)) and stored.status != "abandoned":
+            goal_items.mark_claimed(tick.run.ctx, item)
     tick.run.ever_judged = False
     return Judgement("claimed")
 
 
-def drop_proposals(run: Run, since: float) -> None:
-    """Of a round that was taken back, those whose pinned files went with it."""
+def drop_words(run: Run, since: float) -> None:
+    """Of a round that was taken back: its claims, and the proposals whose pinned files went with it."""
     for row in goals.items_of(run.ctx.store, run.goal) if run.goal else ():
         if row.terms.proposed and row.pins and row.created_at >= since and row.is_in_force:
             goal_rules.abandon(run.ctx, row.id, "the round that proposed it was taken back")
+        elif row.status == "claimed" and row.reason and row.updated_at >= since:  # a ticked box gives no reason
+            with run.ctx.store.transaction():
+                goal_rules.conclude(run.ctx, row, "active")
 
 
 def note(tick: Tick, rounds: int) -> None:

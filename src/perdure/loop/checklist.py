@@ -78,7 +78,7 @@ def entries(text: str) -> list[Entry]:
 
 
 def table_of(entry: Entry, workspace: Path) -> dict[str, Any]:
-    """As an `[[item]]` would have it."""
+    """As an `[[item]]` would have it, and whether its pins were written out."""
     if entry.mark is None:
         raise BadInput("this box begins no item; start the line with - [ ] and indent it no more than its list")
     if entry.mark and not entry.is_ticked:
@@ -105,6 +105,7 @@ def table_of(entry: Entry, workspace: Path) -> dict[str, Any]:
     table: dict[str, Any] = {
         "goal": "\n".join(line.strip() for line in lines if line.strip(" .")) + entry.samples,
         "after": said["after"],
+        "has_own_pins": bool(said["pin"]) or any("pins=" in written for written in said["check"]),
     }
     done = [_check(written, said["pin"], workspace) for written in said["check"]]
     return table | {"done": done} | ({"name": said["name"][-1]} if said["name"] else {})

@@ -25,8 +25,13 @@ def attempt(run: Run, proposal: Proposal, moves: list[Move], *, is_answered: boo
     if (request := proposal.request) is None:
         return None
     ctx = run.ctx if proposal.trusted else run.as_model
-    if run.budget.time:
-        request.stop = lambda: run.seconds_left() <= 0
+
+    def is_out_of_time() -> bool:
+        if "guard" in run.row.state:
+            run.beat()
+        return bool(run.budget.time) and run.seconds_left() <= 0
+
+    request.stop = is_out_of_time
     action = lifecycle.act(ctx, request)
     if proposal.is_question and action.reason == "approval" and is_answered:
         decisions.decide(run.ctx, action, approve_for=limits.APPROVAL_SECONDS)  # the message is the answer

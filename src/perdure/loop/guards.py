@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import PurePosixPath
 from typing import Any
 
+from perdure.authority.context import Context
+from perdure.authority.policy import Policy
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import restore
 from perdure.checkpoints import snapshot as snapshots
@@ -41,6 +44,7 @@ def check_passed(run: Run, items: list[GoalRow]) -> list[tuple[GoalRow, list[run
     shared = iter(isolation.run_all(plain, permissions.place_of(ctx, items[0].terms.workspace)))
     findings: dict[str, list[runner.Finding]] = {row.id: [] for row in items}
     for row, check in checks:
+        run.progress.working(f"Checking {row.terms.name} again")  # also so that a daemon does not take it for hung
         place = permissions.place_of(ctx, row.terms.workspace, row.pins)
         findings[row.id].append(runner.run(check, place) if check.kind == "command" else next(shared))
     return [(row, findings[row.id]) for row in items]
@@ -119,19 +123,44 @@ def _owe(run: Run, found: Inspection) -> None:
 
 
 def _compare(run: Run, checkpoint: str) -> Inspection:
-    ctx, policy = run.ctx, run.policy
+    ctx, guard = run.ctx, run.row.state.get("guard", {})
+    spared = _spared(guard)
     with checkpoints.turn(ctx.store, ctx.workspace):
         row = checkpoints.find(ctx, checkpoint)
         then, now = Snapshot.load(ctx.store, row.manifest), checkpoints.look(ctx, row)
         found = Inspection(digests=(values.digest(then.folders), values.digest(now.folders)))
         for one in snapshots.differences(then, now, []):
+            if one.path.removesuffix("/") in spared:
+                continue
             if not one.path.endswith("/"):
                 found.changed.append([one.public().change, one.path])
-            may_be_new = policy.lets_be_new(one.path) or (one.now and one.now.kind == "folder")
-            is_pinned = policy.is_protected(one.path) and not (one.then is None and may_be_new)
-            if is_pinned or policy.guards(one.path.removesuffix("/")):
+            if is_off_limits(run.policy, one.path, is_new=one.then is None):
                 found.tampered.append(one.path.removesuffix("/"))
+    found.tampered = [*dict.fromkeys([*guard.get("tampered", ()), *found.tampered])]
     return found
+
+
+def is_off_limits(policy: Policy, path: str, *, is_new: bool) -> bool:
+    """A folder's path ends with a slash."""
+    may_be_new = is_new and (path.endswith("/") or policy.lets_be_new(path))
+    return (policy.is_protected(path) and not may_be_new) or policy.guards(path.removesuffix("/"))
+
+
+def _spared(start: dict[str, Any]) -> set[str]:
+    """What the operator changed while the run was cut off, with the folders that hold it."""
+    return {str(one) for path in map(PurePosixPath, start.get("spared", ())) for one in (path, *path.parents)}
+
+
+def _ref(run: Run, prefix: str = "") -> str:
+    return f"{ids.short(run.row.id)}/{prefix}tick-{run.row.ticks + 1}"
+
+
+def warn(run: Run, found: Inspection, notes: list[str]) -> None:
+    """Of what it did to the repository, and that has not been undone."""
+    found.warnings = commits.warnings(
+        run.ctx.workspace, run.row.state.get("guard", {}).get("head"), _ref(run, "before-")
+    )
+    notes += found.warnings
 
 
 def repair(run: Run, found: Inspection, checkpoint: str | None, notes: list[str]) -> bool:
@@ -159,14 +188,24 @@ def _put_back(run: Run, found: Inspection, start: dict[str, Any], notes: list[st
     """All that changed since `start` if the work is taken back, and otherwise what it tampered with."""
     ctx, checkpoint, head = run.ctx, start["checkpoint"], start.get("head")
     if found.is_taken_back or commits.touch(ctx.workspace, head, found.tampered):
-        told = commits.take_back(ctx.workspace, head, f"{ids.short(run.row.id)}/tick-{run.row.ticks + 1}")
+        told = commits.take_back(ctx.workspace, head, _ref(run))
         notes += filter(None, [told])
         found.commits = found.commits if found.is_taken_back else commits.since(ctx.workspace, head)
-    changed = {change.path.removesuffix("/") for change in checkpoints.diff(ctx, checkpoint, ())}
+    changed = {change.path.removesuffix("/") for change in checkpoints.diff(ctx, checkpoint, ())} - _spared(start)
     if paths := sorted(changed if found.is_taken_back else changed & {*found.tampered}):
-        kept = ids.short(restore.restore(ctx, checkpoint, paths).id)
-        notes.append(f"Put back: {listed(paths)}. The checkpoint {kept} has the changes.")
+        notes.append(restore_paths(ctx, start, paths))
         found.put_back += paths
+    with ctx.store.transaction():  # a try that was killed named other paths, and this one has done what it left
+        for row in stored.unfinished_restores(ctx.store, ctx.space):
+            if row.restoring and row.restoring["checkpoint"] == checkpoint:
+                stored.TABLE.save(ctx.store, replace(row, restoring=None), "restoring")
+                notes.append(f"The checkpoint {ids.short(row.id)} has the changes from before the run was cut off.")
+
+
+def restore_paths(ctx: Context, start: dict[str, Any], paths: list[str]) -> str:
+    """Returns what to tell of it."""
+    kept = ids.short(restore.restore(ctx, start["checkpoint"], paths).id)
+    return f"Put back: {listed(paths)}. The checkpoint {kept} has the changes."
 
 
 def listed(paths: list[str]) -> str:

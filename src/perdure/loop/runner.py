@@ -13,10 +13,11 @@ from perdure.actions import transitions
 from perdure.authority.context import Context, open_context, valid_name
 from perdure.authority.policy import Policy
 from perdure.checks import permissions, pins
+from perdure.checks.base import Check
 from perdure.errors import BadInput, Busy, Forbidden
 from perdure.goals import protection
 from perdure.goals import rules as goal_rules
-from perdure.loop import backlog, base, hosts, models, narration, options, tick
+from perdure.loop import backlog, base, hosts, interruption, models, narration, options, tick
 from perdure.loop import task as tasks
 from perdure.loop.base import Run, Stop
 from perdure.loop.plan import Planner
@@ -30,7 +31,7 @@ from perdure.records import Action
 from perdure.review import account
 from perdure.store import location
 from perdure.store.tables import goals, incarnations
-from perdure.store.tables.goals import RunRow
+from perdure.store.tables.goals import GoalRow, RunRow
 from perdure.system import children, clock, crash, ids, settings, values
 from perdure.system.locks import Lock
 
@@ -73,6 +74,7 @@ def _new_row(ctx: Context, name: str) -> RunRow:
 def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> Run:
     """All is validated before anything is stored. The caller has the agent's turn."""
     ctx.require_unfenced()
+    task, notices = interruption.settle(ctx, task)
     name = ctx.stored_path(task.source.path)
     unfinished = goals.unfinished_run(ctx.store, ctx.space, name)
     kept = None if choices.fresh else unfinished
@@ -92,9 +94,11 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
     row.goal, row.variables = goal.id, planner.values
     if not kept and (life := incarnations.current(ctx.store, ctx.space)):
         row.state["opened"] = life.id  # a new run starts from a briefing, not from another's transcript
+    if kept:  # what it spent in another store, or under 0.1.0, belongs to none of the ticks to come
+        row.state.setdefault("counted", {**row.state.get("usage", {})} if row.ticks else {})
 
     known_items = goals.items_of(ctx.store, goal) if kept else []
-    new_items, items_notice = backlog.drafts(ctx, planner, row, known_items)
+    new_items, about_items = backlog.drafts(ctx, planner, row, known_items)
     command = _program(task, choices)
     has_model = not command and (choices.model is not None or "name" in task.model or not task.steps)
     has_model = has_model and _model_choice(ctx, task, choices)[0] is not None
@@ -103,7 +107,7 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
             f"{task.source.shown}: a model or a program works until checks hold, so the task needs `done`, or items"
         )
     policy = _policy(ctx, task, has_model=has_model, may_sandbox=bool(command or has_model) and not choices.no_sandbox)
-    run = _new_run(ctx, row, planner, policy, progress)
+    run = _new_run(ctx, row, planner, policy, progress, new_items)
     run.goal, run.resumed, run.max_rounds = goal, kept is not None, choices.max_rounds
     if command or has_model:
         row.steps = []
@@ -126,14 +130,15 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
             ctx.journal("goal.approved", goal.id, text=goal.text)
         for item in known_items:
             goals.TABLE.save(ctx.store, item, "terms")
+        backlog.take_ticks(ctx, planner, known_items)
         for item in new_items:
             goal_rules.add(ctx, item)
         goals.RUNS.save(ctx.store, row)
         ctx.journal("run.resumed" if kept else "run.started", row.id, text=name, proposer=run.proposer.name)
         undone.pop_all()
     crash.point("run.started")
-    run.notice = _KEPT_GOAL if edited else _UNUSED_STEPS if task.steps and run.proposer.open_ended else items_notice
-    run.notice = run.notice or (hosts.advice(command) if command else None)
+    notices += [_KEPT_GOAL] if edited else [_UNUSED_STEPS] if task.steps and run.proposer.open_ended else []
+    run.notice = " ".join(filter(None, [*notices, *about_items, hosts.advice(command) if command else None])) or None
     run.items = [*known_items, *new_items]
     return run
 
@@ -170,7 +175,14 @@ def _policy(ctx: Context, task: Task | None, *, has_model: bool, may_sandbox: bo
     return policy
 
 
-def _new_run(ctx: Context, row: RunRow, planner: Planner | None, policy: Policy, progress: Progress) -> Run:
+def _new_run(
+    ctx: Context,
+    row: RunRow,
+    planner: Planner | None,
+    policy: Policy,
+    progress: Progress,
+    new_items: Sequence[GoalRow] | None = None,
+) -> Run:
     if planner is None:
         return Run(ctx=ctx, row=row, policy=protection.guarding(policy, ctx), progress=progress)
     task, place = planner.task, permissions.place_of(ctx, ctx.stored_workspace)
@@ -178,7 +190,10 @@ def _new_run(ctx: Context, row: RunRow, planner: Planner | None, policy: Policy,
     if hashes := pins.take(invariants, place, row.state.get("invariant_pins")):
         row.state["invariant_pins"] = hashes
     judges = [*planner.checks(task.done, "done"), *invariants]
-    judges += [check for item in task.items for check in planner.item_checks(item)]
+    if new_items is None:
+        judges += [check for item in task.items for check in planner.item_checks(item)]
+    else:  # those that are stored bring their own pins
+        judges += [Check.stored(spec) for item in new_items for spec in item.terms.done]
     return Run(
         ctx=ctx,
         row=row,

@@ -29,6 +29,7 @@ class Item:
     done: list[Mapping[str, Any]]
     place: Place
     is_ticked: bool = False
+    has_own_pins: bool = True
 
 
 def require_an_order(items: Sequence[Item]) -> None:
@@ -81,6 +82,7 @@ def of_checklist(task: Source, name: str, taken: list[str]) -> list[Item]:
             done=[check if "command" in check else variables.literal(check) for check in tables[entry.line]["done"]],
             place=partial(source.place, "", line=entry.line),
             is_ticked=entry.is_ticked,
+            has_own_pins=tables[entry.line]["has_own_pins"],
         )
         for entry in entries
     ]

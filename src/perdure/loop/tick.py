@@ -136,6 +136,8 @@ def update(tick: Tick) -> None:
         tick.waits = tick.stop is not None
     elif action is not None and move in ("ask", "fail"):
         tick.stop, tick.waits = Stop(action.status), True
+    if tick.checkpoint and tick.proposed.runs_commands:
+        guards.warn(run, tick.inspection, tick.notes)
 
     is_last_word = tick.judged == "done" or not run.proposer.open_ended
     if tick.proposed.answers and not tick.failed:
@@ -148,7 +150,11 @@ def update(tick: Tick) -> None:
 def save(tick: Tick) -> None:
     """Commit the outcome, the signals and the tick's number in one transaction, and clear away what guarded it."""
     run = tick.run
+    if tick.stop and tick.stop.status != "done" and "sound" in run.row.state and not run.proposer.keeps_checkpoints:
+        judgement.judge_again(run)  # a model is stopped in the midst of its changes
     with run.ctx.store.transaction():
+        if tick.stop == Stop("done") and (reason := run.why_given_up()):
+            tick.stop = Stop("not_met", reason)
         if tick.proposal is not None:
             run.proposer.save(tick)
             run.row.ticks += 1
@@ -241,7 +247,7 @@ def _repair(tick: Tick) -> None:
         tick.action = execution.with_undone(run, action)
     if run.items:  # a checkpoint holds no ignored file, so one may be broken still
         if action is not None and tick.inspection.is_taken_back:
-            backlog.drop_proposals(run, action.created_at.timestamp())
+            backlog.drop_words(run, action.created_at.timestamp())
         judgement.judge_again(run)
     if not mended or not run.proposer.open_ended:  # a written plan would only do the same again
         tick.moves.append("fail")

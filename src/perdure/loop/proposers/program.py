@@ -108,6 +108,7 @@ class Program(Proposer):
             if time.monotonic() - told_at > 30:  # also so that a daemon does not take it for hung
                 run.progress.working(f"{why}, so the next round waits {clock.span(math.ceil(left))}")
                 told_at = time.monotonic()
+            run.beat()
             time.sleep(min(left, 0.1))
         return None
 
@@ -162,8 +163,10 @@ class Program(Proposer):
             transitions.describe(
                 run.ctx, row, what_changed(found.changed) + ", and was taken back" * found.is_taken_back
             )
-            if found.is_taken_back and row.status == "verified" and not row.undone:
-                transitions.mark_undone(run.ctx, row, text=row.intent, by=tick.checkpoint)
+            # Its checks may have held only by an edit that has been put back.
+            is_lost = found.tampered and tick.judgement and not all(one.held for one in tick.judgement.findings)
+            if (found.is_taken_back or is_lost) and row.status == "verified":
+                transitions.mark_taken_back(run.ctx, row, by=tick.checkpoint)
         tick.action = views.public(run.ctx, row, replayed=tick.action.replayed)
         tick.is_limited, tick.learned = "limited_until" in _usage(row), self._learned(row.created_at)
         if (row.error or "").startswith("could not start"):

@@ -105,7 +105,7 @@ def records(ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRo
                 yield _line("document", document)
         yield from (_line("goal", row, terms=row.terms.to_json()) for row in goals.TABLE.in_space(store, space))
         yield from (
-            _line("run", row, state={"usage": row.state.get("usage", {})})
+            _line("run", row, state={"usage": row.state.get("usage", {}), "round": row.state.get("round", 0)})
             for row in goals.unfinished_runs(store, [space])
         )
         yield from (_line("incarnation", row) for row in incarnations.TABLE.in_space(store, space))
