@@ -1,5 +1,7 @@
 """The account of a run on the command line."""
 
+import shutil
+
 import pytest
 from markdown_it import MarkdownIt
 
@@ -64,9 +66,10 @@ def test_an_imported_run_goes_on_and_counts_its_earlier_rounds_once(home, cli):
     script = """echo ok > $PERDURE_ITEM; echo '{"total_cost_usd": 1}'"""
     night(home, items(a=[], b=[]), script, max_rounds=1)
     cli("export", "../bundle")
-    other = str(home.parent / "other")
+    copy = shutil.copytree(home, home.parent / "copy", ignore=shutil.ignore_patterns(".perdure"))
+    other = str(copy / ".perdure")
     cli("import", "../bundle", "--store", other)
-    assert cli("run", ".", "--store", other, "--", "sh", "-c", script).code == 0
+    assert cli("run", str(copy), "--store", other, "--", "sh", "-c", script).code == 0
     account = cli("report", "--store", other, "--json").json
     assert [one["cost"] for one in account["items"]] == [None, 1]
     assert (account["cost"], account["unlisted"], [one["number"] for one in account["rounds"]]) == (2, 1, [2])
