@@ -41,6 +41,7 @@ _FIRST_PAUSE_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 300.0
 _LONGEST_LIMIT_SECONDS = 86_400  # that a usage limit is waited out, where the task has no time budget
 _LEARNED_KEPT = 10
+_SESSIONS_KEPT = 8
 _MOST_UNMEASURED = 3  # rounds in a row that were cut off before they said what they had used
 
 
@@ -107,6 +108,7 @@ class Program(Proposer):
             if time.monotonic() - told_at > 30:  # also so that a daemon does not take it for hung
                 run.progress.working(f"{why}, so the next round waits {clock.span(math.ceil(left))}")
                 told_at = time.monotonic()
+            run.beat()
             time.sleep(min(left, 0.1))
         return None
 
@@ -161,8 +163,10 @@ class Program(Proposer):
             transitions.describe(
                 run.ctx, row, what_changed(found.changed) + ", and was taken back" * found.is_taken_back
             )
-            if found.is_taken_back and row.status == "verified" and not row.undone:
-                transitions.mark_undone(run.ctx, row, text=row.intent, by=tick.checkpoint)
+            # Its checks may have held only by an edit that has been put back.
+            is_lost = found.tampered and tick.judgement and not all(one.held for one in tick.judgement.findings)
+            if (found.is_taken_back or is_lost) and row.status == "verified":
+                transitions.mark_taken_back(run.ctx, row, by=tick.checkpoint)
         tick.action = views.public(run.ctx, row, replayed=tick.action.replayed)
         tick.is_limited, tick.learned = "limited_until" in _usage(row), self._learned(row.created_at)
         if (row.error or "").startswith("could not start"):
@@ -207,6 +211,7 @@ class Program(Proposer):
             return
         usage = run.budget.priced(_usage(tick.action))
         resets_at = usage.pop("limited_until", 0)
+        state |= {"sessions": usage.pop("sessions")} if "sessions" in usage else {}
         run.spend(rounds=not tick.is_limited or bool(tick.inspection.changed), rate_limits=tick.is_limited, **usage)
         since = state.pop("limit", {}).get("since", clock.now())
         state |= {"limit": {"since": since, "until": resets_at}} if tick.is_limited else {}
@@ -242,12 +247,13 @@ class _Round(Command):
                 self.stdin, self.sandbox = text.fileno(), lambda: self._enclosure(path)
                 self.environment = {"PERDURE_BRIEFING": str(path), "PERDURE_ROUND": self.key.rpartition(":")[2]}
                 self.environment |= {"PERDURE_ITEM": self._item or "", "PERDURE_WORKSPACE": str(ctx.workspace)}
-                self.translate = (meter := Meter()).feed
+                self.translate = (meter := Meter(self._run.row.state.get("sessions"))).feed
                 outcome = super().attempt(ctx, row, stop)
         if (result := outcome.value) and (
             usage := meter.conclude(result["stdout"], result["stderr"], failed=bool(result["exit"]))
         ):
             result["usage"] = usage  # with the verdict, so that a kill after it loses no cost
+            usage |= {"sessions": dict([*meter.sessions.items()][-_SESSIONS_KEPT:])} if meter.sessions else {}
         if ctx.store.put_back():  # `git clean -x` takes it with all else that is ignored
             self._notes.append("The round deleted perdure's store. It was written again, without settings and logs.")
         return outcome
