@@ -6,7 +6,7 @@ from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.goals import order, rules
 from perdure.store.tables import goals
-from perdure.store.tables.goals import GoalRow, RunRow
+from perdure.store.tables.goals import GoalRow, RunRow, Shortfall
 from perdure.system import clock
 
 
@@ -42,4 +42,5 @@ def _judge(ctx: Context, run: RunRow, goal: GoalRow) -> None:
         run.ended_at, run.state["reopened_at_tick"] = clock.now() if is_done else None, run.ticks
         run.state.pop("stop", None)
         run.state |= {} if is_done else {"stop": stop}
-        goals.RUNS.save(ctx.store, run, "ended_at", "state")
+        run.shortfall = Shortfall() if is_done else Shortfall(status="not_met", at=clock.now(), since=clock.now())
+        goals.RUNS.save(ctx.store, run, "ended_at", "state", "shortfall")

@@ -14,7 +14,7 @@ from perdure.review.account import Account
 from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web.api.routing import Paged, TheCaller, TheState
-from perdure.service.web.console.pages import AgentRequest, ForAgent, owned
+from perdure.service.web.console.pages import AgentRequest, Entry, ForAgent, owned
 
 routes = APIRouter()
 _WIDTH, _HEIGHT = 400, 120
@@ -59,11 +59,15 @@ def charts(run: Account) -> list[Chart]:
     return found + ([_chart(run, "Cost", costs, costs[-1], account.dollars)] if run.cost else [])
 
 
-def _account(request: Request, state: TheState, caller: TheCaller, id: str) -> tuple[AgentRequest, Account]:
+def _account(request: Request, state: TheState, caller: TheCaller, id: str) -> tuple[AgentRequest, Entry, Account]:
     if len(found := owned(state, queries.runs_starting(state.reader, id, None))) != 1:
         raise NotFound(f"no one run has the id {id:.40}")
     ctx = found[0].ctx
-    return AgentRequest(request, state, caller, ctx.agent.name, ctx.scope or ""), account.of(ctx, found[0].row)
+    return (
+        AgentRequest(request, state, caller, ctx.agent.name, ctx.scope or ""),
+        found[0],
+        account.of(ctx, found[0].row),
+    )
 
 
 @routes.get("/agents/{agent}/runs")
@@ -76,13 +80,13 @@ def every_run(asked: ForAgent, window: Paged) -> Response:
 
 @routes.get("/runs/{id}")
 def one_run(request: Request, state: TheState, caller: TheCaller, id: str, window: Paged) -> Response:
-    asked, run = _account(request, state, caller, id)
-    return asked.render("run", "runs", run=run, charts=charts(run), page=window.within(run.rounds))
+    asked, entry, run = _account(request, state, caller, id)
+    return asked.render("run", "runs", entry=entry, run=run, charts=charts(run), page=window.within(run.rounds))
 
 
 @routes.get("/runs/{id}/rounds/{number}")
 def one_round(request: Request, state: TheState, caller: TheCaller, id: str, number: int) -> Response:
-    asked, run = _account(request, state, caller, id)
+    asked, _, run = _account(request, state, caller, id)
     if (found := next((one for one in run.rounds if one.number == number), None)) is None:
         raise NotFound(f"this run has no round {number} that has ended")
     try:
