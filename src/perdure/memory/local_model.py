@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
-_FILES = ("onnx/model.onnx", "tokenizer.json")
 _TOKENS = 256  # what the default model was made for
 _BATCH_TOKENS = 768  # a larger batch no longer fits the processor's cache, and is slower
 
@@ -24,7 +23,10 @@ def named(name: str) -> LocalModel:
 
 
 class LocalModel:
-    """`name` is a folder or a Hugging Face repository with the two files; it is fetched once, on first use."""
+    """`name` is a folder or a Hugging Face repository with `onnx/model.onnx` and `tokenizer.json`.
+
+    It is fetched once, on first use.
+    """
 
     least_similarity = 0.1  # low, since short texts that are related can score under 0.2
 
@@ -33,27 +35,14 @@ class LocalModel:
         self._mutex = threading.Lock()
         self._loaded: tuple[Any, Any] | Exception | None = None
 
-    def _path(self, file: str) -> str:
-        if os.path.isdir(self.name):
-            return os.path.join(self.name, file)
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        cached = try_to_load_from_cache(self.name, file)
-        return cached if isinstance(cached, str) else hf_hub_download(self.name, file)
-
     def _load(self) -> tuple[Any, Any]:
         import onnxruntime
-        from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()
-        model, vocabulary = map(self._path, _FILES)
+        model = file_of(self.name, "onnx/model.onnx")
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads must not burn a core
-        with open(vocabulary, encoding="utf-8") as file:
-            tokenizer: Any = Tokenizer.from_str(json.dumps(json.load(file) | {"padding": None, "truncation": None}))
-        tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0
-        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]), tokenizer
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]), tokenizer_of(self.name)
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         with self._mutex:
@@ -65,7 +54,7 @@ class LocalModel:
         if isinstance(self._loaded, Exception):
             raise self._loaded
         session, tokenizer = self._loaded
-        encoded = [_token_ids(tokenizer, text) for text in texts]
+        encoded = [token_ids(tokenizer, text) for text in texts]
         order = sorted(range(len(texts)), key=lambda place: len(encoded[place]))  # alike in length, so little padding
         batches: list[list[int]] = [[]]
         for place in order:
@@ -75,9 +64,27 @@ class LocalModel:
         return vectors[np.argsort(order)]
 
 
-def _token_ids(tokenizer: Any, text: str) -> list[int]:
-    ids: list[int] = list(tokenizer.encode(text[: _TOKENS * 16]).ids)
-    return ids if len(ids) <= _TOKENS else [*ids[: _TOKENS - 1], ids[-1]]
+def file_of(name: str, file: str) -> str:
+    if os.path.isdir(name):
+        return os.path.join(name, file)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(name, file)
+    return cached if isinstance(cached, str) else hf_hub_download(name, file)
+
+
+def tokenizer_of(name: str) -> Any:
+    from tokenizers import Tokenizer
+
+    with open(file_of(name, "tokenizer.json"), encoding="utf-8") as file:
+        tokenizer: Any = Tokenizer.from_str(json.dumps(json.load(file) | {"padding": None, "truncation": None}))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # needed from version 1.0
+
+
+def token_ids(tokenizer: Any, text: str, most: int = _TOKENS) -> list[int]:
+    ids: list[int] = list(tokenizer.encode(text[: most * 16]).ids)
+    return ids if len(ids) <= most else [*ids[: most - 1], ids[-1]]
 
 
 def _mean_pooled(session: Any, batch: list[list[int]]) -> NDArray[np.float32]:

@@ -10,8 +10,35 @@ from perdure.memory.signals import Reading, Signals
 Weights = Mapping[str, tuple[float, float]]
 # Each signal's weight with no embedder, and with one.
 WEIGHTS: Weights = {
-    "words": (3, 3),
-    "meaning": (0, 3),
+    "words": (1.2, 0.5),
+    "words in all of it": (1.8, 1.3),
+    "share of the query": (0.9, 0.8),
+    "phrase": (1.0, 1.0),
+    "meaning": (0, 2.1),
+    "speaker": (2.3, 2.3),
+    "on the day": (1.5, 1.6),
+    "near the day": (1.5, 1.6),
+    "thread's best": (1.9, 0.9),
+    "thread's meaning": (0.0, 2.4),
+    "thread as one": (1.7, 1.1),
+    "thread's length": (-0.2, -0.1),
+    "turn before": (1.8, 1.2),
+    "question before": (2.5, 1.9),
+    "turn after": (0.1, -0.3),
+    "two before": (2.1, 2.0),
+    "two after": (-0.6, -0.9),
+    "meaning before": (0.0, 1.5),
+    "its reply": (0.8, 0.3),
+    "first to say it": (1.0, 1.4),
+    "early in its thread": (1.1, 1.2),
+    "length": (0.7, 1.2),
+    "the user opens with it": (1.2, 1.3),
+    "in the first person": (0.8, 0.9),
+    "a question": (-0.6, -0.6),
+    "a time, asked for": (1.1, 1.2),
+    "a number, asked for": (1.5, 1.5),
+    "the assistant's": (-1.7, -1.9),
+    "the assistant's, asked for": (1.9, 1.8),
 }
 # No data set has these, so they are chosen.
 _STANDING = {"verified": 0.6, "stated": 0.3}

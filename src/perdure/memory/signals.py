@@ -217,7 +217,6 @@ class Reading:
             "two before": near(-2),
             "two after": near(2),
             "meaning before": near(-1, "meaning"),
-            "meaning after": near(1, "meaning"),
             "length": math.log(min(count, _LONG) + 1, _LONG + 1),
             "early in its thread": 1 / (1 + one.position),
         }
