@@ -63,6 +63,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/kills.py
 	$(BENCH)/bin/python benchmarks/simulator.py
 	$(BENCH)/bin/python benchmarks/memory.py
+	$(BENCH)/bin/python benchmarks/filters.py
 	$(BENCH)/bin/python benchmarks/rechecks.py
 	$(BENCH)/bin/python benchmarks/anchors.py
 	$(BENCH)/bin/python benchmarks/checkpoints.py

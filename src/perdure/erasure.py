@@ -11,7 +11,7 @@ from perdure.actions import counters, transitions
 from perdure.authority.context import Context, valid_name
 from perdure.checks.runner import Stored
 from perdure.errors import BadInput, Busy, Forbidden
-from perdure.memory import ledger, rechecks, writes
+from perdure.memory import expiry, ledger, rechecks, writes
 from perdure.memory.traces import GONE, TELLING_CHARS, Spellings, Traces
 from perdure.records import Memory, Receipt
 from perdure.store import erasure
@@ -336,14 +336,17 @@ def prune(ctx: Context, older_than: clock.Duration, *, all_scopes: bool) -> dict
         raise Forbidden("a call within one scope cannot prune the others")
     before = clock.now() - clock.seconds(older_than, "older_than")
     spaces = agents.spaces_of(ctx.store, ctx.agent) if all_scopes else [ctx.space]
-    events = 0
+    counts = {"events": 0}
     with ctx.store.transaction():
         for space in spaces:
-            numbers = erasure.prunable_events(ctx.store, space, before)
-            for start in range(0, len(numbers), PAGE):
-                for row in memories.TABLE.numbered(ctx.store, numbers[start : start + PAGE]):
-                    erasure.delete_memory(ctx.store, row)
-            events += len(numbers)
-        counts = {"events": events, "journal_payloads": erasure.prune_entries(ctx.store, spaces, before)}
+            if memories.overdue(ctx.store, [space], 1):
+                expiry.settle(ctx.owning(space))
+            for name, prunable in (("events", erasure.prunable_events), ("expired", erasure.prunable_expired)):
+                numbers = prunable(ctx.store, space, before)
+                for start in range(0, len(numbers), PAGE):
+                    for row in memories.TABLE.numbered(ctx.store, numbers[start : start + PAGE]):
+                        erasure.delete_memory(ctx.store, row)
+                        counts[name] = counts.get(name, 0) + 1
+        counts["journal_payloads"] = erasure.prune_entries(ctx.store, spaces, before)
         ctx.journal("store.pruned", None, **counts)
     return counts

@@ -330,6 +330,7 @@ class Facade:
         speaker: str | None = None,
         meta: Mapping[str, Any] | None = None,
         fresh_for: Duration | None = None,
+        expires: Moment | Duration | None = None,
         rebind: bool = False,
         anchor: bool = False,
     ) -> Memory:
@@ -353,6 +354,7 @@ class Facade:
             speaker=speaker,
             meta=meta,
             fresh_for=fresh_for,
+            expires=expires,
             anchor=anchor,
             rebind=rebind,
         )
@@ -379,9 +381,7 @@ class Facade:
         """Record a file that the agent made, by its path and hash. A later change to it casts doubt on the record."""
         return writes.made(self._ctx, path, text, key=key, **options)
 
-    def add_messages(
-        self, messages: Sequence[Mapping[str, Any]], *, thread: str = "chat", start: int | None = None
-    ) -> list[Memory]:
+    def add_messages(self, messages: Sequence[Any], *, thread: str = "chat", start: int | None = None) -> list[Memory]:
         """Store a chat's turns. A resent chat adds nothing. `start` is the first message's position in the thread."""
         return chat.add_messages(self._ctx, messages, thread, start)
 
@@ -441,13 +441,23 @@ class Facade:
         kind: str | Sequence[str] | None = None,
         status: str | Sequence[str] | None = None,
         as_of: Moment | None = None,
+        where: Mapping[str, Any] | None = None,
+        thread: str | None = None,
+        since: Moment | Duration | None = None,
+        until: Moment | Duration | None = None,
+        min_score: float = 0,
+        rerank: bool = False,
         recheck: bool = False,
     ) -> list[Memory]:
         """Memories that answer a query, best first. With no `status`, only live ones.
 
+        `where` tests `meta`. `since` and `until` test when it occurred, or else when it was stored.
         With `recheck`, a fact's check runs first if it is local and cheap, or if the fact is past its `fresh_for`.
         """
-        return reads.search(self._ctx, query, limit, kind, status, as_of, recheck=recheck)
+        allowed = reads.filter_of(
+            self._ctx, kind=kind, status=status, as_of=as_of, where=where, thread=thread, since=since, until=until
+        )
+        return reads.search(self._ctx, query, allowed, limit, min_score=min_score, rerank=rerank, recheck=recheck)
 
     def memories(
         self,
@@ -455,9 +465,18 @@ class Facade:
         kind: str | Sequence[str] | None = None,
         status: str | Sequence[str] | None = None,
         as_of: Moment | None = None,
+        where: Mapping[str, Any] | None = None,
+        thread: str | None = None,
+        since: Moment | Duration | None = None,
+        until: Moment | Duration | None = None,
+        limit: int | None = None,
+        after: str | Memory | None = None,
     ) -> Iterator[Memory]:
-        """Every memory that passes the filters, oldest first."""
-        return reads.every(self._ctx, kind, status, as_of)
+        """Every memory that passes the filters, oldest first. For the next page, give the last one as `after`."""
+        allowed = reads.filter_of(
+            self._ctx, kind=kind, status=status, as_of=as_of, where=where, thread=thread, since=since, until=until
+        )
+        return reads.every(self._ctx, allowed, limit=limit, after=after)
 
     # Continuity
 

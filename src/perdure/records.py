@@ -10,7 +10,7 @@ from perdure.structs import Record, field_names
 
 Outcome = Literal["held", "failed", "unreadable"]
 ActionStatus = Literal["running", "verified", "refuted", "unknown", "unchecked", "blocked"]
-MemoryStatus = Literal["verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten"]
+MemoryStatus = Literal["verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten", "expired"]
 GoalStatus = Literal["active", "done", "suspended", "abandoned", "claimed"]
 R = TypeVar("R", bound=Record)
 
@@ -113,6 +113,7 @@ class Memory(Record):
     commit: str | None = None
     session: str | None = None
     anchors: list[str] = []  # the files and symbols whose change puts it in doubt
+    expires_at: datetime | None = None
     # These are of the call that returned it, and no part of what makes two equal.
     rechecked: bool = False  # it was found current
     score: float | None = None  # from 0 to 1, in a search

@@ -193,7 +193,10 @@ class Promises:
     def test_each_user_has_a_scope(self, agent):
         ask = [("recall", {"query": "oolong"})]
         self.talk(agent, sender(agent, hang_up), [[("remember", {"text": "Likes oolong"})], [SEND]], user="ana")
-        assert self.talk(agent, sender(agent), [ask, [SEND]], user="bo") == [(False, "[]"), (False, "sent to ana")]
+        assert self.talk(agent, sender(agent), [ask, [SEND]], user="bo") == [
+            (False, "Nothing found."),
+            (False, "sent to ana"),
+        ]
         assert "oolong" in self.talk(agent, sender(agent), [ask], user="ana")[0][1]
         statuses = [[one.status for one in view.actions()] for view in (agent, agent.scoped("ana"), agent.scoped("bo"))]
         assert statuses == [[], ["unknown"], ["unchecked"]]

@@ -447,3 +447,22 @@ def test_letta_agents_with_one_name_do_not_share_a_scope(home, agent):
     agents = [{"name": "helper", "memory_blocks": [{"value": f"The user is {name}"}]} for name in ("Al", "Bo")]
     (home / "two.af").write_text(json.dumps({"agents": [*agents, {"memory_blocks": [{"value": "The user is Cy"}]}]}))
     assert import_memories(agent, home / "two.af").scopes == {"helper 1": 1, "helper 2": 1, "agent 3": 1}
+
+
+@pytest.mark.parametrize("format", ["claude-code", "markdown"])
+@pytest.mark.parametrize("dated", ["(session 2026-05-12)", "on 12 May 2026", "- May 12, 2026"])
+def test_a_note_is_found_by_its_name_and_dated_by_its_heading(agent, tmp_path, format, dated):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "a.md").write_text(f"---\nname: project_status\n---\n## Decisions {dated}\n\nWe ship on Mondays.\n")
+    (folder / "b.md").write_text("---\ntitle: Plans\n---\n## Launch, due 2027-01-01\n\nHire a band.\n")
+    import_memories(agent, folder, format=format)
+    for query in ("project_status", "project status"):
+        assert [one.occurred for one in agent.recall(query)] == [datetime(2026, 5, 12, tzinfo=UTC)]
+    assert [one.occurred for one in agent.recall("plans")] == [None]
+
+
+def test_a_note_that_was_imported_without_its_date_is_not_imported_again(agent, tmp_path):
+    (path := tmp_path / "a.md").write_text("## Decisions (session 2026-05-12)\n\nWe ship.\n")
+    meta = {"file": "a.md", "imported_from": "markdown"}
+    agent.remember("Decisions (session 2026-05-12): We ship.", source="import", meta=meta)
+    assert import_memories(agent, path, format="markdown").present == 1

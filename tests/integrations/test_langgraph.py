@@ -313,3 +313,32 @@ def test_a_node_that_is_replayed_after_an_interrupt_gets_the_declared_type(agent
     graph.invoke({"messages": []}, THREAD)
     graph.invoke(Command(resume=True), THREAD)
     assert (got, len(agent.actions())) == ([Ticket(7, date(2030, 1, 2))] * 2, 1)
+
+
+def test_a_filter_takes_paths_and_orders_text(agent):
+    store = Store(agent)
+    for n, role in enumerate(["admin", "guest", "admin"]):
+        store.put(("a",), str(n), {"user": {"role": role, "age": n}, "day": f"2026-0{n + 1}", "n": str(n)})
+    for wanted, keys in [
+        ({"user.role": "admin"}, "02"),
+        ({"user.age": {"$gte": 1}}, "12"),
+        ({"day": {"$lt": "2026-03"}}, "01"),
+        ({"n": {"$gt": 0}}, "12"),
+    ]:
+        for query in (None, "admin"):
+            assert sorted(one.key for one in store.search(("a",), filter=wanted, query=query)) == [*keys]
+
+
+def test_a_query_finds_only_what_is_indexed(agent):
+    store = Store(agent)
+    store.put(("a",), "none", {"text": "oolong"}, index=False)
+    store.put(("a",), "part", {"text": "oolong", "notes": [{"title": "sencha"}]}, index=["notes[*].title"])
+    store.put(("a",), "whole", {"text": "oolong"})
+
+    def scored(query, **options):
+        return [(one.key, one.score is not None) for one in store.search(("a",), query=query, **options)]
+
+    assert scored("oolong") == [("whole", True), ("none", False), ("part", False)] and len(agent.recall("oolong")) == 1
+    assert scored("oolong", offset=1, limit=1) == [("none", False)] and scored("sencha")[0] == ("part", True)
+    store.put(("a",), "none", {"text": "oolong"})
+    assert len(agent.recall("oolong")) == 2

@@ -19,7 +19,7 @@ from perdure.checks import permissions, pins, runner
 from perdure.checks.base import Check
 from perdure.checks.runner import Finding
 from perdure.errors import BadInput, LeaseLost
-from perdure.memory import doubt, facts
+from perdure.memory import doubt, expiry, facts
 from perdure.records import Action
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow
@@ -141,6 +141,8 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
             return views.public(ctx, row, replayed=True)
         baseline = [*unchanged]
 
+    if row.terms.because:
+        expiry.settle(ctx)
     if reason := doubt.about(ctx.store, row.terms.because):
         return _block(ctx, row, "premise", f"It {reason}")
     if row.pins and not request.repeatable and (findings := _with_a_broken_pin(ctx, request, row)):

@@ -25,7 +25,7 @@ T = TypeVar("T")
 PerCall: TypeAlias = T | Callable[..., T]  # a value, or a function of the call's arguments that gives one
 Undo = Callable[..., Any] | CommandLine | None
 _MARK = "__perdure_action__"
-_SCALARS = {str: "string", int: "integer", bool: "boolean"}
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class CommonOptions(TypedDict, total=False):

@@ -13,6 +13,7 @@ from perdure.records import Evidence, Memory
 from perdure.system import clock, ids, limits, values
 from perdure.system.text import TEXT_CHARS, quoted
 
+NOTHING_FOUND = "Nothing found."
 _FIELD_CHARS = 4_000  # hosts refuse a long result whole
 
 
@@ -34,6 +35,10 @@ def _shared_by(memory: Memory, reader: str | None) -> str | None:
     return None if reader in (None, memory.agent) else memory.agent
 
 
+def _expires(memory: Memory) -> str | None:
+    return clock.stamp(memory.expires_at.timestamp()) if memory.expires_at else None
+
+
 def fields(memory: Memory, reader: str | None = None) -> dict[str, str]:
     """`reader` is the name of the agent that is told."""
     text = memory.text if len(memory.text) <= _FIELD_CHARS else memory.text[: _FIELD_CHARS - 1] + "…"
@@ -45,10 +50,12 @@ def fields(memory: Memory, reader: str | None = None) -> dict[str, str]:
         "source": memory.source,
         "shared_by": _shared_by(memory, reader),
         "reading" if _is_a_reading(memory) else "text": text,
+        "passage": display.passage(memory),
         "proof": memory.proof,
         "key": memory.key,
         "changed_from": memory.changed_from,
         "doubt": memory.doubt,
+        "expires": _expires(memory),
         "recorded": f"{memory.created_at:%Y-%m-%d}",
     }
     return {name: value for name, value in shown.items() if value}
@@ -64,7 +71,7 @@ def line(memory: Memory, reader: str, *, lasting: bool = False) -> str:
     label += [
         f"since {memory.created_at:%Y-%m-%d}" if lasting else display.staleness(memory) or clock.age(seen.timestamp())
     ]
-    body = quoted(memory.text, limits.MESSAGE_CHARS if lasting else TEXT_CHARS)
+    body = quoted(display.passage(memory) or memory.text, limits.MESSAGE_CHARS if lasting else TEXT_CHARS)
     if memory.status == "verified" and memory.evidence and memory.check and memory.kind != "work":
         proof = quoted(f"{memory.evidence[0].check} showed {memory.evidence[0].seen}")
         if _is_a_reading(memory) and not memory.anchors:
@@ -85,5 +92,6 @@ def line(memory: Memory, reader: str, *, lasting: bool = False) -> str:
     }
     body += "".join(f"; {name} {quoted(str(detail), 200)}" for name, detail in details.items() if detail is not None)
     body += f"; occurred {memory.occurred:%Y-%m-%d}" if memory.occurred is not None else ""
+    body += f"; expires {_expires(memory)}" if memory.expires_at else ""
     body += against(memory.evidence) if memory.status == "refuted" else ""
     return labelled(", ".join(label), body, memory.id)

@@ -18,7 +18,7 @@ from perdure.briefing.handover import Handovers
 from perdure.checkpoints import extraction
 from perdure.checks.pool import Pool
 from perdure.documents import inbox, versions
-from perdure.memory import current, doubt, echo, recall, user_words, views
+from perdure.memory import current, doubt, echo, expiry, recall, user_words, views
 from perdure.records import Briefing
 from perdure.sharing import intake
 from perdure.store.tables import actions, checkpoints, documents, edges, goals, memories, messages, vectors, watches
@@ -218,7 +218,13 @@ class Sections:
     def memories(self, relevant: list[MemoryRow] | None) -> Section:
         readable = self._ctx.readable()
         if relevant is not None:
-            return Section("memories", self._memory_lines(relevant), 0.25)
+            told_in = {row.id: line for line, row in self.rows.items()}
+            for row in relevant:  # an earlier section may have only the start of a long one
+                is_cut = row.match and row.id in told_in and row.match.passage != row.text
+                if is_cut and row.match and quoted(row.match.passage)[1:-1] not in told_in[row.id]:
+                    self._told_of.discard(row.id)
+            told = self._memory_lines(relevant) if relevant else [lines.note("No memory matches the work at hand.")]
+            return Section("memories", told, 0.25)
         newest = memories.newest(self._store, readable, memories.KINDS_BUT_EVENTS, self._most)
         others = [row for row in newest if row.status != "stated" or row.kind == "observation" or not self._uncounted]
         elsewhere = len(self._told_of) + self._uncounted
@@ -241,6 +247,7 @@ def wake(
     seconds = clock.seconds(recheck_for, "recheck_for")
     most = _most_lines(budget)
     ctx.require_unfenced()
+    expiry.settle(ctx)
     recovery.settle_orphans(ctx)
     extraction.drain(ctx)
     intake.take_in(ctx)

@@ -1,5 +1,7 @@
 """Commands that write, find and erase memories."""
 
+import json
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from perdure.agent import Agent
@@ -9,7 +11,7 @@ from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.memory import reads, user_words, writes
 from perdure.records import Memory, Receipt
-from perdure.system import clock, ids
+from perdure.system import clock, ids, values
 from perdure.system.text import count
 
 commands = Commands()
@@ -25,6 +27,36 @@ Kinds = Annotated[list[str] | None, option("KIND", "Only this kind.")]
 Statuses = Annotated[list[str] | None, option("STATUS", "Only this status. Default: the live ones.")]
 _REASONS = 10
 AsOf = Annotated[str | None, option("TIME", "What was live at this ISO 8601 time.")]
+Where = Annotated[list[str] | None, option("NAME=VALUE", "Only with this in its meta. Or conditions as JSON.")]
+Thread = Annotated[str | None, option("NAME", "Only from this conversation.")]
+Since = Annotated[str | None, option("TIME", "Only from this ISO 8601 time on, or from an age like 7d.")]
+Until = Annotated[str | None, option("TIME", "Only up to this time or age.")]
+Meta = Annotated[list[str] | None, option("NAME=VALUE", "A label to find it by. Or several as JSON.")]
+Expires = Annotated[str | None, option("TIME", "When it ends: an ISO 8601 time, or a duration like 7d.")]
+
+
+def _table(written: list[str] | None, name: str, read: Callable[[str], Any] = str) -> dict[str, Any] | None:
+    table: dict[str, Any] = {}
+    for one in written or ():
+        field, equals, value = one.partition("=")
+        if one.lstrip().startswith("{"):
+            fields = values.table(one, name)
+        elif field and equals:
+            fields = {field: read(value)}
+        else:
+            raise BadInput(f"{name} takes NAME=VALUE or a JSON object, not {one!r:.80}")
+        if twice := table.keys() & fields:
+            raise BadInput(f"{name} names `{min(twice):.80}` twice")
+        table |= fields
+    return table or None
+
+
+def _text_or_value(text: str) -> Any:
+    """A shell cannot tell 42 from "42", so either matches."""
+    try:
+        return {"$in": [text, values.plain(json.loads(text), "--where", strict=True)]}
+    except (ValueError, RecursionError, BadInput):
+        return text
 
 
 def _word(word: user_words.Word) -> None:
@@ -61,6 +93,8 @@ def remember(
     thread: Annotated[str | None, option("NAME", "The conversation that it belongs to.")] = None,
     speaker: Annotated[str | None, option("NAME", "Who said it.")] = None,
     fresh_for: Annotated[str | None, option("TIME", "Doubt it if it cannot be rechecked for this long.")] = None,
+    meta: Meta = None,
+    expires: Expires = None,
     rebind: Rebind = False,
     anchor: Annotated[bool, flag("--anchor", "Doubt it when the code that it names changes.")] = False,
 ) -> int:
@@ -68,6 +102,7 @@ def remember(
     proof = None if check is None else parse_checks([check], "--check")[0]
     text, agent = given(text), call.agent()
     details: dict[str, Any] = {"occurred": occurred, "thread": thread, "speaker": speaker, "fresh_for": fresh_for}
+    details |= {"meta": _table(meta, "--meta"), "expires": expires}
     memory = agent.remember(
         text,
         key=key,
@@ -91,6 +126,8 @@ def tell(
     value: Value = None,
     kind: Kind = "fact",
     because: Because = None,
+    meta: Meta = None,
+    expires: Expires = None,
     rebind: Rebind = False,
     user: Annotated[bool, flag("--user", "Tell it to your agents in all your projects.")] = False,
 ) -> int:
@@ -98,13 +135,14 @@ def tell(
     if user:
         if because or rebind or call.named_scope or call.named_agent:
             raise BadInput("--user is for every project, so it takes no --because, --rebind, --agent or --scope")
+        if meta or expires:
+            raise BadInput("--user takes no --meta or --expires")
         word = user_words.tell(given(text), kind=kind, key=key, value=value)
         call.show(_word_fields(word), lambda: _word(word))
         return 0
     text, agent = given(text), call.agent()
-    return _written(
-        call, agent, agent.tell(text, key=key, value=value, kind=kind, because=because or (), rebind=rebind)
-    )
+    details: dict[str, Any] = {"because": because or (), "meta": _table(meta, "--meta"), "expires": expires}
+    return _written(call, agent, agent.tell(text, key=key, value=value, kind=kind, rebind=rebind, **details))
 
 
 @commands
@@ -118,6 +156,11 @@ def made(
     return _written(call, agent, agent.made(path, text))
 
 
+def _filters(kind: list[str] | None, status: list[str] | None, where: list[str] | None, **more: Any) -> dict[str, Any]:
+    every = {"kind": kind or None, "status": status or None, "where": _table(where, "--where", _text_or_value), **more}
+    return {name: one for name, one in every.items() if one is not None}
+
+
 @commands
 def recall(
     call: Invocation,
@@ -126,10 +169,18 @@ def recall(
     kind: Kinds = None,
     status: Statuses = None,
     as_of: AsOf = None,
+    where: Where = None,
+    thread: Thread = None,
+    since: Since = None,
+    until: Until = None,
+    min_score: Annotated[float, option("SCORE", "Leave out what scores less, from 0 to 1.")] = 0,
+    rerank: Annotated[bool, flag("--rerank", "Order the best again with a local model.")] = False,
 ) -> None:
     """Search memories, best first."""
-    ctx = call.existing()
-    found = reads.search(ctx, query, limit, kind or None, status or None, as_of, recheck=True) if ctx else []
+    filters, found = _filters(kind, status, where, as_of=as_of, thread=thread, since=since, until=until), []
+    if ctx := call.existing():
+        allowed = reads.filter_of(ctx, **filters)
+        found = reads.search(ctx, query, allowed, limit, min_score=min_score, rerank=rerank, recheck=True)
     call.show_each(found, render.memory, "Nothing found.")
 
 
@@ -139,20 +190,31 @@ def memories(
     kind: Kinds = None,
     status: Statuses = None,
     as_of: AsOf = None,
+    where: Where = None,
+    thread: Thread = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Annotated[int | None, option("N", "How many. Default: all.", "--limit", "-n")] = None,
+    after: Annotated[str | None, option("ID", "Start after this memory, the last of the page before.")] = None,
     user: Annotated[bool, flag("--user", "List what you have told all your projects.")] = False,
 ) -> None:
     """List memories, oldest first. `--status pending` lists those to review."""
+    filters = _filters(kind, status, where, as_of=as_of, thread=thread, since=since, until=until)
     if user:
-        if kind or status or as_of:
-            raise BadInput("--user takes no --kind, --status or --as-of")
+        if filters or after or limit is not None:
+            raise BadInput("--user takes no --kind, --status or --as-of, and no other filter or page")
         words, faults = user_words.read()
         call.show_each(map(_word_fields, words) if call.json else words, _word, "Nothing is told for all projects.")
         for fault in faults:
             output.note(fault)
         return
     ctx = call.existing(read_only=True)
-    found = reads.every(ctx, kind or None, status or None, as_of, recheck=True) if ctx else []
-    call.show_each(found, render.memory, "No memories.")
+    found = [*reads.every(ctx, reads.filter_of(ctx, **filters), limit=limit, after=after, recheck=True)] if ctx else []
+    call.show_each(
+        found, render.memory, "No more memories." if after else "No memories match." if filters else "No memories."
+    )
+    if found and len(found) == limit and not call.json:
+        output.note(f"For the next page, add --after {ids.short(found[-1].id)}")
 
 
 @commands
@@ -242,6 +304,8 @@ def prune(
     """Delete old events and journal payloads that no live memory needs."""
     counts = Agent(call.known()).prune(older_than, all_scopes=all_scopes)
     pruned = f"Pruned {count(counts['events'], 'event')} and {count(counts['journal_payloads'], 'journal payload')}."
+    if expired := counts.get("expired"):
+        pruned += f" Deleted {count(expired, 'expired memory', 'expired memories')}."
     call.say(counts, pruned)
 
 

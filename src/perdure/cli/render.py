@@ -79,6 +79,7 @@ def memory_pieces(one: Memory) -> list[Piece]:
 def memory(one: Memory) -> None:
     shown, is_refuted = display.describe(one), one.status == "refuted"
     when = display.staleness(one) or clock.age(shown.at.timestamp())
+    when += f", expires {one.expires_at:%Y-%m-%d %H:%M} UTC" if one.expires_at and not one.ended_at else ""
     output.line(*memory_pieces(one), (f"  {when}  {ids.short(one.id)}", "dim"))
     if one.kind == "event" and not (is_refuted or one.check):  # an action's event only repeats its verdict
         return

@@ -13,7 +13,7 @@ from perdure.checks.pool import Job
 from perdure.checks.runner import Finding
 from perdure.errors import BadInput, WrongState
 from perdure.goals import order
-from perdure.memory import doubt, facts
+from perdure.memory import doubt, expiry, facts
 from perdure.records import Goal, GoalStatus, copied
 from perdure.store.tables import actions, agents, goals
 from perdure.store.tables.goals import GoalRow, GoalTerms
@@ -156,6 +156,8 @@ def decide(
             return fresh
         failed = [found for found in premise or () if found.evidence["outcome"] == "failed"]
         unsettled = premise is None or not all(found.held for found in premise)
+        if row.terms.because:
+            expiry.settle(ctx)
         reason = doubt.about(ctx.store, row.terms.because)
         reason = f"it {reason}" if reason else _PREMISE if failed or (unsettled and fresh.reason == _PREMISE) else None
         reason = reason or reason_for(fresh)

@@ -66,4 +66,5 @@ def remember(agent: Agent, text: str, key: str | None) -> str:
 
 def recall(agent: Agent, query: str) -> str:
     found = agent.recall(query, limit=_RECALLED, recheck=True)
-    return json.dumps([memory_text.fields(one, agent.name) for one in found], ensure_ascii=False)
+    told = [memory_text.fields(one, agent.name) for one in found]
+    return json.dumps(told, ensure_ascii=False) if told else memory_text.NOTHING_FOUND

@@ -34,7 +34,7 @@ class Chat:
 
     def history(self) -> list[str]:
         """What the operator has said, oldest first."""
-        said = reads.every(self.ctx, "observation", "stated", None)
+        said = reads.every(self.ctx, reads.filter_of(self.ctx, kind="observation", status="stated"))
         return [one.text for one in said if one.thread == _THREAD and one.speaker == "user"]
 
     def say(self, text: str) -> Tick:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from perdure.errors import BadInput, ModelError
 from perdure.loop import models
 from perdure.loop.models import base
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt
-from perdure.memory import chat, claims, writes
+from perdure.memory import claims, writes
+from perdure.memory import messages as chat_messages
 from perdure.records import Memory
 from perdure.system import secrets
 
@@ -34,16 +35,14 @@ _SHAPE = {
 _SHORTEST_QUOTE = 8
 
 
-def extract_facts(agent: Agent, messages: Sequence[Mapping[str, Any]], *, model: Any) -> list[Memory]:
+def extract_facts(agent: Agent, messages: Sequence[Any], *, model: Any) -> list[Memory]:
     """Have `model` pick facts from a chat. Each needs a quote that is in it, and gets its speaker's standing."""
     with closing(models.open_model(model, {}, Path.cwd())) as asked:
         return extract(agent._ctx, messages, asked)
 
 
-def extract(ctx: Context, messages: Sequence[Mapping[str, Any]], model: Model) -> list[Memory]:
-    if not isinstance(messages, list | tuple):
-        raise BadInput('`messages` must be a list, like [{"role": "user", "content": "..."}]')
-    turns = [turn._replace(text=secrets.mask(turn.text)) for turn in map(chat.read_turn, messages) if turn.text.strip()]
+def extract(ctx: Context, messages: Sequence[Any], model: Model) -> list[Memory]:
+    turns = [turn._replace(text=secrets.mask(turn.text)) for turn in chat_messages.read(messages) if turn.text.strip()]
     found: dict[str, claims.Claim] = {}
     for batch in _batches(turns, model.context):
         for fact in _ask(model, batch):
@@ -52,8 +51,8 @@ def extract(ctx: Context, messages: Sequence[Mapping[str, Any]], model: Model) -
     return [one for one in writes.admit(ctx, [*found.values()]) if isinstance(one, Memory)]
 
 
-def _batches(turns: list[chat.Said], chars: int) -> list[list[chat.Said]]:
-    batches: list[list[chat.Said]] = []
+def _batches(turns: list[chat_messages.Said], chars: int) -> list[list[chat_messages.Said]]:
+    batches: list[list[chat_messages.Said]] = []
     for turn in turns:
         if not batches or sum(len(one.text) for one in batches[-1]) + len(turn.text) > chars:
             batches.append([])
@@ -61,7 +60,7 @@ def _batches(turns: list[chat.Said], chars: int) -> list[list[chat.Said]]:
     return batches
 
 
-def _ask(model: Model, turns: list[chat.Said]) -> list[Any]:
+def _ask(model: Model, turns: list[chat_messages.Said]) -> list[Any]:
     # Only what the model reads is cut, so that a sentence is kept whole.
     text = "\n".join(f"{turn.speaker}: {turn.text[: model.context]}" for turn in turns)
     try:
@@ -76,7 +75,7 @@ def _ask(model: Model, turns: list[chat.Said]) -> list[Any]:
     return list(answer["facts"])
 
 
-def _claim(ctx: Context, fact: Any, turns: list[chat.Said], model: Model) -> claims.Claim | None:
+def _claim(ctx: Context, fact: Any, turns: list[chat_messages.Said], model: Model) -> claims.Claim | None:
     words = str(fact.get("quote", "")).split() if isinstance(fact, dict) else []
     if len(" ".join(words)) < _SHORTEST_QUOTE:
         return None

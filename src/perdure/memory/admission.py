@@ -50,6 +50,8 @@ class _Admission:
         row = self.row
         if ledger.wording_of(other.text) != ledger.wording_of(row.text):
             return False
+        if other.status == "expired" and not row.is_overdue():
+            return False
         if self.is_bare:
             return True
         if row.source == "user" and other.proof and not row.proof and row.key is None:
@@ -67,11 +69,13 @@ class _Admission:
 
     def decide(self) -> MemoryRow:
         row, store = self.row, self.ctx.store
+        if row.is_overdue():  # it displaces nothing
+            return self._set_aside("expired")
         waiting = next((other for other in self.twins if other.status == "pending"), None)
         if row.source in ("import", "external") and not self.claim.approved:
             # What was retracted or forgotten does not come back from outside, nor does what has been replaced.
             withdrawn = (one for one in memories.withdrawn(store, row.content or "") if may_be_the_same(one, row))
-            if known := self.twin or next(withdrawn, None) or next(iter(self.twins), None):
+            if known := self.twin or next(withdrawn, None) or next(iter(self.twins), None) or self._undated():
                 return known
         elif row.source == "agent" and not self.twin and not self.claim.approved:
             for other in self.twins:
@@ -87,6 +91,14 @@ class _Admission:
         if waiting and admitted.live:
             ledger.retire(self.ctx, waiting, "superseded", "the same was admitted another way")
         return admitted
+
+    def _undated(self) -> MemoryRow | None:
+        """The same note, from an import that did not read the date in its heading."""
+        row = self.row
+        if row.source != "import" or row.occurred is None or str(clock.moment(row.occurred).year) not in row.text:
+            return None
+        alike = memories.like(self.ctx.store, replace(row, occurred=None), any_key=False)
+        return next((one for one in alike if one.meta == row.meta and "file" in (one.meta or {})), None)
 
     def _check_itself(self) -> Finding | None:
         if self.row.proof is None or "unapproved" in self.row.proof:
@@ -124,6 +136,8 @@ class _Admission:
         if by_user and live and live.status == "verified" and row.value is row.proof is None and not self.claim.rebind:
             # With no value there is nothing for the probe to decide, and the words must not be lost.
             return decide(self.ctx, replace(self.claim, row=replace(row, key=None, value_digest=None)))
+        if live and live.proof and not facts.may_end(self.ctx, live):
+            row.expires_at = live.expires_at  # or an agent could free the key from its probe
         finding = self._check_itself()
         if live and not self.claim.rebind:
             if (fallen := self._after_its_part_is_gone(live)) is not None:
@@ -286,8 +300,12 @@ class _Admission:
     def _absorb_details(self, twin: MemoryRow) -> None:
         row = self.row
         given = {name: getattr(row, name) for name in ("confidence", "meta", "fresh_for")}
+        is_now_told = row.status == "stated" and twin.status != "stated"
+        if row.expires_at != twin.expires_at and (row.expires_at or is_now_told) and facts.may_end(self.ctx, twin):
+            twin.expires_at = row.expires_at
+            memories.TABLE.save(self.ctx.store, twin, "expires_at")
         # The user's word, or new grounds for what is in doubt, replace what it rested on.
-        if (row.status == "stated" and twin.status != "stated") or (twin.doubt and row.because and not row.doubt):
+        if is_now_told or (twin.doubt and row.because and not row.doubt):
             edges.remove(self.ctx.store, twin.id)
             twin.because = None
             memories.TABLE.save(self.ctx.store, twin, "because")

@@ -62,7 +62,8 @@ def about(ctx: Context, paths: Iterable[str], limit: int) -> list[MemoryRow]:
     """The newest live memories that are anchored in any of these files, whose paths are from the workspace."""
     found = table.in_files(ctx.store, ctx.spaces, {*paths})
     numbers = {one.memory for one in found if ctx.real_path(one.workspace) == ctx.workspace}
-    return memories.TABLE.numbered(ctx.store, sorted(numbers, reverse=True)[:limit])
+    rows = memories.TABLE.numbered(ctx.store, sorted(numbers, reverse=True)[:limit])
+    return [row for row in rows if not row.is_overdue()]
 
 
 def follow(ctx: Context, rows: Sequence[MemoryRow], *, writes: bool) -> None:

@@ -1,120 +1,115 @@
-"""The turns of a chat as memories, each with the source that its role earns."""
+"""The turns of a chat as memories, each at its place in its thread."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
 from perdure.memory import claims, embeddings, ledger, views
+from perdure.memory import messages as chat_messages
+from perdure.memory.messages import Said
 from perdure.records import Memory
+from perdure.store.base import Store
 from perdure.store.tables import memories
 from perdure.store.tables.memories import MemoryRow, Turn
-from perdure.system import limits, secrets, values
-from perdure.system.text import choice, required
+from perdure.system import clock, limits, secrets, values
+from perdure.system.text import required
 
-# A system prompt is the host's wording, not something that the user said.
-_SOURCES = {
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "system", "developer"), "agent"),
-    **dict.fromkeys(("tool", "function"), "external"),
-}
-_RESULT_PARTS = ("tool_result", "function_call_output", "document")
+_PROMPTS = ("system", "developer")
+_JUST_NOW_SECONDS = 60
 
 
-def _text_of(content: Any) -> tuple[str, bool]:
-    """The text of a message, and whether any of it is a tool's result or a document."""
-    if content is None or isinstance(content, str):
-        return content or "", False
-    if isinstance(content, Mapping):
-        inner, external = _text_of(content.get("text", content.get("content")))
-        return inner, external or (bool(inner) and content.get("type") in _RESULT_PARTS)
-    if not isinstance(content, list):
-        raise BadInput(f"`content` must be text or a list of parts, not {type(content).__name__}")
-    parts = [_text_of(part) for part in content]
-    return "\n".join(text for text, _ in parts if text), any(external for _, external in parts)
-
-
-class Said(NamedTuple):
-    text: str
-    source: str
-    speaker: Any
-
-
-def read_turn(message: Any) -> Said:
-    if not isinstance(message, Mapping) or "role" not in message:
-        raise BadInput('a message is a table, like {"role": "user", "content": "..."}')
-    role = choice(message["role"], "role", _SOURCES)
-    text, external = _text_of(values.plain(message.get("content"), "`content`"))
-    # Some providers put a tool's result in a message whose role is `user`.
-    return Said(text, "external" if external else _SOURCES[role], message.get("name") or role)
-
-
-def _turn(ctx: Context, message: Any, thread: str) -> MemoryRow | None:
-    text, source, speaker = read_turn(message)
-    if not text.strip():
-        return None
+def _turn(ctx: Context, said: Said, thread: str) -> MemoryRow | None:
     options = {
         "kind": "observation",
         "thread": thread,
-        "source": source,
-        "speaker": speaker,
-        "occurred": message.get("occurred"),
+        "source": said.source,
+        "speaker": said.speaker,
+        "occurred": said.occurred,
     }
-    masked = secrets.mask(required(text, "the text", limits.TEXT_CHARS))[: limits.TEXT_CHARS]
-    claim = claims.build(ctx, "user" if ctx.role == "operator" else "agent", masked, options)
+    try:
+        masked = secrets.mask(required(said.text, "the text", limits.TEXT_CHARS))[: limits.TEXT_CHARS]
+        claim = claims.build(ctx, "user" if ctx.role == "operator" else "agent", masked, options)
+    except BadInput as error:
+        raise type(error)(f"message {said.number}: {error}") from None
     return None if claim.settled else claim.row
 
 
-def _is_there(row: MemoryRow, turn: Turn | None) -> bool:
+def _says_the_same(row: MemoryRow, turn: Turn | None) -> bool:
     if turn is None or turn.content != row.content:
         return False
     return not turn.text or (ledger.wording_of(turn.text), turn.speaker) == (ledger.wording_of(row.text), row.speaker)
 
 
-def _positions(turns: Mapping[int, MemoryRow], stored: Mapping[int, Turn], *, lone: bool) -> list[int]:
-    """Where each turn belongs in the thread. It never chooses a position that holds another turn."""
-    head = list(takewhile(lambda place: _is_there(turns[place], stored.get(place)), turns))
-    rest, end = list(turns)[len(head) :], max(stored, default=-1) + 1
-    if not rest or rest[0] >= end:
-        return list(turns)
-    # The rest may be a window on the thread. One message alone repeats only the last: people say "yes" more than once.
-    for position in [end - 1] if lone else sorted(position for position in stored if position >= len(head)):
-        moved = [place + position - rest[0] for place in rest]
-        pairs = zip(rest, moved, strict=True)
-        if all(at >= end or _is_there(turns[place], stored.get(at)) for place, at in pairs):
-            return head + moved
-    return head + [place + end - rest[0] for place in rest]
+class _Placing:
+    """Where the turns of one call belong in a thread. It reads only the positions that it compares."""
+
+    def __init__(self, store: Store, strand: int, turns: Mapping[int, MemoryRow], said: Sequence[Said]) -> None:
+        self._store, self._strand, self._turns, self._is_lone = store, strand, turns, len(said) == 1
+        self._asking = [place for place in turns if said[place].source == "user"]
+        self._end = memories.next_position(store, strand)
+
+    def positions(self) -> list[int]:
+        """It never chooses a position that holds another turn."""
+        places = [*self._turns]
+        # People say "yes" more than once, so one message alone is not compared with the thread's start.
+        stored = {} if self._is_lone else memories.turns(self._store, self._strand, 0, places[-1])
+        head = [*takewhile(lambda place: self._is_there(place, stored.get(place)), places)]
+        if len(head) == len(places) or places[len(head)] >= self._end:
+            return places
+        if head and self._asking == head[-1:]:  # one exchange with another answer, so it was asked again
+            head.pop()
+        rest = places[len(head) :]
+        start = next((at for at in self._starts(rest) if at >= len(head) and self._fits(rest, at)), self._end)
+        return head + [place + start - rest[0] for place in rest]
+
+    def _starts(self, rest: list[int]) -> Iterator[int]:
+        """Where a window on the thread may start. A short one with no date must reach the thread's end."""
+        first, reaching = self._turns[rest[0]], self._end - (rest[-1] - rest[0] + 1)
+        if len(rest) > 2 or (first.occurred is not None and not self._is_lone):
+            yield from memories.positions_of(self._store, self._strand, first.content, reaching)
+        last = memories.turns(self._store, self._strand, reaching, self._end)
+        yield from (at for at in sorted(last) if self._is_there(rest[0], last[at]))
+
+    def _fits(self, places: list[int], start: int) -> bool:
+        shift = start - places[0]
+        stored = memories.turns(self._store, self._strand, start, places[-1] + shift)
+        return all(place + shift >= self._end or self._is_there(place, stored.get(place + shift)) for place in places)
+
+    def _is_there(self, place: int, turn: Turn | None) -> bool:
+        row = self._turns[place]
+        if turn is None or not _says_the_same(row, turn):
+            return False
+        if row.occurred is None or turn.occurred in (None, row.occurred) or row.speaker in _PROMPTS:
+            return True
+        # A host that builds its history anew for each call stamps all of it with the present.
+        return len(self._asking) > 1 and clock.since(row.occurred) < _JUST_NOW_SECONDS
 
 
 def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int | None) -> list[Memory]:
-    if not isinstance(messages, list | tuple):
-        raise BadInput('`messages` must be a list, like [{"role": "user", "content": "..."}]')
-    strand = claims.strand_of(ctx, required(thread, "`thread`", limits.NAME_CHARS))
+    said = chat_messages.read(messages)
+    strand = memories.strand_of(ctx.space, required(thread, "`thread`", limits.NAME_CHARS))
     start = None if start is None else values.whole(start, "start", 0, 2**40)
-    turns: dict[int, MemoryRow] = {}
-    for place, message in enumerate(messages):
-        try:
-            if row := _turn(ctx, message, thread):
-                turns[place] = row
-        except BadInput as error:
-            raise type(error)(f"message {place + 1}: {error}") from None
+    turns = {place: row for place, one in enumerate(said) if one.text.strip() and (row := _turn(ctx, one, thread))}
     if not turns:
         return []
     with ctx.store.transaction():
-        stored = memories.turns(ctx.store, strand)
-        positions = _positions(turns, stored, lone=len(messages) == 1) if start is None else [start + n for n in turns]
-        rows = [_place(ctx, row, at, stored.get(at)) for at, row in zip(positions, turns.values(), strict=True)]
+        positions = (
+            _Placing(ctx.store, strand, turns, said).positions() if start is None else [start + n for n in turns]
+        )
+        rows = [_place(ctx, row, strand, at) for at, row in zip(positions, turns.values(), strict=True)]
     if meaning := embeddings.of(ctx):
         meaning.fill([row for row, given in zip(rows, turns.values(), strict=True) if row is given])
     return [views.public(ctx, row) for row in rows]
 
 
-def _place(ctx: Context, row: MemoryRow, position: int, there: Turn | None) -> MemoryRow:
+def _place(ctx: Context, row: MemoryRow, strand: int, position: int) -> MemoryRow:
+    there = memories.turns(ctx.store, strand, position, position).get(position)
     earlier = memories.TABLE.numbered(ctx.store, [there.n])[0] if there else None
-    if earlier and _is_there(row, there):
+    if earlier and _says_the_same(row, there):
         return earlier
     if earlier and earlier.status == "stated":
         ctx.require_operator("replacing a turn of the user's")

@@ -31,8 +31,9 @@ STATUS_OF: dict[str, MemoryStatus] = {
 }
 OPTIONS = (
     *("kind", "key", "value", "check", "because", "source", "confidence"),
-    *("occurred", "thread", "speaker", "meta", "fresh_for", "rebind", "anchor"),
+    *("occurred", "thread", "speaker", "meta", "fresh_for", "expires", "rebind", "anchor"),
 )
+_TITLES = ("name", "title", "aliases", "description", "tags")
 
 
 class Details(TypedDict, total=False):
@@ -47,6 +48,7 @@ class Details(TypedDict, total=False):
     speaker: str | None
     meta: Mapping[str, Any] | None
     fresh_for: clock.Duration | None
+    expires: clock.Moment | clock.Duration | None
     rebind: bool
     anchor: bool
 
@@ -59,10 +61,6 @@ class Claim(Struct, kw_only=False):
     settled: MemoryRow | None = None  # the answer, where it is known without admission
     findings: dict[str, Finding] = {}
     vector: bytes | None = None
-
-
-def strand_of(ctx: Context, thread: str) -> int:
-    return int(ids.derived("", ctx.space, thread)[:15], 16)
 
 
 def _name(options: dict[str, Any], name: str) -> str | None:
@@ -115,14 +113,15 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
         confidence=_confidence(options.get("confidence")),
         occurred=None if options.get("occurred") is None else clock.instant(options["occurred"], "occurred"),
         thread=thread,
-        strand=None if thread is None else strand_of(ctx, thread),
+        strand=None if thread is None else memories.strand_of(ctx.space, thread),
         speaker=_name(options, "speaker"),
         meta=_meta(options),
         fresh_for=None if options.get("fresh_for") is None else clock.seconds(options["fresh_for"], "fresh_for"),
+        expires_at=_expiry(options.get("expires")),
         created_at=clock.now(),
     )
     row.content = ledger.content_hash(ctx, row.text)
-    row.terms = terms.of_memory(row, _day(options.get("occurred")))
+    row.terms = terms.of_memory(titled(row), _day(options.get("occurred")))
     if key is not None:
         row.value_digest = reading.value_digest(ledger.wording_of(row.text) if row.value is None else row.value)
     claim = Claim(row, rebind=values.flag(options.get("rebind") or False, "rebind"))
@@ -164,6 +163,20 @@ def _confidence(value: object) -> float | None:
     if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1):
         raise BadInput(f"`confidence` must be a number from 0 to 1, not {value!r:.40}")
     return None if value is None else float(value)
+
+
+def _expiry(given: clock.Moment | clock.Duration | None) -> float | None:
+    if given is None:
+        return None
+    # The last day of the year 9999 ends later than a float can spell as a datetime.
+    return min(clock.from_now(given, "expires", 1, clock.through), clock.instant(date.max, "expires"))
+
+
+def titled(row: MemoryRow) -> MemoryRow:
+    """An imported note with what its front matter calls it, so that it is found by that too."""
+    meta = row.meta if row.meta and "imported_from" in row.meta else {}
+    titles = [values.as_text(meta[name]) for name in _TITLES if meta.get(name)]
+    return replace(row, text="\n".join([row.text, *titles])) if titles else row
 
 
 def _day(occurred: clock.Moment | None) -> date | None:

@@ -46,16 +46,25 @@ def staleness(memory: Memory) -> str | None:
     )
 
 
+def passage(memory: Memory) -> str | None:
+    """The part of a longer text that a search matched, with a mark at each end where the text goes on."""
+    part, whole = (memory.passage or "").strip(), memory.text.strip()
+    if not part or part == whole:
+        return None
+    return "… " * (not whole.startswith(part)) + part + " …" * (not whole.endswith(part))
+
+
 def describe(memory: Memory) -> Description:
     proof = None if memory.status == "refuted" else memory.proof  # what refuted it is shown as evidence
     # Where a model wrote the check, the proof is the fact, and the sentence only the model's reading of it.
     leads_with_proof = memory.status == "verified" and proof and memory.check_author not in (None, "operator")
     leads_with_proof = leads_with_proof and not memory.anchors  # a line of code says little without the sentence
     doubt = None if memory.ended_at else memory.doubt
+    text = passage(memory) or memory.text
     return Description(
         status="doubt" if doubt else memory.status,
-        headline=(proof if leads_with_proof else memory.text) or "(erased)",
-        reading=memory.text if leads_with_proof else None,
+        headline=(proof if leads_with_proof else text) or "(erased)",
+        reading=text if leads_with_proof else None,
         proof=None if leads_with_proof else proof,
         evidence=[] if proof else memory.evidence,
         doubt=doubt,

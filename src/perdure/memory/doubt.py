@@ -104,10 +104,10 @@ def _reshelve(store: Store, n: int, premise_id: str, shelf: int) -> None:
 def standing_for(store: Store, row: MemoryRow) -> MemoryRow | None:
     """The live memory that says what `row` said: itself, or a successor with the same value. None if it has fallen."""
     if row.live:
-        return row
+        return None if row.is_overdue() else row
     if row.status == "superseded" and row.key is not None:
         live = memories.live_for_key(store, row.space, row.key)
-        if live and same_value(row, live):
+        if live and not live.is_overdue() and same_value(row, live):
             return live
     return None
 
@@ -118,8 +118,9 @@ def about(store: Store, premise_ids: Sequence[str] | None) -> str | None:
         premise = memories.TABLE.get(store, premise_id)
         standing = premise and standing_for(store, premise)
         if standing is None:
-            status = premise.status if premise else "forgotten"
-            return f"{_RESTS}{ids.short(premise_id)}, which {'is' if status == 'pending' else 'was'} {status}"
+            status = "forgotten" if not premise else "expired" if premise.is_overdue() else premise.status
+            verb = {"pending": "is", "expired": "has"}.get(status, "was")
+            return f"{_RESTS}{ids.short(premise_id)}, which {verb} {status}"
         if standing.doubt:
             return resting_on(premise_id)
     return None

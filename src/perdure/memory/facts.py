@@ -168,6 +168,9 @@ def keep(
 ) -> tuple[MemoryRow | None, bool]:
     """Make what a probe read the live fact for `key`. Returns that fact, if it may be, and whether it is news."""
     live = memories.live_for_key(ctx.store, ctx.space, key)
+    if action and live and live.is_overdue():
+        ledger.expire(ctx, live)
+        live = None
     evidence = observed(finding)
     kept = kept if finding.held and "reads_as" not in finding.check.spec else without_expectation(kept)
     if live is not None:
@@ -197,11 +200,25 @@ def keep(
         origin=origin,
         drifted_at=clock.now() if live and live.status == ("stated" if action else "verified") else None,
         fresh_for=live.fresh_for if live else None,
+        expires_at=live.expires_at if live and not action else None,
+        meta=_lasting_meta(live),
         created_at=clock.now(),
     )
     attach(row, kept, evidence)
     stamp(ctx, ledger.add(ctx, row, replacing=live), finding)
     return row, True
+
+
+def _lasting_meta(live: MemoryRow | None) -> dict[str, Any] | None:
+    """A fact keeps its labels when its value changes, so that `where` still finds it; but not where it came from."""
+    meta = live.meta if live and live.status == "verified" and live.kind != "work" else None
+    return None if meta and meta.keys() & {"shared_in", "imported_from"} else meta
+
+
+def may_end(ctx: Context, row: MemoryRow) -> bool:
+    """An agent may end only its own claims."""
+    its_own_check = row.action is None and row.proof is not None and row.proof["author"] == "agent"
+    return ctx.role == "operator" or row.source == "agent" or its_own_check
 
 
 def _renewed(live: MemoryRow, kept: Proof) -> Proof:

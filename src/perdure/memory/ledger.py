@@ -65,6 +65,11 @@ def promote(ctx: Context, row: MemoryRow) -> list[MemoryRow]:
     return doubt.spread(ctx, row)
 
 
+def expire(ctx: Context, row: MemoryRow) -> None:
+    row.ended_at = None if row.status == "pending" else row.expires_at
+    retire(ctx, row, "expired", "its time was up")
+
+
 def retire(ctx: Context, row: MemoryRow, status: MemoryStatus, why: str) -> list[MemoryRow]:
     """End a memory that has no successor. Returns the memories that are in doubt because of it."""
     _end(ctx, row, status, row.created_at if row.status == "pending" else clock.now())

@@ -126,7 +126,7 @@ class Round:
 
     def public(self, row: MemoryRow) -> Memory:
         """The memory as this round has found it, whether or not that was stored."""
-        at, finding = self._read.get(row.n), self._differing.get(row.n)
+        at, finding, match = self._read.get(row.n), self._differing.get(row.n), row.match
         if not row.live or row.doubt:
             return views.public(self._ctx, row, rechecked=row.live and at is not None)
         if at is None or row.status != "verified":
@@ -136,6 +136,7 @@ class Round:
                 row = replace(row, doubt=f"its check now shows {finding.evidence['seen']}")
         elif not at < (row.checked_at or 0) <= clock.now():
             row = replace(row, checked_at=at, evidence=[facts.observed(finding)] if finding else row.evidence)
+        row.match = match
         return views.public(self._ctx, row, rechecked=at is not None)
 
     def _doubt_of_premises(self, row: MemoryRow) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput, NotFound
-from perdure.memory import memory_file, terms
+from perdure.memory import memory_file, passages, terms
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.system import durable, ids, limits, secrets, user_folder, values
@@ -95,7 +95,7 @@ def rows(ctx: Context) -> list[MemoryRow]:
 
     def is_overruled(key: str) -> bool:
         own = (memories.live_for_key(ctx.store, space, key) for space in ctx.spaces)
-        return any(row and row.status == "stated" for row in own)
+        return any(row and row.status == "stated" and not row.is_overdue() for row in own)
 
     return [
         MemoryRow(
@@ -117,7 +117,8 @@ def rows(ctx: Context) -> list[MemoryRow]:
 
 def places(ctx: Context, query: str, allowed: Filter, found: list[MemoryRow]) -> list[tuple[int, MemoryRow]]:
     """The words that answer a query, and where each goes in `found`: before the first that has less of the query."""
-    if allowed.as_of is not None or not (told := [row for row in rows(ctx) if allowed.admits(row)]):
+    is_for_stored = allowed.as_of is not None or allowed.where or allowed.thread
+    if is_for_stored or not (told := [row for row in rows(ctx) if allowed.admits(row)]):
         return []
     wanted = {*terms.of_query(query[: limits.TEXT_CHARS])}
 
@@ -126,5 +127,10 @@ def places(ctx: Context, query: str, allowed: Filter, found: list[MemoryRow]) ->
 
     merged = [*found]
     for word in sorted(filter(shared, told), key=shared, reverse=True)[:_MOST_RECALLED]:
-        merged.insert(next((at for at, row in enumerate(merged) if shared(row) < shared(word)), len(merged)), word)
+        place = next((at for at, row in enumerate(merged) if shared(row) < shared(word)), len(merged))
+        # Its share of the query, kept between the scores of its neighbours.
+        scores = [1.0, *(row.match.score if row.match else 0.0 for row in merged), 0.0]
+        score = min(scores[place], max(scores[place + 1], shared(word) / len(wanted)))
+        word.match = memories.Match(score, passages.best(word.text, dict.fromkeys(wanted, 1)))
+        merged.insert(place, word)
     return [(place, row) for place, row in enumerate(merged) if not row.n]

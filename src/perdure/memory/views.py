@@ -5,7 +5,7 @@ from __future__ import annotations
 from perdure.authority import origin
 from perdure.authority.context import Context
 from perdure.checks import runner
-from perdure.memory import facts
+from perdure.memory import expiry, facts
 from perdure.records import Memory, copied
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
@@ -30,6 +30,7 @@ def proof_of(stored: list[runner.Stored]) -> str | None:
 
 
 def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
+    match, row = row.match, expiry.as_it_stands(ctx, row)
     owner, stored = ctx.owning(row.space), evidence_of(row)
     return copied(
         Memory,
@@ -46,8 +47,9 @@ def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
         created_at=clock.moment(row.created_at),
         checked_at=clock.maybe_moment(row.checked_at),
         ended_at=clock.maybe_moment(row.ended_at),
+        expires_at=clock.maybe_moment(row.expires_at),
         anchors=[":".join(filter(None, map(one.get, _PARTS))) for one in (row.anchors or {}).get("items", ())],
         rechecked=rechecked,
-        score=row.match.score if row.match else None,
-        passage=row.match.passage if row.match else None,
+        score=match.score if match else None,
+        passage=match.passage if match else None,
     )

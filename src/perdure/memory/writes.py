@@ -22,6 +22,7 @@ from perdure.memory import (
     doubt,
     drift,
     embeddings,
+    expiry,
     facts,
     ledger,
     rechecks,
@@ -106,6 +107,7 @@ def admit(ctx: Context, batch: Sequence[Claim]) -> list[Memory | Error]:
     while len(results) < len(batch):
         needed = None
         with ctx.store.transaction():
+            expiry.settle(ctx)
             for claim in batch[len(results) :]:
                 try:
                     row = _decide(ctx, claim)
@@ -160,6 +162,7 @@ def _read(ctx: Context, need: admission.NeedsReading) -> runner.Finding:
 
 
 def own(ctx: Context, memory: str | Memory) -> MemoryRow:
+    expiry.settle(ctx)
     return memories.TABLE.find(ctx.store, memory.id if isinstance(memory, Memory) else memory, [ctx.space])
 
 
@@ -199,8 +202,7 @@ def deny(ctx: Context, memory: str | Memory) -> Memory:
 def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
     with ctx.store.transaction():
         row = own(ctx, memory)
-        its_own_check = row.action is None and row.proof is not None and row.proof["author"] == "agent"
-        if row.source != "agent" and not its_own_check:
+        if not facts.may_end(ctx, row):
             ctx.require_operator("retract of anything but an agent's own claim")
         if row.status == "forgotten":
             raise WrongState(f"the memory {ids.short(row.id)} is forgotten")
@@ -211,6 +213,7 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
 def recheck(ctx: Context, memory: str | Memory | None, *, commands: bool) -> tuple[list[Memory], list[runner.Finding]]:
     """Returns the memories that changed, and the checks that could not be read."""
     ctx.require_unfenced()
+    expiry.settle(ctx)
 
     def asked(row: MemoryRow) -> bool:
         return (commands or memory is not None) and ctx.role in ("operator", (row.proof or {})["author"])

@@ -140,11 +140,16 @@ KINDS = {
     "memory": Kind(
         "Memories to review",
         MEMORY,
-        "status = 'pending'",
+        f"status = 'pending' AND {memories.UNEXPIRED}",
         lambda memory: f"a memory from outside waits: {_quoted(memory.text)}",
     ),
     "doubt": Kind(
-        "Doubts", MEMORY, "live = 1 AND coalesce(doubt, conflict) IS NOT NULL", _doubt_line, commands=(), blocks=False
+        "Doubts",
+        MEMORY,
+        f"live = 1 AND coalesce(doubt, conflict) IS NOT NULL AND {memories.UNEXPIRED}",
+        _doubt_line,
+        commands=(),
+        blocks=False,
     ),
 }
 BLOCKING = {name: kind for name, kind in KINDS.items() if kind.blocks}

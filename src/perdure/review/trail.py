@@ -128,6 +128,7 @@ class _Walk:
             *_notes(**{"the agent's reading of it": shown.reading}),
             *_notes(caution=display.staleness(memory)),
             *_notes(doubt=shown.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
+            *_notes(expires=row.expires_at and clock.stamp(row.expires_at)),
             *_notes(made_in=origin.described(row.origin)),
             *_notes(
                 check_awaiting_approval=row.proof and "unapproved" in row.proof and values.dumps(row.proof["check"])

@@ -18,7 +18,7 @@ from perdure.browser import control, packets
 from perdure.documents import inbox, transcripts
 from perdure.errors import BadInput
 from perdure.goals import rules as goal_rules
-from perdure.memory import recall
+from perdure.memory import reads, recall
 from perdure.records import Event, Incarnation
 from perdure.review import overview, pending, trail
 from perdure.service.supervision import TaskStatus
@@ -125,9 +125,15 @@ def list_actions(ctx: Context, status: str | None, window: Window) -> Page[Actio
     return window.of(rows, lambda row: f"{row.n}-{round(row.updated_at * 1e6)}")
 
 
-def list_memories(ctx: Context, kinds: Sequence[str], status: str | None, window: Window) -> Page[memories.MemoryRow]:
+def list_memories(
+    ctx: Context, kinds: Sequence[str], status: str | None, window: Window, **filters: Any
+) -> Page[memories.MemoryRow]:
     """With no status, the live ones. `doubt` stands for those that are in doubt or disputed."""
     store, spaces = ctx.store, ctx.readable()
+    if status == "expired" or any(one is not None for one in filters.values()):
+        allowed = reads.filter_of(ctx, kind=[*kinds], status=None if status == "doubt" else status, **filters)
+        allowed = allowed.in_trouble() if status == "doubt" else allowed
+        return window.of(allowed.page(store, window.before, window.fetch, backwards=True))
     if queue := _MEMORY_QUEUES.get(status or ""):
         return window.of(pagination.of_queued_memories(store, spaces, kinds, queue, window.before, window.fetch))
     return window.of(pagination.of_memories(store, spaces, kinds, status, window.before, window.fetch))

@@ -72,6 +72,7 @@ def _of_the_project(ctx: Context) -> list[MemoryRow]:
         row
         for row in rows
         if (row.proof or row.anchors or row.status == "stated")
+        and not row.expires_at
         and not (row.thread or row.source in ("import", "external") or files.came_from_a_file(row))
     ]
 
@@ -79,6 +80,8 @@ def _of_the_project(ctx: Context) -> list[MemoryRow]:
 def _plan(ctx: Context, row: MemoryRow, names: dict[str, str]) -> Shared:
     if not row.live or row.doubt:
         raise WrongState(f"it is {'in doubt' if row.live else row.status}")
+    if row.expires_at:
+        raise WrongState("it expires, and a shared file would outlast it")
     if row.kind not in files.KINDS:
         raise BadInput(f"it is of the kind `{row.kind}`, which tells of this agent's own work")
     known = names.get(row.id) or (row.key is not None and names.get(f"key {row.key}"))

@@ -38,6 +38,7 @@ class Store(ABC):
 
     folder: Path  # holds the settings, if it exists. Paths beside it are stored as relative
     address: Path | str  # what opens it again, with no password
+    has_labels = False  # whether it keeps `memory_labels`, an index of the values in `meta`
     writable: bool  # false if it was opened only to be read, or if its files or its server take no writes
     out_of_reach: tuple[str, ...] = ()  # where the engine keeps copies that `purge` cannot clear
     unrecorded_gap: Gap | None = None  # one that showed on opening a store that is only read

@@ -143,6 +143,13 @@ def prunable_events(store: Store, space: int, before: float) -> list[int]:
     return [n for (n,) in store.query(sql, (space, before, space, space))]
 
 
+def prunable_expired(store: Store, space: int, before: float) -> list[int]:
+    """Memories that expired before then, and that nothing rests on."""
+    sql = """SELECT n FROM memories WHERE space = ? AND live = 0 AND status = 'expired' AND ended_at < ?
+        AND action IS NULL AND id NOT IN (SELECT premise FROM edges)"""
+    return [n for (n,) in store.query(sql, (space, before))]
+
+
 _NEEDED_ACTIONS = """
     SELECT action FROM memories WHERE space = ? AND live = 1 AND kind != 'event' AND action IS NOT NULL
     UNION SELECT id FROM actions WHERE space = ? AND status IN ('running', 'unknown', 'blocked')"""

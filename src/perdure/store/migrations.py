@@ -381,6 +381,29 @@ CREATE TABLE writing_tools (
     pairings TEXT NOT NULL
 ) STRICT;
 
+ALTER TABLE memories ADD COLUMN expires_at REAL;
+CREATE INDEX memories_expiring ON memories (space, expires_at) WHERE ended_at IS NULL AND expires_at IS NOT NULL;
+CREATE INDEX memories_time ON memories (space, coalesce(occurred, created_at)) WHERE kind != 'event';
+
+-- Each value in a memory's `meta`, by the name of its field, so that a selective `where` reads few rows.
+CREATE TABLE memory_labels (space INTEGER, name TEXT, atom ANY, memory INTEGER, -- SQLite
+    PRIMARY KEY (space, name, atom, memory)) STRICT, WITHOUT ROWID; -- SQLite
+CREATE VIEW labels_of_meta AS SELECT m.space, iif(typeof(leaf.key) = 'text', leaf.key, '') AS name, -- SQLite
+    CASE WHEN leaf.type != 'text' THEN atom WHEN atom GLOB '[-0-9]*' AND json_valid(atom) THEN atom + 0 -- SQLite
+    ELSE substr(atom, 1, 64) END AS atom, m.n AS memory -- SQLite
+    FROM memories m, json_tree(iif(json_valid(m.meta), m.meta, NULL)) leaf WHERE leaf.atom IS NOT NULL; -- SQLite
+INSERT OR IGNORE INTO memory_labels SELECT * FROM labels_of_meta; -- SQLite
+CREATE TRIGGER labels_added AFTER INSERT ON memories WHEN NEW.meta IS NOT NULL BEGIN -- SQLite
+    INSERT OR IGNORE INTO memory_labels SELECT * FROM labels_of_meta WHERE memory = NEW.n; END; -- SQLite
+CREATE TRIGGER labels_changed AFTER UPDATE OF meta ON memories WHEN NEW.meta IS NOT OLD.meta BEGIN -- SQLite
+    INSERT OR IGNORE INTO memory_labels SELECT * FROM labels_of_meta WHERE memory = NEW.n; END; -- SQLite
+CREATE TRIGGER labels_changing BEFORE UPDATE OF meta ON memories WHEN NEW.meta IS NOT OLD.meta BEGIN -- SQLite
+    DELETE FROM memory_labels WHERE (space, name, atom, memory) IN -- SQLite
+    (SELECT * FROM labels_of_meta WHERE memory = OLD.n); END; -- SQLite
+CREATE TRIGGER labels_deleted BEFORE DELETE ON memories WHEN OLD.meta IS NOT NULL BEGIN -- SQLite
+    DELETE FROM memory_labels WHERE (space, name, atom, memory) IN -- SQLite
+    (SELECT * FROM labels_of_meta WHERE memory = OLD.n); END; -- SQLite
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

@@ -81,7 +81,7 @@ def of_queued_memories(
 ) -> list[MemoryRow]:
     # `|| ''` keeps the planner on the queue's own index.
     condition = f"space = ? AND {queue.condition} AND kind || '' IN ({marks(kinds)})"
-    return _walks(store, memories.TABLE, [(condition, (space, *kinds)) for space in spaces], before, limit)
+    return _walks(store, memories.TABLE, [(condition, (space, clock.now(), *kinds)) for space in spaces], before, limit)
 
 
 def of_memories(
@@ -97,7 +97,9 @@ def of_memories(
             return f"space = ? AND {live} AND kind = 'event' AND status = ?", (space, status)
         return f"space = ? AND status = ? AND kind = ? AND kind != 'event' AND 0 + {live}", (space, status, kind)
 
-    return _walks(store, memories.TABLE, [walk(space, kind) for space in spaces for kind in kinds], before, limit)
+    walks = [walk(space, kind) for space in spaces for kind in kinds]
+    walks = [(f"{one} AND ({memories.OVERDUE}) IS NOT TRUE", (*given, clock.now())) for one, given in walks]
+    return _walks(store, memories.TABLE, walks, before, limit)
 
 
 def of_actions(
@@ -149,8 +151,7 @@ def of_agents(store: Store, after: int, limit: int) -> list[AgentRow]:
 
 
 def count_live(store: Store, whose: Whose) -> int:
-    spaces, parameters = _spaces(whose)
-    return int(store.scalar(f"SELECT sum(live) FROM spaces WHERE n IN ({spaces})", parameters) or 0)
+    return memories.count_live_in(store, *_spaces(whose))
 
 
 def count_agents(store: Store) -> int:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
 from perdure.errors import BadInput
 from perdure.system import limits
@@ -43,6 +46,25 @@ def instant(value: Moment, name: str) -> float:
     except (ValueError, AttributeError, OverflowError):
         raise BadInput(f"`{name}` must be a datetime or ISO 8601 text like 2025-05-31, not {value!r:.80}") from None
     return at
+
+
+def through(value: Moment, name: str) -> float:
+    """As `instant`, but a date with no time is the last moment of that day."""
+    at = instant(value, name)
+    try:
+        day = date.fromisoformat(value.strip()) if isinstance(value, str) else value
+    except ValueError:
+        return at
+    return at if isinstance(day, datetime) else round(at + _UNITS["d"] - 1e-6, 6)
+
+
+def from_now(value: Moment | Duration, name: str, sign: int, read: Callable[[Any, str], float]) -> float:
+    """A moment as `read` takes it, or a duration: into the future, or with a `sign` of -1 into the past."""
+    with suppress(BadInput):
+        return read(value, name)
+    with suppress(BadInput):
+        return round(now() + sign * seconds(value, name), 6)
+    raise BadInput(f"`{name}` must be a time like 2025-05-31, or a duration like 24h or 7d, not {value!r:.80}")
 
 
 def seconds(value: object, name: str) -> float:

@@ -102,6 +102,16 @@ def as_text(value: Any) -> str:
     return str(value) if isinstance(value, str) or type(value) is int else _spaced(value)
 
 
+def table(text: str, name: str) -> dict[str, Any]:
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(found, dict):
+        raise BadInput(f'{name} must be a JSON object like {{"project": "shop"}}, not {text!r:.80}')
+    return found
+
+
 def flag(value: object, name: str) -> bool:
     if isinstance(value, str):
         value = {"true": True, "false": False}.get(value.strip().lower(), value)

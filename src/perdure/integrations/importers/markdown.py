@@ -25,6 +25,11 @@ _FRONT = re.compile(r"\s*---[ \t]*\n(.{0,16000}?)\n(?:---|\.\.\.)[ \t]*(?:\n|\Z)
 _SETTING = re.compile(r"^[ \t]*([\w-]+):[ \t]+(.+)", re.MULTILINE)
 _BULLET = re.compile(r"[ \t]*(?:[-+*]|\d+[.)])(?:[ \t]+|$)")
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
+_DATE_AMONG_WORDS = re.compile(
+    r"(?<![\w./-])(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?(?:st|nd|rd|th)? [A-Za-z]{3,9},? \d{4}"
+    r"|[A-Za-z]{3,9}\.? \d\d?(?:st|nd|rd|th)?,? \d{4})(?![\w/-])"
+)
+_NOT_WHEN_WRITTEN = re.compile(r"\b(?:due|deadline|until|expires?|before|by)\W+(?:\w+ )?\d", re.I)
 _SAYS_NOTHING = re.compile(r"(?:[\w-]+\.md\b.*|(?:long-term |project |auto )?memor(?:y|ies)(?: index)?|notes)", re.I)
 INDEX_LINE = re.compile(r"\[[^\]\n]{1,200}\]\((?:\./)?([^)\n]{1,200}\.md)\)")
 _KINDS = {"feedback": "lesson"}
@@ -175,10 +180,17 @@ def _row(page: Page, block: Block) -> Row:
             when = day[0]
             subjects.append(heading[day.end() :].strip(" -–—:"))
         elif not _SAYS_NOTHING.fullmatch(heading):
+            when = _date_in(heading) or when
             subjects.append(heading.rstrip(":"))
     subject = " / ".join(filter(None, subjects))
     text = (subject and subject + (":\n" if block.is_code else ": ")) + block.text
     return Row(where=f"{page.name}, line {block.line}", text=text, when=when, meta=page.front | {"file": page.name})
+
+
+def _date_in(heading: str) -> str | None:
+    """The one date among a heading's words, as in "Decisions (session 2026-05-12)"."""
+    found = {one for one in _DATE_AMONG_WORDS.findall(heading) if _is_date(one)}
+    return found.pop() if len(found) == 1 and not _NOT_WHEN_WRITTEN.search(heading) else None
 
 
 def _is_date(heading: str) -> bool:
@@ -201,9 +213,9 @@ def read_claude_code(source: Source) -> Rows:
 def _claude_code_page(page: Page, names: set[str]) -> Rows:
     if page.front and len(page.body) <= _WHOLE_CHARS:
         text, kind = page.body.strip() or page.front.get("description", ""), _KINDS.get(str(page.front.get("type")))
-        yield Row(
-            where=page.name, text=text, when=page.when, kind=kind or "fact", meta=page.front | {"file": page.name}
-        )
+        days = {_date_in(heading) for block in blocks(page) for heading in block.headings} - {None}
+        when = page.when or (days.pop() if len(days) == 1 else None)
+        yield Row(where=page.name, text=text, when=when, kind=kind or "fact", meta=page.front | {"file": page.name})
         return
     for block in blocks(page):
         row, link = _row(page, block), INDEX_LINE.match(block.text)

@@ -56,18 +56,23 @@ class Memory(BaseModel):
     proof: str | None = Field(None, description="What a check read. Only this is verified.")
     text: str | None = None
     reading: str | None = Field(None, description="In place of `text`: what a model took its own check to mean.")
+    passage: str | None = Field(None, description="The part of a long text that matched.")
     key: str | None = None
     changed_from: str | None = None
     doubt: str | None = Field(None, description="Why not to rely on it now.")
+    expires: str | None = None
     recorded: str
+    score: float | None = None
 
     @classmethod
     def of(cls, memory: perdure.Memory, reader: str | None = None) -> Self:
-        return cls(**memory_text.fields(memory, reader))
+        score = None if memory.score is None else round(memory.score, 3)
+        return cls.model_validate({**memory_text.fields(memory, reader), "score": score})
 
 
 class Recalled(Result):
     memories: list[Memory]
+    note: str | None = None
 
 
 class Remembered(Result):

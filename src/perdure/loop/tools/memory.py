@@ -45,7 +45,7 @@ def recall(call: Call, query: str) -> Proposal:
 
     def look() -> str:
         found = current.of(ctx, search.find(ctx, query, Filter(spaces=ctx.readable()), _RECALLED))
-        return "\n".join(memory_text.line(one, ctx.agent.name) for one in found) or "Nothing found."
+        return "\n".join(memory_text.line(one, ctx.agent.name) for one in found) or memory_text.NOTHING_FOUND
 
     return call.look("recall", f"Recall: {query}", look, needs=[Need("recall")])
 

@@ -25,7 +25,7 @@ _DEFINITIONS = (
     (r"\bTEXT\b", 'TEXT COLLATE "C"'),
     (r"\) STRICT\b", ")"),
     # SQLite ends every index with the row's number, which `ORDER BY n` relies on.
-    (r"(CREATE INDEX \w+ ON \w+ \([^)]*)\)", r"\1, n)"),
+    (r"(CREATE INDEX \w+ ON \w+ \((?:[^()]|\([^()]*\))*)\)", r"\1, n)"),
 )
 
 

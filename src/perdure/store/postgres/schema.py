@@ -133,7 +133,24 @@ END $$;
 
 CREATE FUNCTION refuse_as_moved() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '%', TG_ARGV[0]; END $$;
 """
-_FORMAT_2 = """
+_FORMAT_2 = r"""
+-- SQLite's JSON functions, as far as `json_conditions` uses them.
+CREATE FUNCTION json_at(document text, path text) RETURNS text LANGUAGE sql IMMUTABLE RETURN jsonb_path_query_first(
+    replace(replace(document, '\\', '\u005c'), '\u0000', '\ufffd')::jsonb, ('strict ' || path)::jsonpath, '{}', true);
+CREATE OPERATOR -> (FUNCTION = json_at, LEFTARG = text, RIGHTARG = text);
+CREATE FUNCTION json_extract(document text, root text) RETURNS text LANGUAGE sql IMMUTABLE
+    RETURN document::jsonb #>> '{}';
+CREATE FUNCTION json_valid(number text) RETURNS boolean LANGUAGE sql IMMUTABLE
+    RETURN number ~ '^-?(0|[1-9][0-9]*)([.][0-9]+)?([eE][-+]?[0-9]{1,3})?$';
+CREATE FUNCTION as_number(value text, more int) RETURNS numeric LANGUAGE sql IMMUTABLE
+    RETURN CASE WHEN json_valid(value) THEN value::numeric WHEN value = 'true' THEN 1 ELSE 0 END + more;
+CREATE OPERATOR + (FUNCTION = as_number, LEFTARG = text, RIGHTARG = int);
+CREATE FUNCTION json_each(document text, root text) RETURNS TABLE (fullkey text) LANGUAGE sql IMMUTABLE ROWS 5
+BEGIN ATOMIC
+    SELECT root || '[' || place - 1 || ']' FROM generate_series(1, jsonb_array_length(jsonb_path_query_array(
+        document::jsonb, CASE left(document, 1) WHEN '{' THEN '$.*' ELSE '$[*]' END::jsonpath))) place;
+END;
+
 -- The server's own number for a table. Upgrades and replicas keep it, but a table that is made again gets another.
 CREATE FUNCTION table_number() RETURNS bigint LANGUAGE sql STABLE RETURN 'agents'::regclass::oid::bigint;
 ALTER TABLE perdure_format ADD table_number bigint;

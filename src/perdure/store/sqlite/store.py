@@ -31,6 +31,8 @@ _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
 class SqliteStore(Store):
     """Safe across threads, which take turns on one connection, and across a fork, before which it is closed."""
 
+    has_labels = True
+
     def __init__(self, folder: Path, *, read_only: bool = False, wait: float = WAIT_SECONDS) -> None:
         self.folder = self.address = folder
         self._wait = wait

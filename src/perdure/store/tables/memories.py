@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from perdure.records import MemoryStatus
 from perdure.store.base import Store
+from perdure.store.json_conditions import Sql, joined
 from perdure.store.tables import watches
 from perdure.store.tables.table import Row, Table, marks, plain
-from perdure.structs import Record
-from perdure.system import values
+from perdure.structs import Record, replace
+from perdure.system import clock, ids, values
 
 KINDS = ("fact", "observation", "event", "decision", "lesson", "preference", "work")
 _UNSURE = "status = 'unverified' OR coalesce(doubt, conflict) IS NOT NULL"
 _TOLD = "status = 'stated' AND kind NOT IN ('observation', 'event')"
 _TROUBLED = "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
-STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten")
+STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten", "expired")
+# In each of these, the parameter is the time now.
+UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
+OVERDUE = "ended_at IS NULL AND expires_at <= ?"
+_TIME = "coalesce(occurred, created_at)"
+_FEW = 2_000
 
 
 class Match(NamedTuple):
@@ -53,6 +60,7 @@ class MemoryRow(Row):
     meta: dict[str, Any] | None = None
     terms: str | None = None  # what it is found by
     fresh_for: float | None = None
+    expires_at: float | None = None
     created_at: float
     checked_at: float | None = None  # when its check last held
     tried_at: float | None = None  # when a recheck last ran its check; None if none turns to it unasked
@@ -62,6 +70,10 @@ class MemoryRow(Row):
     anchors: dict[str, Any] | None = None  # a `workspace`, and in `items` the fingerprints of the code that it names
 
     match = cast("Match | None", None)  # not stored: a search sets it
+
+    def is_overdue(self) -> bool:
+        """It has expired, and no writer has ended it yet."""
+        return self.expires_at is not None and self.ended_at is None and self.expires_at <= clock.now()
 
 
 KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
@@ -76,27 +88,115 @@ class Filter(Record):
     kinds: Sequence[str] | None = None
     statuses: Sequence[str] | None = None
     as_of: float | None = None
+    thread: str | None = None
+    since: float | None = None  # with `until`, of when it occurred, or else of when it was stored
+    until: float | None = None
+    where: Sql | None = None  # on `meta` alone
+    labels: Sequence[Sql] = ()  # ways to look up those that may meet `where`
+    also: Sql | None = None  # on any column
 
     def sql(self, *, by_row: bool = False) -> tuple[str, list[Any]]:
         """The condition. With `by_row` it only tests rows found another way, so it offers the planner no index."""
-        conditions: list[str] = [f"space{' + 0' * by_row} IN ({marks(self.spaces)})"]
-        parameters: list[Any] = [*self.spaces]
-        for column, allowed in (("kind", self.kinds), ("status", self.statuses)):
-            if allowed is not None:
-                conditions.append(f"{column} IN ({marks(allowed)})")
-                parameters += allowed
+        parts = [_among(f"space{' + 0' * by_row}", self.spaces), *self._standing(), *self._period()]
+        parts += [] if self.kinds is None else [_among("kind", self.kinds)]
+        parts += [] if self.thread is None else [Sql("thread = ?", (self.thread,))]
+        parts += filter(None, [self.where, _apart(self.also) if self.also and by_row else self.also])
+        condition = joined(parts)
+        return condition.text, [*condition.parameters]
+
+    def _standing(self) -> list[Sql]:
+        now, parts = clock.now(), []
+        if self.statuses is not None:
+            stored, is_overdue = _among("status", self.statuses), Sql(f"({OVERDUE})", (now,))
+            is_not = Sql(f"({OVERDUE}) IS NOT TRUE", (now,))
+            parts.append(joined([stored, is_overdue], "OR") if "expired" in self.statuses else joined([stored, is_not]))
         if self.as_of is not None:
-            conditions.append("created_at <= ? AND (ended_at IS NULL OR ended_at > ?)")
-            parameters += [self.as_of, self.as_of]
-            if self.statuses is None:
-                conditions.append("status NOT IN ('pending', 'forgotten')")
-        elif self.statuses is None:
-            conditions.append("live = 1")
-        return " AND ".join(conditions), parameters
+            held = f"created_at <= ? AND (ended_at IS NULL OR ended_at > ?) AND {UNEXPIRED}"
+            parts.append(Sql(held, (self.as_of, self.as_of, min(self.as_of, now))))
+            parts += [Sql("status NOT IN ('pending', 'forgotten')")] if self.statuses is None else []
+        return parts or [Sql(f"live = 1 AND {UNEXPIRED}", (now,))]
+
+    def _period(self) -> list[Sql]:
+        ends = ((">=", self.since), ("<=", self.until))
+        return [Sql(f"{_TIME} {sign} ?", (at,)) for sign, at in ends if at is not None]
+
+    def in_trouble(self) -> Filter:
+        """Only those that are in doubt or disputed."""
+        return replace(self, also=Sql(_TROUBLED))
+
+    def is_narrow(self) -> bool:
+        """Whether it asks for more than a kind, a status and a time of belief."""
+        return any(one is not None for one in (self.thread, self.since, self.until, self.where, self.also))
+
+    def few(self, store: Store, most: int) -> list[int] | None:
+        """The numbers of all the memories that pass, in order, or None if there are more than `most`."""
+        for lead in self._leads(store):
+            found = store.query(f"{lead.text} LIMIT ?", (*lead.parameters, most + 1))
+            if len(found) <= most:
+                picked = "n IN (SELECT CAST(pick.value AS BIGINT) FROM json_each(?) pick)"
+                condition, parameters = self.sql(by_row=True)
+                sql = f"SELECT n FROM memories WHERE {picked} AND {condition} ORDER BY n"
+                return [n for (n,) in store.query(sql, (json.dumps([n for (n,) in found]), *parameters))]
+        condition, parameters = self.sql()
+        found = store.query(f"SELECT n FROM memories WHERE {condition} LIMIT ?", (*parameters, most + 1))
+        return sorted(n for (n,) in found) if len(found) <= most else None
+
+    def _leads(self, store: Store) -> Iterator[Sql]:
+        """Queries that one index answers, each for all that pass and perhaps more. The cheapest come first."""
+
+        def select(*parts: Sql) -> Sql:
+            condition = joined(parts)
+            return Sql(f"SELECT n FROM memories WHERE {condition.text}", condition.parameters)
+
+        spaces = _among("space", self.spaces)
+        if self.thread is not None:
+            yield select(_among("strand", [strand_of(space, self.thread) for space in self.spaces]))
+        if period := self._period():
+            # No index has the times of events, since every action would pay for it.
+            kinds = ["kind != 'event'", *["live IN (0, 1) AND kind = 'event'"] * ("event" in (self.kinds or KINDS))]
+            both = joined((select(spaces, Sql(kind), *period) for kind in kinds), "UNION ALL")
+            yield Sql(f"SELECT n FROM {both.text} timed", both.parameters)
+        for label in self.labels if store.has_labels else ():
+            condition = joined([spaces, label])
+            yield Sql(f"SELECT memory FROM memory_labels WHERE {condition.text}", condition.parameters)
+
+    def page(self, store: Store, beyond: int, limit: int, *, backwards: bool = False) -> list[MemoryRow]:
+        """The next rows after the one numbered `beyond`, or before it."""
+        if (numbers := self.few(store, _FEW)) is not None:
+            numbers = [n for n in numbers[::-1] if n < beyond] if backwards else [n for n in numbers if n > beyond]
+        else:
+            condition, parameters = self.sql(by_row=True)
+            onward = "n < ? ORDER BY n DESC" if backwards else "n > ? ORDER BY n"
+            sql = f"SELECT n FROM memories WHERE {condition} AND {onward} LIMIT ?"
+            numbers = [n for (n,) in store.query(sql, (*parameters, beyond, limit))]
+        return TABLE.numbered(store, numbers[:limit])
 
     def admits(self, row: MemoryRow) -> bool:
-        """By its kind and status."""
-        return row.kind in (self.kinds or KINDS) and row.status in (self.statuses or STATUSES)
+        """By its kind, its status and its time."""
+        at = row.created_at if row.occurred is None else row.occurred
+        is_in_period = (self.since is None or self.since <= at) and (self.until is None or at <= self.until)
+        return is_in_period and row.kind in (self.kinds or KINDS) and row.status in (self.statuses or STATUSES)
+
+
+def _apart(condition: Sql) -> Sql:
+    """In a query of its own, since a search joins `json_each`, which has a `key` and a `value` too."""
+    tables = "(SELECT n AS this) one, memories"
+    return Sql(
+        f"EXISTS (SELECT 1 FROM {tables} WHERE memories.n = one.this AND {condition.text})", condition.parameters
+    )
+
+
+def _among(column: str, allowed: Sequence[Any]) -> Sql:
+    return Sql(f"{column} IN ({marks(allowed)})", (*allowed,))
+
+
+def strand_of(space: int, thread: str) -> int:
+    return int(ids.derived("", space, thread)[:15], 16)
+
+
+def overdue(store: Store, spaces: Sequence[int], limit: int = -1) -> list[int]:
+    sql = f"SELECT n FROM memories WHERE space IN ({marks(spaces)}) AND {OVERDUE} LIMIT ?"
+    return [n for (n,) in store.query(sql, (*spaces, clock.now(), limit))]
 
 
 def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
@@ -107,10 +207,23 @@ def with_key(store: Store, space: int, key: str) -> list[MemoryRow]:
     return TABLE.where(store, "space = ? AND key = ?", (space, key))
 
 
-def live_under(store: Store, space: int, prefix: str) -> list[MemoryRow]:
+def under(prefix: str) -> Sql:
     """Text is ordered by its code points. The last of them is not printable, so no key has it."""
-    condition = "space = ? AND live = 1 AND key IS NOT NULL AND key >= ? AND key < ? ORDER BY key"
-    return TABLE.where(store, condition, (space, prefix, prefix + "\U0010ffff"))
+    return Sql("key IS NOT NULL AND key >= ? AND key < ?", (prefix, prefix + "\U0010ffff"))
+
+
+def live_under(store: Store, space: int, prefix: str) -> list[MemoryRow]:
+    return by_key(store, Filter(spaces=[space], also=under(prefix)))
+
+
+def by_key(store: Store, allowed: Filter, limit: int = -1, offset: int = 0) -> list[MemoryRow]:
+    condition, parameters = allowed.sql()
+    return TABLE.where(store, f"{condition} ORDER BY key LIMIT ? OFFSET ?", (*parameters, limit, offset))
+
+
+def keys(store: Store, allowed: Filter) -> list[str]:
+    condition, parameters = allowed.sql()
+    return [key for (key,) in store.query(f"SELECT key FROM memories WHERE {condition}", parameters)]
 
 
 def for_key_as_of(store: Store, space: int, key: str, at: float) -> MemoryRow | None:
@@ -140,14 +253,14 @@ def newest(
     store: Store, spaces: Sequence[int], kinds: Sequence[str], limit: int, *, believed: bool | None = None
 ) -> list[MemoryRow]:
     """The newest live memories: all, or only those that are `believed`, or only the others."""
-    standing = "" if believed is None else f"AND {'NOT ' * believed}({_UNSURE})"
+    standing = UNEXPIRED + ("" if believed is None else f" AND {'NOT ' * believed}({_UNSURE})")
     numbers = [
         n
         for space in spaces
         for kind in kinds
         for (n,) in store.query(
-            f"SELECT n FROM memories WHERE space = ? AND live = 1 AND kind = ? {standing} ORDER BY n DESC LIMIT ?",
-            (space, kind, limit),
+            f"SELECT n FROM memories WHERE space = ? AND live = 1 AND kind = ? AND {standing} ORDER BY n DESC LIMIT ?",
+            (space, kind, clock.now(), limit),
         )
     ]
     return TABLE.numbered(store, sorted(numbers, reverse=True)[:limit])
@@ -155,10 +268,8 @@ def newest(
 
 def live_counts(store: Store, spaces: Sequence[int], kinds: Sequence[str]) -> tuple[int, int]:
     """How many live memories of these kinds are believed, and how many are unverified or in doubt."""
-    condition = f"space IN ({marks(spaces)}) AND live = 1 AND kind IN ({marks(kinds)})"
-    counts = dict(
-        store.query(f"SELECT {_UNSURE}, count(*) FROM memories WHERE {condition} GROUP BY 1", (*spaces, *kinds))
-    )
+    condition, parameters = Filter(spaces=spaces, kinds=kinds).sql()
+    counts = dict(store.query(f"SELECT {_UNSURE}, count(*) FROM memories WHERE {condition} GROUP BY 1", parameters))
     return counts.get(False, 0), counts.get(True, 0)
 
 
@@ -179,8 +290,8 @@ def troubled_numbers(store: Store, space: int) -> set[int]:
 
 def _newest_where(store: Store, spaces: Sequence[int], condition: str, limit: int) -> list[MemoryRow]:
     """`condition` repeats that of a partial index, so the cost does not grow with the other memories."""
-    sql = f"space = ? AND {condition} ORDER BY n DESC LIMIT ?"
-    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, limit))]
+    sql = f"space = ? AND {condition} AND {UNEXPIRED} ORDER BY n DESC LIMIT ?"
+    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, clock.now(), limit))]
     return sorted(rows, key=lambda row: row.n, reverse=True)[:limit]
 
 
@@ -196,21 +307,23 @@ def told(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
 
 def count_told(store: Store, spaces: Sequence[int]) -> int:
     """Up to 10,000 a space, so that the count costs a wake little."""
-    sql = f"SELECT count(*) FROM (SELECT 1 FROM memories WHERE space = ? AND {_TOLD} LIMIT 10000) told"
-    return sum(store.scalar(sql, (space,)) for space in spaces)
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM memories WHERE space = ? AND {_TOLD} AND {UNEXPIRED} LIMIT 10000) told"
+    return sum(store.scalar(sql, (space, clock.now())) for space in spaces)
 
 
 def count_pending(store: Store, spaces: Sequence[int]) -> int:
-    return TABLE.count(store, f"space IN ({marks(spaces)}) AND status = 'pending'", spaces)
+    condition = f"space IN ({marks(spaces)}) AND status = 'pending' AND {UNEXPIRED}"
+    return TABLE.count(store, condition, (*spaces, clock.now()))
 
 
 def count_troubled(store: Store, spaces: Sequence[int]) -> int:
-    return sum(TABLE.count(store, f"space = ? AND {_TROUBLED}", (space,)) for space in spaces)
+    return sum(TABLE.count(store, f"space = ? AND {_TROUBLED} AND {UNEXPIRED}", (one, clock.now())) for one in spaces)
 
 
 def drifted(store: Store, spaces: Sequence[int], since: float, limit: int) -> list[MemoryRow]:
-    condition = "space = ? AND drifted_at >= ? AND status IN ('verified', 'refuted') ORDER BY drifted_at DESC LIMIT ?"
-    return [row for space in spaces for row in TABLE.where(store, condition, (space, since, limit))]
+    condition = f"space = ? AND drifted_at >= ? AND status IN ('verified', 'refuted') AND {UNEXPIRED}"
+    condition += " ORDER BY drifted_at DESC LIMIT ?"
+    return [row for space in spaces for row in TABLE.where(store, condition, (space, since, clock.now(), limit))]
 
 
 def like(store: Store, row: MemoryRow, *, any_key: bool) -> list[MemoryRow]:
@@ -241,14 +354,20 @@ class Turn(NamedTuple):
     content: str
     text: str  # empty once it is forgotten
     speaker: str | None
+    occurred: float | None
 
 
-def turns(store: Store, strand: int) -> dict[int, Turn]:
-    """The newest memory at each position of a thread."""
-    rows = store.query(
-        "SELECT position, n, content, text, speaker FROM memories WHERE strand = ? ORDER BY n", (strand,)
-    )
-    return {position: Turn(*turn) for position, *turn in rows}
+def turns(store: Store, strand: int, first: int, last: int) -> dict[int, Turn]:
+    """The newest memory at each of these positions of a thread."""
+    columns = "position, n, content, text, speaker, occurred"
+    sql = f"SELECT {columns} FROM memories WHERE strand = ? AND position BETWEEN ? AND ? ORDER BY position, n"
+    return {position: Turn(*turn) for position, *turn in store.query(sql, (strand, first, last))}
+
+
+def positions_of(store: Store, strand: int, content: str | None, before: int) -> list[int]:
+    """Where a thread has this text. `+ 0` keeps the planner from walking the thread."""
+    sql = "SELECT DISTINCT position FROM memories WHERE content = ? AND strand + 0 = ? AND position < ?"
+    return sorted(position for (position,) in store.query(sql, (content, strand, before)))
 
 
 def next_position(store: Store, strand: int) -> int:
@@ -257,7 +376,14 @@ def next_position(store: Store, strand: int) -> int:
 
 def count_live(store: Store, spaces: Sequence[int]) -> int:
     """How many memories are live, events aside. Kept as a running count, since every wake asks."""
-    return int(store.scalar(f"SELECT sum(live) FROM spaces WHERE n IN ({marks(spaces)})", spaces) or 0)
+    return count_live_in(store, marks(spaces), spaces)
+
+
+def count_live_in(store: Store, spaces: str, parameters: Sequence[int]) -> int:
+    """`spaces` is a list or a query. `+ 0` keeps the planner on the index of those that expire."""
+    gone = f"space IN ({spaces}) AND {OVERDUE} AND live + 0 = 1 AND kind || '' != 'event'"
+    sql = f"SELECT sum(live) - (SELECT count(*) FROM memories WHERE {gone}) FROM spaces WHERE n IN ({spaces})"
+    return int(store.scalar(sql, (*parameters, clock.now(), *parameters)) or 0)
 
 
 def note_live(store: Store, row: MemoryRow, change: int) -> None:

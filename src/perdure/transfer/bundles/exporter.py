@@ -93,7 +93,7 @@ def records(ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRo
             if _is_withdrawn(row):
                 yield _tombstone(ctx, row)
         for row in memories.TABLE.in_space(store, space):
-            if row.live and not (row.kind == "event" and row.action):
+            if row.live and not row.is_overdue() and not (row.kind == "event" and row.action):
                 yield _line("memory", row)
         yield from (
             _action(row) for row in actions.TABLE.in_space(store, space) if row.attempts or row.status == "verified"
@@ -176,7 +176,9 @@ def _page(ctx: Context) -> Iterator[str]:
     yield f"# Memories of {_text(ctx.agent.name)}" + (f", scope {_text(ctx.scope)}" if ctx.scope else "")
     for kind in memories.KINDS:
         own = [
-            one for one in reads.every(ctx, kind, None, None) if (one.agent, one.scope) == (ctx.agent.name, ctx.scope)
+            one
+            for one in reads.every(ctx, reads.filter_of(ctx, kind=kind))
+            if (one.agent, one.scope) == (ctx.agent.name, ctx.scope)
         ]
         if own:
             yield from ("", f"## {kind.capitalize()}", "", *map(_item, own))

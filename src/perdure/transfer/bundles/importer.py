@@ -21,7 +21,7 @@ from perdure.checkpoints import manage as checkpoints
 from perdure.checks import parser
 from perdure.errors import BadInput, LineageConflict, StoreDamaged
 from perdure.goals import rules as goal_rules
-from perdure.memory import admission, doubt, ledger, views
+from perdure.memory import admission, doubt, expiry, ledger, views
 from perdure.records import Imported
 from perdure.saved_agents import manage as saved_agents
 from perdure.store import erasure
@@ -171,8 +171,9 @@ class Merge:
     def _take_memory(self, line: Line) -> bool:
         row, ctx = MemoryRow(**line), self._owner
         assert ctx is not None
-        if memories.TABLE.get(self._store, row.id):
+        if memories.TABLE.get(self._store, row.id) or row.is_overdue():
             return False
+        expiry.settle(ctx)
         secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
         choice(row.kind, "kind", memories.KINDS)
         row.content, row.origin = ledger.content_hash(ctx, row.text), None  # it is from the branch that takes it in

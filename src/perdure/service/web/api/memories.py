@@ -3,22 +3,37 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import Query
+from fastapi import Depends, Query
 from pydantic import Field
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.errors import NotFound
-from perdure.memory import views, writes
+from perdure.memory import reads, views, writes
 from perdure.records import Memory, MemoryStatus, Receipt
 from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web.api.routing import Body, Check, Duration, Id, Operator, Paged, Routes, acting
+from perdure.system import values
 
 routes = Routes("memories")
 Kind = Literal["fact", "observation", "event", "decision", "lesson", "preference", "work"]
 Recalling = Annotated[Context, acting("recall")]
 AsOf = Annotated[str | None, Query(description="An ISO 8601 time, for what was believed then.")]
+
+
+async def _narrowing(
+    as_of: AsOf = None,
+    where: Annotated[str | None, Query(description='Conditions on `meta` as JSON, like {"team": "ops"}.')] = None,
+    thread: str | None = None,
+    since: Annotated[str | None, Query(description="An ISO 8601 time, or an age like 7d.")] = None,
+    until: Annotated[str | None, Query(description="An ISO 8601 time, or an age like 7d.")] = None,
+) -> dict[str, Any]:
+    conditions = None if where is None else values.table(where, "`where`")
+    return {"as_of": as_of, "where": conditions, "thread": thread, "since": since, "until": until}
+
+
+Narrowing = Annotated[dict[str, Any], Depends(_narrowing)]
 
 
 class Statement(Body):
@@ -31,6 +46,7 @@ class Statement(Body):
     thread: str | None = None
     speaker: str | None = None
     meta: dict[str, Any] | None = None
+    expires: Annotated[float | str | None, Field(description="An ISO 8601 time, or a duration like 7d.")] = None
 
 
 class Claim(Statement):
@@ -56,10 +72,14 @@ def _affected(found: list[Memory]) -> Affected:
 
 @routes.get("/memories")
 def list_memories(
-    ctx: Recalling, window: Paged, kind: Kind | None = None, status: MemoryStatus | Literal["doubt"] | None = None
+    ctx: Recalling,
+    window: Paged,
+    filters: Narrowing,
+    kind: Kind | None = None,
+    status: MemoryStatus | Literal["doubt"] | None = None,
 ) -> Page[Memory]:
     """Memories, newest first: the live ones, those with a status, or those in `doubt`."""
-    page = queries.list_memories(ctx, [kind] if kind else queries.MEMORY_KINDS, status, window)
+    page = queries.list_memories(ctx, [kind] if kind else queries.MEMORY_KINDS, status, window, **filters)
     return page.map(lambda row: views.public(ctx, row))
 
 
@@ -80,13 +100,16 @@ def recall(
     ctx: Recalling,
     query: str,
     window: Paged,
+    filters: Narrowing,
     kind: Kind | None = None,
     status: MemoryStatus | None = None,
-    as_of: AsOf = None,
+    min_score: Annotated[float, Query(ge=0, le=1)] = 0,
+    rerank: bool = False,
     recheck: bool = False,
 ) -> Page[Memory]:
     """Memories that answer a query, best first, as far as the best 1,000."""
-    found = Agent(ctx).recall(query, limit=window.ranked, kind=kind, status=status, as_of=as_of, recheck=recheck)
+    allowed = reads.filter_of(ctx, kind=kind, status=status, **filters)
+    found = reads.search(ctx, query, allowed, window.ranked, min_score=min_score, rerank=rerank, recheck=recheck)
     return window.within(found)
 
 

@@ -37,7 +37,7 @@ _LATEST = 8
 _LOG_LINES = 300
 _SCOPES = 200
 _FEW = 5
-_MEMORY_STATUSES = ("verified", "stated", "unverified", "doubt", "pending", "refuted", "superseded")
+_MEMORY_STATUSES = ("verified", "stated", "unverified", "doubt", "pending", "refuted", "superseded", "expired")
 # By the first letter of an id. A goal is shown from its row: its record counts every action since it was set.
 _NOUNS = {"a": "action", "m": "memory", "g": "goal", "d": "document", "n": "message"}
 
