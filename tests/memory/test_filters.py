@@ -143,6 +143,7 @@ def test_pages_do_not_shift(agent, monkeypatch, few):
     assert asyncio.run(agent.aio.memories(limit=1, after=kept[3], since="1h")) == kept[4:]
 
 
+@pytest.mark.slow
 def test_the_command_line(cli):
     cli("remember", "note one", "--meta", "n=1", "--thread", "t", "--expires", "7d")
     cli("tell", "note two", "--meta", '{"n": 1, "team": "ops"}')

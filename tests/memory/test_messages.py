@@ -32,6 +32,7 @@ def test_langchain(agent):
     assert [source for source, _ in stored(agent, others, thread="b")] == ["external", "user", "user", "external"]
 
 
+@pytest.mark.slow
 def test_pydantic_ai(agent):
     from pydantic_ai import messages as ai
 

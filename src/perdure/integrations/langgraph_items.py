@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -31,7 +32,6 @@ from perdure.store.json_conditions import Sql, joined
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.store.tables.table import marks
-from perdure.structs import replace
 from perdure.system import clock, limits, values
 from perdure.system.text import required
 

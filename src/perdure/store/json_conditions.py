@@ -69,7 +69,8 @@ def labels(where: Mapping[str, Any]) -> Iterator[Sql]:
         ]
         if bounds:
             within = (_sql(f"atom {sign}= CAST({{}} AS NUMERIC)", values.dumps(at + 0)) for sign, at in bounds)
-            yield joined([named, *within, Sql("atom < ''")])
+            below_text = [] if "<" in dict(bounds) else [Sql("atom < ''")]
+            yield joined([named, *within, *below_text])
 
 
 def _size(value: Any, name: str, depth: int) -> int:
