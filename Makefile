@@ -63,6 +63,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/kills.py
 	$(BENCH)/bin/python benchmarks/simulator.py
 	$(BENCH)/bin/python benchmarks/memory.py
+	$(BENCH)/bin/python benchmarks/filters.py
 	$(BENCH)/bin/python benchmarks/rechecks.py
 	$(BENCH)/bin/python benchmarks/anchors.py
 	$(BENCH)/bin/python benchmarks/checkpoints.py
@@ -76,7 +77,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/fleet.py
 	$(BENCH)/bin/python benchmarks/proxy_cost.py
 	$(if $(TAU),$(BENCH)/bin/python benchmarks/proxy_replay.py "$(TAU)")
-	$(if $(LOCOMO),$(BENCH)/bin/python benchmarks/locomo.py "$(LOCOMO)")
+	$(if $(and $(LOCOMO),$(LONGMEMEVAL)),$(BENCH)/bin/python benchmarks/recall.py "$(LOCOMO)" "$(LONGMEMEVAL)")
 	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)")
 
 # Needs uv.

@@ -7,14 +7,13 @@ candidates, for each evidence turn against all that are none. Each data set has 
 from collections import Counter
 from typing import NamedTuple
 
+import haystacks
 import numpy as np
 
 import perdure
 from perdure.memory import candidates, ranking, recall
 from perdure.memory.signals import Reading
 from perdure.store.tables import memories
-
-import haystacks
 
 SHRINK = 0.004  # towards no weight, so that a signal must earn its own
 HOPELESS = 0.01  # evidence that is less likely than this, under the fit so far, pulls on it ever less

@@ -57,7 +57,7 @@ def arguments(description):
     return parser
 
 
-def _fill(agent, haystack):
+def fill(agent, haystack):
     if haystack.dataset == datasets.LOCOMO:
         stored = zip(agent.remember_many(haystack.turns), haystack.turns, strict=True)
         return {memory.id: (turn["meta"]["id"], memory.text) for memory, turn in stored}
@@ -74,7 +74,7 @@ def _history(folder, number, haystack, embedder):
     store = folder / f"{haystack.dataset}-{number}"
     if not (listing := store.with_suffix(".turns")).exists():
         with perdure.open("bench", store=store, embedder=None) as agent:
-            listing.write_bytes(pickle.dumps(_fill(agent, haystack)))
+            listing.write_bytes(pickle.dumps(fill(agent, haystack)))
     if embedder:
         with perdure.open("bench", store=store, embedder=embedder) as agent:
             agent.reindex()

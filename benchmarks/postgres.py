@@ -1,4 +1,4 @@
-"""perdure on PostgreSQL: verified actions a second beside DBOS's steps, and LoCoMo recall beside SQLite's.
+"""perdure on PostgreSQL: verified actions a second beside DBOS's steps, and recall beside SQLite's.
 
 One server is started on this disk, with `fsync` and `synchronous_commit` on, and both use it over TCP. Every step
 writes one small file. perdure also takes a lease, reads that file before and after, and stores the verdict as a
@@ -13,12 +13,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import haystacks
+
 import perdure
 from perdure import checks
-from perdure.lab.recall import datasets
+from perdure.lab.recall import datasets, scoring
 
 import harness
-import locomo
 from actions import effect, numbers
 
 Server = runpy.run_path(Path(__file__).parent.parent / "tests" / "helpers" / "postgres.py")["Server"]
@@ -98,23 +99,28 @@ def speed(server, folder, steps, rounds):
     harness.figure("perdure / DBOS", rates["perdure"] / rates["DBOS"])
 
 
-def found_turns(store, embedder, folder, haystack):
-    with perdure.open("locomo", store=store(folder), workspace=folder, embedder=embedder) as agent:
-        assert not any(isinstance(one, perdure.Error) for one in agent.remember_many(haystack.turns))
-        return [[one.meta["id"] for one in agent.recall(question.text, limit=10)] for question in haystack.questions]
+def shares(store, embedder, haystack):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        perdure.open("bench", store=store(Path(folder)), embedder=embedder) as agent,
+    ):
+        turns = haystacks.fill(agent, haystack)
+        asked = (question for question in haystack.questions if question.turns)
+        return [
+            scoring.share(one.turns, [turns[hit.id][0] for hit in agent.recall(one.text, limit=10)]) for one in asked
+        ]
 
 
-def recall(server, path):
+def recall(server, path, with_meaning):
     samples = list(datasets.haystacks(path))
-    harness.heading(f"LoCoMo recall@10 on both stores, {len(samples)} conversations", "psycopg")
-    for label, embedder in (("no model", None), ("semantic extra", "auto")):
+    harness.heading(f"{samples[0].dataset} recall@10 on both stores, {len(samples)} histories", "psycopg")
+    for label, embedder in [("no model", None), *[("semantic extra", "auto")] * with_meaning]:
         means = []
         for name, store in (
             ("SQLite", lambda folder: folder / ".perdure"),
             ("PostgreSQL", lambda _: server.new_store()),
         ):
-            system = functools.partial(found_turns, store, embedder)
-            every = [share for sample in samples for share in locomo.shares(sample, system)]
+            every = [share for sample in samples for share in shares(store, embedder, sample)]
             means.append(statistics.mean(every))
             print(f"{f'{name}, {label}':<58}{means[-1]:>8.3f}     over {len(every)} questions")
         harness.figure("difference", abs(means[0] - means[1]), unit="")
@@ -122,7 +128,8 @@ def recall(server, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("locomo", type=Path, nargs="?", help="LoCoMo's JSON file, or a part of it")
+    parser.add_argument("files", type=Path, nargs="*", help="JSON files of LoCoMo or LongMemEval")
+    parser.add_argument("--no-model", action="store_true", help="leave the semantic extra out")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--rounds", type=int, default=15, help="0 leaves speed out")
     options = parser.parse_args()
@@ -130,8 +137,8 @@ def main():
     with Server(parent="/var/tmp") as server, tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         if options.rounds:
             speed(server, Path(folder), options.steps, options.rounds)
-        if options.locomo:
-            recall(server, options.locomo)
+        for file in options.files:
+            recall(server, file, not options.no_model)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ def has_mem0() -> bool:
     return find_spec("mem0") is not None
 
 
-def mem0(folder: Path, embed: Callable[[str], Iterable[float]], dimensions: int = 384) -> Any:
-    """Pass `infer=False` to every `add`, since there is no model to call."""
+def mem0(folder: Path, embed: Callable[[str], Iterable[float]], dimensions: int = 384, keywords: Any = None) -> Any:
+    """Pass `infer=False` to every `add`, since there is no model to call. `keywords` is fastembed's BM25 encoder."""
     os.environ |= {"MEM0_DIR": str(folder), "MEM0_TELEMETRY": "False", "ANONYMIZED_TELEMETRY": "False"}
     # Where these are installed, Mem0 downloads their models. Without them it behaves as its default install does.
     for optional in ("spacy", "fastembed"):
@@ -41,5 +41,6 @@ def mem0(folder: Path, embed: Callable[[str], Iterable[float]], dimensions: int 
         }
     )
     memory.embedding_model, memory.llm = Embedder(), None
+    memory.vector_store._bm25_encoder = keywords
     atexit.register(memory.vector_store.client.close)  # its own finaliser comes too late, and prints a traceback
     return memory

@@ -19,6 +19,7 @@ ROLES = ("user", "human", "assistant", "ai", "model", "system", "developer", "to
 NEIGHBOURS = (-2, -1, 1, 2)
 _GATHERED = 100  # by each of words, days and vectors, beyond the limit
 _SEEDS = 30  # the best candidates, whose neighbours join them
+_FEW = 2000  # that pass a filter, which are then quicker to list than to sift out
 _MOST_TERMS = 64
 # These say what form the answer has, and the answer does not repeat them.
 _FRAMES = r"(?i)\bhow (?:many|much|often|long)(?: times| different| total)?\b|\b(?:total )?(?:number|amount|name|kind|type|sort)s? of\b|\bin total\b"
@@ -68,7 +69,7 @@ class Search:
             if self.spans
             else query
         )
-        rest = bare if terms.of_query(bare := re.sub(_FRAMES, ' ', rest), or_stop_words=False) else rest
+        rest = bare if terms.of_query(bare := re.sub(_FRAMES, " ", rest), or_stop_words=False) else rest
         self.asked = terms.of_query(rest, or_stop_words=not self.spans)[: 8 * _MOST_TERMS]
         self.date_words = [term for term in terms.of_query(query) if term not in self.asked] if self.spans else []
         size, postings = search.postings(ctx.store, allowed.spaces, [*self.asked, *self.date_words])
@@ -100,9 +101,15 @@ class Search:
         return kept, [*numbers]
 
     def gather(self) -> None:
+        few = self._allowed.few(self.store, _FEW) if self._allowed.is_narrow() else None
+        if few is not None:
+            self.rough = {n: self.rough[n] for n in few if n in self.rough}
         self._gather(self._by_keyword)
-        if self.question:
-            self._gather(self.question.nearest)
+        if (question := self.question) and few is not None:
+            closeness = question.closeness(few, set())
+            self._gather(lambda count: heapq.nlargest(count, closeness, key=closeness.__getitem__))
+        elif question:
+            self._gather(question.nearest)
 
     def add_neighbours(self, scores: dict[int, float]) -> None:
         seeds = [self.found[n] for n in heapq.nlargest(_SEEDS + self._limit, scores, key=scores.__getitem__)]

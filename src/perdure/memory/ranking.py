@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from perdure.memory.candidates import Search
 from perdure.memory.signals import Reading, Signals
 
-Weights = Mapping[str, tuple[float, float]]
 # Each signal's weight with no embedder, and with one.
-WEIGHTS: Weights = {
+WEIGHTS: Mapping[str, tuple[float, float]] = {
     "words": (1.2, 0.5),
     "words in all of it": (1.8, 1.3),
     "share of the query": (0.9, 0.8),
@@ -43,7 +42,7 @@ WEIGHTS: Weights = {
 # No data set has these, so they are chosen.
 _STANDING = {"verified": 0.6, "stated": 0.3}
 _IN_DOUBT = -1.0
-_SPELLS_THE_DAY = 0.5
+_CHOSEN = {"spells the day": 0.5}
 _BEARS_ON_IT = ("words", "meaning", "on the day", "spells the day")
 _NEIGHBOURS = ("turn before", "turn after", "two before", "two after")
 
@@ -61,23 +60,20 @@ def signals_of(found: Search, reading: Reading) -> tuple[dict[int, Signals], dic
     return {n: own[n] for n in bearing}, {n: context[n] for n in bearing if n in context}
 
 
-def scores(found: Search, reading: Reading, weights: Weights | None = None) -> dict[int, float]:
-    column = {name: pair[found.question is not None] for name, pair in (weights or WEIGHTS).items()}
-    column["spells the day"] = _SPELLS_THE_DAY
-    own, context = signals_of(found, reading)
+def scores(found: Search, reading: Reading) -> dict[int, float]:
+    column = {name: pair[found.question is not None] for name, pair in WEIGHTS.items()} | _CHOSEN
     alone, around = (
         {n: sum(column.get(name, 0) * value for name, value in one.items()) for n, one in some.items()}
-        for some in (own, context)
+        for some in signals_of(found, reading)
     )
     # What is no turn has no context. It is given the best turn's, as far as it matches as well, so no chat buries it.
-    lowest, lift = min(around.values(), default=0), 0.0
+    lowest, highest, lift = min(around.values(), default=0), max(around.values(), default=0), 0.0
     if around:
         best = max(around, key=lambda n: alone[n] + around[n])
         lift = (around[best] - lowest) / max(alone[best], 1e-9)
-        cap = max(around.values())
     total = {}
     for n, score in alone.items():
         one = found.found[n]
-        score += around[n] if n in around else min(lowest + lift * score, cap) if around else 0
-        total[n] = score + _IN_DOUBT * one.doubted + (0 if n in around else _STANDING.get(one.status, 0))
+        context = around[n] if n in around else min(lowest + lift * score, highest) + _STANDING.get(one.status, 0)
+        total[n] = score + context + _IN_DOUBT * one.doubted
     return total

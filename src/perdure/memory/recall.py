@@ -16,6 +16,7 @@ from perdure.system import limits
 from perdure.system.text import storable
 
 _RERANKED = 30
+_RELEVANCE = 0.25  # the weight of the cross-encoder's logit
 _HALVING = 3.0  # how far behind the best a memory's weighed signals are, for half its score
 
 
@@ -62,7 +63,9 @@ def _ranked(ctx: Context, query: str, allowed: Filter, limit: int, *, rerank: bo
     if rerank and rows:
         from perdure.memory import reranking
 
-        scores |= reranking.scores(query, rows[:_RERANKED], scores, found.weights)
+        logits = reranking.relevance(query, [row.match.passage if row.match else row.text for row in rows[:_RERANKED]])
+        for row, logit in zip(rows, logits, strict=False):
+            scores[row.n] += _RELEVANCE * (logit - min(logits))  # none falls below those that were not read
         rows.sort(key=lambda row: -scores[row.n])
     # The best is as sure as any is: by the share of the query that it has, by its meaning, or by its day.
     sure = max((_sureness(found, reading, row.n) for row in rows), default=0)

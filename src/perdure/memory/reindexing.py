@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from perdure.authority.context import Context
 from perdure.errors import Fenced, StoreError
-from perdure.memory import dates, terms
+from perdure.memory import claims, dates, terms
 from perdure.store import search
 from perdure.store.base import NOBODY
 
@@ -21,6 +21,9 @@ def catch_up(ctx: Context, spaces: Sequence[int]) -> None:
                 with store.transaction():
                     rows = search.newest_below(store, space, below)
                     for row in rows:
-                        if row.terms and (now := terms.of_memory(row, dates.day_in(row.terms))) != row.terms:
+                        if (
+                            row.terms
+                            and (now := terms.of_memory(claims.titled(row), dates.day_in(row.terms))) != row.terms
+                        ):
                             search.replace_terms(store, row, now)
                     search.note_old_terms(store, space, below := rows[-1].n if rows else 0)

@@ -56,7 +56,9 @@ class CrossEncoder:
         states = self._normal("embeddings", parts[0] + parts[1] + parts[2])
         for number in range(self._config["num_hidden_layers"]):
             states = self._layer(f"encoder.layer.{number}", states, starts)
-        logits: list[float] = self._dense("classifier", np.tanh(self._dense("pooler.dense", states[starts])))[:, 0].tolist()
+        logits: list[float] = self._dense("classifier", np.tanh(self._dense("pooler.dense", states[starts])))[
+            :, 0
+        ].tolist()
         return logits
 
     def _layer(self, name: str, states: Numbers, starts: NDArray[np.int64]) -> Numbers:
@@ -66,7 +68,9 @@ class CrossEncoder:
             for part in ("query", "key", "value")
         )
         attended = np.concatenate([*map(_attend, *by_pair)], 1).swapaxes(0, 1).reshape(states.shape)
-        states = self._normal(f"{name}.attention.output", states + self._dense(f"{name}.attention.output.dense", attended))
+        states = self._normal(
+            f"{name}.attention.output", states + self._dense(f"{name}.attention.output.dense", attended)
+        )
         wide = self._dense(f"{name}.intermediate.dense", states)
         wide *= 0.5 + 0.5 * np.tanh(wide * (0.79788456 + 0.03567741 * wide * wide))  # GELU
         return self._normal(f"{name}.output", states + self._dense(f"{name}.output.dense", wide))

@@ -170,7 +170,9 @@ class Reading:
                 if place in replies:
                     signals["the assistant's, asked for" if self._asks_what_it_said else "the assistant's"] = 1
                 else:
-                    signals |= self._of_a_person(one) | {"its reply": own[reply.n]["words in all of it"] if reply else 0}
+                    signals |= self._of_a_person(one) | {
+                        "its reply": own[reply.n]["words in all of it"] if reply else 0
+                    }
         return every
 
     def _of_threads(self, threads: dict[int, list[Candidate]], own: dict[int, Signals]) -> dict[int, Signals]:
@@ -180,7 +182,9 @@ class Reading:
         lengths = {strand: math.log(turns) for strand, turns in search.thread_lengths(found.store, [*threads]).items()}
         usual = sum(lengths.values()) / len(lengths)
         hits = {strand: [hit for one in some for hit in self._words[one.n].matched] for strand, some in threads.items()}
-        as_one = _share({strand: _bm25(hits[strand], found.weights, math.exp(lengths[strand] - usual)) for strand in hits})
+        as_one = _share(
+            {strand: _bm25(hits[strand], found.weights, math.exp(lengths[strand] - usual)) for strand in hits}
+        )
         return {
             strand: {
                 "thread's best": max(own[one.n]["words"] for one in some),

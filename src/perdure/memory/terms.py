@@ -37,7 +37,7 @@ _LANGUAGES = (
     (0x900, None),
     (0x980, "hindi"),
 )
-_STOP_WORDS = frozenset(
+STOP_WORDS = frozenset(
     """a about after again all also am an and any are as at be because been before being between both but by can could
     d did didn do does doesn doing don during each few for from had has have having he her here hers him his how i if
     in into is isn it its just ll m me more most my no nor not of off on once only or other our out over own re s same
@@ -123,7 +123,7 @@ def of_query(query: str, *, or_stop_words: bool = True) -> list[str]:
     names = {name.lower() for name in re.findall(r"(?<=[a-z,] )[A-Z][a-z]+", query)}  # Will, Don
     terms: list[str] = []
     for run, word in [
-        piece for piece in pieces if piece[1] in names or piece[1] not in _STOP_WORDS
+        piece for piece in pieces if piece[1] in names or piece[1] not in STOP_WORDS
     ] or pieces * or_stop_words:
         terms += [_stem(word[:_LONGEST])] if word else _pairs(run) or [run]
     return list(dict.fromkeys(terms))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
@@ -19,7 +19,7 @@ from perdure.browser import control, packets
 from perdure.documents import inbox, transcripts
 from perdure.errors import BadInput
 from perdure.goals import rules as goal_rules
-from perdure.memory import recall
+from perdure.memory import reads, recall
 from perdure.records import Event, Incarnation
 from perdure.review import overview, pending, trail
 from perdure.service.supervision import TaskStatus
@@ -126,6 +126,10 @@ def _among(ctx: Context, spaces: Sequence[int], all_scopes: bool) -> pagination.
     return [ctx.agent, *(space for space in spaces if space != ctx.space)]
 
 
+def _every_space(ctx: Context) -> list[int]:
+    return [*dict.fromkeys([*ctx.readable(), *(spaces_of(ctx.store, ctx.agent) if ctx.scope is None else ())])]
+
+
 def list_actions(ctx: Context, status: str | None, window: Window, *, all_scopes: bool = False) -> Page[ActionRow]:
     """The last changed first, so the cursor has that time too."""
     changed = int((window.cursor or "").partition("-")[2] or pagination.END) / 1e6
@@ -136,10 +140,15 @@ def list_actions(ctx: Context, status: str | None, window: Window, *, all_scopes
 
 
 def list_memories(
-    ctx: Context, kinds: Sequence[str], status: str | None, window: Window, *, all_scopes: bool = False
+    ctx: Context, kinds: Sequence[str], status: str | None, window: Window, *, all_scopes: bool = False, **filters: Any
 ) -> Page[memories.MemoryRow]:
     """With no status, the live ones. `doubt` stands for those that are in doubt or disputed."""
     store, spaces = ctx.store, _among(ctx, ctx.readable(), all_scopes)
+    if status == "expired" or any(one is not None for one in filters.values()):
+        allowed = reads.filter_of(ctx, kind=[*kinds], status=None if status == "doubt" else status, **filters)
+        allowed = allowed.in_trouble() if status == "doubt" else allowed
+        allowed = replace(allowed, spaces=_every_space(ctx)) if all_scopes else allowed
+        return window.of(allowed.page(store, window.before, window.fetch, backwards=True))
     if queue := _MEMORY_QUEUES.get(status or ""):
         return window.of(pagination.of_queued_memories(store, spaces, kinds, queue, window.before, window.fetch))
     return window.of(pagination.of_memories(store, spaces, kinds, status, window.before, window.fetch))
@@ -151,8 +160,9 @@ def search_memories(
     """For the operator: within no scope, it searches all of the agent's."""
     ctx.require_operator("all_scopes")
     in_doubt = status == "doubt"
-    spaces = [*dict.fromkeys([*ctx.readable(), *(spaces_of(ctx.store, ctx.agent) if ctx.scope is None else ())])]
-    wanted = memories.Filter(spaces=spaces, kinds=kinds, statuses=[status] if status and not in_doubt else None)
+    wanted = memories.Filter(
+        spaces=_every_space(ctx), kinds=kinds, statuses=[status] if status and not in_doubt else None
+    )
     found = recall.find(ctx, query, wanted, RANKED if in_doubt else window.ranked)
     return window.within([row for row in found if not in_doubt or row.doubt or row.conflict])
 

@@ -89,7 +89,7 @@ def of_queued_memories(
 ) -> list[MemoryRow]:
     # `|| ''` keeps the planner on the queue's own index.
     condition = f"{queue.condition} AND kind || '' IN ({marks(kinds)})"
-    walks = [(f"{within} AND {condition}", (n, *kinds)) for within, n in _each(among)]
+    walks = [(f"{within} AND {condition}", (n, clock.now(), *kinds)) for within, n in _each(among)]
     return _walks(store, memories.TABLE, walks, before, limit)
 
 
@@ -106,7 +106,9 @@ def of_memories(
             return f"{within} AND {live} AND kind = 'event' AND status = ?", (n, status)
         return f"{within} AND status = ? AND kind = ? AND kind != 'event' AND 0 + {live}", (n, status, kind)
 
-    return _walks(store, memories.TABLE, [walk(*one, kind) for one in _each(among) for kind in kinds], before, limit)
+    walks = [walk(*one, kind) for one in _each(among) for kind in kinds]
+    walks = [(f"{one} AND ({memories.OVERDUE}) IS NOT TRUE", (*given, clock.now())) for one, given in walks]
+    return _walks(store, memories.TABLE, walks, before, limit)
 
 
 def of_actions(
@@ -158,8 +160,7 @@ def of_agents(store: Store, after: int, limit: int) -> list[AgentRow]:
 
 
 def count_live(store: Store, whose: Whose) -> int:
-    spaces, parameters = _spaces(whose)
-    return int(store.scalar(f"SELECT sum(live) FROM spaces WHERE n IN ({spaces})", parameters) or 0)
+    return memories.count_live_in(store, *_spaces(whose))
 
 
 def count_agents(store: Store) -> int:
