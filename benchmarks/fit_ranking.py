@@ -1,7 +1,7 @@
 """Fits the weights of `perdure.memory.ranking`, and prints its table. `fit_ranking.py LOCOMO LONGMEMEVAL`.
 
-The signals are those that recall itself computes, for its own candidates. The loss is that of a softmax over a question's
-candidates, for each evidence turn against all that are none. Each data set has the same weight.
+The signals are those that recall itself computes, for its own candidates. The loss is that of a softmax over a
+question's candidates, for each evidence turn against all that are none. Each data set has the same weight.
 """
 
 from collections import Counter

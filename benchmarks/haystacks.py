@@ -1,8 +1,9 @@
 """LoCoMo's and LongMemEval's histories in stores, for `recall.py` and `fit_ranking.py`. Bring your own copies.
 
-LoCoMo (Maharana et al., ACL 2024; CC BY-NC 4.0) has a record for each turn: `speaker: text`, plus ` [image: caption]`, with its
-session as its thread, its speaker and its date. Its questions are those of categories 1 to 4 that have evidence. A session
-of LongMemEval (Wu et al., ICLR 2025; MIT) goes in through `add_messages`. Both were labelled by their authors.
+LoCoMo (Maharana et al., ACL 2024; CC BY-NC 4.0) has a record for each turn: `speaker: text`, plus ` [image: caption]`,
+with its session as its thread, its speaker and its date. Its questions are those of categories 1 to 4 that have
+evidence. A session of LongMemEval (Wu et al., ICLR 2025; MIT) goes in through `add_messages`. Both were labelled by
+their authors.
 """
 
 import argparse

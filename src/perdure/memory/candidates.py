@@ -1,4 +1,4 @@
-"""What a query asks of one store, and the few memories that may answer it: by word, day and vector, and their neighbours."""
+"""The few memories that may answer a query: by word, day and vector, and their neighbours."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _SEEDS = 30  # the best candidates, whose neighbours join them
 _FEW = 2000  # that pass a filter, which are then quicker to list than to sift out
 _MOST_TERMS = 64
 # These say what form the answer has, and the answer does not repeat them.
-_FRAMES = r"(?i)\bhow (?:many|much|often|long)(?: times| different| total)?\b|\b(?:total )?(?:number|amount|name|kind|type|sort)s? of\b|\bin total\b"
+_FRAMES = (
+    r"(?i)\b(?:how (?:many|much|often|long)(?: times| different| total)?"
+    r"|(?:total )?(?:number|amount|name|kind|type|sort)s? of|in total)\b"
+)
 
 
 def rarity(size: int, having: int) -> float:

@@ -156,7 +156,8 @@ CREATE FUNCTION table_number() RETURNS bigint LANGUAGE sql STABLE RETURN 'agents
 ALTER TABLE perdure_format ADD table_number bigint;
 UPDATE perdure_format SET table_number = table_number();
 CREATE FUNCTION refuse_as_replaced() RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE 'PD005'; END $$;
-ALTER TABLE vectors ADD part bigint NOT NULL DEFAULT 0, DROP CONSTRAINT vectors_memory_model_key, ADD UNIQUE (memory, model, part);
+ALTER TABLE vectors ADD part bigint NOT NULL DEFAULT 0,
+    DROP CONSTRAINT vectors_memory_model_key, ADD UNIQUE (memory, model, part);
 """
 _OWN_STEPS = {1: _FORMAT_1, 2: _FORMAT_2}
 # The planner's statistics keep samples of a column's values, which would outlast `forget`.

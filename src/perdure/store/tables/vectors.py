@@ -57,7 +57,8 @@ def put(store: Store, memory: int, memory_id: str, model: int, parts: Sequence[b
 
 def of_memories(store: Store, numbers: Sequence[int], model: int) -> list[tuple[int, bytes]]:
     """Each one's in the order of its parts."""
-    sql = "SELECT memory, data FROM vectors WHERE memory IN ({}) AND model + 0 = ? AND data IS NOT NULL ORDER BY memory, part"
+    sql = """SELECT memory, data FROM vectors WHERE memory IN ({}) AND model + 0 = ? AND data IS NOT NULL
+        ORDER BY memory, part"""
     pages = (numbers[start : start + _PAGE] for start in range(0, len(numbers), _PAGE))
     return [row for page in pages for row in store.query(sql.format(marks(page)), (*page, model))]
 
