@@ -180,6 +180,7 @@ class AsyncAgent(_View[Facade]):
     revoke = _awaited(Facade.revoke)
     reindex = _awaited(Facade.reindex)
     get = _awaited(Facade.get)
+    profile = _awaited(Facade.profile)
     keyed = _awaited(Facade.keyed)
     memory = _awaited(Facade.memory)
     recall = _awaited(Facade.recall)

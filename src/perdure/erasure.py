@@ -26,6 +26,7 @@ from perdure.store.tables import (
     journal,
     memories,
     messages,
+    turns,
 )
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
@@ -48,7 +49,7 @@ _UNPURGED = "the store's own files, because another program is in a long read; w
 _PATIENCE_SECONDS = 5.0
 # What a record says for itself. One that has the memory there is kept, and is named in the receipt.
 _OWN_WORDS: dict[Reader[Any], str] = {
-    memories.TABLE: "text, key, value, proof, meta, thread, speaker",
+    memories.TABLE: "text, key, value, proof, meta, thread, speaker, quote",
     actions.TABLE: "intent, key, checks, terms, result",
     goals.TABLE: "text, reason, terms",
     goals.RUNS: "variables, steps, state",
@@ -121,6 +122,7 @@ class _Erasure:
         self.fallen: list[MemoryRow] = []
         self.traces: Traces | None = None
         self._spaces = [ctx.space]
+        self._sources: list[str] = []  # the turns that erased readings quoted
 
     def scope(self) -> None:
         ctx = self.ctx
@@ -142,7 +144,9 @@ class _Erasure:
             return
         if self.ctx.scope is None:  # every scope reads an unscoped memory
             self._spaces = agents.spaces_of(self.store, self.ctx.agent)
-        doomed = list({one.id: one for one in (row, *self._copies(row))}.values())
+        copies = [row, *self._copies(row)]
+        drawn = self._drawn(copies)
+        doomed = list({one.id: one for one in (*copies, *drawn)}.values())
         self.traces = traces = Traces(doomed, self._parts(Traces(doomed)))
         earners = (actions.TABLE.get(self.store, one.action) for one in doomed if one.action)
         whole = {one.id: one for one in earners if one and one.intent}
@@ -152,12 +156,11 @@ class _Erasure:
             self._memory(one.id)
         for action in whole.values():
             self._action(action)
-        if len(row.text) >= TELLING_CHARS:
-            for entry in incarnations.ENTRIES.mentioning(
-                self.store, row.space, "message", values.dumps(row.text)[1:-1]
-            ):
+        for text in {one.text for one in (row, *drawn) if len(one.text) >= TELLING_CHARS}:
+            for entry in incarnations.ENTRIES.mentioning(self.store, row.space, "message", values.dumps(text)[1:-1]):
                 self._entry(entry)
         self._scrub_attempts(traces)
+        self._sources = [one.quote["turn"] for one in doomed if one.quote]
         self.scrub_records(traces)
         self.ctx.journal("memory.erased", row.id, memories=len(self.memories), actions=len(self.actions))
 
@@ -198,6 +201,15 @@ class _Erasure:
         same_text = memories.with_content(self.store, row.content)
         same_value = memories.same_value(self.store, row) if row.key is not None else []
         return [one for one in (*same_text, *same_value) if not one.live]
+
+    def _drawn(self, rows: list[MemoryRow]) -> list[MemoryRow]:
+        """The readings of these turns; and of these readings, each turn that was stored for them alone."""
+        found = [one for row in rows if row.strand is not None for one in turns.drawn_from(self.store, row)]
+        going = {row.id for row in rows}
+        for turn in (memories.TABLE.get(self.store, row.quote["turn"]) for row in rows if row.quote):
+            if turn and turns.is_only_quoted(turn) and going >= {one.id for one in turns.drawn_from(self.store, turn)}:
+                found.append(turn)
+        return found
 
     def _mentioning(self, table: Reader[R], columns: str, needles: set[str]) -> Iterator[R]:
         return erasure.mentioning(self.store, table, self._spaces, columns, needles)
@@ -309,6 +321,7 @@ class _Erasure:
             for row in self._mentioning(table, columns, traces.quotations.needles)
             if _says(table, row, traces.quotations)
         ]
+        self.quoting += [one for one in dict.fromkeys(self._sources) if one not in (*self.memories, *self.quoting)]
         kept = {*self.quoting}
 
         def is_a_copy(subject: str | None, payload: dict[str, Any]) -> bool:

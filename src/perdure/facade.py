@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from perdure.actions.tool_definition import PerCall, ToolOptions
     from perdure.actions.tools import Runnable
     from perdure.authority.context import Context
+    from perdure.briefing import profile as profiles
     from perdure.briefing import wake as briefing
     from perdure.checkpoints import manage as checkpoints
     from perdure.checkpoints import restore
@@ -81,6 +82,7 @@ else:  # opening an agent loads none of these
     calls = LazyModule("perdure.actions.calls")
     lifecycle = LazyModule("perdure.actions.lifecycle")
     decisions = LazyModule("perdure.actions.decisions")
+    profiles = LazyModule("perdure.briefing.profile")
     briefing = LazyModule("perdure.briefing.wake")
     checkpoints = LazyModule("perdure.checkpoints.manage")
     restore = LazyModule("perdure.checkpoints.restore")
@@ -322,6 +324,7 @@ class Facade:
         key: str | None = None,
         value: Any = None,
         check: CheckLike | None = None,
+        quote: str | None = None,
         because: Premises = (),
         source: str | None = None,
         confidence: float | None = None,
@@ -336,7 +339,8 @@ class Facade:
         """Store the agent's own claim: `verified` if its check holds, `refuted` if it fails, else `unverified`.
 
         The same thing again adds no record, and returns the one that there is. `source` can only be lowered. With
-        `anchor`, it is in doubt while the files, symbols or scripts that it names are not as they are now.
+        `anchor`, it is in doubt while the files, symbols or scripts that it names are not as they are now. With a
+        `quote` that is in a user's turn in this scope, it is `stated`, and replaces what an earlier turn gave its key.
         """
         return writes.remember(
             self._ctx,
@@ -345,6 +349,7 @@ class Facade:
             key=key,
             value=value,
             check=check,
+            quote=quote,
             because=because,
             source=source,
             confidence=confidence,
@@ -464,6 +469,10 @@ class Facade:
     def wake(self, *, budget: int = 2000, about: str | None = None, recheck_for: Duration = 1.0) -> Briefing:
         """Settle interrupted actions, recheck facts for `recheck_for` seconds, and brief within `budget` tokens."""
         return briefing.wake(self._ctx, budget=budget, about=about, recheck_for=recheck_for)
+
+    def profile(self, *, budget: int = 2000) -> Briefing:
+        """What is known now in this scope, by key, within `budget` tokens. It needs no model."""
+        return profiles.profile(self._ctx, budget)
 
     def sleep(self, note: str, *, next: Sequence[str] | str = ()) -> Document:
         """Leave the handover for the next wake."""

@@ -113,6 +113,9 @@ class Memory(Record):
     commit: str | None = None
     session: str | None = None
     anchors: list[str] = []  # the files and symbols whose change puts it in doubt
+    quote: str | None = None  # the user's words, where `stated` covers only those and the rest is a model's reading
+    said_at: datetime | None = None  # when the user said them
+    outdated: str | None = None  # of a turn: which of its facts have been superseded
     # These are of the call that returned it, and no part of what makes two equal.
     rechecked: bool = False  # it was found current
     score: float | None = None  # from 0 to 1, in a search

@@ -1,6 +1,7 @@
 """A real chat model for tests and benchmarks: SmolLM2-360M-Instruct behind llama.cpp's server.
 
 `python tests/helpers/llama.py` downloads and converts the model, once. `serve` then needs `llama-server` on PATH.
+Give either the size `1.7B` for the larger model, which is too slow for tests.
 """
 
 import json
@@ -8,6 +9,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -16,29 +18,32 @@ from types import SimpleNamespace
 
 import httpx2
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "perdure-tests"
-MODEL = CACHE / "SmolLM2-360M-Instruct-Q8_0.gguf"
 
 
-def missing():
+def model_file(size="360M"):
+    return CACHE / f"SmolLM2-{size}-Instruct-Q8_0.gguf"
+
+
+def missing(size="360M"):
     """Why `serve` cannot work on this machine, or None."""
     if not shutil.which("llama-server"):
         return "llama-server is not on PATH: install llama.cpp"
-    if not MODEL.is_file():
-        return "the chat model is not prepared: run `python tests/helpers/llama.py`"
+    if not model_file(size).is_file():
+        return f"the chat model is not prepared: run `python tests/helpers/llama.py {size}`"
     return None
 
 
 @contextmanager
-def serve(folder, context=4096, port=None):
+def serve(folder, context=4096, port=None, size="360M"):
     """Run a server until the block ends. A later server in the same folder finds the slots that this one saved."""
-    if reason := missing():
+    if reason := missing(size):
         raise RuntimeError(reason)
     slots, log = Path(folder) / "slots", Path(folder) / "llama-server.log"
     slots.mkdir(parents=True, exist_ok=True)
     port = _free_port(port)
-    command = ["llama-server", "-m", MODEL, "--jinja", "--offline", "--host", "127.0.0.1", "--port", str(port)]
+    command = ["llama-server", "-m", model_file(size), "--jinja", "--offline", "--host", "127.0.0.1"]
+    command += ["--port", str(port)]
     command += ["-c", str(context), "-np", "1", "--slot-save-path", slots, "-t", "2", "--poll", "0"]
     env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
     # Waiting threads should leave the cores to other tests. A build with OpenMP takes that from here, not from --poll.
@@ -72,30 +77,32 @@ def _wait(process, port, log):
     )
 
 
-def prepare():
-    if MODEL.is_file():
-        return
+def prepare(size="360M"):
+    model, repository = model_file(size), f"HuggingFaceTB/SmolLM2-{size}-Instruct"
+    if model.is_file():
+        return model
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     from huggingface_hub import hf_hub_download
 
     # Each file by its name: a mirror need not be able to list a repository.
     for name in ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]:
-        source = Path(hf_hub_download(REPOSITORY, name)).parent
+        source = Path(hf_hub_download(repository, name)).parent
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        draft = Path(scratch) / MODEL.name
-        _convert(source, draft)
+        draft = Path(scratch) / model.name
+        _convert(source, draft, repository)
         with draft.open("rb") as written:
             os.fsync(written.fileno())
-        draft.replace(MODEL)
+        draft.replace(model)
+    return model
 
 
-def _convert(source, target):
+def _convert(source, target, repository):
     import gguf
 
     config = json.loads((source / "config.json").read_bytes())
     writer = gguf.GGUFWriter(target, "llama")
-    writer.add_name(REPOSITORY)
+    writer.add_name(repository)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config["num_hidden_layers"])
@@ -157,5 +164,4 @@ def _tensors(path):
 
 
 if __name__ == "__main__":
-    prepare()
-    print(MODEL)
+    print(prepare(*sys.argv[1:]))

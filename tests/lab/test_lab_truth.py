@@ -283,6 +283,6 @@ def test_a_real_model_takes_the_test(cli, home):
     with llama.serve(home) as server:
         words = ["--chain", "1", "--fault", "silent_wrong_value", "--policy", "perdure", "--json"]
         ran = cli("lab", "truth", "--backend", server.url, "--out", "out", *words)
-    assert ran.code == 0 and ran.json["model"] == llama.MODEL.name
+    assert ran.code == 0 and ran.json["model"] == llama.model_file().name
     cell = json.loads((home / "out/cells.jsonl").read_text())
     assert cell["tokens"] and not cell["false_verified"] and cell["coverage"] == 1

@@ -38,7 +38,11 @@ def _against(evidence: list[runner.Stored] | None) -> str:
 def conflict(row: MemoryRow, rival: MemoryRow) -> str:
     why = "the user's word stands" if row.status == "stated" else "its probe could not settle it"
     claimed = rival.text if rival.value is None else f"{rival.text} ({values.as_text(rival.value)})"
-    body = f"{quoted(row.text, 200)} is {row.status}; a claim says {quoted(claimed, 200)}; {why}"
+    held, claim = (
+        quoted(text, 200) + (f" (the agent's reading of {quoted(one.quote['text'], 200)})" if one.quote else "")
+        for one, text in ((row, row.text), (rival, claimed))
+    )
+    body = f"{held} is {row.status}; a claim says {claim}; {why}"
     return labelled(f"conflict, {clock.age(rival.created_at)}", body, row.id)
 
 

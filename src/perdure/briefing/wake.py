@@ -21,7 +21,18 @@ from perdure.documents import inbox, versions
 from perdure.memory import current, doubt, echo, recall, user_words, views
 from perdure.records import Briefing
 from perdure.sharing import intake
-from perdure.store.tables import actions, checkpoints, documents, edges, goals, memories, messages, vectors, watches
+from perdure.store.tables import (
+    actions,
+    checkpoints,
+    documents,
+    edges,
+    goals,
+    memories,
+    messages,
+    turns,
+    vectors,
+    watches,
+)
 from perdure.store.tables.goals import RunRow
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.store.tables.messages import MessageRow
@@ -46,6 +57,7 @@ _PRIORITY = [
     "goals",
     "handover",
     "changes",
+    "profile",
     "memories",
     "state",
     "index",
@@ -215,6 +227,11 @@ class Sections:
     def inbox(self, mail: list[MessageRow], waiting: int) -> Section:
         return Section("inbox", [lines.message(row) for row in mail], 0.15, total=waiting, unbroken=True)
 
+    def profile(self) -> list[Section]:
+        """What was drawn from the user's turns, which newer turns would soon push out of the memories."""
+        told = self._memory_lines(turns.readings(self._store, self._ctx.spaces, self._most))
+        return [Section("profile", told, 0.15)] if told else []
+
     def memories(self, relevant: list[MemoryRow] | None) -> Section:
         readable = self._ctx.readable()
         if relevant is not None:
@@ -295,7 +312,7 @@ def _render(
     stable = [of.identity(), of.instructions()]
     changing = [*of.backlog(), of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
     letters = of.inbox(mail, messages.count_waiting(ctx.store, ctx.space))
-    sections = [*stable, *changing, letters, of.memories(relevant), of.index(missed)]
+    sections = [*stable, *changing, letters, *of.profile(), of.memories(relevant), of.index(missed)]
     briefing = fitting.fit(echo.TITLE + quoted(ctx.agent.name), sections, budget, priority=_PRIORITY)
     shown = [of.rows[line] for told in briefing.sections.values() for line in told if line in of.rows]
     return replace(briefing, not_rechecked=missed), [mail[place] for place in sorted(letters.kept)], shown

@@ -98,7 +98,7 @@ def _extract(ctx: Context, checkpoint: CheckpointRow) -> dict[str, int]:
     said = {
         _sentence(part)
         for row in stated
-        if row.id in on_record
+        if row.id in on_record and not row.quote  # a reading is a model's sentence
         for part in (row.text, *re.split(r"(?<=[.!?])\s+", row.text))
     }
     batch: list[claims.Claim] = []

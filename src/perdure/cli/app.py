@@ -22,6 +22,7 @@ MODULES = {
     "actions": "do undo approve deny resolve repin",
     "inspect": "status actions log why wake",
     "memories": "remember tell made recall memories get verify recheck retract forget prune reindex grant share",
+    "profile": "profile consolidate",
     "documents": "sleep send inbox identity state",
     "checkpoints": "checkpoint checkpoints diff restore",
     "goals": "goal",

@@ -49,6 +49,9 @@ def serve(
     grace: Annotated[str, option("TIME", "How long a worker may take to stop before it is killed.")] = "10s",
     recheck: Annotated[str, option("TIME", "How often each fact and goal is checked again. 0 is never.")] = "15m",
     logs: Annotated[str | None, option("FOLDER", "Default: one in ~/.local/state/perdure.")] = None,
+    consolidate: Annotated[str | None, option("MODEL", "Send stored chats to this model, to draw facts.")] = None,
+    consolidate_every: Annotated[str, option("TIME", "The pause between two such passes.")] = "1h",
+    consolidate_budget: Annotated[int, option("TOKENS", "The most for one agent in one pass.")] = 100_000,
 ) -> None:
     """Keep tasks running, on their schedules and when messages arrive, and serve the console."""
     from perdure.service.daemon import main
@@ -59,6 +62,9 @@ def serve(
         workers=values.whole(workers, "--workers", 1, 256),
         grace=clock.seconds(grace, "--grace"),
         recheck=clock.seconds(recheck, "--recheck"),
+        consolidate=consolidate,
+        consolidate_every=max(1, clock.seconds(consolidate_every, "--consolidate-every")),
+        consolidate_budget=values.whole(consolidate_budget, "--consolidate-budget", 1, 10**12),
         notify=Notify.parse(notify) if notify else None,
         scope=call.scope,
         echo=_echo,

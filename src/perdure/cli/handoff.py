@@ -150,6 +150,10 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
         records = (one for one in manifest.records if one["type"] == kind)
         return [(f"[{scope}] " if (scope := scopes.get(one.get("space"))) else "") + describe(one) for one in records]
 
+    def memory(one: dict[str, Any]) -> str:
+        quote = f"“{one['quote']['text']}”, read as: " if "quote" in one else ""
+        return f"{one['status']}  {quote}{one['text']}"
+
     def action(one: dict[str, Any]) -> str:
         result = "" if one["result"] is None else f" → {values.as_text(one['result'])}"
         return f"{one['status']}  {one['key'] or ids.short(one['id'])}: {one['intent'] or '(forgotten)'}{result}"
@@ -163,7 +167,7 @@ def _show_manifest(manifest: Manifest, everything: bool) -> None:
     }
     for title, items in sections.items():
         _section(title, items, everything)
-    taken = of("memory", lambda one: f"{one['status']}  {one['text']}")
+    taken = of("memory", memory)
     _section("Memories", taken, everything, empty="none; only those of a scope cross, with --memory-of SCOPE")
     _section(f"Files, {count(manifest.bytes, 'byte')}", manifest.files, everything, empty="none")
     lives, tombstones = len(of("incarnation", str)), len(of("tombstone", str) + of("erased", str))

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from perdure.agent import Agent
+from perdure.briefing import memory_text
 from perdure.cli import output, render
 from perdure.cli.arguments import Id, Text, argument, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
@@ -54,6 +55,7 @@ def remember(
     key: Key = None,
     value: Value = None,
     check: CheckLine = None,
+    quote: Annotated[str | None, option("WORDS", "The user's own words for it, which make it stated.")] = None,
     kind: Kind = "fact",
     because: Because = None,
     source: Annotated[str | None, option("SOURCE", "Lower its source to import or external.")] = None,
@@ -73,6 +75,7 @@ def remember(
         key=key,
         value=value,
         check=proof,
+        quote=quote,
         kind=kind,
         because=because or (),
         source=source,
@@ -80,6 +83,8 @@ def remember(
         rebind=rebind,
         **details,
     )
+    if note := memory_text.about_quote(quote, memory):
+        output.note(note)
     return _written(call, agent, memory)
 
 

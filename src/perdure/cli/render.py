@@ -69,10 +69,11 @@ def next_move(call: Invocation, ctx: Context, one: Action) -> list[str]:
 def memory_pieces(one: Memory) -> list[Piece]:
     shown = display.describe(one)
     text, spelled = shown.headline, None if one.value is None else descriptions.excerpt(one.value)
-    beside = [one.key] if one.key and one.key not in text else []
+    beside = [one.key] if one.key and (one.quote or one.key not in text) else []
     beside += [spelled] if spelled and spelled not in text and one.status != "verified" else []
     text += f" [{' = '.join(beside)}]" if beside else ""
     text += f" (was {one.changed_from})" if one.changed_from is not None else ""
+    text += f" (outdated: {shown.outdated})" if shown.outdated else ""
     return [output.badge(shown.status), text, (f"  {shown.doubt or shown.dispute or ''}".rstrip(), "dim")]
 
 

@@ -19,8 +19,10 @@ _RECALLED = 10
 
 REMEMBER = (
     "Keep a note for later conversations. It is stored as your own unverified claim. "
-    "Give a short `key`, such as user.city, if a later note should replace this one."
+    "Give a short `key`, such as user.city, if a later note should replace this one. "
+    "If the user said it, give their exact words as `quote`: it is then `stated`, and replaces what they said before."
 )
+RECALL = f"{model_text.RECALL} An empty query lists what is known now, by key."
 
 
 def agent_for(given: Agent | Callable[[Any], Agent], context: object) -> Agent:
@@ -53,17 +55,24 @@ def failures_as(kind: type[Exception]) -> Iterator[None]:
         raise kind(model_text.failure(error)) from error
 
 
-def remember(agent: Agent, text: str, key: str | None) -> str:
-    """It passes on no check, source or value, so whatever a model writes is an unverified claim."""
-    memory = agent.remember(text, key=key or None)
+def remember(agent: Agent, text: str, key: str | None, quote: str | None = None) -> str:
+    """It passes on no check, source or value, so without the user's words to quote it is an unverified claim."""
+    memory = agent.remember(text, key=key or None, quote=quote or None)
+    note = memory_text.about_quote(quote, memory)
+    if memory.quote:
+        return "\n".join(filter(None, [memory_text.line(memory, agent.name), note]))
     if memory.status not in ("verified", "stated", "unverified"):
         standing = agent.get(memory.key, recheck=True) if memory.key else None
         why = f"the key has the {standing.status} memory {json.dumps(standing.text)}" if standing else memory.doubt
-        raise BadInput(f"the note was not accepted: {why or f'the same is on record as {memory.status}'}")
+        why = why or f"the same is on record as {memory.status}"
+        raise BadInput(f"the note was not accepted: {why}" + (f". {note[:-1]}" if note else ""))
     label = ", ".join(filter(None, [memory.status, memory.doubt and "in doubt", display.staleness(memory)]))
-    return f"On record as {label}: {json.dumps(memory.text, ensure_ascii=False)} ({memory.id[:9]})"
+    told = f"On record as {label}: {json.dumps(memory.text, ensure_ascii=False)} ({memory.id[:9]})"
+    return f"{told}\n{note}" if note else told
 
 
 def recall(agent: Agent, query: str) -> str:
+    if not query.strip():
+        return agent.profile().text
     found = agent.recall(query, limit=_RECALLED, recheck=True)
     return json.dumps([memory_text.fields(one, agent.name) for one in found], ensure_ascii=False)

@@ -19,7 +19,7 @@ from perdure.actions import results
 from perdure.actions.functions import require_no_generator
 from perdure.actions.request import Expect
 from perdure.actions.tool_definition import PerCall, ToolOptions, marked
-from perdure.integrations import frameworks, model_text
+from perdure.integrations import frameworks
 from perdure.integrations.frameworks import Verified, failures_as
 from perdure.system import limits
 from perdure.system.clock import Duration
@@ -212,13 +212,13 @@ def memory_tools(agent: AgentSource) -> list[BaseTool]:
     """`remember` and `recall`, for a model."""
     frameworks.require_agent(agent)
 
-    def remember(text: str, key: str | None = None) -> str:
+    def remember(text: str, key: str | None = None, quote: str | None = None) -> str:
         mine = _current_agent(agent)
         with failures_as(ToolException):
             # Recall shows an item's key, and a note under that key would take the item out of the store.
             if key and key.startswith(f"{_ROOT}/"):
                 raise BadInput(f"keys that start with {_ROOT}/ are the application's; give another")
-            return frameworks.remember(mine, text, key)
+            return frameworks.remember(mine, text, key, quote)
 
     def recall(query: str) -> str:
         mine = _current_agent(agent)
@@ -227,7 +227,7 @@ def memory_tools(agent: AgentSource) -> list[BaseTool]:
 
     return [
         StructuredTool.from_function(marked(remember), description=frameworks.REMEMBER, handle_tool_error=True),
-        StructuredTool.from_function(marked(recall), description=model_text.RECALL, handle_tool_error=True),
+        StructuredTool.from_function(marked(recall), description=frameworks.RECALL, handle_tool_error=True),
     ]
 
 

@@ -197,10 +197,10 @@ def memory_tools(agent: AgentSource) -> list[FunctionTool]:
             return _failed(error)
 
     @function_tool(description_override=frameworks.REMEMBER)
-    def remember(ctx: ToolContext[Any], text: str, key: str | None = None) -> str:
-        return told(frameworks.remember, ctx, text, key)
+    def remember(ctx: ToolContext[Any], text: str, key: str | None = None, quote: str | None = None) -> str:
+        return told(frameworks.remember, ctx, text, key, quote)
 
-    @function_tool(description_override=model_text.RECALL)
+    @function_tool(description_override=frameworks.RECALL)
     def recall(ctx: ToolContext[Any], query: str) -> str:
         return told(frameworks.recall, ctx, query)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from perdure import Agent, BadInput
 from perdure.actions.tool_definition import is_marked
-from perdure.integrations import frameworks, model_text
+from perdure.integrations import frameworks
 from perdure.integrations.frameworks import Verified, agent_for, failures_as
 from perdure.system import threads
 from perdure.system.extras import needing
@@ -76,15 +76,15 @@ class Perdure(AbstractCapability[Any]):
         return lambda: self._briefing
 
     def get_toolset(self) -> FunctionToolset[Any] | None:
-        def remember(ctx: RunContext[Any], text: str, key: str | None = None) -> str:
+        def remember(ctx: RunContext[Any], text: str, key: str | None = None, quote: str | None = None) -> str:
             with failures_as(ToolFailed):
-                return frameworks.remember(agent_for(self.agent, ctx), text, key)
+                return frameworks.remember(agent_for(self.agent, ctx), text, key, quote)
 
         def recall(ctx: RunContext[Any], query: str) -> str:
             with failures_as(ToolFailed):
                 return frameworks.recall(agent_for(self.agent, ctx), query)
 
-        tools = [Tool(remember, description=frameworks.REMEMBER), Tool(recall, description=model_text.RECALL)]
+        tools = [Tool(remember, description=frameworks.REMEMBER), Tool(recall, description=frameworks.RECALL)]
         return FunctionToolset(tools) if self.memory_tools else None
 
     async def prepare_tools(self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]) -> list[ToolDefinition]:

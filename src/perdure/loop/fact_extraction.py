@@ -1,37 +1,33 @@
-"""Facts from a chat, picked by a model. The model only points: what is kept is the sentence that it quotes."""
+"""Facts from a chat that need not be stored. Each keeps the sentence that it quotes, and the model's reading."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.errors import BadInput, ModelError
-from perdure.loop import models
-from perdure.loop.models import base
-from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt
-from perdure.memory import chat, claims, writes
+from perdure.loop import fact_prompt, models
+from perdure.loop.fact_prompt import Fact
+from perdure.loop.models.base import ContextFull, Model, OutOfTime
+from perdure.memory import chat, claims, ledger, quotes, terms, views, writes
 from perdure.records import Memory
-from perdure.system import secrets
+from perdure.store.tables import memories, turns
+from perdure.store.tables.memories import MemoryRow
+from perdure.structs import replace
+from perdure.system import clock, secrets
+from perdure.system.text import storable
 
-_INSTRUCTIONS = """\
-Find the lasting facts, preferences and decisions in the chat. Reply with JSON only: \
-{"facts": [{"quote": "words copied exactly from one message", "text": "the fact, in your own words"}]}"""
-_FACT = {
-    "type": "object",
-    "properties": {"quote": {"type": "string"}, "text": {"type": "string"}},
-    "required": ["quote", "text"],
-}
-_SHAPE = {
-    "type": "object",
-    "properties": {"facts": {"type": "array", "items": _FACT, "maxItems": 20}},
-    "required": ["facts"],
-}
-_SHORTEST_QUOTE = 8
+
+class _Message(NamedTuple):
+    text: str
+    source: str
+    speaker: Any
+    occurred: float | None
+    history: str  # a hash of the chat up to here, by which a second extraction knows the message
 
 
 def extract_facts(agent: Agent, messages: Sequence[Mapping[str, Any]], *, model: Any) -> list[Memory]:
@@ -41,61 +37,87 @@ def extract_facts(agent: Agent, messages: Sequence[Mapping[str, Any]], *, model:
 
 
 def extract(ctx: Context, messages: Sequence[Mapping[str, Any]], model: Model) -> list[Memory]:
+    said, before = _read(ctx, messages), ""
+    kept: dict[str, None] = {}
+    for exchange in _exchanges(said, model.context):
+        picked = [_pick(ctx, fact, exchange, said, model) for fact in _ask(ctx, model, exchange, before)]
+        batch = [claim for _, claim in sorted(filter(None, picked), key=lambda pair: pair[0])]
+        kept |= {one.id: None for one in writes.admit(ctx, batch) if isinstance(one, Memory)}
+        before = exchange[-1].text if exchange[-1].source == "agent" else ""
+    rows = (memories.TABLE.get(ctx.store, memory_id) for memory_id in kept)
+    return [views.public(ctx, row) for row in rows if row]
+
+
+def _read(ctx: Context, messages: Sequence[Mapping[str, Any]]) -> list[_Message]:
     if not isinstance(messages, list | tuple):
         raise BadInput('`messages` must be a list, like [{"role": "user", "content": "..."}]')
-    turns = [turn._replace(text=secrets.mask(turn.text)) for turn in map(chat.read_turn, messages) if turn.text.strip()]
-    found: dict[str, claims.Claim] = {}
-    for batch in _batches(turns, model.context):
-        for fact in _ask(model, batch):
-            if claim := _claim(ctx, fact, batch, model):
-                found.setdefault(claim.row.text, claim)
-    return [one for one in writes.admit(ctx, [*found.values()]) if isinstance(one, Memory)]
+    said, history = [], ""
+    for message in messages:
+        if (turn := chat.read_turn(message)).text.strip():
+            text = secrets.mask(turn.text)
+            when = message.get("occurred") if isinstance(message, Mapping) else None
+            occurred = None if when is None else clock.instant(when, "occurred")
+            history = ledger.content_hash(ctx, storable(f"{history} {text}"))
+            said.append(_Message(text, turn.source, turn.speaker, occurred, history))
+    return said
 
 
-def _batches(turns: list[chat.Said], chars: int) -> list[list[chat.Said]]:
-    batches: list[list[chat.Said]] = []
-    for turn in turns:
-        if not batches or sum(len(one.text) for one in batches[-1]) + len(turn.text) > chars:
-            batches.append([])
-        batches[-1].append(turn)
-    return batches
+def _exchanges(said: list[_Message], chars: int) -> list[list[_Message]]:
+    """One turn of the user's at a time, with what follows it: a small model finds nothing in more."""
+    groups: list[list[_Message]] = []
+    for message in said:
+        last = groups[-1] if groups else []
+        is_another = message.source == "user" and any(one.source == "user" for one in last)
+        if not last or is_another or sum(len(one.text) for one in last) + len(message.text) > chars:
+            groups.append([])
+        groups[-1].append(message)
+    return groups
 
 
-def _ask(model: Model, turns: list[chat.Said]) -> list[Any]:
+def _ask(ctx: Context, model: Model, exchange: list[_Message], before: str) -> list[Fact]:
     # Only what the model reads is cut, so that a sentence is kept whole.
-    text = "\n".join(f"{turn.speaker}: {turn.text[: model.context]}" for turn in turns)
+    text = "\n".join(f"{one.speaker}: {one.text[: model.context]}" for one in exchange)
+    known = fact_prompt.known_keys(ctx, text, model.context // 2)
     try:
-        reply = model.ask(
-            Prompt(instructions=_INSTRUCTIONS, messages=[{"role": "user", "content": text}], shape=_SHAPE)
-        )
+        facts = fact_prompt.facts_in(model.ask(fact_prompt.prompt(known, text, before)), known)
     except (ContextFull, OutOfTime):
         raise ModelError(f"the model {model.name} could not read the chat") from None
-    answer = base.first_object(reply.text)[1]
-    if reply.fault or not isinstance(answer, dict) or not isinstance(answer.get("facts"), list):
-        raise ModelError(f"the model {model.name} gave no list of facts, so none was kept")
-    return list(answer["facts"])
+    if facts is None:
+        raise ModelError(f"the model {model.name} gave no list of facts for a part of the chat")
+    return facts
 
 
-def _claim(ctx: Context, fact: Any, turns: list[chat.Said], model: Model) -> claims.Claim | None:
-    words = str(fact.get("quote", "")).split() if isinstance(fact, dict) else []
-    if len(" ".join(words)) < _SHORTEST_QUOTE:
+def _pick(
+    ctx: Context, fact: Fact, exchange: list[_Message], said: list[_Message], model: Model
+) -> tuple[tuple[int, int], claims.Claim] | None:
+    """The claim for a fact, and where in the exchange its quote is."""
+    holders = [(one, found) for one in exchange if (found := quotes.locate(one.text, fact.quote, fact.text))]
+    if not holders:
         return None
-    pattern = re.compile(r"\s+".join(map(re.escape, words)), re.IGNORECASE)
-    # A quote that several have said goes to the least trusted: the user may only have pasted it.
-    for turn in sorted(turns, key=lambda one: -list(claims.STATUS_OF).index(one.source)):
-        if quoted := pattern.search(turn.text):
-            meta = {"reading": secrets.mask(str(fact.get("text", "")))[:1000], "picked_by": model.name}
-            options = {"source": turn.source, "speaker": turn.speaker, "meta": meta}
-            try:
-                return claims.build(
-                    ctx, "user" if ctx.role == "operator" else "agent", _sentences(turn.text, *quoted.span()), options
-                )
-            except BadInput:
-                return None
-    return None
+    # What another had said first goes to that one, since the user may only have pasted it.
+    earlier = [one for one in said[: said.index(holders[0][0])] if one.source == "external"]
+    holders[:0] = [(one, found) for one in earlier if (found := quotes.locate(one.text, fact.quote, fact.text))]
+    message, passage = holders[0]
+    options = {"speaker": message.speaker, "meta": {"reading": fact.text} | fact_prompt.credit(model)}
+    try:
+        if message.source == "user" and ctx.role == "operator":
+            claim = claims.build(ctx, "agent", passage.text, options | {"key": fact.key, "quote": fact.quote})
+            claim.turn = _turn_of(ctx, message, passage)
+            claim.row.terms = terms.of_memory(replace(claim.row, text=f"{passage.text} {fact.text}"))
+        else:
+            claim = claims.build(ctx, "agent", passage.text, options | {"source": message.source})
+    except BadInput:
+        return None
+    return (said.index(message), passage.start), claim
 
 
-def _sentences(text: str, start: int, end: int) -> str:
-    """Whole ones: "deploy on Friday" is a part of "never deploy on Friday"."""
-    breaks = [0, *(found.end() for found in re.finditer(r"[.!?]\s+|[。！？]|\n\s*\n", text)), len(text)]
-    return text[max(at for at in breaks if at <= start) : min(at for at in breaks if at >= end)].strip()
+def _turn_of(ctx: Context, message: _Message, passage: quotes.Passage) -> MemoryRow:
+    """The stored turn that the message is. If it is not stored, only the quoted sentence will be."""
+    stored = [
+        row
+        for row in memories.with_content(ctx.store, ledger.content_hash(ctx, message.text))
+        if turns.is_the_users(row) and message.occurred in (None, row.occurred) and not turns.is_only_quoted(row)
+    ]
+    if stored:
+        return max(stored, key=turns.said_at)
+    return quotes.unstored_turn(ctx, passage.text, f"chat {message.history}", message.occurred, message.speaker)

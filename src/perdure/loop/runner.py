@@ -19,6 +19,7 @@ from perdure.goals import rules as goal_rules
 from perdure.loop import backlog, base, hosts, models, narration, options, tick
 from perdure.loop import task as tasks
 from perdure.loop.base import Run, Stop
+from perdure.loop.models.base import Model
 from perdure.loop.plan import Planner
 from perdure.loop.proposers.conversation import Conversation
 from perdure.loop.proposers.program import Program
@@ -201,12 +202,17 @@ def _model_choice(ctx: Context, task: Task | None, choices: Choices) -> tuple[An
     return name, {key: value for table in fitting for key, value in table.items()}
 
 
-def _conversation(run: Run, task: Task | None, choices: Choices) -> Conversation:
-    name, given = _model_choice(run.ctx, task, choices)
+def open_model(ctx: Context, named: Any, task: Task | None = None) -> Model:
+    """The model that was named, or else that of the task, the environment or the store's settings."""
+    name, given = _model_choice(ctx, task, Choices(model=named))
     if name is None:
         raise BadInput("name a model with --model, as PROVIDER:MODEL or a local server's URL, or set PERDURE_MODEL")
+    return models.open_model(name, given, Path.cwd() if named else ctx.workspace)
+
+
+def _conversation(run: Run, task: Task | None, choices: Choices) -> Conversation:
     with ExitStack() as opened:
-        model = models.open_model(name, given, Path.cwd() if choices.model else run.ctx.workspace)
+        model = open_model(run.ctx, choices.model, task)
         opened.callback(model.close)
         proposer = Conversation(run, model, Toolbox(run, task, choices.functions))
         opened.pop_all()

@@ -54,6 +54,8 @@ class _Admission:
             return True
         if row.source == "user" and other.proof and not row.proof and row.key is None:
             return False  # the user's word must not come to hang on somebody's check
+        if row.source == "user" and other.quote:
+            return False  # nor be taken for a model's reading, which is no instruction
         if row.kind == "work" and row.meta != other.meta:
             return False
         same_value = row.value is None or matchers.same(row.value, other.value)

@@ -29,8 +29,9 @@ STATUS_OF: dict[str, MemoryStatus] = {
     "import": "unverified",
     "external": "pending",
 }
+_QUOTE_CHARS = 1_000
 OPTIONS = (
-    *("kind", "key", "value", "check", "because", "source", "confidence"),
+    *("kind", "key", "value", "check", "quote", "because", "source", "confidence"),
     *("occurred", "thread", "speaker", "meta", "fresh_for", "rebind", "anchor"),
 )
 
@@ -56,6 +57,8 @@ class Claim(Struct, kw_only=False):
     rebind: bool = False
     approved: bool = False  # by the operator, after it waited for that
     checking: str | None = None  # the id of the stored memory that it brings a check for
+    quote: str | None = None  # words that the user is said to have said
+    turn: MemoryRow | None = None  # where they must be, if not in any turn
     settled: MemoryRow | None = None  # the answer, where it is known without admission
     findings: dict[str, Finding] = {}
     vector: bytes | None = None
@@ -128,6 +131,10 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
     claim = Claim(row, rebind=values.flag(options.get("rebind") or False, "rebind"))
     if claim.rebind:
         ctx.require_operator("rebind")
+    if options.get("quote") is not None:
+        claim.quote = required(options["quote"], "`quote`", _QUOTE_CHARS)
+        if arrived_as != "agent" or check is not None or claim.rebind:
+            raise BadInput("a `quote` is the check of a `remember`, so it goes with no `check`, `rebind` or `tell`")
     if own_words is None:
         claim.settled = echo.original(ctx, written, row)
     elif check is not None:

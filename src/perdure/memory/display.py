@@ -25,6 +25,7 @@ class Description(NamedTuple):
     reading: str | None  # the model's sentence, where the headline is the proof
     proof: str | None
     evidence: list[Evidence]
+    outdated: str | None
     doubt: str | None
     dispute: str | None
     source: str
@@ -46,6 +47,19 @@ def staleness(memory: Memory) -> str | None:
     )
 
 
+def reading_of(memory: Memory) -> str | None:
+    """What a model took the memory's quote to mean. `extract_facts` keeps that in `meta`, and the quote as the text."""
+    if memory.quote is None:
+        return None
+    return str((memory.meta or {}).get("reading") or memory.text) if memory.text == memory.quote else memory.text
+
+
+def _words(memory: Memory) -> str:
+    """The quote leads, so that no view can show a reading without it, however short it cuts the line."""
+    reading = reading_of(memory)
+    return f"“{memory.quote}” ({memory.said_at:%Y-%m-%d}), read as: {reading}" if reading else memory.text
+
+
 def describe(memory: Memory) -> Description:
     proof = None if memory.status == "refuted" else memory.proof  # what refuted it is shown as evidence
     # Where a model wrote the check, the proof is the fact, and the sentence only the model's reading of it.
@@ -54,13 +68,14 @@ def describe(memory: Memory) -> Description:
     doubt = None if memory.ended_at else memory.doubt
     return Description(
         status="doubt" if doubt else memory.status,
-        headline=(proof if leads_with_proof else memory.text) or "(erased)",
+        headline=(proof if leads_with_proof else _words(memory)) or "(erased)",
         reading=memory.text if leads_with_proof else None,
         proof=None if leads_with_proof else proof,
         evidence=[] if proof else memory.evidence,
+        outdated=memory.outdated,
         doubt=doubt,
         dispute=memory.conflict and f"disputed by {ids.short(memory.conflict)}",
-        source=_SOURCES.get(memory.source, memory.source),
+        source="the agent's reading of your words" if memory.quote else _SOURCES.get(memory.source, memory.source),
         at=memory.checked_at or memory.created_at,
         is_stale=staleness(memory) is not None,
     )

@@ -25,6 +25,7 @@ HEADINGS = {
     "changes": "Changed in the world",
     "state": "State",
     "inbox": "Inbox",
+    "profile": "Currently known",
     "memories": "Memories",
     "index": "What else there is",
 }

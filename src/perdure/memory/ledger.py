@@ -10,7 +10,7 @@ from perdure.checks import descriptions
 from perdure.memory import doubt, terms
 from perdure.records import MemoryStatus
 from perdure.store import search
-from perdure.store.tables import anchors, memories, watches
+from perdure.store.tables import anchors, memories, turns, watches
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
 
@@ -43,7 +43,9 @@ def add(ctx: Context, row: MemoryRow, *, replacing: MemoryRow | None = None) -> 
         row.position = memories.next_position(ctx.store, row.strand)
     memories.TABLE.save(ctx.store, row, numbered=not is_verdict)
     if not is_verdict:  # the action's own entry says the same
-        ctx.journal("memory.added", row.id, text=row.text[:200], status=row.status, replaces=row.previous)
+        text = f"“{row.quote['text'][:200]}”, read as: {row.text[:200]}" if row.quote else row.text[:200]
+        ctx.journal("memory.added", row.id, text=text, status=row.status, replaces=row.previous)
+    turns.note(ctx.store, row)
     if is_new:
         search.added(ctx.store, row)
     doubt.rest(ctx, row.id, row.because or ())
@@ -69,6 +71,7 @@ def retire(ctx: Context, row: MemoryRow, status: MemoryStatus, why: str) -> list
     """End a memory that has no successor. Returns the memories that are in doubt because of it."""
     _end(ctx, row, status, row.created_at if row.status == "pending" else clock.now())
     ctx.journal(f"memory.{status}", row.id, reason=why)
+    turns.note(ctx.store, row)
     if (
         row.key is not None
         and (live := memories.live_for_key(ctx.store, row.space, row.key))

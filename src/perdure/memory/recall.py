@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.memory import embeddings, passages, terms
+from perdure.memory import embeddings, outdated, passages, terms
 from perdure.store import search
 from perdure.store.search import Candidate
 from perdure.store.tables import memories
@@ -55,6 +55,7 @@ def find(
         rows = memories.TABLE.numbered(ctx.store, numbers)
     for place, row in enumerate(rows):
         row.match = memories.Match(1 / (place + 1), passages.best(row.text, dict.fromkeys(wanted, 1)))
+    rows = outdated.below_the_new(ctx.store, rows, allowed, limit)
     return [row for row in rows if row.match and row.match.score >= min_score]
 
 

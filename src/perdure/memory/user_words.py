@@ -95,7 +95,7 @@ def rows(ctx: Context) -> list[MemoryRow]:
 
     def is_overruled(key: str) -> bool:
         own = (memories.live_for_key(ctx.store, space, key) for space in ctx.spaces)
-        return any(row and row.status == "stated" for row in own)
+        return any(row and row.status == "stated" and not row.quote for row in own)
 
     return [
         MemoryRow(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from perdure.authority import origin
 from perdure.authority.context import Context
 from perdure.checks import runner
-from perdure.memory import facts
+from perdure.memory import facts, outdated
 from perdure.records import Memory, copied
 from perdure.store.tables.memories import MemoryRow
 from perdure.system import clock
@@ -47,6 +47,9 @@ def public(ctx: Context, row: MemoryRow, *, rechecked: bool = False) -> Memory:
         checked_at=clock.maybe_moment(row.checked_at),
         ended_at=clock.maybe_moment(row.ended_at),
         anchors=[":".join(filter(None, map(one.get, _PARTS))) for one in (row.anchors or {}).get("items", ())],
+        quote=row.quote and row.quote["text"],
+        said_at=clock.moment(row.quote["order"][0]) if row.quote else None,
+        outdated=outdated.label(ctx.store, row) if row.drawn else None,
         rechecked=rechecked,
         score=row.match.score if row.match else None,
         passage=row.match.passage if row.match else None,

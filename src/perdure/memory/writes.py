@@ -142,10 +142,15 @@ def _read_files_ahead(ctx: Context, batch: Sequence[Claim]) -> None:
 def _decide(ctx: Context, claim: Claim) -> MemoryRow:
     if claim.checking:
         _unverified(ctx, claim.checking)  # it may have been retracted or forgotten while its check ran
+    decide = admission.decide
+    if (claim.quote or claim.row.quote) and not claim.settled:
+        from perdure.memory import readings  # not at the top, for the sake of hooks
+
+        decide = readings.decide
     if not claim.approved:
-        return admission.decide(ctx, claim)
+        return decide(ctx, claim)
     waiting = _waiting(ctx, claim.row.id)  # it may have been decided or forgotten while its check ran
-    row = admission.decide(ctx, claim)
+    row = decide(ctx, claim)
     if row.id != waiting.id:
         ledger.retire(ctx, waiting, "superseded", "another memory says the same")
     ctx.journal("memory.approved", waiting.id)
@@ -197,6 +202,8 @@ def deny(ctx: Context, memory: str | Memory) -> Memory:
 
 
 def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
+    from perdure.memory import readings
+
     with ctx.store.transaction():
         row = own(ctx, memory)
         its_own_check = row.action is None and row.proof is not None and row.proof["author"] == "agent"
@@ -204,7 +211,9 @@ def retract(ctx: Context, memory: str | Memory) -> list[Memory]:
             ctx.require_operator("retract of anything but an agent's own claim")
         if row.status == "forgotten":
             raise WrongState(f"the memory {ids.short(row.id)} is forgotten")
-        fallen = ledger.retire(ctx, row, "refuted", "it was retracted")
+        was_live, fallen = row.live, ledger.retire(ctx, row, "refuted", "it was retracted")
+        if was_live:
+            readings.restore(ctx, row)
     return [views.public(ctx, one) for one in rechecks.still_in_doubt(ctx, fallen)]
 
 

@@ -89,9 +89,16 @@ def _question_line(question: Document) -> str:
     return f"a page waits for a person, for {question.value['challenge']}"
 
 
+def _memory_line(memory: Memory) -> str:
+    what = f"a change to {memory.key}" if memory.quote else "a memory from outside"
+    return f"{what} waits: {_quoted(display.describe(memory).headline)}"
+
+
 def _doubt_line(memory: Memory) -> str:
     shown = display.describe(memory)
-    return f"{_quoted(memory.text)} is " + (f"in doubt: {shown.doubt}" if shown.doubt else str(shown.dispute))
+    return f"{_quoted(shown.headline if memory.quote else memory.text)} is " + (
+        f"in doubt: {shown.doubt}" if shown.doubt else str(shown.dispute)
+    )
 
 
 KINDS = {
@@ -141,7 +148,7 @@ KINDS = {
         "Memories to review",
         MEMORY,
         "status = 'pending'",
-        lambda memory: f"a memory from outside waits: {_quoted(memory.text)}",
+        _memory_line,
     ),
     "doubt": Kind(
         "Doubts", MEMORY, "live = 1 AND coalesce(doubt, conflict) IS NOT NULL", _doubt_line, commands=(), blocks=False

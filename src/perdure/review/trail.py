@@ -126,6 +126,7 @@ class _Walk:
         ]
         return [
             *_notes(**{"the agent's reading of it": shown.reading}),
+            *_notes(outdated=shown.outdated),
             *_notes(caution=display.staleness(memory)),
             *_notes(doubt=shown.doubt, recorded=clock.stamp(row.created_at), changed_from=row.changed_from),
             *_notes(made_in=origin.described(row.origin)),

@@ -34,6 +34,7 @@ from perdure.store.tables import (
     memories,
     messages,
     outputs,
+    turns,
     watches,
 )
 from perdure.store.tables.table import Reader
@@ -278,6 +279,16 @@ def newest_mail(store: Store, agent: AgentRow, scope: str | None) -> str | None:
 
 def open_attempts(ctx: Context) -> list[ActionRow]:
     return actions.open_attempts(ctx.store, [ctx.space])
+
+
+def unread_chats(store: Store, scope: str | None) -> dict[str, list[int]]:
+    """By agent, the spaces with turns that wait for consolidation: in one scope, or with None in all."""
+    active = journal_heads(store)
+    waiting: dict[str, list[int]] = {}
+    for space in turns.spaces_with_unread(store):
+        if (owner := owner_of(store, space)) and owner[0] in active and scope in (None, owner[1]):
+            waiting.setdefault(owner[0].name, []).append(space)
+    return waiting
 
 
 def upkeep_due_at(ctx: Context, recheck: float, now: float) -> float:

@@ -72,13 +72,15 @@ def _of_the_project(ctx: Context) -> list[MemoryRow]:
         row
         for row in rows
         if (row.proof or row.anchors or row.status == "stated")
-        and not (row.thread or row.source in ("import", "external") or files.came_from_a_file(row))
+        and not (row.thread or row.quote or row.source in ("import", "external") or files.came_from_a_file(row))
     ]
 
 
 def _plan(ctx: Context, row: MemoryRow, names: dict[str, str]) -> Shared:
     if not row.live or row.doubt:
         raise WrongState(f"it is {'in doubt' if row.live else row.status}")
+    if row.quote:
+        raise BadInput("it is a model's reading of a chat, which a file would show without its quote; `tell` it first")
     if row.kind not in files.KINDS:
         raise BadInput(f"it is of the kind `{row.kind}`, which tells of this agent's own work")
     known = names.get(row.id) or (row.key is not None and names.get(f"key {row.key}"))

@@ -381,6 +381,16 @@ CREATE TABLE writing_tools (
     pairings TEXT NOT NULL
 ) STRICT;
 
+ALTER TABLE memories ADD COLUMN quote TEXT;
+ALTER TABLE memories ADD COLUMN drawn TEXT;
+ALTER TABLE memories ADD COLUMN consolidated INTEGER;
+CREATE INDEX memories_readings ON memories (space) WHERE live = 1 AND quote IS NOT NULL;
+CREATE INDEX memories_turns ON memories (space, consolidated)
+WHERE live = 1 AND source = 'user' AND kind = 'observation' AND strand IS NOT NULL;
+DROP INDEX memories_told;
+CREATE INDEX memories_told ON memories (space)
+WHERE status = 'stated' AND kind NOT IN ('observation', 'event') AND quote IS NULL;
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

@@ -31,7 +31,7 @@ AS_AGENT = "PERDURE_ROLE=agent"
 # A host's shell gives `perdure` the operator's authority. These commands do the same with either.
 HARMLESS = (
     *("status", "actions", "log", "why", "recall", "memories", "get", "wake", "sleep", "inbox", "checkpoint", "diff"),
-    *("stale", "report", "goal list", "identity show", "state list", "state get", "agent show"),
+    *("stale", "report", "profile", "goal list", "identity show", "state list", "state get", "agent show"),
 )
 # These are an agent's too, but would be recorded as the operator's own word or check.
 AS_AGENT_ONLY = (

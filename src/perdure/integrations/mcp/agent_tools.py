@@ -109,6 +109,12 @@ def recall(
     return results.Recalled(memories=[results.Memory.of(one, agent.name) for one in found])
 
 
+@tool("Read the profile", read_only=True, idempotent=True, open_world=False)
+def profile(agent: Agent, budget: Annotated[int, {"minimum": 100, "maximum": 20_000}] = 2000) -> results.Text:
+    """List what is known now, by key. To change a fact, `remember` under its key."""
+    return results.Text(text=agent.restricted("recall").profile(budget=budget).text)
+
+
 @tool("Remember", read_only=False, idempotent=True, open_world=True)
 def remember(
     agent: Agent,
@@ -117,15 +123,17 @@ def remember(
     check: Annotated[dict[str, Any], f"What proves it. {_CHECKS}"] = {},  # noqa: B006
     kind: Kind = "fact",
     because: Because = (),
+    quote: Annotated[str, "In place of a check: the user's exact words that say it."] = "",
 ) -> results.Remembered:
     """Keep something for later sessions. With a check it is `verified` or `refuted` by what the world shows; without
-    one it is your own `unverified` claim. It never displaces the user's word. Credentials are refused."""
-    return _remembered(agent, text=text, key=key, check=check, kind=kind, because=because)
+    one it is your own `unverified` claim. Only a later `quote` displaces what the user said. Credentials are
+    refused."""
+    return _remembered(agent, text=text, key=key, check=check, kind=kind, because=because, quote=quote)
 
 
-def _remembered(agent: Agent, *, key: str, check: dict[str, Any], **more: Any) -> results.Remembered:
-    memory = agent.remember(key=key or None, check=check or None, anchor=True, **more)
-    return results.Remembered.of(memory, agent.get(memory.key, recheck=True) if memory.key else None)
+def _remembered(agent: Agent, *, key: str, check: dict[str, Any], quote: str, **more: Any) -> results.Remembered:
+    memory = agent.remember(key=key or None, check=check or None, quote=quote or None, anchor=True, **more)
+    return results.Remembered.of(memory, agent.get(memory.key, recheck=True) if memory.key else None, quote)
 
 
 remember_as_external = replace(remember, function=partial(_remembered, source="external"))
@@ -225,4 +233,4 @@ def checkpoint(agent: Agent, label: str = "") -> results.Checkpoint:
     return results.Checkpoint(id=ids.short(taken.id), files=taken.files, bytes=taken.bytes, skipped=skipped)
 
 
-TOOLS = (wake, recall, remember, intend, settle, why, goals, propose_item, sleep, checkpoint)
+TOOLS = (wake, recall, profile, remember, intend, settle, why, goals, propose_item, sleep, checkpoint)

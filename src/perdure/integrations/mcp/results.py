@@ -55,7 +55,10 @@ class Memory(BaseModel):
     shared_by: str | None = Field(None, description="The other agent whose memory this is.")
     proof: str | None = Field(None, description="What a check read. Only this is verified.")
     text: str | None = None
-    reading: str | None = Field(None, description="In place of `text`: what a model took its own check to mean.")
+    reading: str | None = Field(None, description="In place of `text`: what a model took its check or quote to mean.")
+    quote: str | None = Field(None, description="The user's words. Only these are stated.")
+    said: str | None = None
+    outdated: str | None = None
     key: str | None = None
     changed_from: str | None = None
     doubt: str | None = Field(None, description="Why not to rely on it now.")
@@ -74,11 +77,13 @@ class Remembered(Result):
     memory: Memory
     evidence: list[Evidence]
     instead: Memory | None = Field(None, description="What the key holds, if that is not this memory.")
+    note: str | None = None
 
     @classmethod
-    def of(cls, memory: perdure.Memory, standing: perdure.Memory | None) -> Self:
+    def of(cls, memory: perdure.Memory, standing: perdure.Memory | None, quote: str = "") -> Self:
         instead = Memory.of(standing) if standing and standing.id != memory.id else None
-        return cls(memory=Memory.of(memory), evidence=_evidence(memory.evidence), instead=instead)
+        note = memory_text.about_quote(quote, memory)
+        return cls(memory=Memory.of(memory), evidence=_evidence(memory.evidence), instead=instead, note=note)
 
 
 class Action(Result):

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from perdure.actions.request import Request
 from perdure.authority.policy import Need
-from perdure.briefing import memory_text
+from perdure.briefing import memory_text, profile
 from perdure.documents import versions
 from perdure.goals import proposals
 from perdure.loop.base import Proposal
@@ -24,15 +24,18 @@ def remember(
     text: str,
     key: Annotated[str, "A name under which a later memory replaces this one."] = "",
     check: Annotated[dict[str, Any], "A check that proves it. With none it stays unverified."] = {},  # noqa: B006
+    quote: Annotated[str, "In place of a check: the user's exact words that say it."] = "",
 ) -> Proposal:
     """Keep something for after this context ends."""
     ctx, checks = call.run.as_model, checks_in(check, "check")
 
     def keep() -> str:
-        options = {"key": key or None, "check": checks[0] if checks else None, "anchor": True}
+        options = {"key": key or None, "check": checks[0] if checks else None, "quote": quote or None, "anchor": True}
         options |= {"source": "external"} if call.run.row.state.get("has_read_pages") else {}
         kept = writes.remember(ctx, call.label(text), **options, meta={"simulated": True} if call.simulated else None)
-        return memory_text.line(kept, ctx.agent.name) if memories.TABLE.get(ctx.store, kept.id) else str(kept.doubt)
+        if not memories.TABLE.get(ctx.store, kept.id):
+            return str(kept.doubt)
+        return "\n".join(filter(None, [memory_text.line(kept, ctx.agent.name), memory_text.about_quote(quote, kept)]))
 
     runs_commands = any(one.kind == "command" for one in checks)
     return call.look("remember", f"Remember: {text}", keep, needs=[Need("remember")], runs_commands=runs_commands)
@@ -40,10 +43,12 @@ def remember(
 
 @builtin
 def recall(call: Call, query: str) -> Proposal:
-    """Search your memories and past actions."""
+    """Search your memories and past actions. An empty query lists what is known now."""
     ctx = call.run.as_model
 
     def look() -> str:
+        if not query.strip():
+            return profile.profile(ctx).text
         found = current.of(ctx, search.find(ctx, query, Filter(spaces=ctx.readable()), _RECALLED))
         return "\n".join(memory_text.line(one, ctx.agent.name) for one in found) or "Nothing found."
 

@@ -42,6 +42,8 @@ class Assignment:
     is_overdue: bool = False  # the next run has come due while this one waits for a person
     spaces: tuple[int, ...] = ()
     recheck: float = 0
+    model: str | None = None  # with no task: consolidate the spaces' chats with this, in place of upkeep
+    budget: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from typing import Any
 
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
+from perdure.service import queries
 from perdure.service.daemon import files as daemon_files
 from perdure.service.daemon import notices
 from perdure.service.daemon.files import DaemonFiles
@@ -38,6 +39,9 @@ class Options:
     workers: int = 16
     grace: float = 10
     recheck: float = 900
+    consolidate: str | None = None  # the model
+    consolidate_every: float = 3600
+    consolidate_budget: int = 100_000  # for each agent, each time
     notify: Notify | None = None
     scope: str | None = None
     echo: Callable[[str], None] = lambda _: None
@@ -51,6 +55,8 @@ class Supervisor:
         self._notifier = Notifier(files, self.log)
         self._jobs: set[asyncio.Task[None]] = set()
         self._upkeep: dict[str, Worker] = {}
+        self._consolidating: Worker | None = None
+        self._closed = asyncio.Event()
         self._upkeep_pauses: dict[str, tuple[int, float]] = {}  # its failures in a row, and until when it rests
         self._changed, self._nudged = asyncio.Event(), asyncio.Event()
         self._started, self._outcomes, self._missed = clock.now(), Counter[str](), 0
@@ -73,6 +79,8 @@ class Supervisor:
             )
             self._reported(task)
         watching = asyncio.create_task(self._watch())
+        if self._options.consolidate:
+            self._spawn(self._consolidate())
         try:
             while not self.is_closing:
                 if watching.done():
@@ -95,7 +103,9 @@ class Supervisor:
             self.log("stopping")
         self.is_closing = True
         self._changed.set()
-        for worker in filter(None, [*(task.worker for task in self.tasks.values()), *self._upkeep.values()]):
+        self._closed.set()
+        of_tasks = (task.worker for task in self.tasks.values())
+        for worker in filter(None, [*of_tasks, *self._upkeep.values(), self._consolidating]):
             worker.stop(0 if force else self._options.grace)
 
     def _dispatch(self) -> float:
@@ -223,6 +233,37 @@ class Supervisor:
         del self._upkeep[agent]
         if failures:
             self.log(f"upkeep of {agent}: {_outcome_line(ending, time.monotonic() - began)}")
+
+    async def _consolidate(self) -> None:
+        """One agent at a time, and apart from upkeep, which a slow model must not hold up."""
+        while not self.is_closing:
+            try:
+                waiting = await asyncio.to_thread(queries.unread_chats, self._store, self._options.scope)
+            except Error:  # the watcher tells of a store that cannot be read
+                waiting = {}
+            for agent, spaces in waiting.items():
+                if not self.is_closing:
+                    await self._consolidate_for(agent, spaces)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closed.wait(), self._options.consolidate_every)
+
+    async def _consolidate_for(self, agent: str, spaces: list[int]) -> None:
+        began, lead = time.monotonic(), f"consolidation for {agent}"
+        assignment = Assignment(
+            store=self._store.address_for_children(),
+            agent=agent,
+            beat=1,
+            spaces=tuple(spaces),
+            model=self._options.consolidate,
+            budget=self._options.consolidate_budget,
+        )
+        self._consolidating = Worker(
+            assignment=assignment, hung_after=limits.COMMAND_SECONDS, log=lambda text, _: self.log(f"{lead}: {text}")
+        )
+        ending = await self.launcher.run_to_end(self._consolidating)
+        self._consolidating = None
+        if ending.follows == "retry":
+            self.log(f"{lead}: {_outcome_line(ending, time.monotonic() - began)}")
 
     def find(self, name: str, path: object = None) -> ServedTask:
         """By its name, or else by its file."""

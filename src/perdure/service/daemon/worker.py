@@ -1,6 +1,7 @@
 """A worker process: it binds to the daemon, does one assignment while it sends heartbeats, and says how that ended.
 
 The assignment is to run a task, or else upkeep: what `wake` would do for an agent, done when it falls due.
+With a model, it is to consolidate the agent's chats.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from perdure.briefing import upkeep
 from perdure.checkpoints import extraction
 from perdure.checks.pool import Pool
 from perdure.errors import Error
-from perdure.loop import runner
+from perdure.loop import consolidation, runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.runner import Choices
@@ -229,12 +230,28 @@ def _keep_up(link: Link, ctx: Context) -> None:
         link.log(f"a recheck changed {count(len(changed), 'memory', 'memories')}")
 
 
+def _consolidate(link: Link) -> Ending:
+    given = link.assignment
+
+    def goes_on() -> bool:
+        link.alive()
+        return not link.is_stopping
+
+    ctx = open_context(given.agent, location.find(given.store), None, "operator", "auto")
+    with closing(ctx.store):
+        # A turn that the model failed on is left for the operator's own call, or it would be paid for at every pass.
+        done = consolidation.run(ctx, given.spaces, given.model, given.budget, failed_too=False, goes_on=goes_on)
+    link.log(str(done))
+    return Ending(status="done", follows="done")
+
+
 def main(socket_path: Path, nonce: str) -> None:
     link = Link(socket_path, nonce)
     signal.signal(signal.SIGTERM, link.stop)
     sys.stdout = sys.stderr = printed = _Printed(link)
     try:
-        ending = _do_upkeep(link) if link.assignment.task is None else _run_task(link)
+        given = link.assignment
+        ending = _run_task(link) if given.task else _consolidate(link) if given.model else _do_upkeep(link)
     except Error as error:
         ending = Ending(status="error", follows="retry", reason=one_line(secrets.mask(str(error)), 2000))
     except Exception as error:

@@ -153,6 +153,12 @@ def newest(store: Store, agent: AgentRow, spaces: Sequence[int], *, since: float
     return _events(store, agent, condition, (*spaces, since, limit))[::-1]
 
 
+def latest_of(store: Store, agent: AgentRow, space: int, kind: str, limit: int) -> list[Event]:
+    """The newest first, from the last 20,000 entries: no index finds a kind."""
+    recent = "n > ? AND space = ? AND kind = ? ORDER BY n DESC LIMIT ?"
+    return _events(store, agent, recent, (_key(agent, max(0, head(store, agent)[0] - 20_000)), space, kind, limit))
+
+
 def numbered(store: Store, agent: AgentRow, seqs: Sequence[int]) -> list[Event]:
     return _events(store, agent, f"n IN ({marks(seqs)}) ORDER BY n", [_key(agent, seq) for seq in seqs])
 

@@ -14,7 +14,7 @@ from perdure.system import values
 
 KINDS = ("fact", "observation", "event", "decision", "lesson", "preference", "work")
 _UNSURE = "status = 'unverified' OR coalesce(doubt, conflict) IS NOT NULL"
-_TOLD = "status = 'stated' AND kind NOT IN ('observation', 'event')"
+_TOLD = "status = 'stated' AND kind NOT IN ('observation', 'event') AND quote IS NULL"
 _TROUBLED = "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
 STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "superseded", "forgotten")
 
@@ -50,6 +50,9 @@ class MemoryRow(Row):
     strand: int | None = None  # a hash of its space and thread, which outlasts the thread's name
     position: int | None = None
     speaker: str | None = None
+    quote: dict[str, Any] | None = None  # of a reading: the user's `text`, its `turn`, and the `order` of its saying
+    drawn: dict[str, str | None] | None = None  # of a turn: the digest of what it said of each key
+    consolidated: int | None = None  # of a turn: 1 once a model has read it, and 0 if one failed to
     meta: dict[str, Any] | None = None
     terms: str | None = None  # what it is found by
     fresh_for: float | None = None
@@ -65,7 +68,7 @@ class MemoryRow(Row):
 
 
 KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
-_AS_JSON = plain("value", "proof", "evidence", "because", "meta", "origin", "anchors")
+_AS_JSON = plain("value", "proof", "evidence", "because", "meta", "origin", "anchors", "quote", "drawn")
 TABLE = Table("memories", "memory", MemoryRow, as_json=_AS_JSON, read_as={"checked_at": watches.CHECKED_AT})
 
 
@@ -190,7 +193,7 @@ def troubled(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]
 
 
 def told(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
-    """What the operator has stated, but for the turns of chats."""
+    """What the operator has stated, but for the turns of chats and a model's readings of them."""
     return _newest_where(store, spaces, _TOLD, limit)
 
 

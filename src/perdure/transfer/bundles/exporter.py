@@ -186,6 +186,7 @@ def _item(one: Memory) -> str:
     value = None if one.value is None else values.as_text(one.value)
     shown = display.describe(one)
     grounds = {"the agent's reading of it": shown.reading, "proof": shown.proof, "in doubt": shown.doubt}
+    grounds["outdated"] = shown.outdated
     details = {"key": one.key, "value": value, "said by": one.speaker, **grounds}
     below = "".join(f"\n  - {name}: {_text(detail)}" for name, detail in details.items() if detail)
     return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(shown.headline)} (`{ids.short(one.id)}`){below}"

@@ -26,7 +26,7 @@ from perdure.records import Imported
 from perdure.saved_agents import manage as saved_agents
 from perdure.store import erasure
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, blobs, documents, goals, incarnations, journal, memories
+from perdure.store.tables import actions, agents, blobs, documents, goals, incarnations, journal, memories, turns
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import Row, Table
@@ -176,8 +176,11 @@ class Merge:
         secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
         choice(row.kind, "kind", memories.KINDS)
         row.content, row.origin = ledger.content_hash(ctx, row.text), None  # it is from the branch that takes it in
+        if row.quote and not self._has_its_turn(row):
+            return False
         withdrawn = memories.withdrawn(self._store, row.content)
         same = (one for one in memories.like(self._store, row, any_key=False) if one.live and one.value == row.value)
+        same = (one for one in same if one.quote == row.quote)
         if any(admission.may_be_the_same(one, row) for one in withdrawn) or next(same, None):
             return False
         if choice(row.status, "status", ("verified", "stated", "unverified")) == "verified" and not (
@@ -194,6 +197,14 @@ class Merge:
         views.public(ctx, ledger.add(ctx, row, replacing=self._meet_memory(ours, row) if ours else None))
         self._unapproved += [row.id] if row.proof and row.live else []
         return True
+
+    def _has_its_turn(self, row: MemoryRow) -> bool:
+        """A reading comes in only on its turn, which this store may have forgotten."""
+        quote = row.quote or {}
+        turn = memories.TABLE.get(self._store, quote["turn"])
+        quote["order"] = [float(part) for part in quote["order"]]
+        is_there = turn and turn.space == row.space and turns.is_the_users(turn) and len(quote["order"]) == 4
+        return bool(turn and is_there and quote["text"].strip("…") in turn.text)
 
     def _meet_memory(self, ours: MemoryRow, row: MemoryRow) -> MemoryRow | None:
         """Returns what `row` supersedes."""

@@ -66,11 +66,12 @@ def keep_local(ctx: Context, memory: str | Memory) -> Memory:
 
 
 def local_only(ctx: Context, space: int) -> set[str]:
-    """The ids of the marked memories, and of those that share a key with one."""
+    """The ids of the marked memories, of those that share a key with one, and of the turns that these quote."""
     rows: list[MemoryRow] = memories.TABLE.mentioning(ctx.store, space, "meta", _LOCAL_ONLY)
     marked = [row for row in rows if (row.meta or {}).get(_LOCAL_ONLY)]
     keys = {row.key for row in marked if row.key is not None}
-    return {row.id for row in marked} | {row.id for key in keys for row in memories.with_key(ctx.store, space, key)}
+    local = [*marked, *(row for key in keys for row in memories.with_key(ctx.store, space, key))]
+    return {row.id for row in local} | {row.quote["turn"] for row in local if row.quote}
 
 
 def is_chat(task: str) -> bool:
@@ -129,6 +130,8 @@ class Selection:
             why = "in no scope"
         elif line["space"] not in self._chosen:
             why = "not chosen"
+        elif "quote" in line and line["quote"]["turn"] not in self._crossing:
+            why = "drawn from a turn that stays"
         elif kept := self._portable_memory(line):
             return kept
         else:

@@ -17,7 +17,7 @@ from perdure.goals import rules as goal_rules
 from perdure.memory import doubt
 from perdure.records import Imported
 from perdure.store import erasure
-from perdure.store.tables import actions, agents, documents, goals, incarnations, memories
+from perdure.store.tables import actions, agents, documents, goals, incarnations, memories, turns
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.documents import DocumentRow
@@ -73,8 +73,11 @@ class Arriving(Merge):
         return super()._take_memory(line)
 
     def _meet_memory(self, ours: MemoryRow, row: MemoryRow) -> MemoryRow | None:
+        if row.quote and ours.status != "unverified":  # a reading replaces only one that was said earlier
+            is_later = self._follows and ours.quote and turns.order_of(row) > turns.order_of(ours)
+            return ours if is_later else super()._meet_memory(ours, row)
         is_news = self._follows and row.created_at > ours.created_at and not doubt.same_value(ours, row)
-        if is_news and _STANDING.index(row.status) >= _STANDING.index(ours.status):
+        if is_news and _STANDING.index(row.status) >= _STANDING.index("verified" if ours.quote else ours.status):
             return ours
         return super()._meet_memory(ours, row)
 

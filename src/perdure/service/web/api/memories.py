@@ -10,7 +10,7 @@ from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.errors import NotFound
 from perdure.memory import views, writes
-from perdure.records import Memory, MemoryStatus, Receipt
+from perdure.records import Briefing, Memory, MemoryStatus, Receipt
 from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web.api.routing import Body, Check, Duration, Id, Operator, Paged, Routes, acting
@@ -35,6 +35,7 @@ class Statement(Body):
 
 class Claim(Statement):
     check: Check | None = None
+    quote: Annotated[str | None, Field(description="Words from a user's turn, which make it `stated`.")] = None
     source: Annotated[Literal["agent", "import", "external"] | None, Field(description="It can only be lowered.")] = (
         None
     )
@@ -88,6 +89,12 @@ def recall(
     """Memories that answer a query, best first, as far as the best 1,000."""
     found = Agent(ctx).recall(query, limit=window.ranked, kind=kind, status=status, as_of=as_of, recheck=recheck)
     return window.within(found)
+
+
+@routes.get("/profile")
+def profile(ctx: Recalling, budget: Annotated[int, Query(ge=1, le=100_000)] = 2000) -> Briefing:
+    """What is known now in the scope, by key."""
+    return Agent(ctx).profile(budget=budget)
 
 
 @routes.get("/fact")

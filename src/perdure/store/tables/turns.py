@@ -1,0 +1,91 @@
+"""The user's turns among the memories, and the readings that were drawn from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from perdure.store.base import Store
+from perdure.store.tables.memories import TABLE, MemoryRow
+from perdure.store.tables.table import marks
+
+# These repeat the conditions of partial indexes.
+_USERS = "live = 1 AND source = 'user' AND kind = 'observation' AND strand IS NOT NULL"
+_READINGS = "live = 1 AND quote IS NOT NULL"
+_SAID_AT = "coalesce(occurred, created_at)"
+_PAGE = 50
+ONLY_QUOTED = "kept_for_a_quote"  # in the `meta` of a turn that is stored only because it was quoted
+
+
+def is_the_users(row: MemoryRow) -> bool:
+    return row.live and (row.source, row.kind) == ("user", "observation") and row.strand is not None
+
+
+def is_only_quoted(turn: MemoryRow) -> bool:
+    return bool((turn.meta or {}).get(ONLY_QUOTED))
+
+
+def said_at(turn: MemoryRow) -> float:
+    return turn.created_at if turn.occurred is None else turn.occurred
+
+
+def latest_with(store: Store, space: int, words: Sequence[str], thread: str | None) -> Iterator[MemoryRow]:
+    """The user's turns that have all these lower-case ASCII words, the last said first."""
+    condition = " AND instr(lower(text), ?) > 0" * len(words) + " AND thread = ?" * (thread is not None)
+    sql = f"SELECT n FROM memories WHERE space = ? AND {_USERS}{condition} ORDER BY {_SAID_AT} DESC, n DESC"
+    numbers = [n for (n,) in store.query(sql, [space, *words, *filter(None, [thread])])]
+    for start in range(0, len(numbers), _PAGE):
+        yield from TABLE.numbered(store, numbers[start : start + _PAGE])
+
+
+def before(store: Store, turn: MemoryRow) -> MemoryRow | None:
+    condition = "strand = ? AND position < ? AND live = 1 AND source != 'external' ORDER BY position DESC"
+    return TABLE.first(store, condition, (turn.strand, turn.position))
+
+
+def unread(store: Store, spaces: Sequence[int], *, failed_too: bool) -> list[int]:
+    """The numbers of those that wait for consolidation, as they were said. Any that a model failed on come last."""
+    waiting = "coalesce(consolidated, 0) = 0" if failed_too else "consolidated IS NULL"
+    sql = f"SELECT n, consolidated IS NOT NULL, {_SAID_AT} FROM memories WHERE space = ? AND {_USERS} AND {waiting}"
+    found = [(failed, at, n) for space in spaces for n, failed, at in store.query(sql, (space,))]
+    return [n for _, _, n in sorted(found)]
+
+
+def spaces_with_unread(store: Store) -> list[int]:
+    sql = f"SELECT DISTINCT space FROM memories WHERE {_USERS} AND consolidated IS NULL"
+    return [space for (space,) in store.query(sql)]
+
+
+def drawn_from(store: Store, turn: MemoryRow) -> list[MemoryRow]:
+    """Whatever their status."""
+    return TABLE.where(store, "space = ? AND quote IS NOT NULL AND quote ->> 'turn' = ?", (turn.space, turn.id))
+
+
+def readings(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
+    """The live ones, newest first."""
+    sql = f"space = ? AND {_READINGS} ORDER BY n DESC LIMIT ?"
+    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, limit))]
+    return sorted(rows, key=lambda row: row.n, reverse=True)[:limit]
+
+
+def live_for_keys(store: Store, space: int, keys: Sequence[str]) -> list[MemoryRow]:
+    return TABLE.where(store, f"space = ? AND live = 1 AND key IS NOT NULL AND key IN ({marks(keys)})", (space, *keys))
+
+
+def order_of(reading: MemoryRow) -> list[Any]:
+    """When its quote was said: the time, and then what tells apart words that have the same time."""
+    return list((reading.quote or {})["order"])
+
+
+def note(store: Store, reading: MemoryRow) -> None:
+    """Keep on a turn what it said of a key, so that a search can tell that it is outdated from the turn alone."""
+    turn = TABLE.get(store, reading.quote["turn"]) if reading.quote and reading.key else None
+    if turn is None or reading.key is None or turn.status == "forgotten":
+        return
+    drawn = dict(turn.drawn or {})
+    if reading.live or (reading.status == "superseded" and reading.key not in drawn):
+        drawn[reading.key] = reading.value_digest
+    elif reading.status in ("refuted", "forgotten") and drawn.get(reading.key) == reading.value_digest:
+        del drawn[reading.key]
+    turn.drawn = drawn or None
+    TABLE.save(store, turn, "drawn")
