@@ -42,6 +42,10 @@ def the_work_goes_on(home, store, cli):
         assert agent.scoped("alice").recall("favourite drink")[0].value == {"hour": 4}
         assert all(words in agent.wake().text for words in ["I keep the site", "Publish 3", "Friday"])
 
+        agent.add_messages([{"role": "user", "content": "I moved to Berlin."}])
+        agent.remember("Lives in Berlin", key="city", quote="I moved to Berlin")
+        assert all(words in agent.profile().text for words in ["Lives in Berlin", "site.version"])
+
         (waiting,) = agent.actions("blocked")
         agent.approve(waiting.id)
         report = loop.run(home, store=store)

@@ -13,7 +13,19 @@ import forks
 from support import PERDURE
 
 TOKEN = "a-token-for-the-tests"
-TOOLS = ["wake", "recall", "remember", "intend", "settle", "why", "goals", "sleep", "checkpoint"]
+TOOLS = [
+    "wake",
+    "recall",
+    "profile",
+    "remember",
+    "intend",
+    "settle",
+    "why",
+    "goals",
+    "propose_item",
+    "sleep",
+    "checkpoint",
+]
 
 
 class Model:

@@ -227,9 +227,11 @@ class Sections:
     def inbox(self, mail: list[MessageRow], waiting: int) -> Section:
         return Section("inbox", [lines.message(row) for row in mail], 0.15, total=waiting, unbroken=True)
 
-    def profile(self) -> list[Section]:
+    def profile(self, relevant: list[MemoryRow] | None) -> list[Section]:
         """What was drawn from the user's turns, which newer turns would soon push out of the memories."""
-        told = self._memory_lines(turns.readings(self._store, self._ctx.spaces, self._most))
+        ranked = {row.id for row in relevant or ()}  # these keep their place above the turns that they replaced
+        rows = turns.readings(self._store, self._ctx.spaces, self._most)
+        told = self._memory_lines([row for row in rows if row.id not in ranked])
         return [Section("profile", told, 0.15)] if told else []
 
     def memories(self, relevant: list[MemoryRow] | None) -> Section:
@@ -312,7 +314,7 @@ def _render(
     stable = [of.identity(), of.instructions()]
     changing = [*of.backlog(), of.attention(), of.goals(), of.handover(), of.changes(), of.state()]
     letters = of.inbox(mail, messages.count_waiting(ctx.store, ctx.space))
-    sections = [*stable, *changing, letters, *of.profile(), of.memories(relevant), of.index(missed)]
+    sections = [*stable, *changing, letters, *of.profile(relevant), of.memories(relevant), of.index(missed)]
     briefing = fitting.fit(echo.TITLE + quoted(ctx.agent.name), sections, budget, priority=_PRIORITY)
     shown = [of.rows[line] for told in briefing.sections.values() for line in told if line in of.rows]
     return replace(briefing, not_rechecked=missed), [mail[place] for place in sorted(letters.kept)], shown

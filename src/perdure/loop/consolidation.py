@@ -137,16 +137,15 @@ class _Pass:
     def _keep(self, ctx: Context, turn: MemoryRow, facts: list[Fact]) -> None:
         batch = []
         for fact in dict.fromkeys(facts):
-            # The same sentence under a new name is a duplicate, which would outlive a change to the first.
             content = ledger.content_hash(ctx, fact.text)
-            same = memories.with_content(ctx.store, content)
-            key = next((one.key for one in same if one.live and one.key and one.quote), fact.key)
-            if key in (turn.drawn or ()):
+            known_as = {one.key for one in memories.with_content(ctx.store, content) if one.live and one.quote} - {None}
+            # The same sentence under another key would outlive a change to the first. Small models copy such lines.
+            if fact.key in (turn.drawn or ()) or (known_as and fact.key not in known_as):
                 self.report.merged += 1
             elif any((one.ended_at or 0) > turn.created_at for one in memories.withdrawn(ctx.store, content)):
                 self.report.dropped += 1
             else:
-                options = {"key": key, "quote": fact.quote, "meta": fact_prompt.credit(self._model)}
+                options = {"key": fact.key, "quote": fact.quote, "meta": fact_prompt.credit(self._model)}
                 try:
                     batch.append(claims.build(ctx, "agent", fact.text, options))
                     batch[-1].turn = turn

@@ -17,7 +17,6 @@ from perdure.memory import chat, claims, ledger, quotes, terms, views, writes
 from perdure.records import Memory
 from perdure.store.tables import memories, turns
 from perdure.store.tables.memories import MemoryRow
-from perdure.structs import replace
 from perdure.system import clock, secrets
 from perdure.system.text import storable
 
@@ -95,7 +94,8 @@ def _pick(
     if not holders:
         return None
     # What another had said first goes to that one, since the user may only have pasted it.
-    earlier = [one for one in said[: said.index(holders[0][0])] if one.source == "external"]
+    earlier = [one for one in said[: said.index(holders[0][0])] if one.source != "user"]
+    earlier.sort(key=lambda one: one.source != "external")
     holders[:0] = [(one, found) for one in earlier if (found := quotes.locate(one.text, fact.quote, fact.text))]
     message, passage = holders[0]
     options = {"speaker": message.speaker, "meta": {"reading": fact.text} | fact_prompt.credit(model)}
@@ -103,7 +103,7 @@ def _pick(
         if message.source == "user" and ctx.role == "operator":
             claim = claims.build(ctx, "agent", passage.text, options | {"key": fact.key, "quote": fact.quote})
             claim.turn = _turn_of(ctx, message, passage)
-            claim.row.terms = terms.of_memory(replace(claim.row, text=f"{passage.text} {fact.text}"))
+            claim.row.terms = " ".join([claim.row.terms or "", *terms.of_text(fact.text)])
         else:
             claim = claims.build(ctx, "agent", passage.text, options | {"source": message.source})
     except BadInput:

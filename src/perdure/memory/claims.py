@@ -29,7 +29,6 @@ STATUS_OF: dict[str, MemoryStatus] = {
     "import": "unverified",
     "external": "pending",
 }
-_QUOTE_CHARS = 1_000
 OPTIONS = (
     *("kind", "key", "value", "check", "quote", "because", "source", "confidence"),
     *("occurred", "thread", "speaker", "meta", "fresh_for", "rebind", "anchor"),
@@ -132,7 +131,7 @@ def _build(ctx: Context, arrived_as: str, text: Any, options: dict[str, Any]) ->
     if claim.rebind:
         ctx.require_operator("rebind")
     if options.get("quote") is not None:
-        claim.quote = required(options["quote"], "`quote`", _QUOTE_CHARS)
+        claim.quote = required(options["quote"], "`quote`", limits.QUOTE_CHARS)
         if arrived_as != "agent" or check is not None or claim.rebind:
             raise BadInput("a `quote` is the check of a `remember`, so it goes with no `check`, `rebind` or `tell`")
     if own_words is None:

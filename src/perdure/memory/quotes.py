@@ -19,7 +19,7 @@ _EDGE = rf"(?:(?<!\w)|(?!\w)|(?<={_UNSPACED})|(?={_UNSPACED}))"
 _ALIKE = {**dict.fromkeys("'‘’", "['‘’]"), **dict.fromkeys('"“”', '["“”]')}
 _ANSWERS = "yes|yeah|yep|no|nope|not|ok|okay|sure|fine|right|true|false|thanks|please|the|and"
 _SOMEONE_ELSES = (
-    r'(?ms)```.*?(?:```|\Z)|^[ \t]*>[^\n]*|"[^"]*"|“[^”]*”|„[^“”]*[“”]|«[^»]*»|「[^」]*」'
+    r'(?ms)```.*?(?:```|\Z)|^[ \t]*>[^\n]*|"[^"]*"|“[^“”]*”|„[^„“”]*[“”]|«[^«»]*»|「[^「」]*」'
     r"|(?<!\w)['‘](?=\w)(?:[^'‘’\n]|(?<=\w)['’](?=\w))*['’](?!\w)"
 )
 _SENTENCE_END = r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bMrs)(?<!e\.g)(?<!i\.e)(?<!\.)[.!?]\s+|[。！？]|\n\s*\n"
@@ -47,8 +47,10 @@ def _sentences(text: str, start: int, end: int) -> str:
 def _says_enough(quoted: str, sentences: str, text: str, reading: str) -> bool:
     """A word or two can be found in any chat, and so would vouch for anything."""
     words = re.findall(rf"{_UNSPACED}{{1,2}}|\w+(?:['’]\w+)*", quoted)
+    is_whole = len(re.findall(r"\w", quoted)) == len(re.findall(r"\w", sentences))
+    if is_whole and re.fullmatch(r"[^,;:.!，。]*[?？]", sentences):  # nothing but a question
+        return False
     if len(words) > 1:
-        is_whole = len(re.findall(r"\w", quoted)) == len(re.findall(r"\w", sentences))
         return is_whole or len(quoted) + 2 * len(re.findall(_UNSPACED, quoted)) >= _SHORTEST_CHARS
     # "Berlin." is a whole answer, if that is what the reading is about.
     is_an_answer = bool(words) and text.strip(" \n.!。") == quoted and not re.fullmatch(_ANSWERS, quoted.lower())

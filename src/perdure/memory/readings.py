@@ -10,7 +10,7 @@ from perdure.authority.context import Context
 from perdure.errors import BadInput, WrongState
 from perdure.memory import admission, doubt, ledger, quotes, sentences, user_words
 from perdure.memory.claims import Claim
-from perdure.store.tables import memories, turns
+from perdure.store.tables import agents, memories, turns
 from perdure.store.tables.memories import MemoryRow
 from perdure.structs import replace
 from perdure.system import clock, ids, values
@@ -34,7 +34,13 @@ def decide(ctx: Context, claim: Claim) -> MemoryRow:
     again = [one for one in same if one.key == row.key and turns.order_of(one)[:3] == turns.order_of(row)[:3]]
     if again and not claim.approved:
         return max(again, key=lambda one: (one.live, one.n))
-    return ledger.add(ctx, row) if row.key is None else _keyed(ctx, row, row.key, approved=claim.approved)
+    if row.key is None:
+        return ledger.add(ctx, row)
+    kept = _keyed(ctx, row, row.key, approved=claim.approved)
+    for twin in same if kept.status != "pending" else ():
+        if twin.live and twin.key is None:  # nothing would ever replace it
+            ledger.retire(ctx, twin, "superseded", "the same was given a key")
+    return kept
 
 
 def _source(ctx: Context, claim: Claim) -> tuple[MemoryRow, quotes.Passage] | None:
@@ -108,6 +114,8 @@ def _held_for_review(ctx: Context, row: MemoryRow, above: MemoryRow) -> MemoryRo
 def restore(ctx: Context, retracted: MemoryRow) -> None:
     """A value that was wrong replaced nothing, so the last reading before it stands again."""
     if retracted.key is None or memories.live_for_key(ctx.store, retracted.space, retracted.key):
+        return
+    if agents.fence_of(ctx.store, ctx.agent):  # an agent that was handed off can lose memories, and gain none
         return
     history = memories.with_key(ctx.store, retracted.space, retracted.key)
     replaced = {one.previous: one for one in history}

@@ -6,6 +6,7 @@ MIB = 1024 * KIB
 NAME_CHARS = 512  # agent names, scopes, keys, threads, speakers
 INTENT_CHARS = 4_000
 TEXT_CHARS = 32_000  # a memory or a goal
+QUOTE_CHARS = 1_000
 VALUE_CHARS = 64 * KIB  # a check, a memory's value or its meta, as JSON
 RESULT_CHARS = MIB
 NESTING = 64

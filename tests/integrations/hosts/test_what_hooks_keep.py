@@ -321,3 +321,18 @@ def test_a_command_that_the_host_refused_was_never_attempted(agent, home):
 def test_the_agent_may_look_for_stale_notes(agent, home):
     session = Session(agent, home)
     assert not session.send("before", **session.host.shell("perdure stale CLAUDE.md")).refusal
+
+
+def test_a_prompt_can_be_quoted_and_only_the_quoted_sentence_is_stored(agent, home):
+    session, model = Session(agent, home), agent.restricted()
+    session.send("prompt", prompt="Mend the parser. My editor is Kakoune.")
+    session.send("prompt", prompt="<task-notification>My editor is Notepad</task-notification>")
+    session.send("prompt", prompt="I switched to Helix")
+    assert model.remember("Uses Notepad", quote="My editor is Notepad").status == "unverified"
+    helix = model.remember("Uses Helix", key="editor", quote="I switched to Helix")
+    old = model.remember("Uses Kakoune", key="editor", quote="My editor is Kakoune")
+    assert (helix.status, old.status) == ("stated", "superseded")
+    assert model.remember("Uses Helix", key="editor", quote="switched to Helix") == helix
+    assert agent.memory(old.because[0]).text == "My editor is Kakoune."
+    agent.forget(old.because[0])
+    assert "Kakoune" not in str(agent.log(limit=100))

@@ -26,7 +26,7 @@ def test_each_tool_has_schemas_all_four_hints_and_a_description_that_hosts_do_no
         assert None not in (hints.read_only_hint, hints.destructive_hint, hints.idempotent_hint, hints.open_world_hint)
         assert tool.input_schema["type"] == tool.output_schema["type"] == "object"
         assert 0 < len(tool.description) < 2000
-    assert [tool.name for tool in tools if tool.annotations.read_only_hint] == ["recall", "why"]
+    assert [tool.name for tool in tools if tool.annotations.read_only_hint] == ["recall", "profile", "why"]
 
 
 def test_the_read_only_tools_write_nothing(agent, model):
@@ -162,3 +162,11 @@ def test_bad_input_gets_one_line_and_stores_nothing(agent, model, tool, argument
 def test_a_server_takes_an_agent():
     with pytest.raises(perdure.BadInput, match="takes an agent"):
         server("default")
+
+
+def test_a_quote_makes_the_users_word_and_the_profile_shows_it(agent, model):
+    agent.add_messages([{"role": "user", "content": "I moved to Berlin."}])
+    kept = model("remember", text="Lives in Berlin", key="city", quote="I moved to Berlin")["memory"]
+    assert (kept["status"], kept["reading"], kept["quote"]) == ("stated", "Lives in Berlin", "I moved to Berlin.")
+    assert "earned nothing" in model("remember", text="Is rich", quote="I am rich")["note"]
+    assert "Lives in Berlin" in model("profile")["text"]

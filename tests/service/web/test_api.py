@@ -27,7 +27,7 @@ FOR_AGENTS = {
     *("health", "this_token", "openapi", "list_agents", "get_agent", "list_incarnations", "list_events", "why"),
     *("preview_briefing", "wake", "sleep", "list_messages", "send_message"),
     *("list_actions", "get_action", "intend", "settle", "list_goals", "propose_goal", "check_goals"),
-    *("list_memories", "get_memory", "get_fact", "recall", "remember", "recheck", "retract"),
+    *("list_memories", "get_memory", "get_fact", "profile", "recall", "remember", "recheck", "retract"),
     *("list_checkpoints", "take_checkpoint"),
 }
 
@@ -400,3 +400,10 @@ def test_the_commands_make_serve_and_revoke_tokens(cli, home):
         finally:
             ui.send_signal(signal.SIGTERM)
     assert ui.returncode == 0
+
+
+def test_a_quote_earns_stated_and_the_profile_has_it(shared, own):
+    own.add_messages([{"role": "user", "content": "I moved to Berlin."}])
+    claim = {"text": "Lives in Berlin", "key": "city", "quote": "I moved to Berlin"}
+    kept = shared.http.post(f"/api{own.path}/memories", json=claim, headers={"Authorization": f"Bearer {own.token}"})
+    assert kept.json()["status"] == "stated" and "Lives in Berlin" in shared.get(f"{own.path}/profile")["text"]

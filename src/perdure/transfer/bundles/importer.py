@@ -176,6 +176,7 @@ class Merge:
         secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
         choice(row.kind, "kind", memories.KINDS)
         row.content, row.origin = ledger.content_hash(ctx, row.text), None  # it is from the branch that takes it in
+        row.drawn = dict(row.drawn) if row.drawn else None
         if row.quote and not self._has_its_turn(row):
             return False
         withdrawn = memories.withdrawn(self._store, row.content)

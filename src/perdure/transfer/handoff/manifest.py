@@ -69,7 +69,7 @@ def local_only(ctx: Context, space: int) -> set[str]:
     """The ids of the marked memories, of those that share a key with one, and of the turns that these quote."""
     rows: list[MemoryRow] = memories.TABLE.mentioning(ctx.store, space, "meta", _LOCAL_ONLY)
     marked = [row for row in rows if (row.meta or {}).get(_LOCAL_ONLY)]
-    keys = {row.key for row in marked if row.key is not None}
+    keys = {key for row in marked for key in (row.key, *(row.drawn or ())) if key is not None}
     local = [*marked, *(row for key in keys for row in memories.with_key(ctx.store, space, key))]
     return {row.id for row in local} | {row.quote["turn"] for row in local if row.quote}
 

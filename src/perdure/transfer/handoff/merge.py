@@ -77,7 +77,7 @@ class Arriving(Merge):
             is_later = self._follows and ours.quote and turns.order_of(row) > turns.order_of(ours)
             return ours if is_later else super()._meet_memory(ours, row)
         is_news = self._follows and row.created_at > ours.created_at and not doubt.same_value(ours, row)
-        if is_news and _STANDING.index(row.status) >= _STANDING.index("verified" if ours.quote else ours.status):
+        if is_news and _STANDING.index(row.status) >= _STANDING.index(ours.status):
             return ours
         return super()._meet_memory(ours, row)
 
