@@ -50,9 +50,6 @@ class MemoryRow(Row):
     strand: int | None = None  # a hash of its space and thread, which outlasts the thread's name
     position: int | None = None
     speaker: str | None = None
-    quote: dict[str, Any] | None = None  # of a reading: the user's `text`, its `turn`, and the `order` of its saying
-    drawn: dict[str, str | None] | None = None  # of a turn: the digest of what it said of each key
-    consolidated: int | None = None  # of a turn: 1 once a model has read it, and 0 if one failed to
     meta: dict[str, Any] | None = None
     terms: str | None = None  # what it is found by
     fresh_for: float | None = None
@@ -63,6 +60,9 @@ class MemoryRow(Row):
     ended_at: float | None = None
     origin: dict[str, str] | None = None  # the `branch`, `commit` and `session` that it was made in
     anchors: dict[str, Any] | None = None  # a `workspace`, and in `items` the fingerprints of the code that it names
+    quote: dict[str, Any] | None = None  # of a reading: the user's `text`, its `turn`, and the `order` of its saying
+    drawn: dict[str, str | None] | None = None  # of a turn: the digest of what it said of each key
+    consolidated: int | None = None  # of a turn: 1 once a model has read it, and 0 if one failed to
 
     match = cast("Match | None", None)  # not stored: a search sets it
 
