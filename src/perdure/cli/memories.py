@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 from perdure.agent import Agent
+from perdure.briefing import memory_text
 from perdure.cli import output, render
 from perdure.cli.arguments import Id, Text, argument, flag, given, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
@@ -86,6 +87,7 @@ def remember(
     key: Key = None,
     value: Value = None,
     check: CheckLine = None,
+    quote: Annotated[str | None, option("WORDS", "The user's own words for it, which make it stated.")] = None,
     kind: Kind = "fact",
     because: Because = None,
     source: Annotated[str | None, option("SOURCE", "Lower its source to import or external.")] = None,
@@ -108,6 +110,7 @@ def remember(
         key=key,
         value=value,
         check=proof,
+        quote=quote,
         kind=kind,
         because=because or (),
         source=source,
@@ -115,6 +118,8 @@ def remember(
         rebind=rebind,
         **details,
     )
+    if note := memory_text.about_quote(quote, memory):
+        output.note(note)
     return _written(call, agent, memory)
 
 

@@ -7,7 +7,7 @@ import math
 
 from perdure.authority.context import Context
 from perdure.errors import BadInput
-from perdure.memory import candidates, embeddings, passages, ranking, reindexing, terms
+from perdure.memory import candidates, embeddings, outdated, passages, ranking, reindexing, terms
 from perdure.memory.signals import Reading
 from perdure.store import search
 from perdure.store.tables import memories
@@ -33,6 +33,7 @@ def find(
         rows = _ranked(ctx, query, allowed, max(limit, _RERANKED * rerank), rerank=rerank)[:limit]
     else:
         rows = _containing(ctx, query, allowed, limit)
+    rows = outdated.below_the_new(ctx.store, rows, allowed, limit)
     return [row for row in rows if row.match and row.match.score >= min_score]
 
 

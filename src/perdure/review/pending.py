@@ -107,9 +107,16 @@ def _question_line(question: Document) -> str:
     return f"a page waits for a person, for {question.value['challenge']}"
 
 
+def _memory_line(memory: Memory) -> str:
+    what = f"a change to {memory.key}" if memory.quote else "a memory from outside"
+    return f"{what} waits: {_quoted(display.describe(memory).headline)}"
+
+
 def _doubt_line(memory: Memory) -> str:
     shown = display.describe(memory)
-    return f"{_quoted(memory.text)} is " + (f"in doubt: {shown.doubt}" if shown.doubt else str(shown.dispute))
+    return f"{_quoted(shown.headline if memory.quote else memory.text)} is " + (
+        f"in doubt: {shown.doubt}" if shown.doubt else str(shown.dispute)
+    )
 
 
 _UNREAD = "SELECT 1 FROM messages m WHERE m.space = actions.space AND m.delivered_at IS NULL AND m.source = 'user'"
@@ -182,7 +189,7 @@ KINDS = {
         "Memories to review",
         MEMORY,
         f"status = 'pending' AND {memories.UNEXPIRED}",
-        lambda memory: f"a memory from outside waits: {_quoted(memory.text)}",
+        _memory_line,
     ),
     "doubt": Kind(
         "Doubts",

@@ -425,6 +425,16 @@ CREATE TRIGGER labels_deleted BEFORE DELETE ON memories WHEN OLD.meta IS NOT NUL
     DELETE FROM memory_labels WHERE (space, name, atom, memory) IN -- SQLite
     (SELECT * FROM labels_of_meta WHERE memory = OLD.n); END; -- SQLite
 
+ALTER TABLE memories ADD COLUMN quote TEXT;
+ALTER TABLE memories ADD COLUMN drawn TEXT;
+ALTER TABLE memories ADD COLUMN consolidated INTEGER;
+CREATE INDEX memories_readings ON memories (space) WHERE live = 1 AND quote IS NOT NULL;
+CREATE INDEX memories_turns ON memories (space, consolidated)
+WHERE live = 1 AND source = 'user' AND kind = 'observation' AND strand IS NOT NULL;
+DROP INDEX memories_told;
+CREATE INDEX memories_told ON memories (space)
+WHERE status = 'stated' AND kind NOT IN ('observation', 'event') AND quote IS NULL;
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

@@ -119,6 +119,12 @@ def recall(
     return results.Recalled(memories=[results.Memory.of(one, agent.name) for one in found], note=note)
 
 
+@tool("Read the profile", read_only=True, idempotent=True, open_world=False)
+def profile(agent: Agent, budget: Annotated[int, {"minimum": 100, "maximum": 20_000}] = 2000) -> results.Text:
+    """List what is known now, by key. To change a fact, `remember` under its key."""
+    return results.Text(text=agent.restricted("recall").profile(budget=budget).text)
+
+
 @tool("Remember", read_only=False, idempotent=True, open_world=True)
 def remember(
     agent: Agent,
@@ -129,16 +135,19 @@ def remember(
     because: Because = (),
     meta: Annotated[dict[str, Any], "Labels for recall's `where`."] = {},  # noqa: B006
     expires: Annotated[str, "When it stops being true: an ISO 8601 time, or a duration like 7d."] = "",
+    quote: Annotated[str, "In place of a check: the user's exact words that say it."] = "",
 ) -> results.Remembered:
     """Keep something for later sessions. With a check it is `verified` or `refuted` by what the world shows; without
-    one it is your own `unverified` claim. It never displaces the user's word. Credentials are refused."""
-    return _remembered(agent, text=text, key=key, check=check, kind=kind, because=because, meta=meta, expires=expires)
+    one it is your own `unverified` claim. Only a later `quote` displaces what the user said. Credentials are
+    refused."""
+    more = {"kind": kind, "because": because, "meta": meta, "expires": expires}
+    return _remembered(agent, text=text, key=key, check=check, quote=quote, **more)
 
 
-def _remembered(agent: Agent, *, key: str, check: dict[str, Any], **more: Any) -> results.Remembered:
+def _remembered(agent: Agent, *, key: str, check: dict[str, Any], quote: str, **more: Any) -> results.Remembered:
     more |= {name: more.get(name) or None for name in ("meta", "expires")}
-    memory = agent.remember(key=key or None, check=check or None, anchor=True, **more)
-    return results.Remembered.of(memory, agent.get(memory.key, recheck=True) if memory.key else None)
+    memory = agent.remember(key=key or None, check=check or None, quote=quote or None, anchor=True, **more)
+    return results.Remembered.of(memory, agent.get(memory.key, recheck=True) if memory.key else None, quote)
 
 
 remember_as_external = replace(remember, function=partial(_remembered, source="external"))
@@ -238,4 +247,4 @@ def checkpoint(agent: Agent, label: str = "") -> results.Checkpoint:
     return results.Checkpoint(id=ids.short(taken.id), files=taken.files, bytes=taken.bytes, skipped=skipped)
 
 
-TOOLS = (wake, recall, remember, intend, settle, why, goals, propose_item, sleep, checkpoint)
+TOOLS = (wake, recall, profile, remember, intend, settle, why, goals, propose_item, sleep, checkpoint)

@@ -10,7 +10,7 @@ from perdure.agent import Agent
 from perdure.authority.context import Context
 from perdure.errors import NotFound
 from perdure.memory import reads, views, writes
-from perdure.records import Memory, MemoryStatus, Receipt
+from perdure.records import Briefing, Memory, MemoryStatus, Receipt
 from perdure.service import queries
 from perdure.service.queries import Page
 from perdure.service.web.api.routing import Body, Check, Duration, Id, Operator, Paged, Routes, acting
@@ -51,6 +51,7 @@ class Statement(Body):
 
 class Claim(Statement):
     check: Check | None = None
+    quote: Annotated[str | None, Field(description="Words from a user's turn, which make it `stated`.")] = None
     source: Annotated[Literal["agent", "import", "external"] | None, Field(description="It can only be lowered.")] = (
         None
     )
@@ -111,6 +112,12 @@ def recall(
     allowed = reads.filter_of(ctx, kind=kind, status=status, **filters)
     found = reads.search(ctx, query, allowed, window.ranked, min_score=min_score, rerank=rerank, recheck=recheck)
     return window.within(found)
+
+
+@routes.get("/profile")
+def profile(ctx: Recalling, budget: Annotated[int, Query(ge=1, le=100_000)] = 2000) -> Briefing:
+    """What is known now in the scope, by key."""
+    return Agent(ctx).profile(budget=budget)
 
 
 @routes.get("/fact")
