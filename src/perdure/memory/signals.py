@@ -42,7 +42,7 @@ _ASKS_WHAT_IT_SAID = (
 class Words(NamedTuple):
     """Of one candidate."""
 
-    count: int
+    length: int
     passage: float  # BM25 of its best passage
     whole: float
     matched: frozenset[str]
@@ -208,7 +208,7 @@ class Reading:
 
     def _around(self, one: Candidate, turns: Mapping[int, Candidate], own: dict[int, Signals]) -> Signals:
         """A short turn needs its neighbours, and a long one does not."""
-        count, before = self._words[one.n].count, turns.get(one.position - 1)
+        count, before = self._words[one.n].length, turns.get(one.position - 1)
 
         def near(offset: int, signal: str = "words") -> float:
             other = turns.get(one.position + offset)
