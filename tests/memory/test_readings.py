@@ -218,7 +218,6 @@ def test_a_bundle_keeps_readings_and_labels_and_loses_to_a_forgotten_turn(agent,
         assert there.get(later.key) is None and b"Berlin" not in store_bytes(there.store)
 
 
-@pytest.mark.slow(both_stores=True)
 def test_a_handoff_takes_a_reading_and_its_turn_together_or_neither(tmp_path):
     with opened(tmp_path / "here") as here, opened(tmp_path / "there") as there:
         alice = here.scoped("alice")

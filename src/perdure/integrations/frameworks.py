@@ -63,7 +63,12 @@ def remember(agent: Agent, text: str, key: str | None, quote: str | None = None)
         return "\n".join(filter(None, [memory_text.line(memory, agent.name), note]))
     if memory.status not in ("verified", "stated", "unverified"):
         standing = agent.get(memory.key, recheck=True) if memory.key else None
-        why = f"the key has the {standing.status} memory {json.dumps(standing.text)}" if standing else memory.doubt
+        held = standing and (display.describe(standing).headline if standing.quote else standing.text)
+        why = (
+            f"the key has the {standing.status} memory {json.dumps(held, ensure_ascii=False)}"
+            if standing
+            else memory.doubt
+        )
         why = why or f"the same is on record as {memory.status}"
         raise BadInput(f"the note was not accepted: {why}" + (f". {note[:-1]}" if note else ""))
     label = ", ".join(filter(None, [memory.status, memory.doubt and "in doubt", display.staleness(memory)]))

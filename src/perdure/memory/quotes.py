@@ -99,7 +99,9 @@ def _in_prompts(ctx: Context, quote: str, reading: str) -> Iterator[tuple[Memory
 
 def find(ctx: Context, quote: str, reading: str, thread: str | None) -> tuple[MemoryRow, Passage] | None:
     """The latest time that the user said it in the caller's own scope. The turn may be one that is not yet stored."""
-    words = sorted(re.findall(r"[a-z0-9]+", quote.lower()) if quote.isascii() else [], key=len)[-3:]
+    # SQLite folds the case of ASCII alone, so only words that need no more can narrow the search.
+    plain = {word.lower() for word in re.findall(r"\w+", quote) if word.isascii() or word.lower() == word.upper()}
+    words = sorted(plain, key=len)[-12:]
     candidates = turns.latest_with(ctx.store, ctx.space, words, thread)
     in_turns = ((turn, found) for turn in candidates if (found := locate(turn.text, quote, reading)))
     latest = [next(in_turns, None), None if thread else next(_in_prompts(ctx, quote, reading), None)]

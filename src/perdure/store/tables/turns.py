@@ -30,7 +30,7 @@ def said_at(turn: MemoryRow) -> float:
 
 
 def latest_with(store: Store, space: int, words: Sequence[str], thread: str | None) -> Iterator[MemoryRow]:
-    """The user's turns that have all these lower-case ASCII words, the last said first."""
+    """The user's turns that have all these lower-case words, the last said first."""
     condition = " AND instr(lower(text), ?) > 0" * len(words) + " AND thread = ?" * (thread is not None)
     sql = f"SELECT n FROM memories WHERE space = ? AND {_USERS}{condition} ORDER BY {_SAID_AT} DESC, n DESC"
     numbers = [n for (n,) in store.query(sql, [space, *words, *filter(None, [thread])])]
