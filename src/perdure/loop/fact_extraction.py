@@ -101,7 +101,7 @@ def _pick(
         if message.source == "user" and ctx.role == "operator":
             claim = claims.build(ctx, "agent", passage.text, options | {"key": fact.key, "quote": fact.quote})
             claim.turn = _turn_of(ctx, message, passage)
-            claim.row.terms = " ".join([claim.row.terms or "", *terms.of_text(fact.text)])
+            claim.row.terms = " ".join([*terms.of_text(fact.text), claim.row.terms or ""])  # its day stays last
         else:
             claim = claims.build(ctx, "agent", passage.text, options | {"source": message.source})
     except BadInput:

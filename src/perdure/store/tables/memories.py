@@ -60,7 +60,6 @@ class MemoryRow(Row):
     meta: dict[str, Any] | None = None
     terms: str | None = None  # what it is found by
     fresh_for: float | None = None
-    expires_at: float | None = None
     created_at: float
     checked_at: float | None = None  # when its check last held
     tried_at: float | None = None  # when a recheck last ran its check; None if none turns to it unasked
@@ -68,6 +67,7 @@ class MemoryRow(Row):
     ended_at: float | None = None
     origin: dict[str, str] | None = None  # the `branch`, `commit` and `session` that it was made in
     anchors: dict[str, Any] | None = None  # a `workspace`, and in `items` the fingerprints of the code that it names
+    expires_at: float | None = None
     quote: dict[str, Any] | None = None  # of a reading: the user's `text`, its `turn`, and the `order` of its saying
     drawn: dict[str, str | None] | None = None  # of a turn: the digest of what it said of each key
     consolidated: int | None = None  # of a turn: 1 once a model has read it, and 0 if one failed to
