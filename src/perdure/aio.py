@@ -192,6 +192,7 @@ class AsyncAgent(_View[Facade]):
     inbox = _awaited(Facade.inbox)
     goal = _awaited(Facade.goal)
     goals = _awaited(Facade.goals)
+    propose_item = _awaited(Facade.propose_item)
     abandon = _awaited(Facade.abandon)
     checkpoint = _awaited(Facade.checkpoint)
     checkpoints = _awaited(Facade.checkpoints)

@@ -88,10 +88,9 @@ class Reading:
             term: weight for term, weight in found.weights.items() if term not in found.names
         } or found.weights
         lengths = [one.terms.count(" ") + 1 for one in found.found.values()] or [1]
-        self._usual, self._usual_passage = (
-            sum(lengths) / len(lengths),
-            sum(min(one, _PASSAGE) for one in lengths) / len(lengths),
-        )
+        self._usual = sum(lengths) / len(lengths)
+        # Beside notes of a few words, a whole passage would seem so long that no match in it could count.
+        self._usual_passage = max(sum(min(one, _PASSAGE) for one in lengths) / len(lengths), _SHORT)
         self._total = sum(self._for_turns.values()) or 1
         self._closeness: dict[int, float] = {}
         self._asks_when, self._asks_how_many, self._asks_what_it_said = (
@@ -110,7 +109,8 @@ class Reading:
         return Words(
             count,
             passage,
-            _bm25(matched, weights, count / self._usual) if hits else 0,
+            # A long turn is likely to be padding, but a long note is not.
+            _bm25(matched, weights, count / self._usual) if hits and one.strand is not None else passage,
             frozenset(matched),
             sum(weights[term] for term in {*matched}),
             sum(min(weights[left], weights[right]) for left, right in together),
