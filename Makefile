@@ -78,7 +78,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/proxy_cost.py
 	$(if $(TAU),$(BENCH)/bin/python benchmarks/proxy_replay.py "$(TAU)")
 	$(if $(and $(LOCOMO),$(LONGMEMEVAL)),$(BENCH)/bin/python benchmarks/recall.py "$(LOCOMO)" "$(LONGMEMEVAL)")
-	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)")
+	$(BENCH)/bin/python benchmarks/postgres.py $(if $(LOCOMO),"$(LOCOMO)") $(if $(LONGMEMEVAL),"$(LONGMEMEVAL)")
 
 # Needs uv.
 lock:
