@@ -58,6 +58,22 @@ def test_a_damaged_first_store_is_salvaged_and_not_migrated(first, cli):
 
 
 @pytest.mark.any_store
+@pytest.mark.parametrize("migrated", [False, True])
+def test_salvage_keeps_the_rows_that_the_first_release_wrote(first, migrated):
+    def counts(folder):
+        with closing(apsw.Connection(str(folder / "store.db"))) as connection:
+            tables = ("memories", "spaces", "edges", "runs", "vectors")
+            return {name: connection.execute(f"SELECT count(*) FROM {name}").get for name in tables}
+
+    if migrated:
+        location.find(first).open().close()
+    salvaged = salvage.salvage(first)
+    assert counts(salvaged.store) == counts(first) and not salvaged.lost_memories
+    with closing(location.find(salvaged.store).open()) as store:
+        assert health.database(store).ok and store.scalar("SELECT min(old_terms) FROM spaces")
+
+
+@pytest.mark.any_store
 def test_a_store_that_the_first_release_salvaged_is_behind(first):
     with closing(apsw.Connection(str(first / "store.db"))) as connection:
         connection.execute("UPDATE journal SET kind = 'store.salvaged' WHERE n = (SELECT max(n) FROM journal)")

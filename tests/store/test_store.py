@@ -228,7 +228,7 @@ def test_an_action_that_only_the_journal_remembers_is_not_repeated(home, cli):
 
 @pytest.mark.sqlite
 def test_no_two_tables_share_a_shape(agent):
-    shapes = [[kind for kind, _ in shape] for shape in salvage.shapes(agent._ctx.store).values()]
+    shapes = [[kind for kind, _ in shape] for _, shape, _ in salvage.layouts(agent._ctx.store)]
     assert len({tuple(shape) for shape in shapes}) == len(shapes) > 5
 
 

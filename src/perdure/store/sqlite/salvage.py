@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import shutil
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from perdure.store import erasure, health, search
+import apsw
+
+from perdure.store import erasure, health, migrations, search
 from perdure.store.base import Gap, Store
 from perdure.store.sqlite import folder, raw_pages
 from perdure.store.sqlite.store import SqliteStore
@@ -25,6 +28,7 @@ _NAMED_BUT_GONE = """
         SELECT value FROM actions, json_each(actions.memories)
         UNION SELECT subject FROM journal WHERE kind = 'memory.added' AND payload IS NOT NULL
         EXCEPT SELECT id FROM memories)"""
+_ALL_OLD = {"old_terms": 2**62}  # in a space that was never migrated, every memory has them
 _CHECKED = {table.name: table for table in health.TABLES}
 
 
@@ -48,6 +52,26 @@ def shapes(store: Store) -> dict[str, Shape]:
         for name, listed in columns.items()
         if listed[0][0] == "n"
     }
+
+
+def layouts(store: Store) -> list[tuple[str, Shape, list[Any]]]:
+    """Each table's shape, then those it had in earlier formats, with the values of the columns that were added since.
+
+    SQLite does not rewrite a row when its table gains a column, so a migrated store has short rows too.
+    """
+    now = shapes(store)
+    found: list[tuple[str, Shape, list[Any]]] = [(name, shape, []) for name, shape in now.items()]
+    with closing(apsw.Connection(":memory:")) as earlier:
+        for step in migrations.STEPS[:-1]:
+            earlier.execute(step).fetchall()
+            for name, shape in now.items():
+                if 0 < (had := len(earlier.execute(f"PRAGMA table_info({name})").fetchall())) <= len(shape):
+                    added = store.query("SELECT name, dflt_value FROM pragma_table_info(?) WHERE cid >= ?", (name, had))
+                    values = [
+                        _ALL_OLD.get(column) or earlier.execute(f"SELECT {sql or 'NULL'}").get for column, sql in added
+                    ]
+                    found.append((name, shape[: had - 1], values))
+    return found
 
 
 def _fits(cells: list[Any], shape: Shape) -> bool:
@@ -88,12 +112,13 @@ def salvage(damaged: Path) -> Salvage:
 
 
 def _copy_rows(database: Path, store: Store) -> Counter[str]:
-    known = shapes(store)
+    known = layouts(store)
     kept: Counter[str] = Counter()
     for rowid, cells in raw_pages.rows(database, folder.PAGE_SIZE):
-        name = next((name for name, shape in known.items() if _fits(cells, shape)), None)
+        name, added = next(((name, added) for name, shape, added in known if _fits(cells, shape)), (None, []))
         if name is None or not 0 < rowid < 2**63:
             continue
+        cells += added
         try:
             if name in _CHECKED:
                 _CHECKED[name].load([rowid, *cells[1:]])
