@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 import perdure
-from perdure.memory import dates, passages, ranking, terms
+from perdure.memory import claims, dates, passages, ranking, terms
 from perdure.store import search
 
 FILLER = "The committee met again and went through the usual agenda without deciding anything. "
@@ -167,3 +167,30 @@ def test_a_cross_encoder_prefers_the_answer_to_the_echo(agent, monkeypatch):
     monkeypatch.setenv("PERDURE_RERANKER", str(agent._ctx.workspace))
     with pytest.raises(perdure.BadInput, match="cannot use the model"):
         agent.recall(question, rerank=True)
+
+
+def test_a_note_that_format_1_imported_gains_its_title(agent, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(claims, "titled", lambda row: row)
+        old = agent.remember("all is well", source="import", meta={"imported_from": "markdown", "name": "status"})
+    with (store := agent._ctx.store).transaction():
+        search.note_old_terms(store, agent._ctx.space, 2**62)
+    assert agent.recall("status") == [old]
+
+
+def test_reindex_embeds_by_passage_what_has_one_vector(home, monkeypatch):
+    def embed(batch):
+        return [[float("peanuts" in text[:1000] or "food" in text), float("committee" in text), 0.1] for text in batch]
+
+    with perdure.open("default", store=home / ".perdure", embedder=embed) as agent:
+        with monkeypatch.context() as patch:
+            patch.setattr(passages, "split", lambda text: [text])
+            long = agent.remember(FILLER * 100 + "Sam cannot have peanuts.")
+        assert [agent.reindex()["embedded"] for _ in range(2)] == [1, 0]
+        assert agent.recall("food") == [long] and "peanuts" in agent.recall("food")[0].passage
+
+
+def test_a_query_of_many_years_builds_few_spans(monkeypatch):
+    built, calendar = [], dates._calendar
+    monkeypatch.setattr(dates, "_calendar", lambda *parts: built.append(parts) or calendar(*parts))
+    assert len(dates.in_query("2023 " * 500, date(2026, 1, 1))) == len(built) == 4

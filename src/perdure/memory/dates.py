@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 MARK = "@"  # starts a date's term; no word has it
 ANY_YEAR = 2000  # stands in for a year that is not named; it has a 29 February
+_MOST = 4  # in one query
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday".split()  # noqa: SIM905
 _COUNTS = "a one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
@@ -129,7 +130,7 @@ def in_query(query: str, today: date) -> list[Span]:
     lower = query.lower()
     spans = [*_named(query)] if any(name[:3] in lower for name in _MONTHS) else []
     for found in re.finditer(_NUMERIC, query) if "19" in query or "20" in query else ():
-        if not any(start <= found.start() < end for start, end in (one.at for one in spans)):
+        if len(spans) < _MOST and not any(start <= found.start() < end for start, end in (one.at for one in spans)):
             spans += _calendar(int(found[1]), int(found[2] or 0), int(found[3] or 0), found.span())
     may_be_relative = len(lower) == len(query) and any(
         word in lower for word in ("day", "this", "ast ", " ago", "tonight")
@@ -137,4 +138,4 @@ def in_query(query: str, today: date) -> list[Span]:
     for found in re.finditer(_RELATIVE, lower) if may_be_relative else ():
         if ago := _relative(found, today):
             spans.append(Span(today - timedelta(days=ago[0]), today - timedelta(days=ago[1]), found.span()))
-    return spans[:4]
+    return spans[:_MOST]

@@ -64,13 +64,12 @@ def note_old_terms(store: Store, space: int, below: int) -> None:
 
 
 def newest_below(store: Store, space: int, below: int) -> list[MemoryRow]:
-    """A page of those whose words may have capitals within them."""
+    """A page of those whose words may have capitals within them, or that an import may have given a title."""
     has_capitals = " OR ".join(
         f"substr({part}, 2) != lower(substr({part}, 2))" for part in ("text", "key", "value", "speaker")
     )
-    return TABLE.where(
-        store, f"space + 0 = ? AND n < ? AND ({has_capitals}) ORDER BY n DESC LIMIT {PAGE}", (space, below)
-    )
+    condition = f"space + 0 = ? AND n < ? AND ({has_capitals} OR instr(meta, 'imported_from') > 0)"
+    return TABLE.where(store, f"{condition} ORDER BY n DESC LIMIT {PAGE}", (space, below))
 
 
 def after_deleting(store: Store) -> None:
