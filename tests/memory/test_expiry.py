@@ -109,3 +109,21 @@ def test_a_bundle_carries_the_time_and_pruning_deletes_what_nothing_needs(agent,
     assert [one.id for one in agent.memories(status="expired")] == [premise.id]
     with pytest.raises(perdure.NotFound):
         agent.memory(short.id)
+
+
+def test_a_reading_that_has_expired_leaves_the_profile_and_the_ranking(agent, later):
+    said = [("user", "I live in Lisbon."), ("user", "I am staying in Rome. I have a cold.")]
+    lisbon, _ = (agent.add_messages([one], thread=one[1])[0] for one in said)
+    agent.remember("Lives in Lisbon", key="city", quote="I live in Lisbon")
+    rome = agent.remember("Is in Rome", key="city", quote="I am staying in Rome", expires="1h")
+    agent.remember("Is ill", quote="I have a cold", expires="1h")
+    later()
+    assert "reading" not in agent.profile().text
+    assert [(one.id, rome.id[:9] in one.outdated) for one in agent.recall("Lisbon")] == [(lisbon.id, False)]
+
+
+def test_a_reading_that_arrives_expired_replaces_nothing(agent):
+    agent.add_messages([("user", "I live in Lisbon. I am staying in Rome.")], thread="chat")
+    lisbon = agent.remember("Lives in Lisbon", key="city", quote="I live in Lisbon")
+    rome = agent.remember("Is in Rome", key="city", quote="I am staying in Rome", expires="2020-01-01")
+    assert rome.status == "expired" and agent.get("city") == lisbon

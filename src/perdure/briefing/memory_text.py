@@ -91,7 +91,7 @@ def line(memory: Memory, reader: str, *, lasting: bool = False, by_key: bool = F
     body = quoted(display.passage(memory) or memory.text, limits.MESSAGE_CHARS if lasting else TEXT_CHARS)
     if reading := display.reading_of(memory):
         said = f"on {memory.said_at:%Y-%m-%d} the user said {quoted(memory.quote or '', limits.MESSAGE_CHARS)}"
-        body = f"{said}; the agent's reading of it: {quoted(reading)}"
+        body = f"{said}; the agent's reading of it: {body if reading == memory.text else quoted(reading)}"
     if memory.status == "verified" and memory.evidence and memory.check and memory.kind != "work":
         proof = quoted(f"{memory.evidence[0].check} showed {memory.evidence[0].seen}")
         if _is_a_reading(memory) and not memory.anchors:

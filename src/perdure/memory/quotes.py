@@ -14,12 +14,17 @@ from perdure.store.tables.memories import MemoryRow
 _SHORTEST_CHARS = 8
 _AROUND_CHARS = 200  # of a long sentence, on each side of the quote
 _PROMPTS = 200
+_PASTED_WORDS = 6  # in a row; with fewer, the user may be choosing from what was offered
+_PASTED_FROM_TURNS = 20
 _UNSPACED = "[\u0e00-\u0e7f\u2e80-\u9fff\uac00-\ud7af]"  # scripts whose words do not end at a space
 _EDGE = rf"(?:(?<!\w)|(?!\w)|(?<={_UNSPACED})|(?={_UNSPACED}))"
 _ALIKE = {**dict.fromkeys("'‘’", "['‘’]"), **dict.fromkeys('"“”', '["“”]')}
 _ANSWERS = "yes|yeah|yep|no|nope|not|ok|okay|sure|fine|right|true|false|thanks|please|the|and"
+# Not every tag, since some hosts wrap the user's own words in one.
+_ENCLOSING = "system.reminder|documents?|attachments?|file|email|context|blockquote|code|pre|(?:tool|search).results?"
 _SOMEONE_ELSES = (
-    r'(?ms)```.*?(?:```|\Z)|^[ \t]*>[^\n]*|"[^"]*"|“[^“”]*”|„[^„“”]*[“”]|«[^«»]*»|「[^「」]*」'
+    rf"(?ms)(```|^~~~).*?(?:\1|\Z)|`[^`\n]+`|<({_ENCLOSING})(?:\s[^<>]*)?>.*?(?:</\2>|\Z)"
+    r'|^[ \t]*>[^\n]*|(?<!\d)"[^"]*"|“[^“”]*”|„[^„“”]*[“”]|«[^«»]*»|「[^「」]*」'
     r"|(?<!\w)['‘](?=\w)(?:[^'‘’\n]|(?<=\w)['’](?=\w))*['’](?!\w)"
 )
 _SENTENCE_END = r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bMrs)(?<!e\.g)(?<!i\.e)(?<!\.)[.!?]\s+|[。！？]|\n\s*\n"
@@ -27,14 +32,15 @@ _SENTENCE_END = r"(?<!\b[A-Z])(?<!\b[DM][rs])(?<!\bMrs)(?<!e\.g)(?<!i\.e)(?<!\.)
 
 class Passage(NamedTuple):
     text: str  # whole sentences: "deploy on Friday" is a part of "never deploy on Friday"
-    start: int
+    start: int  # of the quote itself, in the text that was searched
+    end: int
 
 
-def _pattern(quote: str) -> re.Pattern[str]:
+def _pattern(quote: str, edge: str = _EDGE) -> re.Pattern[str]:
     """Case, spacing, the style of quotation marks and a final stop are not what was said."""
     words = quote.strip().strip('"“”').rstrip(".!。").split()
     spelled = r"\s+".join("".join(_ALIKE.get(char) or re.escape(char) for char in word) for word in words)
-    return re.compile(f"{_EDGE}{spelled}{_EDGE}" if words else "(?!)", re.IGNORECASE)
+    return re.compile(f"{edge}{spelled}{edge}" if words else "(?!)", re.IGNORECASE)
 
 
 def _sentences(text: str, start: int, end: int) -> str:
@@ -68,8 +74,28 @@ def locate(text: str, quote: str, reading: str) -> Passage | None:
     for found in reversed([*_pattern(quote).finditer(text)][-20:]):
         sentences = _sentences(text, *found.span())
         if _says_enough(found[0], sentences, text, reading) and not _is_someone_elses(text, *found.span()):
-            return Passage(sentences, found.start())
+            return Passage(sentences, *found.span())
     return None
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
+
+
+def _is_pasted(ctx: Context, turn: MemoryRow, found: Passage) -> bool:
+    """Whether it lies in a run of words that a tool or the assistant had written shortly before."""
+    quoted = _words(turn.text[found.start : found.end])
+    lacking = max(0, _PASTED_WORDS - len(quoted))
+    before = _words(turn.text[: found.start])[-lacking:] if lacking else []
+    words, length = [*before, *quoted, *_words(turn.text[found.end :])[:lacking]], len(quoted) + lacking
+    runs = [f" {' '.join(words[at : at + length])} " for at in range(len(words) - length + 1)]
+    earlier = turns.others_said(ctx.store, turn, _PASTED_FROM_TURNS) if runs else []
+    return any(run in text for text in (f" {' '.join(_words(one))} " for one in earlier) for run in runs)
+
+
+def in_turn(ctx: Context, turn: MemoryRow, quote: str, reading: str) -> Passage | None:
+    found = locate(turn.text, quote, reading)
+    return None if found and turn.n and _is_pasted(ctx, turn, found) else found
 
 
 def unstored_turn(ctx: Context, text: str, thread: str, at: float | None, speaker: str = "user") -> MemoryRow:
@@ -102,7 +128,7 @@ def find(ctx: Context, quote: str, reading: str, thread: str | None) -> tuple[Me
     # SQLite folds the case of ASCII alone, so only words that need no more can narrow the search.
     plain = {word.lower() for word in re.findall(r"\w+", quote) if word.isascii() or word.lower() == word.upper()}
     words = sorted(plain, key=len)[-12:]
-    candidates = turns.latest_with(ctx.store, ctx.space, words, thread)
-    in_turns = ((turn, found) for turn in candidates if (found := locate(turn.text, quote, reading)))
+    candidates = turns.latest_with(ctx.store, ctx.space, words, thread, _pattern(quote, edge="").search)
+    in_turns = ((turn, found) for turn in candidates if (found := in_turn(ctx, turn, quote, reading)))
     latest = [next(in_turns, None), None if thread else next(_in_prompts(ctx, quote, reading), None)]
     return max(filter(None, latest), key=lambda pair: turns.said_at(pair[0]), default=None)

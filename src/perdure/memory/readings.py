@@ -34,7 +34,9 @@ def decide(ctx: Context, claim: Claim) -> MemoryRow:
     again = [one for one in same if one.key == row.key and turns.order_of(one)[:3] == turns.order_of(row)[:3]]
     if again and not claim.approved:
         return max(again, key=lambda one: (one.live, one.n))
-    if row.key is None:
+    if row.is_overdue():  # it displaces nothing
+        row.status, row.live, row.doubt, row.ended_at = "expired", False, None, row.created_at
+    if row.key is None or not row.live:
         return ledger.add(ctx, row)
     kept = _keyed(ctx, row, row.key, approved=claim.approved)
     for twin in same if kept.status != "pending" else ():
@@ -49,7 +51,7 @@ def _source(ctx: Context, claim: Claim) -> tuple[MemoryRow, quotes.Passage] | No
         return quotes.find(ctx, claim.quote or "", row.text, row.thread) if row.source == "agent" else None
     if turn.n:  # it may have been forgotten while a model read it
         turn = memories.TABLE.get(ctx.store, turn.id)
-    if not (turn and turns.is_the_users(turn) and (found := quotes.locate(turn.text, claim.quote or "", row.text))):
+    if not (turn and turns.is_the_users(turn) and (found := quotes.in_turn(ctx, turn, claim.quote or "", row.text))):
         raise BadInput("the quote is not in the user's own words in that turn")
     return turn, found
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from perdure.store.base import Store
-from perdure.store.tables.memories import TABLE, MemoryRow
+from perdure.store.tables.memories import TABLE, UNEXPIRED, MemoryRow
 from perdure.store.tables.table import marks
+from perdure.system import clock
 
 # These repeat the conditions of partial indexes.
 _USERS = "live = 1 AND source = 'user' AND kind = 'observation' AND strand IS NOT NULL"
 _READINGS = "live = 1 AND quote IS NOT NULL"
 _SAID_AT = "coalesce(occurred, created_at)"
-_PAGE = 50
+_PAGE = 200
 ONLY_QUOTED = "kept_for_a_quote"  # in the `meta` of a turn that is stored only because it was quoted
 
 
@@ -29,13 +30,26 @@ def said_at(turn: MemoryRow) -> float:
     return turn.created_at if turn.occurred is None else turn.occurred
 
 
-def latest_with(store: Store, space: int, words: Sequence[str], thread: str | None) -> Iterator[MemoryRow]:
-    """The user's turns that have all these lower-case words, the last said first."""
+def latest_with(
+    store: Store, space: int, words: Sequence[str], thread: str | None, may_say_it: Callable[[str], object]
+) -> Iterator[MemoryRow]:
+    """The user's turns that have all these lower-case words, and whose text passes the test, the last said first."""
     condition = " AND instr(lower(text), ?) > 0" * len(words) + " AND thread = ?" * (thread is not None)
     sql = f"SELECT n FROM memories WHERE space = ? AND {_USERS}{condition} ORDER BY {_SAID_AT} DESC, n DESC"
     numbers = [n for (n,) in store.query(sql, [space, *words, *filter(None, [thread])])]
     for start in range(0, len(numbers), _PAGE):
-        yield from TABLE.numbered(store, numbers[start : start + _PAGE])
+        page = numbers[start : start + _PAGE]
+        texts = dict(store.query(f"SELECT n, text FROM memories WHERE n IN ({marks(page)})", page))
+        for n in page:
+            if may_say_it(texts.get(n, "")):
+                yield from TABLE.numbered(store, [n])
+
+
+def others_said(store: Store, turn: MemoryRow, within: int) -> list[str]:
+    """The texts of the assistant's and the tools' turns, among so many before this one."""
+    sql = "SELECT text FROM memories WHERE strand = ? AND position BETWEEN ? AND ? AND source != 'user'"
+    position = turn.position or 0
+    return [text for (text,) in store.query(sql, (turn.strand, position - within, position - 1))]
 
 
 def before(store: Store, turn: MemoryRow) -> MemoryRow | None:
@@ -63,13 +77,14 @@ def drawn_from(store: Store, turn: MemoryRow) -> list[MemoryRow]:
 
 def readings(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
     """The live ones, newest first."""
-    sql = f"space = ? AND {_READINGS} ORDER BY n DESC LIMIT ?"
-    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, limit))]
+    sql = f"space = ? AND {_READINGS} AND {UNEXPIRED} ORDER BY n DESC LIMIT ?"
+    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, clock.now(), limit))]
     return sorted(rows, key=lambda row: row.n, reverse=True)[:limit]
 
 
 def live_for_keys(store: Store, space: int, keys: Sequence[str]) -> list[MemoryRow]:
-    return TABLE.where(store, f"space = ? AND live = 1 AND key IS NOT NULL AND key IN ({marks(keys)})", (space, *keys))
+    condition = f"space = ? AND live = 1 AND key IS NOT NULL AND key IN ({marks(keys)}) AND {UNEXPIRED}"
+    return TABLE.where(store, condition, (space, *keys, clock.now()))
 
 
 def order_of(reading: MemoryRow) -> list[Any]:
