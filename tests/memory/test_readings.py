@@ -96,6 +96,7 @@ def test_within_one_turn_the_later_words_stand(agent):
         (f"{BERLIN}, any tips?", BERLIN, f"{BERLIN}, any tips?"),
         ("Oslo.", "Oslo", None),
         ("Yes.", "Yes", None),
+        ("Snow now now now", "now now now", "Snow now now now"),
         ("I am tired of it", "I am", None),
         ("I moved to Berlingen", BERLIN, None),
         (f'My sister wrote: "{BERLIN}."', BERLIN, None),

@@ -36,11 +36,21 @@ class Passage(NamedTuple):
     end: int
 
 
-def _pattern(quote: str, edge: str = _EDGE) -> re.Pattern[str]:
+def _pattern(quote: str) -> re.Pattern[str]:
     """Case, spacing, the style of quotation marks and a final stop are not what was said."""
     words = quote.strip().strip('"“”').rstrip(".!。").split()
     spelled = r"\s+".join("".join(_ALIKE.get(char) or re.escape(char) for char in word) for word in words)
-    return re.compile(f"{edge}{spelled}{edge}" if words else "(?!)", re.IGNORECASE)
+    return re.compile(spelled or "(?!)", re.IGNORECASE)
+
+
+def _as_whole_words(quote: str, text: str) -> Iterator[re.Match[str]]:
+    """The edges have a pattern of their own, since it is too slow to compile for each quote."""
+    pattern, edge, at = _pattern(quote), re.compile(_EDGE), 0
+    while found := pattern.search(text, at):
+        is_whole = edge.match(text, found.start()) and edge.match(text, found.end())
+        if is_whole:
+            yield found
+        at = found.end() if is_whole else found.start() + 1
 
 
 def _sentences(text: str, start: int, end: int) -> str:
@@ -60,7 +70,7 @@ def _says_enough(quoted: str, sentences: str, text: str, reading: str) -> bool:
         return is_whole or len(quoted) + 2 * len(re.findall(_UNSPACED, quoted)) >= _SHORTEST_CHARS
     # "Berlin." is a whole answer, if that is what the reading is about.
     is_an_answer = bool(words) and text.strip(" \n.!。") == quoted and not re.fullmatch(_ANSWERS, quoted.lower())
-    return is_an_answer and _pattern(quoted).search(reading) is not None
+    return is_an_answer and any(_as_whole_words(quoted, reading))
 
 
 def _is_someone_elses(text: str, start: int, end: int) -> bool:
@@ -71,7 +81,7 @@ def _is_someone_elses(text: str, start: int, end: int) -> bool:
 
 def locate(text: str, quote: str, reading: str) -> Passage | None:
     """Where the writer of `text` says `quote` for themselves, if it says enough to bear a reading."""
-    for found in reversed([*_pattern(quote).finditer(text)][-20:]):
+    for found in reversed([*_as_whole_words(quote, text)][-20:]):
         sentences = _sentences(text, *found.span())
         if _says_enough(found[0], sentences, text, reading) and not _is_someone_elses(text, *found.span()):
             return Passage(sentences, *found.span())
@@ -128,7 +138,7 @@ def find(ctx: Context, quote: str, reading: str, thread: str | None) -> tuple[Me
     # SQLite folds the case of ASCII alone, so only words that need no more can narrow the search.
     plain = {word.lower() for word in re.findall(r"\w+", quote) if word.isascii() or word.lower() == word.upper()}
     words = sorted(plain, key=len)[-12:]
-    candidates = turns.latest_with(ctx.store, ctx.space, words, thread, _pattern(quote, edge="").search)
+    candidates = turns.latest_with(ctx.store, ctx.space, words, thread, _pattern(quote).search)
     in_turns = ((turn, found) for turn in candidates if (found := in_turn(ctx, turn, quote, reading)))
     latest = [next(in_turns, None), None if thread else next(_in_prompts(ctx, quote, reading), None)]
     return max(filter(None, latest), key=lambda pair: turns.said_at(pair[0]), default=None)
