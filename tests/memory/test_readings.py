@@ -263,3 +263,12 @@ def test_a_long_reading_shows_the_passage_that_matched(agent):
     agent.remember("Nothing much happened. " * 60 + "The kumquat is ripe.", quote=BERLIN)
     line = memory_text.line(agent.recall("kumquat")[0], agent.name)
     assert BERLIN in line and "kumquat" in line
+
+
+def test_labelling_a_turn_does_not_load_its_keys_history(agent, monkeypatch):
+    first, *_ = agent.add_messages([("user", f"I weigh {n} units") for n in range(30)], thread="chat")
+    *_, last = agent.remember_many({"text": f"{n}", "key": "weight", "quote": f"I weigh {n} units"} for n in range(30))
+    agent.forget(last.id)
+    loaded, load = [], memories.TABLE.load
+    monkeypatch.setattr(memories.TABLE, "load", lambda cells: loaded.append(cells) or load(cells))
+    assert agent.memory(first.id).outdated == "what it says of weight was superseded" and len(loaded) < 5

@@ -36,10 +36,7 @@ def label(store: Store, turn: MemoryRow) -> str | None:
     for key in turn.drawn or ():
         if (now := live.get((turn.space, key))) and _replaces(now, turn):
             told.append(f"what it says of {key} was superseded by {ids.short(now.id)}")
-        elif not now and any(
-            one.status == "superseded" and one.quote and one.quote["turn"] == turn.id
-            for one in memories.with_key(store, turn.space, key)
-        ):
+        elif not now and turns.was_superseded(store, turn, key):
             told.append(f"what it says of {key} was superseded")
     return "; ".join(told) or None
 

@@ -75,6 +75,12 @@ def drawn_from(store: Store, turn: MemoryRow) -> list[MemoryRow]:
     return TABLE.where(store, "space = ? AND quote IS NOT NULL AND quote ->> 'turn' = ?", (turn.space, turn.id))
 
 
+def was_superseded(store: Store, turn: MemoryRow, key: str) -> bool:
+    """Whether a reading of the turn under this key was."""
+    condition = "space = ? AND key = ? AND status = 'superseded' AND quote ->> 'turn' = ?"
+    return TABLE.first(store, condition, (turn.space, key, turn.id)) is not None
+
+
 def readings(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
     """The live ones, newest first."""
     sql = f"space = ? AND {_READINGS} AND {UNEXPIRED} ORDER BY n DESC LIMIT ?"
