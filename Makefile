@@ -68,6 +68,7 @@ bench: $(BENCH)/.bench
 	$(BENCH)/bin/python benchmarks/anchors.py
 	$(BENCH)/bin/python benchmarks/checkpoints.py
 	$(BENCH)/bin/python benchmarks/importing.py
+	$(BENCH)/bin/python benchmarks/screen.py $(if $(LOCOMO),"$(LOCOMO)") $(if $(LONGMEMEVAL),"$(LONGMEMEVAL)") $(PACKAGES)
 	$(BENCH)/bin/python benchmarks/ticks.py
 	$(BENCH)/bin/python benchmarks/backlog.py
 	$(BENCH)/bin/python benchmarks/hooks.py

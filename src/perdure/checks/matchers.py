@@ -10,12 +10,10 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from perdure.checks import digests
-from perdure.errors import BadInput, TooLarge
 from perdure.system import values
 from perdure.system.text import comparable, unix_lines
 
 NAMES = ("equals", "contains", "matches", "sha256", "at_least", "at_most", "exists", "changes_by", "count")
-_MOST_REPEATS = 100_000
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
 
 
@@ -101,17 +99,9 @@ def contains(seen: Any, wanted: Any) -> bool:
 
 
 def compile_pattern(pattern: str) -> Any:
-    # `regex` rather than `re`, which cannot be stopped once a pattern starts to backtrack without end.
-    import regex
+    from perdure.system import patterns
 
-    # It unrolls counted repeats as it compiles, and that cannot be stopped.
-    counts = sorted(int(count) for count in re.findall(r"\{(\d{1,9})", pattern))
-    if math.prod(counts[-(1 + len(re.findall(r"\)\{", pattern))) :]) > _MOST_REPEATS:
-        raise TooLarge(f"`matches` repeats something more than {_MOST_REPEATS:,} times, the limit")
-    try:
-        return regex.compile(pattern, regex.MULTILINE)
-    except (regex.error, RecursionError) as error:
-        raise BadInput(f"`matches` is not a valid regular expression: {error}") from None
+    return patterns.compiled(pattern, "`matches`")
 
 
 def search(seen: Any, pattern: str, timeout: float) -> int | None:

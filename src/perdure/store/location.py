@@ -11,6 +11,7 @@ from perdure.store.sqlite import folder as files
 from perdure.store.sqlite.store import SqliteStore
 from perdure.system import settings, worktrees
 from perdure.system.extras import needing
+from perdure.system.screen import own_patterns
 
 
 class Location:
@@ -31,6 +32,7 @@ class Location:
 
         `home` is where the paths in a new store start from, if it has no folder of its own to say so.
         """
+        own_patterns.load(self.folder)
         return SqliteStore(self.folder, read_only=read_only, wait=wait)
 
     def workspace(self, store: Store, asker: str | Path | None = None) -> Path:
@@ -62,7 +64,13 @@ class _Database(Location):
     def open(self, *, read_only: bool = False, wait: float = WAIT_SECONDS, home: Path | None = None) -> Store:
         with needing("fleet"):
             from perdure.store.postgres.store import PostgresStore
-        return PostgresStore(self._url, home or self.folder.parent, read_only=read_only, wait=wait)
+        store = PostgresStore(self._url, home or self.folder.parent, read_only=read_only, wait=wait)
+        try:
+            own_patterns.load(store.folder)  # only the open store knows its home
+        except BadInput:
+            store.close()
+            raise
+        return store
 
     def _home(self, store: Store) -> Path:
         """The store's home for a caller who is in it, as if the store were a folder there."""

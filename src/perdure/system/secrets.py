@@ -1,27 +1,21 @@
-"""The secret screen: a heuristic that finds credential-shaped text, to refuse it or to mask it."""
+"""The secret screen: a heuristic that finds credentials in text and in JSON, to refuse them or to mask them."""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from perdure.errors import SecretRefused
+from perdure.system.screen import MASK as MASK
+from perdure.system.screen import Span, formats, own_patterns
 
-MASK = "[masked]"
-
-_NAMES = (
-    r"(?:api[ _.-]?key|(?:access|secret|private|auth|signing|account|encryption)[_.-]?key"
-    r"|secret|token|pass(?:word|wd|phrase)|credentials?|authorization)"
-)
-_QUOTED_OR_BARE = r"""(?:\\?"(?P<double>[^"\n\\]{4,512})\\?"|'(?P<single>[^'\n]{4,512})'|(?P<bare>[^\s"'&]{4,}))"""
-# Most text has none of these, and one scan for them costs far less than the patterns do.
-_HINT = re.compile(
-    r"key|secret|token|pass|credential|authoriz|bearer|@|[sr]k[_-]|gh[pousr]_|github_pat|a[ks]ia|xox|aiza|glpat|hf_|npm_|eyj"
-    r"|perdure_"
-)
-_PROSE = frozenset("none null true false required missing unset empty changed expired invalid hidden reset".split())  # noqa: SIM905
+# Most text has none of these, and then the modules that read labels are neither loaded nor run.
+_LABELS = ("key", "secret", "token", "pass", "pw", "credential", "auth", "bearer", "sig=")
+_PROGRAMS = ("curl", "mysql", "mariadb", "sshpass", "docker login", "mongo", "redis-cli")
+_DEEPEST = 8  # levels of JSON inside JSON strings; below that it is read as plain text
+_JSON_SCALAR = r'("(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+)(\s*+:)?|[{}]'
 _FILE_NAMES = """.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pgpass .npmrc .pypirc .git-credentials
     credentials credentials.json .ssh .aws .gnupg .kube"""
 _FILE_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore")
@@ -36,89 +30,104 @@ def is_secret_file(name: str) -> bool:
     return usual and not name.endswith(_TEMPLATES)
 
 
-@cache
-def _shapes() -> re.Pattern[str]:
-    return re.compile(
-        r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(?s:.*?)(?:-----END [A-Z ]{0,60}-----|\Z)"
-        r"|(?:(?<![\w-])|(?<=\\[nrt]))(?:"  # in JSON, a line begins after an escape
-        r"sk-(?=[\w-]{0,80}[0-9A-Z])[\w-]{20,}|[sr]k_(?:live|test)_\w{10,}|gh[pousr]_\w{20,}|github_pat_\w{20,}"
-        r"|A[KS]IA[0-9A-Z]{16}\b|xox[abeprs]-[\w-]{10,}|AIza[\w-]{30,}|glpat-[\w-]{20,}|(?:hf|npm)_[A-Za-z0-9]{30,}"
-        r"|perdure_[0-9a-f]{64}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
-        re.ASCII,
+def _has_any(text: str, words: Sequence[str]) -> bool:
+    return any(map(text.__contains__, words))
+
+
+def _find(text: str) -> Iterator[Span]:
+    data = text.encode("ascii", "replace")  # a byte for each character, so that places carry over
+    if words := formats.long_words(data):
+        yield from formats.find(text, words)
+    folded = data.lower().decode()
+    has_label, has_program, has_address = (
+        _has_any(folded, _LABELS),
+        _has_any(text, _PROGRAMS),
+        "@" in text and "://" in text,
     )
+    if has_label or has_program or has_address:
+        from perdure.system.screen import labels
+
+        if has_label:
+            yield from labels.after_labels(text, folded)
+        if has_label and "|" in text:
+            yield from labels.in_columns(text)
+        if has_program:
+            yield from labels.in_commands(text)
+        if has_address:
+            yield from labels.in_addresses(text)
 
 
-@cache
-def _labelled() -> tuple[re.Pattern[str], ...]:
-    """Patterns in which a label says that what follows may be a credential."""
-    return tuple(
-        re.compile(pattern, re.IGNORECASE)
-        for pattern in (
-            r"(?P<label>://)[^\s:/@]{0,256}:(?P<bare>[^\s/]{1,512})(?=@)",
-            r"(?P<label>\bbearer|authorization[\"']?[ \t]{0,8}[:=][ \t\"']{0,8}(?:basic|token))"
-            r" (?P<bare>[\w.~+/=-]{8,})",
-            rf"(?P<label>{_NAMES})\\?[\"']?[ \t]{{0,16}}(?:=>|[:=])[ \t]{{0,16}}{_QUOTED_OR_BARE}",
-            rf"--[a-z-]{{0,20}}(?P<label>{_NAMES}) {_QUOTED_OR_BARE}",
-            rf"(?P<said>{_NAMES}) (?:is|was):? {_QUOTED_OR_BARE}",
-        )
-    )
+def _mask_plain(text: str) -> str:
+    spans = list(_find(text)) if len(text) >= 8 else []
+    if own_patterns.by_store:
+        spans += own_patterns.added(text)
+        spans = [(start, end) for start, end in spans if not own_patterns.allows(text[start:end])]
+    if not spans:
+        return text
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(pieces) + text[done:]
 
 
-@cache
-def _name() -> re.Pattern[str]:
-    return re.compile(_NAMES + r"\Z", re.IGNORECASE)
-
-
-def _is_credential(label: str, value: str) -> bool:
-    """Whether the value after a label is a credential rather than prose, a path or a reference to one."""
-    value = value.rstrip(".,;:)")
-    if value.startswith((MASK[:-1], "$", "{", "<", "~/", "./", "***", "os.environ")):
+def _is_json(text: str) -> bool:
+    if text.lstrip()[:1] not in ("{", "[", '"') or text.rstrip()[-1] not in '}]"':
         return False
-    if label == "://":
-        return True
-    if value.lower() in _PROSE or re.fullmatch(r"(/[a-z_.-]+)+|[a-z]+://[^@]*|[\d:T.Z+-]{10,32}(?<=Z)", value):
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
         return False
-    has_digit, has_letter = any(map(str.isdigit, value)), any(map(str.isalpha, value))
-    if "pass" in label.lower():
-        return len(value) >= 4
-    if label:
-        return (len(value) >= 8 and has_digit and has_letter) or (len(value) >= 20 and " " not in value)
-    return len(value) >= 7 and has_digit and has_letter and not re.fullmatch(r"\d+[ -]?[a-z-]+", value)
+    return True
 
 
-def _mask_labelled(match: re.Match[str]) -> str:
-    groups = match.groupdict()
-    name = next(name for name in ("double", "single", "bare") if groups.get(name))
-    label = groups.get("label") or ""
-    # "Forgot my password: again" is a sentence; `password=again` is a setting.
-    if name == "bare" and "=" not in match[0] and re.fullmatch(r"[A-Za-z][a-z]{0,10}[.,!?]*", match[name]):
-        label = label if label == "://" else ""
-    if not _is_credential(label, match[name]):
-        return match[0]
-    return match.string[match.start() : match.start(name)] + MASK + match.string[match.end(name) : match.end()]
+def _mask_json(text: str, known: Sequence[str], depth: int) -> str:
+    """Only the strings that change are written again, so the layout and the other values stay to the byte."""
+    name, paired = "", ""
+
+    def masked(found: re.Match[str]) -> str:
+        nonlocal name, paired
+        if found[1] is None:
+            name = paired = ""
+            return found[0]
+        value = json.loads(found[1]) if found[1][0] == '"' else found[1]
+        if found[2]:
+            name, new = paired if paired and value.lower() == "value" else value, _mask(value, known, depth)
+        else:
+            new = MASK if name and is_named_credential(name, value) else _mask(value, known, depth)
+            name, paired = "", value if name.lower() == "name" else paired
+        return found[0] if new == value else json.dumps(new, ensure_ascii=found[1].isascii()) + (found[2] or "")
+
+    return re.sub(_JSON_SCALAR, masked, text)
 
 
-def mask(text: str, known: Sequence[str] = ()) -> str:
-    """`text` with each credential-shaped part, and each of the `known` values, replaced by a mark."""
+def _mask(text: str, known: Sequence[str], depth: int) -> str:
+    if depth < _DEEPEST and _is_json(text):
+        return _mask_json(text, known, depth + 1)
     for secret in known:
         if len(secret) >= 4:
             text = text.replace(secret, MASK)
-    if len(text) < 8 or not _HINT.search(text.lower()):
-        return text
-    text = _shapes().sub(MASK, text)
-    for pattern in _labelled():
-        text = pattern.sub(_mask_labelled, text)
-    return text
+    masked = _mask_plain(text)
+    # A mask can uncover what stood against it, and what was masked must not then be refused.
+    return text if masked == text else _mask_plain(masked)
+
+
+def mask(text: str, known: Sequence[str] = ()) -> str:
+    """`text` with each credential, and each of the `known` values, replaced by a mark. JSON stays valid JSON."""
+    # A known value that is JSON itself, like a service account's key, is not inside any one string.
+    for secret in known:
+        if len(secret) >= 4 and '"' in secret:
+            text = text.replace(secret, MASK)
+    return _mask(text, known, 0)
 
 
 def is_named_credential(name: str, value: str) -> bool:
-    return (label := _label_in(name)) is not None and _is_credential(label, value)
+    if not _has_any(name.lower(), _LABELS):
+        return False
+    from perdure.system.screen import labels
 
-
-@lru_cache(maxsize=1024)
-def _label_in(name: str) -> str | None:
-    found = _name().search(name) if _HINT.search(name.lower()) else None
-    return found[0] if found else None
+    return labels.is_named(name, value) and not own_patterns.allows(value)
 
 
 def mask_value(value: Any, known: Sequence[str] = (), *, name: str | None = None) -> Any:
@@ -126,7 +135,15 @@ def mask_value(value: Any, known: Sequence[str] = (), *, name: str | None = None
     if isinstance(value, str):
         return MASK if name and is_named_credential(name, value) else mask(value, known)
     if isinstance(value, dict):
-        return {mask(key, known): mask_value(item, known, name=key) for key, item in value.items()}
+        masked: dict[str, Any] = {}
+        paired = value.get("name", value.get("Name"))  # as in {"name": "DB_PASSWORD", "value": ...}
+        for key, item in value.items():
+            label = paired if key in ("value", "Value") and isinstance(paired, str) else key
+            shown = mask(key, known)
+            if shown != key and (shown in masked or shown in value):
+                shown = f"{shown} {len(masked) + 1}"  # or one entry would replace another
+            masked[shown] = mask_value(item, known, name=label)
+        return masked
     if isinstance(value, list):
         return [mask_value(item, known) for item in value]
     return value

@@ -14,7 +14,7 @@ from perdure.system.text import decode, storable, suggest
 
 STORE_FOLDER = ".perdure"
 FILE_NAME = "settings.toml"
-_SECTIONS = ("policy", "model", "browser", "mcp")
+_SECTIONS = ("policy", "model", "browser", "mcp", "screen")
 
 
 def find_store(store: str | os.PathLike[str] | None = None, *, start: Path | None = None) -> Path:

@@ -17,7 +17,7 @@ from perdure.integrations.importers import dates
 from perdure.integrations.importers.formats import Reading
 from perdure.integrations.importers.source import UNDECODED, Rejected, Row, Skipped
 from perdure.memory.ledger import wording_of
-from perdure.system import secrets
+from perdure.system import secrets, values
 from perdure.system.text import storable
 from perdure.transfer.bundles.importer import DryRun
 
@@ -131,13 +131,13 @@ class _Import:
         if self.ignore_scopes and row.scope is not None:
             origin["imported_scope"] = row.scope
         return {
-            "text": row.text,
+            "text": secrets.mask(row.text) if isinstance(row.text, str) else row.text,
             "source": "import",
             "kind": row.kind,
             "occurred": dates.parse(row.when, self.reading.source.date_order),
             "speaker": row.speaker,
             "thread": row.thread,
-            "meta": row.meta | origin,
+            "meta": secrets.mask_value(values.plain(row.meta, "`meta`")) | origin,
         }
 
     def _write(self, scope: str | None, entries: list[tuple[int, str, Item]]) -> None:
