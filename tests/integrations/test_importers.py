@@ -354,7 +354,7 @@ def test_the_first_record_comes_before_the_file_is_read(home):
 def test_a_dry_run_foretells_the_report_and_writes_nothing(agent, home, monkeypatch):
     monkeypatch.setattr(admission, "_BATCH", 3)
     agent.remember("Known")
-    path = save(home, "notes.csv", "\n".join(["text", "A", "A", "Known", "B", TOKEN, "A", "C"]))
+    path = save(home, "notes.csv", "\n".join(["text", "A", "A", "Known", "B", "x" * 32_001, "A", "C"]))
     log, rehearsed = agent.log(), import_memories(agent, path, dry_run=True)
     assert agent.log() == log and texts(agent) == ["Known"]
     assert (rehearsed.added, rehearsed.present, len(rehearsed.rejected)) == (3, 3, 1)

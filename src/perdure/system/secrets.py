@@ -15,7 +15,7 @@ from perdure.system.screen import Span, formats, own_patterns
 _LABELS = ("key", "secret", "token", "pass", "pw", "credential", "auth", "bearer", "sig=")
 _PROGRAMS = ("curl", "mysql", "mariadb", "sshpass", "docker login", "mongo", "redis-cli")
 _DEEPEST = 8  # levels of JSON inside JSON strings; below that it is read as plain text
-_JSON_SCALAR = r'("(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+)(\s*+:)?|[{}]'
+_JSON_SCALAR = r'("[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*+)(\s*+:)?|[{}]'
 _FILE_NAMES = """.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pgpass .npmrc .pypirc .git-credentials
     credentials credentials.json .ssh .aws .gnupg .kube"""
 _FILE_ENDINGS = (".env", ".pem", ".key", ".p12", ".pfx", ".jks", ".keystore")

@@ -125,8 +125,8 @@ def find(text: str, words: str) -> Iterator[Span]:
 def _private_keys(text: str) -> Iterator[Span]:
     """A block with no key in it is code that names the header, or an example. One with no end was cut short."""
     header = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
-    closed = r"(?s:(?!-----).)*+-----END [A-Z0-9 ]{0,60}-----"
-    cut_short = r"(?:(?!-----)[\w+/=\s:,-]|\\{1,8}[nr])*+"
+    closed = r"(?>(?s:.*?)-----)END [A-Z0-9 ]{0,60}-----"
+    cut_short = r"(?:(?!-----)[\w+/=\s:,-]|\\{1,8}[nr])*"
     for found in re.finditer(f"{header}(?:{closed}|{cut_short})", text):
         if re.search(_BASE64 + "{20}", found[0]):
             yield found.span()

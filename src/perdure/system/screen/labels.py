@@ -1,6 +1,7 @@
 """Values that a label points to: in settings, code, markup, tables, commands, URLs and sentences.
 
-Every repeat in these patterns is bounded or is passed once, so the time is linear in the text.
+Every repeat in these patterns is bounded or is passed once, so the time is linear in the text. Groups are atomic and
+not possessive, since Python before 3.11.5 matches a possessive group wrongly.
 """
 
 from __future__ import annotations
@@ -31,17 +32,17 @@ _OTHER_TOKENS = vocabulary(
 _JUDGED = 200  # characters of a value; the rest of a longer one is masked unread
 _MARKUP = r"(?:[*_`]|</?(?:b|i|em|strong|code|span|td|th|dt|dd|string)>)"
 _LINK = (
-    rf"""(?:\\{{0,7}}["']|[\])]|{_MARKUP}){{0,6}}+(?:"""
+    rf"""(?>(?:\\{{0,7}}["']|[\])]|{_MARKUP}){{0,6}})(?:"""
     r"""[ \t]{0,40}:[ \t]?[\w\[\]|]{3,20}[ ]=(?!=)|(?:,?\s{1,40}|,)["']?value["']?[ ]?[:=]"""  # a type; a pair
     r"|[ \t]{0,40}(?P<sign>=>|:=|=(?!=)|:(?!:)|：|\||(?<![ -])>)"
     r"|(?P<said>(?:[ ](?:for|of|on|to|in)(?:[ ][\w.@'-]{1,30}){1,4}?|[ ]\([\w ]{1,30}\))?"
     r"(?:[ ](?:is|was)(?:[ ](?:now|set[ ]to))?\b:?|:|[ ](?:->|[-–—→])(?=[ ])))"
     r"""|(?P<near>(?:[ ]to)?(?=[ \t])|,(?=[ ]?["'])|\((?=["'])|(?<=>)))"""
-    rf"(?:[ \t]{{1,40}}+|\*\*|`(?=[ `])|</?[a-z]{{1,6}}>){{0,6}}+(?P<below>\r?\n\s{{0,40}}+(?:```\w{{0,10}}\n)?)?"
+    rf"(?>(?:[ \t]{{1,40}}|\*\*|`(?=[ `])|</?[a-z]{{1,6}}>){{0,6}})(?P<below>\r?\n\s{{0,40}}+(?:```\w{{0,10}}\n)?)?"
 )
 _VALUE = (
-    r"""(?:[bru]?(?P<open>\\{0,7}"|['`“‘])(?P<quoted>(?:(?!(?P=open))[^\n”’]){1,200}+)(?:(?P=open)|[”’]))"""
-    r"""|(?P<cut>\\{0,7}["'`])?(?P<bare>%s{1,200}+)"""
+    r"""(?:[bru]?(?P<open>\\{0,7}"|['`“‘])(?P<quoted>(?:(?!(?P=open))[^\n”’]){1,200})(?:(?P=open)|[”’]))"""
+    r"""|(?P<cut>\\{0,7}["'`])?(?P<bare>%s{1,200})"""
 )
 # A value ends where the next setting of a query or a connection string begins.
 _BARE = r"""(?:(?![&;,][A-Za-z_][A-Za-z_ -]{1,30}=|</|\*\*(?!\w))[^\s"'`\\，。])"""
