@@ -70,7 +70,7 @@ def _is_random(value: str) -> bool:
 
 def is_issued(body: str) -> bool:
     """Whether what follows a provider's prefix is a key, and not a placeholder or a name that begins alike."""
-    if re.search(r"(?i)x{6}|0{16}|example|your[_-]", body) or len(set(body)) < 3:
+    if re.search(r"(?i)x{6}|0{16}|example|your[_-]", body) or len(set(body)) == 1:
         return False
     is_a_name = re.fullmatch(r"(?:(?:[a-z]+\d{0,4}|[A-Z]+|\d{1,4})(?:[-_]|\Z))+", body[:200])
     return not (is_a_name and not body.isalnum() and _wordiness(body[:200]) >= 0.5)
