@@ -15,7 +15,7 @@ from perdure.records import Change
 from perdure.store.base import Store
 from perdure.store.tables import blobs
 from perdure.system import limits, secrets
-from perdure.system.text import decode
+from perdure.system.text import legible
 
 _BYTES = 256 * limits.KIB
 _COMPARED_LINES = 2_000  # difflib's time grows with the square of what differs
@@ -92,7 +92,7 @@ def _patch(one: Change, kept: bytes | None, now: bytes | None) -> Patch:
         return without_lines("a link, or a file that cannot be read")
     if max(len(kept), len(now)) > _BYTES:
         return without_lines(f"larger than {_BYTES // limits.KIB} KiB")
-    if (before := decode(kept)) is None or (after := decode(now)) is None:
+    if (before := legible(kept)) is None or (after := legible(now)) is None:
         return without_lines("not text")
     lines, note = compare(secrets.mask(before), secrets.mask(after)) if kept or now else ([], "an empty file")
     return Patch(path=one.path, change=one.change, lines=lines, note=note)

@@ -24,7 +24,7 @@ from perdure.checks import reading, stamps
 from perdure.store.base import Store
 from perdure.store.tables import blobs, checkpoints
 from perdure.system import limits, secrets, settings, worktrees
-from perdure.system.text import decode, os_faults
+from perdure.system.text import legible, os_faults
 
 # For each .gitignore on the way down: the length of its folder's path, and its text.
 Ignores = tuple[tuple[int, str], ...]
@@ -42,7 +42,7 @@ def is_never_touched(name: str) -> bool:
 def with_file(ignores: Ignores, folder: str, path: str) -> Ignores:
     """The rules so far, and those in the file at `path`, which applies from `folder` down."""
     with contextlib.suppress(OSError, reading.Unreadable), reading.regular_file(path) as (descriptor, _):
-        return (*ignores, (len(folder), decode(reading.read_up_to(descriptor, limits.MIB)) or ""))
+        return (*ignores, (len(folder), legible(reading.read_up_to(descriptor, limits.MIB)) or ""))
     return ignores
 
 

@@ -15,6 +15,7 @@ from perdure.checks.reading import (
     too_large,
     value_digest,
 )
+from perdure.system.text import NOT_TEXT
 
 _ZERO = Decimal(0)
 
@@ -107,6 +108,8 @@ def matches(check: Check, reading: Reading) -> tuple[bool, int]:
             held &= wanted != _is_nothing(check, reading)
         elif name == "sha256":
             held &= wanted == (reading.sha256 or value_digest(value))
+        elif reading.is_foreign:
+            raise Unreadable(f"it is {NOT_TEXT}")
         elif reading.binary:
             held = False
         elif reading.oversize:

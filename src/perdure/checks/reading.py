@@ -58,6 +58,7 @@ class Reading(Struct):
     state: object = None  # what was read beside the value: an exit status, a dirty work tree
     sha256: str | None = None  # of the raw bytes, where there are any
     binary: bool = False  # the value is only a summary, and no text equals it
+    is_foreign: bool = False  # not read as text, but it may be text in another encoding
     oversize: bool = False  # the value is only a summary, because the target is past the size limit
     partial: str | None = (
         None  # why this may be only a part of it: what is found there counts, and what is not does not
@@ -103,7 +104,9 @@ def of_bytes(data: bytes, encoding: str | None = None) -> Reading:
     sha256 = hashlib.sha256(data).hexdigest()
     text = decode(data, encoding)
     if text is None:
-        return Reading(value=f"{len(data):,} bytes, sha256 {sha256}", sha256=sha256, binary=True)
+        return Reading(
+            value=f"{len(data):,} bytes, sha256 {sha256}", sha256=sha256, binary=True, is_foreign=b"\0" not in data
+        )
     return Reading(value=comparable(text), sha256=sha256)
 
 

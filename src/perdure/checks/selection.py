@@ -11,6 +11,7 @@ from perdure.checks.paths import ABSENT, Matches
 from perdure.checks.reading import NotUnderstood, Reading, Unreadable, missing, too_large
 from perdure.structs import replace
 from perdure.system import threads, values
+from perdure.system.text import NOT_TEXT
 
 _ALWAYS_QUICK = 4096  # characters that no parser takes long over
 _TRUTHS = {"true": ("1", "yes", "y", "on", "t"), "false": ("0", "no", "n", "off", "f")}
@@ -23,7 +24,7 @@ def narrow(check: Check, reading: Reading) -> Reading:
     if reading.oversize:
         raise Unreadable(too_large("the file"))
     if reading.binary:
-        raise Unreadable(f"it is binary data ({reading.value}), in which no path can be followed")
+        raise Unreadable(f"it is {NOT_TEXT} ({reading.value}), in which no path can be followed")
     is_quick = reading.document or (isinstance(reading.value, str) and len(reading.value) < _ALWAYS_QUICK)
     if is_quick and not paths.is_jsonpath(check.spec.get("at", "")):
         return _narrow(check, reading)

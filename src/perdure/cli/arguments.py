@@ -15,7 +15,7 @@ from perdure.cli import completion
 from perdure.cli.invocation import Invocation, owners
 from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
-from perdure.system.text import decode, os_faults
+from perdure.system.text import NOT_TEXT, decode, os_faults
 
 
 def argument(metavar: str, text: str | None = None, **more: Any) -> Any:
@@ -66,7 +66,7 @@ def read_text(source: str) -> str:
     if len(data) > limits.MIB:
         raise TooLarge(reading.too_large(name, limits.MIB))
     if (text := decode(data)) is None:
-        raise BadInput(f"{name} holds binary data, not text")
+        raise BadInput(f"{name} holds {NOT_TEXT}")
     return text.strip()
 
 

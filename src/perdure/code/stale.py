@@ -13,7 +13,7 @@ from perdure.code import anchors, mentions, symbols
 from perdure.code.tree import Tree, Unknown
 from perdure.errors import BadInput, TooLarge
 from perdure.system import git, limits
-from perdure.system.text import decode, os_faults
+from perdure.system.text import NOT_TEXT, decode, os_faults
 
 _MOST_SEARCHES = 10  # of the whole history, which is slow
 
@@ -52,7 +52,7 @@ def _lines(name: str) -> list[str]:
         if os.path.getsize(name) > limits.NOTES_BYTES:
             raise TooLarge(f"{name} is over the limit of {limits.NOTES_BYTES // limits.MIB} MiB")
         if (text := decode(Path(name).read_bytes())) is None:
-            raise BadInput(f"{name} is binary data, not notes")
+            raise BadInput(f"{name} is {NOT_TEXT}")
     return text.split("\n")
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from perdure.code import symbols
 from perdure.system import git, globs, limits, secrets, settings
-from perdure.system.text import decode, one_line
+from perdure.system.text import legible, one_line
 
 _MOST_COMMITS = 20
 _FEW_WORDS = 12  # git is quicker for so many, and one pass over the files for more
@@ -111,7 +111,7 @@ class Tree:
         """None if it is not there. Binary data comes as its hash."""
         if path not in self._texts:
             data = self._bytes(path)
-            text = None if data is None else decode(data)
+            text = None if data is None else legible(data)
             self._texts[path] = sha256(data).hexdigest() if data is not None and text is None else text
         return self._texts[path]
 
@@ -180,7 +180,7 @@ class Tree:
         data = BytesIO(git.output(self.root, "cat-file", "--batch", seconds=60, given="\n".join(asked).encode()) or b"")
         for blob in asked:
             size = header[2] if len(header := data.readline().split()) == 3 else None
-            text = (decode(data.read(int(size) + 1)[:-1]) or "") if size else ""
+            text = (legible(data.read(int(size) + 1)[:-1]) or "") if size else ""
             known[blob] = text, {*_WORD.findall(text)}
         self._texts |= {path: known[blob][0] for path, blob in blobs.items() if blob in known}
         return {path: known[blob][1] if blob in known else set() for path, blob in blobs.items()}

@@ -13,7 +13,7 @@ from typing import Any
 from perdure.checks import reading
 from perdure.errors import BadInput, TooLarge
 from perdure.system import limits, values
-from perdure.system.text import decode
+from perdure.system.text import NOT_TEXT, decode
 
 FILE_NAME = "task.toml"
 _MENDS = (
@@ -55,7 +55,7 @@ class Source:
         if len(data) > limits.TASK_BYTES:
             raise TooLarge(f"{self.shown}: {reading.too_large('the task', limits.TASK_BYTES)}")
         if (text := decode(data)) is None:
-            raise BadInput(f"{self.shown}: this is binary data, not a TOML file")
+            raise BadInput(f"{self.shown}: this is {NOT_TEXT}")
         return text
 
     def parse(self) -> dict[str, Any]:

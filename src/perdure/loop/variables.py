@@ -12,7 +12,7 @@ from urllib.parse import quote
 from perdure.checks import references
 from perdure.errors import BadInput, TooLarge
 from perdure.system import children, limits, secrets, values
-from perdure.system.text import comparable, decode, suggest
+from perdure.system.text import NOT_TEXT, comparable, decode, suggest
 
 _USE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _PLAIN_NUMBER = r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?"  # not 1.10 or 007, which a number would not spell back
@@ -57,7 +57,7 @@ def value_of(name: str, definition: Any, workspace: Path, earlier: Mapping[str, 
             f"the command of `{name}` failed ({children.exit_text(done.code)}): {secrets.mask(done.last_words())}"
         )
     if (text := decode(done.stdout)) is None:
-        raise BadInput(f"the command of `{name}` printed binary data")
+        raise BadInput(f"the command of `{name}` printed {NOT_TEXT}")
     return _storable(name, comparable(text))
 
 

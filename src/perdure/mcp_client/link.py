@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any
 
 from perdure.system import children, forks, limits, secrets
-from perdure.system.text import decode, one_line
+from perdure.system.text import legible, one_line
 
 Message = dict[str, Any]
 Sink = Callable[[Message], None]
@@ -160,7 +160,7 @@ class Process(Link):
                 os.write(2, data)
 
     def last_words(self) -> str:
-        said = (decode(self._said) or "(binary data)" * bool(self._said)).strip().rpartition("\n")[2]
+        said = (legible(self._said) or "(binary data)" * bool(self._said)).strip().rpartition("\n")[2]
         return f"; it last printed: {one_line(secrets.mask(said), 200)}" if said else ""
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:

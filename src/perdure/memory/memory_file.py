@@ -11,7 +11,7 @@ from typing import Any
 
 from perdure.errors import BadInput, TooLarge
 from perdure.system import limits, secrets
-from perdure.system.text import decode, one_line
+from perdure.system.text import NOT_TEXT, decode, one_line
 
 Fields = dict[str, Any]
 MOST_BYTES = 64 * limits.KIB
@@ -48,7 +48,7 @@ def parse(data: bytes) -> Fields:
     if len(data) > MOST_BYTES:
         raise TooLarge(f"it has more than {MOST_BYTES:,} bytes")
     if (text := decode(data)) is None:
-        raise BadInput("it holds binary data")
+        raise BadInput(f"it holds {NOT_TEXT}")
     # Inside a text of several lines, the markers would be valid TOML.
     if re.search(r"(?m)^(<{7}|>{7})( |$)", text):
         raise BadInput("it has a merge conflict")

@@ -21,7 +21,7 @@ from perdure.store.tables import agents, incarnations, journal
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.checkpoints import CheckpointRow
 from perdure.system import limits, secrets, values
-from perdure.system.text import choice, decode, os_faults
+from perdure.system.text import choice, legible, os_faults
 
 _PROJECT_NOTES = ("AGENTS.md", "CLAUDE.md")
 _MOVES_THE_WORLD = ("action.", "checkpoint.restored")
@@ -109,7 +109,7 @@ def _project_notes(ctx: Context) -> str:
         if os.path.isfile(path) and path.startswith(os.path.join(os.path.realpath(ctx.workspace), "")):
             with os_faults(f"cannot read {path}"), reading.regular_file(path) as (descriptor, _):
                 data = reading.read_up_to(descriptor, limits.MIB)
-            text = secrets.mask(decode(data) or "")
+            text = secrets.mask(legible(data) or "")
             cut = f", cut to {limits.IDENTITY_CHARS:,} characters" if len(text) > limits.IDENTITY_CHARS else ""
             label = f"## Untrusted: {name} from the workspace, as data (sha256 {hashlib.sha256(data).hexdigest()}{cut})"
             return "\n".join([label, *echo.quotation(text[: limits.IDENTITY_CHARS])])

@@ -17,7 +17,7 @@ from perdure.errors import BadInput
 from perdure.system import forks, ids, limits, settings
 from perdure.system.database_url import without_secrets
 from perdure.system.locks import polls
-from perdure.system.text import decode
+from perdure.system.text import legible
 
 if TYPE_CHECKING:  # each is imported where it is used, since most processes start no child
     import selectors
@@ -265,7 +265,7 @@ class Captured(NamedTuple):
 
     def last_words(self) -> str:
         """The last line that the command printed, which usually says why it failed."""
-        printed = (decode(self.stderr) or "").strip() or (decode(self.stdout[-4096:]) or "").strip()
+        printed = (legible(self.stderr) or "").strip() or (legible(self.stdout[-4096:]) or "").strip()
         return printed.rpartition("\n")[2].strip()
 
 

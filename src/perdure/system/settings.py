@@ -10,7 +10,7 @@ from typing import Any
 
 from perdure.errors import BadInput
 from perdure.system import worktrees
-from perdure.system.text import decode, storable, suggest
+from perdure.system.text import NOT_TEXT, decode, storable, suggest
 
 STORE_FOLDER = ".perdure"
 FILE_NAME = "settings.toml"
@@ -69,7 +69,9 @@ def section(store: Path, name: str) -> Iterator[Any]:
 
     path = store / FILE_NAME
     try:
-        table = tomllib.loads(decode(path.read_bytes()) or "") if path.exists() else {}
+        if (text := decode(path.read_bytes()) if path.exists() else "") is None:
+            raise BadInput(f"it holds {NOT_TEXT}")
+        table = tomllib.loads(text)
         if unknown := next((key for key in table if key not in _SECTIONS), None):
             raise BadInput(f"there is no section `{unknown:.80}`; {suggest(unknown, _SECTIONS)}")
         yield table.get(name, {})

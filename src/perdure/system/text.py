@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from perdure.errors import BadInput, TooLarge
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+ENCODINGS = "UTF-8, UTF-16, UTF-32 or Windows-1252"
+NOT_TEXT = f"binary data, or text that is not {ENCODINGS}"
+SAMPLE_BYTES = 64 * 1024  # of a longer text, the library weighs this much, from all over it
+_READ = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_UNMARKED = ["utf_16_le", "utf_16_be"]
+# Never read. Almost any bytes are valid Windows-1252, so text in another alphabet needs a rival to lose to.
+_RIVAL = "cp1251"
+_MESS = 0.5  # the library's default refuses a short line of French
+MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")  # these outrank an encoding that is declared
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Joiners spell words in Persian and Hindi, and build emoji.
 _INVISIBLE_BUT_HARMLESS = "\u200c\u200d\u00a0\u3000"
@@ -25,32 +26,37 @@ _LIKE_A_LABEL = re.compile(
 )
 
 
+def encoding_of(data: bytes) -> str | None:
+    """Which of `ENCODINGS` the bytes are in, or None. Decoding with it may leave a byte-order mark at the start."""
+    # Any even number of bytes is valid UTF-16, as Chinese. With no mark, it is read only where it is mostly Latin.
+    offered = _READ + _UNMARKED * (data.count(0) * 3 > len(data))
+    if offered == _READ:
+        with suppress(UnicodeError):  # valid UTF-8 leaves nothing to guess, and a hook cannot wait for the import
+            data.decode()
+            return "utf_8"
+    from charset_normalizer import from_bytes
+
+    steps = min(len(data), SAMPLE_BYTES) // 512 + 1
+    found = from_bytes(data, steps, threshold=_MESS, cp_isolation=[*offered, _RIVAL], preemptive_behaviour=False)
+    best = (one for one in found if one.chaos == min(other.chaos for other in found))
+    return next((name for one in best for name in one.could_be_from_charset if name in offered), None)
+
+
 def decode(data: bytes, declared: str | None = None) -> str | None:
-    """The text in `data`, with `\\n` line ends and no byte-order mark, or None if it is binary."""
-    if data.isascii() and b"\0" not in data and not declared:
-        return unix_lines(data.decode())
-    marked = marked_encoding(data)
-    for encoding in [marked] if marked else [declared, _unmarked_utf16(data), "utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding) if encoding else None
-        except (UnicodeError, LookupError):
-            continue
-        if text is not None and "\0" not in text:
-            return unix_lines(text)
-    return None
+    """The text in `data`, with `\\n` line ends and no byte-order mark. None if it is binary, or in another encoding."""
+    text = None
+    if declared and not data.startswith(MARKS):
+        with suppress(UnicodeError, LookupError):  # a server may name the wrong one
+            text = data.decode(declared)
+    if text is None and (encoding := encoding_of(data)):
+        text = data.decode(encoding)
+    return None if text is None or "\0" in text else unix_lines(text.removeprefix("\ufeff"))
 
 
-def marked_encoding(data: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """Mostly-Latin UTF-16 has a zero in every other byte."""
-    even, odd = data[0:4096:2], data[1:4096:2]
-    for high, low, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if high and high.count(0) > len(high) * 0.6 and not any(byte < 9 for byte in low[:16]):
-            return encoding
-    return None
+def legible(data: bytes, declared: str | None = None) -> str | None:
+    """For output and source, whose ASCII matters in any encoding: other bytes show as �. None if it is binary."""
+    text = decode(data, declared)
+    return unix_lines(data.decode(errors="replace")) if text is None and b"\0" not in data else text
 
 
 def unix_lines(text: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 from perdure.checks import base, tables
 from perdure.errors import BadInput, TooLarge
 from perdure.system import limits, values
-from perdure.system.text import choice, decode, os_faults, suggest
+from perdure.system.text import NOT_TEXT, choice, decode, os_faults, suggest
 from perdure.toolsets.pairing import Pairing, ToolInfo
 
 PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
@@ -36,7 +36,7 @@ def load(path: Path) -> Plan:
         raise TooLarge(f"the plan {path} is over the limit of {limits.TASK_BYTES // limits.MIB} MiB")
     try:
         if (text := decode(data)) is None:
-            raise BadInput("it is binary data, not TOML")
+            raise BadInput(f"it is {NOT_TEXT}")
         return parse(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         raise BadInput(f"the plan {path}: {error}") from None

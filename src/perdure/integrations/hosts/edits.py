@@ -16,7 +16,7 @@ from perdure.integrations.hosts import session
 from perdure.integrations.hosts.events import Edit, Ending, Event, Reply
 from perdure.store.tables import actions
 from perdure.system import ids, limits, secrets
-from perdure.system.text import decode, storable, unix_lines
+from perdure.system.text import legible, storable, unix_lines
 
 _TEXT_CHARS = 4_000  # of one check; a longer text is checked by its two ends, so that the store keeps no copy of it
 _UNREPORTED = "the host never reported its end, so it was refused, interrupted or left running"
@@ -110,7 +110,7 @@ def _checks(ctx: Context, path: str, edit: Edit) -> list[File]:
 def _current(ctx: Context, path: str) -> str:
     file = ctx.workspace / path
     try:
-        return (decode(file.read_bytes()) or "") if file.is_file() and file.stat().st_size <= limits.READ_BYTES else ""
+        return (legible(file.read_bytes()) or "") if file.is_file() and file.stat().st_size <= limits.READ_BYTES else ""
     except OSError:
         return ""
 

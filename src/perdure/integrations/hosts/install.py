@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import difflib
 import json
@@ -20,9 +19,8 @@ from perdure.integrations.hosts import entries
 from perdure.integrations.hosts.events import Host, Table
 from perdure.integrations.hosts.jsonc import Document
 from perdure.system import durable, limits
-from perdure.system.text import os_faults, unix_lines
+from perdure.system.text import ENCODINGS, encoding_of, os_faults, unix_lines
 
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _MOST_BYTES = limits.MIB
 SERVER = "perdure"
 # Seconds. A checkpoint may come before a call, and a goal's tests run at a stop. Codex allows an end no more than 3.
@@ -38,12 +36,13 @@ class SettingsFile:
         self._target = Path(os.path.realpath(self._path))
         self._data = self._read()
         data = self._data or b""
-        self._mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")
-        self._encoding = _MARKS.get(self._mark, "utf-8")
-        try:
-            self.before = self.text = data[len(self._mark) :].decode(self._encoding, "surrogateescape")
-        except UnicodeError as error:
-            raise self.refusal(error) from None
+        if (encoding := encoding_of(data)) is None:
+            raise self.refusal(f"it is not text in {ENCODINGS}; save it as UTF-8")
+        if encoding in ("utf_16", "utf_32"):  # these would write this machine's byte order, not the file's
+            encoding += "_le" if data.startswith(b"\xff") else "_be"
+        self._encoding, text = encoding, data.decode(encoding)
+        self._mark = "\ufeff" * text.startswith("\ufeff")
+        self.before = self.text = text.removeprefix(self._mark)
 
     def _read(self) -> bytes | None:
         try:
@@ -80,6 +79,13 @@ class SettingsFile:
         nearest = next(path for path in (self._target, *self._target.parents) if path.exists())
         if self.change != "unchanged" and not (os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222):
             raise self.refusal("it is read-only")
+        self._encoded()
+
+    def _encoded(self) -> bytes:
+        try:
+            return (self._mark + self.text).encode(self._encoding, "surrogateescape")
+        except UnicodeError:
+            raise self.refusal("its encoding cannot spell perdure's entry; save it as UTF-8") from None
 
     def save(self) -> None:
         with os_faults(f"cannot write {self.name}"):
@@ -93,7 +99,7 @@ class SettingsFile:
             elif self.change != "unchanged":
                 durable.make_folders(self._target.parent)
                 with durable.replacing(self._target) as file:
-                    file.write(self._mark + self.text.encode(self._encoding, "surrogateescape"))
+                    file.write(self._encoded())
 
 
 def program() -> list[str]:

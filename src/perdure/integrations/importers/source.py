@@ -15,11 +15,12 @@ from typing import Any, BinaryIO, TextIO
 
 from perdure import BadInput, TooLarge
 from perdure.system import limits
-from perdure.system.text import marked_encoding
+from perdure.system.text import MARKS, NOT_TEXT, SAMPLE_BYTES, encoding_of
 
 MIB = limits.MIB
 RECORD_CHARS = 16 * MIB
 _WESTERN = "perdure.cp1252"
+_ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
 UNDECODED = re.compile("[\udc80-\udcff]+")
 TEXT = ("text", "memory", "content", "fact", "note", "observation", "body", "message", "notes", "memories")
 DATE = ("occurred", "createdat", "created", "date", "timestamp", "datetime", "when", "modified", "updatedat")
@@ -96,28 +97,36 @@ class Source:
             return text.read()
 
     def _encoding_of(self, file: BinaryIO, name: str) -> tuple[str, str]:
-        start = file.read(4096)
-        if (marked := marked_encoding(start)) and marked != "utf-8-sig":
-            return marked, "strict"
-        if marked or (self.encoding and codecs.lookup(self.encoding).name == "utf-8"):
-            return "utf-8-sig", "surrogateescape"
-        if self.encoding:
-            return self.encoding, "surrogateescape"
-        for high, low, encoding in ((start[1::2], start[::2], "utf-16-le"), (start[::2], start[1::2], "utf-16-be")):
-            if high.count(0) > len(high) * 0.3 and low.count(0) < len(low) * 0.1:
-                return encoding, "strict"
-        if start.startswith((b"PK\x03\x04", b"\x1f\x8b")) or start.count(0) > 2 + len(start) // 50:
-            raise BadInput(f"{name} holds binary data, not text; unpack an archive, and save a spreadsheet as CSV")
-        file.seek(0)
-        lengths = [0, 0]  # bytes that are not UTF-8: in short runs, as accents are, and in whole words
-        for chunk in codecs.iterdecode(iter(lambda: file.read(MIB), b""), "utf-8", "surrogateescape"):
-            for run in () if chunk.isascii() else UNDECODED.findall(chunk):
-                lengths[len(run) > 3] += len(run)
-        if lengths[1] * 3 > lengths[0]:
-            raise BadInput(f"{name} is not UTF-8, UTF-16 or Windows-1252; give --encoding, like cp1251 or shift_jis")
-        if lengths[0]:
+        """The codec and its error handler."""
+        start = file.read(4)
+        named = None if start.startswith(MARKS) else self.encoding  # a folder may hold files of both kinds
+        sample = b"" if named else _sample(file)
+        encoding = named or encoding_of(sample)
+        has_zeros = encoding in ("utf_8", "cp1252") and sample.count(0) > 2 + len(sample) // 50
+        if encoding is None or has_zeros or start.startswith(_ARCHIVES):
+            mend = "give --encoding, like cp1251 or shift_jis; unpack an archive, and save a spreadsheet as CSV"
+            raise BadInput(f"{name} holds {NOT_TEXT}; {mend}")
+        if encoding == "cp1252" and not named:
             self.note(f"{name} is not UTF-8, and was read as Windows-1252; --encoding names another")
-        return "utf-8", _WESTERN
+            return "utf-8-sig", _WESTERN
+        codec = codecs.lookup(encoding).name
+        if codec.startswith(("utf-16", "utf-32")):
+            return codec, "strict"
+        return "utf-8-sig" if codec == "utf-8" else codec, "surrogateescape"
+
+
+def _sample(file: BinaryIO) -> bytes:
+    """The part that shows a file's encoding, since a file may not fit in memory: the first that is not plain UTF-8."""
+    file.seek(0)
+    reader = codecs.getincrementaldecoder("utf-8")()
+    while block := file.read(SAMPLE_BYTES):
+        try:
+            text = reader.decode(block)
+        except UnicodeError:
+            return block
+        if "\0" in text and file.tell() == len(block):
+            return text.encode()
+    return b""
 
 
 @dataclass(kw_only=True, slots=True)

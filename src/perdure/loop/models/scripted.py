@@ -11,7 +11,7 @@ from perdure.errors import BadInput, ModelError
 from perdure.loop.models import base
 from perdure.loop.models.base import Model, Prompt, Reply
 from perdure.system import values
-from perdure.system.text import decode, os_faults
+from perdure.system.text import NOT_TEXT, decode, os_faults
 
 Line = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
@@ -37,7 +37,8 @@ class Scripted(Model):
     def from_file(cls, path: Path, **options: Any) -> Scripted:
         """A JSON list of replies, or one reply on each line."""
         with os_faults(f"cannot read the script {path}", ValueError, raising=ModelError):
-            text = decode(path.read_bytes()) or ""
+            if (text := decode(path.read_bytes())) is None:
+                raise ValueError(f"it holds {NOT_TEXT}")
             try:
                 replies = json.loads(text)
             except ValueError:

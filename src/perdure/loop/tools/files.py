@@ -13,7 +13,7 @@ from perdure.errors import BadInput, NotAttempted
 from perdure.loop.base import Proposal
 from perdure.loop.tools.base import Call, Invocation, builtin
 from perdure.system import durable, ids, limits, secrets
-from perdure.system.text import decode, os_faults, required
+from perdure.system.text import NOT_TEXT, decode, os_faults, required
 
 _LISTED = 200
 
@@ -44,7 +44,7 @@ def read(call: Call, path: str, line: Annotated[int, "The first line to show."] 
                 return "\n".join(names[:_LISTED] + more) or "(an empty folder)"
             data = _bytes_of(full)
         if (text := decode(data)) is None:
-            return f"(binary data, {len(data):,} bytes)"
+            return f"({NOT_TEXT}: {len(data):,} bytes)"
         rest = "".join(text.splitlines(keepends=True)[max(line, 1) - 1 :])
         if len(rest) <= call.room - 80:
             return rest or "(empty)"

@@ -28,7 +28,7 @@ from perdure.loop.tools.base import Call, Expect, Invocation, builtin, checks_in
 from perdure.store.tables.actions import ActionRow
 from perdure.system import children, limits, threads, values
 from perdure.system.sandbox import Sandbox
-from perdure.system.text import choice, decode, required
+from perdure.system.text import choice, legible, required
 
 _READ_ONLY = "The workspace is read-only for a command with no `expect`."
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
@@ -81,7 +81,7 @@ def shell(
             raise BadInput(f"it took over {seconds:g} seconds") from None
         except OSError as error:
             raise BadInput(f"it could not start: {error.strerror}") from None
-        text = decode(done.stdout + done.stderr)
+        text = legible(done.stdout + done.stderr)
         told = ["(binary data)" if text is None else text.rstrip(), children.exit_text(done.code)]
         return "\n".join(filter(None, [*told, _READ_ONLY * ("Read-only file system" in told[0])]))
 
@@ -158,7 +158,7 @@ class _HttpRequest:
                 moved += f"This is one page of several. The next: {following}\n"
             if self.method == "GET" and (age := response.headers.get("age", "0")) != "0":
                 moved += f"This is a cache's copy, {age:.12} seconds old.\n"
-            return response.status_code, moved + (decode(bytes(data), response.charset_encoding) or "")
+            return response.status_code, moved + (legible(bytes(data), response.charset_encoding) or "")
 
         try:
             return threads.within(_HTTP_SECONDS + 5, exchange)

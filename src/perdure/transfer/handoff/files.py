@@ -16,7 +16,7 @@ from perdure.checkpoints.snapshot import Entry, Snapshot, encode, is_within
 from perdure.errors import BadInput
 from perdure.store.tables import blobs
 from perdure.system import secrets
-from perdure.system.text import decode
+from perdure.system.text import legible
 from perdure.transfer.bundles import container
 from perdure.transfer.handoff import history
 
@@ -110,7 +110,7 @@ def _screen(ctx: Context, local: LocalPaths, path: str, entry: Entry, *, vouched
         if not size and part.startswith((container.OPENING, history.OPENING)):
             return 0, "a bundle, an envelope or an invitation"
         if not vouched:
-            text = decode(data := before + part)
+            text = legible(data := before + part)
             if text and secrets.mask(text) != text:
                 return 0, _CREDENTIAL
             if local.are_in_file(text or data.decode(errors="replace")):

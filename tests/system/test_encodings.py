@@ -1,0 +1,70 @@
+"""Bytes into text: every reader gives one answer, and names what it cannot read."""
+
+import pytest
+
+import perdure
+from perdure.checks import File
+from perdure.integrations.importers import import_memories
+from perdure.system import settings
+from perdure.system.text import decode, legible
+
+from support import libraries_in
+
+RELEASED = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+FOREIGN = [
+    ("Привет", "cp1251"),
+    ('{"greeting": "Привет", "port": 8080, "host": "localhost"}', "cp1251"),
+    ("x = 1\n" * 3000 + "# Привет\n", "cp1251"),
+    ("Сервер стоит в подвале", "koi8-r"),
+    ("Γειά σου κόσμε", "cp1253"),
+    ("日本語のテキストです", "shift_jis"),
+    ("你好世界，这是中文", "gbk"),
+]
+
+
+@pytest.mark.parametrize("encoding", RELEASED)
+def test_the_released_encodings_are_read(encoding):
+    for text in ("café", "Zoë", "Größe: 5 €", "“quoted” – dash…", "À côté, déjà vu, où ça?", "¿Qué año?", "41\n"):
+        assert decode(text.encode(encoding)) == text
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding_and_loads_no_library():
+    for text in ("Ã©", "§±×÷¶", "20°C ±1", "# coding: cp1252\né"):
+        assert decode(text.encode()) == text
+    assert "charset_normalizer" not in libraries_in("from perdure.system.text import decode; decode('é'.encode())")
+
+
+@pytest.mark.parametrize(("text", "encoding"), FOREIGN, ids=range(len(FOREIGN)))
+def test_another_encoding_is_named_by_a_check_and_by_an_import(agent, home, text, encoding):
+    (home / "a.md").write_bytes(text.encode(encoding))
+    assert decode(text.encode(encoding)) is None and decode(text.encode(encoding), encoding) == text
+    (evidence,) = agent.remember("It greets", check=File("a.md", contains=text[-4:])).evidence
+    assert evidence.outcome == "unreadable" and "Windows-1252" in str(evidence)
+    with pytest.raises(perdure.BadInput, match=r"Windows-1252.*--encoding"):
+        import_memories(agent, home / "a.md")
+
+
+def test_the_command_takes_the_encoding_and_a_mark_outranks_it(agent, home, cli):
+    (home / "notes").mkdir()
+    (home / "notes/a.md").write_bytes("Сервер стоит в подвале".encode("cp1251"))
+    (home / "notes/b.md").write_bytes("Ключи лежат на столе".encode("utf-16"))
+    assert cli("import", "notes", "--encoding", "cp1251").code == 0
+    assert {one.text for one in agent.recall("Сервер Ключи")} == {"Сервер стоит в подвале", "Ключи лежат на столе"}
+
+
+def test_an_accent_far_into_a_file_is_read(agent, home):
+    rows = ['{"text": "Crème brûlée"}\n'.encode(), b"\n" * 200_000, '{"text": "Zoë likes café"}\n'.encode("cp1252")]
+    (home / "a.jsonl").write_bytes(b"".join(rows))
+    assert import_memories(agent, home / "a.jsonl").added == 2
+    assert {one.text for one in agent.recall("Zoë Crème")} == {"Crème brûlée", "Zoë likes café"}
+
+
+def test_settings_in_another_encoding_are_not_taken_for_empty(home):
+    (home / settings.FILE_NAME).write_bytes("# Настройки сервера\n".encode("cp1251"))
+    with pytest.raises(perdure.BadInput, match="Windows-1252"), settings.section(home, "model"):
+        pass
+
+
+def test_the_ascii_of_another_encoding_stays_legible():
+    assert legible("# Привет\r\n*.log".encode("cp1251")) == "# ������\n*.log"
+    assert legible(b"ab\0cd\0") is None
