@@ -8,7 +8,7 @@ from perdure.integrations.importers import import_memories
 from perdure.system import settings
 from perdure.system.text import decode, legible
 
-from support import libraries_in
+from support import libraries_in, python
 
 RELEASED = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 FOREIGN = [
@@ -68,3 +68,12 @@ def test_settings_in_another_encoding_are_not_taken_for_empty(home):
 def test_the_ascii_of_another_encoding_stays_legible():
     assert legible("# Привет\r\n*.log".encode("cp1251")) == "# ������\n*.log"
     assert legible(b"ab\0cd\0") is None
+
+
+def test_marks_stay_apart_in_an_ascii_locale(home):
+    code = """from perdure.cli import output
+output.tolerate_any_text()
+for status in ("verified", "unverified", "refuted", "running", "pending", "superseded"):
+    output.line(output.badge(status))"""
+    printed = python(code, home, {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}).out
+    assert [line[0] for line in printed.splitlines()] == ["+", "?", "x", ">", "!", "."]

@@ -1,5 +1,6 @@
 """Writing to the terminal. Stored text is always shown as text: never as markup, never with its control characters."""
 
+import codecs
 import contextlib
 import io
 import json
@@ -27,14 +28,22 @@ _LOOKS = {
     "cyan": ("›", "running active"),
     "dim": ("·", ""),
 }
+# Where the locale lacks a mark. The usual stand-in, `?`, is the mark of what is unverified.
+_STAND_INS = {"✓": "+", "✗": "x", "›": ">", "·": ".", "…": "~"}
 BADGE_WIDTH = 13
 UNDER = " " * BADGE_WIDTH  # for a line that goes under the text after a badge
 
 
+def _in_ascii(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(_STAND_INS.get(char, "?") for char in error.object[error.start : error.end]), error.end
+
+
 def tolerate_any_text() -> None:
+    codecs.register_error("perdure.marks", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(errors="perdure.marks")
 
 
 class _Console(Console):

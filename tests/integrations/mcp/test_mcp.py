@@ -1,5 +1,6 @@
 """The MCP server's tools, through the SDK's client."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -170,3 +171,15 @@ def test_a_quote_makes_the_users_word_and_the_profile_shows_it(agent, model):
     assert (kept["status"], kept["reading"], kept["quote"]) == ("stated", "Lives in Berlin", "I moved to Berlin.")
     assert "earned nothing" in model("remember", text="Is rich", quote="I am rich")["note"]
     assert "Lives in Berlin" in model("profile")["text"]
+
+
+def test_lists_and_objects_may_come_as_json_text(agent, home, model):
+    action = model("intend", **PUBLISH | {"expect": json.dumps(PUBLISH["expect"])})
+    (home / "VERSION").write_text("42")
+    assert model("settle", id=action["id"], result='{"id": 1}')["status"] == "verified"
+    kept = model("remember", text='["text"]', key="k", check='{"file": "VERSION", "equals": 42}')["memory"]
+    assert (kept["status"], agent.get("k").text) == ("verified", '["text"]')
+    assert model("intend", intent="Tag", expect=['{"file": "TAG"}'])["attempt"]
+    model("sleep", note="Published", next='["Tag it", "Announce it"]')
+    assert "Announce it" in agent.wake().text
+    assert "`expect` of `intend`" in model.refused("intend", intent="Push", expect="[{")

@@ -3,8 +3,10 @@
 Each gets the agent with a model's authority.
 """
 
+import json
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal, get_type_hints
@@ -50,12 +52,24 @@ class Tool:
 
     def call(self, agent: Agent, arguments: dict[str, Any]) -> results.Result:
         self.signature.require_known(arguments, f"`{self.name}`")
+        schemas = self.listing.input_schema["properties"]
+        parsed = {name: _parsed(one, schemas.get(name, {})) for name, one in arguments.items()}
         try:
-            given = self.validator.model_validate({name: one for name, one in arguments.items() if one is not None})
+            given = self.validator.model_validate({name: one for name, one in parsed.items() if one is not None})
         except ValidationError as error:
             fault = error.errors()[0]
             raise BadInput(f"`{fault['loc'][0]}` of `{self.name}`: {fault['msg']}") from None
         return self.function(agent, **dict(given))
+
+
+def _parsed(value: Any, schema: dict[str, Any]) -> Any:
+    """Some clients send a list or an object as JSON text. What is meant to be text is left alone."""
+    if isinstance(value, str) and schema.get("type") in ("array", "object"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, list) and isinstance(items := schema.get("items"), dict):
+        return [_parsed(one, items) for one in value]
+    return value
 
 
 def build_tool(
