@@ -21,6 +21,7 @@ from perdure.store.tables import (
     agents,
     checkpoints,
     documents,
+    entries,
     goals,
     incarnations,
     journal,
@@ -157,7 +158,7 @@ class _Erasure:
         for action in whole.values():
             self._action(action)
         for text in {one.text for one in (row, *drawn) if len(one.text) >= TELLING_CHARS}:
-            for entry in incarnations.ENTRIES.mentioning(self.store, row.space, "message", values.dumps(text)[1:-1]):
+            for entry in entries.mentioning(self.store, row.space, text):
                 self._entry(entry)
         self._scrub_attempts(traces)
         self._sources = [one.quote["turn"] for one in doomed if one.quote]
@@ -191,8 +192,7 @@ class _Erasure:
         return any(one.startswith(prefix) for one in journal.subjects_of(self.store, self.ctx.agent, "record.erased"))
 
     def _entry(self, row: incarnations.EntryRow) -> None:
-        row.message = None
-        incarnations.ENTRIES.save(self.store, row, "message")
+        entries.blank(self.store, row)
         self.others.append(row.id)
         self.ctx.journal("record.erased", row.id)
 
@@ -321,6 +321,8 @@ class _Erasure:
             for row in self._mentioning(table, columns, traces.quotations.needles)
             if _says(table, row, traces.quotations)
         ]
+        large = entries.large(store, self._spaces)
+        self.quoting += [row.id for row in large if _says(incarnations.ENTRIES, row, traces.quotations)]
         self.quoting += [one for one in dict.fromkeys(self._sources) if one not in (*self.memories, *self.quoting)]
         kept = {*self.quoting}
 

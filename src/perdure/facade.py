@@ -612,9 +612,9 @@ class Facade:
         """Erase all that the agent owns, given the `confirmation` that a first call returns."""
         return saved_agents.delete(self._ctx, confirm)
 
-    def export(self, path: Folder, *, markdown: bool = False) -> dict[str, Any]:
-        """Write a bundle; or with `markdown`, a folder of files for people."""
-        return (exporter.export_markdown if markdown else exporter.export)(self._ctx, path)
+    def export(self, path: Folder, *, markdown: bool = False, conversations: bool = False) -> dict[str, Any]:
+        """Write a bundle, which may take the `conversations` too; or with `markdown`, a folder of files for people."""
+        return exporter.export(self._ctx, path, markdown=markdown, conversations=conversations)
 
     def import_bundle(self, path: Folder, *, dry_run: bool = False) -> Imported:
         """Merge a bundle of this agent. An agent that has done nothing yet becomes the bundle's."""

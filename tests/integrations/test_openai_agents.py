@@ -151,8 +151,8 @@ def test_credentials_are_masked_and_a_batch_is_whole_or_nothing(agent):
     session = Session(agent, "chat")
     asyncio.run(session.add_items([{"role": "user", "content": "Use sk-abcdefghij0123456789ABCD"}]))
     with pytest.raises(perdure.TooLarge):
-        asyncio.run(session.add_items([{"content": "small"}, {"content": "x" * 2_000_000}]))
-    assert asyncio.run(session.get_items()) == [{"role": "user", "content": "Use [masked]"}]
+        asyncio.run(session.add_items([{"content": "small"}, {"content": "x" * 34_000_000}]))
+    assert asyncio.run(Session(agent, "chat").get_items()) == [{"role": "user", "content": "Use [masked]"}]
 
 
 def test_a_conversation_leaves_out_erased_entries_and_is_not_the_transcript(agent):

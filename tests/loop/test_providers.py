@@ -162,3 +162,12 @@ def test_anthropic_is_asked_to_cache_and_its_cached_tokens_are_reported(home, mo
         report = loop.run(home, model="anthropic:claude-scripted")
     assert (report.status, report.usage.cached_tokens) == ("done", 1800)
     assert "cache_control" in json.dumps(server.requests[1])
+
+
+@pytest.mark.parametrize("said", ["password=request.form", "sk-abcdefghij0123456789ABCD"])
+def test_a_thinking_block_is_sent_back_whole_and_no_credential_is_stored(home, said):
+    thought = f"The code has {said} in it."
+    report, server = served(home, says(None, {"tool": "read", "path": "."}, reasoning_content=thought), WRITES)
+    assert report.status == "done" and len(server.requests) == 3
+    assert all(thought in json.dumps(request["messages"]) for request in server.requests[1:])
+    assert b"abcdefghij0123456789" not in store_bytes(home / ".perdure")

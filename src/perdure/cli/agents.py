@@ -148,9 +148,10 @@ def export(
     call: Invocation,
     path: Annotated[str, argument("FILE")],
     markdown: Annotated[bool, flag("--markdown", "Write the memory as Markdown files, into the folder FILE.")] = False,
+    conversations: Annotated[bool, flag("--conversations", "Put sessions and their images in the bundle.")] = False,
 ) -> None:
     """Write the agent to one bundle that another store can import."""
-    written = Agent(call.known()).export(path, markdown=markdown)
+    written = Agent(call.known()).export(path, markdown=markdown, conversations=conversations)
     call.say(written, f"Wrote {written['path']}: {imports.counts(written['counts']) or 'an empty agent'}.")
 
 

@@ -121,7 +121,9 @@ def _show_scopes(call: Invocation, ctx: Context, report: ImportReport) -> None:
 
 def counts(by_kind: dict[str, int]) -> str:
     return ", ".join(
-        count(n, kind, "memories" if kind == "memory" else None) for kind, n in by_kind.items() if kind != "space"
+        count(n, kind, {"memory": "memories", "entry": "entries"}.get(kind))
+        for kind, n in by_kind.items()
+        if kind != "space"
     )
 
 

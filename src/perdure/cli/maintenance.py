@@ -16,7 +16,7 @@ from perdure.store.base import Store
 from perdure.store.health import Finding
 from perdure.store.location import Location
 from perdure.store.sqlite import salvage as salvaging
-from perdure.store.tables import blobs
+from perdure.store.tables import blobs, incarnations
 from perdure.system.text import count
 
 commands = Commands(for_operator=True)
@@ -34,6 +34,16 @@ def _contents(store: Store) -> list[Finding]:
     return [Finding("checkpoints", True, "all that they hold reads back whole")] if needed else []
 
 
+def _large_entries(store: Store) -> list[Finding]:
+    try:
+        with store.transaction(write=False):
+            for digest in incarnations.contents(store):
+                blobs.verify(store, digest)
+    except StoreDamaged as error:
+        return [Finding("transcripts", False, str(error))]
+    return []
+
+
 def _examine(home: Location) -> list[Finding]:
     if not home.exists():
         return [Finding("database", True, "there is no store here yet")]
@@ -42,7 +52,7 @@ def _examine(home: Location) -> list[Finding]:
             database = health.database(store)
             if not database.ok:
                 return [database]
-            data = [database, *health.records(store), *_contents(store), *health.meaning(store)]
+            data = [database, *health.records(store), *_contents(store), *_large_entries(store), *health.meaning(store)]
             return [*data, health.privacy(store), *health.behind(store)]
     except StoreDamaged as error:
         return [Finding("database", False, str(error))]

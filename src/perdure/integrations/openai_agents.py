@@ -10,21 +10,23 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, Unpack
 
-from perdure import Agent, BadInput
+from perdure import Agent, BadInput, Entry
 from perdure.actions.functions import require_no_generator
 from perdure.actions.request import Expect
 from perdure.actions.tool_definition import PerCall, ToolOptions, is_marked, marked
 from perdure.integrations import frameworks, model_text
 from perdure.integrations.frameworks import Verified
-from perdure.system import limits
+from perdure.system import limits, values
 from perdure.system.clock import Duration
 from perdure.system.extras import needing
+from perdure.system.text import one_line
 from perdure.toolsets.calls import Call
 from perdure.toolsets.functions import Functions, Member, PlanSource, by_name
 from perdure.toolsets.open_calls import run_of
 
 with needing("openai-agents"):
     from agents import FunctionTool, RunContextWrapper, SessionSettings, TResponseInputItem, function_tool
+    from agents.memory.session_settings import coerce_session_settings
     from agents.tool_context import ToolContext
 
 __all__ = ["Session", "derived", "memory_tools", "verified"]
@@ -34,13 +36,31 @@ _calling: ContextVar[ToolContext[Any]] = ContextVar("perdure_calling")
 
 
 class Session:
-    """A conversation's items, kept in the agent's scope and erased with it."""
+    """A conversation's items, kept in the agent's scope and erased with it.
 
-    def __init__(self, agent: Agent, session_id: str, *, session_settings: SessionSettings | None = None) -> None:
+    The store gets them with credentials masked. This object hands back those that it was given as they were.
+    """
+
+    def __init__(
+        self, agent: Agent, session_id: str, *, session_settings: SessionSettings | dict[str, Any] | None = None
+    ) -> None:
         if not isinstance(agent, Agent):
             raise BadInput(f"a session takes an agent from `perdure.open` and then its id, not {agent!r:.80}")
-        self.agent, self.session_id, self.session_settings = agent, session_id, session_settings
+        try:
+            self.session_settings = None if session_settings is None else coerce_session_settings(session_settings)
+        except (TypeError, ValueError) as error:
+            raise BadInput(f"`session_settings`: {one_line(str(error), 300)}") from None
+        self.agent, self.session_id = agent, session_id
         self._items = agent.conversation(session_id)
+        self._unmasked: dict[str, TResponseInputItem] = {}  # by entry
+
+    def _add(self, items: list[TResponseInputItem]) -> None:
+        for entry, item in zip(self._items.extend(items), items, strict=True):
+            if entry.message != (given := values.plain(item, "the item")):
+                self._unmasked[entry.id] = copy.deepcopy(given)
+
+    def _as_given(self, entry: Entry) -> Any:
+        return copy.deepcopy(self._unmasked[entry.id]) if entry.id in self._unmasked else entry.message
 
     # The SDK passes the run's context only if all four methods take it.
 
@@ -48,19 +68,20 @@ class Session:
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
         entries = await asyncio.to_thread(self._items.entries, last=None if limit is None or limit < 0 else limit)
-        return [entry.message for entry in entries]
+        return [*map(self._as_given, entries)]
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
-        await asyncio.to_thread(self._items.extend, items)
+        await asyncio.to_thread(self._add, items)
         if wrapper is not None and any(item.get("type") == "function_call_output" for item in items):
             await asyncio.to_thread(run_of(wrapper.usage).kept)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         entry = await asyncio.to_thread(self._items.pop)
-        return entry.message if entry else None
+        return self._unmasked.pop(entry.id, entry.message) if entry else None
 
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
         await asyncio.to_thread(self._items.clear)
+        self._unmasked.clear()
 
 
 AgentSource = Session | Agent | Callable[[ToolContext[Any]], Session | Agent]

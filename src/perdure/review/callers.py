@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from perdure.authority.context import Context
-from perdure.store.tables import actions, fleet, goals, incarnations
+from perdure.store.tables import actions, entries, fleet, goals
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.goals import RunRow
 
@@ -50,8 +50,8 @@ def _is_next_in(ctx: Context, run: RunRow, key: str) -> bool:
     """A model's call is, until it has its result. A model that was told of a denial does not make that call again."""
     if not (call := re.fullmatch(r"call:(\w+):(\d+)", key)):
         return run.id in key
-    entries = [one.id for one in incarnations.entries(ctx.store, run.state.get("transcript") or "")]
-    return call[1] in entries and len(entries) - entries.index(call[1]) - 1 <= int(call[2])
+    said = [one.id for one in entries.of(ctx.store, run.state.get("transcript") or "")]
+    return call[1] in said and len(said) - said.index(call[1]) - 1 <= int(call[2])
 
 
 def can_be_run(run: RunRow) -> bool:

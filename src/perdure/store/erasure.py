@@ -8,14 +8,14 @@ from typing import Any
 
 from perdure.store import search
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, anchors, edges, journal, memories, touches, watches
+from perdure.store.tables import actions, agents, anchors, edges, entries, journal, memories, touches, watches
 from perdure.store.tables.agents import CREATED
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import R, Reader
 from perdure.system import clock
 
 _OF_A_SPACE = (
-    *("goals", "runs", "checkpoints", "incarnations", "entries", "jobs"),
+    *("goals", "runs", "checkpoints", "incarnations", "jobs"),
     *("documents", "messages", "edges", "vectors", "watches", "grants", "access_tokens", "writing_tools", "anchors"),
 )
 _NUMBERS = "SELECT CAST(value AS BIGINT) FROM json_each(?)"
@@ -121,6 +121,7 @@ def drop_touches(store: Store, condition: str, parameters: Sequence[Any] = ()) -
 
 
 def _delete_rows(store: Store, tables: Iterable[str], spaces: str, parameters: Sequence[Any]) -> None:
+    entries.delete(store, f"space IN ({spaces})", parameters)
     for table in tables:
         store.query(f"DELETE FROM {table} WHERE space IN ({spaces})", parameters)
     store.query(f"DELETE FROM grants WHERE reader IN ({spaces})", parameters)

@@ -435,6 +435,9 @@ DROP INDEX memories_told;
 CREATE INDEX memories_told ON memories (space)
 WHERE status = 'stated' AND kind NOT IN ('observation', 'event') AND quote IS NULL;
 
+ALTER TABLE entries ADD COLUMN content TEXT;
+CREATE INDEX entries_large ON entries (space) WHERE content IS NOT NULL;
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

@@ -10,6 +10,7 @@ PASSAGE_CHARS = 1_000  # with one vector: about the 256 tokens that a small mode
 QUOTE_CHARS = 1_000
 VALUE_CHARS = 64 * KIB  # a check, a memory's value or its meta, as JSON
 RESULT_CHARS = MIB
+ENTRY_BYTES = 32 * MIB  # a message of a transcript or a session, as JSON
 NESTING = 64
 NODES = 2_000_000  # values in one checked document, with YAML aliases expanded
 LIST_ITEMS = 100  # checks on one action or goal; ids in one `because`

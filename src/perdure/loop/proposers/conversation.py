@@ -21,10 +21,10 @@ from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import current, recall
 from perdure.sharing import intake
-from perdure.store.tables import goals, incarnations
+from perdure.store.tables import entries, goals, incarnations
 from perdure.store.tables.incarnations import EntryRow
 from perdure.store.tables.memories import Filter
-from perdure.system import ids, limits, secrets, values
+from perdure.system import ids, limits, values
 
 Message = dict[str, Any]
 _FAULTS = {
@@ -42,6 +42,7 @@ class Pending:
     key: str
     reply: Message
     place: int  # among the reply's calls
+    given: Message  # the reply with no masks, if this process received it
 
 
 class ContextWindow:
@@ -50,10 +51,20 @@ class ContextWindow:
         self._transcript: str | None = None
         self._rows: list[EntryRow] = []
         self._as_of: object = None
+        self._unmasked: dict[str, Message] = {}  # by entry: the replies that could not be stored as they were given
 
     @property
     def messages(self) -> list[Message]:
         return [row.message for row in self._rows]
+
+    def _as_given(self, row: EntryRow) -> Message:
+        message: Message = row.message and self._unmasked.get(row.id, row.message)
+        return message
+
+    @property
+    def for_the_model(self) -> list[Message]:
+        """With its own replies as it gave them: a provider refuses a signed thinking block that is changed or gone."""
+        return [*map(self._as_given, self._rows)]
 
     def refresh(self) -> None:
         """Follow the store: another process may have gone on, and the operator may have erased or reopened."""
@@ -64,7 +75,7 @@ class ContextWindow:
         self._transcript = state.get("transcript")
         as_of = self._transcript and incarnations.standing(ctx.store, self._transcript)
         if (self._transcript, as_of) != self._as_of:
-            self._rows = incarnations.entries(ctx.store, self._transcript) if self._transcript else []
+            self._rows = entries.of(ctx.store, self._transcript) if self._transcript else []
         self._as_of = (self._transcript, as_of)
 
     def is_whole(self) -> bool:
@@ -76,17 +87,22 @@ class ContextWindow:
         if self._rows or self._transcript is None:
             self._transcript = transcripts.begin(ctx, "fresh").transcript
         self._run.row.state["transcript"], self._rows, self._as_of = self._transcript, [], None
+        self._unmasked = {}
 
     def add(self, message: Message) -> None:
         """Inside a transaction. The stored copy has its credentials masked, and says so if that changed a call."""
         assert self._transcript is not None
         message = values.plain(message | {"tick": self._run.row.ticks + 1}, "the message")
-        masked = secrets.mask_value(message)
-        if masked != message and message["role"] == "assistant":
-            masked.pop("native", None)
+        masked = transcripts.masked(message)
+        is_changed_reply = masked != message and message["role"] == "assistant"
+        if is_changed_reply:
+            if masked.get("native") != message.get("native"):
+                del masked["native"]
             for call, given in zip(masked["calls"], message["calls"], strict=True):
                 call |= {"masked": True} if call != given else {}
-        self._rows.append(transcripts.add(self._run.ctx, self._transcript, masked))
+        self._rows.append(row := transcripts.add(self._run.ctx, self._transcript, masked))
+        if is_changed_reply:
+            self._unmasked[row.id] = message
         self._as_of = (self._transcript, (len(self._rows), len(self._rows)))
 
     def pending(self) -> Pending | None:
@@ -97,7 +113,7 @@ class ContextWindow:
                 return None
             if message["role"] == "assistant":
                 is_open = answered < len(message["calls"])
-                return Pending(f"call:{row.id}:{answered}", message, answered) if is_open else None
+                return Pending(f"call:{row.id}:{answered}", message, answered, self._as_given(row)) if is_open else None
         return None
 
     def tokens(self, before_any_reply: int) -> int:
@@ -123,7 +139,6 @@ class Conversation(Proposer):
         rules = prompts.FOR_A_TASK if run.goal else prompts.FOR_A_CHAT
         self._instructions = "\n\n".join(filter(None, [rules, run.instructions]))
         self._choose_tools()
-        self._unmasked: dict[str, list[dict[str, Any]]] = {}  # the last reply's calls, by its first key
         self.heard: str | None = None  # in a chat, the operator's next message
 
     def _choose_tools(self) -> None:
@@ -247,8 +262,7 @@ class Conversation(Proposer):
         pending = self._window.pending()
         assert pending is not None
         stored = pending.reply["calls"][pending.place]
-        calls = self._unmasked.get(pending.key.rpartition(":")[0])
-        proposal = self._proposal(pending.key, calls[pending.place] if calls else stored)
+        proposal = self._proposal(pending.key, pending.given["calls"][pending.place])
         proposal.key = pending.key
         proposal.call = values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16]
         proposal.said = "\n".join(filter(None, [pending.reply["content"] * (not pending.place), proposal.said]))
@@ -278,7 +292,7 @@ class Conversation(Proposer):
         while True:
             prompt = Prompt(
                 instructions=self._instructions,
-                messages=self._window.messages,
+                messages=self._window.for_the_model,
                 tools=self._schemas,
                 futile=("done",) if run.is_judged and run.is_for(tick.goal) else (),
                 round=run.usage.rounds,
@@ -312,8 +326,6 @@ class Conversation(Proposer):
                 rounds=1, thinking=reply.thought, **run.budget.priced(used), **({reply.fault: 1} if reply.fault else {})
             )
             run.save()
-        pending = self._window.pending()
-        self._unmasked = {pending.key.rpartition(":")[0]: calls} if pending else {}
 
     def save(self, tick: Tick) -> None:
         if tick.waits or (pending := self._window.pending()) is None:

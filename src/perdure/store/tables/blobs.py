@@ -9,7 +9,7 @@ import zstandard
 
 from perdure.errors import BadInput, StoreDamaged, TooLarge
 from perdure.store.base import Store
-from perdure.store.tables import documents
+from perdure.store.tables import documents, incarnations
 from perdure.system import limits
 
 PART_BYTES = 4 * limits.MIB
@@ -87,9 +87,10 @@ def delete(store: Store, digests: set[str]) -> int:
 
 
 def delete_all_but(store: Store, needed: set[str]) -> int:
-    """What a document holds is kept too."""
-    needed = needed | documents.contents(store)
-    return delete(store, {digest for (digest,) in store.query("SELECT digest FROM blobs")} - with_parts(store, needed))
+    """What a document or an entry holds is kept too."""
+    # Listed first: an entry is added without the lease, so one may commit between the two reads.
+    stored = {digest for (digest,) in store.query("SELECT digest FROM blobs")}
+    return delete(store, stored - with_parts(store, needed | documents.contents(store) | incarnations.contents(store)))
 
 
 class Writer:

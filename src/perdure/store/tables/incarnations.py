@@ -21,6 +21,7 @@ class EntryRow(Row):
     transcript: str
     message: Any  # None once it is erased
     created_at: float
+    content: str | None = None  # the blob that holds a large message
 
 
 class JobRow(Row):
@@ -55,17 +56,13 @@ def current(store: Store, space: int) -> IncarnationRow | None:
     return TABLE.first(store, "space = ? ORDER BY imported, n DESC", (space,))
 
 
-def entries(store: Store, transcript: str) -> list[EntryRow]:
-    return ENTRIES.where(store, "transcript = ? ORDER BY n", (transcript,))
+def contents(store: Store) -> set[str]:
+    """The blobs that any agent's entries hold."""
+    return {digest for (digest,) in store.query("SELECT content FROM entries WHERE content IS NOT NULL")}
 
 
-def newest_entries(store: Store, transcript: str, limit: int) -> list[EntryRow]:
-    """Those that are not erased, newest first. A `limit` of -1 is none."""
-    return ENTRIES.where(store, "transcript = ? AND message IS NOT NULL ORDER BY n DESC LIMIT ?", (transcript, limit))
-
-
-def delete_entries(store: Store, transcript: str) -> int:
-    return len(store.query("DELETE FROM entries WHERE transcript = ? RETURNING n", (transcript,)))
+def last_kept(store: Store, transcript: str) -> EntryRow | None:
+    return ENTRIES.first(store, "transcript = ? AND message IS NOT NULL ORDER BY n DESC", (transcript,))
 
 
 def standing(store: Store, transcript: str) -> tuple[int, int]:

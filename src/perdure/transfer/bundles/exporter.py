@@ -18,7 +18,7 @@ from perdure.documents import versions
 from perdure.errors import BadInput
 from perdure.memory import display, reads
 from perdure.records import Memory
-from perdure.store.tables import actions, agents, blobs, documents, goals, incarnations, journal, memories
+from perdure.store.tables import actions, agents, blobs, documents, entries, goals, incarnations, journal, memories
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
@@ -45,7 +45,13 @@ def spaces_to_export(ctx: Context) -> list[int]:
     return agents.spaces_of(ctx.store, ctx.agent) if ctx.scope is None else [ctx.space]
 
 
-def export(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any]:
+def export(
+    ctx: Context, path: str | os.PathLike[str], *, markdown: bool = False, conversations: bool = False
+) -> dict[str, Any]:
+    if markdown and conversations:
+        raise BadInput("only a bundle can hold conversations, not Markdown")
+    if markdown:
+        return export_markdown(ctx, path)
     spaces, target, counts = spaces_to_export(ctx), outside_the_store(ctx, path), Counter[str]()
 
     def counted(lines: Iterator[Line]) -> Iterator[Line]:
@@ -61,7 +67,7 @@ def export(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any]:
     }
     with ctx.store.transaction(write=False):
         saved = [row for space in spaces for row in stored.TABLE.in_space(ctx.store, space)]
-        lines = chain(contents(ctx, {row.manifest for row in saved}), records(ctx, spaces, saved))
+        lines = chain(contents(ctx, {row.manifest for row in saved}), records(ctx, spaces, saved, conversations))
         digest = container.write(target, header, counted(lines))
     return {"path": str(target), "sha256": digest, "counts": dict(counts)}
 
@@ -81,7 +87,9 @@ def contents(ctx: Context, manifests: set[str]) -> Iterator[Line]:
         }
 
 
-def records(ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRow] = ()) -> Iterator[Line]:
+def records(
+    ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRow] = (), conversations: bool = False
+) -> Iterator[Line]:
     store = ctx.store
     erased = journal.subjects_of(store, ctx.agent, "record.erased")
     yield from ({"type": "erased", "id": one} for one in sorted(erased) if one.startswith("d"))
@@ -113,6 +121,8 @@ def records(ctx: Context, spaces: list[int], saved: Sequence[stored.CheckpointRo
             )
             for row in goals.unfinished_runs(store, [space])
         )
+        if conversations:
+            yield from (_line("entry", row, content=None) for row in entries.of_conversations(store, space))
         yield from (_line("incarnation", row) for row in incarnations.TABLE.in_space(store, space))
         yield from (
             _line("checkpoint", row, state=row.state | {"last_output": None}) for row in saved if row.space == space

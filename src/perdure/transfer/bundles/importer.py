@@ -19,6 +19,7 @@ from perdure.actions import views as action_views
 from perdure.authority.context import Context, create_agent, valid_name
 from perdure.checkpoints import manage as checkpoints
 from perdure.checks import parser
+from perdure.documents import transcripts
 from perdure.errors import BadInput, LineageConflict, StoreDamaged
 from perdure.goals import rules as goal_rules
 from perdure.memory import admission, doubt, expiry, ledger, views
@@ -26,7 +27,18 @@ from perdure.records import Imported
 from perdure.saved_agents import manage as saved_agents
 from perdure.store import erasure
 from perdure.store.base import Store
-from perdure.store.tables import actions, agents, blobs, documents, goals, incarnations, journal, memories, turns
+from perdure.store.tables import (
+    actions,
+    agents,
+    blobs,
+    documents,
+    entries,
+    goals,
+    incarnations,
+    journal,
+    memories,
+    turns,
+)
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import Row, Table
@@ -37,7 +49,7 @@ from perdure.transfer.bundles.container import Line
 
 R = TypeVar("R", bound=Row)
 _OF_ANY_SPACE = ("blob", "erased", "space", "tombstone", "action")  # a forgotten scope keeps its keys claimed
-_OF_A_KEPT_SPACE = ("memory", "document", "goal", "run", "incarnation", "checkpoint")
+_OF_A_KEPT_SPACE = ("memory", "document", "goal", "run", "entry", "incarnation", "checkpoint")
 _NOT_RECHECKED = "it was verified in another store, and not yet here; approving it runs its check"
 
 
@@ -67,6 +79,8 @@ class Merge:
         self._known_gone = set(self._gone)
         self._new_blobs: set[str] = set()
         self._whole: set[str] = set()
+        self._had: set[str] | None = None  # every entry that was ever in this store
+        self._last_entries: dict[str, str | None] = {}  # of each conversation, in the bundle so far
 
     def read(self, path: Path, key: bytes | None = None) -> None:
         for number, line in container.records(path, key):
@@ -282,6 +296,28 @@ class Merge:
     def _take_run(self, line: Line) -> bool:
         row = goals.RunRow(**line, shortfall=goals.Shortfall())
         return goals.unfinished_run(self._store, row.space, row.task) is None and self._add(goals.RUNS, "r", row)
+
+    def _take_entry(self, line: Line) -> bool:
+        """A conversation only ever goes on from where it stands here. What was taken out of it here stays out."""
+        row = incarnations.EntryRow(**line | {"message": transcripts.screened(line["message"]), "content": None})
+        _require_id(row, "e")
+        if self._had is None:
+            self._had = journal.subjects_of(self._store, self.ctx.agent, "transcript.appended")
+        ours = incarnations.last_kept(self._store, valid_name(row.transcript, "a conversation's id"))
+        if ours and ours.space != row.space:
+            raise BadInput("a conversation belongs to another space")
+        if row.id in self._had:
+            if ours and ours.id == row.id:
+                self._last_entries[row.transcript] = row.id
+            return False
+        if (ours and ours.id) != self._last_entries.get(row.transcript):
+            conflict = f"conversation {ids.short(row.transcript)}: it has gone on in both stores; this store's stays"
+            self._conflicts += [conflict] * (conflict not in self._conflicts)
+            return False
+        self._last_entries[row.transcript] = row.id
+        entries.add(self._store, row)
+        self.ctx.owning(row.space).journal("transcript.appended", row.id)
+        return True
 
     def _take_incarnation(self, line: Line) -> bool:
         row = incarnations.IncarnationRow(**_or_none(line, "parent", "checkpoint"), imported=True)
