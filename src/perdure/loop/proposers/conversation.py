@@ -42,7 +42,7 @@ class Pending:
     key: str
     reply: Message
     place: int  # among the reply's calls
-    given: Message  # the reply with no masks, if this process received it
+    call: Message  # to the letter and with no masks, if this process received it
 
 
 class ContextWindow:
@@ -52,6 +52,7 @@ class ContextWindow:
         self._rows: list[EntryRow] = []
         self._as_of: object = None
         self._unmasked: dict[str, Message] = {}  # by entry: the replies that could not be stored as they were given
+        self._last_calls: dict[str, list[Message]] = {}  # by entry: those of the last reply
 
     @property
     def messages(self) -> list[Message]:
@@ -92,6 +93,7 @@ class ContextWindow:
     def add(self, message: Message) -> None:
         """Inside a transaction. The stored copy has its credentials masked, and says so if that changed a call."""
         assert self._transcript is not None
+        calls = message.get("calls")
         message = values.plain(message | {"tick": self._run.row.ticks + 1}, "the message")
         masked = transcripts.masked(message)
         is_changed_reply = masked != message and message["role"] == "assistant"
@@ -101,6 +103,8 @@ class ContextWindow:
             for call, given in zip(masked["calls"], message["calls"], strict=True):
                 call |= {"masked": True} if call != given else {}
         self._rows.append(row := transcripts.add(self._run.ctx, self._transcript, masked))
+        if calls:
+            self._last_calls = {row.id: calls}
         if is_changed_reply:
             self._unmasked[row.id] = message
         self._as_of = (self._transcript, (len(self._rows), len(self._rows)))
@@ -112,8 +116,9 @@ class ContextWindow:
             if not isinstance(message, dict) or "tick" not in message or message["role"] == "user":
                 return None
             if message["role"] == "assistant":
-                is_open = answered < len(message["calls"])
-                return Pending(f"call:{row.id}:{answered}", message, answered, self._as_given(row)) if is_open else None
+                calls = self._last_calls.get(row.id) or message["calls"]
+                is_open = answered < len(calls)
+                return Pending(f"call:{row.id}:{answered}", message, answered, calls[answered]) if is_open else None
         return None
 
     def tokens(self, before_any_reply: int) -> int:
@@ -262,7 +267,7 @@ class Conversation(Proposer):
         pending = self._window.pending()
         assert pending is not None
         stored = pending.reply["calls"][pending.place]
-        proposal = self._proposal(pending.key, pending.given["calls"][pending.place])
+        proposal = self._proposal(pending.key, pending.call)
         proposal.key = pending.key
         proposal.call = values.digest([self._run.row.id, stored["tool"], stored["arguments"]])[:16]
         proposal.said = "\n".join(filter(None, [pending.reply["content"] * (not pending.place), proposal.said]))

@@ -299,7 +299,8 @@ class Merge:
 
     def _take_entry(self, line: Line) -> bool:
         """A conversation only ever goes on from where it stands here. What was taken out of it here stays out."""
-        row = incarnations.EntryRow(**line | {"message": transcripts.screened(line["message"]), "content": None})
+        row = incarnations.EntryRow(**line, content=None)
+        row.message = transcripts.screened(row.message)
         _require_id(row, "e")
         if self._had is None:
             self._had = journal.subjects_of(self._store, self.ctx.agent, "transcript.appended")
