@@ -1,10 +1,13 @@
 """Whether `perdure import` is linear and streams: 10,000, 50,000 and 100,000 records, each in a process of its own.
 
 Embedding is excluded. Time is processor time, less that of importing one record; memory is the peak resident size.
+
+With --large, it imports 1 GB in each format that gets so big. As in real exports, most of the bytes are tools' output.
 """
 
 import argparse
 import csv
+import itertools
 import json
 import os
 import subprocess
@@ -68,13 +71,60 @@ def measure(format, size):
     return seconds, peak, megabytes
 
 
+def exchanges():
+    """A prompt, 40 kB that a tool returned, and a reply."""
+    sentences = corpus.questions(1000)
+    output = "\n".join(sentences * 2)[:40_000]
+    for number in itertools.count():
+        reply = " ".join(sentences[(number + step) % 1000] for step in range(1, 9))
+        yield number, START + timedelta(minutes=number), f"{sentences[number % 1000]} ({number})", output, reply
+
+
+def claude_lines(number, at, prompt, output, reply):
+    call = {"type": "tool_use", "id": f"t{number}", "name": "Read", "input": {"file_path": "notes.txt"}}
+    result = {"type": "tool_result", "tool_use_id": f"t{number}", "content": output}
+    for kind, content in (("user", prompt), ("assistant", [call]), ("user", [result]), ("assistant", reply)):
+        record = {"type": kind, "sessionId": f"s{number // 50}", "timestamp": at.isoformat()}
+        yield json.dumps(record | {"message": {"role": kind, "content": content}}) + "\n"
+
+
+def conversation(number, at, prompt, output, reply):
+    mapping = {}
+    for place, (role, text) in enumerate((("user", prompt), ("tool", output), ("assistant", reply))):
+        content = {"content_type": "text", "parts": [text]}
+        message = {"author": {"role": role}, "create_time": at.timestamp() + place, "content": content}
+        mapping[str(place)] = {"parent": str(place - 1), "message": message}
+    yield "," * bool(number) + json.dumps(
+        {"title": "A chat", "id": number + 1, "mapping": mapping, "current_node": "2"}
+    )
+
+
+def measure_large(format, size):
+    spell, ends = (conversation, "[]") if format == "chatgpt" else (claude_lines, ("", ""))
+    with tempfile.TemporaryDirectory() as folder:
+        path, turns, source = Path(folder, "export"), 0, exchanges()
+        with path.open("w") as file:
+            file.write(ends[0])
+            while file.tell() < size:
+                file.writelines(spell(*next(source)))
+                turns += 2
+            file.write(ends[1])
+        seconds, peak = imported(path, format, turns)
+    print(f"{format:<24}{size / 1e9:.1f} GB, {turns:,} turns: {seconds:5.1f} s, peak {peak * 2**20 / 1e6:4.0f} MB")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=100_000)
-    parser.add_argument("formats", nargs="*", default=["mem0", "jsonl", "csv"])
+    parser.add_argument("formats", nargs="*")
+    parser.add_argument("--large", action="store_true")
     options = parser.parse_args()
     harness.heading("Importing")
-    for format in options.formats:
+    if options.large:
+        for format in options.formats or ["chatgpt", "claude-code-transcripts"]:
+            measure_large(format, 10**9)
+        return
+    for format in options.formats or ["mem0", "jsonl", "csv"]:
         sizes = (1, options.records // 10, options.records // 2, options.records)
         start, small, half, large = (measure(format, size) for size in sizes)
         slowdown = (large[0] - start[0]) / (small[0] - start[0]) / 10

@@ -117,6 +117,9 @@ def pytest_runtest_makereport():
 def _own_environment(monkeypatch, tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("PERDURE_")]:
         monkeypatch.delenv(name)
+    # `perdure install` looks for past sessions, and must not read the developer's own.
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+        monkeypatch.setenv(name, str(tmp_path_factory.getbasetemp() / "no sessions"))
     monkeypatch.setenv("PERDURE_DEBUG", "1")
     monkeypatch.setenv("PERDURE_USER_DIR", str(tmp_path_factory.getbasetemp() / "told" / os.urandom(8).hex()))
     monkeypatch.setenv("PERDURE_EMBEDDER", "none")  # the tests of the real model turn it on

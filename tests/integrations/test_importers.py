@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import perdure
-from perdure.integrations.importers import FORMATS, admission, dates, import_memories, json_records
+from perdure.integrations.importers import admission, dates, import_memories, json_records
 from perdure.integrations.importers.source import Source
 
 from support import PERDURE, python, store_bytes
@@ -154,7 +154,7 @@ def reasons(report):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", SAMPLES)
 def test_each_format_is_detected_and_read_however_it_was_saved(agent, home, format, encoding):
     newline = "\n" if encoding == "utf-8" else "\r\n"
     report = import_memories(agent, sample(home, format, encoding=encoding, newline=newline))
@@ -164,7 +164,7 @@ def test_each_format_is_detected_and_read_however_it_was_saved(agent, home, form
     assert {(one.status, one.source, one.meta["imported_from"]) for one in found} == {("unverified", "import", format)}
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", SAMPLES)
 def test_a_second_run_adds_nothing_even_after_forgetting_and_retracting(agent, home, format):
     path = sample(home, format)
     first = import_memories(agent, path)
@@ -225,8 +225,8 @@ def test_each_bad_row_is_named_and_the_rest_go_in(agent, home):
     rows = [
         '{"text": "torn',
         '{"text": "First"}',
-        json.dumps({"text": f"Use {TOKEN}"}),
-        json.dumps({"text": "a", "metadata": {"token": TOKEN}}),
+        json.dumps({"text": TOKEN}),
+        json.dumps({"text": "a", "speaker": TOKEN}),
         json.dumps({"text": "a", "date": TOKEN}),
         json.dumps({"text": "a", "scope": TOKEN}),
         json.dumps({"text": "a", "scope": ["x"]}),

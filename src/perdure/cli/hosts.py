@@ -38,6 +38,8 @@ def install(
     uninstall: Annotated[bool, flag("--uninstall", "Take out what was added. The store stays.")] = False,
     no_mcp: Annotated[bool, flag("--no-mcp", "Add the hooks alone.")] = False,
     portable: Annotated[bool, flag("--portable", "Write entries with no paths, which a team can commit.")] = False,
+    bring_in: Annotated[bool, flag("--import", "Bring in the project's notes, sessions and issues, unasked.")] = False,
+    no_import: Annotated[bool, flag("--no-import", "Do not look for those.")] = False,
 ) -> None:
     """Add perdure's hooks and MCP server to a coding agent's settings for this project."""
     chosen, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")
@@ -86,6 +88,10 @@ def install(
         output.note(
             'The hooks work as they are. The MCP server needs an extra. In perdure\'s folder: pip install ".[mcp]"'
         )
+    if not (uninstall or dry_run or no_import):
+        from perdure.cli.imports import offer  # the readers are slow to load
+
+        offer(call, project, agreed=bring_in)
 
 
 @commands

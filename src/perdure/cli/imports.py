@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,14 +15,14 @@ from perdure.cli import output
 from perdure.cli.arguments import argument, flag, option
 from perdure.cli.invocation import DEFAULT_AGENT, Invocation
 from perdure.errors import BadInput
-from perdure.integrations.importers import ImportReport, admission, formats
+from perdure.integrations.importers import ImportReport, admission, formats, project_history
 from perdure.records import Arrival, Imported
 from perdure.store.location import Location
 from perdure.system import ids
 from perdure.system.text import count
 from perdure.transfer.bundles import container, importer
 
-_FORMATS = "mem0, letta, mcp-memory, claude-code, openclaw, markdown, jsonl, csv, bundle or a plugin's."
+_FORMATS = f"{', '.join(formats.FORMATS)}, bundle or a plugin's."
 _SCOPES_SHOWN = 10
 
 
@@ -36,7 +36,7 @@ def import_(
     text_field: Annotated[str | None, option("NAME", "The CSV column or JSON field that holds the text.")] = None,
     ignore_scopes: Annotated[bool, flag("--ignore-scopes", "Put every record in --scope, or in no scope.")] = False,
 ) -> int:
-    """Add another product's memories as unverified, or merge a bundle.
+    """Add another product's memories, transcripts or issues, or merge a bundle.
 
     It overwrites nothing, runs nothing in the files, and can be run again. If a row is rejected the rest still go in,
     and it exits with 1.
@@ -54,6 +54,34 @@ def import_(
             report = admission.run(Agent(ctx), reading, dry_run=dry_run, ignore_scopes=ignore_scopes, progress=progress)
     call.show(report, lambda: _show(call, ctx, report))
     return 1 if report.rejected else 0
+
+
+def offer(call: Invocation, project: Path, *, agreed: bool) -> None:
+    """Bring in what was kept about a project. It asks only at a terminal, and otherwise says how."""
+    if not (found := project_history.find(project)):
+        if agreed:
+            output.note("No notes, past sessions or issues were found for this project.")
+        return
+    listed = ", ".join(one.what for one in found)
+    if not agreed:
+        if call.json or not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+            output.note(f"This project has {listed}. Add --import to this command to bring them in.")
+            return
+        output.line(f"This project has {listed}.")
+        with suppress(EOFError):
+            agreed = input("Bring them in? [y/N] ").strip().lower() in ("y", "yes")
+    ctx = call.context(workspace=project, start=project)
+    for one in found if agreed else ():
+        try:
+            with _bar() as progress:
+                report = admission.run(Agent(ctx), one.reading(), dry_run=False, ignore_scopes=False, progress=progress)
+        except BadInput as error:
+            output.note(f"Could not bring in {one.what}: {error}")
+            continue
+        if call.json:  # standard output is the install's own report
+            output.note(f"From {one.what}: {report.added:,} added, {len(report.rejected):,} rejected.")
+        else:
+            _show(call, ctx, report)
 
 
 def _rehearsing(call: Invocation) -> Context:
@@ -84,17 +112,23 @@ def _show(call: Invocation, ctx: Context, report: ImportReport) -> None:
         output.line(("✗ rejected ".ljust(output.BADGE_WIDTH), "red"), f"{row.where}: {row.reason}")
     skipped = defaultdict(list)
     for row in report.skipped:
-        skipped[row.reason].append(row.where)
-    for reason, places in skipped.items():
-        more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
-        output.line(output.badge("skipped"), f"{'; '.join(places[:3])}{more}: {reason}")
+        skipped[row.reason].append(row)
+    for reason, rows in skipped.items():
+        places = [row.where for row in rows[:3]]
+        more = f" and {others_too:,} more" if (others_too := sum(row.count for row in rows) - len(places)) else ""
+        output.line(output.badge("skipped"), f"{'; '.join(places)}{more}: {reason}")
     for note in report.notes:
         output.line(output.badge("notice"), note)
-    added = count(report.added, "unverified memory", "unverified memories") if report.added else "nothing new"
+    kinds = (
+        (report.added - report.stated - report.goals, "unverified memory", "unverified memories"),
+        (report.stated, "turn of yours", "turns of yours"),
+        (report.goals, "goal", "goals"),
+    )
+    added = ", ".join(count(*kind) for kind in kinds if kind[0]) or "nothing new"
     others = {
         "already here": report.present,
         "forgotten, retracted or replaced here, and left so": report.withdrawn,
-        "skipped": len(report.skipped),
+        "skipped": sum(row.count for row in report.skipped),
         "rejected": len(report.rejected),
     }
     rest = "; ".join(f"{number:,} {what}" for what, number in others.items() if number)

@@ -106,6 +106,22 @@ def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int 
     return [views.public(ctx, row) for row in rows]
 
 
+def add_past(ctx: Context, turns: Sequence[MemoryRow]) -> list[MemoryRow]:
+    """Turns from a record of past chats, each at its thread's end unless it is here or was withdrawn.
+
+    They are known by their time, not their position, which would shift if a damaged line were mended.
+    """
+    rows = []
+    with ctx.store.transaction():
+        for turn in turns:
+            known = memories.said_then(ctx.store, turn)
+            known = known or next(iter(memories.withdrawn(ctx.store, turn.content or "")), None)
+            rows.append(known or ledger.add(ctx, turn))
+    if meaning := embeddings.of(ctx):
+        meaning.fill([row for row, given in zip(rows, turns, strict=True) if row is given])
+    return rows
+
+
 def _place(ctx: Context, row: MemoryRow, strand: int, position: int) -> MemoryRow:
     there = memories.turns(ctx.store, strand, position, position).get(position)
     earlier = memories.TABLE.numbered(ctx.store, [there.n])[0] if there else None

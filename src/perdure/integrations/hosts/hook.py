@@ -222,7 +222,7 @@ def _record_end(ctx: Context, event: Event, ending: Ending, command: str, edited
     if command and ending.how != "interrupted":
         from perdure.integrations.hosts import learning, outcomes
 
-        outcome = outcomes.Outcome(event, ending)
+        outcome = outcomes.Outcome(event.command or "", event.cwd, ending)
     with session.changing(ctx, name) as state:
         session.end_call(state, event.call, edited)
         if command:

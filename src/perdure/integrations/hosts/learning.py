@@ -5,6 +5,9 @@ It keeps few. The first command that works for a tool stands until it is itself 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from perdure.authority.context import Context
 from perdure.integrations.hosts import session
 from perdure.integrations.hosts.outcomes import Outcome
@@ -20,6 +23,15 @@ _LESSONS = 3  # in a session
 _FOR_A_PURPOSE = 3
 
 
+class Way(NamedTuple):
+    """A command that worked for the whole of its purpose."""
+
+    key: str
+    purpose: str
+    command: str
+    text: str
+
+
 def learn(ctx: Context, name: str, outcome: Outcome) -> None:
     if not outcome.acting:
         return
@@ -28,17 +40,22 @@ def learn(ctx: Context, name: str, outcome: Outcome) -> None:
         wrong, right = mended
         text = f"`{wrong['command']}` failed ({wrong['why']}), and `{right}` then worked."
         _keep(ctx, text, kind="lesson")
+    for way in ways(ctx, outcome):
+        if has_room(ctx, way.key, way.purpose, mended[0]["command"] if mended else None):
+            _keep(ctx, way.text, key=way.key, value=way.command)
+
+
+def ways(ctx: Context, outcome: Outcome) -> Iterator[Way]:
     for task in outcome.tasks:
         if _REWRITES.intersection(task.simple.arguments) or task.tool.endswith(("fix", "update")):
             continue
         if task.is_whole and outcome.worked(task) and (command := _spelled(ctx, outcome, task.simple)):
             folder = session.inside(ctx, task.simple.cwd)
             key = f"command.{task.purpose}.{task.tool}" + ("" if folder == "." else f" in {folder}")
-            if _has_room(ctx, key, task.purpose, mended[0]["command"] if mended else None):
-                _keep(ctx, f"`{command}` {_DOES[task.purpose]}.", key=key, value=command)
+            yield Way(key, task.purpose, command, f"`{command}` {_DOES[task.purpose]}.")
 
 
-def _has_room(ctx: Context, key: str, purpose: str, wrong: str | None) -> bool:
+def has_room(ctx: Context, key: str, purpose: str, wrong: str | None) -> bool:
     from perdure.store.tables import memories
 
     known = memories.live_under(ctx.store, ctx.space, f"command.{purpose}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure.authority.context import Context
 from perdure.integrations.hosts import purposes, runner_output, session
-from perdure.integrations.hosts.events import Ending, Event
+from perdure.integrations.hosts.events import Ending
 from perdure.integrations.hosts.shell_syntax import commands
 from perdure.system.text import count
 
@@ -27,8 +27,8 @@ _MISUSE = (
 
 
 class Outcome:
-    def __init__(self, event: Event, ending: Ending) -> None:
-        self.line = commands(event.command or "", event.cwd)
+    def __init__(self, command: str, cwd: str, ending: Ending) -> None:
+        self.line = commands(command, cwd)
         self.acting = [one for one in self.line if not purposes.only_looks(one)]
         self.tasks = [task for one in self.acting if (task := purposes.task_of(one))]
         self.tests = [task for task in self.tasks if task.purpose == "test"]

@@ -28,6 +28,7 @@ def import_memories(
 ) -> ImportReport:
     """Add the memories in a file or folder as `unverified`. A bad row is reported, and the rest go in.
 
+    What the user typed in a transcript is `stated`, and a tracker's open issues become goals.
     `format` is one of `FORMATS` or a plugin's, and is detected if left out. `date_order` is `dmy`, `mdy` or `ymd`.
     `progress` is called with the number of rows so far and the share of the input that has been read.
     """

@@ -3,34 +3,41 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
 from perdure import Agent, BadInput, Error, Memory
 from perdure.authority.context import Context
-from perdure.integrations.importers import dates
+from perdure.integrations.hosts import learning, session
+from perdure.integrations.hosts.outcomes import Outcome
+from perdure.integrations.importers import backlog, dates
+from perdure.integrations.importers.entries import Entry, Issue, Keyed, Ran, Several, Turn
 from perdure.integrations.importers.formats import Reading
 from perdure.integrations.importers.source import UNDECODED, Rejected, Row, Skipped
+from perdure.memory import chat, claims
 from perdure.memory.ledger import wording_of
-from perdure.system import secrets
-from perdure.system.text import storable
+from perdure.store.tables import memories
+from perdure.store.tables.memories import MemoryRow
+from perdure.system import limits, secrets, values
+from perdure.system.text import count, one_line, storable
 from perdure.transfer.bundles.importer import DryRun
 
 _BATCH = 2_000
+_BATCH_CHARS = 2 * limits.MIB
 Item = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class LeftOut:
-    """A row that did not go in: its place in the input, and why."""
+    """A row that did not go in: its place in the input, and why. It may be the first of `count` with that reason."""
 
     where: str
     reason: str
+    count: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,15 +56,42 @@ class ImportReport:
     skipped: tuple[LeftOut, ...]  # no memories by their own format's rules
     rejected: tuple[LeftOut, ...]
     notes: tuple[str, ...]
+    stated: int = 0  # of the added, the turns that the user typed
+    goals: int = 0  # and the goals
 
 
-def _rehearse(agent: Agent, items: list[Item]) -> list[Memory | Error]:
-    """What `remember_many` would answer. No embedder is asked, and the transaction is rolled back."""
-    ctx = agent._ctx
+@contextmanager
+def _writing(ctx: Context, dry_run: bool) -> Iterator[Context]:
+    """In a dry run no embedder is asked, and the transaction is rolled back."""
+    if not dry_run:
+        yield ctx
+        return
     with suppress(DryRun), ctx.store.transaction():
-        results = Agent(Context(ctx.store, ctx.agent, ctx.workspace, ctx.role, ctx.scope)).remember_many(items)
+        yield Context(ctx.store, ctx.agent, ctx.workspace, ctx.role, ctx.scope)
         raise DryRun
-    return results
+
+
+def _batches(entries: Iterable[Entry]) -> Iterator[tuple[list[tuple[int, Entry]], bool]]:
+    """Each, and whether it is the last."""
+    batch, chars = [], 0
+    for number, entry in enumerate(entries):
+        batch.append((number, entry))
+        chars += len(entry.ending.output if isinstance(entry, Ran) else str(getattr(entry, "text", "")))
+        if len(batch) == _BATCH or chars > _BATCH_CHARS:
+            yield batch, False
+            batch, chars = [], 0
+    yield batch, True
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """A turn that is too long for one memory is several, broken between lines or words where it has any."""
+    at, most = 0, limits.TEXT_CHARS
+    while len(text) - at > most:
+        breaks = (text.rfind(mark, at + most // 2, at + most) + 1 for mark in "\n ")
+        end = next(filter(None, breaks), at + most)
+        yield text[at:end]
+        at = end
+    yield text[at:]
 
 
 def run(
@@ -68,12 +102,13 @@ def run(
     ignore_scopes: bool,
     progress: Callable[[int, float], object] | None,
 ) -> ImportReport:
-    job, rows, total = _Import(agent, reading, dry_run, ignore_scopes), enumerate(reading.rows), 0
-    while batch := list(islice(rows, _BATCH)):
+    job, total = _Import(agent, reading, dry_run, ignore_scopes), 0
+    for batch, is_last in _batches(reading.rows):
         job.admit(batch)
         total += len(batch)
-        if progress:
-            progress(total, reading.source.share_read() if len(batch) == _BATCH else 1.0)
+        if progress and batch:
+            progress(total, 1.0 if is_last else reading.source.share_read())
+    job.finish()
     return ImportReport(
         agent=agent.name,
         path=str(reading.source.path),
@@ -87,6 +122,8 @@ def run(
         skipped=tuple(job.skipped),
         rejected=tuple(job.rejected[number] for number in sorted(job.rejected)),
         notes=tuple(reading.source.notes),
+        stated=job.counts["stated"],
+        goals=job.counts["goals"],
     )
 
 
@@ -98,27 +135,47 @@ class _Import:
         self.skipped: list[LeftOut] = []
         self.rejected: dict[int, LeftOut] = {}
         self._rehearsed: set[int] = set()  # what earlier batches of a dry run would have left in the store
+        self._issues: list[tuple[int, Issue]] = []
+        self._ways: dict[str, tuple[str, int, str, learning.Way]] = {}  # the latest for each key, and when and where
 
-    def admit(self, batch: list[tuple[int, Row | Rejected | Skipped]]) -> None:
+    def admit(self, batch: list[tuple[int, Entry]]) -> None:
+        turns: list[tuple[Turn, MemoryRow]] = []
         by_scope: defaultdict[str | None, list[tuple[int, str, Item]]] = defaultdict(list)
         for number, row in batch:
             if isinstance(row, Skipped):
-                self.skipped.append(_left_out(row.where, row.reason))
+                self.skipped.append(_left_out(row.where, row.reason, row.count if isinstance(row, Several) else 1))
+            elif isinstance(row, Issue):
+                self._issues.append((number, row))
+            elif isinstance(row, Ran):
+                self._note_command(number, row)
             elif isinstance(row, Rejected):
                 self.rejected[number] = _left_out(row.where, row.reason)
             else:
                 try:
                     scope, item = self._scope(row), self._item(row)
-                    by_scope[scope].append((number, row.where, item))
+                    if isinstance(row, Turn):
+                        turns += self._drafts(row, item)
+                    else:
+                        by_scope[scope].append((number, row.where, item | self._keyed(row, scope)))
                 except BadInput as error:
                     self.rejected[number] = _left_out(row.where, error)
         for scope, entries in by_scope.items():
             self._write(scope, entries)
+        if turns:
+            self._write_turns(turns)
+
+    def finish(self) -> None:
+        """What takes the whole input to decide."""
+        self._write_commands()
+        if self._issues:
+            self._write_goals()
+        if masked := self.counts["masked"]:
+            self.reading.source.note(f"what looks like a credential was masked in {count(masked, 'record')}")
 
     def _scope(self, row: Row) -> str | None:
         if row.scope is None or self.ignore_scopes:
             return self.agent.scope
-        scope = self.agent.scoped(str(row.scope) if type(row.scope) is int else row.scope).scope
+        scope = self.agent.scoped(str(row.scope).strip() if type(row.scope) in (int, str) else row.scope).scope
         secrets.refuse(scope, "the scope")
         if self.agent.scope not in (None, scope):
             raise BadInput(f"it belongs to the scope {scope!r}; --ignore-scopes puts it in {self.agent.scope!r}")
@@ -130,20 +187,92 @@ class _Import:
         origin = {"imported_from": self.reading.format}
         if self.ignore_scopes and row.scope is not None:
             origin["imported_scope"] = row.scope
+        text = secrets.mask(row.text) if isinstance(row.text, str) else row.text
+        if text != row.text and text.strip() == secrets.MASK:
+            raise BadInput("the text is only what looks like a credential, and perdure stores none")
+        given = values.bounded(row.meta | origin, "`meta`")
+        meta = secrets.mask_value(given)
+        self.counts["masked"] += (text, meta) != (row.text, given)
         return {
-            "text": row.text,
+            "text": text,
             "source": "import",
             "kind": row.kind,
             "occurred": dates.parse(row.when, self.reading.source.date_order),
             "speaker": row.speaker,
             "thread": row.thread,
-            "meta": row.meta | origin,
+            "meta": meta,
         }
+
+    def _keyed(self, row: Row, scope: str | None) -> Item:
+        if not isinstance(row, Keyed):
+            return {}
+        ctx = self.agent._ctx.scoped(scope)
+        held = memories.live_for_key(ctx.store, ctx.space, row.key) if row.key else None
+        # An old page must not dispute what its key has come to hold.
+        is_free = held is None or wording_of(held.text) == wording_of(str(row.text))
+        return {"key": row.key if is_free else None, "value": row.value}
+
+    def _drafts(self, turn: Turn, item: Item) -> list[tuple[Turn, MemoryRow]]:
+        source = "user" if turn.is_typed else "import"
+        options = {name: value for name, value in item.items() if name != "text"} | {"source": source}
+        pieces = filter(str.strip, _pieces(storable(item["text"]).replace("\0", " ")))
+        drafts = [claims.build(self.agent._ctx, source, piece, options) for piece in pieces]
+        if not (own := [(turn, claim.row) for claim in drafts if not claim.settled]):
+            self.skipped.append(_left_out(turn.where, "it only repeats a briefing"))
+        return own
+
+    def _write_turns(self, turns: list[tuple[Turn, MemoryRow]]) -> None:
+        with _writing(self.agent._ctx, self.dry_run) as ctx:
+            rows = chat.add_past(ctx, [draft for _, draft in turns])
+        for (turn, draft), row in zip(turns, rows, strict=True):
+            is_new = row is draft and not self._was_rehearsed(row.content, row.occurred or row.thread, row.speaker)
+            self._count(row.status, ctx.scope, is_new)
+            self.counts["stated"] += is_new and turn.is_typed
+
+    def _note_command(self, number: int, ran: Ran) -> None:
+        ctx, when = self.agent._ctx, str(ran.when or "")
+        if ran.ending.how != "succeeded" or not (ran.cwd and ran.cwd.isprintable()):
+            return
+        if session.inside(ctx, ran.cwd) is None:
+            self.reading.source.note(f"commands that ran outside {ctx.workspace} were not looked at")
+            return
+        for way in learning.ways(ctx, Outcome(storable(ran.command), ran.cwd, ran.ending)):
+            if way.key not in self._ways or self._ways[way.key][0] <= when:
+                self._ways[way.key] = when, number, ran.where, way
+
+    def _write_commands(self) -> None:
+        """Unverified, since nothing was run. One that is known for the same tool stands."""
+        ctx = self.agent._ctx
+        for _, number, where, way in sorted(self._ways.values(), reverse=True):
+            is_known = any(row.value == way.command for row in memories.with_key(ctx.store, ctx.space, way.key))
+            if is_known or learning.has_room(ctx, way.key, way.purpose, None):
+                item = self._item(Row(where=where, text=way.text)) | {"key": way.key, "value": way.command}
+                self._write(ctx.scope, [(number, where, item)])
+            else:
+                self.skipped.append(_left_out(where, "another command is known for the same purpose"))
+
+    def _write_goals(self) -> None:
+        with _writing(self.agent._ctx, self.dry_run) as ctx, ctx.store.transaction():
+            results = backlog.add(ctx, [issue for _, issue in self._issues], self.reading.format)
+        finished = []
+        for (number, issue), result in zip(self._issues, results, strict=True):
+            if isinstance(result, BadInput):
+                self.rejected[number] = _left_out(issue.where, result)
+            elif issue.is_closed:
+                self.skipped.append(_left_out(issue.where, "it is closed"))
+                finished += [issue.name] * (result == "open here")
+            else:
+                self.counts.update([result, *["goals"] * (result == "added")])
+                self.scopes[ctx.scope] += result != "withdrawn"
+        if finished:
+            names = one_line(", ".join(finished), 300)
+            self.reading.source.note(f"closed there and open here, until `perdure goal claim ITEM`: {names}")
 
     def _write(self, scope: str | None, entries: list[tuple[int, str, Item]]) -> None:
         agent, items = self.agent if scope is None else self.agent.scoped(scope), [item for *_, item in entries]
         began = datetime.now(UTC) - timedelta(microseconds=1)
-        results = _rehearse(agent, items) if self.dry_run else agent.remember_many(items)
+        with _writing(agent._ctx, self.dry_run) as ctx:
+            results: list[Memory | Error] = Agent(ctx).remember_many(items)
         ended, seen = datetime.now(UTC), set()
         for (number, where, _), result in zip(entries, results, strict=True):
             if isinstance(result, Error):
@@ -153,19 +282,24 @@ class _Import:
             seen.add(result.id)
             if result.status == "forgotten" and result.text:  # never stored, and `doubt` says why
                 self.rejected[number] = _left_out(where, result.doubt)
-            elif result.status in ("forgotten", "refuted", "superseded"):
-                self.counts["withdrawn"] += 1
             else:
-                self.counts["added" if is_new and not self._was_rehearsed(result) else "present"] += 1
-                self.scopes[scope] += 1
+                same = (scope, wording_of(result.text), result.kind, result.occurred, result.thread, result.speaker)
+                self._count(result.status, scope, is_new and not self._was_rehearsed(*same))
 
-    def _was_rehearsed(self, one: Memory) -> bool:
+    def _count(self, status: str, scope: str | None, is_new: bool) -> None:
+        if status in ("forgotten", "refuted", "superseded"):
+            self.counts["withdrawn"] += 1
+        else:
+            self.counts["added" if is_new else "present"] += 1
+            self.scopes[scope] += 1
+
+    def _was_rehearsed(self, *identity: object) -> bool:
         if not self.dry_run:
             return False
         before = len(self._rehearsed)
-        self._rehearsed.add(hash((one.scope, wording_of(one.text), one.kind, one.occurred, one.thread, one.speaker)))
+        self._rehearsed.add(hash(identity))
         return len(self._rehearsed) == before
 
 
-def _left_out(where: str, reason: object) -> LeftOut:
-    return LeftOut(where=storable(where), reason=secrets.mask(storable(str(reason))))
+def _left_out(where: str, reason: object, count: int = 1) -> LeftOut:
+    return LeftOut(where=storable(where), reason=secrets.mask(storable(str(reason))), count=count)

@@ -11,12 +11,23 @@ from itertools import chain, islice
 from pathlib import Path
 
 from perdure import BadInput
-from perdure.integrations.importers import csv_records, dates, markdown, record_formats
-from perdure.integrations.importers.source import Rejected, Row, Rows, Skipped, Source
+from perdure.integrations.importers import (
+    beads,
+    chatgpt,
+    claude_transcripts,
+    codex_transcripts,
+    csv_records,
+    dates,
+    detection,
+    markdown,
+    record_formats,
+)
+from perdure.integrations.importers.entries import Entries, Entry
+from perdure.integrations.importers.source import Rejected, Row, Skipped, Source
 from perdure.system import plugins
 from perdure.system.text import choice, required
 
-_READERS: dict[str, Callable[[Source], Rows]] = {
+_READERS: dict[str, Callable[[Source], Entries]] = {
     "mem0": record_formats.read_mem0,
     "letta": record_formats.read_letta,
     "mcp-memory": record_formats.read_mcp_memory,
@@ -25,6 +36,10 @@ _READERS: dict[str, Callable[[Source], Rows]] = {
     "markdown": markdown.read,
     "jsonl": record_formats.read_jsonl,
     "csv": record_formats.read_csv,
+    "claude-code-transcripts": claude_transcripts.read,
+    "codex-transcripts": codex_transcripts.read,
+    "chatgpt": chatgpt.read,
+    "beads": beads.read,
 }
 FORMATS = tuple(_READERS)
 BUNDLE = "bundle"
@@ -54,7 +69,7 @@ def require_known(format: str, option: str) -> str:
     return format if is_known else choice(format, option, [*FORMATS, *_INSTALLED.working(), BUNDLE])
 
 
-def _read(format: str, source: Source) -> Rows:
+def _read(format: str, source: Source) -> Entries:
     if (importer := None if format in _READERS else _INSTALLED.get(format)) is None:
         yield from _READERS[format](source)
         return
@@ -71,7 +86,7 @@ def _read(format: str, source: Source) -> Rows:
 class Reading:
     source: Source
     format: str
-    rows: Iterator[Row | Rejected | Skipped]
+    rows: Iterator[Entry]
 
 
 @contextmanager
@@ -138,6 +153,8 @@ def _by_plugins(source: Source) -> str | None:
 def _built_in(source: Source) -> str | None:
     if source.path.is_dir():
         return _of_folder(source)
+    if packed := detection.of_packed(source):
+        return packed
     head, suffix = source.head(), source.path.suffix.lower()
     if not head.strip():
         raise BadInput(f"{source.path} is empty")
@@ -157,6 +174,8 @@ def _built_in(source: Source) -> str | None:
 def _of_json(head: str, text_field: str | None) -> str:
     if text_field:
         return "jsonl"
+    if found := detection.of_text(head):
+        return found
     names = set(re.findall(r'"(\w{1,40})\\?"\s*:', head))
     if re.match(r'\s*"?\{(?:\s|\\n)*\\?"agents\\?"\s*:', head) or names >= {"agents", "block_ids"}:
         return "letta"
@@ -174,4 +193,6 @@ def _of_folder(source: Source) -> str:
         return "openclaw"
     if any(source.path.glob("memory/????-??-??*.md")) or any(source.path.glob("users/*/USER.md")):
         return "openclaw"
-    return "claude-code" if has("MEMORY.md") or has("memory/MEMORY.md") else "markdown"
+    if has("MEMORY.md") or has("memory/MEMORY.md"):
+        return "claude-code"
+    return detection.of_folder(source) or "markdown"

@@ -7,6 +7,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import count
+from pathlib import Path
 from typing import Any, TextIO
 
 from perdure.integrations.importers.source import MIB, RECORD_CHARS, SCOPE, Record, Rejected, Source, take
@@ -18,11 +19,20 @@ _REMARKS = ("```", "//", "#")  # lines that pasting and editing by hand leave ar
 DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
-def records(source: Source) -> Iterator[Record | Rejected]:
+def records(source: Source, *, resume_at: str | None = None) -> Iterator[Record | Rejected]:
+    """`resume_at` is a field that only whole records have. With it, a list is read on after a fault."""
     by_line = _is_one_a_line(head := source.head())
     scopes = [] if by_line or head.lstrip().startswith("[") else _scopes_of_pages(source)
     with source.open() as text:
-        yield from _lines(text) if by_line else _Walk(text).records(scopes)
+        first = re.match(r'\s*\[\s*\{\s*("\w{1,40}")', head)
+        resume = (re.compile(rf"\{{\s*{first[1]}\s*:"), resume_at) if first and resume_at else None
+        yield from _lines(text) if by_line else _Walk(text).records(scopes, resume)
+
+
+def lines(source: Source, path: Path) -> Iterator[Record | Rejected]:
+    """Of a file that is known to be JSON Lines, however long its first line."""
+    with source.open(path) as text:
+        yield from _lines(text)
 
 
 def _scopes_of_pages(source: Source) -> list[dict[str, Any]]:
@@ -107,7 +117,9 @@ class _Walk:
         self._text, self._held, self._at, self._lines_dropped = text, "", 0, 0
         self.scopes: list[dict[str, Any]] = []  # of each outermost object so far
 
-    def records(self, scopes: Iterable[dict[str, Any]] = ()) -> Iterator[Record | Rejected]:
+    def records(
+        self, scopes: Iterable[dict[str, Any]] = (), resume: tuple[re.Pattern[str], str] | None = None
+    ) -> Iterator[Record | Rejected]:
         numbers, upcoming = count(1), iter(scopes)
         try:
             while self._next():
@@ -119,7 +131,26 @@ class _Walk:
         except (ValueError, RecursionError) as error:
             line = self._lines_dropped + self._held.count("\n", 0, getattr(error, "pos", self._at)) + 1
             place = f"record {next(numbers)}, line {line}"
-            yield Rejected(place, f"it is not valid JSON ({why_not(error)}), so nothing from there on was read")
+            lost = "" if resume else ", so nothing from there on was read"
+            yield Rejected(place, f"it is not valid JSON ({why_not(error)}){lost}")
+            yield from self._resumed(*resume, numbers) if resume else ()
+
+    def _resumed(self, opening: re.Pattern[str], field: str, numbers: Iterator[int]) -> Iterator[Record | Rejected]:
+        """After a fault the brackets mean nothing, so each record is found by how it opens."""
+        self._at += 1
+        while True:
+            if not (found := opening.search(self._held, self._at)):
+                self._at = max(self._at, len(self._held) - 200)  # an opening may be half read
+                if not self._read_more():
+                    return
+                continue
+            self._at = found.start()
+            try:
+                if field in (value := self._value()):
+                    yield f"record {next(numbers)}", value
+            except (ValueError, RecursionError) as error:
+                yield Rejected(f"record {next(numbers)}", f"it is not valid JSON ({why_not(error)})")
+                self._at += 1
 
     def _outermost(self, scopes: Iterator[dict[str, Any]]) -> Iterator[Any]:
         if self._next() == "[":

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure import BadInput
-from perdure.integrations.importers import dates
+from perdure.integrations.importers import dates, own_markdown
 from perdure.integrations.importers.source import DATE, MIB, Rejected, Row, Rows, Skipped, Source, as_meta, take
 
 if TYPE_CHECKING:
@@ -36,6 +36,13 @@ _KINDS = {"feedback": "lesson"}
 _WHOLE_CHARS = 8_000  # a longer file is a page of notes, and would fill a briefing by itself
 _MEMORY = re.compile(r"(?:memory|user)\.md|memory(?:/.+)?|users(?:/(?P<user>[^/]+)(?:/user\.md)?)?", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"observed: *YYYY-MM-DD")
+_FIELD = re.compile(r"""(?:[\w.$@/-]+(?: [\w-]+){0,2}|"[^"]+"|'[^']+') ?:(?:[ \t]+(.*))?""")
+# A heading, or a label or a box that is followed by nothing or by a hint of what to write there.
+_STUB = re.compile(
+    r"#+ .*|(?:[-*+] ?)?(?:\[ \] ?)?(?:[*_]{0,2}[\w'’/ -]{1,40}(?:[*_]{1,2}:|:[*_]{0,2}) ?)?"
+    r"(?:[*_]\([^()]*\)[*_]|\{\{[^{}]*\}\}|[*_(\[]?(?:TBD|TODO|\.\.\.|…)[*_)\]]?)?"
+)
+_UNFILLED = "it is part of a template that was not filled in"
 _MARKER = re.compile(r"(observed|status):\s*([^|]*[^|\s])")
 
 
@@ -58,7 +65,26 @@ class Block:
 
 def read(source: Source) -> Rows:
     """Each paragraph and each item of a list is a memory, led by the headings that it stands under."""
-    return pages(source, files(source), lambda page: (_row(page, block) for block in blocks(page)))
+    paths = files(source)
+    is_exported = source.path / "memories.md" in paths or any(path.name.startswith("scope-") for path in paths)
+    return pages(source, paths, lambda page: _notes(page, is_exported))
+
+
+def _notes(page: Page, is_exported: bool) -> Rows:
+    if own_markdown.is_export(page.body):
+        yield from own_markdown.read(page.name, page.body)
+    elif is_exported and page.name == "identity.md":
+        yield Skipped(page.name, "it is an agent's identity, which `perdure identity` sets")
+    elif found := list(blocks(page)):
+        for block in found:
+            row = _row(page, block)
+            yield Skipped(row.where, _UNFILLED) if is_stub(block.text) else row
+    elif page.front or page.body.strip():
+        yield Skipped(page.name, "it has only headings or front matter")
+
+
+def is_stub(text: str) -> bool:
+    return all(_STUB.fullmatch(line.strip()) for line in text.split("\n"))
 
 
 def files(source: Source) -> list[Path]:
@@ -93,10 +119,24 @@ def pages(source: Source, paths: Sequence[Path], read_page: Callable[[Page], Row
         # An editor's stray spaces must not make another text, nor one that does not break hide a bullet.
         text = "\n".join(line.rstrip() for line in text.replace("\xa0", " ").split("\n"))
         front: dict[str, Any] = {}
-        if (found := _FRONT.match(text)) and (front := _front_matter(found[1])):
+        if (found := _FRONT.match(text)) and _has_only_fields(found[1]) and (front := _front_matter(found[1])):
             text = "\n" * found[0].count("\n") + text[found.end() :]
+        elif found:  # prose between two rules, of which the second would make it a heading
+            text = text[: found.end(1)] + "\n\n" + text[found.end() :]
         front, in_name = as_meta(front), _DAY.match(path.name)
         yield from read_page(Page(name, front, take(front, DATE) or (in_name and in_name[0]), text))
+
+
+def _has_only_fields(text: str) -> bool:
+    if re.match(r"\n+[A-Z]", text):  # a paragraph, even if it starts like "Warning: …"
+        return False
+    takes_a_list = False
+    for line in text.split("\n"):
+        if field := _FIELD.fullmatch(line):
+            takes_a_list = not field[1]
+        elif line[:1] not in ("", " ", "\t", "#", "]", "}") and not (takes_a_list and line.startswith("-")):
+            return False
+    return True
 
 
 def _front_matter(text: str) -> dict[str, Any]:
@@ -206,6 +246,8 @@ def _is_date(heading: str) -> bool:
 def read_claude_code(source: Source) -> Rows:
     """A memory to a file, and an index in which some people keep facts as well."""
     paths = files(source)
+    if any(source.path.glob("*.jsonl")):
+        source.note("the sessions in this folder were left; --from claude-code-transcripts imports them")
     names = {source.name_of(path) for path in paths}
     return pages(source, paths, lambda page: _claude_code_page(page, names))
 
@@ -213,6 +255,9 @@ def read_claude_code(source: Source) -> Rows:
 def _claude_code_page(page: Page, names: set[str]) -> Rows:
     if page.front and len(page.body) <= _WHOLE_CHARS:
         text, kind = page.body.strip() or page.front.get("description", ""), _KINDS.get(str(page.front.get("type")))
+        if is_stub(str(text)):
+            yield Skipped(page.name, _UNFILLED)
+            return
         days = {_date_in(heading) for block in blocks(page) for heading in block.headings} - {None}
         when = page.when or (days.pop() if len(days) == 1 else None)
         yield Row(where=page.name, text=text, when=when, kind=kind or "fact", meta=page.front | {"file": page.name})
@@ -221,6 +266,8 @@ def _claude_code_page(page: Page, names: set[str]) -> Rows:
         row, link = _row(page, block), INDEX_LINE.match(block.text)
         if page.name.endswith("MEMORY.md") and link and page.name.removesuffix("MEMORY.md") + link[1] in names:
             yield Skipped(row.where, "it is a line of the index")
+        elif is_stub(block.text):
+            yield Skipped(row.where, _UNFILLED)
         else:
             yield row
 
@@ -254,5 +301,7 @@ def _openclaw_page(page: Page, has_users: bool) -> Rows:
             yield Skipped(row.where, "it is marked superseded")
         elif row.when == "YYYY-MM-DD" or in_template or (block.is_code and _PLACEHOLDER.search(block.text)):
             yield Skipped(row.where, "it is part of the template")
+        elif is_stub(block.text):
+            yield Skipped(row.where, _UNFILLED)
         else:
             yield row

@@ -10,8 +10,9 @@ from functools import partial
 from typing import Any
 
 from perdure import BadInput
-from perdure.integrations.importers import csv_records, dates, json_records
+from perdure.integrations.importers import csv_records, dates, json_records, speech
 from perdure.integrations.importers.json_records import DECODER, why_not
+from perdure.integrations.importers.markdown import is_stub
 from perdure.integrations.importers.source import (
     DATE,
     MIB,
@@ -158,7 +159,7 @@ def _list(fields: object, name: str) -> list[Any]:
 def _block(where: str, block: object, scope: object) -> Rows:
     if not isinstance(block, dict):
         yield Rejected(where, "it is not a JSON object")
-    elif is_blank(block.get("value")):
+    elif is_blank(block.get("value")) or is_stub(str(block["value"])):
         yield Skipped(where, "the block is empty")
     else:
         meta = as_meta({name: block.get(name) for name in ("label", "description", "metadata")})
@@ -171,7 +172,9 @@ def _message(where: str, message: object, name: object, scope: object) -> Rows:
         yield Rejected(where, "it is not a JSON object")
         return
     role = str(message.get("role")).strip().lower()
-    if role in ("user", "assistant") and (text := "\n".join(_said(message)).strip()):
+    said = _said(message)
+    text = "\n".join(filter(None, map(speech.without_reminders, said)) if role == "user" else said).strip()
+    if role in ("user", "assistant") and text:
         when, thread = message.get("created_at"), f"letta {name or 'agent'}"
         yield Row(where=where, text=text, when=when, scope=scope, kind="observation", speaker=role, thread=thread)
     elif role in ("user", "assistant", "system", "tool", "approval", "summary"):

@@ -37,6 +37,7 @@ class GoalTerms(JsonObject):
     after: Sequence[str] = ()  # names
     part_of: str | None = None  # its run
     proposed: bool = False  # the task does not have it
+    imported: str | None = None  # the tracker that it came from
     aside: str | None = None  # why it was set aside
     has_items: bool = False  # it is the goal of a task with a backlog
     branch: str | None = None  # on which its `done` checks last ran
@@ -107,9 +108,9 @@ def items_of(store: Store, goal: GoalRow) -> list[GoalRow]:
 
 
 def loose_items(store: Store, space: int) -> list[GoalRow]:
-    """Those that were proposed with no run at hand."""
-    condition = "space = ? AND instr(terms, ?) > 0 AND terms ->> 'part_of' IS NULL ORDER BY n"
-    return [row for row in TABLE.where(store, condition, (space, '"proposed"')) if row.terms.name]
+    """Those that were imported, or proposed with no run at hand."""
+    condition = "space = ? AND instr(terms, ?) + instr(terms, ?) > 0 AND terms ->> 'part_of' IS NULL ORDER BY n"
+    return [row for row in TABLE.where(store, condition, (space, '"proposed"', '"imported"')) if row.terms.name]
 
 
 def backlogs(store: Store, rows: Sequence[GoalRow]) -> list[list[GoalRow]]:

@@ -344,6 +344,14 @@ def like(store: Store, row: MemoryRow, *, any_key: bool) -> list[MemoryRow]:
     return TABLE.where(store, condition, [*(getattr(row, column) for column in columns), row.id])
 
 
+def said_then(store: Store, row: MemoryRow) -> MemoryRow | None:
+    """The same words at the same moment. They may be in another thread, since a forked session copies its past."""
+    if row.occurred is None:
+        return next(iter(like(store, row, any_key=False)), None)
+    condition = "content = ? AND occurred = ? AND speaker IS NOT DISTINCT FROM ? ORDER BY live DESC, n DESC"
+    return TABLE.first(store, condition, (row.content, row.occurred, row.speaker))
+
+
 def withdrawn(store: Store, content: str) -> list[MemoryRow]:
     return TABLE.where(store, "content = ? AND status IN ('refuted', 'forgotten') ORDER BY n DESC", (content,))
 

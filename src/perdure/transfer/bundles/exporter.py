@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import json
 import os
 import re
 from collections import Counter
@@ -196,4 +197,21 @@ def _item(one: Memory) -> str:
     grounds["outdated"] = shown.outdated
     details = {"key": one.key, "value": value, "said by": one.speaker, **grounds}
     below = "".join(f"\n  - {name}: {_text(detail)}" for name, detail in details.items() if detail)
+    below += _exact(one, shown.headline)
     return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(shown.headline)} (`{ids.short(one.id)}`){below}"
+
+
+def _exact(one: Memory, headline: str) -> str:
+    """What the page does not show as it is stored, in a comment that `perdure import` reads."""
+    exact = {
+        "text": None if one.text == one_line(" ".join(headline.split())) else one.text,
+        "value": one.value,
+        "occurred": one.occurred and one.occurred.isoformat(),
+        "thread": one.thread,
+        "meta": one.meta or None,
+    }
+    if not (given := {name: value for name, value in exact.items() if value is not None}):
+        return ""
+    # Escaped, so that no text can end the comment or be taken for markup.
+    spelled = re.sub(r"[<>`*]|\](?=\()", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(given, default=dict))
+    return f"\n  <!-- {spelled} -->"
