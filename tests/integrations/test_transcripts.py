@@ -156,6 +156,7 @@ def test_only_what_the_user_typed_is_theirs(agent, home):
         claude("assistant", "API Error", isApiErrorMessage=True),
         {"type": "attachment", "attachment": queued | {"commandMode": "task-notification"}},
         *bash(home, "ls", 1),
+        claude("user", [{"type": "novel", "text": "Of an unknown kind"}]),
     ]
     theirs = [
         claude("user", [{"type": "text", "text": "<ide_selection>x = 1</ide_selection>"}, "Fix <b>it</b>"], 2),

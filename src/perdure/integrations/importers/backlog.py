@@ -41,7 +41,7 @@ def add(ctx: Context, issues: Sequence[Issue], tracker: str) -> list[str | BadIn
 
 
 def _draft(ctx: Context, issue: Issue, tracker: str) -> GoalRow:
-    text = secrets.mask(storable(issue.text))
+    text = secrets.mask(storable(issue.text).replace("\0", " "))
     if len(text) > limits.TEXT_CHARS:
         text = text[: limits.TEXT_CHARS - len(_MORE)] + _MORE
     secrets.refuse(issue.name, "its id")

@@ -14,6 +14,7 @@ from perdure.integrations.importers.source import Rejected, Row, Skipped, Source
 FILES = ("issues.jsonl", ".beads/issues.jsonl")
 _CLOSED = ("closed", "tombstone")
 _NOT_WORK = ("message", "agent", "role", "rig", "event")
+_NOT_WORK_FLAGS = ("is_template", "pinned")
 _SECTIONS = {"description": "", "design": "Design: ", "acceptance_criteria": "Acceptance: ", "notes": "Notes: "}
 _BLOCKING = ("blocks", "conditional-blocks", "waits-for")
 _USUAL_PRIORITY = 2
@@ -60,7 +61,7 @@ def _record(where: str, fields: dict[str, Any]) -> Entries:
         yield Rejected(where, "an issue needs an `id` and a `title`")
     elif status in _CLOSED:
         yield Issue(where=where, name=str(fields["id"]).strip(), text="", is_closed=True)
-    elif status == "pinned" or label(fields.get("issue_type")) in _NOT_WORK or fields.get("is_template"):
+    elif status == "pinned" or label(fields.get("issue_type")) in _NOT_WORK or any(map(fields.get, _NOT_WORK_FLAGS)):
         yield Skipped(where, "it is a template, a message or a pinned note, and no work to do")
     else:
         more = [f"{lead}{fields[name]}".strip() for name, lead in _SECTIONS.items() if not is_blank(fields.get(name))]

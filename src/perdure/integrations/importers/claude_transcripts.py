@@ -17,6 +17,7 @@ _BOOKKEEPING = (
     *("api-request", "api-request-blob", "api-request-route", "api-request-shape"),
     *("tools-used", "call-started", "atis-latch"),
 )
+_PARTS = ("text", "image", "document", "thinking", "redacted_thinking", "tool_use", "tool_result", "server_tool_use")
 _FLAGS_OF_THE_HOST = ("isMeta", "isCompactSummary", "isVisibleInTranscriptOnly", "isApiErrorMessage", "planContent")
 
 
@@ -62,7 +63,9 @@ class _Session:
                 yield Skipped(where, speech.SUB_AGENTS)
             elif _is_flagged(record) or message.get("model") == "<synthetic>":
                 yield Skipped(where, speech.HOSTS)
-            elif "tool_result" in parts or (kind == "assistant" and not speech.texts(content)):
+            elif parts and parts.isdisjoint(_PARTS):
+                yield unknown(where, "type of content", min(parts))
+            elif "tool_result" in parts or (kind == "assistant" and parts and "text" not in parts):
                 yield Skipped(where, speech.TOOLS)
             elif kind == "assistant":
                 yield from speech.turn(where, kind, "\n".join(speech.texts(content)), when, thread)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from perdure.integrations.hosts import prompt
-from perdure.integrations.importers.entries import Entries, Turn
+from perdure.integrations.importers.entries import Entries, Turn, label
 from perdure.integrations.importers.source import Skipped
 from perdure.memory import echo
 
@@ -82,4 +82,4 @@ def texts(content: object) -> list[str]:
 
 
 def _is_text_part(part: object) -> bool:
-    return isinstance(part, dict) and str(part.get("type")).lower() in ("text", "input_text", "output_text")
+    return isinstance(part, dict) and label(part.get("type")) in ("text", "input_text", "output_text")
