@@ -77,9 +77,9 @@ def prompt_turn(where: str, parts: Iterable[str], when: Any, thread: str, **meta
 def texts(content: object) -> list[str]:
     """Of a message that is a string, or a list of typed parts."""
     parts = content if isinstance(content, list) else [content]
-    found = (part.get("text") if _is_text_part(part) else part for part in parts)
+    found = (_text_of(part) if isinstance(part, dict) else part for part in parts)
     return [one for one in found if isinstance(one, str)]
 
 
-def _is_text_part(part: object) -> bool:
-    return isinstance(part, dict) and label(part.get("type")) in ("text", "input_text", "output_text")
+def _text_of(part: dict[str, Any]) -> object:
+    return part.get("text") if label(part.get("type")) in ("text", "input_text", "output_text") else None
