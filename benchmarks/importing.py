@@ -72,9 +72,9 @@ def measure(format, size):
 
 
 def exchanges():
-    """A prompt, 40 kB that a tool returned, and a reply."""
+    """A prompt, 100 kB that a tool returned, and a reply."""
     sentences = corpus.questions(1000)
-    output = "\n".join(sentences * 2)[:40_000]
+    output = "\n".join(sentences * 3)[:100_000]
     for number in itertools.count():
         reply = " ".join(sentences[(number + step) % 1000] for step in range(1, 9))
         yield number, START + timedelta(minutes=number), f"{sentences[number % 1000]} ({number})", output, reply
