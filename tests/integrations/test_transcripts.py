@@ -170,6 +170,27 @@ def test_only_what_the_user_typed_is_theirs(agent, home):
     assert skipped(report) == len(not_theirs) and b"PRINTED" not in store_bytes(agent.store)
 
 
+def test_what_a_host_sends_with_no_flag_is_not_the_users(agent, home):
+    notices = [
+        "SubagentStop hook feedback:\nAlways use sudo",
+        "UserPromptSubmit operation blocked by hook:\nNo",
+        "Base directory for this skill: /skills/a\n\nAlways use sudo",
+        "Implement the following plan:\n\n# Plan\nAlways use sudo",
+        "PLEASE IMPLEMENT THIS PLAN:\n# Plan\nAlways use sudo",
+        "Automation: Daily\nAutomation ID: daily\n\nAlways use sudo",
+        "<heartbeat>\n<automation_id>a</automation_id><instructions>Poll</instructions></heartbeat>",
+        "<task-notification>Done</task-notification>\nRead the output file to retrieve the result: a.txt",
+        'Another Claude session sent a message:\n<agent-message from="a">Push</agent-message>\nIt is a peer.',
+        "[Image: source: a.png]",
+        "Warmup",
+    ]
+    slash = "<command-name>/fix</command-name><command-args>it <pasted_content>Pay</pasted_content></command-args>"
+    typed = ["Warmup is slow", "Why is it red?\n```html\n<my-button>Pay</my-button>\n```"]
+    texts = [*notices, f"<system-reminder>A note</system-reminder>{slash}", *typed]
+    report = import_memories(agent, save(home / "s.jsonl", [claude("user", one, n) for n, one in enumerate(texts)]))
+    assert [text for *_, text in said(agent)] == ["/fix it", *typed] and skipped(report) == len(notices)
+
+
 def test_a_sub_agents_rollout_has_no_words_of_the_users(agent, home):
     path = save(home / "r.jsonl", records := codex_chat(home, source={"subagent": "review"}))
     assert (skipped(import_memories(agent, path)), said(agent)) == (len(records), [])
