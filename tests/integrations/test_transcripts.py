@@ -204,12 +204,19 @@ def test_the_commands_that_worked_are_kept_unverified(agent, home):
         *bash(home, "make build | tail", 4),
         *bash(home, "npm run dev", 5, backgroundTaskId="b1"),
         *bash(home.parent / "another", "cargo test", 6),
+        *bash("C:\\shop", "go test ./...", 7),
     ]
     import_memories(agent, path := save(home / "s.jsonl", records))
     assert [(one.value, one.status, one.check) for one in agent.memories()] == [("make test -j 4", "unverified", None)]
     assert import_memories(agent, path).present == 1
     agent.forget(next(agent.memories()))
     assert import_memories(agent, path).added == 0
+
+
+def test_rows_with_large_fields_are_not_held_by_the_thousand(agent, home):
+    path, seen = save(home / "a.jsonl", [{"text": f"Note {n}", "page": "a b " * 150_000} for n in range(6)]), []
+    import_memories(agent, path, progress=lambda rows, _: seen.append(rows))
+    assert seen[0] < 6
 
 
 def test_an_older_and_a_compressed_rollout(agent, home):

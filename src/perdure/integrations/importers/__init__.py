@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from perdure import Agent
 from perdure.integrations.importers import admission
-from perdure.integrations.importers.admission import ImportReport, LeftOut
 from perdure.integrations.importers.formats import FORMATS, Importer, open_source
+from perdure.integrations.importers.report import ImportReport, LeftOut
 from perdure.integrations.importers.source import Rejected, Row, Skipped, Source
 
 __all__ = ["FORMATS", "ImportReport", "Importer", "LeftOut", "Rejected", "Row", "Skipped", "Source", "import_memories"]

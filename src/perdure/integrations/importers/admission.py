@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from types import MappingProxyType
 from typing import Any
 
 from perdure import Agent, BadInput, Error, Memory
 from perdure.authority.context import Context
-from perdure.integrations.hosts import learning, session
-from perdure.integrations.hosts.outcomes import Outcome
-from perdure.integrations.importers import backlog, dates
+from perdure.integrations.importers import backlog, commands, dates
 from perdure.integrations.importers.entries import Entry, Issue, Keyed, Ran, Several, Turn
 from perdure.integrations.importers.formats import Reading
+from perdure.integrations.importers.report import ImportReport, LeftOut
 from perdure.integrations.importers.source import UNDECODED, Rejected, Row, Skipped
 from perdure.memory import chat, claims
 from perdure.memory.ledger import wording_of
@@ -31,35 +29,6 @@ _BATCH_CHARS = 2 * limits.MIB
 Item = dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class LeftOut:
-    """A row that did not go in: its place in the input, and why. It may be the first of `count` with that reason."""
-
-    where: str
-    reason: str
-    count: int = 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImportReport:
-    """Each row is counted once: as added, present, withdrawn, skipped or rejected."""
-
-    agent: str
-    path: str
-    format: str
-    dry_run: bool
-    added: int
-    present: int  # already here, or repeated in the input
-    withdrawn: int  # forgotten, retracted or replaced here, and not brought back
-    unscoped: int  # of the added and the present, those in no scope
-    scopes: Mapping[str, int]  # and those in each scope
-    skipped: tuple[LeftOut, ...]  # no memories by their own format's rules
-    rejected: tuple[LeftOut, ...]
-    notes: tuple[str, ...]
-    stated: int = 0  # of the added, the turns that the user typed
-    goals: int = 0  # and the goals
-
-
 @contextmanager
 def _writing(ctx: Context, dry_run: bool) -> Iterator[Context]:
     """In a dry run no embedder is asked, and the transaction is rolled back."""
@@ -71,12 +40,18 @@ def _writing(ctx: Context, dry_run: bool) -> Iterator[Context]:
         raise DryRun
 
 
+def _size(entry: Entry) -> int:
+    if isinstance(entry, Ran):
+        return len(entry.command) + len(entry.ending.output)
+    return len(str(getattr(entry, "text", ""))) + len(str(getattr(entry, "meta", "")))
+
+
 def _batches(entries: Iterable[Entry]) -> Iterator[tuple[list[tuple[int, Entry]], bool]]:
     """Each, and whether it is the last."""
     batch, chars = [], 0
     for number, entry in enumerate(entries):
         batch.append((number, entry))
-        chars += len(entry.ending.output if isinstance(entry, Ran) else str(getattr(entry, "text", "")))
+        chars += _size(entry)
         if len(batch) == _BATCH or chars > _BATCH_CHARS:
             yield batch, False
             batch, chars = [], 0
@@ -136,7 +111,7 @@ class _Import:
         self.rejected: dict[int, LeftOut] = {}
         self._rehearsed: set[int] = set()  # what earlier batches of a dry run would have left in the store
         self._issues: list[tuple[int, Issue]] = []
-        self._ways: dict[str, tuple[str, int, str, learning.Way]] = {}  # the latest for each key, and when and where
+        self._commands = commands.Latest(agent._ctx, reading.source)
 
     def admit(self, batch: list[tuple[int, Entry]]) -> None:
         turns: list[tuple[Turn, MemoryRow]] = []
@@ -147,7 +122,7 @@ class _Import:
             elif isinstance(row, Issue):
                 self._issues.append((number, row))
             elif isinstance(row, Ran):
-                self._note_command(number, row)
+                self._commands.note(number, row)
             elif isinstance(row, Rejected):
                 self.rejected[number] = _left_out(row.where, row.reason)
             else:
@@ -229,23 +204,11 @@ class _Import:
             self._count(row.status, ctx.scope, is_new)
             self.counts["stated"] += is_new and turn.is_typed
 
-    def _note_command(self, number: int, ran: Ran) -> None:
-        ctx, when = self.agent._ctx, str(ran.when or "")
-        if ran.ending.how != "succeeded" or not (ran.cwd and ran.cwd.isprintable()):
-            return
-        if session.inside(ctx, ran.cwd) is None:
-            self.reading.source.note(f"commands that ran outside {ctx.workspace} were not looked at")
-            return
-        for way in learning.ways(ctx, Outcome(storable(ran.command), ran.cwd, ran.ending)):
-            if way.key not in self._ways or self._ways[way.key][0] <= when:
-                self._ways[way.key] = when, number, ran.where, way
-
     def _write_commands(self) -> None:
-        """Unverified, since nothing was run. One that is known for the same tool stands."""
+        """Unverified, since nothing was run."""
         ctx = self.agent._ctx
-        for _, number, where, way in sorted(self._ways.values(), reverse=True):
-            is_known = any(row.value == way.command for row in memories.with_key(ctx.store, ctx.space, way.key))
-            if is_known or learning.has_room(ctx, way.key, way.purpose, None):
+        for _, number, where, way in self._commands:
+            if commands.has_room(ctx, way):
                 item = self._item(Row(where=where, text=way.text)) | {"key": way.key, "value": way.command}
                 self._write(ctx.scope, [(number, where, item)])
             else:
