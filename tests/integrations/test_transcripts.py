@@ -141,6 +141,16 @@ def test_a_session_that_grew_or_forked_adds_only_what_is_new(agent, home):
     assert [text for *_, text in said(agent)] == [ASKED, ANSWER, "yes", "yes", "no"]
 
 
+def test_a_codex_fork_does_not_repeat_what_it_copied_under_a_new_time(agent, home):
+    save(home / "codex/sessions/rollout-2026-11-02T09-15-00-s1.jsonl", codex_chat(home))
+    copied = [one | {"timestamp": at(30)} for one in codex_chat(home)]
+    fork = [codex("session_meta", 30, id="s2", forked_from_id="s1"), *copied]
+    fork += [codex("event_msg", n, type="user_message", message=text) for n, text in [(31, "Go on"), (50, ASKED)]]
+    save(home / "codex/archived_sessions/rollout-2026-11-02T09-15-30-s2.jsonl", fork)
+    assert [import_memories(agent, home / "codex").added for _ in range(2)] == [4, 0]
+    assert [text for *_, text in said(agent)] == [ASKED, ANSWER, "Go on", ASKED]
+
+
 def test_only_what_the_user_typed_is_theirs(agent, home):
     queued = {"type": "queued_command", "prompt": "And lint", "commandMode": "prompt"}
     not_theirs = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -106,15 +106,17 @@ def add_messages(ctx: Context, messages: Sequence[Any], thread: str, start: int 
     return [views.public(ctx, row) for row in rows]
 
 
-def add_past(ctx: Context, turns: Sequence[MemoryRow]) -> list[MemoryRow]:
+def add_past(ctx: Context, turns: Sequence[MemoryRow], copies: Container[str] = ()) -> list[MemoryRow]:
     """Turns from a record of past chats, each at its thread's end unless it is here or was withdrawn.
 
     They are known by their time, not their position, which would shift if a damaged line were mended.
+    `copies` has the ids of those that a fork may have copied from another thread and given a new time.
     """
     rows = []
     with ctx.store.transaction():
         for turn in turns:
             known = memories.said_then(ctx.store, turn)
+            known = known or (memories.said_elsewhere(ctx.store, turn) if turn.id in copies else None)
             known = known or next(iter(memories.withdrawn(ctx.store, turn.content or "")), None)
             rows.append(known or ledger.add(ctx, turn))
     if meaning := embeddings.of(ctx):

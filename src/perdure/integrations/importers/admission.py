@@ -198,7 +198,8 @@ class _Import:
 
     def _write_turns(self, turns: list[tuple[Turn, MemoryRow]]) -> None:
         with _writing(self.agent._ctx, self.dry_run) as ctx:
-            rows = chat.add_past(ctx, [draft for _, draft in turns])
+            copies = {draft.id for turn, draft in turns if turn.may_be_copy}
+            rows = chat.add_past(ctx, [draft for _, draft in turns], copies)
         for (turn, draft), row in zip(turns, rows, strict=True):
             is_new = row is draft and not self._was_rehearsed(row.content, row.occurred or row.thread, row.speaker)
             self._count(row.status, ctx.scope, is_new)

@@ -15,6 +15,7 @@ class Turn(Row):
     """A message of a thread. `is_typed` says that the format shows it to be the user's own words."""
 
     is_typed: bool = False
+    may_be_copy: bool = False  # of an earlier turn in another thread, with a new time
 
 
 @dataclass(kw_only=True, slots=True)

@@ -352,6 +352,12 @@ def said_then(store: Store, row: MemoryRow) -> MemoryRow | None:
     return TABLE.first(store, condition, (row.content, row.occurred, row.speaker))
 
 
+def said_elsewhere(store: Store, row: MemoryRow) -> MemoryRow | None:
+    """The same words, earlier and in another thread."""
+    condition = "content = ? AND occurred <= ? AND speaker = ? AND thread != ? ORDER BY live DESC, n DESC"
+    return TABLE.first(store, condition, (row.content, row.occurred, row.speaker, row.thread))
+
+
 def withdrawn(store: Store, content: str) -> list[MemoryRow]:
     return TABLE.where(store, "content = ? AND status IN ('refuted', 'forgotten') ORDER BY n DESC", (content,))
 
