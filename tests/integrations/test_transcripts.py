@@ -350,6 +350,9 @@ def history(home, monkeypatch):
         home / "codex/sessions/rollout-2.jsonl",
         [*codex_chat(home), codex("event_msg", type="user_message", message="Theirs")],
     )
+    (project / "vendor/.git").mkdir(parents=True)
+    for number, cwd in enumerate([project / "vendor/src", "C:\\blog"], 3):
+        save(folder / f"s{number}.jsonl", [claude("user", "Theirs", cwd=str(cwd))])
     save(project / ".beads/issues.jsonl", [issue("a")])
     return project
 

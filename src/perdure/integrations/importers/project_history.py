@@ -69,5 +69,15 @@ def _ran_in(project: Path, path: Path) -> bool:
         for record in islice(records, _OPENING_RECORDS):
             fields = {} if isinstance(record, Rejected) else record[1]
             if isinstance(cwd := fields.get("cwd") or table(fields.get("payload")).get("cwd"), str):
-                return cwd.isprintable() and Path(os.path.realpath(cwd)).is_relative_to(project)
+                return cwd.isprintable() and os.path.isabs(cwd) and _is_part_of(project, Path(os.path.realpath(cwd)))
     return False
+
+
+def _is_part_of(project: Path, folder: Path) -> bool:
+    """A repository or a store further down is another project. A worktree is not: its `.git` is a file."""
+    if not folder.is_relative_to(project):
+        return False
+    if project == Path(os.path.realpath(os.path.expanduser("~"))):  # every project is under it, even a deleted one
+        return folder == project
+    below = (one for one in (folder, *folder.parents) if project in one.parents)
+    return not any(os.path.isdir(one / name) for one in below for name in (".git", ".perdure"))
