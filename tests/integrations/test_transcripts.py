@@ -132,6 +132,38 @@ def test_a_second_run_adds_nothing_even_after_forgetting(agent, home, format):
     assert (report.added, report.withdrawn, said(agent)) == (0, 1, CHAT[1:])
 
 
+@pytest.mark.parametrize(
+    ("format", "record"),
+    [
+        ("jsonl", {"id": 1, "title": "A bug", "issue_type": "bug", "body": "Kept"}),
+        ("jsonl", {"text": "Kept", "metadata": {"mapping": "a", "author": "b", "parent": "c"}}),
+        ("jsonl", {"text": "Kept", "type": "event_msg", "payload": {}}),
+        ("mem0", {"id": "1", "memory": "Kept", "hash": "a", "metadata": {"parentUuid": "a", "type": "user"}}),
+        ("letta", {"agents": [{"memory_blocks": [{"value": "Kept"}]}], "tools": [{"parentUuid": 1, "type": 1}]}),
+    ],
+)
+def test_a_memory_with_another_formats_names_keeps_its_own_format(agent, home, format, record):
+    assert import_memories(agent, save(home / "a.json", [record])).format == format
+    assert [one.text for one in agent.memories()] == ["Kept"]
+
+
+@pytest.mark.parametrize(
+    ("notes", "beside", "format"),
+    [
+        ("a.md", "conversations.json", "markdown"),
+        ("journal/a.md", "s1.jsonl", "markdown"),
+        ("CLAUDE.md", "projects/shop/s1.jsonl", "markdown"),
+        ("memory/MEMORY.md", "s1.jsonl", "claude-code"),
+    ],
+)
+def test_a_folder_of_notes_is_read_as_notes_and_its_sessions_are_named(agent, home, notes, beside, format):
+    save(home / ".claude" / notes, ["Tests need a display"])
+    save(home / ".claude" / beside, claude_chat(home))
+    report = import_memories(agent, home / ".claude")
+    assert (report.format, report.added) == (format, 1)
+    assert any("--from claude-code-transcripts" in note for note in report.notes) == beside.endswith(".jsonl")
+
+
 def test_a_session_that_grew_or_forked_adds_only_what_is_new(agent, home):
     records = [*claude_chat(home), claude("user", "yes", 2)]
     import_memories(agent, save(home / "p/s1.jsonl", [*records, '{"type": "user", "mess']))

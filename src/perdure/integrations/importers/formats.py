@@ -103,6 +103,8 @@ def open_source(
     source.date_order = None if date_order is None else choice(date_order, "date order", dates.ORDERS)
     if (format := format or detect(source)) == BUNDLE:
         raise BadInput(f"{path} is a perdure bundle; `Agent.import_bundle` takes those")
+    if format in ("markdown", "claude-code") and source.path.is_dir() and (other := detection.sessions_in(source)):
+        source.note(f"the folder also has sessions, which `--from {other}` brings in")
     rows = _read(require_known(format, "format"), source)
     with closing(rows):
         yield Reading(source, format, chain(list(islice(rows, 1)), rows))
@@ -167,14 +169,14 @@ def _built_in(source: Source) -> str | None:
     if suffix in (".csv", ".tsv"):
         return "csv"
     if suffix in (".af", ".json", ".jsonl", ".ndjson") or re.match(r'\s*(?:"?\{|\[\s*[{\]])', head):
-        return "letta" if suffix == ".af" else _of_json(head, source.text_field)
+        return "letta" if suffix == ".af" else _of_json(source, head)
     return "csv" if csv_records.find_header(head, source.text_field) else None
 
 
-def _of_json(head: str, text_field: str | None) -> str:
-    if text_field:
+def _of_json(source: Source, head: str) -> str:
+    if source.text_field:
         return "jsonl"
-    if found := detection.of_text(head):
+    if found := detection.of_json(source, head):
         return found
     names = set(re.findall(r'"(\w{1,40})\\?"\s*:', head))
     if re.match(r'\s*"?\{(?:\s|\\n)*\\?"agents\\?"\s*:', head) or names >= {"agents", "block_ids"}:
