@@ -320,6 +320,16 @@ def test_a_damaged_conversation_spares_those_after_it(agent, home):
     assert len(report.rejected) == 2
 
 
+def test_chatgpts_markup_is_stored_as_it_was_shown(agent, home):
+    text = (
+        '\ue203Try \ue200entity\ue202["city","Porto",0]\ue201\ue204, at \ue200url\ue202the docs\ue202https://a.test\ue201.'
+        '\ue200image_group\ue202{"query":["Porto"]}\ue201\ue206'
+    )
+    mapping = {"answer": node(None, "assistant", text, 0)}
+    import_memories(agent, save(home / "conversations.json", [[conversation() | {"mapping": mapping}]]))
+    assert [text for *_, text in said(agent)] == ["Try Porto, at the docs https://a.test."]
+
+
 def test_a_conversation_with_no_current_node_and_no_times(agent, home):
     mapping = {"a": node(None, "user", "yes", None), "b": node("a", "user", "yes", None)}
     path = save(home / "conversations.json", [[conversation() | {"mapping": mapping, "current_node": None}]])

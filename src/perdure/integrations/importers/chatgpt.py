@@ -6,6 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,9 @@ _DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _SPOKEN = ("text", "multimodal_text")
 _CONTEXT = ("user_editable_context", "model_editable_context", "app_pairing_content", "system_error")
 _WORK = ("code", "thoughts", "reasoning_recap", "execution_output", "tether_quote", "tether_browsing_display")
-_CITATION = re.compile(" ?\ue200(?:cite|filecite|navlist|i)\ue202[^\ue200\ue201]*\ue201")
+# A reply's citations, names, links and widgets stand between private-use characters.
+_MARKED = re.compile("( ?)\ue200(\\w+)\ue202([^\ue200\ue201]*)\ue201|[\ue203\ue204\ue206]")
+_ENTITY = re.compile(r'\[\s*"[^"]*"\s*,\s*("(?:[^"\\]|\\.)*")')
 
 
 def parts_in(folder: Path) -> list[Path]:
@@ -149,5 +152,15 @@ def _message(where: str, message: dict[str, Any], when: datetime | None, thread:
     else:
         parts = content.get("parts")
         spoken = [one.get("text") for one in tables(parts) if one.get("content_type") == "audio_transcription"]
-        text = _CITATION.sub("", "\n".join([*speech.texts(parts), *speech.texts(spoken)]))
+        text = _MARKED.sub(_as_shown, "\n".join([*speech.texts(parts), *speech.texts(spoken)]))
         yield from speech.turn(where, role, text, when, thread, title=title)
+
+
+def _as_shown(mark: re.Match[str]) -> str:
+    space, kind, body = mark.groups("")
+    if kind in ("url", "link_title"):
+        return space + " ".join(one for one in body.split("\ue202") if not re.match(r"turn\d", one))
+    if kind.endswith(("entity", "product")) and (name := _ENTITY.match(body)):
+        with suppress(ValueError):
+            return f"{space}{json_records.DECODER.decode(name[1])}"
+    return ""
