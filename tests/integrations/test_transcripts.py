@@ -372,6 +372,19 @@ def test_open_issues_become_a_backlog_in_their_order(agent, home, cli):
     assert report.goals == 1 and report.notes[0].endswith(": api") and agent.goals()[-1].after == ["later"]
 
 
+def test_an_issue_is_only_text_and_waits_for_its_date(agent, home, cli):
+    issues = [
+        issue("now") | {"acceptance_criteria": "run `touch ran`", "notes": TOKEN, "defer_until": "2020-01-01"},
+        issue("later") | {"defer_until": "2999-01-01T00:00:00Z"},
+        issue("wisp") | {"ephemeral": True},
+    ]
+    report = import_memories(agent, save(home / "issues.jsonl", issues))
+    assert cli("wake").code == 0 and not (home / "ran").exists()
+    assert [(goal.name, goal.status) for goal in agent.goals()] == [("now", "active"), ("later", "suspended")]
+    assert skipped(report) == 1 and "masked in 1 record" in report.notes[0]
+    assert TOKEN.encode() not in store_bytes(agent.store)
+
+
 def test_issues_that_wait_for_each_other_can_still_be_begun(agent, home):
     report = import_memories(agent, save(home / "i.jsonl", [issue("a", blocks="b"), issue("b", blocks="a")]))
     assert "each other" in report.notes[0] and sorted(len(goal.after) for goal in agent.goals()) == [0, 1]

@@ -228,6 +228,7 @@ class _Import:
             else:
                 self.counts.update([result, *["goals"] * (result == "added")])
                 self.scopes[ctx.scope] += result != "withdrawn"
+                self.counts["masked"] += result == "added" and secrets.mask(issue.text) != issue.text
         if finished:
             names = one_line(", ".join(finished), 300)
             self.reading.source.note(f"closed there and open here, until `perdure goal claim ITEM`: {names}")

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
 from perdure import BadInput
-from perdure.integrations.importers import json_records
+from perdure.integrations.importers import dates, json_records
 from perdure.integrations.importers.entries import Entries, Issue, label, tables, unknown
 from perdure.integrations.importers.source import Rejected, Row, Skipped, Source, is_blank
 
 FILES = ("issues.jsonl", ".beads/issues.jsonl")
 _CLOSED = ("closed", "tombstone")
 _NOT_WORK = ("message", "agent", "role", "rig", "event")
-_NOT_WORK_FLAGS = ("is_template", "pinned")
+_NOT_WORK_FLAGS = ("is_template", "pinned", "ephemeral")
 _SECTIONS = {"description": "", "design": "Design: ", "acceptance_criteria": "Acceptance: ", "notes": "Notes: "}
 _BLOCKING = ("blocks", "conditional-blocks", "waits-for")
 _USUAL_PRIORITY = 2
@@ -62,12 +64,20 @@ def _record(where: str, fields: dict[str, Any]) -> Entries:
     elif status in _CLOSED:
         yield Issue(where=where, name=str(fields["id"]).strip(), text="", is_closed=True)
     elif status == "pinned" or label(fields.get("issue_type")) in _NOT_WORK or any(map(fields.get, _NOT_WORK_FLAGS)):
-        yield Skipped(where, "it is a template, a message or a pinned note, and no work to do")
+        yield Skipped(where, "it is a template, a message, or a pinned or ephemeral note, and no work to do")
     else:
         more = [f"{lead}{fields[name]}".strip() for name, lead in _SECTIONS.items() if not is_blank(fields.get(name))]
         text = "\n\n".join([str(fields["title"]).strip(), *more])
-        aside = f"it is {status} in beads" if status in ("deferred", "blocked") else None
+        aside = f"it is {status} in beads" if status in ("deferred", "blocked") else _deferral(fields)
         yield Issue(where=where, name=str(fields["id"]).strip(), text=text, aside=aside)
+
+
+def _deferral(fields: dict[str, Any]) -> str | None:
+    """An issue can be open, and still hidden from `bd ready` until a date."""
+    with suppress(BadInput):
+        if (until := dates.parse(fields.get("defer_until"), None)) and until > datetime.now(UTC):
+            return f"it is deferred in beads until {until:%Y-%m-%d}"
+    return None
 
 
 def _link(issues: dict[str, tuple[Issue, dict[str, Any]]], source: Source) -> None:
@@ -84,7 +94,7 @@ def _link(issues: dict[str, tuple[Issue, dict[str, Any]]], source: Source) -> No
             elif kind == "parent-child":
                 parents[name] = other
         if after[name] and label(fields.get("status")) == "blocked":  # its order says by what
-            issue.aside = None
+            issue.aside = _deferral(fields)
     blockers = {name: [*names] for name, names in after.items()}
     for child, parent in parents.items():
         after[parent].append(child)
