@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import re
+import time
 import zipfile
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ import zstandard
 
 import perdure
 from perdure.goals import items, order
-from perdure.integrations.importers import import_memories
+from perdure.integrations.importers import import_memories, speech
 
 import real_hosts
 from support import PERDURE, store_bytes
@@ -231,6 +232,12 @@ def test_what_a_host_sends_with_no_flag_is_not_the_users(agent, home):
     texts = [*notices, f"<system-reminder>A note</system-reminder>{slash}", *typed]
     report = import_memories(agent, save(home / "s.jsonl", [claude("user", one, n) for n, one in enumerate(texts)]))
     assert [text for *_, text in said(agent)] == ["/fix it", *typed] and skipped(report) == len(notices)
+
+
+def test_a_paste_of_tags_that_never_close_is_read_at_once():
+    pasted = "<rows>\n" + '<data-row n="1" />\n' * 20_000 + "</rows>"
+    began = time.process_time()
+    assert speech.typed(pasted) == pasted and time.process_time() - began < 3
 
 
 def test_a_sub_agents_rollout_has_no_words_of_the_users(agent, home):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,12 +21,10 @@ NO_TEXT = "it has no text"
 
 _TYPED_CHARS = 4_000  # no format marks every paste, and a longer message is seldom all the user's own
 # Hosts name their tags with a dash or an underscore, which HTML that a person writes about seldom has.
-_WRAPPED = re.compile(
-    r"^[ \t]*(?:(?P<code>```.*?```)|<(?P<tag>[a-z]+[-_][\w-]+|skill|image|heartbeat)(?:\s[^<>]*)?>"
-    r".*?</(?P=tag)(?:\s[^<>]*)?>)",
-    re.S | re.M,
-)
-_ANYWHERE = re.compile(r"<(system-reminder|pasted[-_]\w+|ide_\w+)(?:\s[^<>]*)?>.*?</\1(?:\s[^<>]*)?>", re.S)
+# A code block is matched only to pass over it.
+_WRAPPED = re.compile(r"^[ \t]*(?:```(?s:.*?)```|<([a-z]+[-_][\w-]+|skill|image|heartbeat)(?:\s[^<>]*)?>)", re.M)
+_ANYWHERE = re.compile(r"<(system-reminder|pasted[-_]\w+|ide_\w+)(?:\s[^<>]*)?>")
+_CLOSING = re.compile(r"</([\w-]+)(?:\s[^<>]*)?>")
 _PLACEHOLDER = re.compile(r"\[(?:Pasted text|Image) #\d+[^\]\n]{0,40}\]|\[Image: (?:source:|original) [^\]\n]*\]")
 _REQUEST = re.compile(r"^## My request(?: for Codex)?:", re.M)  # an editor puts open files and selections above it
 _SLASH = re.compile(r"\s*<command-(?:name|message)>")
@@ -55,9 +55,25 @@ _NOTICE = re.compile(
 _BRIEFING = re.compile(rf'^{re.escape(echo.TITLE)}"', re.M)  # in a prompt that `perdure run` wrote
 
 
+def _without(opening: re.Pattern[str], text: str) -> str:
+    """Cut each element that opens so. A single pattern would take minutes over a paste of unclosed tags."""
+    if "</" not in text:
+        return text
+    ends: defaultdict[str, list[int]] = defaultdict(list)
+    for closing in _CLOSING.finditer(text):
+        ends[closing[1]].append(closing.end())
+    kept, start, at = [], 0, 0
+    while found := opening.search(text, at):
+        at, closings = found.end(), ends.get(found[1], [])
+        if (index := bisect_right(closings, at)) < len(closings):
+            kept.append(text[start : found.start()])
+            start = at = closings[index]
+    return "".join([*kept, text[start:]])
+
+
 def without_reminders(text: str) -> str:
     """Without the tags that are known to be a host's."""
-    return prompt.typed(_ANYWHERE.sub("", text)) or ""
+    return prompt.typed(_without(_ANYWHERE, text)) or ""
 
 
 def typed(text: str) -> str:
@@ -67,8 +83,7 @@ def typed(text: str) -> str:
     if _SLASH.match(text := without_reminders(text)):
         name, words = (re.search(f"(?s)<command-{tag}>(.*?)</command-{tag}>", text) for tag in ("name", "args"))
         return f"{name[1]} {words[1].strip()}" if name and words and words[1].strip() else ""
-    text = _WRAPPED.sub(lambda found: found[0] if found["code"] else "", text)
-    said = without_reminders(_PLACEHOLDER.sub("", text))
+    said = without_reminders(_PLACEHOLDER.sub("", _without(_WRAPPED, text)))
     return "" if said.startswith(_NOTICES) or _NOTICE.match(said) or _BRIEFING.search(said) else said
 
 
