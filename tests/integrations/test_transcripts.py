@@ -165,6 +165,12 @@ def test_a_folder_of_notes_is_read_as_notes_and_its_sessions_are_named(agent, ho
     assert any("--from claude-code-transcripts" in note for note in report.notes) == beside.endswith(".jsonl")
 
 
+@pytest.mark.parametrize("chat", [claude_chat, codex_chat])
+def test_a_session_that_was_saved_as_one_list(agent, home, chat):
+    report = import_memories(agent, save(home / "s.json", [json.dumps(chat(home), indent=2)]))
+    assert (report.rejected, said(agent)) == ((), CHAT)
+
+
 def test_a_session_that_grew_or_forked_adds_only_what_is_new(agent, home):
     records = [*claude_chat(home), claude("user", "yes", 2)]
     import_memories(agent, save(home / "p/s1.jsonl", [*records, '{"type": "user", "mess']))

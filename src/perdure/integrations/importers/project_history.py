@@ -65,7 +65,7 @@ def _of_codex(project: Path) -> Iterator[Kept]:
 
 def _ran_in(project: Path, path: Path) -> bool:
     # Naming the encoding, which both hosts fix, saves a pass over every project's sessions.
-    with suppress(BadInput), closing(transcript_files.records(Source(path, encoding="utf-8"), path)) as records:
+    with suppress(BadInput), closing(transcript_files.records(Source(path.parent, encoding="utf-8"), path)) as records:
         for record in islice(records, _OPENING_RECORDS):
             fields = {} if isinstance(record, Rejected) else record[1]
             if isinstance(cwd := fields.get("cwd") or table(fields.get("payload")).get("cwd"), str):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -29,7 +30,8 @@ def unpacked(packed: IO[bytes]) -> Iterator[Path]:
 
 def records(source: Source, path: Path) -> Generator[Record | Rejected, None, None]:
     if path.suffix != ".zst":
-        yield from json_records.lines(source, path)
+        is_a_list = path == source.path and re.match(r"\s*\[\s*\{", source.head())  # as `jq -s` writes them
+        yield from json_records.records(source) if is_a_list else json_records.lines(source, path)
         return
     import zstandard
 
