@@ -158,9 +158,9 @@ def test_a_memory_with_another_formats_names_keeps_its_own_format(agent, home, f
     ],
 )
 def test_a_folder_of_notes_is_read_as_notes_and_its_sessions_are_named(agent, home, notes, beside, format):
-    save(home / ".claude" / notes, ["Tests need a display"])
-    save(home / ".claude" / beside, claude_chat(home))
-    report = import_memories(agent, home / ".claude")
+    save(home / "kept" / notes, ["Tests need a display"])
+    save(home / "kept" / beside, claude_chat(home))
+    report = import_memories(agent, home / "kept")
     assert (report.format, report.added) == (format, 1)
     assert any("--from claude-code-transcripts" in note for note in report.notes) == beside.endswith(".jsonl")
 
@@ -169,6 +169,12 @@ def test_a_folder_of_notes_is_read_as_notes_and_its_sessions_are_named(agent, ho
 def test_a_session_that_was_saved_as_one_list(agent, home, chat):
     report = import_memories(agent, save(home / "s.json", [json.dumps(chat(home), indent=2)]))
     assert (report.rejected, said(agent)) == ((), CHAT)
+
+
+def test_a_hosts_own_markdown_does_not_hide_its_sessions(agent, home):
+    save(home / ".claude/cache/changelog.md", ["Fixed a bug"])
+    save(home / ".claude/projects/shop/s1.jsonl", claude_chat(home))
+    assert import_memories(agent, home / ".claude").format == "claude-code-transcripts"
 
 
 def test_a_session_that_grew_or_forked_adds_only_what_is_new(agent, home):

@@ -16,8 +16,6 @@ from perdure.integrations.importers.source import TEXT, Rejected, Source, plain_
 _CLAUDE_FILES = ("*.jsonl", "*/*.jsonl", "projects/*/*.jsonl")
 _CODEX_FILES = tuple(f"{'*/' * depth}rollout-????-??-??T*.jsonl*" for depth in range(5))
 _SIGNS = re.compile(r'"(?:payload|parentUuid|sessionId|mapping|issue_type)"\s*:')
-_NOTES = ("*.md", "*/*.md")
-_HOSTS_MARKDOWN = ("memory", "memories", "plans", "commands", "agents", "prompts", "rules")
 _OPENING_RECORDS = 50
 
 
@@ -63,8 +61,12 @@ def of_folder(source: Source) -> str | None:
     folder = source.path
     if folder.name == ".beads":
         return "beads"
-    notes = (path.relative_to(folder) for pattern in _NOTES for path in folder.glob(pattern))
-    has_notes = any(path.parent.name not in _HOSTS_MARKDOWN for path in notes)
+    # A host keeps Markdown of its own beside its sessions: plans, prompts and a changelog.
+    is_a_hosts = folder.name in (".claude", ".codex") or any(
+        (folder / name).is_file() for name in ("history.jsonl", ".claude.json")
+    )
+    deeper = () if is_a_hosts else (path for path in folder.glob("*/*.md") if path.parent.name != "memory")
+    has_notes = any(folder.glob("*.md")) or any(deeper)
     if chatgpt.parts_in(folder) and (not has_notes or (folder / "chat.html").exists()):  # which has uploads too
         return "chatgpt"
     if has_notes:  # whatever lies beside them
