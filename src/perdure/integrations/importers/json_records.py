@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
@@ -19,7 +19,7 @@ _REMARKS = ("```", "//", "#")  # lines that pasting and editing by hand leave ar
 DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
-def records(source: Source, *, resume_at: str | None = None) -> Iterator[Record | Rejected]:
+def records(source: Source, *, resume_at: str | None = None) -> Generator[Record | Rejected, None, None]:
     """`resume_at` is a field that only whole records have. With it, a list is read on after a fault."""
     by_line = _is_one_a_line(head := source.head())
     scopes = [] if by_line or head.lstrip().startswith("[") else _scopes_of_pages(source)
