@@ -239,11 +239,11 @@ def test_each_bad_row_is_named_and_the_rest_go_in(agent, home):
         '{"text": "cut',
     ]
     report = import_memories(agent, save(home, "rows.jsonl", "\n".join(rows)))
-    expected = {1: "not valid JSON", 5: "as a date", 6: "credential", 7: "scope"}
+    expected = {1: "not valid JSON", 3: "credential", 4: "credential", 5: "as a date", 6: "credential", 7: "scope"}
     expected |= {8: "limit", 9: "empty", 10: "--text-field", 11: "not valid JSON", 12: "object", 14: "cut short"}
     assert list(reasons(report)) == [f"line {line}" for line in expected]
     assert all(words in reasons(report)[f"line {line}"] for line, words in expected.items())
-    assert texts(agent) == ["First", "Use [masked]", "a", "Last"]
+    assert texts(agent) == ["First", "Last"]
     assert TOKEN not in repr(report) and TOKEN.encode() not in store_bytes(agent.store)
 
 
