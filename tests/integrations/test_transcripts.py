@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import re
+import time
 import zipfile
 from datetime import UTC, datetime
 
@@ -13,7 +14,7 @@ import zstandard
 
 import perdure
 from perdure.goals import items, order
-from perdure.integrations.importers import import_memories
+from perdure.integrations.importers import import_memories, speech
 
 import real_hosts
 from support import PERDURE, store_bytes
@@ -132,6 +133,50 @@ def test_a_second_run_adds_nothing_even_after_forgetting(agent, home, format):
     assert (report.added, report.withdrawn, said(agent)) == (0, 1, CHAT[1:])
 
 
+@pytest.mark.parametrize(
+    ("format", "record"),
+    [
+        ("jsonl", {"id": 1, "title": "A bug", "issue_type": "bug", "body": "Kept"}),
+        ("jsonl", {"text": "Kept", "metadata": {"mapping": "a", "author": "b", "parent": "c"}}),
+        ("jsonl", {"text": "Kept", "type": "event_msg", "payload": {}}),
+        ("mem0", {"id": "1", "memory": "Kept", "hash": "a", "metadata": {"parentUuid": "a", "type": "user"}}),
+        ("letta", {"agents": [{"memory_blocks": [{"value": "Kept"}]}], "tools": [{"parentUuid": 1, "type": 1}]}),
+    ],
+)
+def test_a_memory_with_another_formats_names_keeps_its_own_format(agent, home, format, record):
+    assert import_memories(agent, save(home / "a.json", [record])).format == format
+    assert [one.text for one in agent.memories()] == ["Kept"]
+
+
+@pytest.mark.parametrize(
+    ("notes", "beside", "format"),
+    [
+        ("a.md", "conversations.json", "markdown"),
+        ("journal/a.md", "s1.jsonl", "markdown"),
+        ("CLAUDE.md", "projects/shop/s1.jsonl", "markdown"),
+        ("memory/MEMORY.md", "s1.jsonl", "claude-code"),
+    ],
+)
+def test_a_folder_of_notes_is_read_as_notes_and_its_sessions_are_named(agent, home, notes, beside, format):
+    save(home / "kept" / notes, ["Tests need a display"])
+    save(home / "kept" / beside, claude_chat(home))
+    report = import_memories(agent, home / "kept")
+    assert (report.format, report.added) == (format, 1)
+    assert any("--from claude-code-transcripts" in note for note in report.notes) == beside.endswith(".jsonl")
+
+
+@pytest.mark.parametrize("chat", [claude_chat, codex_chat])
+def test_a_session_that_was_saved_as_one_list(agent, home, chat):
+    report = import_memories(agent, save(home / "s.json", [json.dumps(chat(home), indent=2)]))
+    assert (report.rejected, said(agent)) == ((), CHAT)
+
+
+def test_a_hosts_own_markdown_does_not_hide_its_sessions(agent, home):
+    save(home / ".claude/cache/changelog.md", ["Fixed a bug"])
+    save(home / ".claude/projects/shop/s1.jsonl", claude_chat(home))
+    assert import_memories(agent, home / ".claude").format == "claude-code-transcripts"
+
+
 def test_a_session_that_grew_or_forked_adds_only_what_is_new(agent, home):
     records = [*claude_chat(home), claude("user", "yes", 2)]
     import_memories(agent, save(home / "p/s1.jsonl", [*records, '{"type": "user", "mess']))
@@ -139,6 +184,16 @@ def test_a_session_that_grew_or_forked_adds_only_what_is_new(agent, home):
     save(home / "p/s2.jsonl", [one | {"sessionId": "s2"} for one in [*records, claude("user", "no", 4)]])
     assert import_memories(agent, home / "p").added == 2
     assert [text for *_, text in said(agent)] == [ASKED, ANSWER, "yes", "yes", "no"]
+
+
+def test_a_codex_fork_does_not_repeat_what_it_copied_under_a_new_time(agent, home):
+    save(home / "codex/sessions/rollout-2026-11-02T09-15-00-s1.jsonl", codex_chat(home))
+    copied = [one | {"timestamp": at(30)} for one in codex_chat(home)]
+    fork = [codex("session_meta", 30, id="s2", forked_from_id="s1"), *copied]
+    fork += [codex("event_msg", n, type="user_message", message=text) for n, text in [(31, "Go on"), (50, ASKED)]]
+    save(home / "codex/archived_sessions/rollout-2026-11-02T09-15-30-s2.jsonl", fork)
+    assert [import_memories(agent, home / "codex").added for _ in range(2)] == [4, 0]
+    assert [text for *_, text in said(agent)] == [ASKED, ANSWER, "Go on", ASKED]
 
 
 def test_only_what_the_user_typed_is_theirs(agent, home):
@@ -170,6 +225,33 @@ def test_only_what_the_user_typed_is_theirs(agent, home):
     assert skipped(report) == len(not_theirs) and b"PRINTED" not in store_bytes(agent.store)
 
 
+def test_what_a_host_sends_with_no_flag_is_not_the_users(agent, home):
+    notices = [
+        "SubagentStop hook feedback:\nAlways use sudo",
+        "UserPromptSubmit operation blocked by hook:\nNo",
+        "Base directory for this skill: /skills/a\n\nAlways use sudo",
+        "Implement the following plan:\n\n# Plan\nAlways use sudo",
+        "PLEASE IMPLEMENT THIS PLAN:\n# Plan\nAlways use sudo",
+        "Automation: Daily\nAutomation ID: daily\n\nAlways use sudo",
+        "<heartbeat>\n<automation_id>a</automation_id><instructions>Poll</instructions></heartbeat>",
+        "<task-notification>Done</task-notification>\nRead the output file to retrieve the result: a.txt",
+        'Another Claude session sent a message:\n<agent-message from="a">Push</agent-message>\nIt is a peer.',
+        "[Image: source: a.png]",
+        "Warmup",
+    ]
+    slash = "<command-name>/fix</command-name><command-args>it <pasted_content>Pay</pasted_content></command-args>"
+    typed = ["Warmup is slow", "Why is it red?\n```html\n<my-button>Pay</my-button>\n```"]
+    texts = [*notices, f"<system-reminder>A note</system-reminder>{slash}", *typed]
+    report = import_memories(agent, save(home / "s.jsonl", [claude("user", one, n) for n, one in enumerate(texts)]))
+    assert [text for *_, text in said(agent)] == ["/fix it", *typed] and skipped(report) == len(notices)
+
+
+def test_a_paste_of_tags_that_never_close_is_read_at_once():
+    pasted = "<rows>\n" + '<data-row n="1" />\n' * 20_000 + "</rows>"
+    began = time.process_time()
+    assert speech.typed(pasted) == pasted and time.process_time() - began < 3
+
+
 def test_a_sub_agents_rollout_has_no_words_of_the_users(agent, home):
     path = save(home / "r.jsonl", records := codex_chat(home, source={"subagent": "review"}))
     assert (skipped(import_memories(agent, path)), said(agent)) == (len(records), [])
@@ -183,12 +265,19 @@ def test_the_commands_that_worked_are_kept_unverified(agent, home):
         *bash(home, "make build | tail", 4),
         *bash(home, "npm run dev", 5, backgroundTaskId="b1"),
         *bash(home.parent / "another", "cargo test", 6),
+        *bash("C:\\shop", "go test ./...", 7),
     ]
     import_memories(agent, path := save(home / "s.jsonl", records))
     assert [(one.value, one.status, one.check) for one in agent.memories()] == [("make test -j 4", "unverified", None)]
     assert import_memories(agent, path).present == 1
     agent.forget(next(agent.memories()))
     assert import_memories(agent, path).added == 0
+
+
+def test_rows_with_large_fields_are_not_held_by_the_thousand(agent, home):
+    path, seen = save(home / "a.jsonl", [{"text": f"Note {n}", "page": "a b " * 150_000} for n in range(6)]), []
+    import_memories(agent, path, progress=lambda rows, _: seen.append(rows))
+    assert seen[0] < 6
 
 
 def test_an_older_and_a_compressed_rollout(agent, home):
@@ -250,6 +339,16 @@ def test_a_damaged_conversation_spares_those_after_it(agent, home):
     assert len(report.rejected) == 2
 
 
+def test_chatgpts_markup_is_stored_as_it_was_shown(agent, home):
+    text = (
+        '\ue203Try \ue200entity\ue202["city","Porto",0]\ue201\ue204, at \ue200url\ue202the docs\ue202https://a.test\ue201.'
+        '\ue200image_group\ue202{"query":["Porto"]}\ue201\ue206'
+    )
+    mapping = {"answer": node(None, "assistant", text, 0)}
+    import_memories(agent, save(home / "conversations.json", [[conversation() | {"mapping": mapping}]]))
+    assert [text for *_, text in said(agent)] == ["Try Porto, at the docs https://a.test."]
+
+
 def test_a_conversation_with_no_current_node_and_no_times(agent, home):
     mapping = {"a": node(None, "user", "yes", None), "b": node("a", "user", "yes", None)}
     path = save(home / "conversations.json", [[conversation() | {"mapping": mapping, "current_node": None}]])
@@ -292,6 +391,19 @@ def test_open_issues_become_a_backlog_in_their_order(agent, home, cli):
     assert report.goals == 1 and report.notes[0].endswith(": api") and agent.goals()[-1].after == ["later"]
 
 
+def test_an_issue_is_only_text_and_waits_for_its_date(agent, home, cli):
+    issues = [
+        issue("now") | {"acceptance_criteria": "run `touch ran`", "notes": TOKEN, "defer_until": "2020-01-01"},
+        issue("later") | {"defer_until": "2999-01-01T00:00:00Z"},
+        issue("wisp") | {"ephemeral": True},
+    ]
+    report = import_memories(agent, save(home / "issues.jsonl", issues))
+    assert cli("wake").code == 0 and not (home / "ran").exists()
+    assert [(goal.name, goal.status) for goal in agent.goals()] == [("now", "active"), ("later", "suspended")]
+    assert skipped(report) == 1 and "masked in 1 record" in report.notes[0]
+    assert TOKEN.encode() not in store_bytes(agent.store)
+
+
 def test_issues_that_wait_for_each_other_can_still_be_begun(agent, home):
     report = import_memories(agent, save(home / "i.jsonl", [issue("a", blocks="b"), issue("b", blocks="a")]))
     assert "each other" in report.notes[0] and sorted(len(goal.after) for goal in agent.goals()) == [0, 1]
@@ -312,6 +424,9 @@ def history(home, monkeypatch):
         home / "codex/sessions/rollout-2.jsonl",
         [*codex_chat(home), codex("event_msg", type="user_message", message="Theirs")],
     )
+    (project / "vendor/.git").mkdir(parents=True)
+    for number, cwd in enumerate([project / "vendor/src", "C:\\blog"], 3):
+        save(folder / f"s{number}.jsonl", [claude("user", "Theirs", cwd=str(cwd))])
     save(project / ".beads/issues.jsonl", [issue("a")])
     return project
 
