@@ -327,6 +327,7 @@ def test_a_prompt_can_be_quoted_and_only_the_quoted_sentence_is_stored(agent, ho
     session, model = Session(agent, home), agent.restricted()
     session.send("prompt", prompt="Mend the parser. My editor is Kakoune.")
     session.send("prompt", prompt="<task-notification>My editor is Notepad</task-notification>")
+    session.send("prompt", prompt="Implement the following plan:\n\n# Plan\nMy editor is Notepad")
     session.send("prompt", prompt="I switched to Helix")
     assert model.remember("Uses Notepad", quote="My editor is Notepad").status == "unverified"
     helix = model.remember("Uses Helix", key="editor", quote="I switched to Helix")
