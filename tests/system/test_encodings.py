@@ -6,7 +6,7 @@ import perdure
 from perdure.checks import File
 from perdure.integrations.importers import import_memories
 from perdure.system import settings
-from perdure.system.text import decode, legible
+from perdure.system.text import SAMPLE_BYTES, decode, legible
 
 from support import libraries_in, python
 
@@ -77,3 +77,32 @@ for status in ("verified", "unverified", "refuted", "running", "pending", "super
     output.line(output.badge(status))"""
     printed = python(code, home, {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}).out
     assert [line[0] for line in printed.splitlines()] == ["+", "?", "x", ">", "!", "."]
+
+
+@pytest.mark.parametrize("encoding", RELEASED)
+def test_short_and_symbolic_text_is_read_as_it_was_released(encoding):
+    texts = ["£5", "20°C ±1", "5 €", "ok", "{}", "“okay”", "¿Qué? ¡Sí!", "hyvää päivää", "ação, coração", "äöüÄÖÜß"]
+    for text in (*texts, "\x1b[31mcafé\x1b[0m", "a\xa0\xa0\xa0\xa0b", "total;£5;€6;¥7\n" * 50):
+        assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Нет", "cp1251"), ("Değişiklik", "cp1254"), ("Größe", "cp850")])
+def test_a_word_that_passes_for_western_gives_no_verdict(agent, home, word, encoding):
+    (home / "a.txt").write_bytes(f"answer: {word}".encode(encoding))
+    for check in (File("a.txt", contains=word), File("a.txt", matches=rf"\A(?!.*\b{word})")):
+        assert agent.remember("It answers", check=check).evidence[0].outcome == "unreadable"
+    (home / "a.txt").write_bytes("réponse: non".encode("cp1252"))
+    assert agent.remember("It answers", check=File("a.txt", contains=word)).evidence[0].outcome == "failed"
+
+
+def test_one_damaged_line_does_not_make_a_file_foreign(agent, home):
+    (home / "a.jsonl").write_bytes('{"text": "Сервер стоит в подвале"}\n'.encode() + b'{"text": "a\x81"}\n')
+    assert import_memories(agent, home / "a.jsonl").added == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_an_emoji_across_the_end_of_the_sample_is_read(agent, home, encoding):
+    lead = '{"text": "Ann smiles '
+    gap = SAMPLE_BYTES // 2 - len(lead) - 1 - (encoding == "utf-16")
+    (home / "a.jsonl").write_bytes(("\n" * gap + lead + '😀"}\n').encode(encoding))
+    assert import_memories(agent, home / "a.jsonl", format="jsonl").added == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +16,7 @@ from perdure.checks.reading import (
     too_large,
     value_digest,
 )
-from perdure.system.text import NOT_TEXT
+from perdure.system.text import NOT_TEXT, garbled_word
 
 _ZERO = Decimal(0)
 
@@ -96,6 +97,12 @@ def _contains(reading: Reading, wanted: Any) -> bool:
         if isinstance(inner, list | dict) and matchers.contains(inner, wanted):
             raise Unreadable(f"what `contains` names is one step further in; add `{name:.80}` to `at`")
     return False
+
+
+def require_ungarbled(check: Check, reading: Reading) -> None:
+    named = [check.spec.get(name) for name in ("equals", "contains", "matches", "at", "where")]
+    if word := garbled_word(json.dumps(named, ensure_ascii=False), reading.value):
+        raise Unreadable(f"it is {NOT_TEXT}: it has `{word:.40}` in another encoding")
 
 
 def matches(check: Check, reading: Reading) -> tuple[bool, int]:

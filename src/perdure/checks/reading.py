@@ -59,6 +59,7 @@ class Reading(Struct):
     sha256: str | None = None  # of the raw bytes, where there are any
     binary: bool = False  # the value is only a summary, and no text equals it
     is_foreign: bool = False  # not read as text, but it may be text in another encoding
+    is_western: bool = False  # read a byte to a character, which a word or two of any encoding can pass for
     oversize: bool = False  # the value is only a summary, because the target is past the size limit
     partial: str | None = (
         None  # why this may be only a part of it: what is found there counts, and what is not does not
@@ -107,7 +108,8 @@ def of_bytes(data: bytes, encoding: str | None = None) -> Reading:
         return Reading(
             value=f"{len(data):,} bytes, sha256 {sha256}", sha256=sha256, binary=True, is_foreign=b"\0" not in data
         )
-    return Reading(value=comparable(text), sha256=sha256)
+    is_western = not text.isascii() and len(text) + data.count(b"\r\n") == len(data)
+    return Reading(value=comparable(text), sha256=sha256, is_western=is_western)
 
 
 def too_large(what: str, limit: int = limits.READ_BYTES) -> str:

@@ -95,6 +95,8 @@ def run(
             if check.shows is not None:
                 again = None if before or is_located else lambda: reader(ready, place)
                 return _judge_derived(check, check.shows, reading, before, again)
+            if reading.is_western and not reading.flawed:
+                expectations.require_ungarbled(ready, reading)
             if is_inside and reading.absent:
                 _require_workspace(check, place)
             if check.reads_a_document:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,12 +12,20 @@ from perdure.errors import BadInput, TooLarge
 ENCODINGS = "UTF-8, UTF-16, UTF-32 or Windows-1252"
 NOT_TEXT = f"binary data, or text that is not {ENCODINGS}"
 SAMPLE_BYTES = 64 * 1024  # of a longer text, the library weighs this much, from all over it
-_READ = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_UNMARKED = ["utf_16_le", "utf_16_be"]
-# Never read. Almost any bytes are valid Windows-1252, so text in another alphabet needs a rival to lose to.
-_RIVAL = "cp1251"
-_MESS = 0.5  # the library's default refuses a short line of French
-MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")  # these outrank an encoding that is declared
+_UNICODE = ["utf_32", "utf_16", "utf_8"]  # the library tries the first two only after their mark
+# Almost any bytes are valid Windows-1252, and the library scores "hyvää päivää" as messier than Cyrillic misread so.
+# It is therefore asked to judge only bytes that have shapes which Western text lacks, against a rival that is not read.
+_RIVAL, _MESS = "cp1251", 0.5
+_NOT_WESTERN = (
+    rb"(?![\xc4\xd6\xdc\xdf\xe4\xf6\xfc]{4}|(.)\1\1)(?=.{0,3}[\xc0-\xd6\xd8-\xf6\xf8-\xff])"
+    rb"[^\x00-\x7f\x85\x91-\x97\xa0]{4,}"  # a word of another alphabet, and not umlauts or one letter repeated
+    rb"|[a-z\xe0-\xff][\xb3\xb9\xbe\xbf][a-z\xe0-\xff]"  # a Central European letter, which shows as a sign
+    rb"|(?:[\x82\x83].){3,}"  # kana
+)
+_OTHERS = """utf_8 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp850 cp866 iso8859_2 koi8_r mac_roman
+    shift_jis gbk big5 euc_kr"""
+_ASCII = bytes(range(128))
+MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")  # these outrank a declared encoding
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Joiners spell words in Persian and Hindi, and build emoji.
 _INVISIBLE_BUT_HARMLESS = "\u200c\u200d\u00a0\u3000"
@@ -28,18 +37,40 @@ _LIKE_A_LABEL = re.compile(
 
 def encoding_of(data: bytes) -> str | None:
     """Which of `ENCODINGS` the bytes are in, or None. Decoding with it may leave a byte-order mark at the start."""
-    # Any even number of bytes is valid UTF-16, as Chinese. With no mark, it is read only where it is mostly Latin.
-    offered = _READ + _UNMARKED * (data.count(0) * 3 > len(data))
-    if offered == _READ:
+    is_marked = data.startswith(MARKS)
+    offered = _UNICODE if is_marked else [*_unmarked_utf16(data), "utf_8", "cp1252"]
+    if is_marked or offered[0] == "utf_8":
         with suppress(UnicodeError):  # valid UTF-8 leaves nothing to guess, and a hook cannot wait for the import
             data.decode()
             return "utf_8"
     from charset_normalizer import from_bytes
 
-    steps = min(len(data), SAMPLE_BYTES) // 512 + 1
-    found = from_bytes(data, steps, threshold=_MESS, cp_isolation=[*offered, _RIVAL], preemptive_behaviour=False)
-    best = (one for one in found if one.chaos == min(other.chaos for other in found))
-    return next((name for one in best for name in one.could_be_from_charset if name in offered), None)
+    in_doubt = offered[0] == "utf_8" and _may_be_foreign(data)
+    found = from_bytes(
+        data,
+        steps=min(len(data), SAMPLE_BYTES) // 512 + 1 if in_doubt else 1,
+        threshold=_MESS if in_doubt else math.inf,
+        cp_isolation=offered + [_RIVAL] * in_doubt,
+        preemptive_behaviour=False,
+    )
+    best = [one for one in found if not in_doubt or one.chaos == min(other.chaos for other in found)]
+    return next((name for name in offered if any(name in one.could_be_from_charset for one in best)), None)
+
+
+def _unmarked_utf16(data: bytes) -> list[str]:
+    """Latin letters have a zero in every other byte. The library takes short ones for Chinese, in the other order."""
+    even, odd = data[0:4096:2], data[1:4096:2]
+    for high, low, newline, name in ((odd, even, b"\n\0", "utf_16_le"), (even, odd, b"\0\n", "utf_16_be")):
+        if high.count(0) > max(low.count(0), len(high) * (0.3 if newline in data[:4096] else 0.6)):
+            is_numbers = any(not upper and lower < 9 for upper, lower in zip(high[:16], low, strict=False))
+            return [] if is_numbers else [name]
+    return []
+
+
+def _may_be_foreign(data: bytes) -> bool:
+    """Whether over a quarter of the bytes beyond ASCII are in shapes that Western text lacks."""
+    odd = sum(len(found[0]) for found in re.finditer(rb"(?=.?[\x80-\xff])(?:%b)" % _NOT_WESTERN, data))
+    return odd * 4 > len(data.translate(None, _ASCII))
 
 
 def decode(data: bytes, declared: str | None = None) -> str | None:
@@ -57,6 +88,16 @@ def legible(data: bytes, declared: str | None = None) -> str | None:
     """For output and source, whose ASCII matters in any encoding: other bytes show as �. None if it is binary."""
     text = decode(data, declared)
     return unix_lines(data.decode(errors="replace")) if text is None and b"\0" not in data else text
+
+
+def garbled_word(wanted: str, text: str) -> str | None:
+    """A word of `wanted` that is in `text` only as Windows-1252 shows it when it was saved in another encoding."""
+    for word in dict.fromkeys(re.findall(r"(?:\w|[^\0-\x7f])+", re.sub(r"\\+[a-zA-Z]", " ", wanted))):
+        for encoding in () if word.isascii() or word in text else _OTHERS.split():
+            with suppress(UnicodeError):
+                if word.encode(encoding).decode("cp1252") in text:
+                    return str(word)
+    return None
 
 
 def unix_lines(text: str) -> str:

@@ -21,6 +21,8 @@ MIB = limits.MIB
 RECORD_CHARS = 16 * MIB
 _WESTERN = "perdure.cp1252"
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
+_NO_SURROGATES = bytes.maketrans(bytes(range(0xD8, 0xE0)), b"\xe9" * 8)
+_DEFINED = bytes.maketrans(b"\x81\x8d\x8f\x90\x9d", b"\x83" * 5)  # Windows-1252 lacks these; their lines are reported
 UNDECODED = re.compile("[\udc80-\udcff]+")
 TEXT = ("text", "memory", "content", "fact", "note", "observation", "body", "message", "notes", "memories")
 DATE = ("occurred", "createdat", "created", "date", "timestamp", "datetime", "when", "modified", "updatedat")
@@ -116,17 +118,22 @@ class Source:
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """The part that shows a file's encoding, since a file may not fit in memory: the first that is not plain UTF-8."""
+    """The parts that show a file's encoding, since a file may not fit in memory."""
     file.seek(0)
-    reader = codecs.getincrementaldecoder("utf-8")()
-    while block := file.read(SAMPLE_BYTES):
-        try:
-            text = reader.decode(block)
-        except UnicodeError:
-            return block
-        if "\0" in text and file.tell() == len(block):
-            return text.encode()
-    return b""
+    start = file.read(SAMPLE_BYTES)
+    if mark := next((mark for mark in (codecs.BOM_UTF32_LE, *MARKS) if start.startswith(mark)), None):
+        return mark
+    if start.count(0) * 8 > len(start):  # UTF-16 or binary; a character that the cut split must not spoil it
+        return start[: len(start) & ~1].translate(_NO_SURROGATES)
+    file.seek(0)
+    sample = bytearray()
+    for text in codecs.iterdecode(iter(lambda: file.read(SAMPLE_BYTES), b""), "utf-8", "surrogateescape"):
+        if not text.isascii() and UNDECODED.search(text):
+            # Without the UTF-8 around them, or one damaged line would make a whole file foreign.
+            sample += re.sub("[^\0-\x7f\udc80-\udcff]", "", text).encode(errors="surrogateescape")
+            if len(sample) > 16 * SAMPLE_BYTES:
+                break
+    return bytes(sample).translate(_DEFINED) or start.decode(errors="ignore").encode()
 
 
 @dataclass(kw_only=True, slots=True)
