@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import perdure
 from perdure.integrations.importers import import_memories
 from perdure.system.screen import own_patterns
-from perdure.system.secrets import MASK, StreamMask, mask, mask_value
+from perdure.system.secrets import MASK, StreamMask, mask, mask_value, may_stand_for
 
 # Joined at run time, so that no scanner takes this file for a leak.
 KEY = "Zq7" + "x9Lm2" * 7
@@ -245,3 +245,37 @@ def test_an_import_and_a_chat_lose_only_the_credential(agent, home):
     assert (report.rejected, memory.text, memory.meta["token"]) == ((), block.format(MASK), MASK)
     (turn,) = agent.add_messages([{"role": "user", "content": f"Set DB_PASS={KEY} and restart"}], thread="t")
     assert turn.text == f"Set DB_PASS={MASK} and restart"
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "password: |\n  {}",
+        "Password:\xa0{}",
+        "> Password:\n> {}",
+        "&quot;password&quot;:&quot;{}&quot;",
+        "\x1b[1mPassword:\x1b[0m {}",
+        "CREATE USER ann IDENTIFIED BY '{}';",
+        'password = """{}"""',
+        "api_key=SecretStr('{}')",
+        '$password = ConvertTo-SecureString "{}"',
+        "Password: «{}»",
+        "ghs_12345_eyJ{0}.{0}.{0}",
+        "corp-glpat-{}",
+        "https://discord.com/api/v10/webhooks/123456789123456789/{0}{0}",
+        *(prefix + "{0}{0}" for prefix in ("cfut_", "vcp_", "xwfp-", "sk_org_", "AQ.Ab", "glsoat-")),
+    ],
+)
+def test_rarer_markup_and_newer_formats_are_masked(shape):
+    masked = mask(shape.format(KEY))
+    assert "x9Lm2" not in masked and mask(masked) == masked
+
+
+@pytest.mark.parametrize("text", ["password: bcrypt(12)", "password: argon2id", "password: z.string().min(8)"])
+def test_a_schema_or_a_hash_function_is_no_password(text):
+    assert mask(text) == text
+
+
+def test_masked_text_is_known_again_under_another_screen():
+    assert may_stand_for(f"login -p {MASK} now", "login -p f(x) now") and may_stand_for(f"a '{MASK}'", "a 'b c'")
+    assert not may_stand_for(f"login -p {MASK}", "login -p x; rm y") and not may_stand_for("login", "logout")

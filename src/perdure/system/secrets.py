@@ -13,7 +13,7 @@ from perdure.system.screen import Span, formats, own_patterns
 
 # Most text has none of these, and then the modules that read labels are neither loaded nor run.
 _LABELS = ("key", "secret", "token", "pass", "pw", "credential", "auth", "bearer", "sig=")
-_PROGRAMS = ("curl", "mysql", "mariadb", "sshpass", "docker login", "mongo", "redis-cli")
+_PROGRAMS = ("curl", "mysql", "mariadb", "sshpass", "docker login", "mongo", "redis-cli", "IDENTIFIED")
 _DEEPEST = 8  # levels of JSON inside JSON strings; below that it is read as plain text
 _JSON_SCALAR = r'("[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*+)(\s*+:)?|[{}]'
 _FILE_NAMES = """.env .envrc id_rsa id_dsa id_ecdsa id_ed25519 .netrc .pgpass .npmrc .pypirc .git-credentials
@@ -120,6 +120,34 @@ def mask(text: str, known: Sequence[str] = ()) -> str:
         if len(secret) >= 4 and '"' in secret:
             text = text.replace(secret, MASK)
     return _mask(text, known, 0)
+
+
+def may_stand_for(stored: str, text: str) -> bool:
+    """Whether `stored` is `text` as some screen masked it: an earlier release's, or one with other patterns."""
+    first, *rest = stored.split(MASK)
+    if not rest or not text.startswith(first):
+        return stored == text
+    at = len(first)
+    for number, part in enumerate(rest, 1):
+        is_last = number == len(rest)
+        end = len(text) - len(part) if is_last else text.find(part, at + 1)
+        one_value = r"[^\n\"']+" if text[:at].endswith(("'", '"')) else r"[^\s&]+"
+        if end <= at or not text.startswith(part, end) or not re.fullmatch(one_value, text[at:end]):
+            return False
+        at = end + len(part)
+    return True
+
+
+def without_known(value: Any, known: Sequence[str]) -> Any:
+    """A JSON value with only the `known` values masked. One that is still to be compared must keep the others."""
+    if isinstance(value, dict):
+        return {without_known(key, known): without_known(item, known) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_known(item, known) for item in value]
+    for secret in known if isinstance(value, str) else ():
+        if len(secret) >= 4:
+            value = value.replace(secret, MASK).replace(json.dumps(secret)[1:-1], MASK)
+    return value
 
 
 def is_named_credential(name: str, value: str) -> bool:

@@ -9,6 +9,7 @@ from functools import cache
 from perdure.system.screen import Span
 
 _ALNUM, _HEX, _URL, _BASE64 = "[A-Za-z0-9]", "[0-9a-f]", r"[\w-]", "[A-Za-z0-9+/=]"
+_GITLAB = _URL + r"{20,}(?:\.\w{2}\.\w{9})?"
 
 # Who issues it, the prefixes, and what follows them. Lengths are lower bounds, since providers lengthen their keys.
 FORMATS = (
@@ -24,6 +25,7 @@ FORMATS = (
     ("Buildkite", "bkua_", _ALNUM + "{40,}"),
     ("Cerebras", "csk-", _ALNUM + "{40,}"),
     ("CircleCI", "CCIPAT_ CCIPRJ_", r"\w{40,}"),
+    ("Cloudflare", "cfk_ cfut_ cfat_ cfast_", _ALNUM + "{40,}"),
     ("Databricks", "dapi", _HEX + r"{32}(?:-\d)?"),
     ("DigitalOcean", "dop_v1_ doo_v1_ dor_v1_", _HEX + "{64,}"),
     ("Docker Hub", "dckr_pat_ dckr_oat_", _URL + "{24,}"),
@@ -32,8 +34,10 @@ FORMATS = (
     ("Figma", "figd_", _URL + "{36,}"),
     ("Fly.io", "fm2_ fo1_", r"[\w+/=-]{40,}"),
     ("GitHub", "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_", r"\w{20,}"),
-    ("GitLab", "glpat- gldt- glrt- glptt- glcbt- gloas- glft- glagent-", _URL + r"{20,}(?:\.\w{2}\.\w{9})?"),
-    ("Google", "AIza", _URL + "{30,}"),
+    ("GitHub Apps", "ghs_", r"\d{1,12}_eyJ[\w-]++\.[\w-]++\.[\w-]+"),
+    ("GitLab", "glpat- gldt- glrt- glrtr- glptt- glcbt- gloas-", _GITLAB),
+    ("GitLab", "glft- glimt- glagent- glwt- glsoat- glffct-", _GITLAB),
+    ("Google", "AIza AQ.Ab", _URL + "{30,}"),
     ("Google OAuth", "GOCSPX- ya29. ya29.c.", _URL + "{24,}"),
     ("Grafana", "glsa_ glc_", r"[\w+/=]{32,}"),
     ("Groq", "gsk_", _ALNUM + "{40,}"),
@@ -67,16 +71,18 @@ FORMATS = (
     ("SendGrid", "SG.", r"[\w-]{20,}+\.[\w-]{40,}"),
     ("Sentry", "sntrys_ sntryu_", r"[\w+/=]{40,}"),
     ("Shopify", "shpat_ shpca_ shppa_ shpss_", "[0-9a-fA-F]{32,}"),
-    ("Slack", "xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp-", _URL + "{10,}"),
+    ("Slack", "xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp- xwfp-", _URL + "{10,}"),
     ("SonarQube", "squ_ sqa_ sqp_", _HEX + "{40,}"),
     ("Square", "sq0atp- sq0csp-", _URL + "{22,}"),
     ("Stripe", "sk_live_ sk_test_ rk_live_ rk_test_", r"\w{10,}"),
+    ("Stripe organisations", "sk_org_", r"\w{32,}"),
     ("Stripe and Svix signing", "whsec_", _BASE64 + "{24,}"),
     ("Supabase", "sbp_ sb_secret_", _URL + "{30,}"),
     ("Tailscale", "tskey-", _URL + "{24,}"),
     ("Tavily", "tvly-", _URL + "{28,}"),
+    ("Vercel", "vcp_ vci_ vca_ vcr_ vck_", _ALNUM + "{24,}"),
     ("xAI", "xai-", _ALNUM + "{60,}"),
-    ("Discord webhook", "discord.com/api/webhooks/ discordapp.com/api/webhooks/", r"\d{15,22}/[\w-]{40,}"),
+    ("Discord webhook", "discord.com/api/ discordapp.com/api/", r"(?:v\d\d?/)?webhooks/\d{15,22}/[\w-]{40,}"),
     ("Slack webhook", "hooks.slack.com/", r"(?:services|workflows|triggers)/[\w/]{30,}"),
     ("Teams webhook", "webhook.office.com/webhookb2/", r"[\w@/-]{80,}"),
     ("Zapier webhook", "hooks.zapier.com/hooks/catch/", r"\d{4,12}/\w{5,}"),
@@ -84,6 +90,7 @@ FORMATS = (
 # These have their mark in the middle: who issues it, the mark, and the whole.
 MARKED = (
     ("Azure AD", "Q~", r"[\w~.-]{3}\dQ~[\w~.-]{31,34}"),
+    ("GitLab, after an instance's own prefix", "-glpat-", _ALNUM + "{1,20}-glpat-" + _GITLAB),
     ("Mailchimp", "-us", _HEX + r"{32}-us\d{1,2}\b"),
     ("Telegram", ":AA", r"(?:bot)?\d{8,12}:AA[\w-]{32,}"),
     ("Terraform Cloud", ".atlasv1.", _ALNUM + r"{14}\.atlasv1\.[\w-]{60,}"),

@@ -19,7 +19,8 @@ def vocabulary(words: str) -> frozenset[str]:
 
 _STATES = vocabulary(
     """none null nil undefined true false required optional missing unset empty blank changed expired invalid hidden
-    reset redacted masked removed filtered string text bytes boolean number integer varchar"""
+    reset redacted masked removed filtered string text bytes boolean number integer varchar
+    argon2 argon2i argon2id pbkdf2"""
 )
 _STAND_INS = vocabulary(
     "key your fake test new old my enter here foo bar demo user admin root hash value todo some wrong"
@@ -80,6 +81,8 @@ def _is_code(value: str) -> bool:
     """A call, an attribute, an index, a generic type or a variable."""
     if not re.match(_CODE, value):
         return False
+    if re.match(r"[a-z_][a-z_.]*\((?:\d{0,4}\Z|\)\.[a-z]{2})", value):  # like bcrypt(12) or z.string().min(8)
+        return True
     is_plain = (value.islower() and not _is_mixed(value)) or bool(re.search(r"(?:[(\[]|\[\d+\]?|\(\))\Z", value))
     return is_plain or _wordiness(value) >= 0.5
 

@@ -30,7 +30,7 @@ _OTHER_TOKENS = vocabulary(
     starting idempotency request cancellation csrf xsrf csrfmiddleware forward backward bos eos pad unk"""
 )
 _JUDGED = 200  # characters of a value; the rest of a longer one is masked unread
-_MARKUP = r"(?:[*_`]|</?(?:b|i|em|strong|code|span|td|th|dt|dd|string)>)"
+_MARKUP = r"(?:[*_`]|&quot;|\x1b\[[\d;]{0,12}m|</?(?:b|i|em|strong|code|span|td|th|dt|dd|string)>)"
 _LINK = (
     rf"""(?>(?:\\{{0,7}}["']|[\])]|{_MARKUP}){{0,6}})(?:"""
     r"""[ \t]{0,40}:[ \t]?[\w\[\]|]{3,20}[ ]=(?!=)|(?:,?\s{1,40}|,)["']?value["']?[ ]?[:=]"""  # a type; a pair
@@ -38,14 +38,16 @@ _LINK = (
     r"|(?P<said>(?:[ ](?:for|of|on|to|in)(?:[ ][\w.@'-]{1,30}){1,4}?|[ ]\([\w ]{1,30}\))?"
     r"(?:[ ](?:is|was)(?:[ ](?:now|set[ ]to))?\b:?|:|[ ](?:->|[-–—→])(?=[ ])))"
     r"""|(?P<near>(?:[ ]to)?(?=[ \t])|,(?=[ ]?["'])|\((?=["'])|(?<=>)))"""
-    rf"(?>(?:[ \t]{{1,40}}|\*\*|`(?=[ `])|</?[a-z]{{1,6}}>){{0,6}})(?P<below>\r?\n\s{{0,40}}+(?:```\w{{0,10}}\n)?)?"
+    r"""(?>(?:[ \t\xa0]{1,40}|\*\*|`(?=[ `])|</?[a-z]{1,6}>|&quot;|&nbsp;|\x1b\[[\d;]{0,12}m|«|@(?=")|""(?=")"""
+    r"""|''(?=')|[|>][+-]?(?=\r?\n)|Secret(?:Str)?\((?=["'])|ConvertTo-SecureString[ ](?=["'])){0,6})"""
+    r"(?P<below>\r?\n[\s>]{0,40}+(?:```\w{0,10}\n)?)?"
 )
 _VALUE = (
     r"""(?:[bru]?(?P<open>\\{0,7}"|['`“‘])(?P<quoted>(?:(?!(?P=open))[^\n”’]){1,200})(?:(?P=open)|[”’]))"""
     r"""|(?P<cut>\\{0,7}["'`])?(?P<bare>%s{1,200})"""
 )
 # A value ends where the next setting of a query or a connection string begins.
-_BARE = r"""(?:(?![&;,][A-Za-z_][A-Za-z_ -]{1,30}=|</|\*\*(?!\w))[^\s"'`\\，。])"""
+_BARE = r"""(?:(?![&;,][A-Za-z_][A-Za-z_ -]{1,30}=|</|&quot;|\*\*(?!\w))[^\s"'`\\，。»\x1b])"""
 _IN_URL = r"://[^\s:/@]{0,256}+:(?P<bare>[^\s/\"'\\]{1,512})@"
 _WORD = r"""["']?(?P<bare>[^\s"'\\`]{1,512}+)"""
 _REST = r"\b(?:[^\n|;]|(?<=\\)\n){0,300}?[ \t]"
@@ -57,6 +59,7 @@ _COMMANDS = (
     ("sshpass", " -p ?" + _WORD),
     ("docker login", _REST + "-p " + _WORD),
     ("mongo", "(?:sh|dump|restore)?" + _REST + "-p " + _WORD),
+    ("IDENTIFIED", r"(?: WITH \w{1,40})? BY (?=[\"'])" + _WORD),
     ("redis-cli", _REST + "-a " + _WORD),
 )
 
