@@ -50,6 +50,27 @@ def resealed(bundle, change):
     return data + b'{"sha256":"%s"}\n' % hashlib.sha256(data).hexdigest().encode()
 
 
+def test_a_credential_that_the_other_screen_missed_is_masked_and_the_rest_comes_in(agent, other, tmp_path, monkeypatch):
+    key = "gsk_" + "Zq7x9Lm2" * 7
+    with monkeypatch.context() as patch:
+        patch.setattr("perdure.system.screen.formats.find", lambda text, words: ())
+        agent.remember(f"Groq takes {key}")
+        proved = agent.remember("It echoes", check=Command(f"echo {key}", recheck=True))
+        agent.act("Write", f"echo {key} > V", expect=[File("V", contains=key)], key=f"write {key}")
+        agent.goal(f"Use {key}", done=[Command(f"echo {key}", recheck=True)])
+        agent.state["n"] = key
+        (agent.workspace / "V").unlink()
+        agent.save()
+        agent.export(tmp_path / "a.bundle")
+    report = other.import_bundle(tmp_path / "a.bundle")
+    assert report.added["goal"] == 1 and any("masked" in one for one in report.conflicts)
+    assert other.recall("Groq")[0].text == "Groq takes [masked]" and other.state["n"] == "[masked]"
+    assert other.act("Write", fail, expect=[File("V", contains=key)], key=f"write {key}").replayed
+    assert "withheld" in str(other.why(proved.id))
+    assert b"zq7x9lm2" not in store_bytes(other.store).lower()
+    assert other.import_bundle(tmp_path / "a.bundle").conflicts == []
+
+
 def test_an_agent_moves_whole_and_a_second_import_adds_nothing(agent, bundle, other, cli):
     assert not any(word in bundle.read_bytes() for word in (b"zebra", b"horse")) and bundle.stat().st_mode & 0o077 == 0
     assert other.import_bundle(bundle, dry_run=True).added["memory"] == 4 and list(other.memories()) == []

@@ -91,6 +91,7 @@ def data(value: Any, name: str) -> Any:
     return values.bounded(value, f"`{name}`")
 
 
+WITHHELD = "withheld"
 _COMMON: dict[str, Validator] = {
     "at": _path_inside,
     "where": _entries,
@@ -391,6 +392,8 @@ class _OfAnotherKind(Check):
         return bool(self.spec.get(PLUGIN, {}).get("remote"))
 
     def why_unavailable(self) -> str:
+        if self.kind == WITHHELD:
+            return "this check held a credential, which was masked when it was imported; write it again with an Env"
         try:
             plugin_kind(self.kind)
         except BadInput as error:
@@ -403,6 +406,12 @@ class _OfAnotherKind(Check):
 
 def _kind_named_in(spec: Mapping[str, Any]) -> str:
     return str(spec[PLUGIN]["kind"]) if PLUGIN in spec else next(name for name in spec if name not in _COMMON)
+
+
+def withheld(spec: dict[str, Any]) -> dict[str, Any]:
+    """What stands for a check that holds a credential. It is never read, since masked it would read something else."""
+    shown = secrets.mask(Check.stored(secrets.mask_value(spec)).describe_target())
+    return {WITHHELD: shown[: limits.EXCERPT_CHARS // 2], PLUGIN: {"kind": WITHHELD, "remote": False}}
 
 
 def from_another_store(spec: Mapping[str, Any]) -> Check:

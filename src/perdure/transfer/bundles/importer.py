@@ -11,7 +11,7 @@ import os
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from perdure import erasure as forgetting
 from perdure.actions import transitions
@@ -19,8 +19,9 @@ from perdure.actions import views as action_views
 from perdure.authority.context import Context, create_agent, valid_name
 from perdure.checkpoints import manage as checkpoints
 from perdure.checks import parser
+from perdure.checks.base import withheld
 from perdure.documents import transcripts
-from perdure.errors import BadInput, LineageConflict, StoreDamaged
+from perdure.errors import BadInput, LineageConflict, SecretRefused, StoreDamaged
 from perdure.goals import rules as goal_rules
 from perdure.memory import admission, doubt, expiry, ledger, views
 from perdure.records import Imported
@@ -70,6 +71,7 @@ class Merge:
         self._owner: Context | None = None  # of the space being read; None if either store has forgotten it
         self._added: Counter[str] = Counter()
         self._conflicts: list[str] = []
+        self._masks: list[str] = []  # what to say of the record being read, if it is taken in
         self._unapproved: list[str] = []
         self._erased: list[str] = []
         self._their_lives: dict[int, set[str]] = {}
@@ -99,7 +101,10 @@ class Merge:
         if kind not in ("blob", "erased", "space") and line["space"] != self._space:
             raise BadInput("a record is not in the space that precedes it")
         if choice(kind, "type", (*_OF_ANY_SPACE, *_OF_A_KEPT_SPACE)) in _OF_ANY_SPACE or self._owner is not None:
-            self._added[kind] += bool(getattr(self, f"_take_{kind}")(line))
+            self._masks.clear()
+            is_taken = bool(getattr(self, f"_take_{kind}")(line))
+            self._added[kind] += is_taken
+            self._conflicts += [*dict.fromkeys(self._masks)] * is_taken
 
     def _drop_unwanted_blobs(self) -> None:
         """Those of checkpoints that were not taken in, such as a forgotten scope's."""
@@ -132,6 +137,20 @@ class Merge:
         return (
             self.ctx.stored_workspace if theirs == self._header["workspace"] else required(theirs, "a workspace", 4096)
         )
+
+    def _masked(self, value: Any, name: str) -> Any:
+        """The other store's screen may have let through what this one finds."""
+        if (masked := secrets.mask_value(value)) != value:
+            self._masks.append(f"{name}: a credential in it is masked here")
+        return masked
+
+    def _check(self, spec: dict[str, Any], name: str) -> dict[str, Any]:
+        try:
+            parsed = parser.parse(spec).spec
+        except SecretRefused:
+            self._masks.append(f"{name}: its check holds a credential, so it is masked here and cannot be run")
+            return withheld(spec)
+        return spec if secrets.mask_value(spec) == spec else parsed  # which has a digest for an expected credential
 
     def _take_blob(self, line: Line) -> bool:
         data = None if line["data"] is None else base64.b64decode(line["data"], validate=True)
@@ -188,7 +207,10 @@ class Merge:
         if memories.TABLE.get(self._store, row.id) or row.is_overdue():
             return False
         expiry.settle(ctx)
-        secrets.refuse([required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta], "a memory")
+        given = [required(row.text, "a memory's text", limits.TEXT_CHARS), row.value, row.meta, row.quote, row.evidence]
+        text, row.value, row.meta, row.quote, row.evidence = self._masked(given, f"memory {ids.short(row.id)}")
+        row.text, row.changed_from = text[: limits.TEXT_CHARS], secrets.mask_value(row.changed_from)
+        row.terms = None if self._masks else row.terms  # or the words that it is found by would keep the credential
         choice(row.kind, "kind", memories.KINDS)
         row.content, row.origin = ledger.content_hash(ctx, row.text), None  # it is from the branch that takes it in
         row.drawn = dict(row.drawn) if row.drawn else None
@@ -205,7 +227,7 @@ class Merge:
             raise BadInput("a verified memory has no evidence")
         row.doubt = _NOT_RECHECKED if row.status == "verified" else doubt.about(self._store, row.because)
         if row.proof:
-            parser.parse(row.proof["check"])
+            row.proof["check"] = self._check(row.proof["check"], f"memory {ids.short(row.id)}")
             row.proof |= {"workspace": self._workspace(row.proof["workspace"]), "unapproved": True}
         if row.anchors:
             row.anchors = {"workspace": self._workspace(row.anchors["workspace"]), "items": row.anchors["items"]}
@@ -240,6 +262,7 @@ class Merge:
         if self._owner is None or any(one and one.status == "forgotten" for one in earned):
             row.key, row.intent, row.result = None, "", None
         row.intent, row.result, row.memories = secrets.mask(row.intent), secrets.mask_value(row.result), None
+        row.key, row.evidence = secrets.mask_value([row.key, row.evidence])
         action_views.public(self.ctx, row)
         ours = actions.TABLE.get(self._store, row.id)
         if ours:
@@ -259,7 +282,7 @@ class Merge:
         row = documents.DocumentRow(**_or_none(line, "value"))
         if row.kind in documents.OF_THE_BROWSER:
             raise BadInput(f"a bundle cannot bring a document of the kind {row.kind}")
-        secrets.refuse(row.value, "a document")
+        row.value = self._masked(row.value, f"{row.kind} {secrets.mask(row.name)}")
         if row.kind == "identity":
             required(row.value, "the identity", limits.IDENTITY_CHARS)
         elif row.kind == "handover":
@@ -280,6 +303,10 @@ class Merge:
     def _take_goal(self, line: Line) -> bool:
         row = goals.GoalRow(terms=goals.GoalTerms.from_json(line.pop("terms")), **line)
         choice(row.status, "status", goal_rules.STATUSES)
+        name = f"goal {ids.short(row.id)}"
+        row.text, row.reason, row.evidence = self._masked([row.text, row.reason, row.evidence], name)
+        row.terms.done = [self._check(spec, name) for spec in row.terms.done]
+        row.terms.premise = [self._check(spec, name) for spec in row.terms.premise]
         parser.parse_all([*row.terms.done, *row.terms.premise], "done")
         row.terms.workspace, row.terms.unapproved = self._workspace(row.terms.workspace), True
         goal_rules.public(self.ctx, row)
@@ -333,6 +360,8 @@ class Merge:
         row = stored.CheckpointRow(**cells)
         self._require_contents(row.manifest)
         row.state["documents"] = [one for one in row.state["documents"] if one["id"] not in self._gone]
+        for one in row.state["documents"]:
+            one["value"] = self._masked(one["value"], f"checkpoint {ids.short(row.id)}")
         row.state |= {"last_output": None, "imported": True}
         return self._add(stored.TABLE, "c", row)
 
