@@ -403,6 +403,15 @@ def test_an_mcp_call_with_no_expect_gets_derived_checks(home):
     assert outcomes(tried(home, calls[4], more=barred)) == ["unchecked"]
 
 
+def test_a_derived_check_tells_two_credentials_apart(home):
+    Office(home)
+    allowed = f'[policy]\nallow = ["office_set_cabin"]\n[mcp.office]\ncommand = {json.dumps(office_server(home))}'
+    (home / ".perdure").mkdir(exist_ok=True)
+    (home / ".perdure/settings.toml").write_text("[screen]\nadd = ['suite-\\d+']")
+    calls = [{"tool": "office_set_cabin", "order_id": "o1", "cabin": f"suite-{number}"} for number in range(5)]
+    assert outcomes(tried(home, *calls, more=allowed)) == ["verified"] * 5
+
+
 @pytest.mark.slow
 def test_an_mcp_servers_tools_are_verified_like_any_other(home, monkeypatch):
     monkeypatch.setenv("NOTES_KEY", "plain-looking-word")

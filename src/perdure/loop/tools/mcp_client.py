@@ -55,7 +55,7 @@ class Connection:
     def _read(self, name: str, arguments: dict[str, Any], seconds: float) -> Any:
         if name not in self._toolset.reads:
             raise BadInput(f"`{name:.80}` may write, so no check calls it")
-        return secrets.mask_value(value_of_a_read(self._session.call(name, arguments, seconds=seconds)), self._known)
+        return secrets.without_known(value_of_a_read(self._session.call(name, arguments, seconds=seconds)), self._known)
 
     def _call(self, name: str, arguments: dict[str, Any], *, writes: bool = True) -> Any:
         try:
