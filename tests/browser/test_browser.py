@@ -178,6 +178,20 @@ def test_with_no_confirmation_it_is_unknown_and_is_never_sent_again(visit, site,
     assert (visit.submit().status, len(site.received)) == ("verified", 2)
 
 
+@pytest.mark.parametrize("missed_at_first", [True, False])
+def test_a_form_keeps_its_key_when_the_screen_changes(visit, site, monkeypatch, missed_at_first):
+    def submit(is_missed, nonce):
+        with monkeypatch.context() as patch:
+            if is_missed:
+                patch.setattr("perdure.system.screen.labels.after_labels", lambda text, folded: ())
+            move = f"<script>history.replaceState(null, '', '/form?auth={'Zq7x9Lm2' * 3}')</script>"
+            visit.fill(form(NAME + f'<input type="hidden" name="draft" value="{nonce}">') + move)
+            return visit.submit() if nonce == 1 else visit("submit", "Send").action
+
+    first = submit(missed_at_first, 1)
+    assert submit(not missed_at_first, 2).id == first.id and len(site.received) == 1
+
+
 def test_a_script_that_posts_twice_reaches_the_site_once(visit, site):
     post = "fetch('/form', {method: 'POST', body: 'x'}).then(a => a.text()).then(t => document.body.append(t))"
     visit.fill(form(attributes=f'onsubmit="event.preventDefault(); {post}; {post}"'))

@@ -307,3 +307,12 @@ def test_status_shows_a_step_that_finds_the_same_each_time_once(home, cli):
         loop.run(home)
     screen = cli("status").out
     assert screen.count("Watch") == 1 and "Make site" in screen and "53 verified" in screen
+
+
+def test_a_run_goes_on_when_the_screen_masks_a_step_differently(task, home):
+    bill = "[[step]]\nintent = \"Bill acme-204817\"\nrun = 'echo x >> bills'\n"
+    task(bill, step("b"), env={"PERDURE_CRASH_AT": "step.ended:1"})
+    assert not (home / "b").exists()
+    (home / ".perdure/settings.toml").write_text("[screen]\nadd = ['acme-\\d{6}']")
+    task()
+    assert (home / "b").exists() and (home / "bills").read_text() == "x\n"

@@ -35,13 +35,13 @@ class Mask:
     def finds(self, text: str) -> bool:
         return bool(self.pattern and self.pattern.search(text))
 
-    def address(self, url: str) -> str:
+    def address(self, url: str, *, screened: bool = True) -> str:
         """An address also names a form, so a short value, which turns up in one by chance, is left in it."""
         origin = re.match(r"[^/]*(//[^/]*)?", url)[0]  # type: ignore[index]
         rest = url.removeprefix(origin)
         if self.pattern:
             rest = self.pattern.sub(lambda found: secrets.MASK if len(found[0]) >= _SHORT else found[0], rest)
-        return origin + secrets.mask(rest)
+        return origin + (secrets.mask(rest) if screened else rest)
 
     def __call__(self, text: str) -> str:
         return secrets.mask(self.pattern.sub(secrets.MASK, text) if self.pattern else text)

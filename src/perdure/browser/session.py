@@ -196,7 +196,9 @@ class Session:
     # Names
 
     def _key(self, url: str, packet: str | None = None) -> str:
-        key = f"{receipts.KEY}{packet or self._packet_name}:{self._mask.address(addresses.canonical(url))}"
+        lead, address = f"{receipts.KEY}{packet or self._packet_name}:", addresses.canonical(url)
+        key = lead + self._mask.address(address)
+        key = submission.key_in_use(self._ctx, key, lead + self._mask.address(address, screened=False))
         return key if len(key) <= limits.NAME_CHARS else f"{key[:400]}…{values.digest(key)[:20]}"
 
     def _intent(self, url: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from perdure.errors import NotAttempted, TooLarge
 from perdure.records import Action
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow
-from perdure.system import limits, values
+from perdure.system import limits, secrets, values
 from perdure.system.locks import polls
 
 if TYPE_CHECKING:
@@ -58,6 +59,19 @@ def earlier(ctx: Context, key: str, form: Form | None = None) -> ActionRow | Non
     rows = [actions.TABLE.get(ctx.store, id_for_key(ctx, key))]
     rows += actions.TABLE.mentioning(ctx.store, ctx.space, "terms", _mark(form)) if form else []
     return next((row for row in rows if row and _counts(row)), None)
+
+
+def key_in_use(ctx: Context, key: str, unscreened: str) -> str:
+    """`key`, unless the form was attempted while the secret screen masked its address in another way."""
+    if not earlier(ctx, key):
+        for row in actions.TABLE.mentioning(ctx.store, ctx.space, "key", re.split(r"[?#\[]", key)[0]):
+            # A mask in a path could stand for the name of any other page.
+            stored = row.key or ""
+            masks_values = stored.count(secrets.MASK) == stored.count("=" + secrets.MASK)
+            fits = stored == unscreened or (masks_values and secrets.may_stand_for(stored, unscreened))
+            if fits and _counts(row) and id_for_key(ctx, stored) == row.id:
+                return stored
+    return key
 
 
 def _mark(form: Form) -> str:

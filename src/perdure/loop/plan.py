@@ -108,5 +108,6 @@ class Planner:
             planned.request.require_same(self._ctx, row)
         except KeyConflict:
             raise KeyConflict(f"its checks are not those that it had when this run began. {AFRESH}") from None
-        if not row.checks and row.intent != secrets.mask(planned.request.intent):
+        intent = planned.request.intent
+        if not row.checks and row.intent != secrets.mask(intent) and not secrets.may_stand_for(row.intent, intent):
             raise KeyConflict(f"this run began with another step in this place. {AFRESH}")
