@@ -263,7 +263,7 @@ def test_an_import_and_a_chat_lose_only_the_credential(agent, home):
         "ghs_12345_eyJ{0}.{0}.{0}",
         "corp-glpat-{}",
         "https://discord.com/api/v10/webhooks/123456789123456789/{0}{0}",
-        *(prefix + "{0}{0}" for prefix in ("cfut_", "vcp_", "xwfp-", "sk_org_", "AQ.Ab", "glsoat-")),
+        *(prefix + "{0}{0}" for prefix in ("cfut_", "vcp_", "xwfp-", "sk_org_", "AQ.Ab", "glsoat-", "dp.scim.")),
     ],
 )
 def test_rarer_markup_and_newer_formats_are_masked(shape):
