@@ -113,6 +113,13 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture
+def hosts_follow_home(_own_environment, monkeypatch):
+    """For a real host, which is given a HOME of its own."""
+    monkeypatch.delenv("CLAUDE_CONFIG_DIR")
+    monkeypatch.delenv("CODEX_HOME")
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path_factory):
     for name in [name for name in os.environ if name.startswith("PERDURE_")]:

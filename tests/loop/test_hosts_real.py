@@ -12,7 +12,7 @@ from looping import items
 from serving import served
 from support import PERDURE, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hosts_follow_home")]
 SHELLS = {
     "claude-code": ("Bash", "command"),
     "codex": ("exec_command", "cmd"),

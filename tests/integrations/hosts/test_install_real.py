@@ -17,7 +17,7 @@ import postgres
 import real_hosts
 from support import PERDURE, ROOT, eventually, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.any_store]
+pytestmark = [pytest.mark.slow, pytest.mark.any_store, pytest.mark.usefixtures("hosts_follow_home")]
 PLUGIN = ROOT / "plugins" / "claude-code"
 ON_THE_PATH = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
