@@ -129,6 +129,7 @@ def derived_rows(folder, **given):
     return raw_rows(folder, config)
 
 
+@pytest.mark.slow
 def test_derived_checks_hold_nothing_false_unless_the_read_lags(tmp_path):
     cells = scored(rows := derived_rows(tmp_path))
     assert not any(cell["doubled"] or cell["lost"] for cell in cells)

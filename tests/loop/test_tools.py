@@ -269,6 +269,7 @@ def test_a_requests_verdict_steers_what_follows(home, shop, times, down, status,
     assert (tick.status, tick.moves, len(shop.orders), len(shop.keys)) == (status, moves, orders, 1)
 
 
+@pytest.mark.slow
 def test_a_request_whose_outcome_stays_unknown_is_left_to_a_person(home, shop):
     shop.down = 99
     report = pursue(home, ONE_FILE + HOST, order(shop), order(shop))

@@ -279,3 +279,9 @@ def test_a_schema_or_a_hash_function_is_no_password(text):
 def test_masked_text_is_known_again_under_another_screen():
     assert may_stand_for(f"login -p {MASK} now", "login -p f(x) now") and may_stand_for(f"a '{MASK}'", "a 'b c'")
     assert not may_stand_for(f"login -p {MASK}", "login -p x; rm y") and not may_stand_for("login", "logout")
+
+
+@pytest.mark.parametrize("after", ["，请保存", "を使ってください", "ünd so"])
+def test_a_credential_that_runs_on_into_other_letters_is_masked(after):
+    value = "".join(f"{n}{letter}" for n, letter in enumerate("qzwkjxvbn"))
+    assert value not in mask(f"token={value}{after}")

@@ -114,6 +114,8 @@ def is_credential(kind: Kind, value: str, tie: Tie) -> bool:
     if kind == "password" and tie == "field":
         return True
     if not value.isascii() and not re.search(r"[!-~]{7}\Z", value):  # a language that puts no spaces between words
+        if (head := re.match(r"[!-~]{8,}", value)) and is_credential(kind, head[0], tie):
+            return True
         return kind == "password" and tie in ("quoted", "setting") and _is_mixed(value)
     if _is_random(value):
         return tie != "near" or (len(value) >= 12 and _is_mixed(value) and not re.search(r"[()\[\]<>]", value))

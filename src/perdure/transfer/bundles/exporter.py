@@ -215,6 +215,7 @@ def _exact(one: Memory, headline: str) -> str:
     """What the page does not show as it is stored, in a comment that `perdure import` reads."""
     exact = {
         "text": None if one.text == one_line(" ".join(headline.split())) else one.text,
+        "quote": one.quote,
         "value": one.value,
         "occurred": one.occurred and one.occurred.isoformat(),
         "thread": one.thread,
