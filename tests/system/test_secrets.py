@@ -206,9 +206,9 @@ def opened_with(home, monkeypatch):
     monkeypatch.setattr(own_patterns, "by_store", {})
 
     def opened(settings):
-        (home / "own").mkdir()
-        (home / "own" / "settings.toml").write_text(settings)
-        return perdure.open("a", store=home / "own", embedder=None)
+        (store := home / "own" / ".perdure").mkdir(parents=True)
+        (store / "settings.toml").write_text(settings)
+        return perdure.open("a", store=store, embedder=None)
 
     return opened
 
