@@ -20,7 +20,7 @@ from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
 from perdure.review import shortfalls
 from perdure.review.shortfalls import FailedRun
-from perdure.store import pagination
+from perdure.store import pagination, waiting
 from perdure.store.base import Store
 from perdure.store.tables import actions, documents, goals, memories
 from perdure.store.tables.table import Reader
@@ -30,7 +30,6 @@ Waiting = Action | Memory | Document | Goal  # what can be approved or denied
 Listed = Waiting | FailedRun
 MOST_LISTED = 50  # of each kind
 _QUOTE_CHARS = 300
-_TO_GO_ON_SECONDS = 30
 
 
 class Decision(NamedTuple):
@@ -119,33 +118,18 @@ def _doubt_line(memory: Memory) -> str:
     )
 
 
-_UNREAD = "SELECT 1 FROM messages m WHERE m.space = actions.space AND m.delivered_at IS NULL AND m.source = 'user'"
-_IS_QUESTION = f"coalesce(terms ->> 'command', '') = '{approvals.QUESTION}' AND terms ->> 'processes' IS NULL"
-_TO_APPROVE = (
-    "status = 'blocked' AND reason IN ('approval', 'expired') AND intent != ''"
-    " AND coalesce(CAST(hold ->> 'until' AS DOUBLE PRECISION), 0) < ?"
-    f" AND NOT ({_IS_QUESTION} AND EXISTS ({_UNREAD}))"
-)
-_TO_RESOLVE = "status = 'unknown' AND free = 0 AND intent != ''"
-# While the action that a run waits on is listed, that stands for the run. After the decision a daemon goes on at once,
-# so the run is listed only if nothing has taken it up for a while.
-_IS_LEFT_WAITING = f"""ended_at IS NULL AND state ->> 'stop' IS NOT NULL AND NOT EXISTS (
-    SELECT 1 FROM actions WHERE actions.id = runs.shortfall ->> 'waits_on' AND (
-        {_TO_APPROVE} OR {_TO_RESOLVE} OR status = 'running' OR updated_at + {_TO_GO_ON_SECONDS} > ?
-        OR EXISTS ({_UNREAD} AND m.created_at + {_TO_GO_ON_SECONDS} > ?)))"""
-
 KINDS = {
     "approval": Kind(
         "Approvals",
         ACTION,
-        _TO_APPROVE,
+        waiting.to_approve(approvals.QUESTION),
         _approval_line,
         occasion=lambda action: (action.attempts, action.reason, action.command),
     ),
     "unknown": Kind(
         "Unknown outcomes",
         ACTION,
-        _TO_RESOLVE,
+        waiting.TO_RESOLVE,
         lambda action: action.message,
         commands=("resolve",),
         occasion=lambda action: None if action.reason == "in_flight" else (action.attempts,),  # that settles itself
@@ -153,7 +137,7 @@ KINDS = {
     "run": Kind(
         "Runs that fell short",
         RUN,
-        f"shortfall IS NOT NULL AND (shortfall ->> 'waits_on' IS NULL OR {_IS_LEFT_WAITING})",
+        waiting.fell_short(approvals.QUESTION),
         lambda run: run.message,
         commands=("dismiss",),
         occasion=lambda run: () if run.status in shortfalls.WENT_ON else None,  # whoever ran it has told of a stop
