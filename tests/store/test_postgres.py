@@ -1,5 +1,6 @@
 """What is PostgreSQL's own. `pytest --store postgres` runs the rest of the suite on it too."""
 
+import contextvars
 import itertools
 import json
 import os
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,8 @@ import perdure
 from perdure import checks
 from perdure.authority.policy import Policy
 from perdure.checks import permissions, runner
-from perdure.store import health, location, migrations
+from perdure.store import health, lease_holders, location, migrations
+from perdure.system import threads
 
 import postgres
 from postgres import PASSWORD
@@ -202,6 +204,30 @@ def test_a_live_owner_keeps_its_lease_for_many_terms(server, home):
         with store.lease("work"):
             assert pool.submit(store.lease, "work", 5).result() is None and store.is_leased("work")
         assert not store.is_leased("work")
+
+
+def test_a_lease_fences_its_caller_on_any_thread_and_nobody_else_on_the_thread_that_took_it(server, home):
+    call = contextvars.copy_context()
+    call.run(threads.acting.set, object())
+    with opened(server.new_store(), home) as agent, ThreadPoolExecutor() as pool:
+        store = agent._ctx.store
+        with call.run(store.lease, "work"):
+            assert store.holder("work") is None and pool.submit(call.run, store.holder, "work").result()
+            store.query("DELETE FROM leases")
+            assert agent.remember("Another caller's")
+            with pytest.raises(perdure.LeaseLost):
+                pool.submit(call.run, agent.remember, "Stale").result()
+
+
+def test_many_leases_share_a_descriptor_and_are_renewed_together(server, home):
+    with opened(server.new_store(lease=2), home) as agent, ExitStack() as held:
+        store = agent._ctx.store
+        before = len(os.listdir("/proc/self/fd"))
+        leases = [held.enter_context(store.lease(f'"work\\{number}')) for number in range(200)]
+        assert len(os.listdir("/proc/self/fd")) < before + 20
+        leases[7].release()
+        assert [lease_holders.has_ended(lease.mark) for lease in leases[6:9]] == [False, True, False]
+        eventually(lambda: store.query("SELECT count(*), count(DISTINCT xmin::text) FROM leases") == [(199, 1)])
 
 
 def test_an_owner_that_died_on_this_host_is_replaced_at_once(server, home):

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from hashlib import blake2b
 
 from perdure.errors import StoreError
+from perdure.system import forks, presence
 from perdure.system.locks import Lock, NativeLock
 
 
@@ -48,23 +50,31 @@ def lock(name: str, wait: float = 0) -> Lock | None:
     return NativeLock.take(_here()[0], name, wait)
 
 
-def new_mark() -> tuple[str, Lock]:
-    """A mark, and the lock that shows that its holder is there."""
+_signs: dict[str, presence.Signs] = {}  # by the host's name
+os.register_at_fork(after_in_child=_signs.clear)
+
+
+def new_mark() -> tuple[str, Callable[[], None]]:
+    """A mark, and what to call when its holder lets go."""
     folder, host = _here()
-    while not (held := NativeLock(folder, token := os.urandom(8).hex())).acquire():
-        pass
-    return f"{host}-{token}", held
+    if (signs := _signs.get(host)) is None:
+        with forks.postponed:
+            signs = _signs[host] = _signs.get(host) or presence.Signs(folder)
+    token, release = signs.new()
+    return f"{host}-{token}", release
+
+
+def _is_shown(mark: str) -> bool | None:
+    folder, here = _here()
+    host, _, token = mark.partition("-")
+    return presence.is_shown(folder, token) if host == here else None
 
 
 def is_here(mark: str) -> bool:
     """True only where it is certain that the holder is on this host, and has not let go."""
-    folder, here = _here()
-    host, _, token = mark.partition("-")
-    return host == here and token.isalnum() and NativeLock(folder, token).is_held()
+    return _is_shown(mark) is True
 
 
 def has_ended(mark: str) -> bool:
     """True only where it is certain that the holder has let go or died."""
-    folder, here = _here()
-    host, _, token = mark.partition("-")
-    return host == here and token.isalnum() and not NativeLock(folder, token).is_held()
+    return _is_shown(mark) is False

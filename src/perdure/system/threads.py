@@ -1,4 +1,4 @@
-"""A time limit for calls that have none of their own."""
+"""Whose call a thread is making, and a time limit for calls that have none of their own."""
 
 from __future__ import annotations
 
@@ -14,6 +14,13 @@ T = TypeVar("T")
 
 # The event loop that awaits the call which this thread is making for it.
 callers_loop: ContextVar[AbstractEventLoop | None] = ContextVar("perdure_callers_loop", default=None)
+# Stands for one call that goes from thread to thread. It is compared by identity.
+acting: ContextVar[object | None] = ContextVar("perdure_acting", default=None)
+
+
+def caller() -> object:
+    """Who owns a lease that is taken now, and whose leases a commit depends on."""
+    return threading.current_thread() if (named := acting.get()) is None else named
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:

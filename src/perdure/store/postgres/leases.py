@@ -11,13 +11,18 @@ from typing import Any
 from perdure.errors import Error
 from perdure.store import lease_holders
 from perdure.store.postgres.server import Server
-from perdure.store.postgres.wire import Statement
+from perdure.store.postgres.wire import Statement, array
+from perdure.system import threads
 from perdure.system.locks import Lock, polls
 
 _NOT_DURABLE = "set_config('synchronous_commit', 'off', true)"
 _RELEASE = f"DELETE FROM leases WHERE name = ? AND holder = ? RETURNING {_NOT_DURABLE}"
+# A row that is locked is being deleted. To wait for it could deadlock with a commit that ends several leases.
 _RENEW = f"""
-    UPDATE leases SET renewed = clock_timestamp() WHERE name = ? AND holder = ? RETURNING {_NOT_DURABLE}"""
+    WITH renewed AS (UPDATE leases SET renewed = clock_timestamp() WHERE name = ANY (ARRAY(
+        SELECT name FROM leases JOIN unnest(CAST(? AS text[]), CAST(? AS text[])) AS ours (name, holder)
+        USING (name, holder) FOR NO KEY UPDATE OF leases SKIP LOCKED)))
+    SELECT {_NOT_DURABLE}"""
 # What processes that died have left.
 _TIDY = (
     ("DELETE FROM leases WHERE renewed + term < now() - interval '7 days'", ()),
@@ -27,13 +32,18 @@ _TIDY_SECONDS = 3600
 
 
 class Lease(Lock):
+    """It has no `descriptor`. A child is handed that of a `fence`."""
+
     def __init__(self, name: str, let_go: Callable[[Lease], None]) -> None:
-        self.name, self.thread, self._let_go = name, threading.current_thread(), let_go
-        self.mark, self.presence = lease_holders.new_mark()
-        self.descriptor = self.presence.descriptor
+        self.name, self.caller, self._let_go = name, threads.caller(), let_go
+        self.mark, self.leave = lease_holders.new_mark()
 
     def release(self) -> None:
         self._let_go(self)
+
+
+def names_and_marks(leases: Sequence[Lease]) -> tuple[str, str]:
+    return array([one.name for one in leases]), array([one.mark for one in leases])
 
 
 class Leases:
@@ -42,6 +52,8 @@ class Leases:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._held: dict[str, Lease] = {}
+        self._by_caller: dict[int, tuple[Lease, ...]] = {}
+        self._mutex = threading.RLock()  # a lease may be released by the collector, or by a signal's handler
         self._keeper: threading.Thread | None = None
         self._stopped = threading.Event()
 
@@ -61,12 +73,11 @@ class Leases:
                 if holder != lease.mark and (holder is None or lease_holders.has_ended(holder)):
                     holder, rows = self._ask(lease, holder, then)
                 if holder == lease.mark:
-                    self._held[lease.mark] = lease
-                    self._start_keeper()
+                    self._add(lease)
                     return lease, rows
         finally:
             if lease.mark not in self._held:
-                lease.presence.release()
+                lease.leave()
         return None, rows
 
     def _ask(self, lease: Lease, gone: str | None, then: Sequence[Statement]) -> tuple[str | None, list[Any]]:
@@ -76,37 +87,49 @@ class Leases:
 
     def release(self, lease: Lease) -> None:
         """Where the server cannot be told, the lease runs out; and this host sees at once that it is free."""
-        if self._held.pop(lease.mark, None):
+        if self._remove(lease):
             try:
                 with suppress(Error):
                     self._server.run([(_RELEASE, (lease.name, lease.mark))], wait=min(1, self._server.wait))
             finally:
-                lease.presence.release()
+                lease.leave()
 
     def drop(self, lease: Lease) -> None:
         """For one whose row a commit has deleted."""
-        if self._held.pop(lease.mark, None):
-            lease.presence.release()
+        if self._remove(lease):
+            lease.leave()
 
     def is_held(self, name: str) -> bool:
         (rows,) = self._server.run([("SELECT holder FROM leases l WHERE name = ? AND NOT has_expired(l)", (name,))])
         return bool(rows) and not lease_holders.has_ended(rows[0][0])
 
-    def of_this_thread(self) -> list[Lease]:
-        thread = threading.current_thread()
-        return [lease for lease in [*self._held.values()] if lease.thread is thread]
+    def of_this_caller(self) -> tuple[Lease, ...]:
+        return self._by_caller.get(id(threads.caller()), ())
 
-    def _start_keeper(self) -> None:
-        if self._keeper is None:
-            self._keeper = threading.Thread(target=self._keep, name="perdure leases", daemon=True)
-            self._keeper.start()
+    def _add(self, lease: Lease) -> None:
+        with self._mutex:
+            self._held[lease.mark] = lease
+            self._by_caller[id(lease.caller)] = (*self._by_caller.get(id(lease.caller), ()), lease)
+            if self._keeper is None:
+                self._keeper = threading.Thread(target=self._keep, name="perdure leases", daemon=True)
+                self._keeper.start()
+
+    def _remove(self, lease: Lease) -> bool:
+        with self._mutex:
+            if self._held.pop(lease.mark, None) is None:
+                return False
+            if others := tuple([one for one in self._by_caller[id(lease.caller)] if one is not lease]):
+                self._by_caller[id(lease.caller)] = others
+            else:
+                del self._by_caller[id(lease.caller)]
+            return True
 
     def _keep(self) -> None:
         tidy_at = 0.0
         while not self._stopped.wait(self._server.term / 4):
             with suppress(Error):
                 if held := [*self._held.values()]:
-                    self._server.run([(_RENEW, (lease.name, lease.mark)) for lease in held])
+                    self._server.run([(_RENEW, names_and_marks(held))])
                 if monotonic() > tidy_at:
                     tidy_at = monotonic() + _TIDY_SECONDS
                     self._server.run(_TIDY)

@@ -13,10 +13,10 @@ import psycopg
 
 from perdure.errors import Error, StoreError
 from perdure.store.postgres import schema
-from perdure.store.postgres.leases import Lease, Leases
+from perdure.store.postgres.leases import Lease, Leases, names_and_marks
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.transactions import Transaction, Writer
-from perdure.store.postgres.wire import Statement
+from perdure.store.postgres.wire import Statement, array
 from perdure.system.database_url import DatabaseUrl
 
 _READING: list[Statement] = [
@@ -51,7 +51,8 @@ class Session:
 
     @contextmanager
     def transaction(self, *, write: bool, whose: int | None, table_number: int) -> Iterator[Transaction]:
-        server, opening, begin, writer, fenced = self.server, _READING, None, None, []
+        server, opening, begin, writer = self.server, _READING, None, None
+        fenced: tuple[Lease, ...] = ()
         if not server.transactions.acquire(timeout=server.wait):
             raise StoreError(f"all connections to {server.url} were busy for {server.wait:g} seconds; raise its `pool`")
         if write:
@@ -60,9 +61,8 @@ class Session:
             except IndexError:
                 writer = Writer()
             writer.serial += 1
-            fenced = self.leases.of_this_thread()
-            names, marks = (_array([one.name for one in fenced]), _array([one.mark for one in fenced]))
-            begin = (_BEGIN, (table_number, whose, writer.id, writer.serial, names, marks))
+            fenced = self.leases.of_this_caller()
+            begin = (_BEGIN, (table_number, whose, writer.id, writer.serial, *names_and_marks(fenced)))
             opening = [("BEGIN", ()), begin, (_HEAD, (whose,))]
         self.current.transaction = transaction = Transaction(server, opening, begin)
         transaction.turns.add(whose)
@@ -113,15 +113,11 @@ class Session:
         self.leases.stop()
         if self._writers:
             with suppress(Error):
-                gone = _array([writer.id for writer in self._writers])
+                gone = array([writer.id for writer in self._writers])
                 self.server.run([("DELETE FROM writers WHERE id = ANY (?)", (gone,))], wait=0)
         self.server.close()
         if self._password_file is not None:
             os.close(self._password_file)
-
-
-def _array(texts: list[str]) -> str:
-    return "{" + ",".join(['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]) + "}"
 
 
 _sessions: dict[tuple[object, ...], Session] = {}

@@ -163,7 +163,7 @@ class PostgresStore(Store):
         return self._session.leases.is_held(name)
 
     def holder(self, name: str) -> str | None:
-        return next((lease.mark for lease in self._session.leases.of_this_thread() if lease.name == name), None)
+        return next((lease.mark for lease in self._session.leases.of_this_caller() if lease.name == name), None)
 
     def fence(self, name: str, wait: float = 0) -> Lock | None:
         return lease_holders.lock(name, wait)

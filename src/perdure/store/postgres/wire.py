@@ -33,6 +33,10 @@ class _Sum(NumericBinaryLoader):
         return int(super().load(data))
 
 
+def array(texts: list[str]) -> str:
+    return "{" + ",".join(['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]) + "}"
+
+
 def _encoded(parameters: Sequence[Any]) -> tuple[list[bytes | None], list[int] | None]:
     """Their values, and which of them are binary if any is."""
     values: list[bytes | None] = []
