@@ -109,7 +109,7 @@ class AsyncAgent(_View[Facade]):
 
     def __init__(self, agent: Facade) -> None:
         super().__init__(agent)
-        self.tool, self.tools = agent.tool, agent.tools
+        self.tool, self.tools, self.on_verdict = agent.tool, agent.tools, agent.on_verdict
 
     @property
     def name(self) -> str:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from perdure import erasure
     from perdure.actions import aio as async_actions
-    from perdure.actions import calls, decisions, lifecycle, tool_definition
+    from perdure.actions import announcements, calls, decisions, lifecycle, tool_definition
     from perdure.actions.request import Expect
     from perdure.actions.tool_definition import PerCall, ToolOptions
     from perdure.actions.tools import Runnable
@@ -79,6 +79,7 @@ else:  # opening an agent loads none of these
     async_actions = LazyModule("perdure.actions.aio")
     tool_definition = LazyModule("perdure.actions.tool_definition")
     function_tools = LazyModule("perdure.toolsets.functions")
+    announcements = LazyModule("perdure.actions.announcements")
     calls = LazyModule("perdure.actions.calls")
     lifecycle = LazyModule("perdure.actions.lifecycle")
     decisions = LazyModule("perdure.actions.decisions")
@@ -297,6 +298,13 @@ class Facade:
     def actions(self, status: str | Sequence[str] | None = None, *, all_scopes: bool = False) -> list[Action]:
         """Actions, oldest first, after settling those whose owner died. `all_scopes` is the operator's."""
         return decisions.listed(self._ctx, status, all_scopes=all_scopes)
+
+    def on_verdict(self, callback: Callable[[Action], object]) -> Callable[[], None]:
+        """Call `callback`, plain or async, with each action whose new verdict this object or a view of it commits.
+
+        It runs once the verdict is durable. What it raises is logged. Returns a function that ends the calls.
+        """
+        return announcements.listen(self._ctx, callback)
 
     def resolve(self, id: str | Action, happened: bool) -> Action:
         """The operator's word on whether an action happened. If it did not, its key can run again."""

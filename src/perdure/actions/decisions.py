@@ -8,7 +8,7 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from perdure.actions import counters, lifecycle, observation, recovery, transitions, verdict, views
+from perdure.actions import announcements, counters, lifecycle, observation, recovery, transitions, verdict, views
 from perdure.actions.request import Request, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.actions.verdict import Verdict
@@ -56,7 +56,7 @@ def _owned(ctx: Context, action: str | Action, seen: clock.Moment | None = None)
     lease = ctx.store.lease(action_id, _WAIT_SECONDS)
     if lease is None:
         raise Busy(f"the action {ids.short(action_id)} is being attempted right now; wait for its verdict")
-    with lease:
+    with announcements.Collecting(), lease:
         row = actions.TABLE.find(ctx.store, action_id, [ctx.space])
         if row.status == "running" and row.deadline is None:
             recovery.recover(ctx, row)

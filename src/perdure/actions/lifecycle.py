@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import Unpack
 
-from perdure.actions import counters, observation, overlaps, recovery, transitions, verdict, views
+from perdure.actions import announcements, counters, observation, overlaps, recovery, transitions, verdict, views
 from perdure.actions.request import Expect, Options, Request, build, id_for_key, undo_key
 from perdure.actions.tools import Outcome, Tool
 from perdure.actions.verdict import Verdict
@@ -30,12 +30,14 @@ from perdure.system.locks import polls
 
 
 def act(ctx: Context, request: Request) -> Action:
-    try:
-        action = _act(ctx, request)
-    except LeaseLost:
-        if request.tool and request.tool.key:
-            raise
-        action = _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+    with announcements.Acting(ctx, request) as acting:
+        try:
+            action = _act(ctx, request)
+        except LeaseLost:
+            if request.tool and request.tool.key:
+                raise
+            action = _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+        acting.action = action
     return (
         replace(action, result=request.recover(action.result))
         if action.result_from_check and request.recover

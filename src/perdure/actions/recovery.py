@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic, sleep
 
-from perdure.actions import flight, observation, overlaps, transitions
+from perdure.actions import announcements, flight, observation, overlaps, transitions
 from perdure.actions.commands import process_mark
 from perdure.authority.context import Context
 from perdure.checks import permissions
@@ -91,7 +91,7 @@ def settle_if_orphaned(ctx: Context, action_id: str) -> bool:
         return True
     if is_awaited(row) or not ctx.store.writable or not (lease := ctx.store.lease(action_id)):
         return False
-    with lease, suppress(Busy):
+    with announcements.Collecting(), lease, suppress(Busy):
         row = actions.TABLE.get(ctx.store, action_id)
         if row is not None and row.is_in_flight:
             look_again(ctx.owning(row.space), row)
@@ -114,7 +114,7 @@ def _recover_together(ctx: Context, running: list[ActionRow]) -> None:
     if not ctx.store.writable:
         return
     for start in range(0, len(running), _MOST):
-        with ExitStack() as held:
+        with announcements.Collecting(), ExitStack() as held:
             taken = []
             for found in running[start : start + _MOST]:
                 is_ours, row = (False, None) if is_awaited(found) else actions.TABLE.claim(ctx.store, found.id, held)
@@ -184,7 +184,7 @@ def look_for_effects(ctx: Context, *, until: float) -> None:
         if monotonic() >= until:
             return
         if _may_land(found) and not _overtaken(ctx, found) and (lease := ctx.store.lease(found.id)):
-            with lease:
+            with announcements.Collecting(), lease:
                 if (row := actions.TABLE.get(ctx.store, found.id)) and _may_land(row):
                     look_again(ctx.owning(row.space), row)
 

@@ -28,6 +28,7 @@ class Outcome(Struct, kw_only=False):
 class Tool:
     outcome: Outcome | None = None  # of the attempt, unmasked, for the caller alone
     is_command = False
+    name = ""  # in a trace, if its function's own would not do
     key = ""  # for services that take an idempotency key
 
     def describe(self, *, for_approval: bool = False) -> str:

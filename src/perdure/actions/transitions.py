@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from perdure.actions import counters, observation, overlaps, trust, verdict_memories, views
+from perdure.actions import announcements, counters, observation, overlaps, trust, verdict_memories, views
 from perdure.actions.verdict import Verdict
 from perdure.authority.context import Context
 from perdure.checks.base import Check
@@ -119,6 +119,7 @@ def _conclude(
         if last:
             ctx.store.last_under(row.id)
     crash.point("verdict.committed")
+    announcements.verdict(ctx, row)
     if len(row.memories) > 1 or any("fact" in spec for spec in row.checks):
         rechecks.reconfirm(ctx)
 
@@ -148,11 +149,14 @@ def block(ctx: Context, row: ActionRow, reason: str, detail: str | None = None, 
     row.status, row.reason, row.detail, row.hold = "blocked", reason, detail, hold
     with ctx.store.transaction():
         stored = actions.TABLE.get(ctx.store, row.id)
-        if stored is None or (stored.status, stored.reason, stored.hold) != (row.status, row.reason, row.hold):
+        is_news = stored is None or (stored.status, stored.reason, stored.hold) != (row.status, row.reason, row.hold)
+        if is_news:
             row.updated_at = clock.now()
             save(ctx.store, row)
             doubt.rest(ctx, row.id, row.terms.because)
             ctx.journal("action.blocked", row.id, text=views.message(row), command=row.terms.command)
+    if is_news:
+        announcements.verdict(ctx, row)
 
 
 def look_behind_block(row: ActionRow) -> None:

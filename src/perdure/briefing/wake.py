@@ -37,7 +37,7 @@ from perdure.store.tables.goals import RunRow
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.store.tables.messages import MessageRow
 from perdure.structs import replace
-from perdure.system import clock, ids, values
+from perdure.system import clock, ids, tracing, values
 from perdure.system.text import count, quoted
 
 _OPEN = ("unknown", "blocked", "running")
@@ -258,6 +258,11 @@ class Sections:
         return Section("index", [*stale, lines.note(f"{known} in all. {asks}.")], 0.05)
 
 
+@tracing.traced(
+    "wake",
+    tracing.of_caller,
+    lambda briefing: {"perdure.tokens": briefing.tokens, "perdure.not_rechecked": briefing.not_rechecked},
+)
 def wake(
     ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Duration, deliver: bool = True
 ) -> Briefing:

@@ -23,7 +23,7 @@ from perdure.checks.reading import (
 )
 from perdure.records import Evidence
 from perdure.structs import Struct, from_fields, replace
-from perdure.system import clock, secrets, threads, values
+from perdure.system import clock, secrets, threads, tracing, values
 from perdure.system.locks import polls
 
 if TYPE_CHECKING:
@@ -65,6 +65,12 @@ def read(check: Check, place: Place) -> Reading:
     return check.read(place) if check.kind in KINDS else _read_with_plugin(check, place)
 
 
+def _outcome(found: Finding) -> tracing.Attributes:
+    outcome = found.evidence["outcome"]
+    return {"perdure.status": outcome, "error.type": outcome if outcome == "unreadable" else None}
+
+
+@tracing.traced("check", lambda check: {"perdure.check.kind": check.kind}, _outcome)
 def run(
     check: Check,
     place: Place,

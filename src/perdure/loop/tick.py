@@ -27,7 +27,7 @@ from perdure.records import Action
 from perdure.store.tables import messages
 from perdure.store.tables.actions import CLOSED
 from perdure.store.tables.goals import GoalRow
-from perdure.system import clock, crash, ids
+from perdure.system import clock, crash, ids, tracing
 
 
 def load(tick: Tick) -> None:
@@ -199,6 +199,11 @@ STAGES = (load, observe, drives, goals, recall, propose, arbitrate, execute, ver
 _AFTER_A_STOP = (save, narrate)
 
 
+def _outcome(tick: Tick) -> tracing.Attributes:
+    return {"perdure.status": tick.stop.status if tick.stop else "running", "perdure.ticks": tick.run.row.ticks}
+
+
+@tracing.traced("tick", lambda run: {**tracing.of_caller(run.ctx), "perdure.run.id": run.row.id}, _outcome)
 def take(run: Run) -> Tick:
     with run.turn():
         tick, run.tick_began = Tick(run), monotonic()

@@ -12,7 +12,7 @@ from perdure.memory.signals import Reading
 from perdure.store import search
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter, Match, MemoryRow
-from perdure.system import limits
+from perdure.system import limits, tracing
 from perdure.system.text import storable
 
 _RERANKED = 30
@@ -20,6 +20,11 @@ _RELEVANCE = 0.25  # the weight of the cross-encoder's logit
 _HALVING = 3.0  # how far behind the best a memory's weighed signals are, for half its score
 
 
+@tracing.traced(
+    "recall",
+    lambda ctx: {**tracing.of_caller(ctx), tracing.OPERATION: "search_memory"},
+    lambda rows: {"gen_ai.memory.record.count": len(rows)},
+)
 def find(
     ctx: Context, query: str, allowed: Filter, limit: int, *, min_score: float = 0, rerank: bool = False
 ) -> list[MemoryRow]:

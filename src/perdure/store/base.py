@@ -42,6 +42,7 @@ class Store(ABC):
     writable: bool  # false if it was opened only to be read, or if its files or its server take no writes
     out_of_reach: tuple[str, ...] = ()  # where the engine keeps copies that `purge` cannot clear
     unrecorded_gap: Gap | None = None  # one that showed on opening a store that is only read
+    listeners: dict[object, Any]  # who asked to hear of the verdicts that are committed through this opening of it
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:

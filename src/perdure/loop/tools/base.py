@@ -97,14 +97,14 @@ class Invocation(Function):
 
     def __init__(self, name: str, arguments: Any, function: Callable[[], Any], *, shown: str | None = None) -> None:
         super().__init__(function)
-        self._name, self._arguments, self._shown = name, arguments, shown
+        self.name, self._arguments, self._shown = name, arguments, shown
 
     def describe(self, *, for_approval: bool = False) -> str:
-        whole = self._shown or f"{self._name} {values.as_text(self._arguments)}"
+        whole = self._shown or f"{self.name} {values.as_text(self._arguments)}"
         return whole if for_approval else whole[:500]
 
     def identity(self) -> Any:
-        return [self._name, self._arguments]
+        return [self.name, self._arguments]
 
 
 def checks_in(expect: Any, name: str = "expect") -> list[Check]:

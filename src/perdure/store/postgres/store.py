@@ -46,6 +46,7 @@ class PostgresStore(Store):
         self.address, self.writable = str(url.without("passfile")), not read_only
         self.folder = (given or self._session.home) / settings.STORE_FOLDER
         self._agent: int | None = None
+        self.listeners = {}
         self._closed = threading.Event()  # shared with its views
         try:
             self._notice_a_restore()

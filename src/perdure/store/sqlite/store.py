@@ -35,6 +35,7 @@ class SqliteStore(Store):
 
     def __init__(self, folder: Path, *, read_only: bool = False, wait: float = WAIT_SECONDS) -> None:
         self.folder = self.address = folder
+        self.listeners = {}
         self._wait = wait
         self._is_protected = not reading.can_write(folder)
         self.writable = not (read_only or self._is_protected)
