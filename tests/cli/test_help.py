@@ -1,15 +1,18 @@
 """`--help` has examples that the commands accept, and a real shell completes commands, flags, ids and agents."""
 
 import os
+import random
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
 import typer
+from rich.cells import cell_len
+from rich.text import Text
 
-from perdure.cli import invocation
-from perdure.cli.app import MODULES, tree
+from perdure.cli import invocation, parameters
+from perdure.cli.app import MODULES, _groups, tree
 from perdure.cli.help import EXAMPLES
 
 import forks
@@ -29,6 +32,50 @@ def test_every_command_has_examples_that_it_accepts():
             assert f"{example} ".startswith(f"perdure {name} ")
             words, _ = invocation.arrange(shlex.split(example)[1:])
             command.make_context(name, words[len(name.split()) :])
+
+
+def test_a_line_that_is_read_without_typer_means_what_it_would_with_it():
+    chance, read = random.Random(24), 0
+    odd = ["-", "--", "-5", "", "1_0", " 7", "2.5", "x=y", "--json", "--json=1", "--agent=", "-n3", "-n=3", "-h"]
+    for command in (one for group in _groups(None) for one in group.members):
+        name, own = " ".join(command.words), command.parameters
+        pool = odd + [word for one in own for flag in one.flags for word in (flag, f"{flag}=4")]
+        for example in EXAMPLES[name]:
+            words = invocation.arrange(shlex.split(example)[1:])[0][len(command.words) :]
+            for extra in (0, 1, 1, 2, 2, 3):
+                line = [*words]
+                for word in chance.choices(pool, k=extra):
+                    line.insert(chance.randint(0, len(line)), word)
+                if (given := parameters.read(own, line)) is not None:
+                    theirs = commands()[name]
+                    with theirs.make_context(name, [*line]) as context:
+                        assert theirs.invoke(context)[1] == given, line
+                    read += 1
+    assert read > 200
+
+
+@pytest.mark.slow
+@pytest.mark.sqlite
+@pytest.mark.parametrize("words", [["status"], ["recall", "port", "-n", "3"]])
+def test_a_look_at_the_store_loads_no_heavy_library(cli, home, words):
+    (home / "PORT").write_text("5432")
+    assert cli("do", "Move the port", "--expect", "file PORT equals=5432 fact=port").code == 0
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from perdure.cli import main; main()"
+    *shown, loaded = run([sys.executable, "-c", code, *words], home, {"PERDURE_EMBEDDER": "none"}).out.splitlines()
+    assert "5432" in "".join(shown)
+    heavy = "typer pydantic rich.console rich.text httpx2 numpy asyncio subprocess inspect dataclasses perdure.loop"
+    assert not {*heavy.split()} & {*loaded.split()}
+
+
+def test_lines_are_styled_only_for_a_terminal_and_cut_to_its_width(cli):
+    cli("remember", "寿司 " * 40)
+    plain, coloured, mono = (
+        cli("status", env={"COLUMNS": "60", "TERM": "xterm", **more}).out
+        for more in ({}, {"FORCE_COLOR": "1"}, {"FORCE_COLOR": "1", "NO_COLOR": "1"})
+    )
+    assert "\x1b" not in plain and cell_len(plain.splitlines()[-1]) == 60 and "…  just now" in plain
+    assert "\x1b[33m? unverified" in coloured and "\x1b[33m" not in mono and "\x1b[1m" in mono
+    assert Text.from_ansi(coloured).plain.split() == plain.split()
 
 
 @pytest.mark.parametrize(("words", "shown"), [([], "do"), (["do"], "do"), (["goal"], "goal add")])

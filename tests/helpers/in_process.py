@@ -1,5 +1,6 @@
 """The `perdure` command in the test's own process, with all that a new process would have to itself."""
 
+import gc
 import logging
 import os
 import signal
@@ -87,5 +88,6 @@ def _set_module_state(stack):
     output.console.cache_clear()  # it has read the width and the colours
     stack.callback(output.console.cache_clear)
     stack.enter_context(mock.patch.dict(custom._probes, clear=True))  # what a test registered, no command knows
+    stack.enter_context(mock.patch.object(gc, "freeze", int))  # it would keep the tests' garbage for good
     stack.enter_context(mock.patch.object(tempfile, "tempdir", None))
     stack.enter_context(mock.patch.object(logging.root, "handlers", []))  # pytest's would swallow a logged warning

@@ -26,6 +26,7 @@ def main() -> None:
             return
         hook.main(given)
 
+    gc.disable()  # until the command's modules are loaded
     from perdure.cli.app import main as run
 
     run()

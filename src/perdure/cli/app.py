@@ -1,18 +1,20 @@
 """The command tree, and the one place where an error becomes a line and an exit code."""
 
+from __future__ import annotations
+
+import gc
 import os
 import sys
-import traceback
 from importlib import import_module
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from perdure import __version__
-from perdure.cli import help, invocation, output
-from perdure.errors import BadInput, Error
-from perdure.system import secrets
+from perdure.cli import invocation, output, parameters
+from perdure.cli.invocation import Commands
+from perdure.errors import Error
 from perdure.system.text import one_line
+
+if TYPE_CHECKING:
+    import typer
 
 # Each module's commands. Loading them all would double the time that any one takes to start.
 MODULES = {
@@ -42,31 +44,34 @@ MODULES = {
 }
 
 
+def _groups(command: str | None) -> list[Commands]:
+    """Those of the module that has `command`, or else all."""
+    names = [name for name, commands in MODULES.items() if command in commands.split()] or MODULES
+    modules = (import_module(f"perdure.cli.{name}") for name in names)
+    return [one for module in modules for one in vars(module).values() if isinstance(one, Commands)]
+
+
 def tree(command: str | None = None) -> typer.Typer:
-    """The commands of the module that has `command`, or else all."""
-    app = typer.Typer(
-        name="perdure",
-        cls=help.Root,
-        help="Verified actions and checked memory for agents that run for days or months.",
-        epilog="Exit codes: 0 done, 1 refuted or goal not met, 2 bad input, 3 unknown, 4 blocked, 5 store fault.",
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback(invoke_without_command=True)(root)
-    for name in [name for name, commands in MODULES.items() if command in commands.split()] or MODULES:
-        for group in vars(import_module(f"perdure.cli.{name}")).values():
-            if isinstance(group, invocation.Commands):
-                group.add_to(app)
-    return app
+    from perdure.cli import typer_tree
+
+    return typer_tree.of(_groups(command))
 
 
-def root(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
-) -> None:
-    if version or context.invoked_subcommand is None:
-        print(f"perdure {__version__}" if version else context.get_help())
-        raise typer.Exit
+def _run(words: list[str], trailing: list[str]) -> int:
+    first = words[0] if words else None
+    try:
+        groups = _groups(first)
+    finally:
+        gc.freeze()  # all that there is so far is modules, which no collection need ever walk
+        gc.enable()
+    for command in (one for group in groups for one in group.members):
+        named, rest = words[: len(command.words)], words[len(command.words) :]
+        if named == [*command.words] and (given := parameters.read(command.parameters, rest)) is not None:
+            return command.run(given, trailing)
+    from perdure.cli import typer_tree
+
+    chosen = typer_tree.choose(tree(first), words)
+    return chosen if isinstance(chosen, int) else chosen[0].run(chosen[1], trailing)
 
 
 class _Stopped(BaseException):
@@ -83,9 +88,11 @@ def main() -> None:
     words, trailing = invocation.arrange(sys.argv[1:])
     as_json = "--json" in words
     try:
-        code = tree(words[0] if words else None)(args=words, prog_name="perdure", standalone_mode=False, obj=trailing)
-    except typer.TyperException as error:
-        code = _fail(BadInput(error.format_message()), as_json)
+        code = _run(words, trailing)
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        code = 1
     except Error as error:
         code = _fail(error, as_json)
     except _Stopped as stopped:
@@ -93,12 +100,16 @@ def main() -> None:
         code = 128 + stopped.args[0]
     except Exception as error:
         if os.environ.get("PERDURE_DEBUG"):
+            import traceback
+
             traceback.print_exc()
         code = _fail(Error(f"internal error: {error!r}. PERDURE_DEBUG=1 shows where"), as_json)
     sys.exit(code or 0)
 
 
 def _fail(error: Error, as_json: bool) -> int:
+    from perdure.system import secrets
+
     message = secrets.mask(str(error))
     output.note(f"perdure: {one_line(message)}")
     if as_json:

@@ -6,29 +6,17 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
 from perdure.authority.context import Context
 from perdure.checks import parser, reading
 from perdure.checks.base import Check
 from perdure.cli import completion
 from perdure.cli.invocation import Invocation, owners
+from perdure.cli.parameters import argument as argument
+from perdure.cli.parameters import flag as flag
+from perdure.cli.parameters import option as option
 from perdure.errors import BadInput, NotFound, TooLarge
 from perdure.system import limits
 from perdure.system.text import NOT_TEXT, decode, os_faults
-
-
-def argument(metavar: str, text: str | None = None, **more: Any) -> Any:
-    return typer.Argument(metavar=metavar, help=text, **more)
-
-
-def option(metavar: str, text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, **more)
-
-
-def flag(name: str, text: str, *names: str) -> Any:
-    return typer.Option(name, *names, help=text)
-
 
 Text = Annotated[str, argument("TEXT", "The text, or - to read standard input.")]
 Id = Annotated[str, argument("ID", "An id, or a unique start of one.", autocompletion=completion.record_ids)]

@@ -159,10 +159,10 @@ def _cells(task: dict[str, Any]) -> list[str]:
 
 def _table(tasks: list[dict[str, Any]]) -> None:
     rows = [_cells(task) for task in tasks]
-    widths = [max(output.text(cell).cell_len for cell in column) for column in zip(_HEADINGS, *rows, strict=True)]
+    widths = [max(output.Line(cell).cell_len for cell in column) for column in zip(_HEADINGS, *rows, strict=True)]
 
     def padded(cells: "list[str] | tuple[str, ...]") -> list[str]:
-        gaps = [width + 2 - output.text(cell).cell_len for cell, width in zip(cells, widths, strict=True)]
+        gaps = [width + 2 - output.Line(cell).cell_len for cell, width in zip(cells, widths, strict=True)]
         return [*(cell + " " * gap for cell, gap in zip(cells[:-1], gaps, strict=False)), cells[-1]]
 
     output.line(("".join(padded(_HEADINGS)), "dim"))
@@ -236,6 +236,5 @@ def logs(
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the way to leave, and no interruption of work
     with contextlib.suppress(KeyboardInterrupt):
         for line in log_files.follow(path):
-            output.line(line)
-            if output.console().quiet:  # its reader has gone
+            if not output.Line(line).show():
                 break

@@ -138,7 +138,7 @@ def _section(title: str, items: Iterable[str], everything: bool, *, empty: str |
     if (listed := list(items)) or empty:
         output.line((title, "bold"), f" ({len(listed):,})" if listed else f": {empty}")
     for item in listed if everything else listed[:_SHOWN]:
-        output.console().print((output.text if everything else output.cropped)(f"  {item}"), soft_wrap=True)
+        (output.Line if everything else output.cropped)(f"  {item}").show()
     if len(listed) > _SHOWN and not everything:
         output.line((f"  and {len(listed) - _SHOWN:,} more; --all lists them", "dim"))
 

@@ -1,25 +1,23 @@
 """Commands that show what an agent did and knows. `status` fits one screen, however much there is to tell."""
 
 import sys
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
-from rich.text import Text
-
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import completion, output, render, report
+from perdure.cli import completion, output, render
 from perdure.cli.arguments import argument, flag, holder_of, option
 from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
-from perdure.cli.output import Piece
+from perdure.cli.output import Line, Piece
 from perdure.memory import display
 from perdure.records import Action, Event, Goal, Memory
-from perdure.review import account, overview, pending, shortfalls
+from perdure.review import overview, pending, shortfalls
 from perdure.review.overview import Overview
 from perdure.review.shortfalls import FailedRun
 from perdure.store import pagination
 from perdure.store.tables import agents
+from perdure.structs import Struct
 from perdure.system import clock, ids
 
 _LINES = 23  # the shortest common screen, less the prompt
@@ -31,30 +29,29 @@ IdOrLastRun = Annotated[
 ]
 
 
-@dataclass
-class _Block:
+class _Block(Struct, kw_only=False):
     title: str
-    items: list[Text]
+    items: list[Line]
     total: int
     empty: str | None = None  # what to say when it has no items; None leaves it out
-    footer: Text | None = None
+    footer: Line | None = None
     shown: int = 0
 
 
-def _row(pieces: list[Piece], at: datetime, record_id: str) -> Text:
+def _row(pieces: list[Piece], at: datetime, record_id: str) -> Line:
     return output.cropped("  ", *pieces, end=f"{clock.age(at.timestamp())}  {ids.short(record_id)}")
 
 
-def _action_line(one: Action, status: str | None = None) -> Text:
+def _action_line(one: Action, status: str | None = None) -> Line:
     return _row([output.badge(status or one.status), *render.headline(one)[1:]], one.updated_at, one.id)
 
 
-def _memory(one: Memory) -> Text:
+def _memory(one: Memory) -> Line:
     when = display.staleness(one) or clock.age(display.describe(one).at.timestamp())
     return output.cropped("  ", *render.memory_pieces(one), end=f"{when}  {ids.short(one.id)}")
 
 
-def _waiting(kind: pending.Kind, one: pending.Listed) -> Text:
+def _waiting(kind: pending.Kind, one: pending.Listed) -> Line:
     """An action or a memory looks as it does in the other blocks."""
     if isinstance(one, Action | Memory):
         return _action_line(one) if isinstance(one, Action) else _memory(one)
@@ -136,7 +133,7 @@ def show(call: Invocation, ctx: Context, seen: Overview, since: str) -> None:
         lines.append(output.cropped((block.title, "bold"), (more if block.items else f"  {block.empty}", "dim")))
         lines += [*block.items[: block.shown], *filter(None, [block.footer])]
     for line in lines:
-        output.console().print(line, soft_wrap=True)
+        line.show()
 
 
 def moment_of(since: str) -> float:
@@ -202,6 +199,9 @@ def why(call: Invocation, id: IdOrLastRun = None) -> None:
     if id is not None:
         trail = Agent(holder_of(call, id, read_only=True)).why(id)
     else:
+        from perdure.cli import report
+        from perdure.review import account
+
         ctx, run = report.last_run(call)
         if not call.json and (found := account.of(ctx, run)).items:
             return report.show(call, ctx, found)

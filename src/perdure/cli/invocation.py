@@ -1,19 +1,17 @@
 """The options that every command takes, and how they lead to an agent."""
 
-import inspect
 import os
 import shlex
 import signal
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Any, NamedTuple
 
 from perdure.agent import Agent
 from perdure.authority.context import Context, Meaning, open_context, valid_name
-from perdure.cli import completion, help, output
+from perdure.cli import completion, output, parameters
+from perdure.cli.parameters import Parameter, flag, option
 from perdure.errors import Forbidden, NotFound
 from perdure.store import health, location
 from perdure.store.base import Store
@@ -24,19 +22,21 @@ from perdure.system import ids, settings
 DEFAULT_AGENT = "default"
 Handler = Callable[..., int | None]
 
-_COMMON = {
-    "agent": (str | None, "--agent", "NAME", "The agent. Default: PERDURE_AGENT, else `default`."),
-    "store": (str | None, "--store", "STORE", "A folder or URL. Default: PERDURE_STORE, else the nearest .perdure."),
-    "scope": (str | None, "--scope", "SCOPE", "Work within this scope."),
-    "as_json": (bool, "--json", None, "Print one JSON document."),
-}
+_AGENT = option("NAME", "The agent. Default: PERDURE_AGENT, else `default`.", autocompletion=completion.agent_names)
+_STORE = option("STORE", "A folder or URL. Default: PERDURE_STORE, else the nearest .perdure.")
+_COMMON = [
+    Parameter("agent", str | None, _AGENT, None),
+    Parameter("store", str | None, _STORE, None),
+    Parameter("scope", str | None, option("SCOPE", "Work within this scope."), None),
+    Parameter("as_json", bool, flag("--json", "Print one JSON document."), False),
+]
 _TAKE_A_COMMAND = ("do", "undo", "run", "proxy")
 
 
 def arrange(words: list[str]) -> tuple[list[str], list[str]]:
-    """The words for typer, with common options moved behind the command's name; and a command that follows `--`."""
+    """The words, with common options moved behind the command's name; and a command that follows `--`."""
     start = 0
-    while start < len(words) and words[start].partition("=")[0] in [flag for _, flag, *_ in _COMMON.values()]:
+    while start < len(words) and words[start].partition("=")[0] in [one.flags[0] for one in _COMMON]:
         start += 1 if words[start] == "--json" or "=" in words[start] else 2
     end = words.index("--", start) if "--" in words[start:] else len(words)
     arranged = words[start:end] + words[:start]
@@ -175,53 +175,38 @@ def on_signals(handler: Callable[[int, Any], object]) -> None:
             signal.signal(number, handler)
 
 
+class Command(NamedTuple):
+    words: tuple[str, ...]  # its group, if it has one, and its name
+    handler: Handler
+    for_operator: bool
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [*parameters.of(self.handler), *_COMMON]
+
+    def run(self, given: dict[str, Any], trailing: list[str]) -> int:
+        common = {one.name: given.pop(one.name) for one in _COMMON}
+        common |= dict.fromkeys(settings.given_by_a_task() if self.words == ("mcp",) else ())
+        call = Invocation(trailing, **common)
+        if self.for_operator and call.role != "operator":
+            name = " ".join(self.words)
+            raise Forbidden(f"`{name}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)")
+        with call.closing:
+            return self.handler(call, **given) or 0
+
+
 class Commands:
     """A group of commands. Each is a function whose first parameter is its Invocation; it may return an exit code."""
 
-    def __init__(self, group: str | None = None, about: str | None = None, *, for_operator: bool = False) -> None:
-        self._group, self._about, self._for_operator = group, about, for_operator
-        self._handlers: dict[Handler, bool] = {}  # each with whether only the operator may use it
+    def __init__(self, name: str | None = None, about: str | None = None, *, for_operator: bool = False) -> None:
+        self.name, self.about, self._for_operator = name, about, for_operator
+        self.members: list[Command] = []
 
-    def __call__(self, handler: Handler) -> Handler:
-        self._handlers[handler] = self._for_operator
+    def __call__(self, handler: Handler, *, for_operator: bool = False) -> Handler:
+        own = handler.__name__.rstrip("_").replace("_", "-")
+        words = (self.name, own) if self.name else (own,)
+        self.members.append(Command(words, handler, for_operator or self._for_operator))
         return handler
 
     def for_operator(self, handler: Handler) -> Handler:
-        self._handlers[handler] = True
-        return handler
-
-    def add_to(self, app: typer.Typer) -> None:
-        if self._group:
-            parent, app = app, typer.Typer(cls=help.Group, help=self._about, rich_markup_mode=None)
-            parent.add_typer(app, name=self._group)
-        for handler, for_operator in self._handlers.items():
-            name, summary = handler.__name__.rstrip("_").replace("_", "-"), (handler.__doc__ or "").partition("\n")[0]
-            reserved_as = f"{self._group or ''} {name}".strip() if for_operator else None
-            app.command(name, cls=help.Command, short_help=summary)(_with_common_options(handler, reserved_as))
-
-
-def _with_common_options(handler: Handler, reserved_as: str | None) -> Callable[..., None]:
-    def command(context: typer.Context, **given: Any) -> None:
-        common = {name: given.pop(name) for name in _COMMON}
-        common |= dict.fromkeys(settings.given_by_a_task() if context.info_name == "mcp" else ())
-        call = Invocation(context.obj, **common)
-        if reserved_as and call.role != "operator":
-            raise Forbidden(
-                f"`{reserved_as}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)"
-            )
-        with call.closing:
-            raise typer.Exit(handler(call, **given) or 0)
-
-    def parameter(name: str, annotation: Any, default: Any) -> inspect.Parameter:
-        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-
-    parameters = [parameter("context", typer.Context, inspect.Parameter.empty)]
-    parameters += [own.replace(kind=own.KEYWORD_ONLY) for own in inspect.signature(handler).parameters.values()][1:]
-    for name, (kind, flag, metavar, text) in _COMMON.items():
-        offered = completion.agent_names if name == "agent" else None
-        option = typer.Option(flag, metavar=metavar, help=text, autocompletion=offered)
-        parameters.append(parameter(name, Annotated[kind, option], False if kind is bool else None))
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {one.name: one.annotation for one in parameters}
-    command.__doc__ = handler.__doc__
-    return command
+        return self(handler, for_operator=True)

@@ -100,7 +100,7 @@ def show_table(table: "Table") -> None:
 
     cells = [
         [
-            output.text(shown(one.value if isinstance(one, Estimate) else one))
+            output.Line(shown(one.value if isinstance(one, Estimate) else one))
             for one in (row.get(column) for column in table.columns)
         ]
         for row in table.rows
@@ -109,7 +109,7 @@ def show_table(table: "Table") -> None:
     for place, column in enumerate(table.columns):
         width = max(1, *map(len, column.split()), *(min(row[place].cell_len, 52) for row in cells))
         is_text = isinstance(table.rows[0].get(column), str)
-        grid.add_column(output.text(column), justify="left" if is_text else "right", width=width, overflow="fold")
+        grid.add_column(output.Line(column), justify="left" if is_text else "right", width=width, overflow="fold")
         total += width + 2
     grid.width = max(1, total - 2)
     for row in cells:

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
-import typer
-
 from perdure.agent import Agent
 from perdure.cli import output
 from perdure.cli.arguments import flag, option, read_text
@@ -32,7 +30,7 @@ class Serving:
         self, over_http: bool, host: str | None, port: int | None, token_file: str | None, allow_host: list[str] | None
     ) -> None:
         if not over_http and (host, port, token_file, allow_host) != (None,) * 4:
-            raise typer.BadParameter("--host, --port, --token-file and --allow-host need --http")
+            raise BadInput("--host, --port, --token-file and --allow-host need --http")
         inherited = os.environ.pop(_TOKEN, "")  # so that no child inherits it
         if not over_http:
             return

@@ -7,8 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from perdure.authority.context import valid_name
 from perdure.cli import output
 from perdure.cli.arguments import flag, option
@@ -40,7 +38,7 @@ def proxy(
     The server is the command after --, or --url. The client sees it as it is, on stdio or with --http.
     """
     if bool(call.command) == (url is not None):
-        raise typer.BadParameter("give either the server's command after --, or --url")
+        raise BadInput("give either the server's command after --, or --url")
     if url is not None and not re.fullmatch(r"https?://[^\s/]\S*", url):
         raise BadInput("--url must start with http:// or https://")
     serving = Serving(over_http, host, port, token_file, allow_host)

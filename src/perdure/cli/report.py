@@ -27,7 +27,7 @@ def _item(one: ItemReport, width: int, has_costs: bool) -> None:
     idle = one.reason or ("it has no check" if one.status == "claimed" else "no round on record")
     rest = f"{spent}  {'; '.join(made)}".rstrip() if one.rounds else idle
     line = output.cropped(output.badge(one.status), one.name.ljust(width), (f"  {rest}", "dim"))
-    output.console().print(line, soft_wrap=True)
+    line.show()
 
 
 def _listed(title: str, lines: list[str]) -> None:

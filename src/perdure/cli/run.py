@@ -51,7 +51,9 @@ class ShownProgress(Progress):
         self._doing, self._latest, self._since = "", "", time.monotonic()
 
     def __rich__(self) -> RenderableType:
-        self._spinner.update(text=output.cropped(self._doing, end=f"{time.monotonic() - self._since:.0f}s  "))
+        self._spinner.update(
+            text=output.cropped(self._doing, end=f"{time.monotonic() - self._since:.0f}s  ").__rich__()
+        )
         return Group(self._spinner, output.cropped((f"  {self._latest}", "dim")))
 
     def live(self) -> AbstractContextManager[object]:

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-import typer
-
 from perdure.cli import output
+from perdure.cli.arguments import argument
 from perdure.cli.invocation import Commands, Invocation
 from perdure.system import secrets
 from perdure.system.text import count, one_line
@@ -13,7 +12,7 @@ commands = Commands()
 
 
 @commands
-def stale(call: Invocation, files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Any notes.")]) -> int:
+def stale(call: Invocation, files: Annotated[list[str], argument("FILE...", "Any notes.")]) -> int:
     """List the lines of notes that name code which has gone or changed.
 
     A line is compared with the code as it was when git says that the line was written. It needs no store, and exits

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from perdure.actions import recovery, trust
 from perdure.actions import views as action_views
 from perdure.authority.context import Context
@@ -14,30 +12,30 @@ from perdure.review import pending
 from perdure.review.shortfalls import FailedRun
 from perdure.store import pagination
 from perdure.store.tables import actions, agents, goals, memories
+from perdure.structs import Record
 
 _MOST = pending.MOST_LISTED
 
 
-@dataclass(frozen=True, kw_only=True)
-class Overview:
+class Overview(Record):
     """Each list has the newest few; `counts` has how many there are of each."""
 
     agent: str
     scope: str | None = None
-    needs_you: list[Action] = field(default_factory=list)
-    pending: list[Memory] = field(default_factory=list)
-    proposals: list[Document] = field(default_factory=list)  # identities, packets and the browser's questions
-    proposed_goals: list[Goal] = field(default_factory=list)  # or imported: their checks wait for approval
-    failed_runs: list[FailedRun] = field(default_factory=list)
-    running: list[Action] = field(default_factory=list)
-    interrupted: list[Action] = field(default_factory=list)
-    goals: list[Goal] = field(default_factory=list)
-    did: list[Action] = field(default_factory=list)
-    believes: list[Memory] = field(default_factory=list)
-    unsure: list[Memory] = field(default_factory=list)
-    scopes_in_need: list[str] = field(default_factory=list)  # for an operator who named no scope
-    toolsets: list[trust.Coverage] = field(default_factory=list)  # servers and functions whose checks are derived
-    counts: dict[str, int] = field(default_factory=dict)
+    needs_you: list[Action] = []
+    pending: list[Memory] = []
+    proposals: list[Document] = []  # identities, packets and the browser's questions
+    proposed_goals: list[Goal] = []  # or imported: their checks wait for approval
+    failed_runs: list[FailedRun] = []
+    running: list[Action] = []
+    interrupted: list[Action] = []
+    goals: list[Goal] = []
+    did: list[Action] = []
+    believes: list[Memory] = []
+    unsure: list[Memory] = []
+    scopes_in_need: list[str] = []  # for an operator who named no scope
+    toolsets: list[trust.Coverage] = []  # servers and functions whose checks are derived
+    counts: dict[str, int] = {}
 
 
 def _scopes_in_need(ctx: Context) -> list[str]:

@@ -6,7 +6,6 @@ It stays listed while the task is run again, until a later stop takes its place,
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 
 from perdure.actions import views as action_views
@@ -16,6 +15,7 @@ from perdure.errors import WrongState
 from perdure.records import Action, Evidence
 from perdure.store.tables import actions, goals
 from perdure.store.tables.goals import RunRow, Shortfall
+from perdure.structs import Record
 from perdure.system import clock, ids
 from perdure.system.text import count, one_line
 
@@ -23,8 +23,7 @@ WENT_ON = ("done", "waiting")  # the statuses of a run that is listed only for t
 _MOST_ACTIONS = 20
 
 
-@dataclass(frozen=True, kw_only=True)
-class FailedRun:
+class FailedRun(Record):
     """A run that stopped short of its goal, or went past a refuted step. `id` is the run's."""
 
     id: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -22,6 +21,7 @@ from perdure.store.tables import (
     vectors,
 )
 from perdure.store.tables.table import Reader
+from perdure.structs import Record
 from perdure.system import clock
 from perdure.system.text import count
 
@@ -51,8 +51,7 @@ _WHILE_BEHIND = (
 )
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Record, kw_only=False):
     name: str
     ok: bool
     detail: str
