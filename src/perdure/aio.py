@@ -160,6 +160,7 @@ class AsyncAgent(_View[Facade]):
     memories = _awaited(_listing(Facade.memories))
     intend = _awaited(Facade.intend)
     settle = _awaited(Facade.settle)
+    action = _awaited(Facade.action)
     actions = _awaited(Facade.actions)
     resolve = _awaited(Facade.resolve)
     approve = _awaited(Facade.approve)

@@ -284,12 +284,25 @@ class Facade:
             rebind=rebind,
         )
 
-    def settle(self, id: str | Action, result: Any = None, *, error: str | None = None) -> Action:
+    def settle(
+        self,
+        id: str | Action | None = None,
+        result: Any = None,
+        *,
+        error: str | None = None,
+        key: str | None = None,
+        final: bool = True,
+    ) -> Action:
         """Run an intended action's checks and commit its verdict. Give `error` if the attempt reported a failure.
 
+        With `final=False` it only looks: the action stays `running` unless its effect has landed.
         The operator can also bring the lost `result` of any action whose checks need one.
         """
-        return decisions.settle(self._ctx, id, result, error)
+        return decisions.settle(self._ctx, id, result, error, key=key, final=final)
+
+    def action(self, id: str | Action | None = None, *, key: str | None = None) -> Action:
+        """One action, by its id or its key, after settling it if its owner died. Raises `NotFound`."""
+        return decisions.current(self._ctx, id, key)
 
     def undo(self, id: str | Action, run: Runnable) -> Action:
         """Attempt `run` as an action that expects the baseline of `id`. Once it is verified, that key can run again."""

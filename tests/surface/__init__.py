@@ -88,6 +88,11 @@ def check_options(cls):
     return [*base.Options.__annotations__, *cls.own_options]
 
 
+@cache
+def _recorded_python():
+    return recorded("python")
+
+
 def _call(name, function):
     """What a caller must give, on one line: so a new required parameter shows as a line that is gone."""
     required, optional = [], []
@@ -102,7 +107,12 @@ def _call(name, function):
             optional.append(f"{spelt}={one.default!r}")
         else:
             (optional if "*" in spelt else required).append(spelt)
-    yield f"{'async ' * inspect.iscoroutinefunction(function)}{name}({', '.join(required)})"
+    called = f"{'async ' * inspect.iscoroutinefunction(function)}{name}"
+    yield f"{called}({', '.join(required)})"
+    # A parameter that has become optional can still be given, so the line that required it still holds.
+    loosened = [*required, *(one.partition("=")[0] for one in optional)]
+    earlier = (f"{called}({', '.join(loosened[:count])})" for count in range(len(required) + 1, len(loosened) + 1))
+    yield from (line for line in earlier if line in _recorded_python())
     yield from (f"{name} takes {one}" for one in optional)
 
 

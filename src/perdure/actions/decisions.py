@@ -16,13 +16,13 @@ from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.checks import permissions, pins
 from perdure.checks.base import Check
-from perdure.errors import BadInput, Busy, Forbidden, WrongState
+from perdure.errors import BadInput, Busy, Forbidden, NotFound, WrongState
 from perdure.memory import facts
 from perdure.records import Action
 from perdure.store.tables import actions, memories
 from perdure.store.tables.actions import ActionRow
-from perdure.system import clock, ids, limits
-from perdure.system.text import choices
+from perdure.system import clock, ids, limits, secrets
+from perdure.system.text import choices, one_line, required
 
 _WAIT_SECONDS = 10.0
 
@@ -46,13 +46,36 @@ def _of_all_scopes(ctx: Context, statuses: Sequence[str] | None) -> list[Action]
     return [views.public(owning(row.space), row) for row in actions.of_agent(ctx.store, ctx.agent.n, statuses)]
 
 
+def find(ctx: Context, action: str | Action | None, key: str | None, spaces: Sequence[int]) -> ActionRow:
+    """By its id or by its key. Where two of the spaces have the key, the first one's."""
+    if (action is None) == (key is None):
+        raise BadInput("name the action by either its id or its `key`")
+    if action is not None:
+        return actions.TABLE.find(ctx.store, action.id if isinstance(action, Action) else action, spaces)
+    name = required(key, "the key", limits.NAME_CHARS)
+    for space in spaces:
+        if row := actions.TABLE.get(ctx.store, id_for_key(ctx.owning(space), name)):
+            return row
+    where = "outside a scope" if ctx.scope is None else f"in the scope {ctx.scope}"
+    raise NotFound(f"no action {where} has the key `{one_line(secrets.mask(name), 200)}`")
+
+
+def current(ctx: Context, action: str | Action | None, key: str | None) -> Action:
+    """One action, settled first if its owner died or its deadline has passed."""
+    row = find(ctx, action, key, ctx.spaces)
+    if row.is_open:
+        recovery.settle_if_orphaned(ctx, row.id)
+        row = actions.TABLE.find(ctx.store, row.id, ctx.spaces)
+    return views.public(ctx, row)
+
+
 @contextmanager
 def _owned(ctx: Context, action: str | Action, seen: clock.Moment | None = None) -> Iterator[ActionRow]:
     """The caller's own action, under its lease, and settled first if its owner died.
 
     `seen` is its `updated_at` as it was shown to the caller, whose word is about that version and no later one.
     """
-    action_id = actions.TABLE.find(ctx.store, action.id if isinstance(action, Action) else action, [ctx.space]).id
+    action_id = find(ctx, action, None, [ctx.space]).id
     lease = ctx.store.lease(action_id, _WAIT_SECONDS)
     if lease is None:
         raise Busy(f"the action {ids.short(action_id)} is being attempted right now; wait for its verdict")
@@ -73,8 +96,18 @@ def _needs_result(row: ActionRow) -> bool:
     return any(Check.stored(spec).needs_result for spec in row.checks)
 
 
-def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -> Action:
-    with _owned(ctx, action) as row:
+def settle(
+    ctx: Context,
+    action: str | Action | None,
+    result: Any,
+    error: str | None,
+    *,
+    key: str | None = None,
+    final: bool = True,
+) -> Action:
+    if not isinstance(final, bool):
+        raise BadInput(f"`final` must be True or False, not {final!r:.40}")
+    with _owned(ctx, find(ctx, action, key, [ctx.space]).id) as row:
         if row.status in actions.CLOSED:
             return views.public(ctx, row, replayed=True)
         if row.status == "blocked" or (row.deadline is None and not (result is not None and _needs_result(row))):
@@ -83,8 +116,11 @@ def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -
             )
         if row.deadline is None:
             ctx.require_operator("settle of an action that `intend` did not start")
-        outcome = Outcome("returned" if error is None else "failed", result, error and str(error))
-        if row.status == "running":
+        reported = row.result if result is None and row.ending is None else result  # an earlier report may have had it
+        outcome = Outcome("returned" if error is None else "failed", reported, error and str(error))
+        if not final:
+            _look_in(ctx, row, outcome)
+        elif row.status == "running":
             lifecycle.record_outcome(ctx, row, outcome)
             decided, findings, _ = observation.look(ctx, row)
             transitions.conclude(ctx, row, decided, findings)
@@ -97,6 +133,23 @@ def settle(ctx: Context, action: str | Action, result: Any, error: str | None) -
             elif error is None:
                 transitions.conclude(ctx, row, Verdict("unchecked"), [])
         return views.public(ctx, actions.TABLE.find(ctx.store, row.id, [ctx.space]))
+
+
+def _look_in(ctx: Context, row: ActionRow, report: Outcome) -> None:
+    """A report from an attempt that has not ended. It can bring a result, but says nothing of what was done."""
+    if row.free:
+        return
+    if row.ending is None and report.value not in (None, row.result):  # reports can arrive out of order
+        standing = row.error, row.terms.cut_off
+        observation.note_outcome(row, report)
+        row.ending, (row.error, row.terms.cut_off) = None, standing
+        transitions.keep_outcome(ctx, row)
+    if row.status != "running":
+        recovery.look_again(ctx, row)
+    elif recovery.is_awaited(row):
+        recovery.close_if_landed(ctx, row)
+    else:
+        recovery.recover(ctx, row)
 
 
 def resolve(ctx: Context, action: str | Action, happened: bool, *, seen: clock.Moment | None = None) -> Action:

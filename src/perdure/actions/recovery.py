@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic, sleep
 
-from perdure.actions import announcements, flight, observation, overlaps, transitions
+from perdure.actions import announcements, flight, observation, overlaps, transitions, verdict
 from perdure.actions.commands import process_mark
 from perdure.authority.context import Context
 from perdure.checks import permissions
@@ -37,6 +37,16 @@ def is_awaited(row: ActionRow) -> bool:
         return False
     waited = stopwatch.elapsed(row.terms.began)  # a wall clock that was stepped ahead must not take its time away
     return row.deadline > clock.now() or (waited is not None and waited < row.deadline - row.updated_at)
+
+
+def close_if_landed(ctx: Context, row: ActionRow) -> None:
+    """Look once at an attempt that someone else is still making. Only proof of its effect ends the wait."""
+    findings = observation.observe(ctx, row, patiently=False)
+    evidence = [found.evidence for found in findings]
+    # As a later look, so that checks which held all along, or which another action explains, prove nothing.
+    attempt = observation.attempt_of(ctx, row, evidence, None)._replace(ending="returned", earlier=("running", None))
+    if (decided := verdict.judge(attempt, evidence)).status == "verified":
+        transitions.conclude(ctx, row, decided._replace(reason=None), findings)
 
 
 def recover(ctx: Context, row: ActionRow) -> None:

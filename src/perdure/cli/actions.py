@@ -10,10 +10,10 @@ from perdure.actions import calls
 from perdure.actions.commands import Command
 from perdure.agent import Agent
 from perdure.authority.context import Context
-from perdure.cli import output, render
-from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks
+from perdure.cli import completion, output, render
+from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks, parse_json
 from perdure.cli.invocation import Commands, Invocation
-from perdure.errors import BadInput
+from perdure.errors import BadInput, NotFound
 from perdure.records import Action
 from perdure.review import callers, shortfalls
 from perdure.review.pending import Waiting
@@ -21,6 +21,10 @@ from perdure.store.tables import actions
 from perdure.system import ids
 
 commands = Commands()
+IdOrKey = Annotated[
+    str | None, argument("[ID]", "An id, or a unique start of one.", autocompletion=completion.record_ids)
+]
+Key = Annotated[str | None, option("KEY", "The action's key, in place of its id.")]
 
 
 def _command(call: Invocation, words: list[str] | str, timeout: str | None = None) -> Command:
@@ -89,6 +93,36 @@ def do(
         undo=None if undo is None else _command(call, undo, timeout),
     )
     return _report(call, ctx, action)
+
+
+def _holder(call: Invocation, id: str | None, key: str | None) -> Context:
+    if (id is None) == (key is None):
+        raise BadInput("give either an ID or --key")
+    if (ctx := call.existing(or_only=True) if id is None else holder_of(call, id)) is None:
+        raise NotFound(f"the agent has no actions in the store {call.location()}")
+    return ctx
+
+
+@commands
+def action(call: Invocation, id: IdOrKey = None, key: Key = None) -> int:
+    """Show one action. The exit code is its verdict's."""
+    ctx = _holder(call, id, key)
+    return _report(call, ctx, Agent(ctx).action(id, key=key))
+
+
+@commands
+def settle(
+    call: Invocation,
+    id: IdOrKey = None,
+    key: Key = None,
+    not_final: Annotated[bool, flag("--not-final", "Only look: leave it running if it has not landed.")] = False,
+    result: Annotated[str | None, option("JSON", "What the attempt returned.")] = None,
+    error: Annotated[str | None, option("TEXT", "The failure that the attempt reported.")] = None,
+) -> int:
+    """Run the checks of an action that someone else attempts."""
+    given = None if result is None else parse_json(result, "--result")
+    ctx = _holder(call, id, key)
+    return _report(call, ctx, Agent(ctx).settle(id, given, error=error, key=key, final=not not_final))
 
 
 @commands.for_operator

@@ -21,7 +21,7 @@ MODULES = {
     "run": "run",
     "report": "report",
     "chat": "chat",
-    "actions": "do undo approve deny resolve dismiss repin",
+    "actions": "do action settle undo approve deny resolve dismiss repin",
     "inspect": "status actions log why wake",
     "memories": "remember tell made recall memories get verify recheck retract forget prune reindex grant share",
     "profile": "profile consolidate",

@@ -19,6 +19,8 @@ EXAMPLES = {
         """perdure do "Publish 42" --key publish-42 --expect 'file VERSION equals=42' -- ./publish.sh""",
         """perdure do "The site is up" --expect 'http http://127.0.0.1:8000/health within=5'""",
     ],
+    "settle": ["perdure settle --key payout-7 --not-final", """perdure settle a41f09c2e --result '{"id": 7}'"""],
+    "action": ["perdure action --key payout-7 --json"],
     "undo": ["perdure undo a41f09c2e -- ./publish.sh 41"],
     "approve": ["perdure approve a41f09c2e --expires-in 1h"],
     "deny": ["perdure deny a41f09c2e"],
@@ -135,8 +137,8 @@ EXAMPLES = {
     "lab persist": ["perdure lab persist restart --out restart-run"],
 }
 TOPICS = {
-    "Work": "run do undo chat goal",
-    "Look": "status actions why report log",
+    "Work": "run do settle undo chat goal",
+    "Look": "status actions action why report log",
     "Decide": "approve deny resolve dismiss repin",
     "Memory": "remember tell made recall memories get verify recheck retract forget grant share import reindex stale",
     "Chats": "profile consolidate",

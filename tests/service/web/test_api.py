@@ -28,6 +28,7 @@ FOR_AGENTS = {
     *("preview_briefing", "wake", "sleep", "list_messages", "send_message"),
     *("list_actions", "get_action", "intend", "settle", "list_goals", "propose_goal", "check_goals"),
     *("list_memories", "get_memory", "get_fact", "profile", "recall", "remember", "recheck", "retract"),
+    *("get_action_by_key", "settle_by_key", "webhook"),
     *("list_checkpoints", "take_checkpoint"),
 }
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from fastapi import Query
 from pydantic import Field
 
 from perdure.actions import decisions, recovery, views
@@ -16,6 +17,8 @@ from perdure.service.web.api.routing import AnyCaller, Body, Check, Duration, Id
 from perdure.system import limits
 
 routes = Routes("actions")
+# Not a part of the path, where a slash or two dots in it would be taken for something else.
+Key = Annotated[str, Query(min_length=1, description="The key that the action was given.")]
 
 
 class Intent(Body):
@@ -48,6 +51,11 @@ class Intent(Body):
 class Report(Body):
     result: Any = None
     error: Annotated[str | None, Field(description="The failure, if the attempt reported one.")] = None
+    final: Annotated[bool, Field(description="If false, the action stays running unless its effect has landed.")] = True
+
+
+class KeyedReport(Report):
+    key: str
 
 
 class Resolution(Body):
@@ -65,6 +73,24 @@ def list_actions(ctx: AnyCaller, window: Paged, status: ActionStatus | None = No
 def intend(ctx: Annotated[Context, acting("intend")], body: Intent) -> Action:
     """Record an intent and its baseline. Make the attempt only if it comes back `running` and not `replayed`."""
     return Agent(ctx).intend(body.intent, expect=body.expect, key=body.key, deadline=body.deadline, **body.options())
+
+
+@routes.get("/actions/by-key")
+def get_action_by_key(ctx: AnyCaller, key: Key) -> Action:
+    """The action that has this key."""
+    return views.public(ctx, decisions.find(ctx, None, key, ctx.spaces))
+
+
+@routes.post("/actions/settle")
+def settle_by_key(ctx: Annotated[Context, acting("settle")], body: KeyedReport) -> Action:
+    """As `settle`, for a caller that knows only the key."""
+    return Agent(ctx).settle(**body.given())
+
+
+@routes.post("/actions/webhook")
+def webhook(ctx: Annotated[Context, acting("settle")], key: Key) -> Action:
+    """For a service's own callback. Its body is ignored: the action is verified if its checks show that it landed."""
+    return Agent(ctx).settle(key=key, final=False)
 
 
 @routes.get("/actions/{id}")
