@@ -1,4 +1,7 @@
-"""perdure keeps an agent's work alive, and lets it remember as fact only what was checked against the world."""
+"""perdure keeps an agent's work alive, and lets it remember as fact only what was checked against the world.
+
+PYTEST_DONT_REWRITE: or, since perdure has a plugin, pytest would warn a program that imports it first.
+"""
 
 # ruff: noqa: F403, F405  `__all__` is the one list of the errors and records that are public
 from __future__ import annotations

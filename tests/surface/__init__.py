@@ -34,6 +34,7 @@ PUBLIC_MODULES = [
     "perdure.integrations.mcp",
     "perdure.integrations.openai_agents",
     "perdure.integrations.pydantic_ai",
+    "perdure.testing",
 ]
 # Of the classes that a plugin meets, only these attributes and methods are promised. `()` is the constructor.
 FOR_PLUGINS = {
