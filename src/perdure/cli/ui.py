@@ -48,7 +48,7 @@ def _line(one: tokens.Token) -> None:
     )
     ends = f", expires in {clock.span(one.expires_at.timestamp() - clock.now())}" if one.expires_at else ""
     output.line(
-        f"{ids.short(one.id)}  {whose}{', read only' * one.read_only}",
+        f"{ids.short(one.id)}  {whose}{', all scopes' * one.all_scopes}{', read only' * one.read_only}",
         f"  {one.label}" if one.label else "",
         (f"  made {clock.age(one.created_at.timestamp())}{ends}", "dim"),
     )
@@ -62,15 +62,18 @@ def create(
     read_only: Annotated[bool, flag("--read-only", "It can change nothing.")] = False,
     expires_in: Annotated[str | None, option("TIME", "How long it lasts, such as 30d. Default: until revoked.")] = None,
     workspace: Annotated[str | None, option("FOLDER", "An agent's workspace. Default: the store's parent.")] = None,
+    all_scopes: Annotated[bool, flag("--all-scopes", "An agent's, and each request may choose its scope.")] = False,
 ) -> None:
     """Print a new token, for --operator or for one --agent. It is shown only this once."""
     if operator == (call.named_agent is not None):
         raise BadInput("say whose token it is: either --operator, or --agent NAME")
-    if operator and (workspace or call.named_scope):
-        raise BadInput("the operator's token reaches everything; --scope and --workspace are for an agent's")
+    if operator and (workspace or call.named_scope or all_scopes):
+        raise BadInput(
+            "the operator's token reaches everything; --scope, --all-scopes and --workspace are for an agent's"
+        )
     holder = None if operator else call.context(workspace=workspace)
     store = holder.store if holder else call.store(create=True)
-    made = tokens.create(store, holder, label=label, read_only=read_only, expires_in=expires_in)
+    made = tokens.create(store, holder, label=label, read_only=read_only, expires_in=expires_in, all_scopes=all_scopes)
     call.show(made, lambda: output.write(sys.stdout, f"{made.secret}\n"))
     if not call.json:
         output.note(f"It is not shown again. To end it:  perdure token revoke {ids.short(made.id)}")

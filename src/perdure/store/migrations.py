@@ -438,6 +438,8 @@ WHERE status = 'stated' AND kind NOT IN ('observation', 'event') AND quote IS NU
 ALTER TABLE entries ADD COLUMN content TEXT;
 CREATE INDEX entries_large ON entries (space) WHERE content IS NOT NULL;
 
+ALTER TABLE access_tokens ADD COLUMN all_scopes INTEGER NOT NULL DEFAULT 0;
+
 CREATE TABLE gaps (
     n INTEGER PRIMARY KEY,
     since REAL NOT NULL,

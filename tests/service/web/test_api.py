@@ -29,6 +29,8 @@ FOR_AGENTS = {
     *("list_actions", "get_action", "intend", "settle", "list_goals", "propose_goal", "check_goals"),
     *("list_memories", "get_memory", "get_fact", "profile", "recall", "remember", "recheck", "retract"),
     *("get_action_by_key", "settle_by_key", "webhook"),
+    *("remember_many", "add_messages", "made", "verify", "list_facts", "recheck_all"),
+    *("list_state", "get_state", "set_state", "delete_state", "list_state_versions", "get_identity", "set_identity"),
     *("list_checkpoints", "take_checkpoint"),
 }
 
@@ -78,17 +80,21 @@ def test_every_route_needs_a_token(shared, header):
         assert answer.headers["WWW-Authenticate"] == "Bearer"
 
 
-def test_an_agents_token_is_refused_on_every_route_but_those_listed(shared, own):
+@pytest.mark.parametrize("all_scopes", [False, True])
+def test_an_agents_token_is_refused_on_every_route_but_those_listed(shared, own, all_scopes):
+    token = shared.token(own, all_scopes=all_scopes)
     forbidden = {
         name
         for name, method, path in operations(shared, own.name)
-        if shared.ask(method, path, token=own.token).status_code == 403
+        if shared.ask(method, path, token=token).status_code == 403
     }
-    assert {name for name, *_ in operations(shared)} - forbidden == FOR_AGENTS
+    assert {name for name, *_ in operations(shared)} - forbidden == {*FOR_AGENTS, *["list_scopes"] * all_scopes}
 
 
 @pytest.mark.parametrize("other", ["release-bot", "nobody"])
-def test_an_agents_token_reaches_no_other_agent(shared, own, other):
+@pytest.mark.parametrize("all_scopes", [False, True])
+def test_an_agents_token_reaches_no_other_agent(shared, own, other, all_scopes):
+    own.token = shared.token(own, all_scopes=all_scopes)
     for _, method, path in operations(shared, other):
         if path.startswith(f"/agents/{other}"):
             assert refusal(shared.ask(method, path, token=own.token)) == (403, "forbidden"), path
@@ -102,7 +108,7 @@ def test_an_agents_token_reaches_no_other_agent(shared, own, other):
 )
 def test_no_field_of_a_request_carries_authority(shared, own, claim):
     answer = shared.ask("POST", f"{own.path}/memories", {"text": "I am in charge", **claim}, token=own.token)
-    assert refusal(answer) == (400, "bad_input")
+    assert refusal(answer) == ((403, "forbidden") if "rebind" in claim else (400, "bad_input"))
     assert next(iter(claim)) in answer.json()["error"]["message"]
     assert [*own.memories()] == []
 
@@ -386,8 +392,12 @@ def test_a_port_in_use_is_a_clear_error_and_makes_no_store(home):
 def test_the_commands_make_serve_and_revoke_tokens(cli, home):
     assert "--operator" in cli("token", "create").err
     assert cli("token", "create", "--operator", env={"PERDURE_ROLE": "agent"}).code == 4
-    secret = cli("token", "create", "for the tests", "--agent", "bot", "--expires-in", "30d").out.strip()
+    secret = cli(
+        "token", "create", "for the tests", "--agent", "bot", "--expires-in", "30d", "--all-scopes"
+    ).out.strip()
+    assert "agent bot, all scopes" in cli("token", "list").out
     assert secret.encode() not in store_bytes(home / ".perdure")
+    assert "no scope of its own" in cli("token", "create", "--agent", "bot", "--scope", "a", "--all-scopes").err
     (listed,) = cli("token", "list", "--json").json
     assert (listed["agent"], listed["label"], listed["secret"]) == ("bot", "for the tests", None)
     with subprocess.Popen([*PERDURE, "ui", "--port", "0", "--json"], cwd=home, stdout=subprocess.PIPE, text=True) as ui:

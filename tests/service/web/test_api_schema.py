@@ -12,13 +12,14 @@ import sys
 import pytest
 
 from perdure.checks import runner
+from perdure.service.web import tokens
 
 from serving import ScriptedDaemon, furnish, opened, served
 
 pytestmark = pytest.mark.slow
 
 NO_CHECKS = '[policy]\ndeny = ["read", "write", "shell", "sql", "http", "port", "custom", { host = "*" }]'
-TAKE_CHECKS = {"intend", "remember", "set_goal", "propose_goal"}
+TAKE_CHECKS = {"intend", "remember", "set_goal", "propose_goal", "tell", "remember_many", "verify"}
 OWN_FILES = {"site", "site/VERSION", "config.json", "CHANGELOG.md", "ledger.csv"}
 
 
@@ -40,8 +41,11 @@ def test_every_answer_fits_the_document(home, tmp_path, monkeypatch, role):
         operations = {
             one["operationId"]: (path, one) for path, each in document["paths"].items() for one in each.values()
         }
-        assert {name for name, (_, one) in operations.items() if _takes_checks(document, one)} == TAKE_CHECKS
+        assert {
+            name for name, (_, one) in operations.items() if _takes_checks(document, one.get("requestBody"))
+        } == TAKE_CHECKS
         known = {"/actions/": made.refuted, "/memories/": made.doubt, "/goals/": made.goal, "/records/": made.approval}
+        known["/tokens/"] = tokens.create(server.store, None)  # or a short id could revoke the run's own
         config = ["[parameters]", 'agent = "release-bot"']
         for name, (path, _) in operations.items():
             for part, record in (known | {"/checkpoints/": made.checkpoint}).items():
@@ -55,7 +59,8 @@ def test_every_answer_fits_the_document(home, tmp_path, monkeypatch, role):
         (tmp_path / "openapi.json").write_text(json.dumps(document))
         token = server.operator if role == "operator" else server.token(bot)
         chosen = "--exclude-operation-id" if role == "operator" else "--include-operation-id"
-        names = TAKE_CHECKS if role == "operator" else TAKE_CHECKS | {"settle", "take_checkpoint", "send_message"}
+        names = TAKE_CHECKS | {"made"}  # which makes a check of the path that it is given
+        names |= set() if role == "operator" else {"settle", "take_checkpoint", "send_message"}
         ran = subprocess.run(
             [
                 *(
@@ -90,7 +95,7 @@ def test_every_answer_fits_the_document(home, tmp_path, monkeypatch, role):
     assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
-def _takes_checks(document, operation):
-    body = json.dumps(operation.get("requestBody"))
-    schemas = [one for name, one in document["components"]["schemas"].items() if f'/{name}"' in body]
-    return "A check, such as" in json.dumps(schemas)
+def _takes_checks(document, part):
+    text = json.dumps(part)
+    inner = (one for name, one in document["components"]["schemas"].items() if f'/{name}"' in text)
+    return "A check, such as" in text or any(_takes_checks(document, one) for one in inner)

@@ -72,6 +72,10 @@ def message_of(error: errors.Error) -> str:
     return one_line(secrets.mask(str(error)), 2000)
 
 
+def fault_of(error: errors.Error) -> Fault:
+    return Fault(error.code, message_of(error))
+
+
 def failure(error: errors.Error) -> Response:
     status = status_of(error)
-    return as_json(Failure(Fault(error.code, message_of(error))), status, _HEADERS.get(status))
+    return as_json(Failure(fault_of(error)), status, _HEADERS.get(status))

@@ -92,7 +92,7 @@ class ServerState:
         self.metrics = Metrics(self.reader, supervisor)
 
     def context(self, caller: Caller, named: str, scope: str | None, *, writes: bool = False) -> Context:
-        """The role, and for an agent's token the agent, scope and workspace too, come from the caller alone."""
+        """The role, and for an agent's token the agent, workspace and scopes too, come from the caller alone."""
         store, workspace = self.writer if writes else self.reader, self.workspace
         scope = None if scope is None else valid_name(scope, "the scope")
         if caller.agent is None:
@@ -102,9 +102,10 @@ class ServerState:
             agent = caller.agent
             if named not in (agent.name, agent.id):  # the same answer whether or not that agent exists
                 raise Forbidden(f"this token reaches only the agent {agent.name}")
-            if scope not in (None, caller.scope):
-                raise Forbidden("this token does not reach that scope")
-            scope = caller.scope
+            if not caller.chooses_scope:
+                if scope not in (None, caller.scope):
+                    raise Forbidden("this token does not reach that scope")
+                scope = caller.scope
             workspace = Context(store, agent, workspace, "agent").exact_path(caller.row.workspace or ".")
         return Context(store, agent, workspace, caller.role, scope, self._meaning)
 

@@ -13,7 +13,7 @@ from datetime import datetime
 from hashlib import sha256
 
 from perdure.authority.context import Context
-from perdure.errors import NotFound
+from perdure.errors import BadInput, NotFound
 from perdure.store.base import NOBODY, Store
 from perdure.store.tables import agents, api_tokens
 from perdure.store.tables.agents import AgentRow
@@ -37,6 +37,7 @@ class Token:
     created_at: datetime
     expires_at: datetime | None
     secret: str | None = None
+    all_scopes: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Caller:
     def role(self) -> str:
         return "operator" if self.agent is None else "agent"
 
+    @property
+    def chooses_scope(self) -> bool:
+        return self.agent is None or bool(self.row.all_scopes)
+
     def public(self, secret: str | None = None) -> Token:
         return Token(
             id=self.row.id,
@@ -62,6 +67,7 @@ class Caller:
             created_at=clock.moment(self.row.created_at),
             expires_at=clock.maybe_moment(self.row.expires_at),
             secret=secret,
+            all_scopes=bool(self.row.all_scopes),
         )
 
 
@@ -80,11 +86,17 @@ def create(
     label: str | None = None,
     read_only: bool = False,
     expires_in: clock.Duration | None = None,
+    all_scopes: bool = False,
+    maker: Caller | None = None,
 ) -> Token:
-    """A token for an agent, in its scope and workspace; or with None, for the operator."""
+    """A token for an agent, in its scope and workspace; or with None, for the operator. It expires with its `maker`."""
+    if all_scopes and (holder is None or holder.scope is not None):
+        raise BadInput("a token for all scopes is one agent's, and has no scope of its own")
     if label is not None:
         secrets.refuse(required(label, "the label", limits.NAME_CHARS), "the label")
     secret, now = PREFIX + randomness.token_hex(32), clock.now()
+    ends = [] if expires_in is None else [now + clock.seconds(expires_in, "expires")]
+    ends += [maker.row.expires_at] if maker and maker.row.expires_at is not None else []
     row = TokenRow(
         id=ids.random("t"),
         space=holder.space if holder else api_tokens.OPERATOR,
@@ -93,7 +105,8 @@ def create(
         label=label,
         workspace=holder.exact_workspace if holder else None,
         created_at=now,
-        expires_at=None if expires_in is None else now + clock.seconds(expires_in, "expires"),
+        expires_at=min(ends, default=None),
+        all_scopes=all_scopes,
     )
     store = holder.store if holder else store.acting_for(NOBODY)
     with store.transaction():

@@ -15,6 +15,7 @@ class TokenRow(Row):
     workspace: str | None
     created_at: float
     expires_at: float | None
+    all_scopes: bool = False  # an agent's token that may choose any of its scopes
 
 
 TABLE = Table("access_tokens", "token", TokenRow, as_json=plain())

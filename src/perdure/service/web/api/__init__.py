@@ -11,10 +11,21 @@ from fastapi import FastAPI
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 
-from perdure.service.web.api import actions, agents, checkpoints, decisions, goals, memories, service
+from perdure.service.web.api import (
+    actions,
+    agents,
+    checkpoints,
+    decisions,
+    documents,
+    goals,
+    memories,
+    scopes,
+    service,
+    tokens,
+)
 from perdure.service.web.responses import Failure
 
-_RESOURCES = (service, decisions, agents, actions, memories, goals, checkpoints)
+_RESOURCES = (service, tokens, decisions, agents, actions, memories, scopes, documents, goals, checkpoints)
 _ROUTERS = [*(one.routes.router for one in _RESOURCES), service.task_routes.router]
 
 

@@ -6,17 +6,31 @@ from fastapi import Query
 from pydantic import Field
 
 from perdure.agent import Agent
-from perdure.authority.context import Context
+from perdure.authority.context import Context, create_agent, valid_name
 from perdure.briefing import wake as briefing
 from perdure.documents import inbox
 from perdure.records import Briefing, Document, Event, Incarnation, Message, Trail
 from perdure.review import trail
 from perdure.service import queries
 from perdure.service.queries import AgentStatus, Page
-from perdure.service.web.api.routing import AnyCaller, Body, Id, Paged, Routes, TheCaller, TheState, acting
+from perdure.service.web.api.routing import (
+    AnyCaller,
+    Body,
+    Id,
+    OperatorState,
+    Paged,
+    Routes,
+    TheCaller,
+    TheState,
+    acting,
+)
 
 routes = Routes("agents", "/agents")
 MOST_TOKENS = 100_000
+
+
+class NewAgent(Body):
+    name: str
 
 
 class Waking(Body):
@@ -41,6 +55,13 @@ def list_agents(state: TheState, caller: TheCaller, window: Paged) -> Page[Agent
     page = Page([caller.agent], None) if caller.agent else queries.list_agents(state.reader, window)
     tasks = state.tasks()
     return page.map(lambda row: queries.agent_status(state.context(caller, row.name, None), tasks))
+
+
+@routes.post("")
+def open_agent(state: OperatorState, caller: TheCaller, body: NewAgent) -> AgentStatus:
+    """Create an agent. One that has the name already is left as it is."""
+    agent = create_agent(state.writer, valid_name(body.name, "the agent's name"))
+    return queries.agent_status(state.context(caller, agent.name, None), state.tasks())
 
 
 @routes.get("/{agent}")

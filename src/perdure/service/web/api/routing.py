@@ -31,7 +31,9 @@ class Routes:
 
     def __init__(self, tag: str, prefix: str = "/agents/{agent}") -> None:
         self.router = APIRouter(prefix="/api" + prefix, tags=[tag], responses=_FAILURES)
-        self.get, self.post, self.delete = (partial(self._route, method) for method in ("GET", "POST", "DELETE"))
+        self.get, self.post, self.put, self.delete = (
+            partial(self._route, method) for method in ("GET", "POST", "PUT", "DELETE")
+        )
 
     def _route(self, method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
@@ -82,7 +84,7 @@ def acting(tool: str | None = None, *, operator: bool = False) -> Any:
         request: Request,
         agent: Annotated[str, Path(description="Its name or its id.")],
         scope: Annotated[
-            str | None, Query(min_length=1, description="Work within this scope. An agent's token has its own.")
+            str | None, Query(min_length=1, description="Work within this scope, if the token reaches it.")
         ] = None,
     ) -> Context:
         state, caller = request.app.state.server, request.state.caller
