@@ -12,7 +12,7 @@ import perdure
 from perdure.checks import File
 from perdure.testing import crash_test
 
-from support import Appender
+from support import ROOT, Appender
 
 pytestmark = pytest.mark.sqlite
 CHARGED = File("charges", contains="7")
@@ -47,6 +47,15 @@ def test_a_run_of_pytest_that_uses_no_fixture_loads_no_perdure(home):
     env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     ran = subprocess.run(command, cwd=home, env=env, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+@pytest.mark.slow
+def test_the_manuals_tests_pass(home):
+    (home / "test_shop.py").write_text((ROOT / "docs/observing.md").read_text().split("```python")[-1].split("```")[0])
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "perdure", "--basetemp", "temporary", "-W", "error"]
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    ran = subprocess.run(command, cwd=home, env=env, capture_output=True, text=True)
+    assert "2 passed" in ran.stdout, ran.stdout + ran.stderr
 
 
 @pytest.mark.slow
