@@ -105,9 +105,9 @@ class Store(ABC):
         """A mark of this thread's lease, for `hosts.has_ended`. None where only death can take a lease away."""
         return None
 
+    @abstractmethod
     def fence(self, name: str, wait: float = 0) -> Lock | None:
         """A lock of this host alone, which a child keeps held for as long as it has the descriptor."""
-        return self.lease(name, wait)
 
     def append_entry(self, agent: int, name: str, header: bytes, cells: Sequence[Any]) -> bool:
         """Chain an entry to a journal without reading its head first. False if the engine cannot."""

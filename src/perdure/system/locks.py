@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import blake2b
+from typing import Self
 
 from perdure.system import forks
 
@@ -54,11 +55,18 @@ class Lock:
         with forks.postponed:
             holder = _holders.pop(self, None)
         if holder == os.getpid():
-            self._unlock()  # by hand, since a program that was handed the descriptor may still have it
-            forks.close(self.descriptor)
+            self._let_go()
+
+    def _let_go(self) -> None:
+        self._unlock()  # by hand, since a program that was handed the descriptor may still have it
+        forks.close(self.descriptor)
 
     def _unlock(self) -> None:
         raise NotImplementedError
+
+    def _move_to(self, new: Self) -> None:
+        os.dup2(new.descriptor, self.descriptor, inheritable=False)
+        forks.close(new.descriptor)
 
     def is_held(self) -> bool:
         """Whether a live process holds it. Creates nothing."""
@@ -82,8 +90,9 @@ def take_again(folder: str) -> None:
             if new._lock():
                 with forks.postponed:  # `release` waits for this too
                     if lock in _holders:
-                        os.dup2(new.descriptor, lock.descriptor, inheritable=False)
-                forks.close(new.descriptor)
+                        lock._move_to(new)
+                    else:
+                        new._let_go()
 
 
 class RangeLock(Lock):
@@ -122,6 +131,59 @@ class RangeLock(Lock):
             return bool(self._FLOCK.unpack(self._ask(fcntl.F_OFD_GETLK, fcntl.F_WRLCK))[0] != fcntl.F_UNLCK)
         finally:
             os.close(self.descriptor)
+
+
+class _Ranges:
+    """An open file of locks, and the bytes that are held through it. The kernel would grant each of those again."""
+
+    def __init__(self, path: str) -> None:
+        self.descriptor = forks.open_private(path, os.O_RDWR | os.O_CREAT)
+        self.held: set[int] = set()
+
+    def is_at(self, path: str) -> bool:
+        """False in a forked child too, where the descriptor leads nowhere."""
+        try:
+            return os.path.samestat(os.stat(path), os.fstat(self.descriptor))
+        except FileNotFoundError:
+            return False
+
+
+_open_ranges: dict[str, _Ranges] = {}
+
+
+class PooledRangeLock(RangeLock):
+    """All those of a process use one descriptor, so it can hold thousands. That descriptor is never handed on."""
+
+    def _lock(self) -> bool:
+        with forks.postponed:
+            file = _open_ranges.get(self._path)
+            if file is None or not file.is_at(self._path):
+                file = _open_ranges[self._path] = _Ranges(self._path)
+            self._file, self.descriptor = file, file.descriptor
+            if self._offset in file.held:
+                return False
+            file.held.add(self._offset)
+            try:
+                self._ask(fcntl.F_OFD_SETLK, fcntl.F_WRLCK)
+            except BaseException as error:
+                self._let_go()
+                if isinstance(error, BlockingIOError):
+                    return False
+                raise
+            return True
+
+    def _let_go(self) -> None:
+        with forks.postponed:
+            self._unlock()
+            self._file.held.discard(self._offset)
+            if not self._file.held:
+                if _open_ranges.get(self._path) is self._file:
+                    del _open_ranges[self._path]
+                forks.close(self.descriptor)
+
+    def _move_to(self, new: Self) -> None:
+        self._let_go()
+        self._file, self.descriptor = new._file, new.descriptor
 
 
 class FileLock(Lock):
@@ -163,3 +225,4 @@ class FileLock(Lock):
 
 
 NativeLock: type[Lock] = RangeLock if sys.platform == "linux" else FileLock
+PooledLock: type[Lock] = PooledRangeLock if sys.platform == "linux" else FileLock  # for one that no child is handed

@@ -223,12 +223,18 @@ class SqliteStore(Store):
         return False
 
     def lease(self, name: str, wait: float = 0) -> locks.Lock | None:
+        return self._take(locks.PooledLock, name, wait)
+
+    def fence(self, name: str, wait: float = 0) -> locks.Lock | None:
+        return self._take(locks.NativeLock, name, wait)
+
+    def _take(self, kind: type[locks.Lock], name: str, wait: float) -> locks.Lock | None:
         try:
             try:
-                lease = locks.NativeLock.take(self._locks, name, wait)
+                lease = kind.take(self._locks, name, wait)
             except FileNotFoundError:  # copies and archives often leave an empty folder out
                 (self.folder / "locks").mkdir(mode=0o700, exist_ok=True)
-                lease = locks.NativeLock.take(self._locks, name, wait)
+                lease = kind.take(self._locks, name, wait)
         except OSError as error:
             raise self.fault(error) from error
         # Locks are found by their path, so this one may be another store's.
