@@ -184,7 +184,7 @@ with locks.NativeLock.take(".", "fence") as fence:
         eventually(lambda: not is_running(command) and not fence.is_held())
 
 
-@pytest.mark.parametrize("kind", [locks.RangeLock, locks.FileLock])
+@pytest.mark.parametrize("kind", [locks.RangeLock, locks.PooledRangeLock, locks.FileLock])
 def test_a_lock_is_its_takers_alone(home, kind):
     code = """
 with getattr(locks, sys.argv[1]).take(".", "a"):

@@ -55,7 +55,7 @@ def test_commands_leak_no_descriptors(agent):
     assert len(os.listdir("/dev/fd")) <= before
 
 
-@pytest.mark.parametrize("kind", [locks.RangeLock, locks.FileLock])
+@pytest.mark.parametrize("kind", [locks.RangeLock, locks.PooledRangeLock, locks.FileLock])
 def test_a_lock_has_one_holder_and_dies_with_it(home, kind):
     folder = str(home)
     assert not kind(folder, "a").is_held()

@@ -41,7 +41,7 @@ def start(
     row.terms.cut_off = None
     row.terms.began = stopwatch.marked() if deadline is not None or row.terms.derived else None
     _drop_earlier_verdict(row)
-    with ctx.store.transaction(crash_point="intent.writing"):
+    with ctx.store.transaction(crash_point="intent.writing", brief=True):
         counters.claim(ctx.store, row)
         for touch in touched:
             touches.begin(ctx.store, touch, row.id)
@@ -53,7 +53,7 @@ def start(
 
 def keep_outcome(ctx: Context, row: ActionRow) -> None:
     """Commit how the tool ended, and when it was cut off, with no verdict."""
-    with ctx.store.transaction():
+    with ctx.store.transaction(brief=True):
         save(ctx.store, row, *_OUTCOME)
 
 
@@ -91,7 +91,7 @@ def _conclude(
 ) -> None:
     """With no `columns`, the whole row is written."""
     crash.point("evidence.read")
-    with ctx.store.transaction(crash_point="verdict.writing"):
+    with ctx.store.transaction(crash_point="verdict.writing", brief=True):
         was_open, earlier = row.is_open and bool(columns), (row.status, row.reason)
         row.terms.cleared |= (row.reason, decided.reason) == ("behind", "resolved")
         row.terms.traceless |= (row.status, row.reason) == ("refuted", "unchanged")

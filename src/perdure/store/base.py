@@ -62,12 +62,13 @@ class Store(ABC):
 
     @abstractmethod
     def transaction(
-        self, *, write: bool = True, crash_point: str | None = None, whole: bool = False
+        self, *, write: bool = True, crash_point: str | None = None, whole: bool = False, brief: bool = False
     ) -> AbstractContextManager[None]:
         """One snapshot; with `write`, one durable commit. An inner transaction joins the outer one.
 
         A writer is alone with the rows of the agent that it acts for, and of those tied to that one by grants.
         With `whole`, or where it acts for no agent, it is alone in the store.
+        A `brief` one waits for nothing but the store, so other threads' transactions may share its commit.
         """
 
     def acting_for(self, agent: int) -> Store:

@@ -107,7 +107,9 @@ class PostgresStore(Store):
         return UNNUMBERED
 
     @contextmanager
-    def transaction(self, *, write: bool = True, crash_point: str | None = None, whole: bool = False) -> Iterator[None]:
+    def transaction(
+        self, *, write: bool = True, crash_point: str | None = None, whole: bool = False, brief: bool = False
+    ) -> Iterator[None]:
         whose = None if whole else self._agent
         if (outer := self._session.current.transaction) is not None:
             if write and outer.writes and outer.turns.isdisjoint((whose, None)):

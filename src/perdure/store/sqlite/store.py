@@ -21,6 +21,7 @@ from perdure.store.base import WAIT_SECONDS, NotWritable, Store
 from perdure.store.sqlite import commit_mark, identity
 from perdure.store.sqlite import folder as files
 from perdure.store.sqlite import read_only as reading
+from perdure.store.sqlite.turns import Turns
 from perdure.store.tables import gaps
 from perdure.system import crash, locks
 
@@ -41,7 +42,8 @@ class SqliteStore(Store):
         self.writable = not (read_only or self._is_protected)
         self._read_as_of: reading.State | None = None  # for a connection that would not notice a writer
         self._locks = os.path.join(folder, "locks")
-        self._mutex = threading.RLock()
+        self._turns = Turns(self._commit, self._is_in_a_transaction)
+        self._mutex = self._turns.mutex
         self._connection: apsw.Connection | None = None
         self._closed = False
         self._identity: identity.Identity | None = None
@@ -150,20 +152,22 @@ class SqliteStore(Store):
         known.examined = state
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._mutex:
-            try:
-                rows = (self._connection or self._connect()).execute(sql, parameters).fetchall()
-            except (apsw.Error, OSError, UnicodeDecodeError) as error:
-                if not self._was_overtaken():
-                    raise self.fault(error) from error
-            else:
-                if self._read_as_of is None or not self._was_overtaken():
-                    return rows
-            was_reading = sql != "BEGIN" and (sql == "COMMIT" or self._is_in_a_transaction())
-            self._disconnect()
-            if was_reading:
-                raise reading.changed(self.folder)
-            return self.query(sql, parameters)
+        if self._turns.owner != threading.get_ident():
+            with self._turns.take(shares=sql.startswith("SELECT")):
+                return self.query(sql, parameters)
+        try:
+            rows = (self._connection or self._connect()).execute(sql, parameters).fetchall()
+        except (apsw.Error, OSError, UnicodeDecodeError) as error:
+            if not self._was_overtaken():
+                raise self.fault(error) from error
+        else:
+            if self._read_as_of is None or not self._was_overtaken():
+                return rows
+        was_reading = sql != "BEGIN" and (sql == "COMMIT" or self._is_in_a_transaction())
+        self._disconnect()
+        if was_reading:
+            raise reading.changed(self.folder)
+        return self.query(sql, parameters)
 
     def _was_overtaken(self) -> bool:
         return self._read_as_of is not None and self._read_as_of != reading.state(self.folder)
@@ -172,34 +176,63 @@ class SqliteStore(Store):
         return self._connection is not None and self._connection.in_transaction
 
     def insert(self, sql: str, parameters: Sequence[Any]) -> int:
-        with self._mutex:
-            self.query(sql, parameters)
-            return self._connection.last_insert_rowid() if self._connection else 0
+        if self._turns.owner != threading.get_ident():
+            with self._turns.take(shares=False):
+                return self.insert(sql, parameters)
+        self.query(sql, parameters)
+        return self._connection.last_insert_rowid() if self._connection else 0
 
     @contextmanager
-    def transaction(self, *, write: bool = True, crash_point: str | None = None, whole: bool = False) -> Iterator[None]:
-        with self._mutex:
-            if self._connection is not None and self._connection.in_transaction:
-                yield
-                return
-            if write and self._is_protected:
-                raise NotWritable.at(self.folder)
+    def transaction(
+        self, *, write: bool = True, crash_point: str | None = None, whole: bool = False, brief: bool = False
+    ) -> Iterator[None]:
+        if self._turns.owner == threading.get_ident() and self._is_in_a_transaction():
+            yield
+            return
+        if write and self._is_protected:
+            raise NotWritable.at(self.folder)
+        with self._turns.take(shares=write and brief):
+            entry, joins = self._entry, self._turns.shared is not None
+            if joins:
+                self.query("SAVEPOINT turn")
             try:
-                self.query("BEGIN IMMEDIATE" if write else "BEGIN")
-                self._entry = None
+                if not joins:
+                    self.query("BEGIN IMMEDIATE" if write else "BEGIN")
+                    self._entry = None
                 yield
                 if crash_point:
                     crash.point(crash_point)
-                if write:  # once is enough: a swap from here on is no different from one just after the commit
-                    self._require_same_files()
-                self.query("COMMIT")
-                if self._entry and self._mark:
-                    self._mark.write(self._serial, *self._entry)
+                if not write:
+                    self.query("COMMIT")
+                elif not joins:
+                    self._turns.leave_open()
             except BaseException:
-                # SQLite rolls back by itself after some errors, a full disk among them.
-                if self._is_in_a_transaction():
-                    self.query("ROLLBACK")
+                self._entry = entry
+                self._roll_back(own_turn=joins)
                 raise
+            if joins:
+                self.query("RELEASE turn")
+
+    def _roll_back(self, *, own_turn: bool = False) -> None:
+        """Everything, if one turn's writes cannot be taken out. SQLite may have done so itself, as on a full disk."""
+        is_done = False
+        try:
+            if own_turn and self._is_in_a_transaction():
+                self.query("ROLLBACK TO turn; RELEASE turn")
+                is_done = True
+        finally:
+            if not is_done and self._is_in_a_transaction():
+                self.query("ROLLBACK")
+
+    def _commit(self) -> None:
+        try:
+            self._require_same_files()  # a swap from here on is no different from one just after the commit
+            self.query("COMMIT")
+        except BaseException:
+            self._roll_back()
+            raise
+        if self._entry and self._mark:
+            self._mark.write(self._serial, *self._entry)
 
     def note_entry(self, agent: int, seq: int) -> None:
         self._entry = agent, seq
@@ -208,7 +241,7 @@ class SqliteStore(Store):
         """Empty the log. `secure_delete` zeroes what is deleted, but the log still has the pages as they were."""
         reached, since = -1, monotonic()
         for _ in locks.polls(self._wait, longest=0.02):
-            with self._mutex:
+            with self._turns.take(shares=False):
                 self.query("PRAGMA busy_timeout = 0")  # a checkpoint waits for readers with the write lock held
                 try:
                     ((is_busy, _, folded),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -334,6 +367,7 @@ class SqliteStore(Store):
 
     def put_back(self) -> bool:
         with self._mutex:
+            self._settle_for_others()
             if (source := self._connection) is None or files.is_store(self.folder):
                 return False
 
@@ -359,7 +393,13 @@ class SqliteStore(Store):
             return False
         return disk.f_bavail * disk.f_frsize < free_bytes
 
+    def _settle_for_others(self) -> None:
+        """Not from inside a transaction, whose half-made writes would be committed with theirs."""
+        if self._turns.owner is None:
+            self._turns.settle()
+
     def _disconnect(self) -> None:
+        self._settle_for_others()
         if (connection := self._connection) is None:
             return
         with suppress(apsw.Error, OSError):
