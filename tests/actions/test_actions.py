@@ -626,15 +626,13 @@ def test_no_undo_follows_what_was_never_attempted(home, agent, send):
 
 
 def test_a_refuted_call_does_not_undo_another_callers_later_attempt(home, agent, send, monkeypatch):
-    act = lifecycle.act
-
     def overtaken(ctx, request):
         monkeypatch.undo()
-        refuted = act(ctx, request)
+        refuted = yield from lifecycle.steps(ctx, request)
         assert agent.act("Send", send, expect=SENT, key="k")
         return refuted
 
-    monkeypatch.setattr(lifecycle, "act", overtaken)
+    monkeypatch.setattr(lifecycle, "steps", overtaken)
     assert not agent.act("Send", fail, expect=SENT, key="k", undo=(home / "outbox").unlink).undone
     assert (home / "outbox").exists()
 

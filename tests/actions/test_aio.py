@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import os
 import threading
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import perdure
 from perdure.checks import File
 
-from support import Appender, eventually, is_running, mypy
+from support import Appender, eventually, is_running, mypy, python
 
 SENT = [File("outbox", equals="sent")]
 
@@ -45,6 +46,55 @@ def test_an_async_tool_runs_on_the_callers_loop_and_one_key_has_one_effect(home,
 
     asyncio.run(main())
     assert send.calls == 1
+
+
+def test_tools_that_wait_hold_no_thread_and_no_descriptor(home, agent, monkeypatch):
+    monkeypatch.setattr("perdure.actions.stepping._AT_ONCE", 4)
+    monkeypatch.setattr("perdure.actions.stepping._lanes", {})
+    waiting, go_on = [], asyncio.Event()
+
+    async def write(name):
+        async def tool():
+            waiting.append(name)
+            await go_on.wait()
+            (home / name).touch()
+
+        return await agent.aio.act("Write", tool, expect=File(name), key=name)
+
+    async def main():
+        threads, descriptors = threading.active_count(), len(os.listdir("/dev/fd"))
+        calls = asyncio.gather(*(write(f"file-{number}") for number in range(60)))
+        while len(waiting) < 60:
+            await asyncio.sleep(0.005)
+        again = asyncio.gather(*map(write, waiting[:8]))  # these take every thread that begins an action
+        assert await agent.aio.get("anything") is None
+        assert threading.active_count() < threads + 20 and len(os.listdir("/dev/fd")) < descriptors + 20
+        assert (await agent.aio.wake()) and len(await agent.aio.actions("running")) == 60
+        go_on.set()
+        assert all(await calls) and all(action.replayed and action for action in await again)
+
+    asyncio.run(asyncio.wait_for(main(), 50))
+    assert len(waiting) == 60
+
+
+def test_a_tool_whose_loop_is_closed_under_it_gets_a_verdict(home):
+    program = """
+import asyncio, pathlib, perdure
+from perdure.checks import File
+agent, loop, sent = perdure.open("a"), asyncio.new_event_loop(), asyncio.Event()
+async def tool():
+    pathlib.Path("outbox").write_text("sent")
+    sent.set()
+    await asyncio.sleep(600)
+call = loop.create_task(agent.aio.act("Send", tool, expect=File("outbox", equals="sent")))
+loop.run_until_complete(sent.wait())
+loop.close()
+while agent.actions("running"):
+    pass
+print(agent.actions()[0].status, agent.actions()[0].error)
+"""
+    ran = python(program, home)
+    assert ran.out == "verified Cancelled: its event loop ended\n", ran.err
 
 
 def test_many_tools_that_call_back_into_the_agent_all_finish(agent):

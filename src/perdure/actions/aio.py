@@ -1,66 +1,73 @@
-"""Calls made from an event loop. Each runs in a thread of its own, while an async tool runs on the caller's loop."""
+"""Actions made from an event loop. An async tool runs on the caller's loop, and holds no thread while it waits."""
 
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
-import contextlib
-import contextvars
 import functools
 import inspect
+import os
 import threading
-import weakref
+import time
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any, Unpack
 
-from perdure.actions import calls, functions, results, tools
+from perdure.actions import calls, functions, results, stepping
 from perdure.actions.request import Expect, Options, Recover
+from perdure.actions.stepping import in_thread as in_thread
 from perdure.actions.tool_definition import ActArguments, ToolRules, act_arguments, marked
-from perdure.actions.tools import Runnable, Tool
+from perdure.actions.tools import Outcome, Runnable, Steps, Tool
 from perdure.authority.context import Context
 from perdure.records import Action
-from perdure.store.tables.actions import CLOSED, Derived
+from perdure.store.tables.actions import CLOSED, ActionRow, Derived
 from perdure.system import clock, forks, limits, threads
 
-T = TypeVar("T")
-
-_CALLS_AT_ONCE = 128  # each holds a thread and a few descriptors
-_GRACE_SECONDS = 1.0
-_gates: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = weakref.WeakKeyDictionary()
+_WATCH_SECONDS = 0.05
 
 
 class Cancelled(Exception):
     """The task that awaited the action was cancelled."""
 
 
-async def in_thread(call: Callable[[], T], on_cancel: Callable[[], None] = lambda: None) -> T:
-    loop = asyncio.get_running_loop()
-    done: concurrent.futures.Future[T] = concurrent.futures.Future()
+class _Awaited:
+    """The tools that are being awaited. One thread ends those whose loop has gone, so that they get their verdicts."""
 
-    def work() -> None:
-        threads.callers_loop.set(loop)
-        try:
-            done.set_result(call())
-        except BaseException as error:
-            done.set_exception(error)
+    def __init__(self) -> None:
+        self.forget()
 
-    # A call from inside a tool skips the gate, or tools that all wait for one would hold every place.
-    gate = (
-        contextlib.nullcontext()
-        if tools.attempting.get()
-        else _gates.setdefault(loop, asyncio.Semaphore(_CALLS_AT_ONCE))
-    )
-    async with gate:
-        threading.Thread(target=contextvars.copy_context().run, args=(work,), name="perdure-aio").start()
-        finished = asyncio.wrap_future(done)
-        finished.add_done_callback(lambda future: future.cancelled() or future.exception())
-        try:
-            return await asyncio.shield(finished)
-        except asyncio.CancelledError:
-            on_cancel()
-            # Long enough for a verdict. A thread that needs longer keeps the action, and commits by itself.
-            await asyncio.wait([finished], timeout=_GRACE_SECONDS)
-            raise
+    def forget(self) -> None:
+        self._ends: dict[asyncio.AbstractEventLoop, set[Future[Any]]] = {}
+        self._mutex, self._is_watched = threading.Lock(), False
+
+    def add(self, loop: asyncio.AbstractEventLoop, end: Future[Any]) -> None:
+        with self._mutex:
+            (ends := self._ends.setdefault(loop, set())).add(end)
+            if not self._is_watched:
+                threading.Thread(target=self._watch, name="perdure-aio", daemon=False).start()
+                self._is_watched = True
+        end.add_done_callback(ends.discard)
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            with self._mutex:
+                self._ends = {loop: ends for loop, ends in self._ends.items() if ends}
+                if not self._ends:
+                    self._is_watched = False
+                    return
+                abandoned = [end for loop, ends in self._ends.items() if _has_ended(loop) for end in [*ends]]
+            for end in abandoned:
+                with suppress(InvalidStateError):
+                    end.set_exception(Cancelled("its event loop ended"))
+
+
+def _has_ended(loop: asyncio.AbstractEventLoop) -> bool:
+    return loop.is_closed() or (not threading.main_thread().is_alive() and not loop.is_running())
+
+
+_awaited = _Awaited()
+os.register_at_fork(after_in_child=_awaited.forget)
 
 
 class _OnLoop(functions.Function):
@@ -70,32 +77,47 @@ class _OnLoop(functions.Function):
         super().__init__(function)
         self._loop = asyncio.get_running_loop()
         self._task: asyncio.Future[Any] | None = None
+        self._end: Future[Any] | None = None
         self._cancelled = False
+
+    def steps(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Steps[Outcome]:
+        self._end = None
+        outcome = self.attempt(ctx, row, stop)
+        if self._end is None:
+            return outcome
+        # The verdict waits for the task to end, not just to be cancelled: its clean-up may still have an effect.
+        yield self._end
+        return functions.outcome_of(self._end.result)
 
     def call(self) -> Any:
         value = self.function()
         if not inspect.isawaitable(value):
             return value
-        ended = threading.Event()
+        end: Future[Any] = Future()
+
+        def finish(task: asyncio.Future[Any]) -> None:
+            if task.cancelled() and inspect.iscoroutine(value):
+                value.close()  # it may never have started
+            error = Cancelled("the caller gave up") if task.cancelled() else task.exception()
+            with suppress(InvalidStateError):
+                end.set_result(task.result()) if error is None else end.set_exception(error)
 
         def start() -> None:
             threads.callers_loop.set(None)  # a blocking call in the tool would wait for the loop that it holds up
-            self._task = asyncio.ensure_future(forks.await_alone(value) if inspect.iscoroutine(value) else value)
-            self._task.add_done_callback(lambda _: ended.set())
+            threads.acting.set(None)
+            try:
+                self._task = asyncio.ensure_future(forks.await_alone(value) if inspect.iscoroutine(value) else value)
+            except Exception as error:
+                end.set_exception(error)
+                return
+            self._task.add_done_callback(finish)
             if self._cancelled:
                 self._task.cancel()
 
+        _awaited.add(self._loop, end)
         self._loop.call_soon_threadsafe(start)
-        # The verdict waits for the task to end, not just to be cancelled: its clean-up may still have an effect.
-        while not ended.wait(0.2):
-            if self._loop.is_closed() or (not threading.main_thread().is_alive() and not self._loop.is_running()):
-                raise Cancelled("its event loop ended")
-        assert self._task is not None
-        if self._task.cancelled():
-            if inspect.iscoroutine(value):
-                value.close()  # it may never have started
-            raise Cancelled("the caller gave up")
-        return self._task.result()
+        self._end = end
+        return None
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -122,28 +144,26 @@ async def act(
 ) -> Action:
     tool, undoing = run if timeout is not None else on_loop(run), on_loop(undo)
     cancelled = threading.Event()
-
-    def work() -> Action:
-        return calls.act(
-            ctx,
-            intent,
-            tool,
-            expect=expect,
-            undo=undoing,
-            key=key,
-            timeout=timeout,
-            stop=cancelled.is_set,
-            recover=recover,
-            derived=derived,
-            **options,
-        )
+    steps = calls.steps(
+        ctx,
+        intent,
+        tool,
+        expect=expect,
+        undo=undoing,
+        key=key,
+        timeout=timeout,
+        stop=cancelled.is_set,
+        recover=recover,
+        derived=derived,
+        **options,
+    )
 
     def cancel() -> None:
         cancelled.set()
         if isinstance(tool, _OnLoop):
             tool.cancel()
 
-    return await in_thread(work, cancel)
+    return await stepping.finish(steps, cancel)
 
 
 def wrap(ctx: Context, rules: ToolRules, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from typing import Unpack
 from perdure.actions import decisions, lifecycle, request, tools, views
 from perdure.actions.commands import Command
 from perdure.actions.functions import Function
-from perdure.actions.tools import Runnable, Tool
+from perdure.actions.tools import Runnable, Steps, Tool
 from perdure.authority.context import Context
 from perdure.errors import BadInput
 from perdure.records import Action
@@ -31,7 +31,7 @@ def tool_for(run: Runnable | Tool | None, timeout: clock.Duration | None = None)
     return Command(run, timeout=timeout)
 
 
-def act(
+def steps(
     ctx: Context,
     intent: str,
     run: Runnable | Tool | None,
@@ -44,15 +44,18 @@ def act(
     recover: request.Recover | None = None,
     derived: Derived | None = None,
     **options: Unpack[request.Options],
-) -> Action:
+) -> Steps[Action]:
     undoing = tool_for(undo)
     tool = tool_for(run, timeout)
     asked = request.build(ctx, intent, tool, expect, key=key, stop=stop, recover=recover, derived=derived, **options)
-    action = lifecycle.act(ctx, asked)
+    action = yield from lifecycle.steps(ctx, asked)
     if undoing and action.status == "refuted":
         decisions.undo_refuted(ctx, action, undoing)
         return replace(action, undone=decisions.is_undone(ctx, action))
     return action
+
+
+act = tools.made_blocking(steps)
 
 
 def current() -> Action | None:

@@ -24,6 +24,16 @@ def require_no_generator(function: object) -> None:
         raise BadInput("a tool cannot be a generator: calling one does none of its work")
 
 
+def outcome_of(call: Callable[[], Any]) -> Outcome:
+    try:
+        return Outcome("returned", forks.call_alone(call))
+    except Exception as error:
+        text = type(error).__name__
+        with contextlib.suppress(Exception):  # its own `__str__` may raise
+            text = f"{text}: {error}".removesuffix(": ")
+        return Outcome("declined" if isinstance(error, NotAttempted) else "failed", None, text, error)
+
+
 class Function(Tool):
     def __init__(self, function: Callable[[], Any]) -> None:
         require_no_generator(function)
@@ -38,12 +48,7 @@ class Function(Tool):
     def attempt(self, ctx: Context, row: ActionRow, stop: Callable[[], bool]) -> Outcome:
         token = attempting.set((ctx, row, self.key))
         try:
-            return Outcome("returned", forks.call_alone(self.call))
-        except Exception as error:
-            text = type(error).__name__
-            with contextlib.suppress(Exception):  # its own `__str__` may raise
-                text = f"{text}: {error}".removesuffix(": ")
-            return Outcome("declined" if isinstance(error, NotAttempted) else "failed", None, text, error)
+            return outcome_of(self.call)
         finally:
             attempting.reset(token)
 

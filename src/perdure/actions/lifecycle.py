@@ -11,7 +11,7 @@ from typing import Unpack
 
 from perdure.actions import announcements, counters, observation, overlaps, recovery, transitions, verdict, views
 from perdure.actions.request import Expect, Options, Request, build, id_for_key, undo_key
-from perdure.actions.tools import Outcome, Tool
+from perdure.actions.tools import Outcome, Steps, Tool, made_blocking
 from perdure.actions.verdict import Verdict
 from perdure.authority import approvals
 from perdure.authority.context import Context
@@ -29,20 +29,23 @@ from perdure.system import clock, crash, ids, secrets
 from perdure.system.locks import polls
 
 
-def act(ctx: Context, request: Request) -> Action:
+def steps(ctx: Context, request: Request) -> Steps[Action]:
     with announcements.Acting(ctx, request) as acting:
         try:
-            action = _act(ctx, request)
+            action = yield from _act(ctx, request)
         except LeaseLost:
             if request.tool and request.tool.key:
                 raise
-            action = _act(ctx, request)  # nothing was attempted under that lease, so it can begin again under a new one
+            action = yield from _act(ctx, request)  # nothing was attempted, so it can begin again under a new lease
         acting.action = action
     return (
         replace(action, result=request.recover(action.result))
         if action.result_from_check and request.recover
         else action
     )
+
+
+act = made_blocking(steps)
 
 
 def intend(
@@ -59,7 +62,7 @@ def intend(
     return act(ctx, build(ctx, intent, None, expect, key=key, deadline=seconds, **options))
 
 
-def _act(ctx: Context, request: Request) -> Action:
+def _act(ctx: Context, request: Request) -> Steps[Action]:
     action_id = _identify(ctx, request)
     deadline = monotonic() + request.wait
     row = None
@@ -71,7 +74,7 @@ def _act(ctx: Context, request: Request) -> Action:
                 request.lend_functions(row)
             if is_ours and (row is None or _settle_leftovers(ctx, row)):
                 crash.point("key.locked")
-                return _proceed(ctx, request, row or _new_row(ctx, request, action_id), held, deadline)
+                return (yield from _proceed(ctx, request, row or _new_row(ctx, request, action_id), held, deadline))
         if request.stop() or (row and recovery.is_awaited(row) and request.deadline is not None):
             break
     # Without a row, the owner is still reading its baseline.
@@ -115,7 +118,7 @@ def _settle_leftovers(ctx: Context, row: ActionRow) -> bool:
     return True
 
 
-def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Action:
+def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, deadline: float) -> Steps[Action]:
     if row.is_in_flight:
         row.terms.in_flight = max(row.terms.in_flight, request.in_flight)
         recovery.wait_out(ctx, row, deadline, request.stop)
@@ -177,7 +180,7 @@ def _proceed(ctx: Context, request: Request, row: ActionRow, held: ExitStack, de
         row.terms.holder, row.terms.repeatable = holder, request.repeatable
     row.terms.since = since
     transitions.start(ctx, row, baseline, request.deadline, touched)
-    return _attempt(ctx, request, request.tool, row, touched) if request.tool else views.public(ctx, row)
+    return (yield from _attempt(ctx, request, request.tool, row, touched)) if request.tool else views.public(ctx, row)
 
 
 def _proof_of_no_effect(ctx: Context, row: ActionRow) -> list[Finding] | None:
@@ -258,13 +261,16 @@ def _conclude_unattempted(ctx: Context, request: Request, row: ActionRow, findin
     return views.public(ctx, row)
 
 
-def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow, touched: set[Touch]) -> Action:
+def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow, touched: set[Touch]) -> Steps[Action]:
     """An interruption in here leaves the action running with no owner, to be recovered exactly as after a crash."""
     tool.key = request.key or row.id  # as given: the stored key is masked, and two keys could be masked alike
+    at_work = overlaps.at_work(ctx.store)
     try:
-        tool.outcome = (
-            Outcome("declined", error="cancelled") if request.stop() else tool.attempt(ctx, row, request.stop)
-        )
+        at_work.add(row.id)
+        if request.stop():
+            tool.outcome = Outcome("declined", error="cancelled")
+        else:
+            tool.outcome = yield from tool.steps(ctx, row, request.stop)
         crash.point("attempt.returned")
         unmasked = record_outcome(ctx, row, tool.outcome)
         decided, findings, _ = observation.look(ctx, row, patiently=row.ending != "declined")
@@ -272,6 +278,7 @@ def _attempt(ctx: Context, request: Request, tool: Tool, row: ActionRow, touched
         if tool.finish(keep_processes=decided.status in actions.CLOSED):
             decided, findings, _ = observation.look(ctx, row, patiently=False)
     finally:
+        at_work.discard(row.id)
         tool.finish(keep_processes=False)
     transitions.conclude(ctx, row, decided, findings, last=not decided.may_land, touched=touched)
     # No look could verify written checks that held all along.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,13 @@ from perdure.system import values
 
 _MOST = 1_000  # past this many, the rest count as one that could have done anything
 _NAMES_A_ROW = r"(?i:(?:^|[^a-z])(?:id|uuid|ref|key|name|number|sku|slug|email))$|[a-z](?:Id|ID|Ref|Key|Name|Number)$"
+_at_work: dict[object, set[str]] = {}
+os.register_at_fork(after_in_child=_at_work.clear)
+
+
+def at_work(store: Store) -> set[str]:
+    """The actions whose attempts this process is making. There may be thousands, and none needs to be recovered."""
+    return _at_work.setdefault(store.address, set())
 
 
 def _row_of(spec: Spec) -> dict[str, Any]:
@@ -46,13 +54,16 @@ def of(row: ActionRow) -> set[Touch]:
 
 
 def open_beside(store: Store, row: ActionRow, own: set[Touch]) -> tuple[int | None, list[ActionRow]]:
-    """Where the list of touches stands, and the other actions whose attempts may still change what `row` reads."""
+    """Where the list of touches stands, and the other actions whose attempts may still change what `row` reads.
+
+    Those that are `at_work` are left out.
+    """
     lasts, ids, related = [], set(), []
     for touch in own:
         last, open_ids = touches.last_and_open(store, touch)
         lasts.append(last)
         ids.update(open_ids)
-    for action_id in sorted(ids - {row.id}):
+    for action_id in sorted(ids - {row.id} - at_work(store)):
         other = actions.TABLE.get(store, action_id)
         if other and other.is_open and any(_bearing(row.checks[place], touch, other) for place, touch in _touches(row)):
             related.append(other)

@@ -160,7 +160,9 @@ def settle_beside(ctx: Context, row: ActionRow, touched: set[Touch], until: floa
 def wait_out(ctx: Context, row: ActionRow, until: float, stop: Stop = bool) -> None:
     """Look at an action in flight until it lands or no longer can, or until the caller has no more time."""
     # So that the time of all that one crash cut off runs together.
-    _recover_together(ctx, [*actions.listed(ctx.store, ctx.spaces, ["running"])])
+    running, at_work = [] if stop() else actions.running_ids(ctx.store, ctx.spaces), overlaps.at_work(ctx.store)
+    others = (actions.TABLE.get(ctx.store, one) for one in running if one not in at_work)
+    _recover_together(ctx, [other for other in others if other])
     pause = _FIRST_PAUSE_SECONDS
     while not stop():
         look_again(ctx, row)

@@ -110,6 +110,8 @@ def depends_on_others(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
     """False in the usual case, which then costs no search for other actions."""
     if attempt.proven is not None:
         return True
+    if attempt.may_land and not attempt.traceless and left_no_trace(attempt.baseline, evidence):
+        return False  # it is in flight, whatever they did
     measures = attempt.must_change or any("changes_by" in spec for spec in attempt.checks)
     return measures or not (_is_prompt(attempt) and all_held(evidence))
 

@@ -55,9 +55,9 @@ class Lock:
         with forks.postponed:
             holder = _holders.pop(self, None)
         if holder == os.getpid():
-            self._let_go()
+            self._give_up()
 
-    def _let_go(self) -> None:
+    def _give_up(self) -> None:
         self._unlock()  # by hand, since a program that was handed the descriptor may still have it
         forks.close(self.descriptor)
 
@@ -92,7 +92,7 @@ def take_again(folder: str) -> None:
                     if lock in _holders:
                         lock._move_to(new)
                     else:
-                        new._let_go()
+                        new._give_up()
 
 
 class RangeLock(Lock):
@@ -166,13 +166,13 @@ class PooledRangeLock(RangeLock):
             try:
                 self._ask(fcntl.F_OFD_SETLK, fcntl.F_WRLCK)
             except BaseException as error:
-                self._let_go()
+                self._give_up()
                 if isinstance(error, BlockingIOError):
                     return False
                 raise
             return True
 
-    def _let_go(self) -> None:
+    def _give_up(self) -> None:
         with forks.postponed:
             self._unlock()
             self._file.held.discard(self._offset)
@@ -182,7 +182,7 @@ class PooledRangeLock(RangeLock):
                 forks.close(self.descriptor)
 
     def _move_to(self, new: Self) -> None:
-        self._let_go()
+        self._give_up()
         self._file, self.descriptor = new._file, new.descriptor
 
 

@@ -130,6 +130,11 @@ def listed(store: Store, spaces: Sequence[int], statuses: Sequence[str] | None =
     return TABLE.stream(store, *_with_status(spaces, statuses))
 
 
+def running_ids(store: Store, spaces: Sequence[int]) -> list[str]:
+    condition, parameters = _with_status(spaces, ["running"])
+    return [one for (one,) in store.query(f"SELECT id FROM actions WHERE {condition} ORDER BY n", parameters)]
+
+
 def open_attempts(store: Store, spaces: Sequence[int]) -> list[ActionRow]:
     flying = f"space IN ({marks(spaces)}) AND status = 'unknown' AND free = 0 AND terms ->> 'cut_off' IS NOT NULL"
     return [*listed(store, spaces, ["running"]), *TABLE.stream(store, flying, spaces)]

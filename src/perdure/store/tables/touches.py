@@ -19,8 +19,8 @@ class Touch(NamedTuple):
 
 UNKNOWN = "*"  # as a source and as an action
 _RELATED = "source = ? AND (shape != ? OR probe = ?)"
-_LAST_AND_OPEN = f"""SELECT '', coalesce(max(n), 0) FROM touches
-    UNION ALL SELECT action, 0 FROM touches WHERE open = 1 AND {_RELATED}"""
+_LAST_AND_OPEN = f"""SELECT (SELECT coalesce(max(n), 0) FROM touches), string_agg(action, ' ')
+    FROM touches WHERE open = 1 AND {_RELATED}"""
 
 
 def begin(store: Store, touch: Touch, action_id: str) -> None:
@@ -42,8 +42,8 @@ def add_unknown(store: Store) -> None:
 
 def last_and_open(store: Store, touch: Touch) -> tuple[int, list[str]]:
     """The highest number so far, and the actions with an open attempt that may bear on `touch`."""
-    rows = sorted(store.query(_LAST_AND_OPEN, touch))
-    return int(rows[0][1]), [action for action, _ in rows[1:]]
+    rows = store.query(_LAST_AND_OPEN, touch)
+    return int(rows[0][0]), (rows[0][1] or "").split()
 
 
 def since(store: Store, touch: Touch, last: int, limit: int) -> list[tuple[str, bool]]:
