@@ -75,13 +75,13 @@ def refuses(status, message, headers=None, **error):
 
 
 @contextmanager
-def model_server(*replies):
+def model_server(*replies, card=None):
     """A real OpenAI-compatible server whose model is named `scripted`. A reply may be a function of the request."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             if self.path == "/v1/models":
-                self.answer(200, {"data": [{"id": "scripted"}]})
+                self.answer(200, {"data": [{"id": "scripted", **(card or {})}]})
             else:
                 self.answer(404, {})
 
@@ -122,7 +122,7 @@ def model_server(*replies):
             for name, value in {"Content-Type": "application/json", **(headers or {})}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
+            self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
 
         def log_message(self, *_):
             pass

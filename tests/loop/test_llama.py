@@ -1,13 +1,20 @@
 """A real model, SmolLM2 behind llama.cpp. What it does varies, so these assert only what must hold whatever it does."""
 
 import hashlib
+import os
+import shutil
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
+from perdure.loop.models import open_model
+from perdure.loop.models.base import Prompt
+
 import llama
-from support import PERDURE, Ran, run
+from postgres import free_port
+from support import PERDURE, Ran, eventually, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(bool(llama.missing()), reason=str(llama.missing()))]
 
@@ -67,3 +74,35 @@ def test_the_store_matches_the_world_and_a_saved_agent_resumes_exactly_with_its_
         path: hashlib.sha256(path.read_bytes()).hexdigest() for path in files
     }
     assert [one for one in agent.memories() if one.kind != "event"] == []
+
+
+def stated(url):
+    with closing(open_model(url, {"max_tokens": 3}, Path())) as model:
+        reply = model.ask(Prompt(instructions="", messages=[{"role": "user", "content": "Count from 1 to 50."}]))
+        return model.context, reply.output_tokens
+
+
+def test_llama_cpp_gives_its_own_context_size(tmp_path):
+    with llama.serve(tmp_path) as server:
+        assert stated(server.url) == (4096, 3)
+
+
+@pytest.mark.skipif(not shutil.which("ollama"), reason="needs ollama")
+def test_ollama_gives_the_context_that_it_loads_and_keeps_to_the_limit_on_a_reply(tmp_path):
+    address = f"127.0.0.1:{free_port()}"
+    env = {"HOME": str(tmp_path), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "3072"}
+    (tmp_path / "Modelfile").write_text(f"FROM {llama.model_file()}")
+
+    def ollama(*words):
+        return (
+            subprocess.run(["ollama", *words], cwd=tmp_path, env=os.environ | env, capture_output=True).returncode == 0
+        )
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["ollama", "serve"], env=os.environ | env, **quiet) as server:
+        try:
+            eventually(lambda: ollama("list"), 120)
+            assert ollama("create", "smol")
+            assert stated(f"http://{address}/v1#smol") == (3072, 3)
+        finally:
+            server.terminate()

@@ -15,7 +15,7 @@ from proxies import office_server
 import perdure
 from perdure import checks, loop
 
-from looping import ONE_FILE, needs_sandbox, pursue, shell, statuses, write
+from looping import ONE_FILE, calls, model_server, needs_sandbox, pursue, shell, statuses, write
 from support import is_running, pid_in, store_bytes
 
 
@@ -402,6 +402,47 @@ def test_an_mcp_call_with_no_expect_gets_derived_checks(home):
     assert outcomes(tried(home, calls[3], more=allowed)) == ["refuted"]
     barred = allowed.replace("\n", '\ndeny = ["office_get_*"]\n', 1)
     assert outcomes(tried(home, calls[4], more=barred)) == ["unchecked"]
+
+
+MANY_TOOLS = """
+import json, sys
+pages = [["user.list", "user/list"], [], ["user_list", "x" * 70 + "1", "x" * 70 + "2"], [f"t{n}" for n in range(250)]]
+for line in sys.stdin:
+    asked = json.loads(line)
+    method, params = asked["method"], asked.get("params") or {}
+    if method == "tools/list":
+        page = int(params.get("cursor", 0))
+        result = {"tools": [{"name": name, "description": name, "inputSchema": {}} for name in pages[page]]}
+        result |= {"nextCursor": str(page + 1)} if pages[page + 1 :] else {}
+    elif method == "tools/call":
+        result = {"content": [{"type": "text", "text": "ran " + params["name"]}]}
+    else:
+        result = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("deny", "status"), [([], "unchecked"), (["crm_user_list"], "blocked")])
+def test_every_tool_of_a_server_is_offered_under_a_name_of_its_own(home, deny, status):
+    (home / "server.py").write_text(MANY_TOOLS)
+    server = f'command = ["{sys.executable}", "server.py"]'
+    policy = f'[policy]\nallow = ["crm_*"]\ndeny = {json.dumps(deny)}'
+    (home / "task.toml").write_text(f"{ONE_FILE}{policy}\n[mcp.crm]\n{server}")
+    wanted, names = ["user.list", "user/list", "user_list", "x" * 70 + "2", "t249"], {}
+
+    def call_each(request):
+        offered = [one["function"] for one in request["tools"]]
+        assert len({one["name"] for one in offered if one["name"].startswith("crm_")}) == 255
+        names.update({one["description"]: one["name"] for one in offered})
+        return calls(*({"tool": names[own]} for own in wanted))
+
+    with model_server(call_each, card={"max_model_len": 128_000}) as model:
+        ticks = loop.run(home, model=model.url, max_rounds=1).latest
+    assert names["user_list"] == "crm_user_list" and max(map(len, names.values())) == 64
+    assert outcomes(ticks) == [status] * 3 + ["unchecked"] * 2
+    assert all(f"ran {own}" in tick.output for own, tick in zip(wanted, ticks, strict=True) if tick.status != "blocked")
 
 
 def test_a_derived_check_tells_two_credentials_apart(home):

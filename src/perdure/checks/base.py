@@ -125,6 +125,7 @@ class Check:
     judging_options: ClassVar[tuple[str, ...]] = ()  # own options that say what to expect, not what to read
     env_options: ClassVar[tuple[str, ...]] = ()  # where an Env may stand
     result_options: ClassVar[tuple[str, ...]] = ()  # where {result.…} may stand
+    operator_options: ClassVar[tuple[str, ...]] = ()  # they lend it the operator's identity or way into a network
     runs_code: ClassVar[bool] = False  # so it is not run again unasked
     starts_processes: ClassVar[bool] = False  # so a sandbox goes round it
     reads_only_files: ClassVar[bool] = False  # those in `paths`, so a restore of them takes back all that it saw

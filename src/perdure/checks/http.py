@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Mapping
-from functools import cache
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Self, Unpack
 from urllib.parse import quote, urljoin, urlsplit
 
 from perdure.authority.policy import Need
-from perdure.checks import answers, base, paths, reading, references
+from perdure.checks import answers, base, connections, paths, reading, references
 from perdure.checks.base import Check, Options
+from perdure.checks.connections import client_for as client_for
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
 from perdure.system import limits, threads, values
 from perdure.system.text import choice
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx2
 
-_UNCACHED = {"Cache-Control": "no-cache", "Pragma": "no-cache", "User-Agent": "perdure"}
 _GONE = (404, 410)  # any other error says nothing about the thing that was asked for
 # Each cache has a name of its own for this. A "dynamic" cache holds parts of a page, and drops them as they change.
 _CACHE_HEADER = r"(?<!dynamic-)cached?(?:-status|-state|-result)?$"
@@ -56,6 +52,14 @@ def _method(value: Any, name: str) -> str:
     return choice(base.text(value, name).upper(), name, ("GET", "POST"))
 
 
+def _proxy(value: Any, name: str) -> Any:
+    if references.is_env(value):
+        return dict(value)
+    if not re.fullmatch(r"(?:https?|socks5h?)://[^\s/]+/?", url := base.text(value, name)):
+        raise BadInput(f"`{name}` must be a URL like socks5://127.0.0.1:1080, of the scheme socks5, http or https")
+    return url
+
+
 class Http(Check):
     """The body of a GET of `url`, or of a POST of `json` that only reads. `status` defaults to any 2xx."""
 
@@ -65,9 +69,14 @@ class Http(Check):
         "headers": _headers,
         "method": _method,
         "json": base.data,
+        "proxy": _proxy,
+        "ca_file": base.text,
+        "client_cert": base.text,
+        "client_key": base.text,
     }
+    operator_options = ("proxy", "ca_file", "client_cert", "client_key")
     judging_options = ("status",)
-    env_options = ("http", "headers")
+    env_options = ("http", "headers", "proxy")
     result_options = ("http",)
 
     def __init__(
@@ -79,13 +88,20 @@ class Http(Check):
         headers: Mapping[str, str | references.Env] | None = None,
         method: str | None = None,
         json: Any = None,
+        proxy: str | references.Env | None = None,
+        ca_file: base.PathLike | None = None,
+        client_cert: base.PathLike | None = None,
+        client_key: base.PathLike | None = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(url, status=status, headers=headers, method=method, json=json, **options)
+        route = {"proxy": proxy, "ca_file": ca_file, "client_cert": client_cert, "client_key": client_key}
+        super().__init__(url, status=status, headers=headers, method=method, json=json, **route, **options)
 
     def validate(self) -> None:
         if "json" in self.spec and self.spec.get("method") != "POST":
             raise BadInput('`json` is the body of a POST; add method = "POST" if that request only reads')
+        if "client_key" in self.spec and "client_cert" not in self.spec:
+            raise BadInput("`client_key` needs the `client_cert` that it belongs to")
         query = self.spec["json"].get("query") if isinstance(self.spec.get("json"), dict) else None
         if isinstance(query, str) and re.search(r"(?m)(?:^|\})\s*mutation\b", query):
             raise BadInput("a check only reads, and is run many times; this GraphQL `query` is a mutation")
@@ -130,11 +146,21 @@ class Http(Check):
         except httpx2.TimeoutException:
             raise TimeoutError from None
         except httpx2.ConnectError as error:
-            raise Unreadable(f"no connection ({error})") from None
+            mend = "; if a private authority signed it, name that in `ca_file`" * (
+                "local issuer" in str(error) or "self-signed" in str(error)
+            )
+            raise Unreadable(f"no connection ({error}){mend}") from None
+        except httpx2.ProxyError as error:
+            raise Unreadable(f"the proxy gave no connection ({error})") from None
+
+    def _client(self, place: Place, *, as_stranger: bool = False) -> httpx2.Client:
+        files = (self.spec.get(name) for name in ("ca_file", *("client_cert", "client_key") * (not as_stranger)))
+        route = connections.Route(self.spec.get("proxy"), *(file and place.path(file) for file in files))
+        return client_for(self.target, self.timeout, route)
 
     def _get(self, place: Place) -> Reading:
         deadline = monotonic() + self.timeout
-        with client_for(self.target, self.timeout) as client:
+        with self._client(place) as client:
             first, following = self._page(client, self.target, place, deadline)
             if self._is_the_front_page(client, first, place, deadline):
                 raise Unreadable("it answered with its front page, as some sites do for a file that they lack")
@@ -186,13 +212,16 @@ class Http(Check):
         url, method = asked, self.spec.get("method", "GET")
         own = {name: text.strip().encode() for name, text in self.spec.get("headers", {}).items()}
         for _ in range(_REDIRECTS + 1):
-            # Headers may hold a credential, so they do not follow a redirect or a link to another origin.
+            # Headers and a certificate are credentials, so they do not follow a redirect or a link to another origin.
             same_origin = (url.scheme, url.host, url.port) == (home.scheme, home.host, home.port)
             if not same_origin:
                 place.require_host(host_of(str(url)))
             headers = httpx2.Headers([*own.items()] if same_origin else [])
             body = self.spec.get("json") if method == "POST" else None
-            with client.stream(method, url, headers=headers, json=body) as response:
+            with contextlib.ExitStack() as stack:
+                is_a_stranger = not same_origin and "client_cert" in self.spec
+                sender = stack.enter_context(self._client(place, as_stranger=True)) if is_a_stranger else client
+                response = stack.enter_context(sender.stream(method, url, headers=headers, json=body))
                 _refuse_a_copy(response)
                 if response.next_request is None or self.spec.get("status", 0) // 100 == 3:
                     answer = self._answer(response, deadline)
@@ -292,24 +321,7 @@ def host_of(url: str) -> str:
     return f"{parts.host.rstrip('.')}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
 
 
-def client_for(url: str, timeout: float) -> httpx2.Client:
-    import httpx2
-
-    host = httpx2.URL(url).host
-    local = host in ("localhost", "::1") or host.startswith("127.")  # no proxy can reach these
-    trust = _trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    return httpx2.Client(headers=_UNCACHED, timeout=timeout, trust_env=not local, verify=trust)
-
-
 def _segment(text: str) -> str:
     if text in (".", ".."):
         raise Unreadable("the result would point at another URL")
     return quote(text, safe="")
-
-
-@cache
-def _trust(*_settings: str | None) -> ssl.SSLContext:
-    """Loading the certificates takes longer than most requests, so it is done once for each setting of them."""
-    import httpx2
-
-    return httpx2.create_ssl_context()

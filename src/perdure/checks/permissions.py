@@ -34,6 +34,11 @@ def needs_of(check: Check, policy: Policy) -> list[Need]:
     return needs
 
 
+def _why_only_the_operators(check: Check) -> str | None:
+    name = next(filter(check.spec.__contains__, check.operator_options), None)
+    return name and f"only the operator's checks may have `{name}`"
+
+
 def confine(check: Check, policy: Policy, *, approved: bool) -> None:
     """`approved` says that the operator has answered, or will answer, whatever the policy asks."""
     if max(check.within, check.timeout) > limits.CHECK_COMMAND_SECONDS:
@@ -54,6 +59,8 @@ def narrow(check: Check, place: Place) -> Place:
     policy, ground = Policy(**terms["policy"]), Ground(place.workspace, place.store)
     if terms.get("shared") and (why := shared.why_it_waits(check, place.workspace)):
         raise Unreadable(f"it came in a shared file, and {why}")
+    if "only_processes" not in terms and (why := _why_only_the_operators(check)):
+        raise Unreadable(why)
 
     def require(need: Need, *, approved: bool = False) -> None:
         verdict, why = policy.judge(need, ground)
@@ -99,6 +106,8 @@ def admit(ctx: Context, checks: Sequence[Check], *, for_action: bool = False, ap
             raise Forbidden(f"only the operator's checks may read the environment, and this one names {names[0]}")
         if check.kind in KINDS and "function" in check.spec and (ctx.role != "operator" or ctx.policy is not None):
             raise Forbidden("only the operator's checks may name any function; this one must name a registered one")
+        if (ctx.role != "operator" or ctx.policy is not None) and (why := _why_only_the_operators(check)):
+            raise Forbidden(why)
         if check.shows is not None:
             raise BadInput("`shows` is set by perdure, on a check that it derives; leave it out")
         if not for_action and ("changes_by" in check.spec or check.needs_result):

@@ -30,7 +30,7 @@ from perdure.system.text import count, one_line
 
 commands = Commands(for_operator=True)
 _FACTS_SHOWN = 10
-_TROUBLES = ("malformed", "empty", "cut_off", "rate_limits", "timeouts", "server_errors", "sleeps")
+_TROUBLES = ("malformed", "empty", "cut_off", "refused", "rate_limits", "timeouts", "server_errors", "sleeps")
 
 TaskPath = Annotated[str, argument("TASK", "A TOML file, a folder that holds task.toml, or a Markdown checklist.")]
 ModelName = Annotated[str | None, option("MODEL", "PROVIDER:MODEL, a local server's URL, or scripted:FILE.")]

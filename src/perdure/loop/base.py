@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Literal
 
 from perdure.actions import decisions, views
@@ -32,6 +33,7 @@ from perdure.system.locks import Lock
 Move = Literal["go_on", "retry", "replan", "undo", "wait", "ask", "fail"]
 _TICKS_REPORTED = 200
 BEAT_SECONDS = 2.0
+_TOLD_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,18 @@ class Run:
         ended = ["ended_at"] * (self.row.ended_at is not None)  # the operator may have ended it meanwhile
         with self.ctx.store.transaction():
             goals.RUNS.save(self.ctx.store, self.row, "position", "phase", "ticks", "state", *ended)
+
+    def wait(self, seconds: float, what: str) -> bool:
+        """`what` is told, with the time that is left. False if the caller wants no further tick."""
+        end, told_at = monotonic() + seconds, -math.inf
+        while (left := end - monotonic()) > 0 and not self.is_stopping():
+            if monotonic() - told_at > _TOLD_SECONDS:
+                self.progress.working(f"{what} {clock.span(math.ceil(left))}")
+                told_at = monotonic()
+            self.progress.alive()
+            self.beat()
+            sleep(min(left, 0.1))
+        return not self.is_stopping()
 
     def beat(self) -> None:
         """Within a long tick, so that after a kill it is known how long the run was at work, and until when."""
@@ -308,7 +322,8 @@ class Proposer:
 
     def recall(self, tick: Tick) -> None: ...
 
-    def propose(self, tick: Tick) -> Proposal:
+    def propose(self, tick: Tick) -> Proposal | None:
+        """None only if it has set `tick.stop`."""
         raise NotImplementedError
 
     def update(self, tick: Tick) -> None:

@@ -273,6 +273,7 @@ class Session:
             return known
         found: dict[str, Message] = {}
         page: Message = {}
+        cursors: list[Any] = [None, ""]
         for _ in range(_MOST_PAGES):
             answer = self.answer(request_for("tools/list", page))
             if answer.get("error", {}).get("code") == NO_SUCH_METHOD:
@@ -280,9 +281,12 @@ class Session:
             if not isinstance(listed := answer.get("result", {}).get("tools"), list):
                 raise self.silent(answer if "error" in answer else lost("its list of tools is not a list"))
             found |= {one["name"]: one for one in listed if isinstance(one, dict) and isinstance(one.get("name"), str)}
-            if (cursor := answer["result"].get("nextCursor")) in (None, "", page.get("cursor")):
+            if (cursor := answer["result"].get("nextCursor")) in cursors:
                 break
             page = {"cursor": cursor}
+            cursors.append(cursor)
+        else:
+            raise self.silent(lost(f"its list of tools has not ended after {_MOST_PAGES:,} pages"))
         self._tools = self._last_tools = tools = [*found.values()]
         return tools
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from perdure.system import ids
 
 _THINKING = re.compile(r"<(think|thinking|reasoning)>.*?(?:</\1>|\Z)|\A(?:(?!<think).)*?</think(?:ing)?>", re.DOTALL)
 _MOST_STARTS = 20
+BUSY_SECONDS = 3_600.0
 _EXAMPLE = (
     "# Goal: Write blue to sky.txt, then green to grass.txt.\nIt is done when these checks hold:\n"
     "- failed: file sky.txt: expected blue, saw no such file\n"
@@ -44,6 +46,8 @@ class Prompt:
     round: int = 0
     seconds: float = 3600
     count: Callable[[str], None] = lambda _: None  # told of each trouble that was retried
+    patience: float = BUSY_SECONDS  # for a provider that is busy
+    wait: Callable[[float, str], None] = lambda seconds, _why: time.sleep(seconds)  # before a retry
     stream: Callable[[str], None] | None = None
 
 
@@ -51,7 +55,8 @@ class Prompt:
 class Reply:
     text: str = ""
     calls: list[dict[str, Any]] = field(default_factory=list)  # each an id, a tool and its arguments
-    fault: str | None = None  # empty, malformed or cut_off
+    fault: str | None = None  # empty, malformed, cut_off or refused
+    why_refused: str = ""
     thought: bool = False
     input_tokens: int = 0
     cached_tokens: int = 0

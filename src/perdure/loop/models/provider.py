@@ -1,24 +1,21 @@
-"""A real model, through `pydantic_ai.direct`, which executes no tool: the loop keeps the authority.
-
-A local OpenAI-compatible server is first asked what it serves, and llama.cpp for its context, template and sampler.
-"""
+"""A real model, through `pydantic_ai.direct`, which executes no tool: the loop keeps the authority."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
+from collections import Counter
 from typing import Any
 
-import httpx2
-
-from perdure.checks.http import Http, client_for
-from perdure.errors import BadInput, ModelError
+from perdure.errors import ModelError
 from perdure.loop import variables
 from perdure.loop.models import base
 from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
-from perdure.system import extras
-from perdure.system.text import one_line, suggest
+from perdure.loop.models.server import HEADERS, Served, Server
+from perdure.system import clock, extras
+from perdure.system.text import one_line
 
 os.environ.setdefault("PYDANTIC_AI_NO_BANNER", "1")
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
@@ -36,6 +33,9 @@ _LONGEST_PAUSE_SECONDS = 60.0
 _REQUEST_SECONDS = 600.0
 _LARGEST_CONTEXT = 128_000  # past this a briefing serves better than the history, and costs far less
 _LOCAL_CONTEXT = 8_192
+_REPLY_TOKENS = 8_192
+_THINKING_REPLY_TOKENS = 32_000  # thinking counts towards the limit
+_BUSY = (exceptions.ModelRateLimitError, exceptions.ModelUnavailableError)  # these pass, and cost nothing
 _RETRIED: dict[type[Exception], str] = {
     exceptions.ModelRateLimitError: "rate_limits",
     exceptions.ModelTimeoutError: "timeouts",
@@ -44,58 +44,7 @@ _RETRIED: dict[type[Exception], str] = {
     exceptions.ModelServerError: "server_errors",
     exceptions.ModelConnectionError: "server_errors",
 }
-# llama.cpp now and then drops a kept-alive connection just as it is used again.
-HEADERS = {"Connection": "close"}
 _NOTHING = "(no reply)"  # providers refuse an empty message
-
-
-class Server:
-    def __init__(self, url: str, key: str | None) -> None:
-        try:
-            Http(url)  # the same rules for an address
-        except BadInput as error:
-            raise ModelError(f"cannot use the model server: {error}") from None
-        self.url = url.rstrip("/")
-        self._root = self.url.removesuffix("/v1")
-        self._headers = HEADERS | ({"Authorization": f"Bearer {key}"} if key else {})
-
-    def _call(self, method: str, url: str, **options: Any) -> Any:
-        with client_for(url, 120 if method == "POST" else 10) as client:
-            response = client.request(method, url, headers=self._headers, **options)
-        if response.status_code in (401, 403) and url.endswith("/models"):
-            raise ModelError(f"the model server at {self.url} refused the key; set `key` and `name` under [model]")
-        with contextlib.suppress(ValueError):
-            return response.json() if response.is_success else None
-        return None
-
-    def model(self, wanted: str | None) -> str:
-        try:
-            listing = self._call("GET", f"{self.url}/models")
-        except httpx2.TransportError as error:
-            raise ModelError(
-                f"no answer from the model server at {self.url} ({error or type(error).__name__})"
-            ) from None
-        served = [str(one.get("id")) for one in listing.get("data") or ()] if isinstance(listing, dict) else []
-        if wanted is None and len(served) != 1:
-            choices = f"it has {', '.join(served[:8])}" if served else "it lists none"
-            raise ModelError(f"name a model of {self.url}, as {self.url}#NAME; {choices}")
-        if wanted is not None and served and not {wanted, f"{wanted}:latest"} & {*served}:
-            raise ModelError(f"the server at {self.url} has no model `{wanted}`; {suggest(wanted, served[:50])}")
-        return wanted or served[0]
-
-    def properties(self) -> dict[str, Any]:
-        """Empty unless it is llama.cpp."""
-        with contextlib.suppress(httpx2.TransportError):
-            found = self._call("GET", f"{self._root}/props")
-            return found if isinstance(found, dict) and "default_generation_settings" in found else {}
-        return {}
-
-    def slot(self, action: str, name: str) -> bool:
-        """Save or restore the cache of the first slot, in the server's own folder."""
-        with contextlib.suppress(httpx2.TransportError):
-            body = {"filename": f"perdure-{name}.bin"}
-            return self._call("POST", f"{self._root}/slots/0", params={"action": action}, json=body) is not None
-        return False
 
 
 def to_messages(
@@ -154,7 +103,11 @@ def reply(response: ai.ModelResponse, *, as_json: bool) -> Reply:
         output_tokens=usage.output_tokens,
         cost=_cost(response),
     )
-    if response.finish_reason == "length":  # a call that parses may still be half of what was meant
+    if response.finish_reason == "content_filter":  # whatever came before the refusal is void
+        details = response.provider_details or {}
+        read.text, read.fault = "", "refused"
+        read.why_refused = one_line(str(details.get("refusal") or details.get("refusal_category") or ""), 300)
+    elif response.finish_reason == "length":  # a call that parses may still be half of what was meant
         read.text, read.fault = text[:500], "cut_off"
     elif not text and not response.tool_calls:
         read.fault = "empty"
@@ -196,34 +149,42 @@ class Provider(Model):
         self._server: Server | None = None
         self._cache_name: str | None = None
         self._prepared, self._constrains = False, True
-        calls_tools, context = None, None
         if isinstance(name, str) and name.startswith(("http://", "https://")):
-            self._model, properties = self._connect(name)
-            calls_tools = properties.get("chat_template_caps", {}).get("supports_tool_calls")
-            context = properties.get("default_generation_settings", {}).get("n_ctx") or _LOCAL_CONTEXT
+            self._model, served = self._connect(name)
         else:
-            self._model = _named(name)
+            self._model, served = _named(name), Served("")
+        profile = self._model.profile
         self.simulated = self._model.system in ("test", "function")
         self.name = "simulated" if self.simulated else self._model.model_name
         self.has_a_price = (
             _cost(ai.ModelResponse([], model_name=self.name, provider_name=self._model.system)) is not None
         )
-        self.context = settings.get("context") or min(context or self._model.context_window or 32_000, _LARGEST_CONTEXT)
-        self.reply_tokens = min(settings.get("max_tokens") or min(8_192, self.context // 4), self.context // 2)
-        calls_tools = self._model.profile.get("supports_tools", True) if calls_tools is None else calls_tools
+        window = served.context or (_LOCAL_CONTEXT if self._server else self._model.context_window or 32_000)
+        usual = min(window, max(_LARGEST_CONTEXT, 2 * settings.get("max_tokens", 0)))
+        self.context = min(wanted := settings.get("context") or usual, served.context or wanted)
+        thinks = profile.get("thinking_enabled_by_default") or profile.get("thinking_always_enabled")
+        self._limit_replies(thinks=served.thinks or bool(thinks))
+        calls_tools = profile.get("supports_tools", True) if served.calls_tools is None else served.calls_tools
         self._as_json = not settings.get("tool_calls", calls_tools)
         self._thread = AsyncThread()
 
-    def _connect(self, address: str) -> tuple[models.Model, dict[str, Any]]:
+    def _limit_replies(self, *, thinks: bool) -> None:
+        fitting = min(_THINKING_REPLY_TOKENS, self.context // 3) if thinks else min(_REPLY_TOKENS, self.context // 4)
+        self.reply_tokens = min(self._settings.get("max_tokens") or fitting, self.context // 2)
+
+    def _connect(self, address: str) -> tuple[models.Model, Served]:
         with extras.needing("models"):
             from pydantic_ai.models.openai import OpenAIChatModel
+            from pydantic_ai.profiles.openai import OpenAIModelProfile
             from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
         url, _, wanted = address.partition("#")
         key = variables.credential("key", self._settings["key"]) if "key" in self._settings else None
         self._server = Server(url, key)
-        name = self._server.model(wanted or None)
-        provider = OpenAICompatibleProvider("local", base_url=self._server.url, api_key=key)
-        return OpenAIChatModel(name, provider=provider), self._server.properties()
+        served = self._server.model(wanted or None)
+        # Ollama ignores the newer name of the limit on a reply.
+        profile = OpenAIModelProfile(openai_chat_supports_max_completion_tokens=False) if served.is_ollama else None
+        provider = OpenAICompatibleProvider("local", base_url=self._server.url, api_key=key, profile=profile)
+        return OpenAIChatModel(served.name, provider=provider), served
 
     def prepare(self, cache_name: str | None = None, *, resuming: bool = False) -> None:
         if not self._prepared and self._server and cache_name and self._settings.get("save_cache"):
@@ -233,29 +194,35 @@ class Provider(Model):
         self._prepared = True
 
     def ask(self, prompt: Prompt) -> Reply:
-        deadline, tries = time.monotonic() + prompt.seconds, 0
-        while (left := deadline - time.monotonic()) > 0:
+        began, troubles = time.monotonic(), Counter[str]()
+        while (left := began + prompt.seconds - time.monotonic()) > 0:
             as_json = self._as_json and bool(prompt.tools)
             try:
-                return reply(self._thread.call(self._request, prompt, as_json, left), as_json=as_json)
+                read = reply(self._thread.call(self._request, prompt, as_json, left), as_json=as_json)
             except exceptions.ModelEmptyResponseError:
                 return Reply(fault="empty")
+            except exceptions.ContentFilterError as error:
+                return Reply(fault="refused", why_refused=one_line(error.message, 300))
             except (exceptions.ModelInvalidResponseError, exceptions.UnexpectedModelBehavior) as error:
                 return Reply(fault="cut_off" if isinstance(error, exceptions.OutputTokenLimitExceeded) else "malformed")
             except (exceptions.ModelAPIError, exceptions.UserError) as error:
                 if not self._adapt(error, prompt):
-                    tries += 1
-                    time.sleep(max(0, min(self._pause_after(error, tries, prompt), deadline - time.monotonic())))
+                    self._wait_after(error, troubles, prompt, time.monotonic() - began)
+            else:
+                if read.thought:  # few servers say beforehand that a model thinks
+                    self._limit_replies(thinks=True)
+                return read
         raise OutOfTime
 
     def _adapt(self, error: Exception, prompt: Prompt) -> bool:
-        """A server may refuse tools, or a schema, and still take the same request in plainer form."""
+        """A server may refuse tools, so many tools, or a schema, and still take the same request in plainer form."""
         words = str(getattr(error, "body", "")).lower()
         if isinstance(error, exceptions.ModelContextWindowExceededError) or "exceed_context_size" in words:
             raise ContextFull from None
         if getattr(error, "status_code", None) not in (400, 422, 500, 501):
             return False
-        if prompt.tools and not self._as_json and "tool" in words and ("support" in words or "requires" in words):
+        is_about_tools = "tool" in words and any(word in words for word in ("support", "requires", "array too long"))
+        if prompt.tools and not self._as_json and is_about_tools:
             self._as_json = True
             return True
         if self._server and self._constrains and ("response_format" in words or "schema" in words):
@@ -263,25 +230,42 @@ class Provider(Model):
             return True
         return False
 
-    def _pause_after(self, error: Exception, tries: int, prompt: Prompt) -> float:
+    def _wait_after(self, error: Exception, troubles: Counter[str], prompt: Prompt, spent: float) -> None:
+        """Raises if another try is of no use, or could not come in time."""
         trouble = next((name for kind, name in _RETRIED.items() if isinstance(error, kind)), None)
-        if trouble and not isinstance(error, exceptions.ModelQuotaExceededError):
-            prompt.count(trouble)
-            is_dead = isinstance(error, exceptions.ModelConnectionError) and trouble != "timeouts"
-            if tries < (2 if is_dead else _TRIES):
-                asked = getattr(error, "retry_after", None)
-                return min(2.0 ** (tries - 1) if asked is None else float(asked), _LONGEST_PAUSE_SECONDS)
+        if trouble is None or isinstance(error, exceptions.ModelQuotaExceededError):
+            raise self._failure(error) from None
+        prompt.count(trouble)
+        is_busy = isinstance(error, _BUSY)
+        troubles[kind := "busy" if is_busy else "other"] += 1
+        tries, asked = troubles[kind], getattr(error, "retry_after", None)
+        is_dead = isinstance(error, exceptions.ModelConnectionError) and trouble != "timeouts"
+        if not is_busy and tries >= (2 if is_dead else _TRIES):
+            raise self._failure(error, f" ({tries} tries)") from None
+        own = min(2.0 ** min(tries - 1, 20), _LONGEST_PAUSE_SECONDS)
+        pause = own if asked is None else max(float(asked), own * (tries > _TRIES))  # it may ask for no pause for ever
+        if spent >= prompt.seconds:
+            raise OutOfTime from None
+        if (is_busy or asked) and spent + pause >= min(prompt.seconds, prompt.patience):
+            wait = f" and asks for a pause of {clock.span(math.ceil(asked))}" if asked else ""
+            raise self._failure(error, f"{wait}, which outlasts the time that it can be waited for") from None
+        prompt.wait(min(pause, prompt.seconds - spent), f"{self.name} {self._cause(error)}")
+
+    def _cause(self, error: Exception) -> str:
         causes = {
             exceptions.ModelAuthenticationError: "refused the key",
             exceptions.ModelNotFoundError: "is unknown to its provider",
             exceptions.ModelQuotaExceededError: "is over its quota",
-            exceptions.ModelRateLimitError: f"was rate-limited {tries} times",
-            exceptions.ModelTimeoutError: f"timed out {tries} times",
-            exceptions.ModelRequestTimeout: f"timed out {tries} times",
+            exceptions.ModelRateLimitError: "is rate-limited",
+            exceptions.ModelUnavailableError: "is overloaded or unavailable",
+            exceptions.ModelTimeoutError: "timed out",
+            exceptions.ModelRequestTimeout: "timed out",
             exceptions.ModelConnectionError: f"cannot be reached at {self._model.base_url}",
         }
-        cause = next((text for kind, text in causes.items() if isinstance(error, kind)), "failed")
-        raise ModelError(f"the model {self.name} {cause}: {one_line(str(error), 300)}") from None
+        return next((text for kind, text in causes.items() if isinstance(error, kind)), "failed")
+
+    def _failure(self, error: Exception, more: str = "") -> ModelError:
+        return ModelError(f"the model {self.name} {self._cause(error)}{more}: {one_line(str(error), 300)}")
 
     async def _request(self, prompt: Prompt, as_json: bool, seconds: float) -> pydantic_ai.ModelResponse:
         instructions = prompt.instructions + (f"\n\n{base.instructions(prompt.tools)}" if as_json else "")

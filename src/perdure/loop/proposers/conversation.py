@@ -15,8 +15,8 @@ from perdure.documents import inbox, transcripts, versions
 from perdure.errors import BadInput, ModelError
 from perdure.goals import proposals
 from perdure.loop import narration, prompts
-from perdure.loop.base import Proposal, Proposer, Run, Tick
-from perdure.loop.models.base import ContextFull, Model, OutOfTime, Prompt, Reply
+from perdure.loop.base import Proposal, Proposer, Run, Stop, Tick
+from perdure.loop.models.base import BUSY_SECONDS, ContextFull, Model, OutOfTime, Prompt, Reply
 from perdure.loop.tools.base import Call, labelled
 from perdure.loop.tools.toolbox import Toolbox
 from perdure.memory import current, recall
@@ -31,10 +31,15 @@ _FAULTS = {
     "empty": "Your reply was empty. Call a tool.",
     "cut_off": "Your reply was cut off at its length limit, so nothing was done. Do less in one call.",
     "malformed": "Your reply was not a valid call, so nothing was done. Give one tool, with its arguments as JSON.",
+    "refused": "The model refused, so nothing in its reply was done.",
 }
 _MASKED = "This call held what looks like a credential, which is never stored, and was interrupted. Make it again."
 _NEARLY_FULL = 0.8
 _RECALLED = 5
+
+
+class _Stopping(Exception):
+    """The caller wants no further tick, and the model was only being waited for."""
 
 
 @dataclass(frozen=True)
@@ -255,12 +260,15 @@ class Conversation(Proposer):
 
     # What the model says
 
-    def propose(self, tick: Tick) -> Proposal:
+    def propose(self, tick: Tick) -> Proposal | None:
         if self._window.pending() is None:
             try:
                 self._record(self._ask(tick))
             except OutOfTime:
                 return Proposal(tool="reply", intent="Ask the model", fault="The time budget ran out.")
+            except _Stopping:
+                tick.stop = Stop("running")
+                return None
             except ModelError:
                 self._run.save(ends_tick=True)  # so that what went wrong is counted
                 raise
@@ -303,6 +311,8 @@ class Conversation(Proposer):
                 round=run.usage.rounds,
                 seconds=run.seconds_left(),
                 count=lambda trouble: run.spend(**{trouble: 1}),
+                patience=run.budget.time or BUSY_SECONDS,
+                wait=self._wait,
                 stream=run.progress.streamed if run.progress.wants_stream else None,
             )
             try:
@@ -310,10 +320,16 @@ class Conversation(Proposer):
             except ContextFull:
                 self._sleep(tick)  # which raises if even a new context is too large
 
+    def _wait(self, seconds: float, why: str) -> None:
+        if not self._run.wait(seconds, f"{why}, so the next try waits"):
+            raise _Stopping
+        self._run.progress.working(f"Asking {self.name}")
+
     def _record(self, reply: Reply) -> None:
         run = self._run
         # Prose with no call is a claim to be done, or in a chat the answer. No provider sees these as tool calls.
         implied: dict[str, Any] = {"tool": "done" if run.goal else "say", "arguments": {}, "implied": True}
+        implied |= {"why": reply.why_refused} if reply.why_refused else {}
         calls = [implied | {"fault": reply.fault}] if reply.fault else reply.calls or [implied]
         message: Message = {"role": "assistant", "content": reply.text, "calls": calls, "model": self.name}
         extras = {
@@ -331,6 +347,13 @@ class Conversation(Proposer):
                 rounds=1, thinking=reply.thought, **run.budget.priced(used), **({reply.fault: 1} if reply.fault else {})
             )
             run.save()
+
+    def update(self, tick: Tick) -> None:
+        """The same context would be refused again, so the run stops, and whoever resumes it starts from a briefing."""
+        if (pending := self._window.pending()) and (call := pending.reply["calls"][0]).get("fault") == "refused":
+            why = f": {call['why'].rstrip('.')}" if "why" in call else ""
+            tick.stop = Stop("not_met", f"the model {self.name} refused{why}")
+            self._run.row.state["asleep"] = True
 
     def save(self, tick: Tick) -> None:
         if tick.waits or (pending := self._window.pending()) is None:

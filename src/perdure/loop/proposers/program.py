@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -103,13 +101,7 @@ class Program(Proposer):
                 return Stop(
                     "not_met", f"a usage limit lasts{until}, beyond {'the time budget' if run.budget.time else 'a day'}"
                 )
-        end, told_at = time.monotonic() + left, -math.inf
-        while (left := end - time.monotonic()) > 0 and not run.is_stopping():
-            if time.monotonic() - told_at > 30:  # also so that a daemon does not take it for hung
-                run.progress.working(f"{why}, so the next round waits {clock.span(math.ceil(left))}")
-                told_at = time.monotonic()
-            run.beat()
-            time.sleep(min(left, 0.1))
+        run.wait(left, f"{why}, so the next round waits")
         return None
 
     def _last_round(self) -> str:

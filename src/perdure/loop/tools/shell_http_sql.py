@@ -22,6 +22,7 @@ from perdure.checkpoints import scan
 from perdure.checkpoints.snapshot import Snapshot
 from perdure.checks import Http, sql_sqlite
 from perdure.checks import http as client
+from perdure.checks.reading import Unreadable
 from perdure.errors import BadInput, NotAttempted
 from perdure.loop.base import Proposal, Run
 from perdure.loop.tools.base import Call, Expect, Invocation, builtin, checks_in
@@ -162,7 +163,7 @@ class _HttpRequest:
 
         try:
             return threads.within(_HTTP_SECONDS + 5, exchange)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, Unreadable) as error:
             raise NotAttempted(f"no connection ({error})") from None
 
     def look(self) -> str:

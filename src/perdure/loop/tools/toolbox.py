@@ -53,7 +53,8 @@ class Toolbox:
             for server in task.servers if task else ():
                 from perdure.loop.tools.mcp_client import Connection  # it needs an extra
 
-                opened.callback((connection := Connection(server, run)).close)
+                connection = Connection(server, run, {tool.name for tool in self.tools})
+                opened.callback(connection.close)
                 self.tools += connection.tools
             names = [tool.name for tool in self.tools]
             if twice := next((name for name in names if names.count(name) > 1), None):

@@ -138,6 +138,9 @@ class _Logged(Progress):
     def working(self, text: str) -> None:
         self._link.alive()
 
+    def alive(self) -> None:
+        self._link.alive()
+
     def printed(self, stream: str, text: str) -> None:
         self._link.log(text, printed=True)
 
