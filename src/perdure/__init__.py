@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from perdure.documents.state import State
     from perdure.documents.transcripts import Conversation, Transcript
     from perdure.records import *
+    from perdure.sagas.aio import AsyncSaga
+    from perdure.sagas.blocking import Saga
     from perdure.transfer.handoff.calls import Handoffs
 
 __version__ = "0.1.0"
@@ -31,6 +33,7 @@ __all__ = [
     "AsyncAgent",
     "AsyncConversation",
     "AsyncHandoffs",
+    "AsyncSaga",
     "AsyncState",
     "AsyncTranscript",
     "BadInput",
@@ -39,6 +42,7 @@ __all__ = [
     "Busy",
     "Change",
     "Checkpoint",
+    "Compensated",
     "Conversation",
     "Deletion",
     "Document",
@@ -71,6 +75,8 @@ __all__ = [
     "Refuted",
     "RehydrationOffer",
     "Restoration",
+    "Saga",
+    "SagaInfo",
     "Saved",
     "SecretRefused",
     "State",
@@ -78,6 +84,7 @@ __all__ = [
     "StoreError",
     "StoreFull",
     "StoreTooNew",
+    "Stuck",
     "TooLarge",
     "Trail",
     "Transcript",
@@ -94,10 +101,12 @@ _HOMES = {
     "AsyncAgent": "perdure.aio",
     "AsyncConversation": "perdure.aio",
     "AsyncHandoffs": "perdure.aio",
+    "AsyncSaga": "perdure.sagas.aio",
     "AsyncState": "perdure.aio",
     "AsyncTranscript": "perdure.aio",
     "Conversation": "perdure.documents.transcripts",
     "Handoffs": "perdure.transfer.handoff.calls",
+    "Saga": "perdure.sagas.blocking",
     "State": "perdure.documents.state",
     "Transcript": "perdure.documents.transcripts",
 }

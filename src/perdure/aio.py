@@ -14,6 +14,9 @@ from perdure.documents.state import State
 from perdure.documents.transcripts import Conversation, Transcript
 from perdure.facade import Facade
 from perdure.records import Action
+from perdure.sagas.aio import AsyncSaga
+from perdure.sagas.progress import Pauses
+from perdure.system.clock import Duration
 from perdure.transfer.handoff.calls import Handoffs
 
 B = TypeVar("B")
@@ -149,6 +152,10 @@ class AsyncAgent(_View[Facade]):
     def scoped(self, scope: str) -> AsyncAgent:
         return AsyncAgent(self._blocking.scoped(scope))
 
+    def saga(self, key: str, *, wait: Duration = 60, pause_on: Pauses = ()) -> AsyncSaga:
+        """As `Agent.saga`, for `async with`."""
+        return AsyncSaga(self._blocking._ctx, key, wait, pause_on)
+
     async def restricted(self, tool: str | None = None) -> AsyncAgent:
         return AsyncAgent(await async_actions.in_thread(lambda: self._blocking.restricted(tool)))
 
@@ -162,6 +169,7 @@ class AsyncAgent(_View[Facade]):
     settle = _awaited(Facade.settle)
     action = _awaited(Facade.action)
     actions = _awaited(Facade.actions)
+    sagas = _awaited(Facade.sagas)
     resolve = _awaited(Facade.resolve)
     approve = _awaited(Facade.approve)
     deny = _awaited(Facade.deny)

@@ -52,11 +52,16 @@ if TYPE_CHECKING:
         Opened,
         Receipt,
         RehydrationOffer,
+        SagaInfo,
         Saved,
         Trail,
     )
     from perdure.review import pending, trail
     from perdure.review.pending import Waiting
+    from perdure.sagas import blocking as sagas
+    from perdure.sagas import record as saga_records
+    from perdure.sagas.blocking import Saga
+    from perdure.sagas.progress import Pauses
     from perdure.saved_agents import manage as saved_agents
     from perdure.saved_agents import resume
     from perdure.sharing import writing as sharing
@@ -83,6 +88,8 @@ else:  # opening an agent loads none of these
     calls = LazyModule("perdure.actions.calls")
     lifecycle = LazyModule("perdure.actions.lifecycle")
     decisions = LazyModule("perdure.actions.decisions")
+    sagas = LazyModule("perdure.sagas.blocking")
+    saga_records = LazyModule("perdure.sagas.record")
     profiles = LazyModule("perdure.briefing.profile")
     briefing = LazyModule("perdure.briefing.wake")
     checkpoints = LazyModule("perdure.checkpoints.manage")
@@ -303,6 +310,18 @@ class Facade:
     def action(self, id: str | Action | None = None, *, key: str | None = None) -> Action:
         """One action, by its id or its key, after settling it if its owner died. Raises `NotFound`."""
         return decisions.current(self._ctx, id, key)
+
+    def saga(self, key: str, *, wait: Duration = 60, pause_on: Pauses = ()) -> Saga:
+        """A `with` block of steps. A refuted step or an exception undoes those that are done, in reverse, and raises.
+
+        Run it again after a crash or a stop, and it goes on from where it was. `wait` is for another caller with the
+        key. An exception in `pause_on` stops it and undoes nothing.
+        """
+        return sagas.Saga(self._ctx, key, wait, pause_on)
+
+    def sagas(self, *, unfinished: bool = False, all_scopes: bool = False) -> list[SagaInfo]:
+        """Sagas, oldest first. With `unfinished`, those that have not ended or been dismissed."""
+        return saga_records.listed(self._ctx, unfinished=unfinished, all_scopes=all_scopes)
 
     def undo(self, id: str | Action, run: Runnable) -> Action:
         """Attempt `run` as an action that expects the baseline of `id`. Once it is verified, that key can run again."""

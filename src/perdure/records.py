@@ -78,6 +78,17 @@ class Action(Record):
         return self.message
 
 
+class SagaInfo(Record):
+    """How a saga stands. Unless it is `completed` or `compensated`, it goes on when it is run again."""
+
+    id: str
+    key: str
+    scope: str | None
+    status: Literal["running", "completed", "compensated", "waiting", "paused", "interrupted", "stuck", "dismissed"]
+    message: str
+    updated_at: datetime
+
+
 class Memory(Record):
     """A self-contained record. `verified` covers `proof`, not the sentence in `text`."""
 
@@ -418,3 +429,15 @@ class Blocked(ActionFailed):
 
     code = "blocked"
     exit_code = 4
+
+
+class Compensated(Refuted):
+    """An earlier run of the saga failed, and its steps were undone. `action` is the refuted step, or else the saga."""
+
+    code = "compensated"
+
+
+class Stuck(Unknown):
+    """A saga failed, and is not all undone. `action` is the undo or the step that holds it up."""
+
+    code = "stuck"

@@ -172,7 +172,7 @@ def test_every_call_has_an_awaitable_twin_with_its_parameters(agent, part):
         if callable(method := getattr(blocking, name)):
             assert inspect.signature(getattr(twin, name)).parameters == inspect.signature(method).parameters
             assert inspect.iscoroutinefunction(getattr(twin, name)) == (
-                name not in ("scoped", "conversation", "tool", "tools", "on_verdict")
+                name not in ("scoped", "conversation", "tool", "tools", "on_verdict", "saga")
             )
 
 

@@ -29,7 +29,10 @@ def waiting(home, agent):
     as_model, drift = agent.restricted()._ctx, agent.get("mode").id
     step = '[[step]]\nintent = "Look"\nexpect = [{ file = "none" }]\non_refuted = "continue"\n'
     (home / "task.toml").write_text('done = [{ file = "mode" }]\n' + step)
+    with pytest.raises(KeyboardInterrupt), agent.saga("order-7"):
+        raise KeyboardInterrupt
     made = {
+        "saga": agent.sagas()[0],
         "run": loop.run(home),
         "approval": agent.act("Publish", "touch out", expect=["file out"], approve=True),
         "unknown": agent.act("Send the invoice", _time_out, expect=[]),

@@ -28,22 +28,21 @@ _WAIT_SECONDS = 10.0
 
 
 def listed(ctx: Context, status: str | Sequence[str] | None, *, all_scopes: bool = False) -> list[Action]:
-    statuses = choices(status, "status", actions.STATUSES)
-    if all_scopes:
-        return _of_all_scopes(ctx, statuses)
-    recovery.settle_orphans(ctx)
-    return [views.public(ctx, row) for row in actions.listed(ctx.store, ctx.spaces, statuses)]
+    rows, owning = settled_rows(ctx, choices(status, "status", actions.STATUSES), all_scopes), cache(ctx.owning)
+    return [views.public(owning(row.space), row) for row in rows if not views.is_of_a_saga(row)]
 
 
-def _of_all_scopes(ctx: Context, statuses: Sequence[str] | None) -> list[Action]:
+def settled_rows(ctx: Context, statuses: Sequence[str] | None, all_scopes: bool) -> Iterator[ActionRow]:
+    if not all_scopes:
+        recovery.settle_orphans(ctx)
+        return actions.listed(ctx.store, ctx.spaces, statuses)
     ctx.require_operator("all_scopes")
     if ctx.scope is not None:
         raise Forbidden("a call within one scope cannot list the others")
     for row in list(actions.of_agent(ctx.store, ctx.agent.n, ["running", "unknown"])):
         if row.is_open:
             recovery.settle_if_orphaned(ctx, row.id)
-    owning = cache(ctx.owning)
-    return [views.public(owning(row.space), row) for row in actions.of_agent(ctx.store, ctx.agent.n, statuses)]
+    return actions.of_agent(ctx.store, ctx.agent.n, statuses)
 
 
 def find(ctx: Context, action: str | Action | None, key: str | None, spaces: Sequence[int]) -> ActionRow:
@@ -70,12 +69,14 @@ def current(ctx: Context, action: str | Action | None, key: str | None) -> Actio
 
 
 @contextmanager
-def _owned(ctx: Context, action: str | Action, seen: clock.Moment | None = None) -> Iterator[ActionRow]:
+def owned(ctx: Context, action: str | Action, seen: clock.Moment | None = None) -> Iterator[ActionRow]:
     """The caller's own action, under its lease, and settled first if its owner died.
 
     `seen` is its `updated_at` as it was shown to the caller, whose word is about that version and no later one.
     """
-    action_id = find(ctx, action, None, [ctx.space]).id
+    action_id = (found := find(ctx, action, None, [ctx.space])).id
+    if views.is_of_a_saga(found):
+        raise WrongState(f"{ids.short(action_id)} is a saga. Decide about its steps, and run it again or dismiss it")
     lease = ctx.store.lease(action_id, _WAIT_SECONDS)
     if lease is None:
         raise Busy(f"the action {ids.short(action_id)} is being attempted right now; wait for its verdict")
@@ -107,7 +108,7 @@ def settle(
 ) -> Action:
     if not isinstance(final, bool):
         raise BadInput(f"`final` must be True or False, not {final!r:.40}")
-    with _owned(ctx, find(ctx, action, key, [ctx.space]).id) as row:
+    with owned(ctx, find(ctx, action, key, [ctx.space]).id) as row:
         if row.status in actions.CLOSED:
             return views.public(ctx, row, replayed=True)
         if row.status == "blocked" or (row.deadline is None and not (result is not None and _needs_result(row))):
@@ -156,7 +157,7 @@ def resolve(ctx: Context, action: str | Action, happened: bool, *, seen: clock.M
     ctx.require_operator("resolve")
     if not isinstance(happened, bool):
         raise BadInput(f"`happened` must be True or False, not {happened!r:.40}")
-    with _owned(ctx, action, seen) as row:
+    with owned(ctx, action, seen) as row:
         if row.status not in ("unknown", "refuted", "running") or row.undone:
             raise _wrong_state(row, "only an unknown, a refuted or an intended one can be resolved")
         decided = (
@@ -173,7 +174,7 @@ def decide(
     """Approve a blocked action for a time, or with None deny it."""
     ctx.require_operator("deny" if approve_for is None else "approve")
     seconds = None if approve_for is None else clock.seconds(approve_for, "expires_in")
-    with _owned(ctx, action, seen) as row:
+    with owned(ctx, action, seen) as row:
         if row.status != "blocked" or not approvals.is_asked(row):
             raise _wrong_state(row, "it is not waiting for approval")
         transitions.decide(ctx, row, seconds)
@@ -182,7 +183,7 @@ def decide(
 
 def repin(ctx: Context, action: str | Action) -> Action:
     ctx.require_operator("repin")
-    with _owned(ctx, action) as row:
+    with owned(ctx, action) as row:
         if not row.pins:
             raise BadInput(f"the action {ids.short(row.id)} pins no files")
         place = permissions.place_of_action(ctx, row.terms)
@@ -192,7 +193,7 @@ def repin(ctx: Context, action: str | Action) -> Action:
 
 def look_again(ctx: Context, action: Action, *, wait: float = 0) -> Action:
     """Read the checks of an unknown action once more, or for `wait` seconds if it is in flight. Never attempts it."""
-    with _owned(ctx, action) as row:
+    with owned(ctx, action) as row:
         if row.is_in_flight and wait > 0:
             recovery.wait_out(ctx, row, monotonic() + wait)
         elif row.status == "unknown":
@@ -209,29 +210,31 @@ def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
     """Run `tool` as an action of its own, which expects the world to read as it did before `action`."""
     if tool is None:
         raise BadInput("an undo needs a function or a command to run")
-    with _owned(ctx, action) as row:
+    with owned(ctx, action) as row:
         if row.is_open or row.status == "blocked":
             raise _wrong_state(row, "only an action that has its verdict can be undone")
-        return _undo(ctx, row, tool)
+        return lifecycle.act(*undo_request(ctx, row, tool))
 
 
 def undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Action | None:
     """The undo that follows a refutation unasked. None without proof that it has something to take back."""
     if tool is None:
         raise BadInput("an undo needs a function or a command to run")
-    with _owned(ctx, action) as row:
+    with owned(ctx, action) as row:
         if (row.status, row.attempts) != ("refuted", action.attempts) or (row.free and not row.undone):
             return None
         has_begun = actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row))) is not None
-        evidence = row.evidence or []
-        if has_begun or (
-            row.baseline and verdict.may_undo(observation.attempt_of(ctx, row, evidence, row.ending), evidence)
-        ):
-            return _undo(ctx, row, tool)
-        return None
+        return lifecycle.act(*undo_request(ctx, row, tool)) if has_begun or did_something(ctx, row) else None
 
 
-def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
+def did_something(ctx: Context, row: ActionRow) -> bool:
+    """Whether a refuted attempt is known to have left something for an undo to take back."""
+    evidence = row.evidence or []
+    return bool(row.baseline) and verdict.may_undo(observation.attempt_of(ctx, row, evidence, row.ending), evidence)
+
+
+def undo_request(ctx: Context, row: ActionRow, tool: Tool) -> tuple[Context, Request]:
+    """With the context of the workspace that the action ran in."""
     if row.terms.stands_for is not None and not ctx.exact_path(row.terms.workspace).is_dir():
         raise _wrong_state(row, "the worktree that it ran in was removed")
     checks = _back_to_baseline(ctx, row)
@@ -246,7 +249,7 @@ def _undo(ctx: Context, row: ActionRow, tool: Tool) -> Action:
         in_flight=row.terms.in_flight,
     )
     home = Context(ctx.store, ctx.agent, ctx.exact_path(row.terms.workspace), ctx.role, ctx.scope)
-    return lifecycle.act(home, request)
+    return home, request
 
 
 def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:

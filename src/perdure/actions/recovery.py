@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic, sleep
 
-from perdure.actions import announcements, flight, observation, overlaps, transitions, verdict
+from perdure.actions import announcements, flight, observation, overlaps, transitions, verdict, views
 from perdure.actions.commands import process_mark
 from perdure.authority.context import Context
 from perdure.checks import permissions
@@ -69,6 +69,10 @@ def _take_over(ctx: Context, row: ActionRow) -> None:
 
 
 def _conclude_recovered(ctx: Context, row: ActionRow, taken_at: float) -> None:
+    if views.saga_of(row) is not None:  # it has no effect of its own to be unsure of
+        row.status, row.reason, row.error = "blocked", "interrupted", None
+        transitions.keep_saga(ctx, row, "saga.interrupted")
+        return
     decided, findings, _ = observation.look(ctx, row, interrupted=True, began=taken_at)
     recovered = decided._replace(reason="recovered") if decided.status == "verified" else decided
     transitions.conclude(ctx, row, recovered, findings)

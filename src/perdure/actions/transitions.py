@@ -129,6 +129,14 @@ def _lacks_a_result(row: ActionRow) -> bool:
     return bool(row.attempts) and row.ending != "returned" and (row.result is None or bool(row.terms.derived))
 
 
+def keep_saga(ctx: Context, row: ActionRow, kind: str) -> None:
+    """Commit one of a saga's own rows. They have no tool and no checks, and earn no memory."""
+    row.updated_at = clock.now()
+    with ctx.store.transaction():
+        save(ctx.store, row)
+        ctx.journal(kind, row.id, text=views.message(row))
+
+
 def repin(ctx: Context, row: ActionRow, pins: Pins | None) -> None:
     row.pins = pins
     with ctx.store.transaction():

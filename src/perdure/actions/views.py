@@ -40,6 +40,16 @@ _MEANINGS = {
     ("blocked", "handed_over"): "its page was handed to a person",
     ("blocked", "busy"): "another action is changing the same value",
 }
+_OF_A_SAGA: dict[str | None, str] = {
+    "completed": "all its steps are done",
+    "compensated": "it failed, and its steps were undone",
+    "turned": "it takes no further step",
+    "waiting": "it goes on when it is run again",
+    "paused": "it was paused, and goes on when it is run again",
+    "interrupted": "it was interrupted, and goes on when it is run again",
+    "stuck": "it is not all undone, and the undoing goes on when it is run again",
+    "withdrawn": "it stopped, and nothing waits for it",
+}
 _EVIDENCE_IN_A_MESSAGE = 5
 _ERASED = "an action whose details and result were erased"
 
@@ -50,9 +60,21 @@ def round_of(key: str | None) -> tuple[str, int] | None:
     return (run, int(number)) if run[:1] == "r" and len(run) == 21 and number.isdecimal() else None
 
 
+def saga_of(row: ActionRow) -> str | None:
+    """The saga's key, if this is the row that says how a saga stands."""
+    key = row.key or ""
+    is_named_so = key.startswith("saga:") and key.endswith(":whole")
+    return key[5:-6] if is_named_so and not (row.checks or row.terms.command or row.deadline) else None
+
+
+def is_of_a_saga(row: ActionRow) -> bool:
+    """Whether it is one of a saga's own two rows, which have no tool and no checks."""
+    return row.reason == "turned" or saga_of(row) is not None
+
+
 def meaning(row: ActionRow) -> str | None:
     """A round that leaves its goal short is still work done, which its checks alone do not show."""
-    said = _MEANINGS.get((row.status, reason_of(row)))
+    said = _OF_A_SAGA.get(row.reason) if is_of_a_saga(row) else _MEANINGS.get((row.status, reason_of(row)))
     if row.evidence and row.reason in ("unchanged", "diverged") and round_of(row.key):
         said = (
             f"not done yet, {sum(one['outcome'] == 'held' for one in row.evidence)} of {len(row.evidence)} checks hold"

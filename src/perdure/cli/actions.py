@@ -15,7 +15,7 @@ from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_c
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.records import Action
-from perdure.review import callers, shortfalls
+from perdure.review import callers, pending
 from perdure.review.pending import Waiting
 from perdure.store.tables import actions
 from perdure.system import ids
@@ -179,9 +179,14 @@ def resolve(
 
 @commands.for_operator
 def dismiss(call: Invocation, id: Id) -> None:
-    """Take a run that fell short off the list of what needs you. It can still be resumed."""
-    run = shortfalls.dismiss(holder_of(call, id), id)
-    call.say(run, f"Dismissed the run {ids.short(run.id)} of {run.task}.")
+    """Take a run that fell short, or a saga, off the list of what needs you. It can still be resumed."""
+    one = pending.dismiss(holder_of(call, id), id)
+    named = (
+        f"{ids.short(one.id)}: {one.intent}"
+        if isinstance(one, Action)
+        else f"the run {ids.short(one.id)} of {one.task}"
+    )
+    call.say(one, f"Dismissed {named}.")
 
 
 @commands.for_operator

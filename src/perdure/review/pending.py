@@ -20,6 +20,7 @@ from perdure.memory import views as memory_views
 from perdure.records import Action, Document, Goal, Memory
 from perdure.review import shortfalls
 from perdure.review.shortfalls import FailedRun
+from perdure.sagas import record as sagas
 from perdure.store import pagination, waiting
 from perdure.store.base import Store
 from perdure.store.tables import actions, documents, goals, memories
@@ -134,6 +135,14 @@ KINDS = {
         commands=("resolve",),
         occasion=lambda action: None if action.reason == "in_flight" else (action.attempts,),  # that settles itself
     ),
+    "saga": Kind(
+        "Sagas that stopped",
+        ACTION,
+        waiting.STOPPED_SAGA,
+        lambda saga: saga.message,
+        commands=("dismiss",),
+        occasion=lambda saga: None if saga.reason == "paused" else (saga.message,),  # its framework asks for itself
+    ),
     "run": Kind(
         "Runs that fell short",
         RUN,
@@ -213,6 +222,10 @@ def decide(
     record_id = record.id if isinstance(record, Waiting) else record
     letter = record_id[:1] if isinstance(record_id, str) else ""
     return TYPES.get(letter, ACTION).decide(ctx, record_id, Decision(approve_for, seen))
+
+
+def dismiss(ctx: Context, record_id: str) -> Action | FailedRun:
+    return (sagas.dismiss if str(record_id).startswith("a") else shortfalls.dismiss)(ctx, record_id)
 
 
 def repin(ctx: Context, record: str | Action | Goal) -> Action | Goal:

@@ -13,6 +13,7 @@ from perdure.checks.base import Check
 from perdure.errors import BadInput, NotFound
 from perdure.memory import current, display, doubt, views
 from perdure.records import Event, Trail
+from perdure.sagas import record as sagas
 from perdure.store.tables import actions, checkpoints, documents, edges, goals, journal, memories, messages, outputs
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.documents import DocumentRow
@@ -145,6 +146,11 @@ class _Walk:
 
     def _action(self, row: ActionRow, depth: int) -> list[Trail]:
         store = self._ctx.store
+        if (key := action_views.saga_of(row)) is not None:
+            steps = sagas.Record(self._ctx.owning(row.space), key).steps()
+            undos = [one.id for step in steps[::-1] if (one := sagas.undo_of(self._ctx.owning(row.space), step))]
+            made = self._branches("step", [step.id for step in steps], depth)
+            return [*_notes(note=row.detail), *made, *self._branches("undo", undos, depth)]
         unread = [] if row.evidence or row.baseline else [Check.stored(spec) for spec in row.checks]
         printed = outputs.tail(store, row.id).strip().splitlines()[-5:]
         # Finding its entries reads the whole journal, so only the action that was asked about gets them.

@@ -5,6 +5,7 @@ from __future__ import annotations
 _TO_GO_ON_SECONDS = 30
 _UNREAD = "SELECT 1 FROM messages m WHERE m.space = actions.space AND m.delivered_at IS NULL AND m.source = 'user'"
 TO_RESOLVE = "status = 'unknown' AND free = 0 AND intent != ''"
+STOPPED_SAGA = "status = 'blocked' AND reason IN ('waiting', 'paused', 'interrupted', 'stuck') AND intent != ''"
 
 
 def to_approve(question: str) -> str:

@@ -103,7 +103,9 @@ class ActionRow(Row):
     @property
     def last_verdict(self) -> tuple[ActionStatus, str | None]:
         """The same, for wherever its checks will not be run again: nothing there can settle a running attempt."""
-        return ("unknown", "cannot_tell") if self.standing[0] == "running" or self.is_in_flight else self.standing
+        is_a_stopped_saga = self.standing[0] == "blocked" and self.attempts  # no other row has both
+        has_none = self.standing[0] == "running" or self.is_in_flight or is_a_stopped_saga
+        return ("unknown", "cannot_tell") if has_none else self.standing
 
     @property
     def is_in_flight(self) -> bool:

@@ -258,6 +258,8 @@ class Merge:
             **line, hold=actions.NO_HOLD, checks=[], terms=actions.Terms(workspace=".", author="operator", lost=True)
         )
         choice(row.status, "status", ("verified", "refuted", "unknown", "unchecked"))
+        if row.status == "unknown" and action_views.saga_of(row) is not None:
+            row.status, row.reason = "blocked", "interrupted"
         earned = (memories.TABLE.get(self._store, memory_id) for memory_id in row.memories or ())
         if self._owner is None or any(one and one.status == "forgotten" for one in earned):
             row.key, row.intent, row.result = None, "", None

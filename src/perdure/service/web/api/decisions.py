@@ -9,7 +9,7 @@ from pydantic import Field
 from perdure.browser import packets
 from perdure.browser.packets import Packet
 from perdure.records import Action, Document, Goal, Memory
-from perdure.review import pending, shortfalls
+from perdure.review import pending
 from perdure.review.shortfalls import FailedRun
 from perdure.service import queries
 from perdure.service.queries import Page
@@ -88,9 +88,9 @@ def answer(ctx: Operator, id: Id, body: Answer) -> Packet:
 
 
 @routes.post("/agents/{agent}/records/{id}/dismiss")
-def dismiss(ctx: Operator, id: Id) -> FailedRun:
-    """Take a run that fell short off the list of what needs you. It can still be resumed."""
-    return shortfalls.dismiss(ctx, id)
+def dismiss(ctx: Operator, id: Id) -> FailedRun | Action:
+    """Take a run that fell short, or a saga, off the list of what needs you. It can still be resumed."""
+    return pending.dismiss(ctx, id)
 
 
 @routes.post("/agents/{agent}/records/{id}/repin")

@@ -1,0 +1,1 @@
+"""Sagas: steps that are undone in reverse if a later one fails."""
