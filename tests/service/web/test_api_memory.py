@@ -122,6 +122,12 @@ def test_claims_are_checked_and_rechecked_in_the_tokens_workspace(server, bot):
         assert server.ask("POST", f"{bot}/made", {"path": path}, token=token).status_code == 403
 
 
+def test_a_malformed_claim_is_named_by_its_place(server, bot):
+    answer = server.ask("POST", f"{bot}/claims", {"items": [{"text": "A note"}, {}]})
+    assert answer.json()["error"]["message"] == "`items[1].text` in the body: field required"
+    assert server.get(f"{bot}/memories")["items"] == []
+
+
 def test_a_grant_is_given_and_taken_back(server, bot):
     server.post(f"{bot}/tell", {"text": "The shop shuts at six"})
     found = []

@@ -41,9 +41,12 @@ def _malformed(error: RequestValidationError) -> BadInput:
     where, *name = first["loc"]
     if not name:
         return BadInput("the body must be a JSON object")
+    field = str(name[0])
+    if len(name) > 2 and isinstance(name[1], int):  # a field of one of a list's items
+        field += f"[{name[1]}].{name[2]}"
     if first["type"] == "extra_forbidden":
-        return BadInput(f"the body has no field `{name[0]!s:.80}`")
-    return BadInput(f"`{name[0]}` in the {where}: {first['msg'][:1].lower()}{first['msg'][1:]}")
+        return BadInput(f"the body has no field `{field:.80}`")
+    return BadInput(f"`{field}` in the {where}: {first['msg'][:1].lower()}{first['msg'][1:]}")
 
 
 def _answer(request: Request, error: Exception) -> Response:
