@@ -32,7 +32,10 @@ _ROUTERS = [*(one.routes.router for one in _RESOURCES), service.task_routes.rout
 def methods_at(path: str) -> list[str]:
     """Starlette names those of the first route that has the path, and no others."""
     routes = (route for router in _ROUTERS for route in router.routes if isinstance(route, APIRoute))
-    return sorted({method for route in routes if route.path_regex.match(path) for method in route.methods or ()})
+    matching = [route for route in routes if route.path_regex.match(path)]
+    # As in OpenAPI, `actions/settle` is not also an `actions/{id}`.
+    fewest = min((len(route.param_convertors) for route in matching), default=0)
+    return sorted({one for route in matching if len(route.param_convertors) == fewest for one in route.methods or ()})
 
 
 def add_to(app: FastAPI) -> None:
