@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,20 +10,12 @@ from perdure.errors import BadInput, TooLarge
 
 ENCODINGS = "UTF-8, UTF-16, UTF-32 or Windows-1252"
 NOT_TEXT = f"binary data, or text that is not {ENCODINGS}"
-SAMPLE_BYTES = 64 * 1024  # of a longer text, the library weighs this much, from all over it
-_UNICODE = ["utf_32", "utf_16", "utf_8"]  # the library tries the first two only after their mark
-# Almost any bytes are valid Windows-1252, and the library scores "hyvää päivää" as messier than Cyrillic misread so.
-# It is therefore asked to judge only bytes that have shapes which Western text lacks, against a rival that is not read.
-_RIVAL, _MESS = "cp1251", 0.5
-_NOT_WESTERN = (
-    rb"(?![\xc4\xd6\xdc\xdf\xe4\xf6\xfc]{4}|(.)\1\1)(?=.{0,3}[\xc0-\xd6\xd8-\xf6\xf8-\xff])"
-    rb"[^\x00-\x7f\x85\x91-\x97\xa0]{4,}"  # a word of another alphabet, and not umlauts or one letter repeated
-    rb"|[a-z\xe0-\xff][\xb3\xb9\xbe\xbf][a-z\xe0-\xff]"  # a Central European letter, which shows as a sign
-    rb"|(?:[\x82\x83].){3,}"  # kana
-)
+_READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# Almost any bytes are valid Windows-1252, so the library weighs it against these, which are refused if they fit better.
+_RIVALS = ["cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r", "cp932", "cp949", "gb18030"]
+_CLOSE_ENOUGH = 0.5  # of the best fit's confidence
 _OTHERS = """utf_8 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp850 cp866 iso8859_2 koi8_r mac_roman
     shift_jis gbk big5 euc_kr"""
-_ASCII = bytes(range(128))
 MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")  # these outrank a declared encoding
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Joiners spell words in Persian and Hindi, and build emoji.
@@ -37,40 +28,17 @@ _LIKE_A_LABEL = re.compile(
 
 def encoding_of(data: bytes) -> str | None:
     """Which of `ENCODINGS` the bytes are in, or None. Decoding with it may leave a byte-order mark at the start."""
-    is_marked = data.startswith(MARKS)
-    offered = _UNICODE if is_marked else [*_unmarked_utf16(data), "utf_8", "cp1252"]
-    if is_marked or offered[0] == "utf_8":
-        with suppress(UnicodeError):  # valid UTF-8 leaves nothing to guess, and a hook cannot wait for the import
+    if b"\0" not in data:
+        with suppress(UnicodeError):  # there is nothing to detect, and a hook cannot wait for the library to load
             data.decode()
-            return "utf_8"
-    from charset_normalizer import from_bytes
+            return "utf-8"
+    from chardet import detect_all
 
-    in_doubt = offered[0] == "utf_8" and _may_be_foreign(data)
-    found = from_bytes(
-        data,
-        steps=min(len(data), SAMPLE_BYTES) // 512 + 1 if in_doubt else 1,
-        threshold=_MESS if in_doubt else math.inf,
-        cp_isolation=offered + [_RIVAL] * in_doubt,
-        preemptive_behaviour=False,
-    )
-    best = [one for one in found if not in_doubt or one.chaos == min(other.chaos for other in found)]
-    return next((name for name in offered if any(name in one.could_be_from_charset for one in best)), None)
-
-
-def _unmarked_utf16(data: bytes) -> list[str]:
-    """Latin letters have a zero in every other byte. The library takes short ones for Chinese, in the other order."""
-    even, odd = data[0:4096:2], data[1:4096:2]
-    for high, low, newline, name in ((odd, even, b"\n\0", "utf_16_le"), (even, odd, b"\0\n", "utf_16_be")):
-        if high.count(0) > max(low.count(0), len(high) * (0.3 if newline in data[:4096] else 0.6)):
-            is_numbers = any(not upper and lower < 9 for upper, lower in zip(high[:16], low, strict=False))
-            return [] if is_numbers else [name]
-    return []
-
-
-def _may_be_foreign(data: bytes) -> bool:
-    """Whether over a quarter of the bytes beyond ASCII are in shapes that Western text lacks."""
-    odd = sum(len(found[0]) for found in re.finditer(rb"(?=.?[\x80-\xff])(?:%b)" % _NOT_WESTERN, data))
-    return odd * 4 > len(data.translate(None, _ASCII))
+    fits = detect_all(data, True, include_encodings=_READ + _RIVALS, max_bytes=len(data), compat_names=False)
+    close = [fit["encoding"] for fit in fits if fit["confidence"] >= _CLOSE_ENOUGH * fits[0]["confidence"]]
+    if "cp1250" in close and data.decode("cp1250", "replace") == data.decode("cp1252", "replace"):
+        return "cp1252"  # they share most of their letters
+    return next((name for name in close if name in _READ), None)
 
 
 def decode(data: bytes, declared: str | None = None) -> str | None:
@@ -80,7 +48,8 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
         with suppress(UnicodeError, LookupError):  # a server may name the wrong one
             text = data.decode(declared)
     if text is None and (encoding := encoding_of(data)):
-        text = data.decode(encoding)
+        with suppress(UnicodeError):  # a mark may stand before damaged text
+            text = data.decode(encoding)
     return None if text is None or "\0" in text else unix_lines(text.removeprefix("\ufeff"))
 
 

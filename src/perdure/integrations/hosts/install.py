@@ -38,8 +38,8 @@ class SettingsFile:
         data = self._data or b""
         if (encoding := encoding_of(data)) is None:
             raise self.refusal(f"it is not text in {ENCODINGS}; save it as UTF-8")
-        if encoding in ("utf_16", "utf_32"):  # these would write this machine's byte order, not the file's
-            encoding += "_le" if data.startswith(b"\xff") else "_be"
+        if encoding in ("utf-16", "utf-32"):  # these would write this machine's byte order, not the file's
+            encoding += "-le" if data.startswith(b"\xff") else "-be"
         self._encoding, text = encoding, data.decode(encoding)
         self._mark = "\ufeff" * text.startswith("\ufeff")
         self.before = self.text = text.removeprefix(self._mark)

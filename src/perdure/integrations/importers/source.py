@@ -15,9 +15,10 @@ from typing import Any, BinaryIO, TextIO
 
 from perdure import BadInput, TooLarge
 from perdure.system import limits
-from perdure.system.text import MARKS, NOT_TEXT, SAMPLE_BYTES, encoding_of
+from perdure.system.text import MARKS, NOT_TEXT, encoding_of
 
 MIB = limits.MIB
+SAMPLE_BYTES = 64 * limits.KIB
 RECORD_CHARS = 16 * MIB
 _WESTERN = "perdure.cp1252"
 _ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b")
@@ -104,7 +105,7 @@ class Source:
         named = None if start.startswith(MARKS) else self.encoding  # a folder may hold files of both kinds
         sample = b"" if named else _sample(file)
         encoding = named or encoding_of(sample)
-        has_zeros = encoding in ("utf_8", "cp1252") and sample.count(0) > 2 + len(sample) // 50
+        has_zeros = encoding in ("utf-8", "cp1252") and sample.count(0) > 2 + len(sample) // 50
         if encoding is None or has_zeros or start.startswith(_ARCHIVES):
             mend = "give --encoding, like cp1251 or shift_jis; unpack an archive, and save a spreadsheet as CSV"
             raise BadInput(f"{name} holds {NOT_TEXT}; {mend}")
