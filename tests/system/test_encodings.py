@@ -68,6 +68,10 @@ def test_settings_in_another_encoding_are_not_taken_for_empty(home):
         pass
 
 
+def test_damage_after_a_mark_is_not_taken_for_another_encoding():
+    assert decode(b"\xef\xbb\xbfcaf\xe9 au lait") is None and decode("café".encode("utf-16")[:-1]) is None
+
+
 def test_the_ascii_of_another_encoding_stays_legible():
     assert legible("# Привет\r\n*.log".encode("cp1251")) == "# ������\n*.log"
     assert legible(b"ab\0cd\0") is None

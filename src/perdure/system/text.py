@@ -10,7 +10,7 @@ from perdure.errors import BadInput, TooLarge
 
 ENCODINGS = "UTF-8, UTF-16, UTF-32 or Windows-1252"
 NOT_TEXT = f"binary data, or text that is not {ENCODINGS}"
-_READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]  # the last has no mark
 # Almost any bytes are valid Windows-1252, so the library weighs it against these, which are refused if they fit better.
 _RIVALS = ["cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r", "cp932", "cp949", "gb18030"]
 _CLOSE_ENOUGH = 0.5  # of the best fit's confidence
@@ -34,11 +34,12 @@ def encoding_of(data: bytes) -> str | None:
             return "utf-8"
     from chardet import detect_all
 
-    fits = detect_all(data, True, include_encodings=_READ + _RIVALS, max_bytes=len(data), compat_names=False)
+    offered = _READ[:-1] if data.startswith(MARKS) else _READ + _RIVALS
+    fits = detect_all(data, True, include_encodings=offered, max_bytes=len(data), compat_names=False)
     close = [fit["encoding"] for fit in fits if fit["confidence"] >= _CLOSE_ENOUGH * fits[0]["confidence"]]
     if "cp1250" in close and data.decode("cp1250", "replace") == data.decode("cp1252", "replace"):
         return "cp1252"  # they share most of their letters
-    return next((name for name in close if name in _READ), None)
+    return next((name for name in close if name in _READ and name in offered), None)
 
 
 def decode(data: bytes, declared: str | None = None) -> str | None:

@@ -19,7 +19,7 @@ from perdure.integrations.hosts import entries
 from perdure.integrations.hosts.events import Host, Table
 from perdure.integrations.hosts.jsonc import Document
 from perdure.system import durable, limits
-from perdure.system.text import ENCODINGS, encoding_of, os_faults, unix_lines
+from perdure.system.text import ENCODINGS, decode, encoding_of, os_faults, unix_lines
 
 _MOST_BYTES = limits.MIB
 SERVER = "perdure"
@@ -36,7 +36,7 @@ class SettingsFile:
         self._target = Path(os.path.realpath(self._path))
         self._data = self._read()
         data = self._data or b""
-        if (encoding := encoding_of(data)) is None:
+        if (encoding := encoding_of(data)) is None or decode(data) is None:
             raise self.refusal(f"it is not text in {ENCODINGS}; save it as UTF-8")
         if encoding in ("utf-16", "utf-32"):  # these would write this machine's byte order, not the file's
             encoding += "-le" if data.startswith(b"\xff") else "-be"
