@@ -5,11 +5,15 @@ memory. All three commit to SQLite on the same disk with `synchronous=FULL`, whi
 """
 
 import argparse
+import asyncio
 import itertools
+import multiprocessing
 import os
 import sqlite3
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
@@ -18,7 +22,7 @@ from perdure import checks
 
 import harness
 
-FULL = 2
+FULL, AT_ONCE = 2, 32
 numbers = itertools.count()
 
 
@@ -35,24 +39,61 @@ def timed(steps, work):
     return steps / (time.perf_counter() - started)
 
 
-def perdure_rate(folder, steps, *, stored=0, fact=None):
+def perdure_rate(folder, steps, *, stored=0, fact=None, threads=1):
     folder.mkdir()
     agent = perdure.open("bench", store=folder / ".perdure")
     assert agent._ctx.store.scalar("PRAGMA synchronous") == FULL
 
-    def work(count):
+    def work(count, name="value"):
+        path = folder / name
         for number in itertools.islice(numbers, count):
             action = agent.act(
                 f"Write value {number}",
-                lambda number=number: effect(folder / "value", number),
+                lambda number=number: effect(path, number),
                 key=f"write-{number}",
-                expect=[checks.File("value", equals=number, fact=fact)],
+                expect=[checks.File(name, equals=number, fact=fact)],
             )
             assert action.status == "verified"
             assert not action.replayed
 
-    work(stored + steps)  # one untimed round first, as each peer gets
-    return lambda: timed(steps, lambda: work(steps))
+    def together(count):
+        with ThreadPoolExecutor(threads) as pool:
+            [*pool.map(work, [count // threads] * threads, (f"value-{place}" for place in range(threads)))]
+
+    run = work if threads == 1 else together
+    run(stored + steps)  # one untimed round first, as each peer gets
+    return lambda: timed(steps, lambda: run(steps))
+
+
+def waiting(folder, count):
+    """Run in a process of its own: its peak memory in MB, and its threads, while so many async tools wait."""
+    folder.mkdir()
+    agent, begun = perdure.open("bench", store=folder / ".perdure"), []
+
+    async def one(number, go_on):
+        async def tool():
+            begun.append(number)
+            await go_on.wait()
+            effect(folder / str(number), number)
+
+        check = checks.File(str(number), equals=number)
+        assert (await agent.aio.act(f"Write {number}", tool, expect=check, key=str(number))).status == "verified"
+
+    async def all_of_them():
+        go_on = asyncio.Event()
+        calls = asyncio.gather(*(one(number, go_on) for number in range(count)))
+        while len(begun) < count:
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(1)
+        threads = threading.active_count()
+        await agent.aio.get("anything")
+        go_on.set()
+        await calls
+        return threads
+
+    threads = asyncio.run(all_of_them())
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(peak.split()[1]) / 1024, threads
 
 
 def langgraph_rate(folder, steps):
@@ -104,9 +145,10 @@ def dbos_rate(folder, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=320)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--stored", type=int, default=100_000)
+    parser.add_argument("--waiting", type=int, default=5_000)
     options = parser.parse_args()
     harness.heading(f"Steps a second: medians of {options.rounds} rounds of {options.steps}", "langgraph", "dbos")
     with tempfile.TemporaryDirectory(dir=".") as name:  # not /tmp, which may be memory
@@ -115,6 +157,7 @@ def main():
             options.rounds,
             empty=lambda: perdure_rate(folder / f"empty-{next(numbers)}", options.steps)(),
             fact=lambda: perdure_rate(folder / f"fact-{next(numbers)}", options.steps, fact="value")(),
+            together=lambda: perdure_rate(folder / f"together-{next(numbers)}", options.steps, threads=AT_ONCE)(),
             full=perdure_rate(folder / "full", options.steps, stored=options.stored),
             langgraph=langgraph_rate(folder, options.steps),
             dbos=dbos_rate(folder, options.steps),
@@ -122,9 +165,12 @@ def main():
         from dbos import DBOS
 
         DBOS.destroy()
+        with multiprocessing.get_context("spawn").Pool(1) as apart:
+            peak, threads = apart.apply(waiting, (folder / "waiting", options.waiting))
     for label, name in (
         ("perdure, empty store", "empty"),
         ("perdure, each action also superseding a fact", "fact"),
+        (f"perdure, {AT_ONCE} threads at once", "together"),
         (f"perdure, {options.stored:,} actions stored", "full"),
         ('LangGraph, durability="sync"', "langgraph"),
         ("DBOS on SQLite", "dbos"),
@@ -133,7 +179,10 @@ def main():
     print()
     harness.figure("perdure / LangGraph", rates["empty"] / rates["langgraph"])
     harness.figure("perdure / DBOS", rates["empty"] / rates["dbos"])
+    harness.figure("with a fact / LangGraph", rates["fact"] / rates["langgraph"])
+    harness.figure(f"{AT_ONCE} at once / one at a time", rates["together"] / rates["empty"])
     harness.figure("full store / empty store", rates["full"] / rates["empty"])
+    print(f"\n{options.waiting:,} async actions waiting at once: {peak:.0f} MB at the peak, {threads} threads")
 
 
 if __name__ == "__main__":

@@ -46,6 +46,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--naive", action="store_true", help="an agent that believes its tools and retries")
+    parser.add_argument("--crowd", type=int, default=0, help="how many other threads act in the same store meanwhile")
     parser.add_argument("--replay", type=int, nargs="+", metavar="SEED", help="show what happens in these seeds")
     parser.add_argument("--shrink", action="store_true", help="with --replay: leave out all that the fault can spare")
     options = parser.parse_args()
@@ -54,7 +55,7 @@ def main():
         return 0
     harness.heading("Simulated actions")
     seeds = range(options.seed, options.seed + options.schedules)
-    tally = runs.run(seeds, processes=options.processes, naive=options.naive)
+    tally = runs.run(seeds, processes=options.processes, naive=options.naive, crowd=options.crowd)
     report(tally)
     return int(bool(tally.inside()))
 

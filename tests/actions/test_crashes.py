@@ -83,6 +83,21 @@ def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
     assert checker.violations(home, acknowledged, finished=True) == []
 
 
+@pytest.mark.parametrize("callers", ["threads", "tasks"])
+@pytest.mark.slow(both_stores=True)
+def test_kills_among_callers_that_share_commits_double_and_lose_nothing(home, callers):
+    chance, acknowledged = random.Random(callers), []
+    points = [point for point in ACTION_POINTS if point not in ("attempt.spawned", "result.committed")]
+    for life, point in enumerate(points):
+        crash_at = {"PERDURE_CRASH_AT": f"{point}:{chance.randint(10, 38)}"}
+        ran = run([*WORKER, 0, 40 * (life + 1), callers], home, crash_at)
+        assert ran.code == KILLED, ran.err
+        acknowledged += map(int, ran.out.split())
+        assert checker.violations(home, acknowledged) == []
+    assert run([*WORKER, 0, 40 * len(points), callers], home).code == 0
+    assert checker.violations(home, range(40 * len(points)), finished=True) == []
+
+
 def test_the_checker_notices_what_it_is_there_to_notice(home):
     work(home)
     (home / "outbox").write_text("<0>\n<0>\n<7>\n")

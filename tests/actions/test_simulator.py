@@ -26,6 +26,11 @@ def test_nothing_is_doubled_misjudged_or_wrongly_undone_inside_the_promise():
     assert again == {seed: tally.traces[seed] for seed in again}
 
 
+@pytest.mark.slow
+def test_schedules_play_the_same_while_other_threads_share_their_commits():
+    assert runs.run(SEEDS[:60], crowd=3).traces == runs.run(SEEDS[:60]).traces
+
+
 def test_an_agent_that_believes_its_tools_and_retries_commits_every_kind_of_fault():
     assert {fault.kind for _, fault in runs.run(SEEDS, naive=True).inside()} == {*checker.KINDS}
 

@@ -35,11 +35,13 @@ def encoding_of(data: bytes) -> str | None:
     from chardet import detect_all
 
     offered = _READ[:-1] if data.startswith(MARKS) else _READ + _RIVALS
-    fits = detect_all(data, True, include_encodings=offered, max_bytes=len(data), compat_names=False)
+    fits = detect_all(
+        data, True, include_encodings=offered, max_bytes=len(data), compat_names=False, no_match_encoding=None
+    )
     close = [fit["encoding"] for fit in fits if fit["confidence"] >= _CLOSE_ENOUGH * fits[0]["confidence"]]
     if "cp1250" in close and data.decode("cp1250", "replace") == data.decode("cp1252", "replace"):
         return "cp1252"  # they share most of their letters
-    return next((name for name in close if name in _READ and name in offered), None)
+    return next((name for name in close if name in _READ), None)
 
 
 def decode(data: bytes, declared: str | None = None) -> str | None:

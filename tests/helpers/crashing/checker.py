@@ -35,8 +35,7 @@ def store_of(home):
 
 
 def effects(home):
-    outbox = home / "outbox"
-    numbers = [*map(int, re.findall(r"<(\d+)>", outbox.read_text()))] if outbox.exists() else []
+    numbers = [int(number) for outbox in home.glob("outbox*") for number in re.findall(r"<(\d+)>", outbox.read_text())]
     with copy_of(home, "ledger.db") as ledger:
         if ledger.execute("SELECT 1 FROM sqlite_master").fetchone():
             numbers += [number for (number,) in ledger.execute("SELECT number FROM entries")]

@@ -1,16 +1,18 @@
 """Does numbered actions whose effects show if they are doubled, and prints each number once it is verified."""
 
+import asyncio
 import os
 import sqlite3
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import perdure
 from perdure.checks import File, Sql
 
 
-def append(number):
-    descriptor = os.open("outbox", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+def append(number, name="outbox"):
+    descriptor = os.open(name, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     os.write(descriptor, f"<{number}>\n".encode())
     os.close(descriptor)
     return {"number": number}
@@ -33,9 +35,41 @@ def do(agent, number):
     return agent.act(f"Effect {number}", run, expect=[check], key=str(number))
 
 
+def acknowledge(action):
+    assert action, action.message
+    os.write(1, f"{action.key}\n".encode())
+
+
+def in_threads(agent, numbers):
+    def one(number):
+        acknowledge(agent.act(f"Effect {number}", lambda: append(number, f"outbox-{number}"), **terms(number)))
+
+    with ThreadPoolExecutor(16) as pool:
+        [*pool.map(one, numbers)]
+
+
+async def in_tasks(agent, numbers):
+    async def one(number):
+        async def tool():
+            await asyncio.sleep(0)
+            return append(number, f"outbox-{number}")
+
+        acknowledge(await agent.aio.act(f"Effect {number}", tool, **terms(number)))
+
+    await asyncio.gather(*map(one, numbers))
+
+
+def terms(number):
+    return {"expect": File(f"outbox-{number}", contains=f"<{number}>"), "key": str(number)}
+
+
 if __name__ == "__main__":
     with perdure.open("default", store=".perdure", embedder=None) as agent:
-        for number in range(int(sys.argv[1]), int(sys.argv[2])):
-            action = do(agent, number)
-            assert action, action.message
-            print(number, flush=True)
+        numbers, callers = range(int(sys.argv[1]), int(sys.argv[2])), sys.argv[3:]
+        if callers == ["threads"]:
+            in_threads(agent, numbers)
+        elif callers == ["tasks"]:
+            asyncio.run(in_tasks(agent, numbers))
+        else:
+            for number in numbers:
+                acknowledge(do(agent, number))

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import sys
+import threading
 import time
 
 _EPOCH = 1_800_000_000
@@ -16,6 +17,7 @@ class Clock:
         self._timers = []
         self._order = itertools.count()
         self.on_sleep = lambda: None
+        self.bystanders, self._real_sleep = set(), time.sleep  # threads that read the clock, and never move it
 
     def install(self):
         """For the rest of this process. perdure binds some of these functions as it is imported."""
@@ -30,13 +32,17 @@ class Clock:
         self.wall_offset = 0.0
 
     def now(self):
-        self._now += _TICK
+        if threading.current_thread() not in self.bystanders:
+            self._now += _TICK
         return self._now
 
     def wall(self):
         return _EPOCH + self.now() + self.wall_offset
 
     def sleep(self, seconds):
+        if threading.current_thread() in self.bystanders:
+            self._real_sleep(0.001)
+            return
         self.on_sleep()
         self.advance(max(seconds, _SHORTEST_SLEEP))
 

@@ -6,9 +6,14 @@ and a seed replays the same.
 """
 
 import contextvars
+import functools
 import inspect
 import itertools
+import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import perdure
@@ -47,7 +52,8 @@ def has_where():
 class Stage:
     """What the schedules of one process share, because it is slow to make: a store and a server."""
 
-    def __init__(self, folder, clock):
+    def __init__(self, folder, clock, crowd=0):
+        self.crowd = crowd
         self.folder, self.clock, self.store = folder, clock, folder / "store"
         self.media = media.Media(folder)
         self._numbers = itertools.count()
@@ -62,6 +68,28 @@ class Stage:
             self._shared[name] = self.open(name)
         return self._shared[name]
 
+    @contextmanager
+    def crowded(self):
+        """Real threads act all the while on files of their own, so the schedule's commits are shared with theirs."""
+        agent, is_over = self.shared("main").scoped("crowd"), threading.Event()
+
+        def act(name):
+            self.clock.bystanders.add(threading.current_thread())
+            while not is_over.is_set():
+                text = os.urandom(8).hex()
+                write = functools.partial((agent.workspace / name).write_text, text)
+                assert agent.act("Write", write, expect=checks.File(name, equals=text), key=text).status == "verified"
+
+        with ThreadPoolExecutor(self.crowd or 1) as pool:
+            calls = [pool.submit(act, f"crowd-{place}") for place in range(self.crowd)]
+            try:
+                yield
+            finally:
+                is_over.set()
+        self.clock.bystanders.clear()
+        for call in calls:
+            call.result()
+
     def play(self, schedule, driver):
         number = next(self._numbers)
         self.clock.restart()
@@ -71,7 +99,8 @@ class Stage:
             shutil.rmtree(self.store, ignore_errors=True)
             self.shared("main")  # while one is open, closing another does not write the whole log back
         if not schedule.has_backup:
-            return driver(self, schedule, f"s{number}").play()
+            with self.crowded():
+                return driver(self, schedule, f"s{number}").play()
         # A restored store stays marked as one, so no other schedule may have it.
         shared, self.store = self.store, self.folder / "alone"
         try:

@@ -27,11 +27,11 @@ class Tally:
         return [(seed, fault) for seed, fault in self.faults if not fault.outside]
 
 
-def run(seeds, *, processes=1, naive=False):
-    """Play a range of seeds."""
+def run(seeds, *, processes=1, naive=False, crowd=0):
+    """Play a range of seeds, with `crowd` other threads acting in the same store."""
     tally = Tally()
     shares = [seeds[place::processes] for place in range(processes)]
-    for output in _in_processes([["play", share.start, share.stop, share.step, naive] for share in shares]):
+    for output in _in_processes([["play", share.start, share.stop, share.step, naive, crowd] for share in shares]):
         for seed, faults, endings, errors, attempts, trace in map(json.loads, output.splitlines()):
             tally.faults += [(seed, checker.Fault(*fault)) for fault in faults]
             tally.endings.update(endings)
@@ -62,7 +62,7 @@ def _in_processes(jobs):
 
 
 @contextmanager
-def _simulator(naive=False):
+def _simulator(naive=False, crowd=0):
     """A function that draws a schedule, and one that plays it."""
     clock = Clock()
     clock.install()
@@ -71,15 +71,15 @@ def _simulator(naive=False):
 
     has_where = driver.has_where()
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
-        stage = driver.Stage(Path(folder), clock)
+        stage = driver.Stage(Path(folder), clock, crowd)
         yield (
             lambda seed: schedules.draw(seed, has_where=has_where),
             lambda schedule: stage.play(schedule, NaiveDriver if naive else driver.Driver),
         )
 
 
-def _play(start, stop, step, naive):
-    with _simulator(naive) as (draw, play):
+def _play(start, stop, step, naive, crowd):
+    with _simulator(naive, crowd) as (draw, play):
         for seed in range(start, stop, step):
             try:
                 record = play(schedule := draw(seed))
