@@ -181,6 +181,19 @@ def decide(
         return views.public(ctx, row)
 
 
+def lacks_approval(ctx: Context, request: Request) -> bool:
+    """Whether no attempt could follow from this request as things stand, for want of an approval."""
+    binding = request.binding(ctx)
+    if request.key is None:
+        blocked = actions.listed(ctx.store, [ctx.space], ["blocked"]) if request.approve else ()
+        row = next((one for one in blocked if one.key is None and one.hold.binding == binding), None)
+    else:
+        row = actions.TABLE.get(ctx.store, id_for_key(ctx, request.key))
+    if row is None or not approvals.is_asked(row):
+        return bool(request.approve)
+    return approvals.obstacle(row, binding) is not None
+
+
 def repin(ctx: Context, action: str | Action) -> Action:
     ctx.require_operator("repin")
     with owned(ctx, action) as row:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Unpack
 
 from perdure import Agent, BadInput
-from perdure.actions.tool_definition import ToolRules, act_arguments
+from perdure.actions.request import Expect
+from perdure.actions.tool_definition import PerCall, ToolOptions, ToolRules, act_arguments
 from perdure.briefing import memory_text
 from perdure.integrations import model_text
 from perdure.memory import display
@@ -36,11 +37,30 @@ def require_agent(given: object) -> None:
         raise BadInput(f"this takes an agent from `perdure.open`, or a function that returns one, not {kind}")
 
 
+def require_flag(pause: object) -> bool:
+    if not isinstance(pause, bool):
+        raise BadInput(f"`pause` must be True or False, not {pause!r:.40}; `approve` says which calls need approval")
+    return pause
+
+
 class Verified(ToolRules):
     """How a tool's calls are checked. `options` are those of `Agent.act`, but for `timeout`.
 
-    `expect`, `key`, `intent` and any option may be a function, which gets the model's arguments by name.
+    `expect`, `key`, `intent` and any option may be a function, which gets the model's arguments by name. With
+    `pause`, a call that needs approval pauses the run in the framework's own way.
     """
+
+    def __init__(
+        self,
+        *,
+        expect: PerCall[Expect] = (),
+        key: PerCall[str | None] = None,
+        intent: PerCall[str | None] = None,
+        pause: bool = False,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        super().__init__(expect=expect, key=key, intent=intent, **options)
+        self.pause = require_flag(pause)
 
     def options(self, name: str, arguments: Arguments) -> dict[str, Any]:
         return dict(act_arguments(self, (), arguments, lambda: call_text(name, arguments)))

@@ -31,7 +31,7 @@ with needing("langgraph"):
     from langgraph.store.base import BaseStore, Op, Result
     from langgraph.types import Command
 
-    from perdure.integrations import langgraph_items
+    from perdure.integrations import langgraph_interrupts, langgraph_items
 
 __all__ = ["Store", "derived", "memory_tools", "verified"]
 
@@ -45,14 +45,16 @@ def verified(
     expect: PerCall[Expect] = (),
     key: PerCall[str | None] = None,
     intent: PerCall[str | None] = None,
+    pause: bool = False,
     **options: Unpack[ToolOptions],
 ) -> Callable[[T], T]:
     """Decorate a `@tool`, or a function that a node calls, so that each call is an action that no replay repeats.
 
     A tool's failure is an error message for the model. A function's is `Refuted`, `Unknown` or `Blocked`.
+    With `pause`, a call that needs approval is an `interrupt`, which `Command(resume=True)` approves.
     """
     frameworks.require_agent(agent)
-    how = Verified(expect=expect, key=key, intent=intent, **options)
+    how = Verified(expect=expect, key=key, intent=intent, pause=pause, **options)
 
     return lambda target: _decorated(agent, how, target)
 
@@ -74,13 +76,14 @@ def derived(
     name: str | None = None,
     plan: PlanSource = None,
     in_flight: Duration = limits.IN_FLIGHT_SECONDS,
+    pause: bool = False,
 ) -> list[BaseTool]:
     """A whole toolset, with each write checked by the reads in it. A tool that is `verified` keeps its own checks."""
     frameworks.require_agent(agent)
     named = {label: _structured(one) for label, one in by_name(tools, lambda one: getattr(one, "name", None)).items()}
     toolset, how = (
         Functions({label: _member(one) for label, one in named.items()}, name, plan),
-        Verified(in_flight=in_flight),
+        Verified(in_flight=in_flight, pause=pause),
     )
     if isinstance(agent, Agent):
         toolset.offer(agent._ctx)
@@ -138,6 +141,16 @@ def _arguments_by_name(
     return dict(bound.arguments)
 
 
+def _make(call: Call, how: Verified, function: Callable[[], Any]) -> Reply:
+    info = runtime.execution_info if how.pause and (runtime := _runtime()) else None
+    return langgraph_interrupts.of(call, info).make(call, function) if info else call.make(function)
+
+
+async def _amake(call: Call, how: Verified, function: Callable[[], Any]) -> Reply:
+    info = runtime.execution_info if how.pause and (runtime := _runtime()) else None
+    return await (langgraph_interrupts.of(call, info).amake(call, function) if info else call.amake(function))
+
+
 def _wrap(
     agent: AgentSource,
     how: Verified,
@@ -173,7 +186,7 @@ def _wrap(
         call = begin(args, kwargs)
         try:
             with failures_as(ToolException) if tool else nullcontext():
-                return answer(call.make(lambda: function(*args, **kwargs)))
+                return answer(_make(call, how, lambda: function(*args, **kwargs)))
         finally:
             call.run.kept()  # from here on, a replay finds the action by its task
 
@@ -182,7 +195,7 @@ def _wrap(
         call = begin(args, kwargs)
         try:
             with failures_as(ToolException) if tool else nullcontext():
-                return answer(await call.amake(lambda: function(*args, **kwargs)))
+                return answer(await _amake(call, how, lambda: function(*args, **kwargs)))
         finally:
             await call.run.akept()
 

@@ -6,15 +6,19 @@ import asyncio
 import copy
 import functools
 import inspect
+import json
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from itertools import product
 from typing import Any, Unpack
 
-from perdure import Agent, BadInput, Entry
+from perdure import Agent, BadInput, Blocked, Entry
+from perdure.actions import aio
 from perdure.actions.functions import require_no_generator
 from perdure.actions.request import Expect
 from perdure.actions.tool_definition import PerCall, ToolOptions, is_marked, marked
-from perdure.integrations import frameworks, model_text
+from perdure.integrations import approvals, frameworks, model_text
+from perdure.integrations.approvals import Asked, Request
 from perdure.integrations.frameworks import Verified
 from perdure.system import limits, values
 from perdure.system.clock import Duration
@@ -33,6 +37,10 @@ __all__ = ["Session", "derived", "memory_tools", "verified"]
 
 Wrapper = RunContextWrapper[Any] | None
 _calling: ContextVar[ToolContext[Any]] = ContextVar("perdure_calling")
+_asking: ContextVar[list[Request] | None] = ContextVar(
+    "perdure_asking", default=None
+)  # set while no call is to be made
+_pausing: set[str] = set()  # the names of the tools that have `pause`
 
 
 class Session:
@@ -74,6 +82,14 @@ class Session:
         await asyncio.to_thread(self._add, items)
         if wrapper is not None and any(item.get("type") == "function_call_output" for item in items):
             await asyncio.to_thread(run_of(wrapper.usage).kept)
+            await self._note_rejections(items, wrapper)
+
+    async def _note_rejections(self, items: list[TResponseInputItem], wrapper: RunContextWrapper[Any]) -> None:
+        """A call that was rejected never reaches its tool, and would go on waiting for the operator."""
+        call_ids = [str(item.get("call_id")) for item in items if item.get("type") == "function_call_output"]
+        for name, call_id in product([*_pausing], call_ids):
+            if wrapper.is_tool_approved(name, call_id) is False:
+                await asyncio.to_thread(Asked(self.agent._ctx, name, call_id).deny_last)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         entry = await asyncio.to_thread(self._items.pop)
@@ -105,14 +121,15 @@ def verified(
     expect: PerCall[Expect] = (),
     key: PerCall[str | None] = None,
     intent: PerCall[str | None] = None,
+    pause: bool = False,
     **options: Unpack[ToolOptions],
 ) -> Callable[[FunctionTool | Callable[..., Any]], FunctionTool]:
     """Decorate a `@function_tool`, or a function, so that each call is an action that a resumed run does not repeat.
 
     `session` is the one that the runner is given, or a function from the tool's context to it. With `key`, an agent
-    will do.
+    will do. With `pause`, a call that needs approval is among the run's `interruptions`.
     """
-    how = Verified(expect=expect, key=key, intent=intent, **options)
+    how = Verified(expect=expect, key=key, intent=intent, pause=pause, **options)
     _require_source(session, how)
     return lambda target: _decorated(session, how, _as_tool(target))
 
@@ -124,12 +141,13 @@ def derived(
     name: str | None = None,
     plan: PlanSource = None,
     in_flight: Duration = limits.IN_FLIGHT_SECONDS,
+    pause: bool = False,
 ) -> list[Any]:
     """A whole toolset, with each write checked by the reads in it. A tool that is `verified` keeps its own checks.
 
     One that is not made from a function, such as a hosted tool, is left as it is.
     """
-    _require_source(session, how := Verified(in_flight=in_flight))
+    _require_source(session, how := Verified(in_flight=in_flight, pause=pause))
     named = by_name(tools, lambda one: getattr(one, "name", None))
     named = {label: _as_tool(one) if inspect.isroutine(one) else one for label, one in named.items()}
     own = {label: one for label, one in named.items() if _function_of(one) and not is_marked(one)}
@@ -177,7 +195,26 @@ def _decorated(
         finally:
             _calling.reset(token)
 
+    async def needs_approval(wrapper: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
+        text, requests = json.dumps(arguments), list[Request]()
+        token = _asking.set(requests)
+        try:  # by way of the SDK, so that the arguments are those that the call itself will have
+            await invoke(
+                ToolContext.from_agent_context(wrapper, call_id, tool_name=tool.name, tool_arguments=text), text
+            )
+        finally:
+            _asking.reset(token)
+        own = (
+            target.needs_approval(wrapper, arguments, call_id)
+            if callable(target.needs_approval)
+            else target.needs_approval
+        )
+        return bool(await own if inspect.isawaitable(own) else own) or bool(requests)
+
     tool.on_invoke_tool = invoke
+    if how.pause:
+        tool.needs_approval = needs_approval
+        _pausing.add(tool.name)
     return marked(tool)
 
 
@@ -193,7 +230,29 @@ def _wrap(
         derives = toolset.derives(agent._ctx, {"": ctx}) if toolset else None
         # Of all that a tool and a session are both shown, only the usage is one object for the whole run.
         call = Call(agent._ctx, how, name, arguments, run_of(ctx.usage), thread, derives=derives)
+        asked = Asked(agent._ctx, name, ctx.tool_call_id)
+
+        def ask(requests: list[Request]) -> None:
+            if request := approvals.open_request(call.ctx, call.ask()):
+                asked.add(request)
+                requests.append(request)
+
+        def is_approved() -> bool:
+            request = (
+                how.pause
+                and ctx.is_tool_approved(name, ctx.tool_call_id)
+                and approvals.open_request(call.ctx, call.action)
+            )
+            return bool(request and asked.approve(request))
+
         try:
+            if (requests := _asking.get()) is not None:
+                return await aio.in_thread(lambda: ask(requests))
+            try:
+                return (await call.amake(lambda: function(*args, **kwargs))).for_model
+            except Blocked:
+                if not await asyncio.to_thread(is_approved):
+                    raise
             return (await call.amake(lambda: function(*args, **kwargs))).for_model
         except model_text.FAILURES as error:
             return _failed(error)

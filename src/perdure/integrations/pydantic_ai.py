@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-from perdure import Agent, BadInput
+from perdure import Agent, BadInput, Blocked
 from perdure.actions.tool_definition import is_marked
-from perdure.integrations import frameworks
+from perdure.integrations import approvals, frameworks
+from perdure.integrations.approvals import Asked
 from perdure.integrations.frameworks import Verified, agent_for, failures_as
 from perdure.system import threads
 from perdure.system.extras import needing
@@ -23,9 +24,18 @@ from perdure.toolsets.pairing import ToolInfo
 from perdure.toolsets.toolset import Toolset
 
 with needing("models"):
-    from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool, ToolCallPart, ToolDefinition
+    from pydantic_ai import (
+        AgentRunResult,
+        FunctionToolset,
+        RunContext,
+        Tool,
+        ToolCallPart,
+        ToolDefinition,
+        ToolReturnPart,
+    )
     from pydantic_ai.capabilities import AbstractCapability, WrapToolExecuteHandler
     from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
+    from pydantic_ai.models import ModelRequestContext
 
 __all__ = ["Perdure", "Verified"]
 
@@ -38,7 +48,8 @@ class Perdure(AbstractCapability[Any]):
     """`agent` may be a function from the `RunContext` to an agent. `verified` has an entry for each tool to check.
 
     With `derive`, every other write is checked by the run's own reads; `plan` is as `Agent.tools` takes it.
-    `budget` is the briefing's, in tokens; None leaves the briefing out.
+    `budget` is the briefing's, in tokens; None leaves the briefing out. With `pause`, any call that needs approval is
+    deferred, as one is whose `Verified` has it.
     """
 
     agent: Agent | Callable[[RunContext[Any]], Agent]
@@ -48,11 +59,13 @@ class Perdure(AbstractCapability[Any]):
     memory_tools: bool = True
     derive: bool = False
     plan: PlanSource = None
+    pause: bool = False
 
     def __post_init__(self) -> None:
         frameworks.require_agent(self.agent)
         if not isinstance(self.verified, Mapping) or not all(isinstance(x, Verified) for x in self.verified.values()):
             raise BadInput('`verified` maps the names of tools to their checks, like {"send": Verified(expect=...)}')
+        self._may_pause = frameworks.require_flag(self.pause) or any(one.pause for one in self.verified.values())
         self._briefing: str | None = None
         self._run = Run()
         self._offered: set[str] = set()
@@ -107,13 +120,26 @@ class Perdure(AbstractCapability[Any]):
         derives = self._derives(ctx, call.tool_name) if how is None and self.derive else None
         if how is None and derives is None:
             return await handler(args)
-        thread = None if _UUID7.fullmatch(ctx.conversation_id or "") else ctx.conversation_id
-        pauses = (ApprovalRequired, CallDeferred)
-        made = Call(
-            agent_for(self.agent, ctx)._ctx, how or Verified(), call.tool_name, args, self._run, thread, pauses, derives
-        )
+        mine, pauses = agent_for(self.agent, ctx)._ctx, (ApprovalRequired, CallDeferred)
+        made = Call(mine, how or Verified(), call.tool_name, args, self._run, _thread(ctx), pauses, derives)
         with failures_as(ToolFailed):  # ModelRetry would ask for the call again
+            try:
+                return (await made.amake(lambda: handler(args))).for_model
+            except Blocked:
+                is_wanted = self.pause or (how is not None and how.pause)
+                if not (is_wanted and await asyncio.to_thread(_approve_or_defer, made, call, ctx.tool_call_approved)):
+                    raise
             return (await made.amake(lambda: handler(args))).for_model
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """A call that was denied never reaches `wrap_tool_execute`, and would go on waiting for the operator."""
+        for part in request_context.messages[-1].parts if self._may_pause else ():
+            if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                asked = Asked(agent_for(self.agent, ctx)._ctx, part.tool_name, part.tool_call_id)
+                await asyncio.to_thread(asked.deny_last)
+        return request_context
 
     def _derives(self, ctx: RunContext[Any], name: str) -> Derives | None:
         """None for a read, and for a tool that is perdure's own or an action already."""
@@ -144,6 +170,21 @@ class Perdure(AbstractCapability[Any]):
         """Pydantic AI stores nothing, so until the caller has the result the run may yet start over."""
         await asyncio.to_thread(self._run.kept)
         return result
+
+
+def _thread(ctx: RunContext[Any]) -> str | None:
+    return None if _UUID7.fullmatch(ctx.conversation_id or "") else ctx.conversation_id
+
+
+def _approve_or_defer(made: Call, call: ToolCallPart, is_approved: bool) -> bool:
+    """False if it is not an approval that the call waits for."""
+    if (request := approvals.open_request(made.ctx, made.action)) is None:
+        return False
+    asked = Asked(made.ctx, call.tool_name, call.tool_call_id)
+    if is_approved and asked.approve(request):
+        return True
+    asked.add(request)
+    raise ApprovalRequired(approvals.shown(made.ctx, request))
 
 
 def _info(tool: ToolDefinition) -> ToolInfo:

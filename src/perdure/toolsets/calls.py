@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from perdure.actions import aio, calls, results
+from perdure.actions import aio, calls, decisions, lifecycle, request, results
 from perdure.actions.tool_definition import ToolRules, act_arguments
 from perdure.authority.context import Context
 from perdure.checks import tool_names
@@ -118,6 +118,21 @@ class Call:
         finally:
             self._end()
         return self._reply(self.action)
+
+    def ask(self) -> Action | None:
+        """Ask for the approval that the call needs, and never attempt it. None if it needs none, or has it."""
+
+        def decline() -> None:
+            raise NotAttempted("it was approved while it was being asked about")
+
+        self._prepare()
+        try:
+            options = {name: value for name, value in self._options.items() if name != "undo"}
+            asked = request.build(self.ctx, tool=calls.tool_for(self._attempt(decline)), **options)
+            with self._reading():
+                return lifecycle.act(self.ctx, asked) if decisions.lacks_approval(self.ctx, asked) else None
+        finally:
+            self._end()
 
     def _attempt(self, function: Callable[[], Any]) -> Callable[[], Any]:
         async def awaited(value: Awaitable[Any]) -> Any:
