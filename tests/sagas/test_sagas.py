@@ -1,6 +1,8 @@
 """Sagas that fail, wait, and are run again."""
 
 import asyncio
+import sys
+import traceback
 from contextlib import suppress
 
 import pytest
@@ -11,7 +13,7 @@ from perdure.store import behind
 
 from crashing.order import COMPENSATED, COMPLETED, Order
 from handoffs import carry, opened
-from support import Appender, fail, store_bytes
+from support import Appender, eventually, fail, store_bytes
 
 
 def touch(saga, name, **options):
@@ -391,6 +393,59 @@ def test_cancelling_undoes_nothing_and_frees_the_key(agent, order):
     asyncio.run(main())
     assert order.done == ["reserve"] and status(agent) == "interrupted"
     assert all(order.run()) and order.done == COMPLETED
+
+
+def test_an_undo_that_waits_holds_no_thread_and_ends_though_its_caller_is_cancelled(agent, home):
+    async def main():
+        started, go_on = asyncio.Event(), asyncio.Event()
+
+        async def remove():
+            started.set()
+            await go_on.wait()
+            (home / "b").unlink()
+
+        async def run():
+            async with agent.aio.saga("k") as saga:
+                await touch(saga, "a")
+                await touch(saga, "b", undo=remove)
+                fail()
+
+        task = asyncio.create_task(run())
+        await started.wait()
+        await asyncio.to_thread(eventually, lambda: not is_on_a_stack("take_back"))
+        task.cancel()
+        await asyncio.sleep(0)
+        go_on.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        await asyncio.to_thread(eventually, lambda: status(agent) != "running")
+        assert status(agent) in ("interrupted", "compensated") and not (home / "b").exists()
+        with pytest.raises(perdure.Compensated):
+            await run()
+
+    def is_on_a_stack(name):
+        frames = [frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)]
+        return name in [frame.f_code.co_name for frame in frames]
+
+    asyncio.run(main())
+    assert not (home / "a").exists()
+
+
+def test_a_run_that_has_lost_its_lease_takes_no_step(agent, order):
+    with pytest.raises(perdure.LeaseLost), agent.saga("order-7") as saga:
+        reserve(saga, order)
+        saga._progress._held.close()  # as when a paused process's lease runs out
+        with pytest.raises(RuntimeError), agent.saga("order-7") as other:
+            reserve(other, order)
+            fail()
+        saga.act("Charge", order.charge, expect=[])
+    assert order.done == ["reserve", "release"] and status(agent) == "compensated"
+
+
+def test_an_undo_that_only_adds_is_told_of_undo_expect(agent, order):
+    with pytest.raises(perdure.Stuck, match="undo_expect"), agent.saga("k") as saga:
+        saga.act("Charge", order.charge, expect=["file done contains=charge"], undo=order.refund)
+        fail()
 
 
 def test_steps_that_are_awaited_together_keep_their_places(agent, home):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from time import monotonic
-from typing import Self, TypeVar, Unpack
+from typing import Self, Unpack
 
-from perdure.actions import aio, calls, tools
+from perdure.actions import aio, calls, stepping, tools
 from perdure.actions.request import Expect, Options, Recover
 from perdure.actions.tools import Runnable
 from perdure.authority.context import Context
@@ -16,10 +15,8 @@ from perdure.records import Action
 from perdure.sagas.compensation import UndoExpect
 from perdure.sagas.progress import Pauses, Progress
 from perdure.store.tables.actions import CLOSED
-from perdure.system import threads
 from perdure.system.clock import Duration
 
-T = TypeVar("T")
 _PAUSE_SECONDS = 0.1
 
 
@@ -34,20 +31,10 @@ class AsyncSaga:
         """For `why` and `dismiss`."""
         return self._progress.record.id
 
-    async def _in_thread(self, call: Callable[[], T]) -> T:
-        def work() -> T:
-            token = threads.acting.set(self)  # the lease is this run's, whichever thread took it
-            try:
-                return call()
-            finally:
-                threads.acting.reset(token)
-
-        return await aio.in_thread(work)
-
     async def __aenter__(self) -> Self:
         until = monotonic() + self._progress.wait
         try:
-            while not await self._in_thread(self._progress.begin):
+            while not await stepping.finish(self._progress.begin(), self._progress.leave):
                 if monotonic() >= until:
                     raise self._progress.busy()
                 await asyncio.sleep(_PAUSE_SECONDS)
@@ -75,7 +62,7 @@ class AsyncSaga:
         async with self._stepping:
             with progress.stepping():
                 tool, undoing = calls.tool_for(aio.on_loop(run) if timeout is None else run, timeout), aio.on_loop(undo)
-                key, action = await self._in_thread(
+                key, action = await aio.in_thread(
                     lambda: progress.next(intent, tool, expect, undoing, undo_expect, recover, options)
                 )
                 if action is None:
@@ -83,7 +70,7 @@ class AsyncSaga:
                         progress.ctx, intent, tool, expect=expect, key=key, recover=recover, **options
                     )
                 if (step := action).status not in CLOSED:
-                    raise await self._in_thread(lambda: progress.fail(step, tool))
+                    raise await aio.in_thread(lambda: progress.fail(step, tool))
                 return step
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -91,7 +78,7 @@ class AsyncSaga:
             if isinstance(error, GeneratorExit):  # nothing can be awaited now
                 return
             async with self._stepping:
-                raised = await self._in_thread(lambda: self._progress.end(error))
+                raised = await stepping.finish(self._progress.end(error), self._progress.leave)
         finally:
             self._progress.leave()
         if raised is not None and raised is not error:

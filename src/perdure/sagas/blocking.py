@@ -7,7 +7,7 @@ from typing import Self, Unpack
 
 from perdure.actions import calls
 from perdure.actions.request import Expect, Options, Recover
-from perdure.actions.tools import Runnable
+from perdure.actions.tools import Runnable, made_blocking
 from perdure.authority.context import Context
 from perdure.errors import WrongState
 from perdure.records import Action
@@ -31,7 +31,8 @@ class Saga:
 
     def __enter__(self) -> Self:
         try:
-            if not any(self._progress.begin() for _ in polls(self._progress.wait, longest=0.25)):
+            begin = made_blocking(self._progress.begin)
+            if not any(begin() for _ in polls(self._progress.wait, longest=0.25)):
                 raise self._progress.busy()
         except BaseException:
             self._progress.leave()
@@ -72,6 +73,6 @@ class Saga:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._stepping:
-            raised = self._progress.end(error)
+            raised = made_blocking(self._progress.end)(error)
         if raised is not None and raised is not error:
             raise raised

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from perdure.actions import decisions, lifecycle, observation, recovery, request, verdict, views
 from perdure.actions.request import Expect, Request
-from perdure.actions.tools import Tool
+from perdure.actions.tools import Steps, Tool
 from perdure.authority.context import Context
 from perdure.checks.base import Check
 from perdure.records import Action
@@ -39,7 +39,7 @@ def has_no_effect(row: ActionRow) -> bool:
     return row.free or not row.attempts or row.standing == ("refuted", "unchanged")
 
 
-def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool) -> Outcome:
+def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool) -> Steps[Outcome]:
     """With no `step`, this run did not get as far."""
     with decisions.owned(ctx, action_id) as row:
         if step:
@@ -57,7 +57,7 @@ def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool
             return Outcome("stuck", views.public(ctx, row)) if had_undo else Outcome("left")
         if row.status == "refuted" and not (has_begun or decisions.did_something(ctx, row)):
             return Outcome("unproven", views.public(ctx, row))
-        undone = lifecycle.act(*_undo(ctx, row, step, step.undo))
+        undone = yield from lifecycle.steps(*_undo(ctx, row, step, step.undo))
         return Outcome("gone" if undone.status in CLOSED else "stuck", undone)
 
 

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from perdure.actions import calls, request, results, transitions, views
 from perdure.actions.request import Expect, Options, Recover, Request
-from perdure.actions.tools import Runnable, Tool
+from perdure.actions.tools import Runnable, Steps, Tool
 from perdure.authority.context import Context
 from perdure.errors import BadInput, Busy, Error, Fenced, KeyConflict, LeaseLost, StoreError, WrongState
 from perdure.records import Action, Blocked, Compensated, Stuck, Unknown
@@ -88,8 +88,10 @@ class Progress:
     def _require_ours(self) -> ActionRow:
         assert self._row is not None
         if (stored := self.record.get("whole")) is None or stored.attempts != self._row.attempts:
-            if stored and stored.reason == COMPENSATED and self._steps and not self._was_turned:
-                self.record.stop(stored, "stuck", "A run that had lost its lease may have made one more step")
+            made = zip(self._steps, self.record.steps(), strict=False)
+            is_standing = any(step.undo and not has_no_effect(row) for step, row in made)
+            if stored and stored.reason == COMPENSATED and is_standing:
+                self.record.stop(stored, "stuck", "A run that had lost its lease has left a step standing")
             raise LeaseLost(f"another process has taken over the saga {self.record.name}")
         return self._row
 
@@ -98,7 +100,7 @@ class Progress:
 
     # The block
 
-    def begin(self) -> bool:
+    def begin(self) -> Steps[bool]:
         """False while another run has it."""
         with self._at_work():
             if self._row:
@@ -118,7 +120,7 @@ class Progress:
             self._row = self.record.start(row)
             crash.point("saga.started")
             if self._turn and not self._needs_the_block(self._turn):
-                raise self._undo(None) or self._compensated(self._row)
+                raise (yield from self._undo(None)) or self._compensated(self._row)
             if row and not self._turn:
                 self._require_current(row)
             return True
@@ -218,17 +220,17 @@ class Progress:
 
     # The end
 
-    def end(self, error: BaseException | None) -> BaseException | None:
+    def end(self, error: BaseException | None) -> Steps[BaseException | None]:
         """`error` left the block. Returns what to raise."""
         if os.getpid() != self._pid:  # a child that the block forked
             return error
         try:
             with self._at_work():
-                return self._end(error)
+                return (yield from self._end(error))
         finally:
             self.leave()
 
-    def _end(self, error: BaseException | None) -> BaseException | None:
+    def _end(self, error: BaseException | None) -> Steps[BaseException | None]:
         assert self._row is not None
         raised = self._halt if error is None else error
         if self._row.reason == DONE:
@@ -239,7 +241,7 @@ class Progress:
         if not all(isinstance(one, Exception) for one in causes):
             return self._stop("interrupted", None, raised)
         if self._turn:
-            return self._undo(raised) or (self._compensated(self._row) if self._was_turned else raised)
+            return (yield from self._undo(raised)) or (self._compensated(self._row) if self._was_turned else raised)
         if not self._gives_up(error) and (wait := next((one for one in causes if isinstance(one, _WAITS)), None)):
             return self._stop("waiting", self._awaited(wait), raised)
         steps = self.record.steps()
@@ -256,7 +258,7 @@ class Progress:
         if not steps:
             return self._stop("withdrawn", f"It made no step: {_named(raised)}", raised)
         self._decide_to_undo(f"Its block raised {_named(raised)}", None)
-        return self._undo(raised) or raised
+        return (yield from self._undo(raised)) or raised
 
     def _gives_up(self, error: BaseException | None) -> bool:
         """The block caught a step's refusal, and raised an error of its own."""
@@ -290,7 +292,7 @@ class Progress:
         self._turn = self.record.turn(why, refuted, len(self._steps), undoable)
         crash.point("saga.turned")
 
-    def _undo(self, cause: BaseException | None) -> BaseException | None:
+    def _undo(self, cause: BaseException | None) -> Steps[BaseException | None]:
         """None once all is undone."""
         assert self._turn is not None
         steps, known = self.record.steps(), dict(enumerate(self._steps, 1))
@@ -302,7 +304,7 @@ class Progress:
             self._require_ours()
             had_undo = place in undoable or (place > made and place not in known)
             try:
-                how, action = compensation.take_back(self.ctx, row.id, known.get(place), had_undo=had_undo)
+                how, action = yield from compensation.take_back(self.ctx, row.id, known.get(place), had_undo=had_undo)
             except Exception as error:
                 action, cause = views.public(self.ctx, row), error
                 obstacle = action, f"The undo of step {place} could not begin: {_named(error)}"
@@ -334,6 +336,9 @@ class Progress:
 
 def _obstacle(place: int, action: Action, how: str) -> str:
     named = ids.short(action.id)
+    if action.undoes and action.reason == "diverged" and any("reads_as" in spec for spec in action.checks):
+        advice = "If it did its work, resolve it, and give such steps an `undo_expect`"
+        return f"The undo of step {place} ({named}) did not put back what the step's checks read. {advice}"
     if action.undoes:
         return f"The undo of step {place} ({named}) was {action.status}"
     if how == "unproven":
