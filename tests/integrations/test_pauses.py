@@ -109,6 +109,7 @@ def standing(agent):
 
 
 @each
+@pytest.mark.slow
 @pytest.mark.parametrize("key", [None, "letter", lambda to: None], ids=["open call", "key", "no key"])
 def test_the_run_pauses_and_its_answer_allows_one_attempt(agent, kind, key):
     assert kind(agent, key=key).start([[SEND]]) == 1
@@ -126,6 +127,7 @@ def test_a_refusal_denies_the_action(agent, kind):
 
 
 @each
+@pytest.mark.slow
 @pytest.mark.parametrize(("verb", "answer"), [("approve", None), ("deny", None), ("deny", True), ("approve", False)])
 def test_the_operator_can_decide_in_perdure_and_a_denial_on_either_side_stands(agent, kind, verb, answer):
     kind(agent).start([[SEND]])

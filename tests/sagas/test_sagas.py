@@ -13,6 +13,7 @@ from perdure.store import behind
 
 from crashing.order import COMPENSATED, COMPLETED, Order
 from handoffs import carry, opened
+from serving import served
 from support import Appender, eventually, fail, store_bytes
 
 
@@ -319,6 +320,19 @@ def test_a_dismissed_saga_is_not_listed_and_still_goes_on(agent, order, cli):
     assert cli("dismiss", step.id).code == 2 and cli("dismiss", saga.id[:9]).code == 0
     assert cli("status", "--json").json["needs_you"] == agent.sagas(unfinished=True) == []
     assert all(order.run()) and order.done == COMPLETED
+
+
+@pytest.mark.slow
+def test_the_console_shows_a_stuck_saga_and_dismisses_it(agent, home):
+    with pytest.raises(perdure.Stuck), agent.saga("<b>7</b>") as saga:
+        touch(saga, "a", undo="false")
+        fail()
+    with served(home) as server:
+        for path in ("/", f"/records/{saga.id}"):
+            page = server.page(path).text
+            assert "Saga &lt;b&gt;7&lt;/b&gt;" in page and "The undo of step 1" in page and "<b>7" not in page
+        assert server.post(f"/agents/default/records/{saga.id}/dismiss")["reason"] == "withdrawn"
+        assert server.get("/needs")["saga"] == 0
 
 
 @pytest.mark.parametrize("is_stuck", [False, True])
