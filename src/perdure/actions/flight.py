@@ -109,6 +109,8 @@ def _is_unfinished(thing: Any) -> bool:
 
 def outlives_its_owner(row: ActionRow) -> bool:
     """Whether a killed attempt may still land. In local files it cannot, once its processes are ended."""
+    if row.terms.web_form:  # the site's server writes, even if the check reads that server's file
+        return True
     return not all(check.reads_this_disk for check in map(Check.stored, row.checks))
 
 

@@ -67,6 +67,7 @@ class Request(Struct):
     stop: Callable[[], bool] = bool  # true once the caller has given up
     recover: Recover | None = None
     derived: Derived | None = None  # set if its checks are derived, even if there are none
+    web_form: bool = False
 
     def __post_init__(self) -> None:
         required(self.intent, "the intent", limits.INTENT_CHARS)
@@ -122,6 +123,7 @@ class Request(Struct):
             since=earlier.since if earlier else None,
             wants_result=self.recover is not None,
             derived=self.derived,
+            web_form=self.web_form,
             traceless=bool(earlier and earlier.traceless),
             stands_for=ctx.stored_workspace if ctx.origin.worktree else None,
             origin=ctx.origin.now(),

@@ -38,6 +38,9 @@ _MEANINGS = {
     ("blocked", "premise"): "what it rests on is in doubt",
     ("blocked", "missing_fact"): "its packet lacks a fact",
     ("blocked", "handed_over"): "its page was handed to a person",
+    ("blocked", "bad_row"): "its row does not fit the form",
+    ("blocked", "already_there"): "it was not sent, since what it would enter is there already",
+    ("blocked", "signed_in"): "it waited for a sign-in, and can go on",
     ("blocked", "busy"): "another action is changing the same value",
 }
 _OF_A_SAGA: dict[str | None, str] = {

@@ -1,8 +1,9 @@
-"""Origins, and the address that names a form."""
+"""Origins, the address that names a form, and the addresses that the operator has marked as looks."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from perdure.errors import BadInput
@@ -44,3 +45,24 @@ def canonical(url: str) -> str:
     route = f"#{parts.fragment}" if parts.fragment.startswith(("/", "!")) else ""
     path = quote(unquote(parts.path)).rstrip("/")
     return f"{origin_of(url)}{path or '/'}{'?' * bool(query)}{urlencode(query)}{route}"
+
+
+def without_query(url: str) -> str:
+    return re.split("[?#]", canonical(url))[0]
+
+
+def valid_look(text: str) -> str:
+    """An origin or an address, under which a GET has no effect; or `POST ADDRESS`, for that one address."""
+    *method, url = text.split() or [""]
+    if [one.upper() for one in method] not in ([], ["GET"], ["POST"]) or not origin_of(url) or re.search("[?#]", url):
+        raise BadInput(f"a look is an origin, an address with no query, or POST and an address, not {text!r:.80}")
+    return f"{method[0].upper() if method else 'GET'} {without_query(url)}"
+
+
+def is_look(looks: Sequence[str], method: str, url: str) -> bool:
+    if not origin_of(url):
+        return False
+    asked = f"{'GET' if method == 'HEAD' else method} {without_query(url)}"
+    if "/../" in asked + "/":  # it was escaped, and a server may still climb by it
+        return False
+    return any(asked == one or (one.startswith("GET") and asked.startswith(one.rstrip("/") + "/")) for one in looks)

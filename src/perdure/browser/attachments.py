@@ -54,7 +54,9 @@ def public(row: DocumentRow) -> Capture:
     )
 
 
-def keep(ctx: Context, kind: str, name: str, data: bytes, *, packet: str, url: str, what: str) -> DocumentRow:
+def keep(
+    ctx: Context, kind: str, name: str, data: bytes, *, packet: str, url: str, what: str, **more: str
+) -> DocumentRow:
     """Those of one `name` are versions of one document, of which the store keeps the last."""
     with adding(ctx):
         value = {
@@ -63,6 +65,7 @@ def keep(ctx: Context, kind: str, name: str, data: bytes, *, packet: str, url: s
             "what": what,
             "bytes": len(data),
             "contents": [add(ctx, data)],
+            **more,
         }
         versions.publish(ctx, row := versions.draft(ctx, kind, name, value))
     return row

@@ -7,6 +7,7 @@ import mimetypes
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ from perdure.system import extras, limits
 with extras.needing("browser"):
     from playwright import async_api as playwright
 
+    from perdure.browser import widgets
     from perdure.browser.network import Guard, Permit, Relay
     from perdure.system.async_thread import AsyncThread
 
@@ -34,6 +36,7 @@ class Chromium:
         self._timeout, self._thread = options.timeout, AsyncThread()
         self._page: playwright.Page | None = None
         self._reader: playwright.JSHandle | None = None
+        self._contexts: dict[str | None, playwright.BrowserContext] = {}  # one for each saved session, by its id
         self._documents = 0
         self._downloads: list[playwright.Download] = []
         self._relay = Relay()
@@ -57,8 +60,6 @@ class Chromium:
             timeout=_STARTING_SECONDS * 1000,
         )
         await self.guard.start(await self._browser.new_browser_cdp_session())
-        self._context = await self._browser.new_context(service_workers="block")
-        self._context.set_default_timeout(self._timeout * 1000)
 
     @property
     def is_alive(self) -> bool:
@@ -102,10 +103,20 @@ class Chromium:
 
     # Pages
 
-    def open(self, url: str, origins: Sequence[str]) -> None:
+    def open(self, url: str, origins: Sequence[str], sign_in: str | None = None, state: Any = None) -> None:
+        """`state` has the cookies of the saved session `sign_in`, which no page of another session is given."""
+
         async def open() -> None:
+            if sign_in not in self._contexts:
+                self._contexts[sign_in] = await self._browser.new_context(service_workers="block", storage_state=state)
+            self._context = self._contexts[sign_in]
+            self._context.set_default_timeout(self._timeout * 1000)
             # A new page, whose frame alone the guard then lets through: the old one cannot send as it unloads.
-            self.guard.frame, old, self._reader = None, self._context.pages, None
+            self.guard.frame, old, self._reader = (
+                None,
+                [one for each in self._contexts.values() for one in each.pages],
+                None,
+            )
             self._page = page = await self._context.new_page()
             await asyncio.gather(*(one.close() for one in old))
             session = await self._context.new_cdp_session(page)
@@ -132,6 +143,12 @@ class Chromium:
                 await page.wait_for_load_state(timeout=self._timeout * 250)
 
         self.call(open, timeouts=3)
+
+    def storage_state(self) -> dict[str, Any]:
+        return dict(self.call(self._context.storage_state))
+
+    def cookies(self) -> list[str]:
+        return [one["value"] for one in self.call(self._context.cookies)]
 
     async def _on_popup(self, popup: playwright.Page) -> None:
         if not self.guard.person_has_it:
@@ -176,8 +193,8 @@ class Chromium:
     def screenshot(self, hidden: Sequence[int], pattern: re.Pattern[str] | None) -> bytes:
         async def screenshot() -> bytes:
             places = await self._read("places(...given)", [hidden, pattern and pattern.pattern])
-            # By XPath, since Playwright's CSS also counts the fields in shadow trees.
-            covered = [self.page.locator(f"xpath=(//input|//textarea|//select)[{place + 1}]") for place in places]
+            # By XPath, since Playwright's CSS also counts the elements in shadow trees.
+            covered = [self.page.locator(f"xpath=(//*)[{place + 1}]") for place in places]
             covered += [self.page.get_by_text(pattern)] if pattern else []
             return await self.page.screenshot(mask=covered, mask_color="#444", caret="initial")
 
@@ -231,13 +248,30 @@ class Chromium:
         """Sets the value, and presses no key."""
 
         async def fill(element: playwright.ElementHandle) -> None:
+            if await element.evaluate("element => element.readOnly || element.type === 'hidden'"):
+                await widgets.set_picker(element, value)
+                return
             await element.fill(value)
             await element.evaluate("element => element.blur()")
 
         self._act(number, fill)
 
-    def choose(self, number: int, place: int) -> None:
-        self._act(number, lambda element: element.select_option(index=place))
+    def choose(self, number: int, places: list[int]) -> None:
+        self._act(number, lambda element: element.select_option(index=places))
+
+    def pick(self, number: int, labels: Sequence[str]) -> list[int]:
+        """Choose in a widget, as a person does. Returns how many options had each label, up to the first miss."""
+        counts: list[int] = []
+
+        async def pick(label: str, _element: playwright.ElementHandle) -> None:
+            assert self._reader is not None
+            counts.append(await widgets.pick(self.page, self._reader, number, label, self.guard))
+
+        for label in labels:
+            self._act(number, partial(pick, label))
+            if counts[-1] != 1:
+                break
+        return counts
 
     def check(self, number: int, checked: bool) -> None:
         script = "(element, wanted) => element.checked === wanted || element.click()"

@@ -8,18 +8,20 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
+from perdure.browser import addresses
 from perdure.checks import tables
 from perdure.documents import versions
 from perdure.errors import BadInput, Busy, WrongState
 from perdure.store.tables import documents
 from perdure.store.tables.documents import CONTROL, QUESTION, DocumentRow
-from perdure.system import clock, ids, settings, values
+from perdure.system import clock, ids, limits, settings, values
 from perdure.system.locks import polls
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
@@ -39,6 +41,7 @@ class Options:
     sandbox: bool = field(default_factory=lambda: os.geteuid() != 0)  # Chromium has none for root
     timeout: float = 20
     wait: float = 120
+    in_flight: float = limits.IN_FLIGHT_SECONDS
     volatile: list[str] = field(default_factory=lambda: [*_VOLATILE])
 
     @classmethod
@@ -46,6 +49,7 @@ class Options:
         with settings.section(folder, "browser") as table:
             flags = dict.fromkeys(("enabled", "headless", "sandbox"), values.flag)
             others = {"chromium": tables.text, "timeout": tables.duration, "wait": clock.seconds}
+            others["in_flight"] = clock.seconds
             return cls(**tables.read(table, "browser", {**flags, **others, "volatile": tables.names}))
 
     def program(self) -> str:
@@ -115,7 +119,8 @@ def ask(ctx: Context, packet: str | None, url: str | None, **about: Any) -> Docu
     """A question that is open is not asked twice."""
     with ctx.store.transaction():
         for row in questions(ctx):
-            if (row.value["packet"], row.value.get("fact")) == (packet, about.get("fact")):
+            is_same = (row.value["packet"], row.value.get("fact")) == (packet, about.get("fact"))
+            if is_same and ("fact" in about or _origin(row) == addresses.origin_of(url or "")):
                 return row
         row = versions.draft(ctx, QUESTION, packet or CONTROL, {"packet": packet, "url": url, **about})
         documents.TABLE.save(ctx.store, row)
@@ -123,9 +128,36 @@ def ask(ctx: Context, packet: str | None, url: str | None, **about: Any) -> Docu
     return row
 
 
-def handover(ctx: Context) -> DocumentRow | None:
-    """The question for which the agent must keep its hands off the browser."""
-    return next((row for row in questions(ctx) if "challenge" in row.value), None)
+def _origin(question: DocumentRow) -> str | None:
+    return addresses.origin_of(question.value["url"] or "")
+
+
+def challenges(ctx: Context) -> list[DocumentRow]:
+    return [row for row in questions(ctx) if "challenge" in row.value]
+
+
+def handover(ctx: Context, origin: str | None = None) -> DocumentRow | None:
+    """The question for which the agent must keep off this origin. One that a person has taken is about all of them."""
+    waiting = challenges(ctx)
+    taken = (row for row in waiting if row.value.get("taken"))
+    return next(taken, None) or next((row for row in waiting if origin in (None, _origin(row))), None)
+
+
+def is_taken(ctx: Context) -> bool:
+    return any(row.value.get("taken") for row in challenges(ctx))
+
+
+def free_origins(ctx: Context, origins: Iterable[str]) -> list[str]:
+    return [one for one in origins if handover(ctx, one) is None]
+
+
+def end_challenges(ctx: Context, origins: Collection[str]) -> None:
+    """After a sign-in to these origins."""
+    with ctx.store.transaction():
+        for row in challenges(ctx):
+            if _origin(row) in origins and not row.value.get("taken"):
+                documents.TABLE.delete(ctx.store, row)
+                ctx.journal("browser.resumed", row.id)
 
 
 def hand_off(ctx: Context) -> None:
@@ -141,10 +173,11 @@ def hand_off(ctx: Context) -> None:
 def resume(ctx: Context) -> None:
     ctx.require_operator("browser resume")
     with ctx.store.transaction():
-        if (row := handover(ctx)) is None:
+        if not (waiting := challenges(ctx)):
             raise WrongState("the browser is not handed to a person")
-        documents.TABLE.delete(ctx.store, row)
-        ctx.journal("browser.resumed", row.id)
+        for row in waiting:
+            documents.TABLE.delete(ctx.store, row)
+            ctx.journal("browser.resumed", row.id)
 
 
 def release(ctx: Context) -> None:
@@ -153,7 +186,7 @@ def release(ctx: Context) -> None:
     with ctx.store.transaction():
         lease = lease_name(ctx)
         _switch(ctx, "released", released=ids.random(""))
-        if row := handover(ctx):
+        for row in challenges(ctx):
             documents.TABLE.delete(ctx.store, row)
     if all(ctx.store.is_leased(lease) for _ in polls(_CLOSING_SECONDS)):
         raise Busy(f"the process that has the browser has not closed it in {_CLOSING_SECONDS} seconds")

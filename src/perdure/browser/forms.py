@@ -6,7 +6,10 @@ import base64
 import email.parser
 import email.policy
 import hashlib
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -23,11 +26,36 @@ def _of_file(data: bytes) -> str:
     return f"sha256 {hashlib.sha256(data).hexdigest()}"
 
 
+@dataclass
+class Filling:
+    """What the agent has put in one document, and in the steps of the form that came before it."""
+
+    entered: dict[int, Entered] = field(default_factory=dict)
+    follows: dict[int, str] = field(default_factory=dict)  # fields that the page set when a fact was entered
+    earlier: list[Entered] = field(default_factory=list)
+    steps: int = 0
+    address: str | None = None  # of the form that this document goes on with, if it is a site's answer
+
+
 class Form:
     def __init__(
-        self, told: dict[str, Any], entered: Mapping[int, Entered], mask: Mask, volatile: Sequence[str], salt: object
+        self,
+        told: dict[str, Any],
+        filling: Filling,
+        present: Collection[int],
+        mask: Mask,
+        volatile: Sequence[str],
+        salt: object,
     ) -> None:
-        """`salt` keeps a sensitive value from being guessed from `state`."""
+        """`present` are the page's controls. `salt` keeps a sensitive value from being guessed from `state`."""
+        entered, self._follows, self._steps, self._point = (
+            filling.entered,
+            filling.follows,
+            filling.steps,
+            told["point"],
+        )
+        # A page may take each step's fields away, and keep their values in a script.
+        self.earlier = [*filling.earlier, *(one for number, one in entered.items() if number not in present)]
         self.target, self.method, self._charset = told["target"], told["method"], told["charset"]
         self._button, self._entered, self.mask, self._volatile = told["button"], entered, mask, volatile
         kinds = (*FIELDS, "hidden", "password")
@@ -41,7 +69,41 @@ class Form:
         ]
         self._filenames = [(name, value) for name, value, _ in told["pairs"]]
         steady = [(one.name, one.label, one.value) for one in self.controls if not self._is_volatile(one.name)]
-        self.state = values.digest([salt, self.method, self.target, self._button, steady, self._steady(self._pairs)])
+        bound = [salt, self.method, self.target, self._button, steady, self._steady(self._pairs)]
+        self.state = values.digest([*bound, *([one.field, one.value] for one in self.earlier)])
+
+    @property
+    def entries(self) -> list[Entered]:
+        return [self._entered[one.number] for one in self.controls if one.number in self._entered]
+
+    def values(self, *, sensitive: bool) -> list[Any]:
+        """What the packet gave the form. Tokens, clocks and all else that the page sets are no part of that."""
+        found = [(one.field, one.value) for one in self.earlier if one.source and one.is_sensitive == sensitive]
+        for control in self.controls:
+            if (one := self._entered.get(control.number)) and one.source and one.is_sensitive == sensitive:
+                chosen = "\n".join(option.value for option in control.chosen)
+                found.append((one.field, one.source if control.kind == "file" else chosen or control.value))
+        if not (sensitive or self.earlier or self.entries):  # then only its button tells it from the page's others
+            found.append((self._button, self.mask(urlsplit(self.target).path)))
+        return sorted(found)
+
+    def layout(self, address: str, secret: str) -> dict[str, Any] | None:
+        """What must be alike for two rows to go under one approval. None if a field is not as the packet has it."""
+        if any(line.startswith("!") for line in self.difference()):
+            return None
+        fields: dict[str, list[str]] = {}
+        seen: Counter[str] = Counter()
+        for one in (one for one in self.controls if not self._is_volatile(one.name)):
+            seen[one.field] += 1
+            if entered := self._entered.get(one.number):
+                how = ["fact" if entered.source else "empty", entered.fact]
+            else:
+                how = ["page", values.digest([secret, one.value, [option.value for option in one.chosen]])]
+                how += [self._follows[one.number]] if one.number in self._follows else []
+            fields[f"{seen[one.field]} {self.mask(one.field)}"] = how
+        earlier = sorted([one.field, one.fact] for one in self.earlier if one.source)
+        where = [secret, address, self.method, self.target, self._button, self._others(), self._steps]
+        return {"where": values.digest(where), "fields": fields, "earlier": earlier}
 
     def _is_volatile(self, name: str) -> bool:
         """Such a field's value is neither shown nor bound."""
@@ -49,7 +111,12 @@ class Form:
         return name in self._credentials or (is_named and name not in self._shown)
 
     def _steady(self, pairs: Sequence[Pair]) -> list[Pair]:
-        return sorted((name, unix_lines(value)) for name, value in pairs if not self._is_volatile(name))
+        steady = [(name, unix_lines(value)) for name, value in pairs if not self._is_volatile(name)]
+        return sorted((name, "0" if name in self._point and value.isdecimal() else value) for name, value in steady)
+
+    def _others(self) -> list[Pair]:
+        names = {one.name for one in self.controls}
+        return [pair for pair in self._steady(self._pairs) if pair[0] not in names]
 
     def _line(self, control: Control) -> str:
         entered, name = self._entered.get(control.number), quoted(control.label or control.name, self.mask, 60)
@@ -61,7 +128,10 @@ class Form:
             if self._is_volatile(control.name):
                 return f"  {name}: hidden, and may change"
             where = "set by the page" if control.visible else "hidden, set by the page"
+            where += f" from {self._follows[control.number]}" if control.number in self._follows else ""
             return f"+ {name}: {value} ({where})" if control.value else f"  {name}: empty"
+        if not entered.source:
+            return f"{'+' if control.value else ' '} {name}: {value if control.value else 'empty'} ({entered.fact} is empty)"
         is_its_file = control.kind != "file" or self._files.get(control.name) in (None, f"sha256 {entered.source}")
         if control.value == entered.value and is_its_file:
             return f"= {name}: {value} ({entered.fact})"
@@ -70,10 +140,16 @@ class Form:
 
     def difference(self) -> list[str]:
         """A line for each field: `=` is as in the packet, `!` is not, and `+` has a value from the page."""
-        names = {one.name for one in self.controls}
-        others = [pair for pair in self._steady(self._pairs) if pair[0] not in names]
+        others = self._others()
+        earlier = [
+            (one, secrets.MASK if one.is_sensitive else quoted(one.value, self.mask, 1000)) for one in self.earlier
+        ]
         return [
             f"{quoted(self._button, self.mask, 60)}: {self.method or 'by script'} {quoted(self.target, self.mask)}",
+            *(
+                f"= {quoted(one.field, self.mask, 60)}: {text} ({one.fact}, in an earlier step)"
+                for one, text in earlier
+            ),
             *map(self._line, self.controls),
             *(f"+ {quoted(name, self.mask, 60)}: {quoted(text, self.mask)} (set by the page)" for name, text in others),
         ]
@@ -85,13 +161,24 @@ class Form:
             return "the page sent the form elsewhere than was approved"
         approved = self._pairs if _content_type(request).startswith("multipart/") else self._filenames
         try:
-            is_same = self._steady(self._sent(request)) == self._steady(approved)
+            if _content_type(request).startswith("text/plain"):
+                is_same = bool(re.fullmatch(self._plain_pattern(), unix_lines(_body(request).decode(self._charset))))
+            else:
+                is_same = self._steady(self._sent(request)) == self._steady(approved)
         except (LookupError, ValueError):
             return "what the page sent could not be compared with what was approved"
         return None if is_same else "the page changed the form as it was sent"
 
+    def _plain_pattern(self) -> str:
+        """`text/plain` escapes nothing, so it cannot be parsed. But there is only one way to write the form in it."""
+
+        def value(name: str, text: str) -> str:
+            return ".*" if self._is_volatile(name) else r"\d+" if name in self._point else re.escape(unix_lines(text))
+
+        return "".join(f"{re.escape(unix_lines(name))}={value(name, text)}\n" for name, text in self._filenames)
+
     def _sent(self, request: dict[str, Any]) -> list[Pair]:
-        body = b"".join(base64.b64decode(one["bytes"]) for one in request.get("postDataEntries", ()))
+        body = _body(request)
         if not (kind := _content_type(request)).startswith("multipart/"):
             query = urlsplit(request["url"]).query if self.method == "GET" else body.decode()
             return parse_qsl(query, keep_blank_values=True, encoding=self._charset)
@@ -102,6 +189,10 @@ class Form:
             assert isinstance(data, bytes)
             pairs.append((name, data.decode(self._charset) if part.get_filename() is None else _of_file(data)))
         return pairs
+
+
+def _body(request: dict[str, Any]) -> bytes:
+    return b"".join(base64.b64decode(one["bytes"]) for one in request.get("postDataEntries", ()))
 
 
 def _content_type(request: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ class Tools(Toolset):
     """Give it to `loop.run` among its `functions`. It offers nothing until the store's settings turn the browser on."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._simulated = run, False
+        self._run, self._simulated, self._was_handed_over = run, False, False
         self._browser = Browser(lambda text: labelled(text, self._simulated), run.progress.working)
         self.tools = [
             from_signature(name, Signature.of(getattr(Browser, verb)), partial(self._plan, name))
@@ -40,12 +40,17 @@ class Tools(Toolset):
     def _perform(self, name: str, arguments: dict[str, Any], tick: Tick) -> None:
         run = self._run
         try:
-            tick.output, tick.action = self._browser.call(run.as_model, name, arguments)
+            tick.output, tick.action, _ = self._browser.call(run.as_model, name, arguments)
+            self._was_handed_over = False
         except (Refusal, BadInput, Busy, Forbidden) as error:
             tick.refuse(f"{error.code}: {error}")
             tick.action = error.action if isinstance(error, Refusal) else None
-            if error.code == "handed_over":  # the model can do nothing about it
-                tick.stop, tick.waits = Stop("blocked", str(error)), True
+            if error.code == "handed_over":
+                # The model can do nothing about it. If other sites are free, it has one turn to go to them.
+                if self._was_handed_over or "browser_open" not in self.offered():
+                    tick.stop, tick.waits = Stop("blocked", str(error)), True
+                else:
+                    tick.action, self._was_handed_over = None, True
         if tick.action is not None:
             run.is_judged = run.invariants_hold = False
         if self._browser.has_shown_a_page:

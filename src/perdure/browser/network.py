@@ -14,6 +14,7 @@ from playwright.async_api import CDPSession
 from playwright.async_api import Error as DriverError
 
 from perdure.browser import addresses
+from perdure.browser.pages import Mask
 
 Request = dict[str, Any]  # as the DevTools protocol gives it
 _MOST_NOTES = 5
@@ -46,6 +47,10 @@ class Guard:
         self.origins: Sequence[str] = ()
         self.frame: str | None = None  # of the one page
         self.sealed = False  # the page holds values from the packet, which any request could carry
+        self.looks: Sequence[str] = ()  # where the operator says that a request has no effect
+        self.post_targets: set[str] = set()  # of the forms seen, which no mark can turn into looks
+        self.mask = Mask()
+        self.held_back: list[str] = []  # what the page's scripts asked for in vain, as a look would name it
         self.person_has_it = False
         self.permit: Permit | None = None
         self.denied_origin: str | None = None  # where the page itself was last led
@@ -87,6 +92,16 @@ class Guard:
                 named["interceptResponse"] = True
             await self._session.send("Fetch.continueRequest", named)
 
+    def _is_look(self, request: Request, navigates: bool) -> bool:
+        method, url = request["method"], request["url"]
+        if method == "POST" and (navigates or addresses.without_query(url) in self.post_targets):
+            return False
+        body = request.get("postData", "")
+        if request.get("hasPostData") and not body:  # it could not be searched
+            return False
+        carried = url.removeprefix(addresses.origin_of(url) or "") + "\n" + body
+        return addresses.is_look(self.looks, method, url) and not self.mask.is_carried_by(carried)
+
     async def _objection(self, event: dict[str, Any]) -> str | None:
         request, navigates = event["request"], event["resourceType"] == "Document"
         is_ours, origin = event.get("frameId") == self.frame, addresses.origin_of(request["url"])
@@ -99,9 +114,13 @@ class Guard:
             return "a popup or a frame"
         reads = request["method"] in ("GET", "HEAD")
         if (permit := self.permit) is None:
-            return (
-                None if reads and not self.sealed else "a request that could submit the form; only browser_submit may"
-            )
+            if (reads and not self.sealed) or self._is_look(request, navigates):
+                return None
+            if event["resourceType"] in ("XHR", "Fetch"):
+                self.held_back.append(f"{request['method']} {addresses.without_query(request['url'])}")
+            return "a request that could submit the form; only browser_submit may"
+        if not reads and self._is_look(request, navigates):  # so that it does not take the place of the form
+            return None
         if event["resourceType"] == "Ping":
             return "a beacon"
         if permit.sent is not None:

@@ -1,21 +1,25 @@
 """Packets: facts and files that the operator approved for named origins. Each is a versioned document.
 
 A sensitive value is not in its document, which names a salted content in its place. So no view of a record shows it.
+One that is given by reference is not in the store at all.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.browser import addresses, attachments
-from perdure.checks import reading
+from perdure.browser import addresses, attachments, sheets, templates
+from perdure.browser.sheets import Row
+from perdure.checks import parser, permissions, reading
+from perdure.checks.references import Env
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound, TooLarge, WrongState
 from perdure.records import Receipt
@@ -26,13 +30,15 @@ from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import os_faults, required, unix_lines
 
 _SALT_BYTES = 16
-_PARTS = ("facts", "sensitive", "files")
+_PARTS = ("facts", "sensitive", "env", "files")
+_LISTS = ("origins", "looks", "steps")
+_LATER: dict[str, Any] = {"env": {}, "looks": [], "steps": [], "expect": [], "rows": None}  # not in an older packet
 _STATUSES = {"pending": "draft", "current": "approved", "earlier": "revoked", "denied": "denied"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Packet:
-    """`facts` has a mask in place of each `sensitive` value."""
+    """`facts` has a mask in place of each `sensitive` value. `env` has the variable of each that is a reference."""
 
     id: str
     name: str
@@ -43,6 +49,12 @@ class Packet:
     sensitive: list[str]
     files: dict[str, dict[str, Any]]
     confirmation: str | None
+    env: dict[str, str]
+    looks: list[str]
+    steps: list[str]
+    expect: list[dict[str, Any]]
+    columns: list[str]
+    rows: list[Row]
     created_at: datetime
 
 
@@ -54,20 +66,43 @@ class Changes:
     files: Mapping[str, str | Path] = field(default_factory=dict)
     confirmation: str | None = None
     without: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    looks: Sequence[str] = ()
+    steps: Sequence[str] = ()
+    expect: Sequence[str | Mapping[str, Any]] = ()  # these replace the packet's checks
+    rows: str | Path | None = None
 
 
-def public(_ctx: Context, row: DocumentRow) -> Packet:
-    value = row.value
+def _whole(row: DocumentRow) -> DocumentRow:
+    row.value = _LATER | row.value
+    return row
+
+
+def rows_of(ctx: Context, value: dict[str, Any]) -> list[Row]:
+    kept = value["rows"]
+    return [Row(**one) for one in json.loads(blobs.whole(ctx.store, kept["sha256"]))] if kept else []
+
+
+def columns_of(value: dict[str, Any]) -> list[str]:
+    return value["rows"]["columns"] if value["rows"] else []
+
+
+def public(ctx: Context, row: DocumentRow) -> Packet:
+    value = _whole(row).value
+    sensitive = [*value["sensitive"], *value["env"]]
     return Packet(
         id=row.id,
         name=row.name,
         version=row.version,
         status=_STATUSES[row.status],
         origins=value["origins"],
-        facts=value["facts"] | dict.fromkeys(value["sensitive"], secrets.MASK),
-        sensitive=[*value["sensitive"]],
+        facts=value["facts"] | dict.fromkeys(sensitive, secrets.MASK),
+        sensitive=sensitive,
         files=value["files"],
         confirmation=value["confirmation"],
+        **{part: value[part] for part in ("env", "looks", "steps", "expect")},
+        columns=columns_of(value),
+        rows=rows_of(ctx, value),
         created_at=clock.moment(row.created_at),
     )
 
@@ -79,11 +114,12 @@ def valid_name(name: object, what: str) -> str:
 
 
 def approved(ctx: Context, name: str) -> DocumentRow | None:
-    return versions.current(ctx, ctx.space, PACKET, name)
+    row = versions.current(ctx, ctx.space, PACKET, name)
+    return row and _whole(row)
 
 
 def every_approved(ctx: Context) -> list[DocumentRow]:
-    return documents.with_status(ctx.store, [ctx.space], PACKET, "current")
+    return [*map(_whole, documents.with_status(ctx.store, [ctx.space], PACKET, "current"))]
 
 
 def _pending(ctx: Context, kind: str, name: str) -> list[DocumentRow]:
@@ -92,7 +128,7 @@ def _pending(ctx: Context, kind: str, name: str) -> list[DocumentRow]:
 
 def answering_draft(ctx: Context, packet: DocumentRow, fact: str) -> DocumentRow | None:
     """The packet's draft, if it has something new under this name."""
-    for row in _pending(ctx, PACKET, packet.name):
+    for row in map(_whole, _pending(ctx, PACKET, packet.name)):
         if any(row.value[part].get(fact) not in (None, packet.value[part].get(fact)) for part in _PARTS):
             return row
     return None
@@ -107,35 +143,53 @@ def listed(ctx: Context) -> list[Packet]:
 
 
 def sensitive_values(ctx: Context, row: DocumentRow) -> dict[str, str]:
-    kept = row.value["sensitive"]
-    return {name: blobs.whole(ctx.store, digest)[_SALT_BYTES:].decode() for name, digest in kept.items()}
+    """A reference whose variable is not set here has none."""
+    kept, named = row.value["sensitive"], row.value["env"]
+    stored = {name: blobs.whole(ctx.store, digest)[_SALT_BYTES:].decode() for name, digest in kept.items()}
+    return stored | {name: unix_lines(os.environ[one]) for name, one in named.items() if os.environ.get(one)}
 
 
 def draft(ctx: Context, name: str, changes: Changes) -> Packet:
     """The packet's draft, or else its approved version, with these changes. It replaces the draft."""
     ctx.require_operator("packet")
     valid_name(name, "a packet")
-    named = [valid_name(one, "a fact or a file") for one in (*changes.facts, *changes.sensitive, *changes.files)]
+    given = (*changes.facts, *changes.sensitive, *changes.env, *changes.files)
+    named = [valid_name(one, "a fact or a file") for one in given]
     if len(named) != len(set(named)):
         raise BadInput(f"`{max(named, key=named.count)}` is given twice")
     facts = {fact: _value(fact, text) for fact, text in changes.facts.items()}
     sensitive = {fact: _value(fact, text) for fact, text in changes.sensitive.items()}
     files = {file: (Path(path).name, _read(path)) for file, path in changes.files.items()}
+    sheet = None if changes.rows is None else sheets.read(_read(changes.rows), str(changes.rows))
+    added = {
+        "origins": [*map(addresses.valid_origin, changes.origins)],
+        "looks": [*map(addresses.valid_look, changes.looks)],
+        "steps": [" ".join(required(label, "a step's button", 200).split()) for label in changes.steps],
+    }
     with attachments.adding(ctx):
         drafts = _pending(ctx, PACKET, name)
         base = next(iter(drafts), None) or approved(ctx, name)
-        value = _without(base.value if base else {}, changes.without, named)
-        value["origins"] = sorted({*value["origins"], *map(addresses.valid_origin, changes.origins)})
+        value = _without(_LATER | (base.value if base else {}), changes.without, named)
+        value |= {part: sorted({*value[part], *added[part]}) for part in _LISTS}
         value["facts"] |= facts
+        value["env"] |= {fact: Env(variable)["env"] for fact, variable in changes.env.items()}
         for fact, text in sensitive.items():
             value["sensitive"][fact] = attachments.add(ctx, os.urandom(_SALT_BYTES) + text.encode())
         for file, (filename, data) in files.items():
             value["files"][file] = {"filename": filename, "sha256": attachments.add(ctx, data), "bytes": len(data)}
+        if sheet:
+            data = json.dumps([*map(asdict, sheet[1])]).encode()
+            value["rows"] = {"columns": sheet[0], "sha256": attachments.add(ctx, data)}
         if changes.confirmation is not None:
             value["confirmation"] = " ".join(required(changes.confirmation, "the confirmation", 200).split())
-        _require_usable(value)
-        value["contents"] = [*value["sensitive"].values(), *(file["sha256"] for file in value["files"].values())]
-        answered = [row for row in _pending(ctx, QUESTION, name) if row.value.get("fact") in named]
+        if changes.expect:  # their paths start from here, whichever task uses the packet
+            value["expect"] = [dict(parser.as_table(one)) for one in changes.expect]
+            value["workspace"] = ctx.exact_workspace
+        _require_usable(ctx, value)
+        held = [*value["files"].values(), *filter(None, [value["rows"]])]
+        value["contents"] = [*value["sensitive"].values(), *(one["sha256"] for one in held)]
+        answers = (*named, *columns_of(value))
+        answered = [row for row in _pending(ctx, QUESTION, name) if row.value.get("fact") in answers]
         for row in (*drafts, *answered):
             documents.TABLE.delete(ctx.store, row)
         documents.TABLE.save(ctx.store, row := versions.draft(ctx, PACKET, name, value))
@@ -166,23 +220,41 @@ def _read(path: str | Path) -> bytes:
 
 
 def _without(base: dict[str, Any], removed: Sequence[str], replaced: Sequence[str]) -> dict[str, Any]:
-    tables = {part: base.get(part, {}) for part in _PARTS}
-    origins = base.get("origins", [])
-    gone = [addresses.origin_of(one) or one for one in removed]
-    if unknown := [one for one in gone if not any(one in part for part in (origins, *tables.values()))]:
-        raise BadInput(f"the packet has no fact, file or origin `{unknown[0]:.80}`")
-    return {
-        "origins": [one for one in origins if one not in gone],
-        **{part: {k: v for k, v in table.items() if k not in (*gone, *replaced)} for part, table in tables.items()},
-        "confirmation": base.get("confirmation"),
-    }
+    value: dict[str, Any] = {part: dict(base.get(part, {})) for part in _PARTS}
+    value |= {part: list(base.get(part, ())) for part in _LISTS}
+    value |= {part: base.get(part) for part in ("confirmation", "expect", "rows", "workspace")}
+    for name in replaced:
+        for part in _PARTS:
+            value[part].pop(name, None)
+    for name in removed:
+        is_look = name.upper().startswith(("GET ", "POST "))
+        name = addresses.valid_look(name) if is_look else addresses.origin_of(name) or name
+        if part := next((part for part in (*_PARTS, *_LISTS) if name in base.get(part, ())), None):
+            kept = [one for one in value[part] if one != name]
+            value[part] = kept if part in _LISTS else {one: value[part][one] for one in kept}
+        elif name in ("expect", "rows") and value[name]:
+            value[name] = _LATER[name]
+        else:
+            raise BadInput(f"the packet has no fact, file, origin, look or step `{name:.80}`")
+    return value
 
 
-def _require_usable(value: dict[str, Any]) -> None:
+def _require_usable(ctx: Context, value: dict[str, Any]) -> None:
     if not value["origins"]:
         raise BadInput("a packet is for named origins; give one with --origin")
-    if (size := sum(len(value[part]) for part in ("origins", *_PARTS))) > limits.PACKET_ITEMS:
+    if (size := sum(len(value[part]) for part in (*_LISTS, *_PARTS)) + len(columns_of(value))) > limits.PACKET_ITEMS:
         raise TooLarge(f"the packet has {size:,} facts, files and origins; the limit is {limits.PACKET_ITEMS}")
+    for look in value["looks"]:
+        if addresses.origin_of(look.split()[1]) not in value["origins"]:
+            raise BadInput(f"the look `{look:.80}` is at none of the packet's origins")
+    for column in columns_of(value):
+        if any(column in value[part] for part in _PARTS):
+            raise BadInput(f"`{column}` is a column of the packet's rows, and cannot be a fact or a file too")
+    for template in value["expect"]:
+        templates.validate(template, value["facts"], columns_of(value))
+    # Any value will do to see that they are checks. A cell that does not fit one makes only its own row a bad one.
+    sample = value["facts"] | dict.fromkeys(columns_of(value), "1")
+    permissions.admit(ctx, templates.filled(value["expect"], sample), for_action=True)
 
 
 def answer(ctx: Context, question: str, text: str, *, sensitive: bool = False, reads_files: bool = True) -> Packet:
@@ -197,7 +269,7 @@ def answer(ctx: Context, question: str, text: str, *, sensitive: bool = False, r
             raise BadInput(f"a file is given on the command line: perdure packet answer {ids.short(row.id)} PATH")
         return draft(ctx, row.name, Changes(files=given))
     if packet := approved(ctx, row.name):  # a value that fitted no option is asked for again
-        sensitive |= row.value["fact"] in packet.value["sensitive"]
+        sensitive |= row.value["fact"] in (*packet.value["sensitive"], *packet.value["env"])
     return draft(ctx, row.name, Changes(sensitive=given) if sensitive else Changes(facts=given))
 
 

@@ -1,6 +1,10 @@
 // What perdure reads from a page. Evaluated once for each document; the page's own scripts have no name for the result.
 () => {
-  const CONTROLS = "a[href], button, input, select, textarea, summary, [role=button], [role=link], [role=tab]";
+  const CONTROLS = "a[href], button, input, select, textarea, summary, [role=button], [role=link], [role=tab], " +
+    "[role=combobox]";
+  const FIELDS = "input, select, textarea, [role=combobox]";
+  const POPS_UP = "[role=combobox], [role=listbox], [aria-haspopup=listbox], [aria-haspopup=true]";
+  const ERRORS = "[class*=error i], [class*=invalid i], [class*=danger i], [role=alert]:not([class*=success i], [class*=info i])";
   const CAPTCHA = ["iframe[src*=captcha i]", "iframe[src*=turnstile i]", "[class*=captcha i]", "[id*=captcha i]",
     "[name*=captcha i]", ".cf-turnstile"].join();
   const CODE = /\b(one[- ]time|verification|authenticator|authentication|2fa|two[- ]factor) (pass)?code\b|\b(t?otp|mfa)\b/i;
@@ -18,8 +22,28 @@
   }
 
   const isChoice = (element) => element.type === "radio" || element.type === "checkbox";
+  const isPicker = (element) => Boolean(element?.matches("input[class*=picker i], input[class*=pickr i], input[aria-haspopup]"));
+
+  // What a widget library shows in the place of a list that it has hidden. It puts that beside the list, or round it.
+  function widgetOf(element) {
+    if (element.tagName !== "SELECT" || isVisible(element)) return null;
+    const isWidget = (one) => one && isVisible(one) && (one.matches(POPS_UP) || one.querySelector(POPS_UP));
+    const isOwn = (one) => [...one.querySelectorAll("select")].every((list) => list === element);
+    const [next, previous] = [element.nextElementSibling, element.previousElementSibling];
+    const beside = [next, previous?.matches(POPS_UP) && previous, element.parentElement.closest(POPS_UP)];
+    return beside.find((one) => isWidget(one) && isOwn(one)) ?? null;
+  }
+
+  // A date picker may show a field of its own, after the hidden one that it sends.
+  const sentFor = (element) =>
+    !element.name && element.previousElementSibling?.type === "hidden" && isPicker(element.previousElementSibling)
+      ? element.previousElementSibling : element;
+  const shownFor = (element) =>
+    element.nextElementSibling && sentFor(element.nextElementSibling) === element ? element.nextElementSibling : widgetOf(element);
+
   // A styled checkbox is often hidden behind its label.
-  const isOffered = (element) => isVisible(element) || (isChoice(element) && [...element.labels].some(isVisible));
+  const isOffered = (element) =>
+    isVisible(shownFor(element) ?? element) || (isChoice(element) && [...element.labels].some(isVisible));
 
   function* texts(root, skipped) {
     const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
@@ -30,10 +54,15 @@
   }
 
   function label(element) {
-    const labels = [...(element.labels ?? [])].flatMap((one) => [...texts(one, "select, textarea")].map(([text]) => text));
+    const shown = shownFor(element);
+    const parts = shown ? [element, shown, ...shown.querySelectorAll("input")] : [element];
+    const labels = [...new Set(parts.flatMap((one) => [...(one.labels ?? [])]))]
+      .flatMap((one) => [...texts(one, "select, textarea")].map(([text]) => text));
+    const pointed = kindOfTag(element) === "combobox" && !shown && element.getAttribute("aria-labelledby");
+    const named = pointed ? document.getElementById(pointed.split(" ")[0])?.innerText : "";
     const inner = element.matches("input, select, textarea") ? "" : element.innerText;
-    const caption = ["submit", "button", "reset"].includes(element.type) ? element.value : "";
-    const names = [element.ariaLabel, labels.join(" "), inner, caption, element.placeholder, element.title, element.name];
+    const caption = ["submit", "button", "reset"].includes(element.type) ? element.value : element.type === "image" ? element.alt : "";
+    const names = [element.ariaLabel, labels.join(" "), named, inner, caption, element.placeholder, element.title, element.name];
     return squeezed(names.find(squeezed));
   }
 
@@ -44,14 +73,28 @@
 
   const isCode = (element) => element.autocomplete === "one-time-code" || (!isChoice(element) && CODE.test(label(element)));
 
+  function kindOfTag(element) {
+    if (widgetOf(element) || element.matches("[role=combobox]:not(input, textarea, select)")) return "combobox";
+    return { SELECT: "select", TEXTAREA: "text", A: "link" }[element.tagName] ?? "button";
+  }
+
   function kind(element) {
-    if (element.matches("input, button")) {
+    if (element.matches("input, button:not([role=combobox])")) {
+      if (shownFor(element)) return "text";
       if (["submit", "image"].includes(element.type)) return element.form ? "submit" : "button";
       if (["button", "reset"].includes(element.type)) return "button";
       if (element.type !== "hidden" && isCode(element)) return "password";
       return ["radio", "checkbox", "file", "password", "hidden"].includes(element.type) ? element.type : "text";
     }
-    return { SELECT: "select", TEXTAREA: "text", A: "link" }[element.tagName] ?? "button";
+    return kindOfTag(element);
+  }
+
+  // Where a button sends its form by GET. A form that says nothing of how it goes is usually sent by a script.
+  function queries(element) {
+    const form = element.form;
+    if (kind(element) !== "submit" || (element.formMethod || own(form, "method")) !== "get") return null;
+    if (!Element.prototype.matches.call(form, "[method], [action], [role=search]")) return null;
+    return element.hasAttribute("formaction") ? element.formAction : own(form, "action");
   }
 
   function describe(element) {
@@ -61,10 +104,11 @@
       group = radios(element);
       told.label = squeezed(element.closest("fieldset")?.querySelector("legend")?.innerText) || element.name;
       told.options = group.map((one) => ({ label: label(one), value: one.value, number: number(one), chosen: one.checked }));
-    } else if (told.kind === "select") {
+    } else if (element.tagName === "SELECT") {
       told.options = [...element.options].map((one) => ({ label: one.label, value: one.value, number: 0, chosen: one.selected }));
     } else if (told.kind === "checkbox") told.value = element.checked ? "yes" : "no";
     else if (told.kind === "file") told.value = [...element.files].map((file) => file.name).join(", ");
+    else if (told.kind === "combobox") told.value = squeezed(element.innerText);
     else if (told.kind === "link") told.value = element.href;
     else if (["text", "hidden"].includes(told.kind)) told.value = element.value;
     if (told.options.length) told.value = told.options.filter((one) => one.chosen && one.value).map((one) => one.label).join(", ");
@@ -72,14 +116,38 @@
       ...told,
       number: number(group[0]),
       visible: group.some(isOffered),
-      above: element.getBoundingClientRect().bottom < 0,
+      above: (shownFor(element) ?? element).getBoundingClientRect().bottom < 0,
       required: Boolean(element.required),
-      disabled: element.matches(":disabled") || Boolean(element.readOnly),
+      disabled: element.matches(":disabled") || (Boolean(element.readOnly) && !isPicker(element) && element.role !== "combobox"),
+      multiple: element.tagName === "SELECT" && element.multiple,
+      suggests: told.kind === "text" && element.matches("[role=combobox], [aria-autocomplete=list], [aria-autocomplete=both]"),
+      queries: queries(element),
       invalid: Boolean(element.willValidate) && !element.validity.valid,
     };
   }
 
-  const described = (list) => [...list].filter((one) => one.type !== "radio" || radios(one)[0] === one).map(describe);
+  // A widget is told of as the one field that it stands for, and not by its parts.
+  function described(list) {
+    const widgets = [...document.querySelectorAll("select, input[type=hidden]")].map(shownFor).filter(Boolean);
+    const isPart = (one) => one.tagName !== "SELECT" && one.type !== "hidden" && widgets.some((widget) => widget.contains(one));
+    return [...list].filter((one) => !isPart(one) && (one.type !== "radio" || radios(one)[0] === one)).map(describe);
+  }
+
+  // Each message with the field that it is about, if the page says which.
+  function errors() {
+    const fields = [...document.querySelectorAll("[aria-invalid=true]")];
+    const about = (field) => `${field.getAttribute("aria-errormessage") ?? ""} ${field.getAttribute("aria-describedby") ?? ""}`.split(" ");
+    const isMessage = (one) => isVisible(one) && squeezed(one.innerText) && !one.matches(CONTROLS) && !one.querySelector("input, select, textarea, label");
+    const found = [...document.querySelectorAll(ERRORS)].filter(isMessage);
+    const messages = found.filter((one) => !found.some((other) => other !== one && other.contains(one))).map((one) => {
+      const field = fields.find((field) => one.id && about(field).includes(one.id));
+      return squeezed(`${field ? label(field).replace(/:?$/, ":") : ""} ${one.innerText}`);
+    });
+    return messages.length ? messages : fields.map((field) => `${label(field)} is marked as invalid`);
+  }
+
+  const forms = () => [...document.querySelectorAll("form")];
+  const namesIn = (form) => [...new Set([...own(form, "elements")].filter((one) => one.type !== "hidden").map((one) => one.name || label(one)))];
 
   function challenge() {
     const shown = (selector) => [...document.querySelectorAll(selector)].filter(isVisible);
@@ -100,12 +168,21 @@
 
   return {
     element: (wanted) => elements[wanted - 1],
-    // Their places among all fields, by which a screenshot covers them.
+    widget: (wanted) => widgetOf(elements[wanted - 1]) ?? elements[wanted - 1],
+    // The options that a widget has on offer now. A widget with several choices lists those that it holds too.
+    offered(wanted) {
+      const isHeld = (one) => one.ariaSelected === "true" && widgetOf(elements[wanted - 1])?.contains(one) && one.matches("[data-item]");
+      return [...document.querySelectorAll("[role=option]")].filter((one) => isVisible(one) && one.ariaDisabled !== "true" && !isHeld(one));
+    },
+    // Their places among all elements, by which a screenshot covers them.
     places(wanted, pattern) {
       const marked = new Set(wanted.map((one) => elements[one - 1]).flatMap((one) => (one.type === "radio" ? radios(one) : one)));
       const secret = pattern && new RegExp(pattern, "i");
       const holds = (one) => one.matches("input, textarea, select") && secret && secret.test(one.selectedOptions?.[0]?.label ?? one.value);
-      return [...document.querySelectorAll("input, textarea, select")].flatMap((one, at) => (marked.has(one) || kind(one) === "password" || holds(one) ? at : []));
+      const fields = [...document.querySelectorAll("input, textarea, select")];
+      const covered = fields.filter((one) => marked.has(one) || kind(one) === "password" || holds(one));
+      const all = new Set([...covered, ...covered.map(shownFor), ...marked]);
+      return [...document.querySelectorAll("*")].flatMap((one, at) => (all.has(one) ? at : []));
     },
     observe: () => ({
       url: location.href,
@@ -116,7 +193,10 @@
         parent.getBoundingClientRect().bottom < 0,
       ]),
       controls: described(document.querySelectorAll(CONTROLS)),
-      query_forms: [...document.querySelectorAll("form")].filter((form) => own(form, "method") === "get").map((form) => [
+      errors: errors(),
+      forms: forms().map(namesIn),
+      post_targets: forms().filter((form) => own(form, "method") === "post").map((form) => own(form, "action")),
+      query_forms: forms().filter((form) => own(form, "method") === "get").map((form) => [
         own(form, "action"),
         [...own(form, "elements")].filter((one) => one.name && one.type !== "hidden").map((one) => one.name),
       ]),
@@ -124,7 +204,7 @@
     async form(wanted) {
       const button = elements[wanted - 1];
       const form = button.form ?? button.closest("form");
-      const fields = form ? own(form, "elements") : document.querySelectorAll("input, select, textarea");
+      const fields = form ? [...own(form, "elements"), ...Element.prototype.querySelectorAll.call(form, "[role=combobox]")] : document.querySelectorAll(FIELDS);
       const submits = kind(button) === "submit";
       const pairs = [];
       for (const [name, value] of form ? new FormData(form, submits ? button : null) : []) {
@@ -136,7 +216,9 @@
         charset: document.characterSet,
         validates: Boolean(form) && !own(form, "noValidate") && !button.formNoValidate,
         button: label(button),
-        controls: described([...fields].filter((one) => one.matches("input, select, textarea"))),
+        controls: described([...new Set(fields)].filter((one) => one.matches(FIELDS))),
+        // An image button sends where it was clicked.
+        point: button.type === "image" ? ["x", "y"].map((axis) => (button.name ? `${button.name}.${axis}` : axis)) : [],
         pairs,
       };
     },

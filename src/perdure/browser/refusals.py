@@ -25,6 +25,9 @@ Code = Literal[
     "disarmed",
     "would_submit",
     "form_incomplete",
+    "needs_look",
+    "already_there",
+    "no_row",
 ]
 
 

@@ -1,36 +1,43 @@
-"""Submitting a form as an action: approved, at most once, and verified only by a confirmation that perdure sees."""
+"""Submitting a form as an action. It is verified by its packet's checks, or else by a confirmation that perdure sees."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from perdure.actions import lifecycle
+from perdure.actions import lifecycle, observation, transitions, verdict
 from perdure.actions.functions import Function
 from perdure.actions.request import Request, id_for_key
+from perdure.actions.tools import attempting
 from perdure.authority.context import Context
-from perdure.browser import addresses
+from perdure.browser import addresses, keys, pages
+from perdure.browser.control import Options
 from perdure.browser.forms import Form
-from perdure.browser.pages import Mask
+from perdure.browser.pages import Page
 from perdure.browser.refusals import Refusal
-from perdure.checks import custom
+from perdure.checks import custom, permissions, runner
+from perdure.checks.base import Check
 from perdure.checks.reading import Unreadable
-from perdure.errors import NotAttempted, TooLarge
+from perdure.errors import KeyConflict, NotAttempted, TooLarge
 from perdure.records import Action
 from perdure.store.tables import actions
-from perdure.store.tables.actions import ActionRow
-from perdure.system import limits, secrets, values
+from perdure.system import limits
 from perdure.system.locks import polls
+from perdure.system.text import one_line
 
 if TYPE_CHECKING:
     from perdure.browser.chromium import Chromium
+    from perdure.browser.network import Permit
 
-_CHECK = "perdure.confirmation"
+_GATEWAY_GAVE_UP = (502, 504, 520, 524)
+_ERRORS_SECONDS = 2  # that a script has to show why its form was refused
 _under_way: dict[str, Submission] = {}
 
 
-@custom.register(_CHECK)
+@custom.register(keys.CONFIRMATION)
 def confirmation(action_id: str) -> str | None:
     """Only the call that submits can tell: any page that is open later may be about another form."""
     if (submission := _under_way.get(action_id)) is None:
@@ -38,132 +45,183 @@ def confirmation(action_id: str) -> str | None:
     return submission.seen
 
 
-def _request(ctx: Context, key: str, intent: str, tool: Submission | None) -> Request:
-    check = custom.Custom(_CHECK, args=[id_for_key(ctx, key)])
-    return Request(
-        intent=intent, tool=tool, checks=[check], key=key, at_most_once=True, approve=bool(tool), wait=0, in_flight=0
-    )
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """What an action is about: a form's address, or a row. `ctx` has the workspace that the `checks` read."""
+
+    ctx: Context
+    key: str
+    intent: str
+    checks: list[Check]
+    released_key: str
+
+    def actions(self) -> list[actions.ActionRow]:
+        return keys.under(self.ctx, self.key, self.released_key)
+
+    def request(self, key: str, tool: Submission | None = None) -> Request:
+        """Under the first key from `key` on that this request can have."""
+        for one, row in keys.chain(self.ctx, key):
+            request = Request(
+                intent=self.intent,
+                tool=tool,
+                checks=self.checks or [custom.Custom(keys.CONFIRMATION, args=[id_for_key(self.ctx, one)])],
+                key=one,
+                at_most_once=not self.checks,
+                wait=0,
+                in_flight=0,
+                web_form=True,
+            )
+            if row is None:
+                break
+            is_spent = keys.is_step(row) and row.attempts and not row.free
+            if keys.is_of_a_form(row) and not (row.terms.lost or is_spent):
+                with suppress(KeyConflict):
+                    request.require_same(self.ctx, row)
+                    break
+        return request
+
+    def block(self, reason: str, why: str) -> Action | None:
+        """Put on record that the form cannot go on, unless it has been attempted."""
+        if any(map(keys.stands, self.actions())):
+            return None
+        request = self.request(self.key)
+        request.refused, request.refused_as = why, reason
+        return lifecycle.act(self.ctx, request)
+
+    def read(self) -> list[runner.Stored]:
+        place = permissions.place_of(self.ctx, self.ctx.stored_workspace)
+        return [runner.run(check, place, for_action=True).evidence for check in self.checks]
 
 
-def is_of_a_form(row: ActionRow) -> bool:
-    """Anyone can give an action such a key, but not this check. One that came from another store has no checks."""
-    return row.terms.lost or row.checks == [{"custom": _CHECK, "args": [row.id]}]
+def wake(ctx: Context, origins: Collection[str]) -> None:
+    """A daemon's task goes on when the action that it waits for changes."""
+    for found in [*actions.listed(ctx.store, [ctx.space], ["blocked"])]:
+        origin = addresses.origin_of((found.key or "").partition(" ")[0].split(":", 2)[-1])
+        if found.reason == "handed_over" and origin in origins and (lease := ctx.store.lease(found.id)):
+            with lease:
+                if (row := actions.TABLE.get(ctx.store, found.id)) and row.reason == "handed_over":
+                    transitions.block(ctx, row, "signed_in")
 
 
-def _counts(row: ActionRow) -> bool:
-    return bool(row.attempts) and not row.free
-
-
-def earlier(ctx: Context, key: str, form: Form | None = None) -> ActionRow | None:
-    """An attempt that may have reached the site: under this key, or of this very form from another address."""
-    rows = [actions.TABLE.get(ctx.store, id_for_key(ctx, key))]
-    rows += actions.TABLE.mentioning(ctx.store, ctx.space, "terms", _mark(form)) if form else []
-    return next((row for row in rows if row and _counts(row)), None)
-
-
-def key_in_use(ctx: Context, key: str, unscreened: str) -> str:
-    """`key`, unless the form was attempted while the secret screen masked its address in another way."""
-    if not earlier(ctx, key):
-        for row in actions.TABLE.mentioning(ctx.store, ctx.space, "key", re.split(r"[?#\[]", key)[0]):
-            # A mask in a path could stand for the name of any other page.
-            stored = row.key or ""
-            masks_values = stored.count(secrets.MASK) == stored.count("=" + secrets.MASK)
-            fits = stored == unscreened or (masks_values and secrets.may_stand_for(stored, unscreened))
-            if fits and _counts(row) and id_for_key(ctx, stored) == row.id:
-                return stored
-    return key
-
-
-def _mark(form: Form) -> str:
-    return f"form state {form.state[:20]}"
-
-
-def was_sent_to(ctx: Context, mask: Mask, url: str) -> bool:
-    """Whether a form went to this very address by GET. The page that answered it shows that address."""
-    if "?" not in url:
-        return False
-    return any(map(_counts, actions.TABLE.mentioning(ctx.store, ctx.space, "result", _address_mark(mask, url))))
-
-
-def _address_mark(mask: Mask, url: str) -> str:
-    return values.digest(addresses.canonical(mask.address(url)))[:20]
-
-
-def block(ctx: Context, key: str, intent: str, reason: str, why: str) -> Action | None:
-    """Put on record that the form cannot go on, unless it has been attempted."""
-    if earlier(ctx, key):
-        return None
-    request = _request(ctx, key, intent, None)
-    request.refused, request.refused_as = why, reason
-    return lifecycle.act(ctx, request)
-
-
+@dataclass(kw_only=True, eq=False)
 class Submission(Function):
-    """`last_look` raises if anything that the approval rests on has changed."""
+    """`last_look` raises if anything that the approval rests on has changed. `notes` are for the operator."""
 
-    def __init__(
-        self,
-        chromium: Chromium,
-        button: int,
-        form: Form,
-        wanted: str | None,
-        timeout: float,
-        last_look: Callable[[], None],
-    ) -> None:
+    chromium: Chromium
+    button: int
+    form: Form
+    subject: Subject
+    mark: str
+    wanted: str | None
+    is_step: bool
+    options: Options
+    last_look: Callable[[], None]
+    notes: list[str]
+    seen: str | None = None
+
+    def __post_init__(self) -> None:
         super().__init__(self._submit)
-        self._chromium, self._button, self._form, self._wanted = chromium, button, form, wanted
-        self._timeout, self._last_look = timeout, last_look
-        self.seen: str | None = None
 
     def describe(self, *, for_approval: bool = False) -> str:
-        proof = f'confirmed by "{self._wanted}"' if self._wanted else "the packet names no confirmation"
-        return "\n".join([*self._form.difference(), f"{_mark(self._form)}; {proof}"])
+        if self.subject.checks:
+            proof = "verified by " + one_line("; ".join(map(str, self.subject.checks)), 1000)
+        elif self.is_step:
+            proof = "a step, which may be sent again as it is for a day"
+        else:
+            proof = f'confirmed by "{self.wanted}"' if self.wanted else "the packet names no confirmation"
+        return "\n".join([*self.form.difference(), *self.notes, f"{keys.state_mark(self.form)}; {self.mark}; {proof}"])
 
     def identity(self) -> Any:
-        return [self._form.state, self._wanted]
+        return [self.form.state, self.wanted]
 
-    def act(self, ctx: Context, key: str, intent: str) -> Action:
+    def act(self, key: str, *, approve: bool) -> Action:
         if len(self.describe()) > limits.VALUE_CHARS:
             raise TooLarge(f"the form is over {limits.VALUE_CHARS:,} characters, too long to show for approval")
-        _under_way[action_id := id_for_key(ctx, key)] = self
+        request = self.subject.request(key, self)
+        request.approve, request.in_flight = approve, self.options.in_flight if self.subject.checks else 0
+        _under_way[action_id := id_for_key(self.subject.ctx, request.key or key)] = self
         try:
-            return lifecycle.act(ctx, _request(ctx, key, intent, self))
+            return lifecycle.act(self.subject.ctx, request)
         finally:
             del _under_way[action_id]
 
     def _times_shown(self) -> int:
-        return " ".join(self._chromium.text().split()).count(self._wanted) if self._wanted else 0
+        return " ".join(self.chromium.text().split()).count(self.wanted) if self.wanted else 0
 
     def _submit(self) -> dict[str, Any]:
-        permit = self._chromium.new_permit(self._form)
+        ctx, row, _ = attempting.get() or (None, None, None)
+        assert ctx and row
+        outcomes = [one["outcome"] for one in row.baseline or () if one]
+        if self.subject.checks and ("failed" not in outcomes or "unreadable" in outcomes):
+            raise NotAttempted("nothing was sent: its checks hold already, or cannot be read")
+
+        def holds() -> bool:
+            return verdict.all_held([one.evidence for one in observation.observe(ctx, row, patiently=False)])
+
+        permit, result = self.chromium.new_permit(self.form), {}
         try:
-            self._last_look()
+            self.last_look()
             # A page may promise the words, as in "You will see: Thank you", and then they prove nothing.
-            shown_before = self._times_shown()
-            self._chromium.submit(self._button, permit)
-            if permit.status is not None and permit.status < 400 and self._wanted:
-                self._watch(shown_before)
+            before, shown_before = self.chromium.observe(), self._times_shown()
+            self.chromium.submit(self.button, permit)
+            if permit.status is not None:
+                result = self._watch(permit, before, shown_before, holds)
             if permit.is_in_doubt:
-                self.seen = None
+                self.seen, result = None, {}
         except Refusal as refusal:
-            self._chromium.close_permit()
-            if permit.anything_left:
+            self.chromium.close_permit()
+            if not permit.anything_left:
+                raise NotAttempted(f"nothing was sent: {refusal}") from None
+            if not self.subject.checks:
                 raise
-            raise NotAttempted(f"nothing was sent: {refusal}") from None
         finally:
-            self._chromium.close_permit()
+            self.chromium.close_permit()
         if not permit.anything_left:
             raise NotAttempted(f"nothing was sent: {permit.objected or 'the page made no request'}")
+        if self.subject.checks and permit.status in (None, *_GATEWAY_GAVE_UP):
+            raise TimeoutError("the site did not answer")  # so the attempt is in flight, and then its checks decide
+        if self.subject.checks and not result.get("turned_away"):
+            # The site may well have taken it, so checks that fail are more likely wrong or slow than a proof.
+            with ctx.store.transaction():
+                transitions.forbid_repeat(ctx, row)
         if permit.sent and permit.sent["method"] == "GET":
-            return {"status": permit.status, "address": _address_mark(self._form.mask, permit.sent["url"])}
-        return {"status": permit.status}
+            result["address"] = keys.address_mark(self.form.mask, permit.sent["url"])
+        return {"status": permit.status, **result}
 
-    def _watch(self, shown_before: int) -> None:
-        for _ in polls(self._timeout, first=0.05, longest=0.25):
+    def _watch(self, permit: Permit, before: Page, shown_before: int, holds: Callable[[], bool]) -> dict[str, Any]:
+        """Wait until the page shows what the site made of the form."""
+        status, began = permit.status or 0, monotonic()
+        for _ in polls(self.options.timeout, first=0.05, longest=0.25):
             try:
-                if self._times_shown() > shown_before:
-                    self.seen = f'the page shows "{self._wanted}"'
-                    return
+                page = self.chromium.observe()
+                is_new = page.document != before.document
+                if status < 400 and not self.subject.checks and self._times_shown() > shown_before:
+                    self.seen = f'the page shows "{self.wanted}"'
+                    return {"confirmed": True} if self.is_step else {}
             except Refusal as refusal:
                 if refusal.code != "stale_reference":  # which only says that the next page is loading
                     raise
+                continue
+            has_had_time = is_new or monotonic() - began > _ERRORS_SECONDS
+            errors = [one for one in page.errors if is_new or has_had_time or one not in before.errors]
+            is_back = any({one.field for one in self.form.entries} <= {*names} for names in page.forms)
+            # A site that redirects has usually taken the form, whatever else the next page complains of.
+            if (
+                errors
+                and is_back
+                and status < 500
+                and not 300 <= status < 400
+                and (status >= 400 or errors != before.errors or is_new)
+            ):
+                shown = [one_line(self.form.mask(one), 200) for one in errors[: pages.MOST_ERRORS]]
+                return {"turned_away": "errors", "errors": shown}
+            if status in (401, 403) or (is_new and page.challenge == "a login" and status < 500):
+                return {"turned_away": "login"}
+            if status >= 400 and has_had_time:
+                return {"turned_away": "errors", "errors": [f"HTTP {status}"]} if status in (400, 422) else {}
+            if self.is_step and status < 400 and any(names not in before.forms for names in page.forms):
+                self.seen = "the page shows the form's next step"
+                return {}
+            if (is_new or holds()) if self.subject.checks else not (self.wanted or self.is_step) and has_had_time:
+                return {}
+        return {}

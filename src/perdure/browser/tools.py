@@ -3,36 +3,35 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import Annotated, Any
 
-from perdure.actions import recovery, views
-from perdure.authority import approvals
+from perdure.actions import decisions, recovery, views
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.browser import addresses, control, packets, receipts, submission
+from perdure.browser import addresses, control, keys, packets, rows, sign_ins, templates
 from perdure.browser.control import Options
-from perdure.browser.forms import Form
-from perdure.browser.pages import Control, Entered, Page
+from perdure.browser.lease import LeasedChromium
+from perdure.browser.pages import Control, Entered, Page, folded, quoted
 from perdure.browser.refusals import Refusal
-from perdure.browser.session import Answer, LeasedChromium, Session, policy_objection
+from perdure.browser.sending import Sending
+from perdure.browser.session import Answer, is_look, policy_objection
+from perdure.browser.sheets import Row
 from perdure.errors import BadInput, Forbidden, StoreDamaged
-from perdure.records import Action
-from perdure.store.tables import actions, blobs
+from perdure.store.tables import blobs
 from perdure.store.tables.documents import DocumentRow
 from perdure.system import ids, limits, secrets, values
 from perdure.system.locks import polls
 from perdure.system.text import choice, one_line, required
 
 TOOLS = {f"browser_{verb}": verb for verb in "open observe click type select scroll wait upload submit".split()}  # noqa: SIM905
-_CHECKED = {"yes": True, "true": True, "no": False, "false": False}
+_CHECKED = {"yes": True, "true": True, "no": False, "false": False, "1": True, "0": False}
 
 Ref = Annotated[str, "An element of the latest observation, such as e3."]
 Token = Annotated[str, "The token of the latest observation."]
 Fact = Annotated[str, "The name of a fact in the packet. If none fits, give a new name, and the operator is asked."]
 
 
-class Browser(Session):
+class Browser(Sending):
     """A tool's docstring is what the model is told of it."""
 
     @staticmethod
@@ -40,7 +39,8 @@ class Browser(Session):
         """The tools that could do something now. `ctx` has a model's authority."""
         if not Options.of_store(ctx.store.folder).enabled or not (approved := packets.every_approved(ctx)):
             return []
-        verbs = {"wait"} if control.handover(ctx) else {*TOOLS.values()}
+        is_free = control.free_origins(ctx, [one for row in approved for one in row.value["origins"]])
+        verbs = {*TOOLS.values()} if is_free else {"wait"}
         verbs -= set() if any(row.value["files"] for row in approved) else {"upload"}
         verbs -= set() if control.armed_until(ctx) else {"submit"}
         return [name for name, verb in TOOLS.items() if verb in verbs and not policy_objection(ctx, Need(name))]
@@ -54,15 +54,12 @@ class Browser(Session):
             if why := policy_objection(ctx, Need(name)):
                 raise Forbidden(f"`{name}` is not allowed: {why}")
             ctx.require_unfenced()
-            if name != "browser_wait":
-                self._require_own_turn()
+            if name not in ("browser_wait", "browser_open"):
+                self._require_own_turn(self._origin)
             answer: Answer = getattr(self, TOOLS[name])(**arguments)
             return answer
 
     # Values
-
-    def _values(self, packet: DocumentRow) -> dict[str, str]:
-        return {**packet.value["facts"], **packets.sensitive_values(self._ctx, packet)}
 
     def _ask(self, page: Page, field: Control, fact: str, lack: str) -> Refusal:
         about = {"fact": packets.valid_name(fact, "a fact"), "label": one_line(self._mask(field.label), 200)}
@@ -72,23 +69,108 @@ class Browser(Session):
             url = self._mask.address(page.url)
             question = control.ask(self._ctx, self._packet_name, url, is_file=field.kind == "file", **about)
             why = f"{lack}. To answer: perdure packet answer {ids.short(question.id)} VALUE"
-        action = submission.block(self._ctx, self._key(page.url), self._intent(page.url), "missing_fact", why)
+        action = self._subject(self._packet(), self._row, self._filling.address or page.url).block("missing_fact", why)
         return Refusal("missing_fact", f"{lack}. The operator has been asked; go on with other work", action)
 
     def _value(self, packet: DocumentRow, page: Page, field: Control, fact: str) -> str:
-        if (value := self._values(packet).get(fact)) is None:
-            raise self._ask(page, field, fact, f"The packet has no fact `{fact}`")
-        return value
+        if (value := self._values(packet).get(fact)) is not None:
+            return value
+        if fact in packets.columns_of(packet.value):
+            raise Refusal("no_row", f"`{fact}` is a column, and no row is left to send")
+        if variable := packet.value["env"].get(fact):
+            why = f"the fact `{fact}` is in the environment variable {variable}, which this process does not have"
+            raise Refusal("missing_fact", why, self._subject(packet, self._row, page.url).block("missing_fact", why))
+        raise self._ask(page, field, fact, f"The packet has no fact `{fact}`")
 
     def _note(self, packet: DocumentRow, field: Control, fact: str, reads: str, source: str) -> None:
         """Before the act, so that the page is sealed by the time that its scripts see the value."""
         self._chromium.guard.sealed = True
-        self._entered[field.number] = Entered(fact, reads, fact in packet.value["sensitive"], source)
+        is_sensitive = fact in packet.value["sensitive"] or fact in packet.value["env"]
+        self._filling.entered[field.number] = Entered(fact, reads, is_sensitive, source, field.field)
+
+    def _entered(self, before: Page, field: Control, fact: str, did: str) -> Answer:
+        """A page may work out other fields from the one that was filled in, such as an option's hidden id."""
+        was, answer = {one.number: one.value for one in before.controls}, self._answer(f"{did} {fact} in {field.ref}")
+        if self._seen and self._seen.page.document == before.document:
+            moved = [one.number for one in self._seen.page.controls if was.get(one.number, one.value) != one.value]
+            self._filling.follows |= dict.fromkeys(moved, fact)
+        return answer
+
+    def _leave(self, packet: DocumentRow, field: Control, fact: str) -> Answer:
+        """For a row's empty cell."""
+        if (entered := self._filling.entered.get(field.number)) and entered.source:
+            raise Refusal("wrong_element", f"{field.ref} holds {entered.fact}, and `{fact}` is empty")
+        self._note(packet, field, fact, field.value, "")
+        return self._answer(f"left {field.ref} as it is, since {fact} is empty")
+
+    def _no_option(self, page: Page, field: Control, fact: str, matches: int) -> Refusal:
+        lack = f"names {'several' if matches else 'none'} of the field's options"
+        if self._row and fact in self._row.cells:
+            return self._unfit(page, "value_rejected", f"`{fact}`, {quoted(self._row.cells[fact], self._mask)}, {lack}")
+        return self._ask(page, field, fact, f"The fact `{fact}` {lack}")
+
+    def _pick(self, packet: DocumentRow, page: Page, field: Control, fact: str, value: str) -> None:
+        """In a widget. What it then holds is read from the list behind it, if there is one."""
+        labels = [_label(field, one) for one in _parts(field, value)]
+        self._note(packet, field, fact, ", ".join(labels), value)
+        held = {folded(one.label) for one in field.chosen}
+        try:
+            counts = self._chromium.pick(field.number, [one for one in labels if folded(one) not in held])
+            if counts and counts[-1] != 1:
+                raise self._no_option(page, field, fact, counts[-1])
+        except Refusal:
+            del self._filling.entered[field.number]
+            self._seen = None
+            raise
+        for now in (one for one in self._chromium.observe().controls if one.number == field.number):
+            if {*map(folded, [one.label for one in now.chosen] or [now.value])} == {*map(folded, labels)}:
+                self._note(packet, field, fact, now.value, value)
+
+    # Rows
+
+    def _next_row(self, packet: DocumentRow, url: str, wanted: int) -> tuple[Row | None, str]:
+        """The row that was asked for, or else the first that is still to be sent; and a line on all of them."""
+        ctx, every = self._ctx, {row.number: row for row in packets.rows_of(self._ctx, packet.value)}
+        if wanted and (wanted not in every or every[wanted].fault):
+            fault = every[wanted].fault if wanted in every else f"the packet has {len(every):,} rows"
+            raise Refusal("no_row", f"row {wanted} cannot be used: {fault}")
+        if not every:
+            return None, ""
+        recovery.settle_orphans(ctx)
+        origin = addresses.origin_of(url) or ""
+        for one in keys.mentioning(ctx, f"{keys.KEY}{packet.name}:{origin} row "):
+            if one.is_in_flight:  # the next row's checks may read the same thing
+                decisions.look_again(ctx, views.public(ctx, one), wait=self._options.in_flight + self._options.timeout)
+        attempts = rows.attempts_of(ctx, packet.name, origin, every.values())
+        states = {number: rows.state(attempts[number]) if number in attempts else "bad" for number in every}
+        found = None
+        for number in [wanted] if wanted else [number for number, word in states.items() if word == rows.OPEN]:
+            subject = self._subject(packet, every[number], url)
+            try:
+                templates.filled(packet.value["expect"], packet.value["facts"] | every[number].cells)
+            except BadInput as error:
+                subject.block("bad_row", why := f"its cells do not fit the packet's checks: {error}")
+                states[number] = "bad"
+                if wanted:
+                    raise Refusal("no_row", f"row {wanted} cannot be used: {why}") from None
+                continue
+            if wanted or not self._if_already_there(subject, attempts[number]):
+                found = every[number]
+                break
+            states[number] = "already there"
+        lead = f"The facts are those of row {found.number}." if found else "No row is left to send."
+        return found, f"{lead} Rows {rows.summary(states)}."
 
     # The tools
 
-    def open(self, url: str, packet: Annotated[str, "Needed only if several packets name the origin."] = "") -> Answer:
-        """Open a page, at an origin that one of the operator's packets names, and observe it."""
+    def open(
+        self,
+        url: str,
+        packet: Annotated[str, "Needed only if several packets name the origin."] = "",
+        row: Annotated[int, "A row of the packet. By default, the next that is still to be sent."] = 0,
+    ) -> Answer:
+        """Open a page, at an origin that one of the operator's packets names, and observe it. If the packet has rows,
+        open the form once for each."""
         secrets.refuse(required(url, "the url", limits.INTENT_CHARS), "the url")
         origin = addresses.origin_of(url)
         approved = [row for row in packets.every_approved(self._ctx) if packet in ("", row.name)]
@@ -102,14 +184,26 @@ class Browser(Session):
             raise Refusal("origin_denied", f"no approved packet allows that address. Its origins: {allowed}")
         if len(fitting) > 1:
             raise BadInput(f"give `packet`: one of {', '.join(row.name for row in fitting)}")
-        self._learn(fitting[0])
-        if self._get_forms.would_submit(url) or submission.was_sent_to(self._ctx, self._mask, url):
+        self._learn(chosen := fitting[0])
+        is_filled_in = self._get_forms.would_submit(url) or keys.was_sent_to(self._ctx, self._mask, url)
+        if is_filled_in and not addresses.is_look(chosen.value["looks"], "GET", url):
             raise Refusal("would_submit", "opening that address would submit a form; only browser_submit may")
+        opened, self._opened = self._opened, addresses.canonical(url)
+        try:
+            found, line = self._next_row(chosen, url, values.whole(row, "row", 0, limits.PACKET_ROWS))
+            self._require_own_turn(origin, self._subject(chosen, found, url))
+        except BaseException:
+            self._opened = opened  # the page that is open stays
+            raise
         if self._leased is None or not self._leased.is_held:
             self.close()
             self._leased, self._document, self._passed = LeasedChromium(self._ctx, self._options), 0, set()
-        self._packet_name, self._opened, self._seen = fitting[0].name, addresses.canonical(url), None
-        self._chromium.open(url, self._origins(fitting[0]))
+        self._packet_name, self._row, self._rows_line, self._seen = chosen.name, found, line, None
+        self._sign_in = saved = sign_ins.of_origin(self._ctx, origin)
+        state, origins = saved and sign_ins.state_of(self._ctx, saved), self._origins(chosen)
+        self._shut = sign_ins.neighbours(saved, state, origins) if saved and state else []
+        self._origin = origin
+        self._chromium.open(url, [one for one in origins if one not in self._shut], saved and saved.id, state)
         return self._answer("opened the page")
 
     def observe(self) -> Answer:
@@ -117,40 +211,65 @@ class Browser(Session):
         return self._answer(None)
 
     def click(self, ref: Ref, token: Token) -> Answer:
-        """Click a link or a button. It cannot submit a form."""
-        _, _, found = self._target("click", ref, token)
+        """Click a link or a button. It cannot submit a form, but for one that only looks, such as a search."""
+        packet, _, found = self._target("click", ref, token)
+        if found.kind == "submit" and not is_look(packet, found):
+            self._chromium.guard.sealed = True
         self._chromium.click(found.number)
         return self._answer(f"clicked {found.ref}")
 
     def type(self, ref: Ref, token: Token, fact: Fact) -> Answer:
         """Put a fact from the packet in a text field. You give the fact's name, never a value."""
         packet, page, field = self._target("type", ref, token)
-        value = self._value(packet, page, field, fact)
+        if not (value := self._value(packet, page, field, fact)):
+            return self._leave(packet, field, fact)
         self._note(packet, field, fact, value, value)
-        self._chromium.fill(field.number, value)
-        return self._answer(f"typed {fact} in {field.ref}")
+        try:
+            self._chromium.fill(field.number, value)
+        except Refusal as refusal:
+            if refusal.code != "value_rejected":
+                raise
+            why = (
+                f"{field.ref} does not take `{fact}` as it is written; a date is like 2030-01-31, and a number like 1.5"
+            )
+            raise self._unfit(page, "value_rejected", why) from None
+        return self._entered(page, field, fact, "typed")
 
     def select(self, ref: Ref, token: Token, fact: Fact) -> Answer:
-        """Choose the option that a fact names, in a list or a group of radio buttons; or set a checkbox by a fact that
-        is yes or no."""
+        """Choose the option that a fact names, in a list, a combobox, a field that suggests or a group of radio
+        buttons; or set a checkbox by a fact that is yes or no."""
         packet, page, field = self._target("select", ref, token)
-        value = self._value(packet, page, field, fact)
-        wanted = value.strip().casefold()
-        places = [at for at, one in enumerate(field.options) if one.label.strip().casefold() == wanted]
-        places = places or [at for at, one in enumerate(field.options) if one.value.casefold() == wanted]
-        if field.kind == "checkbox" and wanted in _CHECKED:
-            self._note(packet, field, fact, "yes" if _CHECKED[wanted] else "no", value)
-            self._chromium.check(field.number, _CHECKED[wanted])
-        elif len(places) != 1:
-            raise self._ask(page, field, fact, f"The fact `{fact}` names none of the field's options")
+        if not (value := self._value(packet, page, field, fact)):
+            return self._leave(packet, field, fact)
+        if field.kind == "checkbox":
+            self._tick(packet, page, field, fact, value)
+        elif field.kind in ("combobox", "text"):
+            self._pick(packet, page, field, fact, value)
         else:
-            option = field.options[places[0]]
-            self._note(packet, field, fact, option.label, value)
+            found = [_places(field, one) for one in _parts(field, value)]
+            if (wrong := next((one for one in found if len(one) != 1), None)) is not None:
+                raise self._no_option(page, field, fact, len(wrong))
+            places = sorted({one[0] for one in found})
+            self._note(packet, field, fact, ", ".join(field.options[at].label for at in places), value)
             if field.kind == "radio":
-                self._chromium.check(option.number, True)
+                self._chromium.check(field.options[places[0]].number, True)
             else:
-                self._chromium.choose(field.number, places[0])
-        return self._answer(f"selected {fact} in {field.ref}")
+                self._chromium.choose(field.number, places)
+        return self._entered(page, field, fact, "selected")
+
+    def _tick(self, packet: DocumentRow, page: Page, field: Control, fact: str, value: str) -> None:
+        """Checkboxes of one name are a list, from which a fact can name several."""
+        group = [one for one in page.controls if one.kind == "checkbox" and field.name and one.name == field.name]
+        named = {*map(folded, _split(value))}
+        if len(group) > 1 and named <= {folded(one.label) for one in group if one.visible and not one.disabled}:
+            wanted = [(one, folded(one.label) in named) for one in group if one.visible and not one.disabled]
+        elif folded(value) in _CHECKED:
+            wanted = [(field, _CHECKED[folded(value)])]
+        else:
+            raise self._no_option(page, field, fact, 0)
+        for box, is_checked in wanted:
+            self._note(packet, box, fact, "yes" if is_checked else "no", value)
+            self._chromium.check(box.number, is_checked)
 
     def upload(self, ref: Ref, token: Token, file: Annotated[str, "The name of a file in the packet."]) -> Answer:
         """Attach a file from the packet to a file field."""
@@ -174,85 +293,40 @@ class Browser(Session):
     def wait(self, seconds: Annotated[int, "1 to 30."] = 5) -> Answer:
         """Wait until the page changes, or a person hands it back, and observe it."""
         for _ in polls(values.whole(seconds, "seconds", 1, 30), first=0.1, longest=0.25):
-            if control.handover(self._ctx) is None and (
+            if control.handover(self._ctx, self._origin) is None and (
                 self._seen is None or self._chromium.observe().state() != self._seen.page.state()
             ):
                 break
-        self._require_own_turn()
+        self._require_own_turn(self._origin)
         return self._answer(None)
 
     def submit(self, ref: Ref, token: Token) -> Answer:
         """Submit a form by its button, once the operator has approved its values. It is verified only if perdure sees
-        the confirmation. A form is never submitted twice, so do not try again after `unknown`."""
+        the proof. The same values are never submitted twice, so do not try again after `unknown`."""
+        shown = self._seen.page.controls if self._seen else []
+        if any(one.ref == ref and is_look(self._packet(), one) for one in shown if one.queries):
+            return self.click(ref, token)
         self._require_armed()
         packet, page, button = self._target("submit", ref, token)
-        key, form = self._unconfirmed or self._key(page.url), self._form(packet, button)
-        if row := submission.earlier(self._ctx, key, form):
-            return self._skip(row.id)
-        if form.invalid:
-            refs = ", ".join(one.ref for one in form.invalid)
-            raise Refusal("form_incomplete", f"the page would not take the form: fill in or mend {refs}")
+        if packet.value["rows"] and self._row is None:
+            raise Refusal("no_row", "the packet has rows, and none is left to send or chosen; open the form again")
+        return self._send(packet, page, button)
 
-        def last_look() -> None:
-            self._require_armed()
-            if control.handover(self._ctx) or self._chromium.observe().document != page.document:
-                raise Refusal("stale_reference", "the page has changed")
-            if self._form(self._packet(), button).state != form.state:
-                raise Refusal("stale_reference", "the form has changed")
 
-        def attempt() -> Action:
-            packet = self._packet()
-            wanted, timeout = packet.value["confirmation"], self._options.timeout
-            attempt = submission.Submission(self._chromium, button.number, form, wanted, timeout, last_look)
-            return attempt.act(self._ctx, key, self._intent(page.url))
+def _split(value: str) -> list[str]:
+    return [one.strip() for one in re.split(r"[;\n]", value) if one.strip()] or [value]
 
-        self._chromium.guard.sealed = True
-        self._screenshot(page, "before submitting")
-        action = attempt()
-        asking = f"Waiting for `perdure approve {ids.short(action.id)}`; `perdure browser receipts` shows the form"
-        if action.reason in ("approval", "expired") and self._wait_for(asking, lambda: self._is_decided(action)):
-            action = attempt()
-        if action.status == "blocked":
-            return Answer("Nothing was sent. Call it again once the operator has approved this form as it is.", action)
-        return self._after_submitting(page, action)
 
-    def _require_armed(self) -> None:
-        if not control.armed_until(self._ctx):
-            raise Refusal("disarmed", "submitting is disarmed; only the operator arms it")
+def _parts(field: Control, value: str) -> list[str]:
+    """The options that a fact names: several, if the field takes several."""
+    return _split(value) if field.multiple and not _places(field, value) else [value]
 
-    def _form(self, packet: DocumentRow, button: Control) -> Form:
-        now = self._values(packet) | {name: file["sha256"] for name, file in packet.value["files"].items()}
-        if old := [one.fact for one in self._entered.values() if now.get(one.fact) != one.source]:
-            raise Refusal("no_packet", f"`{old[0]}` is no longer in the packet as it was entered; enter it again")
-        used = sorted({packet.value["sensitive"].get(one.fact, "") for one in self._entered.values()})
-        salt = [blobs.whole(self._ctx.store, digest).hex() for digest in used if digest]
-        form = Form(self._chromium.form(button.number), self._entered, self._mask, self._options.volatile, salt)
-        if re.match("https?:", form.target) and addresses.origin_of(form.target) not in self._origins(packet):
-            raise Refusal("origin_denied", "the form goes to an origin that the packet does not name")
-        return form
 
-    def _is_decided(self, action: Action) -> bool:
-        row = actions.TABLE.get(self._ctx.store, action.id)
-        return row is None or approvals.obstacle(row, row.hold.binding or "") in (None, "denied")
+def _places(field: Control, wanted: str) -> list[int]:
+    places = [at for at, one in enumerate(field.options) if folded(one.label) == folded(wanted)]
+    return places or [at for at, one in enumerate(field.options) if one.value.casefold() == wanted.strip().casefold()]
 
-    def _skip(self, action_id: str) -> Answer:
-        ctx = self._ctx
-        recovery.settle_if_orphaned(ctx, action_id)
-        with ctx.store.transaction():
-            row = actions.TABLE.find(ctx.store, action_id, [ctx.space])
-            ctx.journal(receipts.SKIPPED, row.id, text=row.intent)
-        return Answer("Skipped as a duplicate: nothing was sent.", views.public(ctx, row, replayed=True))
 
-    def _after_submitting(self, form_page: Page, action: Action) -> Answer:
-        """The verdict stands, whatever has become of the page."""
-        told = {"verified": "Submitted.", "refuted": "Nothing was sent."}.get(
-            action.status, "It may or may not have been submitted. Do not try again; the operator will look."
-        )
-        self._seen = None
-        with suppress(Refusal):
-            if (document := self._chromium.observe().document) != self._document:
-                self._entered = {}
-                if action.status == "unknown":  # it may be the same form at another address, so it stays sealed
-                    self._document, self._unconfirmed = document, action.key
-            told += f" (screenshot {self._screenshot(form_page, 'after submitting')})"
-        return Answer(told, action)
+def _label(field: Control, wanted: str) -> str:
+    places = _places(field, wanted)
+    return field.options[places[0]].label if places else wanted.strip()

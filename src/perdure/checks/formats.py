@@ -184,8 +184,8 @@ def _xml(text: str) -> Any:
     return {root.tag.rpartition("}")[2]: convert(root, 0)}
 
 
-def _csv(text: str) -> Any:
-    """A table for each row, by the names in the header."""
+def csv_cells(text: str) -> tuple[list[str], list[list[str]]]:
+    """The names in the header, and the rows under it. A row may have more or fewer cells than there are names."""
     import csv
 
     text = re.sub(r"\Asep=.\n", "", text)
@@ -208,11 +208,17 @@ def _csv(text: str) -> Any:
         raise Unreadable("its first row holds data, so its columns have no names")
     if len(set(named)) < len(named):
         raise ValueError("two columns have one name")
+    return names, rows
+
+
+def _csv(text: str) -> Any:
+    """A table for each row, by the names in the header."""
+    names, rows = csv_cells(text)
     if any(any(row[len(names) :]) for row in rows):
         raise ValueError("a row has more cells than there are names")
     padded = (zip(names, [*row, *[""] * len(names)], strict=False) for row in rows)
     sheet = Sheet(values.plain([{name: cell.strip() for name, cell in row if name} for row in padded], "it"))
-    sheet.names = named
+    sheet.names = [*filter(None, names)]
     return sheet
 
 

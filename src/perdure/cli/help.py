@@ -55,7 +55,8 @@ EXAMPLES = {
     "inbox": ["perdure inbox --history"],
     "packet set": [
         'perdure packet set ada --origin https://jobs.example.com --fact "name=Ada Example" --confirmation "Thank you"',
-        "perdure packet set ada --file cv=cv.pdf --sensitive passport=-",
+        "perdure packet set ada --file cv=cv.pdf --env passport=PASSPORT",
+        "perdure packet set stock --origin https://shop.example.com --look https://shop.example.com --rows stock.csv",
     ],
     "packet list": ["perdure packet list"],
     "packet show": ["perdure packet show ada"],
@@ -65,6 +66,13 @@ EXAMPLES = {
     "browser status": ["perdure browser status"],
     "browser arm": ["perdure browser arm --expires-in 2h"],
     "browser disarm": ["perdure browser disarm"],
+    "browser approve-rows": ["perdure browser approve-rows b3c1f09a2d4e5"],
+    "browser login": [
+        "perdure browser login https://shop.example.com",
+        "perdure browser login https://shop.example.com/admin/ --user clerk",
+        "perdure browser login https://shop.example.com --state storage_state.json",
+    ],
+    "browser logout": ["perdure browser logout https://shop.example.com"],
     "browser handoff": ["perdure browser handoff"],
     "browser resume": ["perdure browser resume"],
     "browser release": ["perdure browser release"],

@@ -1,5 +1,6 @@
 """`perdure packet`."""
 
+import json
 from typing import Annotated
 
 from perdure.authority.context import Context
@@ -26,17 +27,26 @@ def _headline(packet: Packet) -> None:
 def _whole(call: Invocation, ctx: Context, packet: Packet) -> None:
     _headline(packet)
     for name, value in packet.facts.items():
-        output.line(output.UNDER, f"{name} = {value}")
+        kept = f"  from ${packet.env[name]}" if name in packet.env else "  kept in the store; --env keeps it out"
+        output.line(output.UNDER, f"{name} = {value}", (kept * (name in packet.sensitive), "dim"))
     for name, file in packet.files.items():
         output.line(
             output.UNDER,
             f"{name} = {file['filename']}",
             (f"  {file['bytes']:,} bytes, sha256 {file['sha256'][:16]}", "dim"),
         )
-    wanted = packet.confirmation
-    output.line(
-        output.UNDER, f'confirmed by "{wanted}"' if wanted else "It has no confirmation, so every submit ends unknown."
-    )
+    for row in packet.rows:
+        cells = ", ".join(f"{name} = {json.dumps(cell, ensure_ascii=False)}" for name, cell in row.cells.items())
+        output.line(output.UNDER, f"row {row.number}", f" is left out: {row.fault}" if row.fault else f": {cells}")
+    for look in packet.looks:
+        output.line(output.UNDER, f"only looks: {look}")
+    for step in packet.steps:
+        output.line(output.UNDER, f'a step, and not the end of a form: "{step}"')
+    for check in packet.expect:
+        output.line(output.UNDER, f"verified by {json.dumps(check, ensure_ascii=False)}")
+    if not packet.expect:
+        wanted, lack = packet.confirmation, "It has no check or confirmation, so every submit ends unknown."
+        output.line(output.UNDER, f'confirmed by "{wanted}"' if wanted else lack)
     if packet.status == "draft":
         output.line(f"To approve it:  {call.about(ctx, 'approve', packet.id)}")
 
@@ -64,7 +74,22 @@ def set_(
     ] = None,
     file: Annotated[list[str] | None, option("NAME=PATH", "A file to upload, copied as it is now.")] = None,
     confirmation: Annotated[str | None, option("TEXT", "What a page shows once it has taken a form.")] = None,
-    without: Annotated[list[str] | None, option("NAME", "A fact, file or origin to take out.")] = None,
+    env: Annotated[
+        list[str] | None, option("NAME=VARIABLE", "A sensitive value that the agent's process has, and no store.")
+    ] = None,
+    rows: Annotated[
+        str | None, option("FILE", "A CSV file. Each row is one submission, and each column a fact.")
+    ] = None,
+    expect: Annotated[
+        list[str] | None, option("CHECK", "What verifies a submission, with {fact.NAME} for its values.")
+    ] = None,
+    look: Annotated[
+        list[str] | None, option("ADDRESS", "Where a GET has no effect, as in a search; or 'POST ADDRESS'.")
+    ] = None,
+    step: Annotated[list[str] | None, option("LABEL", "A button that leads to a form's next step.")] = None,
+    without: Annotated[
+        list[str] | None, option("NAME", "A fact, file, origin, look or step to take out; or rows, or expect.")
+    ] = None,
 ) -> None:
     """Draft a packet, or a change to one. The draft does nothing until you approve it."""
     changes = packets.Changes(
@@ -74,6 +99,11 @@ def set_(
         files=_pairs(file, "--file"),
         confirmation=confirmation,
         without=without or (),
+        env=_pairs(env, "--env"),
+        rows=rows,
+        expect=expect or (),
+        looks=look or (),
+        steps=step or (),
     )
     packet = packets.draft(ctx := call.existing(or_only=True) or call.context(), name, changes)
     call.show(packet, lambda: _whole(call, ctx, packet))

@@ -14,6 +14,7 @@ from perdure.system.text import NOT_TEXT, decode, storable, suggest
 
 STORE_FOLDER = ".perdure"
 FILE_NAME = "settings.toml"
+PRIVATE_FOLDER = "private"  # in a store's folder; no backup copies it
 _SECTIONS = ("policy", "model", "browser", "mcp", "screen")
 
 

@@ -18,11 +18,14 @@ def tools_of(browser: Browser) -> list[Tool]:
 
 def _tool(browser: Browser, name: str, verb: str) -> Tool:
     def call(agent: Agent, /, **arguments: Any) -> Browsed:
-        text, action = browser.call(agent._ctx, name, arguments)
+        text, action, original = browser.call(agent._ctx, name, arguments)
+        original = original and ids.short(original)
         if action is None:
-            return Browsed(text=text)
+            return Browsed(text=text, duplicate_of=original)
         short = ids.short(action.id)
-        return Browsed(text=f"{action.message} ({short})\n{text}", action=short, status=action.status)
+        return Browsed(
+            text=f"{action.message} ({short})\n{text}", action=short, status=action.status, duplicate_of=original
+        )
 
     hints = types.ToolAnnotations(
         read_only_hint=verb in ("observe", "wait"),

@@ -28,6 +28,7 @@ class Text(Result):
 class Browsed(Text):
     action: str | None = Field(default=None, description="After a submit, the id of the form's action.")
     status: str | None = Field(default=None, description="That action's: verified, unknown, refuted or blocked.")
+    duplicate_of: str | None = Field(default=None, description="If nothing was sent: the action that had these values.")
 
 
 class Kept(Result):

@@ -43,6 +43,7 @@ class Terms(JsonObject):
     cleared: bool = False  # the operator said that it did not run in the time that this store, a copy, has missed
     wants_result: bool = False  # if it is verified with no result, what its check saw takes the place of one
     derived: Derived | None = None
+    web_form: bool = False  # the browser made it
     stands_for: str | None = None  # if it ran in a linked worktree, the workspace that its facts are stored with
     origin: dict[str, str] | None = None  # the `branch`, `commit` and `session` of its last attempt
     # Of the last attempt:

@@ -1,0 +1,64 @@
+"""A packet's rows, from a CSV file. A row that cannot be used is kept with its fault, so that the numbers stay."""
+
+from __future__ import annotations
+
+import csv
+import re
+from dataclasses import dataclass, field
+
+from perdure.checks import formats
+from perdure.checks.reading import Unreadable
+from perdure.errors import BadInput, TooLarge
+from perdure.system import limits, secrets
+from perdure.system.text import NOT_TEXT, decode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """`number` counts from the first row under the header. One with a `fault` has no cells, and is never sent."""
+
+    number: int
+    cells: dict[str, str] = field(default_factory=dict)
+    fault: str | None = None
+
+
+def read(data: bytes, name: str) -> tuple[list[str], list[Row]]:
+    """The columns, named as facts are, and the rows."""
+    if (text := decode(data)) is None:
+        raise BadInput(f"{name} holds {NOT_TEXT}")
+    try:
+        header, lines = formats.csv_cells(text)
+    except (csv.Error, ValueError, Unreadable) as error:
+        raise BadInput(f"{name} cannot be read as CSV: {error}") from None
+    names = [re.sub(r"[^\w.-]+", "_", one).strip("_.-")[:64] for one in header]
+    columns = [*filter(None, names)]
+    if len(columns) != len({*columns}):
+        raise BadInput(f"two columns of {name} would both be named `{max(columns, key=columns.count)}`")
+    if len(lines) > limits.PACKET_ROWS:
+        raise TooLarge(f"{name} has {len(lines):,} rows; the limit is {limits.PACKET_ROWS:,}")
+    rows: list[Row] = []
+    seen: dict[tuple[str, ...], int] = {}
+    for number, line in enumerate(lines, 1):
+        line = [cell.strip() for cell in line] + [""] * (len(names) - len(line))
+        cells = {column: cell for column, cell in zip(names, line, strict=False) if column}
+        first = seen.setdefault(tuple(cells.values()), number)
+        fault = _fault(header, line, cells) or (f"it repeats row {first}" if first != number else None)
+        rows.append(Row(number=number, fault=fault) if fault else Row(number=number, cells=cells))
+    if all(row.fault for row in rows):
+        raise BadInput(f"{name} has no row that can be used" + (f"; in the first, {rows[0].fault}" if rows else ""))
+    return columns, rows
+
+
+def _fault(header: list[str], line: list[str], cells: dict[str, str]) -> str | None:
+    if any(line[len(header) :]):
+        return f"it has {len(line)} cells, and the header has {len(header)}"
+    if line[: len(header)] == header:
+        return "it repeats the header"
+    if not any(cell.strip("-:\x1a") for cell in cells.values()):
+        return "it has no values"
+    for column, cell in cells.items():
+        if len(cell) > limits.FACT_CHARS:
+            return f"its `{column}` is over {limits.FACT_CHARS:,} characters"
+        if secrets.mask_value(cell, name=column) != cell:
+            return f"its `{column}` looks like a credential"
+    return None

@@ -1,0 +1,56 @@
+"""A packet's checks, in which `{fact.NAME}` stands for a fact or for a cell of the row that is sent."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from perdure.checks import parser
+from perdure.checks.base import Check
+from perdure.errors import BadInput
+
+_FACT = re.compile(r"\{fact\.([\w.-]+)\}")
+_DATA = ("params", "args", "where", "json", "equals", "contains", "at_least", "at_most", "changes_by", "count", "fact")
+_ESCAPES = {"http": lambda text: quote(text, safe=""), "matches": re.escape}
+
+Template = dict[str, Any]
+
+
+def _fill(value: Any, facts: Mapping[str, str], option: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _fill(item, facts, option) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, facts, option) for item in value]
+    escape = _ESCAPES.get(option, str)
+    return _FACT.sub(lambda found: escape(facts[found[1]]), value) if isinstance(value, str) else value
+
+
+def filled(templates: Sequence[Template], facts: Mapping[str, str]) -> list[Check]:
+    return [parser.parse({name: _fill(value, facts, name) for name, value in one.items()}) for one in templates]
+
+
+def named_in(value: object) -> list[str]:
+    return _FACT.findall(str(value))
+
+
+def validate(template: Template, facts: Collection[str], columns: Collection[str]) -> None:
+    """A value is only ever data: never a part of a query, a command or a path."""
+    for option, value in template.items():
+        if named_in(value) and option not in (*_DATA, *_ESCAPES):
+            raise BadInput(
+                f"`{{fact.…}}` cannot be used in `{option}`; use it in an http address, {', '.join(_DATA[:6])}"
+            )
+    if unknown := [name for name in named_in(template) if name not in (*facts, *columns)]:
+        raise BadInput(
+            f"a check names `{unknown[0]}`, which is no column of the packet and no fact that is not sensitive"
+        )
+    if "{result" in str(template):
+        raise BadInput("a form has no result for `{result.…}`; name the record by `{fact.NAME}`")
+    if re.match(r"[^/]*//[^/]*\{fact\.", str(template.get("http"))):
+        raise BadInput("`{fact.…}` cannot name the host of a check")
+    if columns and "changes_by" not in template and not {*named_in(template)} & {*columns}:
+        raise BadInput(
+            f"a check must tell one row from another; name a column in it, like {{fact.{next(iter(columns))}}}"
+        )
