@@ -115,7 +115,7 @@ def test_a_duplicate_is_skipped_under_any_address_of_its_form(visit, site):
     for path in ("/form?utm_source=mail", "/alias"):
         visit.fill(page, path)
         again = visit("submit", "Send")
-        assert (again.action.id, again.action.replayed) == (first.id, True)
+        assert (again.duplicate_of, again.action) == (first.id, None)  # so nothing shows it as verified
     assert (len(site.received), receipt_of(visit).skipped) == (1, 2)
 
 
@@ -186,10 +186,10 @@ def test_a_form_keeps_its_key_when_the_screen_changes(visit, site, monkeypatch, 
                 patch.setattr("perdure.system.screen.labels.after_labels", lambda text, folded: ())
             move = f"<script>history.replaceState(null, '', '/form?auth={'Zq7x9Lm2' * 3}')</script>"
             visit.fill(form(NAME + f'<input type="hidden" name="draft" value="{nonce}">') + move)
-            return visit.submit() if nonce == 1 else visit("submit", "Send").action
+            return visit.submit().id if nonce == 1 else visit("submit", "Send").duplicate_of
 
     first = submit(missed_at_first, 1)
-    assert submit(not missed_at_first, 2).id == first.id and len(site.received) == 1
+    assert submit(not missed_at_first, 2) == first and len(site.received) == 1
 
 
 def test_a_script_that_posts_twice_reaches_the_site_once(visit, site):

@@ -131,7 +131,9 @@ class Form:
             where += f" from {self._follows[control.number]}" if control.number in self._follows else ""
             return f"+ {name}: {value} ({where})" if control.value else f"  {name}: empty"
         if not entered.source:
-            return f"{'+' if control.value else ' '} {name}: {value if control.value else 'empty'} ({entered.fact} is empty)"
+            return (
+                f"+ {name}: {value} (set by the page; {entered.fact} is empty)" if control.value else f"  {name}: empty"
+            )
         is_its_file = control.kind != "file" or self._files.get(control.name) in (None, f"sha256 {entered.source}")
         if control.value == entered.value and is_its_file:
             return f"= {name}: {value} ({entered.fact})"

@@ -229,7 +229,7 @@ def _without(base: dict[str, Any], removed: Sequence[str], replaced: Sequence[st
     for name in removed:
         is_look = name.upper().startswith(("GET ", "POST "))
         name = addresses.valid_look(name) if is_look else addresses.origin_of(name) or name
-        if part := next((part for part in (*_PARTS, *_LISTS) if name in base.get(part, ())), None):
+        if part := next((part for part in (*_PARTS, *_LISTS) if name in base.get(part, ())), ""):
             kept = [one for one in value[part] if one != name]
             value[part] = kept if part in _LISTS else {one: value[part][one] for one in kept}
         elif name in ("expect", "rows") and value[name]:

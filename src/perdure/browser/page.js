@@ -62,7 +62,8 @@
     const named = pointed ? document.getElementById(pointed.split(" ")[0])?.innerText : "";
     const inner = element.matches("input, select, textarea") ? "" : element.innerText;
     const caption = ["submit", "button", "reset"].includes(element.type) ? element.value : element.type === "image" ? element.alt : "";
-    const names = [element.ariaLabel, labels.join(" "), named, inner, caption, element.placeholder, element.title, element.name];
+    const pictured = (element.labels?.[0] ?? element).querySelector("img[alt]")?.alt;
+    const names = [element.ariaLabel, labels.join(" "), named, inner, caption, element.placeholder, element.title, pictured, element.name];
     return squeezed(names.find(squeezed));
   }
 

@@ -24,7 +24,7 @@ SKIPPED = "browser.skipped"
 
 @dataclass(frozen=True, kw_only=True)
 class FormReceipt:
-    """`id` is the action's. `submitted` is true only if it is verified, and no `step`. `skipped` counts its duplicates."""
+    """`id` is the action's. Only a verified one that is no `step` is `submitted`. `skipped` counts its duplicates."""
 
     id: str
     packet: str

@@ -57,6 +57,19 @@ def attempts_of(ctx: Context, packet: str, origin: str, rows: Iterable[Row]) -> 
     }
 
 
+def left_behind(ctx: Context, packet: DocumentRow, url: str) -> list[str]:
+    """A row that was mended has a new key, so the operator must know of those that have no verdict under the old."""
+    present = {keys.of_row(packet.name, url, row.cells) for row in packets.rows_of(ctx, packet.value)}
+    return [
+        f"A row that has since been changed may have been submitted: {ids.short(one.id)}"
+        for one in keys.mentioning(ctx, f"{keys.KEY}{packet.name}:")
+        if " row " in (one.key or "")
+        and keys.stands(one)
+        and one.status != "verified"
+        and keys.start_of(one) not in present
+    ][:5]
+
+
 def summary(states: Mapping[int, str]) -> str:
     """Like `submitted: 1-6, 8; rejected: 7; to send: 9-20`."""
     spans: dict[str, list[list[int]]] = defaultdict(list)
@@ -154,7 +167,7 @@ def covering(ctx: Context, packet: DocumentRow, row: Row, layout: Layout) -> str
 
 
 def may_go_unasked(ctx: Context, packet: str, attempts: Sequence[ActionRow]) -> bool:
-    """A row that left once goes again under its batch only if the checks that miss it have been seen to find another."""
+    """A row that left once goes again under its batch only if the checks that miss it have found another."""
     if any(one.hold.denied for one in attempts) or state(attempts) not in (OPEN, "bad"):
         return False
     if not any(one.attempts and not one.free and not keys.is_step(one) for one in attempts):

@@ -75,6 +75,7 @@ class Sending(Session):
             f"This packet went to this address before, with other values: {ids.short(row.id)}"
             for row in [*filter(keys.stands, beside)][-1:]
         ]
+        notes += rows.left_behind(ctx, packet, url) if self._row and not batch else []
         notes += [f"Approved with the batch {batch}"] if batch else []
         notes += [rows.offer(ctx, packet, layout)] if layout and not is_approved else []
 

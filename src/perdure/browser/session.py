@@ -282,6 +282,9 @@ class Session:
         told.append(f"token: {self._seen.token}")
         cells = self._row.cells if self._row else {}
         told.append(f"facts: {', '.join([*cells, *packet['facts'], *packet['sensitive'], *packet['env']]) or 'none'}")
+        told += (
+            [f"empty in this row: {', '.join(empty)}"] if (empty := [one for one in cells if not cells[one]]) else []
+        )
         told += [f"files: {', '.join(packet['files'])}"] if packet["files"] else []
         return Answer("\n".join([*told, *pages.described(page, self._filling.entered, self._mask, packet["looks"])]))
 

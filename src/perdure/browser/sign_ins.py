@@ -95,7 +95,7 @@ def neighbours(row: DocumentRow, state: State, origins: Sequence[str]) -> list[s
 def _cookie(given: Any) -> dict[str, Any]:
     if not all(isinstance(given[name], kind) for name, kind in _COOKIE.items()):
         raise TypeError
-    kept = {name: given[name] for name, kind in (_COOKIE | _MAY_HAVE).items() if isinstance(given.get(name), kind)}  # type: ignore[arg-type]
+    kept = {name: given[name] for name, kind in (_COOKIE | _MAY_HAVE).items() if isinstance(given.get(name), kind)}
     return kept | ({"sameSite": given["sameSite"]} if given.get("sameSite") in ("Strict", "Lax", "None") else {})
 
 

@@ -1,4 +1,4 @@
-"""Submitting a form as an action. It is verified by its packet's checks, or else by a confirmation that perdure sees."""
+"""Submitting a form as an action. Its packet's checks verify it, or else a confirmation that perdure sees."""
 
 from __future__ import annotations
 

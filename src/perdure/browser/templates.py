@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -13,7 +13,7 @@ from perdure.errors import BadInput
 
 _FACT = re.compile(r"\{fact\.([\w.-]+)\}")
 _DATA = ("params", "args", "where", "json", "equals", "contains", "at_least", "at_most", "changes_by", "count", "fact")
-_ESCAPES = {"http": lambda text: quote(text, safe=""), "matches": re.escape}
+_ESCAPES: dict[str, Callable[[str], str]] = {"http": lambda text: quote(text, safe=""), "matches": re.escape}
 
 Template = dict[str, Any]
 

@@ -203,7 +203,7 @@ class Browser(Sending):
         state, origins = saved and sign_ins.state_of(self._ctx, saved), self._origins(chosen)
         self._shut = sign_ins.neighbours(saved, state, origins) if saved and state else []
         self._origin = origin
-        self._chromium.open(url, [one for one in origins if one not in self._shut], saved and saved.id, state)
+        self._chromium.open(url, [one for one in origins if one not in self._shut], saved.id if saved else None, state)
         return self._answer("opened the page")
 
     def observe(self) -> Answer:
