@@ -18,8 +18,20 @@ from perdure.store.tables import blobs, documents
 from perdure.system import limits
 from perdure.system.locks import polls
 
-import chromium
-from forms import NAME, PASSPORT, THANKS, Visitor, aim, approve_packet, form, refused, serving, turn_on
+from forms import (
+    NAME,
+    PASSPORT,
+    THANKS,
+    Visitor,
+    aim,
+    approve_packet,
+    change,
+    form,
+    receipt_of,
+    refused,
+    serving,
+    turn_on,
+)
 from looping import model_server, says
 from mcp_clients import Model
 
@@ -27,50 +39,8 @@ pytestmark = pytest.mark.slow
 _numbers = itertools.count()
 
 
-@pytest.fixture(scope="module")
-def shared():
-    """One Chromium for the tests of one store, each of which has a site and so a set of keys of its own."""
-    chromium.path()
-    held = {}
-    yield held
-    if held:
-        held["browser"].close()
-        held["agent"].close()
-
-
-@pytest.fixture
-def site():
-    with serving() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(shared, site, tmp_path_factory):
-    if not shared:
-        shared["agent"] = perdure.open("default", store=tmp_path_factory.mktemp("forms") / ".perdure", embedder=None)
-        shared["browser"] = Browser()
-    agent = shared["agent"]
-    turn_on(agent)
-    visitor = Visitor(agent, site, shared["browser"])
-    visitor.packet = approve_packet(agent, site.origin, f"ada{next(_numbers)}").name
-    yield visitor
-    control.disarm(agent._ctx)
-    if control.handover(agent._ctx):
-        control.resume(agent._ctx)
-    if packets.approved(agent._ctx, visitor.packet):
-        packets.revoke(agent._ctx, visitor.packet)
-
-
 def eventually(condition):
     assert any(condition() for _ in polls(60))
-
-
-def receipt_of(visit):
-    return next(one for one in receipts.listed(visit.ctx) if one.packet == visit.packet)
-
-
-def change(visit, **changes):
-    visit.agent.approve(packets.draft(visit.ctx, visit.packet, packets.Changes(**changes)).id)
 
 
 # Submitting

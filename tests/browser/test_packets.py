@@ -7,7 +7,7 @@ import pytest
 
 import perdure
 from perdure import browser, loop
-from perdure.browser import addresses, attachments, control, packets, receipts
+from perdure.browser import addresses, attachments, control, packets, receipts, sign_ins, templates
 from perdure.browser.pages import Mask
 from perdure.integrations.mcp import server
 from perdure.store.tables import blobs, documents
@@ -202,3 +202,93 @@ def test_a_sensitive_value_is_masked_in_its_usual_spellings():
     mask = Mask(["Zoé 12-34", "no"])
     assert mask("ZOÉ 1234, Zo%C3%A9+12-34, no, note") == "[masked], [masked], [masked], note"
     assert mask.address("https://no.example/no?id=zoé1234") == "https://no.example/no?id=[masked]"
+
+
+# Rows, checks and sessions
+
+
+def with_csv(agent, home, data, **changes):
+    (home / "rows.csv").write_bytes(data)
+    return packets.draft(agent._ctx, "stock", packets.Changes(origins=[ORIGIN], rows=home / "rows.csv", **changes))
+
+
+def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
+    text = "Stock list\r\nSKU;Unit price\r\n007;1,50\r\n8;2;3\r\n007;1,50\r\n;\r\nCrème\r\n"
+    packet = with_csv(agent, home, text.encode("cp1252"))
+    assert packet.columns == ["SKU", "Unit_price"]
+    assert [(row.number, row.fault or [*row.cells.values()]) for row in packet.rows] == [
+        (1, ["007", "1,50"]),
+        (2, "it has 3 cells, and the header has 2"),
+        (3, "it repeats row 1"),
+        (4, ["Crème", ""]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "changes", "said"),
+    [
+        (b"sku\n", {}, "no row that can be used"),
+        (b'sku,name\n1,"open\n2,b\n', {}, "cannot be read as CSV"),
+        (b"a b,a-c,a_b\n1,2,3\n", {}, "both be named"),
+        (b"sku\n1\n", {"facts": {"sku": "2"}}, "is a column"),
+        (b"sku\n1\n", {"expect": ["file out"]}, "tell one row from another"),
+        (b"sku\n1\n", {"expect": ["sql db query='SELECT {fact.sku}'"]}, "cannot be used in `query`"),
+        (b"sku\n1\n", {"expect": ["http https://{fact.sku}.example/"]}, "host"),
+        (b"sku\n1\n", {"expect": ["file out contains={fact.pin}"], "env": {"pin": "PIN"}}, "not sensitive"),
+        (b"sku\n1\n", {"env": {"pin": "12-34"}}, "name of an environment variable"),
+        (b"sku\n1\n", {"looks": ["https://other.example"]}, "none of the packet's origins"),
+        (b"sku\n1\n", {"looks": [f"DELETE {ORIGIN}"]}, "a look is"),
+    ],
+)
+def test_rows_checks_and_looks_that_cannot_work_are_refused(agent, home, data, changes, said):
+    with pytest.raises(perdure.BadInput, match=said):
+        with_csv(agent, home, data, **changes)
+    assert packets.listed(agent._ctx) == []
+
+
+def test_a_cell_stays_data_in_a_check():
+    (check,) = templates.filled([{"http": ORIGIN + "/p?sku={fact.sku}", "contains": "{fact.sku}"}], {"sku": "a&b/#"})
+    assert check.spec == {"http": f"{ORIGIN}/p?sku=a%26b%2F%23", "contains": "a&b/#"}
+
+
+def test_the_console_shows_the_rows_and_all_else_that_a_draft_allows(agent, home):
+    approve_packet(agent, ORIGIN, "stock", steps=["Back"])
+    changes = {"looks": [ORIGIN], "steps": ["Next"], "env": {"pin": "PIN"}, "without": ["Back"]}
+    with_csv(agent, home, b"sku\n<b>7\n", expect=["file out contains={fact.sku}"], **changes)
+    with served(home) as console:
+        page = console.page("/").text
+    assert all(part in page for part in ("&lt;b&gt;7", f"GET {ORIGIN}/", "Next", "Back", "$PIN", "{fact.sku}"))
+
+
+def state_file(home, *domains):
+    cookies = [{"name": "sid", "value": f"cookie-of-{one}", "domain": one, "path": "/"} for one in domains]
+    (home / "state.json").write_text(json.dumps({"cookies": cookies, "origins": []}))
+    return ["browser", "login", ORIGIN, "--state", "state.json"]
+
+
+@pytest.mark.parametrize("way", ["logout", "scope", "agent"])
+def test_a_session_keeps_only_its_own_cookies_and_goes_with_its_owner(cli, agent, home, way):
+    scope = ["--scope", "ada"] * (way == "scope")
+    agent.remember("The store is there")
+    assert cli(*state_file(home, "jobs.example", "sso.example"), *scope).code == 0
+    (file,) = (home / ".perdure/private").glob("d*")
+    assert [one["domain"] for one in json.loads(file.read_text())["cookies"]] == ["jobs.example"]
+    assert sign_ins.listed(agent.scoped("bo")._ctx) == []
+    if way == "logout":
+        cli("browser", "logout", ORIGIN)
+    elif way == "scope":
+        agent.forget(scope="ada")
+    else:
+        agent.delete(confirm=agent.delete().confirmation)
+    assert not file.exists()
+
+
+def test_a_state_that_is_of_no_use_is_refused_and_a_session_never_crosses(cli, agent, home, tmp_path):
+    assert "no cookie" in cli(*(words := state_file(home, "sso.example"))).err
+    (home / "state.json").write_text('{"cookies": [{"name": "sid"}]}')
+    assert "no `storage_state`" in cli(*words).err
+    assert cli(*state_file(home, "jobs.example"), env=AS_AGENT).code == 4
+    assert cli(*words).code == 0
+    with opened(tmp_path / "far") as far:
+        carry(agent, far, envelope := tmp_path / "envelope")
+    assert "jobs.example" not in envelope.read_text()

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from perdure.browser import control, packets
+from perdure.browser import control, packets, receipts
 from perdure.browser.refusals import Refusal
 from perdure.browser.tools import Browser
 
@@ -102,13 +102,13 @@ class Visitor:
         self.open(html or form(), path)
         return self("type", "Name", fact="name").text
 
-    def submit(self):
+    def submit(self, button="Send"):
         """Ask, have the operator approve, and ask again."""
         control.arm(self.ctx, "1h")
-        asked = self("submit", "Send").action
+        asked = self("submit", button).action
         assert (asked.status, asked.reason) == ("blocked", "approval")
         self.agent.approve(asked.id)
-        return self("submit", "Send").action
+        return self("submit", button).action
 
     def in_page(self, work):
         """What a person at the window, or the page's own script, does."""
@@ -128,3 +128,11 @@ def refused(code):
     with pytest.raises(Refusal) as caught:
         yield caught
     assert caught.value.code == code, caught.value
+
+
+def receipt_of(visit):
+    return next(one for one in receipts.listed(visit.ctx) if one.packet == visit.packet)
+
+
+def change(visit, **changes):
+    visit.agent.approve(packets.draft(visit.ctx, visit.packet, packets.Changes(**changes)).id)

@@ -164,9 +164,12 @@ def printed():
     """Records that only the commands show, and that a scenario with no browser leaves out."""
     from perdure.browser.attachments import Capture
     from perdure.browser.control import Question
-    from perdure.browser.receipts import FormReceipt
+    from perdure.browser.receipts import FormReceipt, Progress
+    from perdure.browser.rows import Batch
 
-    return [f"{cls.__name__}.{field}" for cls in (Capture, FormReceipt, Question) for field in fields(cls)]
+    return [
+        f"{cls.__name__}.{field}" for cls in (Batch, Capture, FormReceipt, Progress, Question) for field in fields(cls)
+    ]
 
 
 def task_files():

@@ -140,6 +140,9 @@ def _browser(run):
         run(line)
     for verb in ["status", "arm", "disarm", "handoff", "resume", "release", "receipts"]:
         run(f"browser {verb}")
+    Path("state.json").write_text('{"cookies": [{"name": "s", "value": "1", "domain": "example.com", "path": "/"}]}')
+    for line in ["login https://example.com --state state.json", "status", "logout https://example.com"]:
+        run(f"browser {line}")
 
 
 def _daemon(run):

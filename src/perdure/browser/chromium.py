@@ -252,6 +252,9 @@ class Chromium:
                 await widgets.set_picker(element, value)
                 return
             await element.fill(value)
+            # A date's field drops what it cannot read, and not every Playwright says so.
+            if await element.evaluate("element => /date|time|month|week/.test(element.type) && !element.value"):
+                raise Refusal("value_rejected", "the field does not take a value of that form")
             await element.evaluate("element => element.blur()")
 
         self._act(number, fill)

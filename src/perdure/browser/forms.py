@@ -34,6 +34,7 @@ class Filling:
     follows: dict[int, str] = field(default_factory=dict)  # fields that the page set when a fact was entered
     earlier: list[Entered] = field(default_factory=list)
     steps: int = 0
+    is_sent_back: bool = False
     address: str | None = None  # of the form that this document goes on with, if it is a site's answer
 
 
@@ -54,6 +55,7 @@ class Form:
             filling.steps,
             told["point"],
         )
+        self.is_sent_back = filling.is_sent_back
         # A page may take each step's fields away, and keep their values in a script.
         self.earlier = [*filling.earlier, *(one for number, one in entered.items() if number not in present)]
         self.target, self.method, self._charset = told["target"], told["method"], told["charset"]

@@ -10,6 +10,7 @@
   const CODE = /\b(one[- ]time|verification|authenticator|authentication|2fa|two[- ]factor) (pass)?code\b|\b(t?otp|mfa)\b/i;
   const elements = [];
   const numbers = new Map();
+  let shownAnyway = new Set();
   const number = (element) => numbers.get(element) ?? numbers.set(element, elements.push(element)).get(element);
   const squeezed = (text) => (text ?? "").replace(/\s+/g, " ").trim();
   // A field named `action` or `elements` hides the form's own property of that name.
@@ -30,7 +31,7 @@
     const isWidget = (one) => one && isVisible(one) && (one.matches(POPS_UP) || one.querySelector(POPS_UP));
     const isOwn = (one) => [...one.querySelectorAll("select")].every((list) => list === element);
     const [next, previous] = [element.nextElementSibling, element.previousElementSibling];
-    const beside = [next, previous?.matches(POPS_UP) && previous, element.parentElement.closest(POPS_UP)];
+    const beside = [element.parentElement.closest(POPS_UP), next, previous?.matches(POPS_UP) && previous];
     return beside.find((one) => isWidget(one) && isOwn(one)) ?? null;
   }
 
@@ -56,7 +57,8 @@
   function label(element) {
     const shown = shownFor(element);
     const parts = shown ? [element, shown, ...shown.querySelectorAll("input")] : [element];
-    const labels = [...new Set(parts.flatMap((one) => [...(one.labels ?? [])]))]
+    const pointing = shown && element.id ? document.querySelectorAll(`label[for="${CSS.escape(element.id)}"]`) : [];
+    const labels = [...new Set([...pointing, ...parts.flatMap((one) => [...(one.labels ?? [])])])]
       .flatMap((one) => [...texts(one, "select, textarea")].map(([text]) => text));
     const pointed = kindOfTag(element) === "combobox" && !shown && element.getAttribute("aria-labelledby");
     const named = pointed ? document.getElementById(pointed.split(" ")[0])?.innerText : "";
@@ -170,11 +172,12 @@
   return {
     element: (wanted) => elements[wanted - 1],
     widget: (wanted) => widgetOf(elements[wanted - 1]) ?? elements[wanted - 1],
-    // The options that a widget has on offer now. A widget with several choices lists those that it holds too.
-    offered(wanted) {
-      const isHeld = (one) => one.ariaSelected === "true" && widgetOf(elements[wanted - 1])?.contains(one) && one.matches("[data-item]");
-      return [...document.querySelectorAll("[role=option]")].filter((one) => isVisible(one) && one.ariaDisabled !== "true" && !isHeld(one));
+    // Options that show while it is closed are what widgets hold, or belong to other lists.
+    beforeOpening() {
+      shownAnyway = new Set([...document.querySelectorAll("[role=option]")].filter(isVisible));
     },
+    offered: () =>
+      [...document.querySelectorAll("[role=option]")].filter((one) => isVisible(one) && one.ariaDisabled !== "true" && !shownAnyway.has(one)),
     // Their places among all elements, by which a screenshot covers them.
     places(wanted, pattern) {
       const marked = new Set(wanted.map((one) => elements[one - 1]).flatMap((one) => (one.type === "radio" ? radios(one) : one)));

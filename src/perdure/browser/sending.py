@@ -186,7 +186,7 @@ class Sending(Session):
                 Filling(earlier=earlier, steps=filling.steps + 1, address=address),
             )
         elif action.status != "verified":
-            filling.address = address
+            filling.address, filling.is_sent_back = address, True
             if page.document != self._document:  # it may be the same form at another address, so it stays sealed
                 was = {one.field: one for one in filling.entered.values()}
                 kept = {one.number: was[one.field] for one in page.controls if one.field in was and one.value}

@@ -203,18 +203,12 @@ class Submission(Function):
                     raise
                 continue
             has_had_time = is_new or monotonic() - began > _ERRORS_SECONDS
-            errors = [one for one in page.errors if is_new or has_had_time or one not in before.errors]
-            is_back = any({one.field for one in self.form.entries} <= {*names} for names in page.forms)
-            # A site that redirects has usually taken the form, whatever else the next page complains of.
-            if (
-                errors
-                and is_back
-                and status < 500
-                and not 300 <= status < 400
-                and (status >= 400 or errors != before.errors or is_new)
-            ):
-                shown = [one_line(self.form.mask(one), 200) for one in errors[: pages.MOST_ERRORS]]
-                return {"turned_away": "errors", "errors": shown}
+            if status < 500 and has_had_time and (errors := self._errors(before, page, status)):
+                # A site that redirects elsewhere has usually taken the form, whatever the next page complains of.
+                has_moved = 300 <= status < 400 and addresses.without_query(page.url) != addresses.without_query(
+                    before.url
+                )
+                return {"errors": errors} | ({} if has_moved else {"turned_away": "errors"})
             if status in (401, 403) or (is_new and page.challenge == "a login" and status < 500):
                 return {"turned_away": "login"}
             if status >= 400 and has_had_time:
@@ -225,3 +219,11 @@ class Submission(Function):
             if (is_new or holds()) if self.subject.checks else not (self.wanted or self.is_step) and has_had_time:
                 return {}
         return {}
+
+    def _errors(self, before: Page, page: Page, status: int) -> list[str]:
+        """If the form is back. A warning that the page had before anything was sent is not about this form."""
+        fields = {one.field for one in self.form.entries}
+        if not any(2 * len(fields & {*names}) >= len(fields) for names in page.forms):
+            return []
+        usual = [] if self.form.is_sent_back or status >= 400 else before.errors
+        return [one_line(self.form.mask(one), 200) for one in page.errors if one not in usual][: pages.MOST_ERRORS]

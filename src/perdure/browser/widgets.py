@@ -15,6 +15,7 @@ _POLL_SECONDS = 0.05
 _STEADY_SECONDS = 0.15  # for which a match must stand
 _QUIET_SECONDS = 1.5  # with no request and no change, after which no match will come; widgets delay by up to a second
 _IS_TYPED_IN = "() => document.activeElement?.matches('input:read-write, textarea:read-write')"
+_IS_OPEN = "widget => widget.matches('[aria-expanded=true], :has([aria-expanded=true])')"
 _SET = """(element, value) => {
   Reflect.set(HTMLInputElement.prototype, "value", value, element);
   for (const kind of ["input", "change"]) element.dispatchEvent(new Event(kind, { bubbles: true }));
@@ -62,6 +63,9 @@ async def pick(page: playwright.Page, reader: playwright.JSHandle, number: int, 
     lookups, guard.held_back = _Lookups(page), []
     try:
         await page.evaluate("document.activeElement?.blur()")  # or the label could go into another field
+        if await widget.evaluate(_IS_OPEN):  # as when the agent has typed in it
+            await widget.press("Escape")
+        await reader.evaluate("reader => reader.beforeOpening()")
         # Its middle may be an option that it already holds.
         fields = [one for one in await widget.query_selector_all("input, textarea") if await one.is_visible()]
         await (fields[0] if fields else widget).click()
@@ -70,18 +74,16 @@ async def pick(page: playwright.Page, reader: playwright.JSHandle, number: int, 
             await page.keyboard.press("ControlOrMeta+A")
             await page.keyboard.insert_text(label)
             await page.keyboard.press("End")  # some listen only for keys
-        places = await _matches(reader, number, label, lookups)
+        places = await _matches(reader, label, lookups)
         if len(places) == 1:
-            option = await reader.evaluate_handle(
-                "(reader, [number, at]) => reader.offered(number)[at]", [number, *places]
-            )
+            option = await reader.evaluate_handle("(reader, at) => reader.offered()[at]", places[0])
             if (element := option.as_element()) is None:
                 raise Refusal("stale_reference", "the options changed under the call; observe the page again")
             await element.click()
         elif is_typed:
             await page.keyboard.press("ControlOrMeta+A")
             await page.keyboard.press("Delete")
-        if await reader.evaluate("(reader, number) => reader.offered(number).length", number) or not places:
+        if await widget.evaluate(_IS_OPEN):  # otherwise the key could close a dialog round the form
             await page.keyboard.press("Escape")
         await page.evaluate("document.activeElement?.blur()")
     finally:
@@ -98,11 +100,11 @@ async def pick(page: playwright.Page, reader: playwright.JSHandle, number: int, 
     return len(places)
 
 
-async def _matches(reader: playwright.JSHandle, number: int, label: str, lookups: _Lookups) -> list[int]:
+async def _matches(reader: playwright.JSHandle, label: str, lookups: _Lookups) -> list[int]:
     """The places of the options with this label, once the list has settled. The caller bounds the time."""
     last, since = None, monotonic()
     while True:
-        labels = await reader.evaluate("(reader, number) => reader.offered(number).map(one => one.innerText)", number)
+        labels = await reader.evaluate("reader => reader.offered().map(one => one.innerText)")
         if labels != last or lookups.open:
             last, since = labels, monotonic()
         places = [at for at, one in enumerate(labels) if folded(one) == folded(label)]

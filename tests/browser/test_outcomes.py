@@ -1,0 +1,256 @@
+"""Duplicates, checks, rows and steps, on a real Chromium and a site that counts what it receives."""
+
+import itertools
+import json
+from urllib.parse import parse_qs
+
+import pytest
+
+import perdure
+from perdure.actions import lifecycle
+from perdure.actions.functions import Function
+from perdure.actions.request import Request, id_for_key
+from perdure.browser import control, receipts, rows
+from perdure.checks import custom
+
+from forms import NAME, THANKS, change, form, receipt_of, refused, turn_on
+from support import store_bytes
+
+pytestmark = pytest.mark.slow
+ERROR = '<p class="error">That name is taken</p>'
+
+
+def names(site):
+    return [parse_qs(body.decode())["name"][0] for _, body in site.received]
+
+
+def keeping(site, refuses=lambda name: None):
+    """Makes the site keep what it does not refuse, and list that. Returns a check that finds a name there."""
+    kept = []
+
+    def answer(handler):
+        if (refusal := refuses(name := names(site)[-1])) is None:
+            kept.append({"name": name})
+        handler.reply(refusal or "Saved")
+
+    site.answers["/form"] = answer
+    site.pages["/kept"] = lambda handler: handler.reply(json.dumps(kept), Content_Type="application/json")
+    return kept, [f"http {site.origin}/kept where.name={{fact.name}} count=1"]
+
+
+# Duplicates
+
+
+def test_other_values_are_sent_and_the_same_are_not_whatever_the_page_rotates(visit, site):
+    nonces = itertools.count()
+
+    def page(handler):
+        handler.reply(form(f'{NAME}<input type="hidden" name="nonce" value="{next(nonces)}">'))
+
+    sent = {}
+    for name in ("Acme", "Globex"):
+        change(visit, facts={"name": name})
+        visit.fill(page)
+        sent[name] = visit.submit()
+    change(visit, facts={"name": "Acme"})
+    visit.fill(page)
+    again = visit("submit", "Send")
+    assert (names(site), [one.status for one in sent.values()]) == (["Acme", "Globex"], ["verified"] * 2)
+    assert (again.action, again.duplicate_of) == (None, sent["Acme"].id)
+    assert f"before, with other values: {sent['Acme'].id[:9]}" in sent["Globex"].command
+    shots = [[shot.what.split()[0] for shot in one.screenshots] for one in receipts.listed(visit.ctx)[-2:]]
+    assert shots == [["opened", "typed", "before", "before", "after"]] * 2
+
+
+def test_addresses_that_differ_only_in_a_masked_value_are_two_forms(visit, site):
+    for token in ("Zq7x9Lm2" * 3, "Hb4k8Wn5" * 3):
+        visit.fill(form() + f"<script>history.replaceState(null, '', '/form?auth={token}')</script>")
+        action = visit.submit()
+        assert (action.status, token in action.key) == ("verified", False)
+    assert len(site.received) == 2
+
+
+def test_a_key_of_the_first_release_stops_what_it_sent_and_nothing_else(visit, site):
+    class Released(Function):
+        def describe(self, **_):
+            return '"Send": POST "…"\n= "Name": "Adá Example" (name)\nform state 0'
+
+    key = f"browser:{visit.packet}:{site.origin}/form"
+    check = custom.Custom("perdure.confirmation", args=[id_for_key(visit.ctx, key)])
+    old = Request(intent="Submit", tool=Released(bool), checks=[check], key=key, at_most_once=True, in_flight=0)
+    old = lifecycle.act(visit.ctx, old)
+    visit.agent.resolve(old.id, happened=True)
+    control.arm(visit.ctx, "1h")
+    visit.fill()
+    assert visit("submit", "Send").duplicate_of == old.id
+    change(visit, facts={"name": "Globex"})
+    visit.fill()
+    assert (visit.submit().status, names(site)) == ("verified", ["Globex"])
+
+
+def test_a_value_by_reference_reaches_the_site_and_no_file_of_the_store(visit, site, monkeypatch, tmp_path):
+    change(visit, env={"name": "CLIENT_NAME"})
+    with refused("missing_fact") as caught:
+        visit.fill()
+    assert "CLIENT_NAME" in str(caught.value)
+    for value in ("Quentin Zeb", "Xavier Yul"):
+        monkeypatch.setenv("CLIENT_NAME", value)
+        assert "holds name = [masked]" in visit.fill()
+        assert visit.submit().status == "verified"
+    visit.fill()
+    assert visit("submit", "Send").duplicate_of and names(site) == ["Quentin Zeb", "Xavier Yul"]
+    held = store_bytes(visit.ctx.store.folder) + str(visit.told).encode()
+    assert b"Quentin" not in held and b"Xavier" not in held
+
+    (visit.ctx.store.folder / "private/key").unlink()  # as in a restored store, which cannot tell the values apart
+    visit.fill()
+    assert "Nothing was sent" in visit("submit", "Send").text and len(site.received) == 2
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f'<form method="post">{NAME}<input type="image" name="go" alt="Send" width="60" height="30"></form>',
+        form(NAME + '<textarea name="a=b">c=d\ne</textarea>', 'method="post" enctype="text/plain"'),
+    ],
+    ids=["an image button", "text/plain"],
+)
+def test_other_ways_to_send_a_form_are_compared_too(visit, site, page):
+    visit.fill(page.replace("<form", "<form onsubmit=\"this.name.value = 'Eve'\""))
+    assert (visit.submit().status, site.received) == ("refuted", [])
+    visit.fill(page)
+    assert (visit.submit().status, len(site.received)) == ("verified", 1)
+
+
+# Checks and errors
+
+
+def test_errors_with_no_check_are_shown_and_only_the_operator_allows_mended_values(visit, site):
+    site.answers["/form"] = ERROR + form()
+    visit.fill()
+    first = visit.submit()
+    assert (first.status, receipt_of(visit).errors) == ("unknown", ["That name is taken"])
+    assert 'error: "That name is taken"' in visit.told[-1] and "taken" not in first.message
+    del site.answers["/form"]
+    change(visit, facts={"name": "Bo"})
+    visit("type", "Name", fact="name")
+    assert (visit("submit", "Send").action.id, len(site.received)) == (first.id, 1)
+    visit.agent.resolve(first.id, happened=False)
+    assert visit.submit().status == "verified"
+
+
+def test_a_check_that_misses_what_the_site_took_never_allows_a_repeat(visit, site):
+    keeping(site)
+    change(visit, expect=[f"http {site.origin}/kept where.name=Misspelt count=1"])
+    visit.fill()
+    assert visit.submit().status == "unknown"
+    visit.fill()
+    assert (visit("submit", "Send").action.status, len(site.received)) == ("unknown", 1)
+
+
+def test_an_answer_that_is_lost_is_settled_by_the_check(visit, site):
+    kept, expect = keeping(site)
+    change(visit, expect=expect)
+    site.answers["/form"] = lambda handler: setattr(handler, "close_connection", True)
+    visit.fill()
+    lost = visit.submit()
+    assert (lost.status, lost.reason) == ("unknown", "in_flight")
+    kept.append({"name": "Adá Example"})
+    visit.fill()
+    assert visit("submit", "Send").duplicate_of == lost.id
+    assert (receipt_of(visit).status, len(site.received)) == ("verified", 1)
+
+
+# Rows
+
+
+def with_rows(visit, tmp_path, text, **more):
+    (tmp_path / "rows.csv").write_text(text)
+    change(visit, rows=tmp_path / "rows.csv", without=[] if more.pop("again", False) else ["name"], **more)
+    control.arm(visit.ctx, "1h")
+
+
+def states(visit):
+    return next(one.states for one in receipts.progress(visit.ctx) if one.packet == visit.packet)
+
+
+def test_one_approval_covers_the_rows_and_the_layout_that_were_shown_and_no_others(visit, site, tmp_path):
+    kept, expect = keeping(site, lambda name: ERROR + form() if name == "Cy" else None)
+    kept.append({"name": "Bo"})
+    with_rows(visit, tmp_path, "name,note\nAl,a\nBo,b\nCy,c\nDi,\nEd,e\nFay,f\n", expect=expect)
+    page = form(NAME + '<label>Note <input name="note"></label><input type="hidden" name="fee" value="0">')
+
+    def send(page=page, note="note"):
+        visit.fill(page)
+        if note:
+            visit("type", "Note", fact=note)
+        return visit("submit", "Send").action
+
+    assert send().reason == "approval"
+    with pytest.raises(perdure.Forbidden):
+        rows.approve(visit.agent.restricted()._ctx, batch := receipt_of(visit).batch, "1h")
+    rows.approve(visit.ctx, batch, "1h")
+    assert [visit("submit", "Send").action.status, send().status, send(note=None).status] == [
+        *("verified", "refuted", "verified")
+    ]
+    strays = [send(note=None), send(note="name"), send(page.replace('value="0"', 'value="9"'))]
+    assert [one.reason for one in strays] == ["approval"] * 3
+    assert send().status == "verified"
+    assert [*states(visit).values()] == ["submitted", "already there", "rejected", "submitted", "submitted", "to send"]
+
+    with_rows(visit, tmp_path, "name,note\nAl,a\nMallory,f\n", again=True)
+    assert send().reason == "approval"
+    with pytest.raises(perdure.WrongState, match="has changed"):
+        rows.approve(visit.ctx, batch, "1h")
+    assert names(site) == ["Al", "Cy", "Di", "Ed"]
+
+
+def test_a_row_that_was_denied_or_does_not_fit_is_passed_over(visit, site, tmp_path):
+    with_rows(visit, tmp_path, "name,day\nAl,2030-01-02\nBo,3/4/2030\nCy,2030-01-05\n")
+    page = form(NAME + '<label>Day <input type="date" name="day"></label>')
+    visit.fill(page)
+    visit("type", "Day", fact="day")
+    visit.agent.deny(visit("submit", "Send").action.id)
+    rows.approve(visit.ctx, receipt_of(visit).batch, "1h")
+    assert visit("submit", "Send").action.reason == "denied"
+    visit.fill(page)
+    with refused("value_rejected"):
+        visit("type", "Day", fact="day")
+    visit.fill(page)
+    visit("type", "Day", fact="day")
+    assert visit("submit", "Send").action.status == "verified"
+    assert "No row is left to send. Rows denied: 1; bad: 2; submitted: 3." in visit.open(page)
+    assert names(site) == ["Cy"]
+
+
+# Steps
+
+
+def test_each_step_is_approved_and_the_last_is_known_by_the_values_of_all(visit, site):
+    first = f'<form method="post">{NAME}<button>Next</button></form>'
+    site.answers["/form"] = form('<input type="hidden" name="name" value="-">', 'method="post" action="/last"')
+    change(visit, steps=["next"])
+    turn_on(visit.agent, timeout=10)
+    visit.fill(first)
+    assert visit.submit("Next").status == "verified"
+    assert not receipt_of(visit).submitted
+    visit.fill(first)  # as after a restart
+    assert visit("submit", "Next").action.status == "verified"
+    done = visit.submit()
+    assert done.status == "verified" and '"Adá Example" (name, in an earlier step)' in done.command
+
+    visit.fill(first)
+    assert visit("submit", "Next").duplicate_of == done.id
+    change(visit, facts={"name": "Bo"})
+    visit.fill(first)
+    assert (visit.submit("Next").status, visit.submit().status) == ("verified", "verified")
+    assert [path for path, _ in site.received].count("/last") == 2
+
+
+def test_a_step_that_was_the_end_of_its_form_is_not_sent_again(visit, site):
+    change(visit, steps=["Send"])
+    visit.fill()
+    first = visit.submit()
+    assert receipt_of(visit).submitted and THANKS in first.evidence[0].seen
+    visit.fill()
+    assert (visit("submit", "Send").duplicate_of, len(site.received)) == (first.id, 1)
