@@ -137,7 +137,7 @@ class Fleet:
             (folder / name).write_text(text)
         return folder
 
-    def submit(self, agent, task, *, fresh=False, **files):
+    def submit(self, agent, task, *, fresh=False, recheck=900, **files):
         """As `perdure fleet submit` does, without the cost of a process."""
         from perdure.authority.context import open_context
         from perdure.loop import task as tasks
@@ -145,7 +145,7 @@ class Fleet:
         loaded = tasks.load(self.write(agent, task, **files))
         ctx = open_context(agent, self.url, loaded.workspace, "operator", None)
         with closing(ctx.store):
-            self.orders.submit(ctx, loaded, fresh=fresh)
+            self.orders.submit(ctx, loaded, fresh=fresh, recheck=recheck)
 
     def standings(self):
         from perdure.service.fleet import jobs as fleet_status

@@ -79,25 +79,23 @@ def submit(
     fresh: Annotated[bool, flag("--fresh", "Leave the unfinished run, and start a new one.")] = False,
     var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
     wait: Annotated[bool, flag("--wait", "Return when the task rests, with its run's exit code.")] = False,
+    recheck: Annotated[str, option("TIME", "How often each fact and goal is checked again. 0 is never.")] = "15m",
 ) -> int:
     """Hand a task and its folder to the fleet. An unfinished run goes on there. Given again, it sends your edits."""
     config = _config(call, temporal, namespace, queue)
     from perdure.service.fleet import orders
 
+    interval = clock.seconds(recheck, "--recheck")
     orders.require_fit(loaded := tasks.load(task, variables(var or [])))
     with orders.connected(config) as fleet:
         ctx = call.context(workspace=loaded.workspace, task_agent=loaded.agent)
-        skipped = fleet.submit(ctx, loaded, fresh=fresh)
+        skipped = fleet.submit(ctx, loaded, fresh=fresh, recheck=interval)
         if not fleet.workers():
             output.note("No worker is on this queue yet. The task waits for one: perdure fleet worker")
     for path, why in [*skipped.items()][:_SKIPPED_SHOWN]:
         output.note(one_line(f"Not sent: {path} ({why})"))
     if len(skipped) > _SKIPPED_SHOWN:
         output.note(f"Not sent: {len(skipped) - _SKIPPED_SHOWN:,} more")
-    if loaded.notify:
-        output.note("A fleet sends no notice, so `notify` is not followed. Watch `perdure fleet status`.")
-    if loaded.hung_after:
-        output.note("A fleet does not follow `hung_after`. Timeouts still end commands, checks and model calls.")
     while (now := jobs.now(ctx)).state not in jobs.AT_REST and wait and not now.problem:
         time.sleep(0.5)
     call.show(now, lambda: _show(call, ctx, now))

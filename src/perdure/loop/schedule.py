@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from difflib import get_close_matches
 from itertools import dropwhile, islice, takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perdure.errors import BadInput, MissingExtra
 from perdure.system import clock
 from perdure.system.extras import needing
 from perdure.system.text import required
+
+if TYPE_CHECKING:
+    from cronsim import CronSim
 
 _SHORTEST_SECONDS = 0.1
 _MOST_COUNTED = 1_000
@@ -63,15 +66,20 @@ class Schedule:
         on_time = now - due < self.every / 10  # then the moments that starting takes do not add up
         return due if on_time else now, int((now - due) // self.every)
 
-    def _cron_times(self, moment: float) -> Iterator[float]:
-        if self.cron is None:
-            return iter(())
+    def parsed(self, moment: float) -> CronSim:
+        """Its `cron`, as the times after `moment` and the values of each field."""
+        assert self.cron is not None
         with needing("serve"):
             from cronsim import CronSim, CronSimError
         try:
-            times = CronSim(self.cron, datetime.fromtimestamp(moment, _zone(self.timezone)))
+            return CronSim(self.cron, datetime.fromtimestamp(moment, _zone(self.timezone)))
         except CronSimError as error:
             raise BadInput(f"`cron` is not valid: {str(error).lower()} in {self.cron!r:.80}") from None
+
+    def _cron_times(self, moment: float) -> Iterator[float]:
+        if self.cron is None:
+            return iter(())
+        times = self.parsed(moment)
         # In the hour that autumn repeats, a later reading of the clock can be an earlier moment.
         return dropwhile(lambda at: at <= moment, (one.timestamp() for one in times))
 

@@ -19,7 +19,7 @@ from perdure.store.tables import agents, checkpoints
 
 import postgres
 import temporal
-from support import PERDURE, run
+from support import PERDURE, eventually, is_running, run
 
 slow = pytest.mark.slow
 WRITE = """
@@ -110,8 +110,8 @@ def test_bad_input_gets_one_line_and_creates_nothing(cli, home):
 
 
 def test_a_schedule_means_in_temporal_what_it_means_here_or_is_refused():
-    assert spec_of(Schedule(cron="0 9 1 * MON")).cron_expressions == ["0 9 1 * *", "0 9 * * MON"]
-    assert spec_of(Schedule(cron="0 9 * * MON")).cron_expressions == ["0 9 * * MON"]
+    assert spec_of(Schedule(cron="0 9 1 JUL MON")).cron_expressions == ["0 9 1 7 *", "0 9 * 7 1"]
+    assert spec_of(Schedule(cron="0 9 */15 7 5-7")).cron_expressions == ["0 9 1,16,31 7 0,5,6"]
     for unfit in (Schedule(every=0.5), Schedule(cron="0 9 L * *"), Schedule(cron="0 9 * * 1#2")):
         with pytest.raises(perdure.BadInput):
             spec_of(unfit)
@@ -267,16 +267,15 @@ def test_missed_due_times_are_one_run_and_a_stopped_schedule_is_gone(fleet, engi
 
 @slow
 def test_temporal_and_perdure_agree_on_when_a_cron_line_is_due(fleet, engine):
-    fleet.submit("bot", 'cron = "30 9 13 * FRI,7"\ntimezone = "Asia/Tokyo"\n' + COUNT)
-    job = fleet.standings()["bot"].id
-
-    async def times(client):
-        return (await client.get_schedule_handle(job).describe()).info.next_action_times
-
-    theirs = [one.timestamp() for one in engine.ask(times)]
-    ours = Schedule(cron="30 9 13 * FRI,7", timezone="Asia/Tokyo")
-    assert [ours.after(one) for one in theirs[:-1]] == theirs[1:] != []
-    assert fleet.standings()["bot"].state == "idle"
+    lines = ["30 9 13 * FRI,7", "0 9 * * 1-7", "0 9 * * 5-7", "0 9 * * 1/2", "0 9 */2 * 1-7/3", "5/20 3 * jan-mar *"]
+    for number, line in enumerate(lines):
+        fleet.submit(f"bot{number}", f'cron = "{line}"\ntimezone = "Asia/Tokyo"\n' + COUNT)
+        job = fleet.standings()[f"bot{number}"]
+        described = engine.ask(lambda client, job=job: client.get_schedule_handle(job.id).describe())
+        theirs = [one.timestamp() for one in described.info.next_action_times]
+        ours = Schedule(cron=line, timezone="Asia/Tokyo")
+        assert [ours.after(one) for one in theirs[:-1]] == theirs[1:] != [], line
+        assert job.state == "idle"
 
 
 @slow
@@ -441,3 +440,93 @@ def shout():
         agent.approve(fleet.reaches("bot", "waiting", "blocked").action.id)  # the function has no undo
         fleet.reaches("bot", "idle", "done")
         assert [one.status for one in agent.actions()] == ["verified", "verified"]
+
+
+def notifying(fleet):
+    """The line for a task, and a function that lists what it was told. It fails while the file `deaf` exists."""
+    heard = fleet.folder / "heard"
+    heard.touch()
+    command = f"test ! -e '{fleet.folder}/deaf' && test -e task.toml && cat >> '{heard}'"
+    return f"notify = {json.dumps(command)}\n", lambda: [*map(json.loads, heard.read_text().split("\n")[:-1])]
+
+
+@slow
+def test_each_need_and_failure_is_told_once_whichever_worker_has_the_task(fleet):
+    notify, heard = notifying(fleet)
+    (fleet.folder / "deaf").touch()
+    fleet.submit(
+        "bot", notify + WRITE + 'approve = true\n[[step]]\nintent = "Fail"\nexpect = [{ file = "no" }]', **SOURCE
+    )
+    first = fleet.start()
+    waiting = fleet.reaches("bot", "waiting", "blocked")
+    fleet.until(lambda: "notify failed" in first.log())
+    first.terminate()
+    assert first.wait(60) == 0
+    (fleet.folder / "deaf").unlink()
+    fleet.start()
+    assert f"perdure approve {waiting.action.id[:9]} --agent bot" in fleet.until(heard)[0]["message"]
+    assert fleet.cli("approve", waiting.action.id).code == 0
+    fleet.until(lambda: heard()[1:])
+    assert "file no" in heard()[1]["message"] and "perdure fleet status --agent bot" in heard()[1]["message"]
+    with opened(fleet, "bot") as agent:  # a need that no turn made
+        agent.remember("The shop has moved", source="external")
+    fleet.until(lambda: heard()[2:])
+    assert [one["kind"] for one in heard()] == ["approval", "failed", "memory"]
+
+
+@slow
+def test_a_resting_tasks_facts_are_rechecked_in_its_workspace_until_it_is_stopped(fleet, engine, ledger):
+    fleet.submit(
+        "bot", WRITE + ledger.step("sales").replace("at_least = 1", 'at_least = 1, fact = "sales"'), recheck=1, **SOURCE
+    )
+    first = fleet.start()
+    job = fleet.reaches("bot", "idle", "done")
+    first.terminate()
+    assert first.wait(60) == 0
+    with opened(fleet, "bot") as agent:
+        ledger.counts["sales"], checked = 7, agent.get("draft").checked_at
+        fleet.start()
+        fleet.until(lambda: str(agent.get("sales").value) == "7" and agent.get("draft").checked_at > checked)
+        assert (agent.get("draft").status, fleet.standings()["bot"].runs) == ("verified", 1)
+    assert fleet.cli("fleet", "stop").code == 0
+    fleet.until(
+        lambda: engine.ask(lambda client: client.get_workflow_handle(job.id).describe()).status.name == "COMPLETED"
+    )
+
+
+@slow
+def test_a_hung_turn_is_ended_with_its_commands_and_told_of_while_another_task_finishes_its_tick(fleet, ledger):
+    notify, heard = notifying(fleet)
+    gate, pids = fleet.folder / "gate", fleet.folder / "pids"
+    fleet.submit("calm", ledger.step("calm", after=f'; until test -e "{gate}"; do sleep 0.1; done'))
+    worker = fleet.start()
+    fleet.until(lambda: ledger.counts["calm"])
+    hang = f"""[[step]]
+intent = "Hang"
+run = 'echo $$ >> "{pids}"; test -e "{gate}2" || sleep 600; touch done'
+expect = [{{ file = "done" }}]
+repeatable = true
+"""
+    fleet.submit("bot", f'hung_after = "1s"\n{notify}{hang}')
+    fleet.until(lambda: "bot: hung: no tick and no output" in worker.log())
+    gate.touch()
+    told = fleet.until(heard)[0]
+    assert told["kind"] == "failing" and "no tick and no output" in told["message"]
+    gate.with_name("gate2").touch()
+    fleet.reaches("bot", "idle", "done")
+    assert fleet.standings()["calm"].status == "done" and ledger.counts["calm"] == 1
+    assert worker.poll() is None and not any(is_running(int(pid)) for pid in pids.read_text().split())
+
+
+@slow
+def test_a_worker_that_starts_while_the_store_is_down_waits_unless_it_is_turned_away(home, engine):
+    with postgres.Server(durable=False) as own, temporal.Fleet(home, own.new_store(lease=3), engine) as fleet:
+        fleet.submit("bot", WRITE, **SOURCE)
+        stranger = fleet.url.replace("perdure", "stranger", 1)
+        assert "authentication failed" in one_line(fleet.cli("fleet", "worker", "--store", stranger), 5)
+        own.stop()
+        worker = fleet.start()
+        eventually(lambda: "Waiting for the store" in worker.log() or worker.poll(), 120)
+        own.start()
+        fleet.ready(worker)
+        fleet.reaches("bot", "idle", "done")

@@ -30,7 +30,7 @@ _COMMAND_SECONDS = 30.0
 _WEBHOOK_SECONDS = 10.0
 _MOST_WAITING = 1_000
 _MOST_REMEMBERED = 10_000
-_TRIES = 20  # about an hour
+TRIES = 20  # about an hour
 _IN_BULK = ("memory", "doubt")  # an import or one fallen premise makes many
 
 
@@ -45,14 +45,18 @@ class Notice:
     subject: str | None = None
 
 
+def whose(ctx: Context) -> str:
+    return shlex.join(["--agent", ctx.agent.name, *(["--scope", ctx.scope] if ctx.scope else [])])
+
+
 def in_space(ctx: Context) -> Iterator[Notice]:
-    whose = shlex.join(["--agent", ctx.agent.name, *(["--scope", ctx.scope] if ctx.scope else [])])
     with ctx.store.transaction(write=False):
         waiting = pending.records(ctx, [ctx.space])
     for name, record in waiting:
         kind = pending.KINDS[name]
         if (occasion := kind.occasion(record)) is not None:
-            command = f"perdure {'approve' if 'approve' in kind.commands else 'why'} {ids.short(record.id)} {whose}"
+            verb = "approve" if "approve" in kind.commands else "why"
+            command = f"perdure {verb} {ids.short(record.id)} {whose(ctx)}"
             yield Notice(
                 id=ids.derived("n", name, kind.topic(record), *occasion),
                 kind=name,
@@ -63,29 +67,74 @@ def in_space(ctx: Context) -> Iterator[Notice]:
             )
 
 
-def about_task(task: ServedTask, scope: str | None) -> Notice | None:
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    """How a task's last worker or turn ended."""
+
+    name: str
+    agent: str | None
+    scope: str | None
+    how_to_look: str
+    status: str
+    reason: str | None
+    run: str | None
+    at: float
+    has_failed: bool  # for good
+    failures: int  # in a row, each of which was tried again
+    failing_since: float | None
+    problem: str | None = None  # why it cannot be started at all
+
+
+def about(task: Standing) -> Notice | None:
     """A task that goes on failing is told of once an hour."""
-    record = task.record
-    status, run, at, _ = record.last or ("", None, 0, 0)
-    streak: object = (record.failing_since, (at - (record.failing_since or 0)) // _REPEAT_SECONDS)
+    streak: object = (task.failing_since, (task.at - (task.failing_since or 0)) // _REPEAT_SECONDS)
     if task.problem:
-        kind, text, streak = "broken", f"cannot be served: {task.problem}", (task.problem, at)
-    elif record.failed_run:
-        kind, text = "failed", f"failed: {task.reason or status.replace('_', ' ')}"
+        kind, text, streak = "broken", f"cannot be served: {task.problem}", (task.problem, task.at)
+    elif task.has_failed:
+        kind, text = "failed", f"failed: {task.reason or task.status.replace('_', ' ')}"
     elif task.failures >= _FAILURES_TOLD:
         kind = "failing"
-        text = f"has failed {task.failures} times in a row, and is still tried: {task.reason or status}"
+        text = f"has failed {task.failures} times in a row, and is still tried: {task.reason or task.status}"
     else:
         return None
     return Notice(
         id=ids.derived("n", kind, task.name, streak),
         kind=kind,
-        message=one_line(f"The task {task.name} {text}. To look: perdure logs {shlex.quote(task.name)}"),
+        message=one_line(f"The task {task.name} {text}. To look: {task.how_to_look}"),
         agent=task.agent,
-        scope=scope,
+        scope=task.scope,
         task=task.name,
-        subject=None if task.problem else run,
+        subject=None if task.problem else task.run,
     )
+
+
+def about_task(task: ServedTask, scope: str | None) -> Notice | None:
+    status, run, at, _ = task.record.last or ("", None, 0, 0)
+    return about(
+        Standing(
+            name=task.name,
+            agent=task.agent,
+            scope=scope,
+            how_to_look=f"perdure logs {shlex.quote(task.name)}",
+            status=status,
+            reason=task.reason,
+            run=run,
+            at=at,
+            has_failed=bool(task.record.failed_run),
+            failures=task.failures,
+            failing_since=task.record.failing_since,
+            problem=task.problem,
+        )
+    )
+
+
+def key_of(notice: Notice, notify: Notify) -> str:
+    """By which it is remembered as told."""
+    return ids.derived("", notice.id, repr(notify))
+
+
+def failure(trouble: str, tries: int) -> str:
+    return f"notify failed{', for good' * (tries == TRIES)}: {trouble}"
 
 
 @dataclass
@@ -108,7 +157,7 @@ class Notifier:
 
     def post(self, notice: Notice, notify: Notify, folder: Path) -> None:
         outbox = self._outboxes.setdefault(repr((notify, notify.command and folder)), _Outbox(notify, folder))
-        key = ids.derived("", notice.id, repr(notify))
+        key = key_of(notice, notify)
         if key not in self._told and len(outbox.waiting) < _MOST_WAITING and not self._is_closing:
             outbox.waiting.setdefault(key, notice)
             if outbox.sender is None or outbox.sender.done():
@@ -117,15 +166,15 @@ class Notifier:
     async def _send_all(self, outbox: _Outbox) -> None:
         tries = 0
         while outbox.waiting:
-            keys, notice = _next_of(outbox.waiting)
-            trouble = await asyncio.to_thread(self._send, outbox, notice)
+            keys, notice = next_of(outbox.waiting)
+            trouble = await asyncio.to_thread(send, outbox.notify, outbox.folder, notice, lambda: self._is_closing)
             if trouble is None:
                 self.sent += 1
                 self._remember(keys)
             else:
                 self.failures, tries = self.failures + 1, tries + 1
-                self._log(f"notify failed{', for good' * (tries == _TRIES)}: {trouble}")
-                if tries < _TRIES:
+                self._log(failure(trouble, tries))
+                if tries < TRIES:
                     await asyncio.sleep(pause_after(tries))
                     continue
             tries = 0
@@ -139,34 +188,6 @@ class Notifier:
         with contextlib.suppress(StoreError):
             self._files.write("told", [*self._told])
 
-    def _send(self, outbox: _Outbox, notice: Notice) -> str | None:
-        """Why it could not be delivered, if it could not."""
-        fields = asdict(notice) | {"message": secrets.mask(notice.message), "at": clock.moment(clock.now()).isoformat()}
-        known: list[str] = []
-        try:
-            if outbox.notify.command is not None:
-                return self._run(outbox.notify.command, outbox.folder, fields)
-            return threads.within(_WEBHOOK_SECONDS, lambda: _post(outbox.notify, fields, known))
-        except TimeoutError:
-            return "it timed out"
-        except Exception as error:  # the HTTP client has several families of them, and none may stop the sender
-            return secrets.mask(str(error) if isinstance(error, Unreadable | OSError) else repr(error), known)
-
-    def _run(self, command: children.CommandLine, folder: Path, fields: dict[str, str | None]) -> str | None:
-        env = {f"PERDURE_NOTICE_{name.upper()}": fields[name] or "" for name in ("kind", "message", "agent", "subject")}
-        printed = bytearray()
-
-        def keep(data: bytes) -> None:
-            printed.extend(data)
-            del printed[:-300]
-
-        with tempfile.TemporaryFile() as notice:
-            notice.write(json.dumps(fields).encode() + b"\n")
-            notice.seek(0)
-            with children.Child(command, cwd=folder, env=env, stdin=notice.fileno()) as child:
-                code = child.wait(_COMMAND_SECONDS, keep, keep, lambda: self._is_closing)
-        return f"{children.exit_text(code)} {' '.join(printed.decode(errors='replace').split())}" if code else None
-
     async def close(self, seconds: float) -> None:
         """What is not delivered by then is found again by the next daemon."""
         if senders := [outbox.sender for outbox in self._outboxes.values() if outbox.sender]:
@@ -176,13 +197,45 @@ class Notifier:
             sender.cancel()
 
 
-def _next_of(waiting: dict[str, Notice]) -> tuple[list[str], Notice]:
+def next_of(waiting: dict[str, Notice]) -> tuple[list[str], Notice]:
     key, first = next(iter(waiting.items()))
     if first.kind not in _IN_BULK:
         return [key], first
     keys = [key for key, one in waiting.items() if (one.kind, one.agent) == (first.kind, first.agent)]
     more = f" (and {len(keys) - 1} more of this kind; see perdure status)" if keys[1:] else ""
     return keys, replace(first, message=first.message + more)
+
+
+def send(notify: Notify, folder: Path, notice: Notice, stop: Callable[[], bool] = bool) -> str | None:
+    """Why it could not be delivered, if it could not."""
+    fields = asdict(notice) | {"message": secrets.mask(notice.message), "at": clock.moment(clock.now()).isoformat()}
+    known: list[str] = []
+    try:
+        if notify.command is not None:
+            return _run(notify.command, folder, fields, stop)
+        return threads.within(_WEBHOOK_SECONDS, lambda: _post(notify, fields, known))
+    except TimeoutError:
+        return "it timed out"
+    except Exception as error:  # the HTTP client has several families of them, and none may stop the sender
+        return secrets.mask(str(error) if isinstance(error, Unreadable | OSError) else repr(error), known)
+
+
+def _run(
+    command: children.CommandLine, folder: Path, fields: dict[str, str | None], stop: Callable[[], bool]
+) -> str | None:
+    env = {f"PERDURE_NOTICE_{name.upper()}": fields[name] or "" for name in ("kind", "message", "agent", "subject")}
+    printed = bytearray()
+
+    def keep(data: bytes) -> None:
+        printed.extend(data)
+        del printed[:-300]
+
+    with tempfile.TemporaryFile() as notice:
+        notice.write(json.dumps(fields).encode() + b"\n")
+        notice.seek(0)
+        with children.Child(command, cwd=folder, env=env, stdin=notice.fileno()) as child:
+            code = child.wait(_COMMAND_SECONDS, keep, keep, stop)
+    return f"{children.exit_text(code)} {' '.join(printed.decode(errors='replace').split())}" if code else None
 
 
 def _post(notify: Notify, fields: dict[str, str | None], known: list[str]) -> str | None:

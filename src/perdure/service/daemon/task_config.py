@@ -32,15 +32,19 @@ class TaskConfig:
 def read(path: Path) -> TaskConfig:
     task = tasks.load(path)
     task.schedule.after(clock.now())  # says so if the extra is missing
-    timeouts = [limits.COMMAND_SECONDS, task.budget.timeout, task.model.get("timeout")]
-    longest = max(filter(None, [*timeouts, *(step.timeout for step in task.steps)]))
     return TaskConfig(
         agent=task.agent,
         schedule=task.schedule,
         notify=task.notify,
-        hung_after=task.hung_after or longest + _MARGIN_SECONDS,
+        hung_after=hung_after(task),
         budget=task.budget,
     )
+
+
+def hung_after(task: tasks.Task) -> float:
+    timeouts = [limits.COMMAND_SECONDS, task.budget.timeout, task.model.get("timeout")]
+    longest = max(filter(None, [*timeouts, *(step.timeout for step in task.steps)]))
+    return task.hung_after or longest + _MARGIN_SECONDS
 
 
 def file_of(given: str) -> Path:

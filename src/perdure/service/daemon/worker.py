@@ -15,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -220,24 +221,25 @@ def _do_upkeep(link: Link) -> Ending:
             if (owner := queries.owner_of(store, space)) and owner[0].name == given.agent and not link.is_stopping:
                 ctx = Context(store, owner[0], place.workspace(store), "operator", owner[1], Meaning("auto"))
                 due = queries.upkeep_due_at(ctx, given.recheck, now := clock.now())
-                _keep_up(link, ctx)
+                link.alive()
+                keep_up(ctx, given.recheck, link.log, lambda: link.is_stopping)
                 if due <= now and due == queries.upkeep_due_at(ctx, given.recheck, now) and not link.is_stopping:
                     ending = Ending(status="stuck", follows="retry", reason="what was due is still due")
     return ending
 
 
-def _keep_up(link: Link, ctx: Context) -> None:
-    link.alive()
+def keep_up(ctx: Context, interval: float, log: Callable[[str], None], stop: Callable[[], bool]) -> None:
+    """`interval` is that between rechecks, or 0 for none."""
     for row in queries.open_attempts(ctx):
         if recovery.settle_if_orphaned(ctx, row.id) and (settled := queries.get_action(ctx.store, row.id)):
-            link.log(f"settled the action {ids.short(row.id)} as {settled.status}")
+            log(f"settled the action {ids.short(row.id)} as {settled.status}")
     extraction.drain(ctx)
-    if not (interval := link.assignment.recheck):
+    if not interval:
         return
     # Those that are nearly due go along, or facts learnt a second apart would each get a worker of their own.
-    pool = Pool(_SLICE_SECONDS, patient=True, stop=lambda: link.is_stopping)
+    pool = Pool(_SLICE_SECONDS, patient=True, stop=stop)
     if changed := upkeep.run(ctx, pool, unless_within=interval / 2).facts.changed:
-        link.log(f"a recheck changed {count(len(changed), 'memory', 'memories')}")
+        log(f"a recheck changed {count(len(changed), 'memory', 'memories')}")
 
 
 def _consolidate(link: Link) -> Ending:

@@ -6,9 +6,11 @@ journals. It moves a task's place on only after the signal, so none is ever lost
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -21,20 +23,22 @@ from perdure.loop import runner
 from perdure.loop import task as tasks
 from perdure.loop.reports import Progress, RunReport, TickReport
 from perdure.loop.runner import Choices
+from perdure.service.daemon import task_config
 from perdure.service.daemon.protocol import Ending
 from perdure.service.daemon.served_task import pause_after
-from perdure.service.daemon.worker import ending_of
-from perdure.service.fleet import jobs, workspaces
+from perdure.service.daemon.worker import ending_of, keep_up
+from perdure.service.fleet import jobs, upkeep, workspaces
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.workflows import Next, Order
 from perdure.store.base import Store
 from perdure.store.tables import actions, fleet
-from perdure.system import ids, secrets
+from perdure.system import clock, ids, limits, secrets
 from perdure.system.text import one_line
 
 _FIRST_LOOK_SECONDS = 5.0
 _LONGEST_LOOK_SECONDS = 3_600.0
 _LONGEST_WAIT_SECONDS = 86_400.0  # nothing signals the workflow of a task that was erased
+_ORDERS_SECONDS = 5.0  # at least, between looks for new orders within a tick
 Wake = Callable[[str, Job], None]
 _LEASE = "fleet relay"
 _PAUSE_SECONDS = 0.5
@@ -49,12 +53,34 @@ class Host:
     log: Callable[[str], None]
 
 
+@dataclass
+class Pulse:
+    """A turn's signs of life. The worker adds to `quiet`, and the turn sets it back."""
+
+    quiet: float = 0
+    limit: float = limits.COMMAND_SECONDS  # while its task runs, the task's `hung_after`
+    turn: int | None = None  # its number, once it has begun
+
+
+def note_hung(host: Host, order: Order, pulse: Pulse) -> None:
+    """For a turn that cannot say so itself. Never raises."""
+    reason = f"no tick and no output for {clock.span(pulse.quiet)}"
+    try:
+        if ctx := jobs.context(host.store, order.job):
+            host.log(f"{ctx.agent.name}: hung: {reason}")
+            with jobs.changing(ctx) as job:
+                if job.turns == pulse.turn:
+                    jobs.note(job, Ending(status="hung", follows="retry", reason=reason))
+    except Exception as error:
+        host.log(f"{ids.short(order.job)}: {error_line(error)}")
+
+
 def busy(order: Order) -> Next:
     """Another has the task, and will finish its turn or lose its lease."""
     return Next(wait=min(pause_after(order.pauses + 1), order.heartbeat))
 
 
-def take(host: Host, order: Order, must_stop: Callable[[], bool]) -> Next:
+def take(host: Host, order: Order, pulse: Pulse, must_stop: Callable[[], bool]) -> Next:
     """Never raises, since Temporal would write the error's text into the history."""
     try:
         if (ctx := jobs.context(host.store, order.job)) is None:
@@ -63,7 +89,7 @@ def take(host: Host, order: Order, must_stop: Callable[[], bool]) -> Next:
         if (lease := ctx.store.lease(order.job)) is None:
             return busy(order)
         with lease:
-            return _Turn(host, ctx, must_stop).take(order)
+            return _Turn(host, ctx, pulse, must_stop).take(order)
     except Exception as error:
         host.log(f"{ids.short(order.job)}: {error_line(error)}")
         return Next(wait=pause_after(order.pauses + 1))
@@ -76,17 +102,20 @@ def error_line(error: Exception) -> str:
 
 
 class _Turn(Progress):
-    def __init__(self, host: Host, ctx: Context, must_stop: Callable[[], bool]) -> None:
-        self._host, self._ctx, self._must_stop = host, ctx, must_stop
+    def __init__(self, host: Host, ctx: Context, pulse: Pulse, must_stop: Callable[[], bool]) -> None:
+        self._host, self._ctx, self._pulse, self._must_stop = host, ctx, pulse, must_stop
+        self._looked_at = monotonic()
         self._ends_at = monotonic() + host.turn
         self._is_over = False
         with jobs.changing(ctx) as job:
             job.seen, job.turns, job.worker = None, job.turns + 1, host.name
             self._is_wanted, self._mail = jobs.is_wanted(ctx, job), jobs.mail(ctx)
-        self._job, self._submitted = job, job.submitted
+        self._job, self._submitted, pulse.turn = job, job.submitted, job.turns
 
     def take(self, order: Order) -> Next:
         ctx, ending = self._ctx, None
+        if self._job.last and self._job.last[0] == "hung":  # that turn could tell nobody, and this one may hang too
+            self._tell(None)
         try:
             if self._is_wanted:
                 ending = self._run()
@@ -105,21 +134,57 @@ class _Turn(Progress):
                 ending.status.replace("_", " ")
                 + (f": {ending.reason}" if ending.reason and not ending.waits_on else "")
             )
-        with jobs.changing(ctx) as job:
-            if ending:
+        if ending:
+            with jobs.changing(ctx) as job:
                 if job.submitted != self._submitted and ending.follows != "done":  # it may have been mended meanwhile
                     ending = Ending(status="stopped", follows="resume")
                 jobs.note(job, ending)
                 job.known_mail = self._mail
+        self._keep_up()
+        self._tell(ending.reason if ending else None)
+        with jobs.changing(ctx) as job:
             if ending and ending.follows == "retry" and not job.stopped:
-                return Next(wait=pause_after(order.pauses + 1))
-            if jobs.is_wanted(ctx, job):
-                return Next()
-            job.seen = jobs.head(ctx)
-            if job.stopped or not job.waits_on:
-                return Next(ends=True)
+                return Next(wait=pause_after(job.failures))
+            return Next() if jobs.is_wanted(ctx, job) else self._rest(job, order)
+
+    def _rest(self, job: Job, order: Order) -> Next:
+        """Until a signal, or the first of the things that only time brings."""
+        ctx, waits = self._ctx, []
+        job.seen, job.back_at = jobs.head(ctx), None
+        if job.waits_on and not job.stopped:
             look = min(_FIRST_LOOK_SECONDS * 2 ** min(order.pauses, 20), _LONGEST_LOOK_SECONDS)
-            return Next(wait=look if job.last and job.last[0] == "unknown" else _LONGEST_WAIT_SECONDS)
+            waits.append(look if job.last and job.last[0] == "unknown" else _LONGEST_WAIT_SECONDS)
+        if (due := upkeep.due_at(ctx, job)) < math.inf:
+            left = due - clock.now()  # what is still due after a turn cannot be done yet
+            waits.append(min(left, _LONGEST_WAIT_SECONDS) if left > 0 else pause_after(order.pauses + 1))
+            job.back_at = due
+        if upkeep.untold(ctx, job):
+            waits.append(pause_after(job.tries or order.pauses + 1))
+        else:
+            job.tries = 0
+        return Next(wait=min(waits)) if waits else Next(ends=True)
+
+    @contextmanager
+    def _aside(self, what: str) -> Iterator[None]:
+        """Its failure is not the run's."""
+        self.alive()
+        try:
+            yield
+        except LeaseLost:
+            raise
+        except Exception as error:
+            self._log(f"{what} is held up: {error_line(error)}")
+
+    def _keep_up(self) -> None:
+        with self._aside("upkeep"):
+            ctx, job = self._ctx, jobs.require(self._ctx)
+            if upkeep.due_at(ctx, job) <= clock.now() and not self._must_stop():
+                workspaces.arrive(ctx, job)
+                keep_up(ctx, job.recheck, self._log, self._must_stop)
+
+    def _tell(self, reason: str | None) -> None:
+        with self._aside("a notice"):
+            upkeep.tell(self._ctx, reason, self._log, self._must_stop)
 
     def _give_up(self, error: Fenced) -> Next:
         """The agent is in another store, and no retry would bring it back."""
@@ -139,9 +204,11 @@ class _Turn(Progress):
         task = tasks.load(ctx.workspace / job.file, job.variables)
         unfinished = jobs.unfinished_run(ctx, job)
         choices = Choices(functions=[browser.Tools], fresh=unfinished is not None and unfinished.id == job.leave)
+        self._pulse.quiet, self._pulse.limit = 0, task_config.hung_after(task)
         try:
-            return ending_of(runner.carry_out(ctx, task, choices, self, lambda: self._is_over))
+            return ending_of(runner.carry_out(ctx, task, choices, self, lambda: self._is_over or self._must_stop()))
         finally:
+            self._pulse.limit = limits.COMMAND_SECONDS
             if task.functions:
                 _unload_modules_in(ctx.workspace)
 
@@ -160,14 +227,30 @@ class _Turn(Progress):
                 job.copy_since = job.copy_since if run.resumed else jobs.head(self._ctx)
             job.waits_on = job.problem = job.last = None
 
+    def alive(self) -> None:
+        self._pulse.quiet = 0
+
+    def working(self, text: str) -> None:
+        self.alive()
+        if monotonic() - self._looked_at > _ORDERS_SECONDS:  # a tick may wait for hours, for its model
+            self._looked_at = monotonic()
+            self._is_over |= self._has_new_orders(jobs.require(self._ctx))
+
+    def printed(self, stream: str, text: str) -> None:
+        self.alive()
+
+    def _has_new_orders(self, job: Job) -> bool:
+        return job.stopped or job.submitted != self._submitted
+
     def ticked(self, tick: TickReport) -> None:
         assert self._job.checkpoint is not None
+        self.alive()
         self._job = job = workspaces.save(self._ctx, self._job.checkpoint)
+        self.alive()
         for action in (tick.action, tick.undo, tick.question):
             if action is not None:
                 self._log(f"{action.message} ({ids.short(action.id)})")
-        has_new_orders = job.stopped or job.submitted != self._submitted
-        self._is_over = has_new_orders or self._must_stop() or monotonic() >= self._ends_at
+        self._is_over = self._has_new_orders(job) or monotonic() >= self._ends_at
 
     def _log(self, text: str) -> None:
         self._host.log(f"{self._ctx.agent.name}: {text}")
@@ -182,7 +265,7 @@ def _unload_modules_in(folder: Path) -> None:
 
 def pass_on(ctx: Context, wake: Wake, *, always: bool = False) -> None:
     with jobs.changing(ctx) as job:
-        if not always and (job.seen is None or not jobs.is_wanted(ctx, job)):
+        if not always and (job.seen is None or not (jobs.is_wanted(ctx, job) or upkeep.has_news(ctx, job))):
             job.seen = None if job.seen is None else jobs.head(ctx)
             return
     wake(jobs.id_of(ctx), job)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 
 from perdure.actions import views
 from perdure.authority.context import Context, Meaning
 from perdure.documents import versions
 from perdure.errors import NotFound
+from perdure.loop.options import Notify
 from perdure.loop.schedule import Schedule
 from perdure.loop.task import Task
 from perdure.loop.task_source import FILE_NAME
@@ -34,6 +35,8 @@ class Job:
     schedule: Schedule
     queue: str
     heartbeat: float
+    notify: Notify | None = None
+    recheck: float = 0  # seconds; 0 is never
 
     submitted: str  # the checkpoint of the operator's files
     applied: str | None = None  # the last of those that the workspace has taken in
@@ -54,6 +57,11 @@ class Job:
     problem: str | None = None
     worker: str | None = None
     turns: int = 0
+    failures: int = 0  # turns in a row that are to be tried again
+    failing_since: float | None = None
+    back_at: float | None = None  # when the upkeep that its workflow's timer is set for is due
+    told: list[str] = field(default_factory=list)  # the keys of the notices that were sent
+    tries: int = 0  # failed deliveries of the next one
 
     seen: int | None = 0  # the document's version
 
@@ -89,7 +97,8 @@ def _context_of(store: Store, row: DocumentRow) -> Context | None:
 
 
 def from_row(row: DocumentRow) -> Job:
-    return Job(**row.value | {"schedule": Schedule(**row.value["schedule"]), "seen": row.version})
+    notify = row.value.get("notify") and Notify(**row.value["notify"])
+    return Job(**row.value | {"schedule": Schedule(**row.value["schedule"]), "notify": notify, "seen": row.version})
 
 
 def find(ctx: Context) -> Job | None:
@@ -135,9 +144,13 @@ def mail(ctx: Context) -> str | None:
     return messages.newest_waiting(ctx.store, ctx.space, not_from=ctx.agent.name)
 
 
+def is_served(ctx: Context, job: Job) -> bool:
+    return not (job.stopped or agents.is_archived(ctx.store, ctx.agent))
+
+
 def is_wanted(ctx: Context, job: Job) -> bool:
     """Read from the records alone, so a signal that comes twice, or with no cause, starts nothing."""
-    if job.stopped or agents.is_archived(ctx.store, ctx.agent):
+    if not is_served(ctx, job):
         return False
     if job.waits_on:
         action = actions.TABLE.get(ctx.store, job.waits_on[0])
@@ -161,7 +174,10 @@ def has_ended(ctx: Context, job: Job) -> bool:
 def note(job: Job, ending: Ending) -> None:
     """The reason of an ending quotes records, so only an error's is kept, and `forget` has nothing to erase here."""
     job.last, job.waits_on = (ending.status, ending.follows, clock.now()), ending.waits_on
-    job.problem = ending.reason if ending.status == "error" else None
+    job.problem = ending.reason if ending.status in ("error", "hung") else None
+    job.failures = job.failures + 1 if ending.follows == "retry" else 0
+    if ending.follows in ("done", "failed", "retry"):
+        job.failing_since = None if ending.follows == "done" else job.failing_since or job.last[2]
     if ending.follows in ("done", "failed"):
         job.run = None
     if ending.follows == "failed":

@@ -43,10 +43,10 @@ class Fleet:
     def __init__(self, config: FleetConfig, loop: asyncio.Runner, temporal: Temporal) -> None:
         self._config, self._run, self._temporal = config, loop.run, temporal
 
-    def submit(self, ctx: Context, task: Task, *, fresh: bool = False) -> dict[str, str]:
+    def submit(self, ctx: Context, task: Task, *, fresh: bool = False, recheck: float = 0) -> dict[str, str]:
         """Returns the files that do not travel, each with the reason."""
         with ExitStack() as held:
-            job, skipped = self._store(ctx, task, fresh, held)
+            job, skipped = self._store(ctx, task, fresh, recheck, held)
         job_id = jobs.id_of(ctx)
         # A task that was withdrawn or erased may have left a schedule.
         self._run(self._temporal.follow(job_id, job) if job.schedule.repeats else self._temporal.unfollow(job_id))
@@ -54,7 +54,9 @@ class Fleet:
         activities.pass_on(ctx, lambda *given: self._run(self._temporal.wake(*given)), always=is_live)
         return skipped
 
-    def _store(self, ctx: Context, task: Task, fresh: bool, held: ExitStack) -> tuple[Job, dict[str, str]]:
+    def _store(
+        self, ctx: Context, task: Task, fresh: bool, recheck: float, held: ExitStack
+    ) -> tuple[Job, dict[str, str]]:
         path, name = task.source.path, jobs.name_of(task)
         _require_free_for(ctx, jobs.find(ctx), name)
         if outside := _unfinished_outside(ctx, task, fresh=fresh):
@@ -69,6 +71,8 @@ class Fleet:
             schedule=task.schedule,
             queue=config.queue,
             heartbeat=config.heartbeat,
+            notify=task.notify,
+            recheck=recheck,
             submitted=files.id,
         )
         with ctx.store.transaction():
@@ -134,9 +138,10 @@ def _replace(ctx: Context, job: Job, new: Job, *, fresh: bool) -> None:
         if unfinished:
             goal_rules.abandon(ctx, unfinished.goal, "another task was submitted")
         job.applied = job.checkpoint = job.copy = job.run = unfinished = None
-    for field in ("name", "file", "variables", "schedule", "queue", "heartbeat", "submitted"):
+    for field in ("name", "file", "variables", "schedule", "queue", "heartbeat", "notify", "recheck", "submitted"):
         setattr(job, field, getattr(new, field))
     job.leave = unfinished.id if fresh and unfinished else None
     job.due = fresh or (job.run is None and job.schedule.cron is None)
     job.stopped, job.waits_on, job.last, job.problem, job.seen = False, None, None, None, 0
+    job.failures = job.tries = 0
     workspaces.keep_only(ctx, job, *dropped)

@@ -124,10 +124,14 @@ def spec_of(schedule: Schedule) -> api.ScheduleSpec:
         return api.ScheduleSpec(intervals=[interval])
     if schedule.cron is None:
         return api.ScheduleSpec()
-    minute, hour, day, month, weekday = schedule.cron.split()
-    if re.search("[L#]", f"{day} {weekday}", re.IGNORECASE):
+    if re.search("[L#]", " ".join(schedule.cron.split()[2::2]), re.IGNORECASE):
         raise BadInput("Temporal's `cron` has no L and no #; name the days by number")
+    # Temporal reads some ranges and steps in a way of its own, so it is given each field's values.
+    cron = schedule.parsed(clock.now())
+    weekdays = {one % 7 for one in cron.weekdays if isinstance(one, int)}
+    fields = (cron.minutes, cron.hours, cron.days, cron.months, weekdays)
+    minute, hour, day, month, weekday = (",".join(map(str, sorted(values))) for values in fields)
     # Where both are given, cron takes a day that fits either, and Temporal only one that fits both.
-    days = [(day, weekday)] if "*" in (day[0], weekday[0]) else [(day, "*"), ("*", weekday)]
+    days = [(day, weekday)] if cron.day_and else [(day, "*"), ("*", weekday)]
     lines = [f"{minute} {hour} {day} {month} {weekday}" for day, weekday in days]
     return api.ScheduleSpec(cron_expressions=lines, time_zone_name=schedule.timezone)

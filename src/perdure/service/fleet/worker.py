@@ -5,9 +5,12 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import os
+import re
 import signal
 import socket
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -19,12 +22,21 @@ from temporalio import activity
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from perdure.errors import BadInput, Busy, StoreError
+from perdure.service.daemon.served_task import pause_after
 from perdure.service.fleet import activities, jobs, workflows, workspaces
+from perdure.service.fleet.activities import Pulse
 from perdure.service.fleet.config import FleetConfig
 from perdure.service.fleet.jobs import Job
 from perdure.service.fleet.temporal import Temporal
 from perdure.service.fleet.workflows import Next, Order
+from perdure.store.base import Store
+from perdure.store.location import Location
 from perdure.store.tables.fleet import WORKSPACES
+
+_BEATS = 4  # at least, before a turn counts as hung
+_LONGEST_PAUSE_SECONDS = 5.0
+_OUTAGE = "cannot reach the store|no working connection"
+_REFUSED_FOR_GOOD = "authentication failed|no password supplied|pg_hba|does not exist|not permitted|permission denied"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,11 +52,32 @@ async def serve(
 ) -> None:
     """Until a signal, after which the ticks under way are finished. A second signal ends it at once."""
     name = f"{os.getpid()}@{socket.gethostname()}"
+    folder, environment = os.getcwd(), dict(os.environ)  # before Temporal's keys are taken out of it
     temporal = await Temporal.connect(config.address, config.namespace, name)
-    config.place.open().close()  # a new store must not take this worker's folder for its home
-    with _alone_in(options.folder) as home, closing(config.place.with_home(home).open()) as store:
+    _open_when_up(config.place, log).close()  # a new store must not take this worker's folder for its home
+    with _alone_in(options.folder) as home, closing(_open_when_up(config.place.with_home(home), log)) as store:
         fleet_worker = _Worker(activities.Host(store=store, name=name, turn=options.turn, log=log), temporal, options)
         await fleet_worker.work(config.queue, lambda: ready(name))
+        if fleet_worker.has_a_hung_turn:
+            # Nothing else ends a thread. As after a kill, the watchdogs end its commands and its leases are free.
+            if fleet_worker.was_signalled:
+                os._exit(0)
+            os.chdir(folder)
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+
+
+def _open_when_up(place: Location, log: Callable[[str], None]) -> Store:
+    """Hosts start in any order. A server that turns the worker away will not change its mind."""
+    tries, told = 0, None
+    while True:
+        try:
+            return place.open()
+        except StoreError as error:
+            if not re.search(_OUTAGE, why := str(error)) or re.search(_REFUSED_FOR_GOOD, why):
+                raise
+        if told != (told := why):
+            log(f"Waiting for the store: {why}")
+        time.sleep(min(pause_after(tries := tries + 1), _LONGEST_PAUSE_SECONDS))
 
 
 @contextmanager
@@ -73,9 +106,10 @@ class _Worker:
         self._closing = threading.Event()
         self._in_use: set[str] = set()
         self._folders = threading.Lock()
+        self.has_a_hung_turn = self.was_signalled = False
 
     async def work(self, queue: str, ready: Callable[[], None]) -> None:
-        worker = Worker(
+        self._worker = worker = Worker(
             self._temporal.client,
             task_queue=queue,
             workflows=[workflows.Run, workflows.Due],
@@ -92,8 +126,8 @@ class _Worker:
 
         def close() -> None:
             self._host.log("Finishing the ticks under way. Another signal ends them.")
-            self._closing.set()
-            self._shutdown = asyncio.ensure_future(worker.shutdown())
+            self.was_signalled = True
+            self._close()
             for number in signals:
                 self._loop.remove_signal_handler(number)
                 signal.signal(number, signal.SIG_DFL)
@@ -113,28 +147,46 @@ class _Worker:
             self._closing.set()
             self._threads.shutdown(wait=False)
 
+    def _close(self) -> None:
+        if not self._closing.is_set():
+            self._closing.set()
+            self._shutdown = asyncio.ensure_future(self._worker.shutdown())
+
     def _wake(self, job_id: str, job: Job) -> None:
         asyncio.run_coroutine_threadsafe(self._temporal.wake(job_id, job), self._loop).result()
 
     @activity.defn(name=workflows.TICKS)
     async def ticks(self, order: Order) -> Next:
-        given_up = threading.Event()
-        turn = self._loop.run_in_executor(self._threads, self._turn, order, given_up)
+        given_up, pulse = threading.Event(), Pulse()
+        turn = self._loop.run_in_executor(self._threads, self._turn, order, pulse, given_up)
         while not turn.done():
+            if pulse.quiet > pulse.limit:
+                given_up.set()
+                return await self._leave_hung(order, pulse)
+            beat = min(1.0, order.heartbeat / 4, pulse.limit / _BEATS)
             try:
-                await asyncio.wait([turn], timeout=order.heartbeat / 4)
+                await asyncio.wait([turn], timeout=beat)
+                pulse.quiet += beat  # counted, not timed: a worker that was itself suspended blames nobody
                 activity.heartbeat()
             except asyncio.CancelledError:  # Temporal has passed it on. The slot is taken until the tick has ended
                 given_up.set()
         return turn.result()
 
-    def _turn(self, order: Order, given_up: threading.Event) -> Next:
+    async def _leave_hung(self, order: Order, pulse: Pulse) -> Next:
+        self.has_a_hung_turn = True
+        self._close()
+        await asyncio.to_thread(activities.note_hung, self._host, order, pulse)
+        then = "exits" if self.was_signalled else "starts again"
+        self._host.log(f"To end the hung turn, this worker {then} once its other ticks have finished.")
+        return Next(wait=pause_after(order.pauses + 1))
+
+    def _turn(self, order: Order, pulse: Pulse, given_up: threading.Event) -> Next:
         with self._folders:
             if order.job in self._in_use:  # by a turn from before a pause, which has lost its lease but not its folder
                 return activities.busy(order)
             self._in_use.add(order.job)
         try:
-            return activities.take(self._host, order, lambda: given_up.is_set() or self._closing.is_set())
+            return activities.take(self._host, order, pulse, lambda: given_up.is_set() or self._closing.is_set())
         finally:
             with self._folders, suppress(OSError):
                 self._in_use.remove(order.job)
