@@ -6,11 +6,15 @@ searchable memory: two durable commits to DBOS's one.
 """
 
 import argparse
+import contextlib
 import functools
+import itertools
+import os
 import runpy
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import haystacks
@@ -29,9 +33,12 @@ SIZES = (
 
 
 def server_seconds(server):
-    """The processor time of the server's connections, from /proc."""
-    pids = server.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'perdure'")
-    return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for (pid,) in pids) / 1e9
+    """The processor time of the server, with that of its connections that have ended."""
+    seconds = sum(map(int, Path(f"/proc/{server.pid()}/stat").read_text().split()[13:17])) / os.sysconf("SC_CLK_TCK")
+    for pid in server.children():
+        with contextlib.suppress(OSError):
+            seconds += int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+    return seconds
 
 
 def measured(server, steps, work, costs):
@@ -43,17 +50,17 @@ def measured(server, steps, work, costs):
     return steps / elapsed
 
 
-def perdure_steps(server, folder, steps):
-    agent = perdure.open("bench", store=server.url(schema="bench"), workspace=folder)
+def perdure_steps(agent, folder):
     assert agent._ctx.store.scalar("SHOW synchronous_commit") == agent._ctx.store.scalar("SHOW fsync") == "on"
 
-    def work():
-        for _, number in zip(range(steps), numbers, strict=False):
+    def work(caller, steps):
+        path = folder / f"value-{caller}"
+        for number in itertools.islice(numbers, steps):
             action = agent.act(
                 f"Write value {number}",
-                lambda number=number: effect(folder / "value", number),
+                lambda number=number: effect(path, number),
                 key=f"write-{number}",
-                expect=[checks.File("value", equals=number)],
+                expect=[checks.File(path.name, equals=number)],
             )
             assert action.status == "verified"
             assert not action.replayed
@@ -61,42 +68,61 @@ def perdure_steps(server, folder, steps):
     return work
 
 
-def dbos_steps(server, folder, steps):
+@contextlib.contextmanager
+def dbos_steps(url, folder):
     from dbos import DBOS
 
-    DBOS(config={"name": "bench", "system_database_url": server.url(), "log_level": "ERROR"})
+    DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
 
     @DBOS.step()
-    def step(number):
-        effect(folder / "dbos-value", number)
+    def step(caller, number):
+        effect(folder / f"dbos-value-{caller}", number)
 
     @DBOS.workflow()
-    def workflow():
+    def workflow(caller, steps):
         for number in range(steps):
-            step(number)
+            step(caller, number)
 
     DBOS.launch()
-    return workflow
+    try:
+        yield workflow
+    finally:
+        DBOS.destroy()
 
 
-def speed(server, folder, steps, rounds):
-    from dbos import DBOS
-
-    harness.heading(f"Steps a second on PostgreSQL: medians of {rounds} rounds of {steps}", "dbos", "psycopg")
-    works = {"perdure": perdure_steps(server, folder, steps), "DBOS": dbos_steps(server, folder, steps)}
+def speed(server, works, callers, steps, rounds):
+    """Each caller is a thread, which makes its `steps` one after another: for DBOS, in one workflow."""
+    title = f"Steps a second on PostgreSQL, {callers} at once: medians of {rounds} rounds of {callers * steps}"
+    harness.heading(title, "dbos", "psycopg")
     costs = {name: [] for name in works}
-    for work in works.values():
-        work()
-    rates = harness.interleaved(
-        rounds, **{name: functools.partial(measured, server, steps, work, costs[name]) for name, work in works.items()}
-    )
-    DBOS.destroy()
+    with ThreadPoolExecutor(callers) as threads:
+
+        def one_round(name):
+            list(threads.map(works[name], range(callers), [steps] * callers))
+
+        measures = {}
+        for name in works:
+            one_round(name)
+            work = functools.partial(one_round, name)
+            measures[name] = functools.partial(measured, server, callers * steps, work, costs[name])
+        rates = harness.interleaved(rounds, **measures)
     for name, rate in rates.items():
         ours, theirs = map(statistics.median, zip(*costs[name], strict=True))
         print(f"{name:<58}{rate:>8.0f}     processor ms a step: {ours:.2f} in Python, {theirs:.2f} in the server")
-    size = server.sql(SIZES.format("bench"))[0][0] / (steps * (rounds + 1))
-    print(f"{'bytes stored for an action, with its indexes':<58}{size:>8.0f}\n")
     harness.figure("perdure / DBOS", rates["perdure"] / rates["DBOS"])
+
+
+def speeds(server, folder, options):
+    with (
+        server.pooler(20) if options.pooler else contextlib.nullcontext(server) as front,
+        perdure.open("bench", store=front.url(schema="bench"), workspace=folder) as agent,
+        dbos_steps(front.url(), folder) as workflow,
+    ):
+        works = {"perdure": perdure_steps(agent, folder), "DBOS": workflow}
+        for callers in options.at_once:
+            speed(server, works, callers, options.steps or max(300 // callers, 50), options.rounds)
+    size = server.sql(SIZES.format("bench"))[0][0] / server.sql("SELECT count(*) FROM bench.actions")[0][0]
+    print(f"\n{'bytes stored for an action, with its indexes':<58}{size:>8.0f}")
 
 
 def shares(store, embedder, haystack):
@@ -130,13 +156,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", type=Path, nargs="*", help="JSON files of LoCoMo or LongMemEval")
     parser.add_argument("--no-model", action="store_true", help="leave the semantic extra out")
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--rounds", type=int, default=15, help="0 leaves speed out")
+    parser.add_argument("--at-once", type=int, nargs="+", default=[1, 32], help="how many callers, for each table")
+    parser.add_argument("--steps", type=int, help="of each caller in a round")
+    parser.add_argument("--pooler", action="store_true", help="put PgBouncer, in transaction mode, before the server")
+    parser.add_argument("--rounds", type=int, default=11, help="0 leaves speed out")
     options = parser.parse_args()
     # Not /tmp, which may be memory.
     with Server(parent="/var/tmp") as server, tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         if options.rounds:
-            speed(server, Path(folder), options.steps, options.rounds)
+            speeds(server, Path(folder), options)
         for file in options.files:
             recall(server, file, not options.no_model)
 

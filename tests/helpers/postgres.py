@@ -1,4 +1,4 @@
-"""A real PostgreSQL server with pgvector, for tests and benchmarks, and a proxy that loses what passes through it.
+"""A real PostgreSQL server with pgvector, for tests and benchmarks; PgBouncer; and a proxy that loses what it passes.
 
 `python tests/helpers/postgres.py` installs the server from conda-forge, unless PERDURE_TEST_POSTGRES
 names the folder of one.
@@ -10,16 +10,19 @@ import itertools
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 # The server refuses to run as root. Then it runs as `nobody`, who cannot enter root's home, and it cannot be moved.
 AS_ROOT = os.geteuid() == 0
 CACHE = Path("/var/cache" if AS_ROOT else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "perdure-tests"
 PREFIX = Path(os.environ.get("PERDURE_TEST_POSTGRES") or CACHE / "postgresql-18" / "env")
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 PASSWORD = "quince-and-medlar"
 
 
@@ -40,6 +43,17 @@ def install():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def _signal(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Server:
@@ -79,6 +93,47 @@ class Server:
             standby._run("pg_ctl", "-l", "log", "-o", f"-p {standby.port}", "start")
             yield standby
 
+    @contextlib.contextmanager
+    def pooler(self, size):
+        """This server as it is seen through PgBouncer, which shares `size` connections by the transaction."""
+        assert PGBOUNCER, "PgBouncer is not installed: source .ci/services"
+        front = copy.copy(self)
+        front.port = free_port()
+        (self.folder / "users").write_text("".join(f'"{role}" "{PASSWORD}"\n' for role in ("perdure", "postgres")))
+        settings = self.folder / f"pgbouncer-{front.port}.ini"
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {front.port}\nunix_socket_dir =\nauth_type = md5\nauth_file = users\n"
+            f"pool_mode = transaction\ndefault_pool_size = {size}\nlogfile = {settings.stem}.log\n"
+        )
+        with subprocess.Popen([PGBOUNCER, "-q", settings], cwd=self.folder, env={}, **self._user) as process:
+            try:
+                while not _is_listening(front.port):
+                    assert process.poll() is None, settings.with_suffix(".log").read_text()
+                    time.sleep(0.01)
+                yield front
+            finally:
+                process.kill()
+
+    def pid(self):
+        return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+
+    def children(self):
+        return [*map(int, Path(f"/proc/{self.pid()}/task/{self.pid()}/children").read_text().split())]
+
+    @contextlib.contextmanager
+    def frozen(self, *pids):
+        """Stop these processes of the server, or all of them. The kernel keeps their connections open."""
+        if not pids:
+            with self.frozen(self.pid()), self.frozen(*self.children()):
+                yield
+            return
+        try:
+            _signal(pids, signal.SIGSTOP)
+            yield
+        finally:
+            _signal(pids, signal.SIGCONT)
+
     def start(self):
         self._run("pg_ctl", "-l", "log", "start")
 
@@ -102,7 +157,7 @@ class Server:
 
         with psycopg.connect(self.url(user=user, database=database), autocommit=True) as connection:
             cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     def __enter__(self):
         return self

@@ -15,6 +15,7 @@ import psycopg
 from psycopg import errors
 
 from perdure.checks.reading import Unreadable
+from perdure.store.postgres.patient import Patient, Silent
 from perdure.system import limits
 from perdure.system.database_url import DatabaseUrl
 
@@ -29,6 +30,7 @@ _REACHES_TOO_FAR = """
         EXISTS (SELECT FROM pg_stat_activity WHERE usename = session_user AND application_name LIKE 'perdure %'),
         EXISTS (SELECT FROM pg_roles WHERE pg_has_role(session_user, oid, 'MEMBER') AND (rolsuper OR rolname IN (
             'pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program', 'pg_signal_backend')))"""
+_HOLDS_A_LOCK = "SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())"
 _WHY_TOO_FAR = (
     "that database holds a perdure store",
     "that role is one that a perdure store uses",
@@ -79,18 +81,22 @@ def query(
         # PGPASSWORD and its kin are for the operator's own servers. A line of `.pgpass` names its host.
         given |= {"host": confined_to[0], "port": confined_to[1], "hostaddr": "", "password": ""}
     try:
-        with closing(psycopg.connect(str(url), **given)) as connection:
-            connection.read_only = True
+        with closing(Patient.connect(str(url), prepare_threshold=None, **given)) as connection:
+            connection.read_only, connection.patience = True, seconds + 1
             connection.execute(f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}; SET LOCAL TIME ZONE 0")
             # A replica cannot tell how far behind it is: it knows only of what it has been sent.
             if connection.execute("SELECT pg_is_in_recovery()").fetchall()[0][0]:
                 raise Unreadable("that server is a replica, which may lag; check on the primary")
             if confined_to:
-                for found, why in zip(connection.execute(_REACHES_TOO_FAR).fetchall()[0], _WHY_TOO_FAR, strict=True):
-                    if found:
+                for holds, why in zip(connection.execute(_REACHES_TOO_FAR).fetchall()[0], _WHY_TOO_FAR, strict=True):
+                    if holds:
                         raise Unreadable(f"{why}, so only the operator's checks may use it")
-            return _rows(connection, *_numbered(sql, params))
-    except (errors.QueryCanceled, errors.ConnectionTimeout):
+            found = _rows(connection, *_numbered(sql, params))
+            # A pooler ends a connection that is left in a transaction. That is right only if a lock would outlast it.
+            if not connection.execute(_HOLDS_A_LOCK).fetchall()[0][0]:
+                connection.rollback()
+            return found
+    except (errors.QueryCanceled, errors.ConnectionTimeout, Silent):
         raise TimeoutError from None
     except errors.UndefinedTable as error:
         return {"error": f"no such table: {url.reason(error)}"}

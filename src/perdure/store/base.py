@@ -48,6 +48,10 @@ class Store(ABC):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Run one statement and return all its rows."""
 
+    def look_up(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        """As `query`, for a read of a few rows by an index. It may share a round trip with other threads' reads."""
+        return self.query(sql, parameters)
+
     def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         rows = self.query(sql, parameters)
         return rows[0][0] if rows else None

@@ -16,6 +16,9 @@ from perdure.system import threads
 from perdure.system.locks import Lock, polls
 
 _NOT_DURABLE = "set_config('synchronous_commit', 'off', true)"
+# The holder's first commit makes a lease durable. If a crash loses it before that, the commit is refused.
+NOT_DURABLE: Statement = (f"SELECT {_NOT_DURABLE}", ())
+_HOLDER = "SELECT holder FROM leases l WHERE name = ? AND NOT has_expired(l)"
 _RELEASE = f"DELETE FROM leases WHERE name = ? AND holder = ? RETURNING {_NOT_DURABLE}"
 # A row that is locked is being deleted. To wait for it could deadlock with a commit that ends several leases.
 _RENEW = f"""
@@ -49,8 +52,9 @@ def names_and_marks(leases: Sequence[Lease]) -> tuple[str, str]:
 class Leases:
     """Those of one process in one store."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, server: Server, run: Callable[[str, Sequence[Statement], bool], list[list[Any]]]) -> None:
+        """`run` is given the lease that its statements take, if any, and whether they may have to wait for a lock."""
+        self._server, self._run = server, run
         self._held: dict[str, Lease] = {}
         self._by_caller: dict[int, tuple[Lease, ...]] = {}
         self._mutex = threading.RLock()  # a lease may be released by the collector, or by a signal's handler
@@ -82,25 +86,28 @@ class Leases:
 
     def _ask(self, lease: Lease, gone: str | None, then: Sequence[Statement]) -> tuple[str | None, list[Any]]:
         parameters = (lease.name, lease.mark, f"{self._server.term} seconds", gone)
-        answers = self._server.run([("SELECT take_lease(?, ?, ?, ?)", parameters), *then])
+        answers = self._run(lease.name, [("SELECT take_lease(?, ?, ?, ?)", parameters), *then], gone is not None)
         return answers[0][0][0], answers[-1]
 
     def release(self, lease: Lease) -> None:
         """Where the server cannot be told, the lease runs out; and this host sees at once that it is free."""
         if self._remove(lease):
             try:
-                with suppress(Error):
-                    self._server.run([(_RELEASE, (lease.name, lease.mark))], wait=min(1, self._server.wait))
+                self.delete_row(lease)
             finally:
                 lease.leave()
 
-    def drop(self, lease: Lease) -> None:
-        """For one whose row a commit has deleted."""
-        if self._remove(lease):
+    def delete_row(self, lease: Lease) -> None:
+        self._server.offer((_RELEASE, (lease.name, lease.mark)), wait=1)
+
+    def drop(self, lease: Lease) -> bool:
+        """Let go on this host alone. False if that was done before."""
+        if was_held := self._remove(lease):
             lease.leave()
+        return was_held
 
     def is_held(self, name: str) -> bool:
-        (rows,) = self._server.run([("SELECT holder FROM leases l WHERE name = ? AND NOT has_expired(l)", (name,))])
+        (rows,) = self._run("", [(_HOLDER, (name,))], False)
         return bool(rows) and not lease_holders.has_ended(rows[0][0])
 
     def of_this_caller(self) -> tuple[Lease, ...]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
-from psycopg import Connection, errors
+from psycopg import errors
 from psycopg.sql import Identifier
 
 from perdure.errors import BadInput, StoreError
 from perdure.store import migrations
 from perdure.store.postgres import dialect
+from perdure.store.postgres.wire import Wire
 
 ALREADY_COMMITTED, LEASE_LOST, AGENT_GONE, AGENT_FENCED, REPLACED = "PD001", "PD002", "PD003", "PD004", "PD005"
 
@@ -158,6 +158,8 @@ UPDATE perdure_format SET table_number = table_number();
 CREATE FUNCTION refuse_as_replaced() RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE 'PD005'; END $$;
 ALTER TABLE vectors ADD part bigint NOT NULL DEFAULT 0,
     DROP CONSTRAINT vectors_memory_model_key, ADD UNIQUE (memory, model, part);
+-- So the function's own setting ends when it returns, and a transaction that takes a lease stays durable.
+ALTER FUNCTION take_lease SET synchronous_commit = off;
 """
 _OWN_STEPS = {1: _FORMAT_1, 2: _FORMAT_2}
 # The planner's statistics keep samples of a column's values, which would outlast `forget`.
@@ -170,7 +172,7 @@ _VECTOR_SCHEMA = "SELECT extnamespace::regnamespace::text, extversion FROM pg_ex
 _OLDEST_SERVER, _OLDEST_PGVECTOR = 14, (0, 7)
 
 
-def found(connection: Connection[Any], schema: str) -> tuple[int, str] | None:
+def found(connection: Wire, schema: str) -> tuple[int, str] | None:
     """The store's format and home, if there is a store."""
     listed = "SELECT FROM pg_tables WHERE schemaname = %s AND tablename = 'perdure_format'"
     if not connection.execute(listed, (schema,)).rowcount:
@@ -179,11 +181,11 @@ def found(connection: Connection[Any], schema: str) -> tuple[int, str] | None:
     return connection.execute(f"SELECT version, home FROM {table}").fetchone()
 
 
-def prepare(connection: Connection[Any], schema: str, home: Path, address: str) -> Path:
+def prepare(connection: Wire, schema: str, home: Path, address: str) -> Path:
     """Make the store or bring it up to date, in one transaction under a lock. Returns its home."""
     newest, now = len(migrations.STEPS), found(connection, schema)
     if now is None or now[0] < newest:
-        with connection.transaction():
+        with connection.block():
             connection.execute("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", (migrations.APPLICATION_ID, schema))
             # Read again under the lock: another process may have migrated meanwhile.
             now = found(connection, schema) or _create(connection, schema, home, address)
@@ -193,7 +195,7 @@ def prepare(connection: Connection[Any], schema: str, home: Path, address: str) 
     return Path(now[1])
 
 
-def _create(connection: Connection[Any], schema: str, home: Path, address: str) -> tuple[int, str]:
+def _create(connection: Wire, schema: str, home: Path, address: str) -> tuple[int, str]:
     if connection.info.server_version < _OLDEST_SERVER * 10_000:
         raise StoreError(f"the store {address} needs PostgreSQL {_OLDEST_SERVER} or newer")
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
@@ -207,7 +209,7 @@ def _create(connection: Connection[Any], schema: str, home: Path, address: str) 
     return 0, str(home)
 
 
-def _migrate(connection: Connection[Any], schema: str, version: int, address: str) -> None:
+def _migrate(connection: Wire, schema: str, version: int, address: str) -> None:
     vector = _pgvector(connection, address)
     for number, step in enumerate(migrations.STEPS[version:], version + 1):
         connection.execute(dialect.definitions(step))
@@ -216,7 +218,7 @@ def _migrate(connection: Connection[Any], schema: str, version: int, address: st
     connection.execute("UPDATE perdure_format SET version = %s", (len(migrations.STEPS),))
 
 
-def _pgvector(connection: Connection[Any], address: str) -> str:
+def _pgvector(connection: Wire, address: str) -> str:
     """The schema of the extension, which all stores in a database share."""
     needs = f"the store {address} needs the pgvector extension"
     if not connection.execute(_VECTOR_SCHEMA).rowcount:

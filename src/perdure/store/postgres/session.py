@@ -5,27 +5,22 @@ from __future__ import annotations
 import atexit
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import psycopg
-
-from perdure.errors import Error, StoreError
 from perdure.store.postgres import schema
-from perdure.store.postgres.leases import Lease, Leases, names_and_marks
+from perdure.store.postgres.lanes import Lanes
+from perdure.store.postgres.leases import NOT_DURABLE, Lease, Leases
 from perdure.store.postgres.server import Server
-from perdure.store.postgres.transactions import Transaction, Writer
-from perdure.store.postgres.wire import Statement, array
+from perdure.store.postgres.transactions import Transaction, Writers, commit_together
+from perdure.store.postgres.wire import Statement
 from perdure.system.database_url import DatabaseUrl
 
-_READING: list[Statement] = [
-    ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ()),
-    ("SET LOCAL idle_in_transaction_session_timeout = 0", ()),  # it keeps nobody waiting
-]
-_BEGIN = "SELECT CASE WHEN table_number() = ? THEN begin_writing(?, ?, ?, ?, ?) ELSE refuse_as_replaced() END"
-# A transaction that is played again compares this, and so knows whether another has come between.
-_HEAD = "SELECT head_seq FROM agents WHERE n = ?"
+# Statements that end at once, after the name of the lease that they ask for, or "" if they only read.
+_Errand = tuple[str, Sequence[Statement]]
 
 
 class _Current(threading.local):
@@ -35,43 +30,27 @@ class _Current(threading.local):
 class Session:
     def __init__(self, url: DatabaseUrl, wait: float, home: Path) -> None:
         self.server = server = Server(url, wait)
-        try:
-            with server.connect() as wire:
-                self.home = schema.prepare(wire, server.schema, home, str(url))
-        except psycopg.Error as error:
-            raise server.fault(error) from None
+        self.home = server.call_apart(lambda wire: schema.prepare(wire, server.schema, home, str(url)))
         self.users = 0
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self.current, self.leases = _Current(), Leases(self.server)
-        self._writers: list[Writer] = []
+        self.current, self.leases = _Current(), Leases(self.server, self._about_a_lease)
+        self._writers = Writers()
+        self._commits, self._errands = Lanes(commit_together), Lanes(self._run_together)
         self._password_file: int | None = None
         self._for_children: str | None = None
 
     @contextmanager
     def transaction(self, *, write: bool, whose: int | None, table_number: int) -> Iterator[Transaction]:
-        server, opening, begin, writer = self.server, _READING, None, None
-        fenced: tuple[Lease, ...] = ()
-        if not server.transactions.acquire(timeout=server.wait):
-            raise StoreError(f"all connections to {server.url} were busy for {server.wait:g} seconds; raise its `pool`")
-        if write:
-            try:
-                writer = self._writers.pop()
-            except IndexError:
-                writer = Writer()
-            writer.serial += 1
-            fenced = self.leases.of_this_caller()
-            begin = (_BEGIN, (table_number, whose, writer.id, writer.serial, *names_and_marks(fenced)))
-            opening = [("BEGIN", ()), begin, (_HEAD, (whose,))]
-        self.current.transaction = transaction = Transaction(server, opening, begin)
-        transaction.turns.add(whose)
-        transaction.fenced = fenced
+        writers, fenced = (self._writers, self.leases.of_this_caller()) if write else (None, ())
+        self.current.transaction = transaction = Transaction(self.server, writers, whose, table_number, fenced)
         try:
             yield transaction
-            for lease in transaction.ending:
-                transaction.send("DELETE FROM leases WHERE name = ? AND holder = ?", (lease.name, lease.mark))
-            transaction.commit()
+            if transaction.can_share_a_commit:
+                self._commits.call((whose, table_number), transaction)
+            else:
+                transaction.commit()
             for lease in transaction.ending:
                 self.leases.drop(lease)
         finally:
@@ -79,15 +58,36 @@ class Session:
             try:
                 transaction.end()
             finally:
-                server.transactions.release()
-                self._writers += [writer] if writer else []
                 for step in transaction.afterwards:
                     step()
+
+    def look_up(self, statement: Statement) -> list[Any]:
+        return self._errands.call(None, ("", [statement]))[0]
+
+    def _run_together(self, errands: Sequence[_Errand]) -> list[list[list[Any]]]:
+        # In the order of their leases, so that two processes cannot each wait for the other's.
+        order = sorted(range(len(errands)), key=lambda place: errands[place][0])
+        statements = [statement for place in order for statement in errands[place][1]]
+        rows = iter(self.server.run([*statements, NOT_DURABLE] if errands[order[-1]][0] else statements))
+        answers = {place: [*islice(rows, len(errands[place][1]))] for place in order}
+        return [answers[place] for place in range(len(errands))]
+
+    def _about_a_lease(self, name: str, statements: Sequence[Statement], may_wait: bool) -> list[list[Any]]:
+        transaction = self.current.transaction
+        # It may have the only connection that the pooler has to give.
+        if transaction is not None and self.server.is_pooled and (transaction.writes or not name):
+            return [transaction.ask(*statement) for statement in statements]
+        if may_wait:
+            return self._run_together([(name, statements)])[0]
+        return self._errands.call(None, (name, statements))
 
     def release(self, lease: Lease) -> None:
         transaction = self.current.transaction
         if transaction is not None and lease in transaction.fenced:  # which has the lease's row locked
             transaction.afterwards.append(lease.release)
+        elif transaction is not None and self.server.is_pooled:
+            if self.leases.drop(lease):
+                transaction.afterwards.append(lambda: self.leases.delete_row(lease))
         else:
             self.leases.release(lease)
 
@@ -111,10 +111,7 @@ class Session:
 
     def close(self) -> None:
         self.leases.stop()
-        if self._writers:
-            with suppress(Error):
-                gone = array([writer.id for writer in self._writers])
-                self.server.run([("DELETE FROM writers WHERE id = ANY (?)", (gone,))], wait=0)
+        self._writers.retire(self.server)
         self.server.close()
         if self._password_file is not None:
             os.close(self._password_file)

@@ -5,14 +5,12 @@ from __future__ import annotations
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-import psycopg
-
-from perdure.errors import Error, StoreDamaged, StoreError
+from perdure.errors import StoreDamaged, StoreError
 from perdure.store import lease_holders
 from perdure.store.base import UNNUMBERED, Store
 from perdure.store.postgres import dialect, schema, session
@@ -29,11 +27,7 @@ _TAKES_WRITES = "current_setting('transaction_read_only') = 'off' AND has_table_
 
 def exists(url: DatabaseUrl, wait: float) -> bool:
     server = Server(url, wait)
-    try:
-        with server.connect() as wire:
-            return schema.found(wire, server.schema) is not None
-    except psycopg.Error as error:
-        raise server.fault(error) from None
+    return server.call_apart(lambda wire: schema.found(wire, server.schema)) is not None
 
 
 class PostgresStore(Store):
@@ -94,6 +88,12 @@ class PostgresStore(Store):
             return []
         return transaction.ask(sql, parameters)
 
+    def look_up(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
+        if self._session.current.transaction is not None:
+            return self.query(sql, parameters)
+        self._require_open()
+        return self._session.look_up((sql, parameters))
+
     def insert(self, sql: str, parameters: Sequence[Any]) -> int:
         if (transaction := self._session.current.transaction) is not None:
             return transaction.insert(sql, parameters)
@@ -125,6 +125,7 @@ class PostgresStore(Store):
 
     def exclude(self, name: str) -> None:
         if (transaction := self._session.current.transaction) is not None and transaction.writes:
+            transaction.turns.add(name)
             # Below -2, since -1 and -2 are taken.
             transaction.send(_TAKE_TURN, (-3 - (zlib.crc32(name.encode()) >> 2),))
 
@@ -191,8 +192,7 @@ class PostgresStore(Store):
         if (transaction := self._session.current.transaction) is not None:
             transaction.send(*adding)
             return
-        with suppress(Error):  # and not waited for: the command would stall while nobody read what it prints
-            self._session.server.run([adding], wait=0)
+        self._session.server.offer(adding)  # not waited for: the command would stall while nobody read what it prints
 
     def erase_output(self, action_id: str) -> None:
         self.query("DELETE FROM outputs WHERE action = ?", (action_id,))

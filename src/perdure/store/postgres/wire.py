@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import select
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import zip_longest
+from itertools import count
 from typing import Any, Self
 
 import psycopg
@@ -17,9 +17,21 @@ from psycopg.pq.abc import PGresult
 from psycopg.types.numeric import NumericBinaryLoader
 
 from perdure.store.postgres import dialect
+from perdure.store.postgres.patient import Patient
 from perdure.system import forks
 
 Statement = tuple[str, Sequence[Any]]
+
+BEGIN: Statement = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())
+COMMIT: Statement = ("COMMIT", ())
+_Encoded = tuple[str, list[bytes | None], list[int] | None]  # a statement, its values, and which are binary if any is
+
+# libpq writes whenever it has 8 kB. A process that was paused after such a write would keep its locks for ever, since
+# the server times an idle transaction only from a Sync. So statements go in parts below that size, each with a Sync.
+_PART_BYTES = 8000
+_FRAME_BYTES = 64
+# It fails outside a transaction, and so keeps a part from running by itself if the BEGIN before it failed.
+_STILL_INSIDE: _Encoded = ("LOCK TABLE perdure_format IN ACCESS SHARE MODE", [], None)
 
 _MOST_PREPARED = 400
 _MOST_PREPARED_PARAMETERS = 48  # a longer list is seldom the same length twice
@@ -37,8 +49,7 @@ def array(texts: list[str]) -> str:
     return "{" + ",".join(['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]) + "}"
 
 
-def _encoded(parameters: Sequence[Any]) -> tuple[list[bytes | None], list[int] | None]:
-    """Their values, and which of them are binary if any is."""
+def _encoded(sql: str, parameters: Sequence[Any]) -> _Encoded:
     values: list[bytes | None] = []
     formats = None
     for value in parameters:
@@ -54,11 +65,19 @@ def _encoded(parameters: Sequence[Any]) -> tuple[list[bytes | None], list[int] |
             values.append(value)
         else:
             values.append(repr(float(value)).encode())
-    return values, formats
+    return sql, values, formats
 
 
-class Wire(psycopg.Connection[Any]):
+class Wire(Patient):
     """The server infers each parameter's type from its place, so Python's own types need not match the columns'."""
+
+    name = ""  # by which the server lists it, and no other
+    # Behind a pooler only a transaction is ours. Each starts with this statement, and none is prepared.
+    settings: str | None = None
+    ask_if_at_work: Callable[[str], bool] | None = None
+
+    def is_at_work(self) -> bool:
+        return self.ask_if_at_work is not None and self.ask_if_at_work(self.name)
 
     @classmethod
     def connect(cls, *arguments: Any, **options: Any) -> Self:
@@ -72,72 +91,126 @@ class Wire(psycopg.Connection[Any]):
         return {}
 
     @cached_property
+    def _numbers(self) -> Iterator[int]:
+        return count()
+
+    @cached_property
     def _loader(self) -> abc.Transformer:
         self.adapters.register_loader("numeric", _Sum)
         return Transformer(self)
 
+    @contextmanager
+    def block(self) -> Iterator[None]:
+        """A transaction for psycopg's own `execute`. If it fails, the caller must close the connection."""
+        self.exchange([BEGIN])
+        yield
+        self.exchange([COMMIT])
+
     def exchange(self, statements: Sequence[Statement]) -> list[list[Any]]:
-        """The rows of each statement. After the first that fails, none runs."""
+        """The rows of each statement. After the first that fails, none runs.
+
+        Outside a transaction they are one by themselves, unless the first begins one.
+        """
+        encoded = [_encoded(*statement) for statement in statements]
+        parts = self._parts(encoded)
+        if self.pgconn.transaction_status != pq.TransactionStatus.IDLE or (len(parts) == 1 and not self.settings):
+            return self._exchange(parts)
+        settings = [_encoded(self.settings, ())] if self.settings else []
+        if statements[0][0].startswith("BEGIN"):
+            answers = self._exchange(self._parts([encoded[0], *settings, *encoded[1:]], _STILL_INSIDE))
+            return [[], *answers[1 + len(settings) :]]
         try:
-            preparing = self._send(statements)
-            results = self._receive()
+            whole = [_encoded(*BEGIN), *settings, *encoded, _encoded(*COMMIT)]
+            return self._exchange(self._parts(whole, _STILL_INSIDE))[1 + len(settings) : -1]
+        except psycopg.Error:
+            self.roll_back()
+            raise
+
+    def roll_back(self) -> None:
+        """It never fails: a connection that is lost has no transaction either."""
+        if not self.closed and self.pgconn.transaction_status != pq.TransactionStatus.IDLE:
+            with suppress(psycopg.Error):
+                self._exchange([[_encoded("ROLLBACK", ())]])
+
+    def _parts(self, statements: list[_Encoded], *heading: _Encoded) -> list[list[_Encoded]]:
+        if len(statements) == 1:
+            return [statements]
+        parts: list[list[_Encoded]] = [[]]
+        filled, names = 0, self._names
+        for statement in statements:
+            sql, values, _ = statement
+            size = _FRAME_BYTES + 6 * len(values) + sum(map(len, filter(None, values)))
+            size += 0 if sql in names else len(sql) + 2 * len(values)
+            if filled and filled + size > _PART_BYTES:
+                parts.append([*heading])
+                filled = 0
+            parts[-1].append(statement)
+            filled += size
+        return parts
+
+    def _exchange(self, parts: list[list[_Encoded]]) -> list[list[Any]]:
+        try:
+            expected = self._send(parts)
+            results = self._receive(len(parts))
         except BaseException:
             self.pgconn.finish()  # half-way through an exchange it is of no more use
             raise
         answers = []
-        for new, result in zip_longest(preparing, results):
+        for place, result in enumerate(results):
             if (status := result.status) == _FAILED:
                 raise psycopg.errors.error_from_result(result)
-            if new:
-                self._names[new[0]] = new[1]
+            if type(what := expected[place]) is tuple:
+                self._names[what[0]] = what[1]
             elif status == _ROWS and result.ntuples:
                 self._loader.set_pgresult(result)
                 answers.append(self._loader.load_rows(0, result.ntuples, tuple))
-            else:
+            elif what:
                 answers.append([])
         return answers
 
-    def _send(self, statements: Sequence[Statement]) -> list[tuple[str, bytes] | None]:
-        """For each result to come, the statement and name that it prepares, or None if it answers a statement."""
+    def _send(self, parts: list[list[_Encoded]]) -> list[tuple[str, bytes] | bool]:
+        """For each result to come, the statement and name that it prepares, or whether the caller asked for it."""
         pgconn, names = self.pgconn, self._names
-        preparing: list[tuple[str, bytes] | None] = []
+        expected: list[tuple[str, bytes] | bool] = []
         new: dict[str, bytes] = {}
+        most = _MOST_PREPARED if self.settings is None else 0
         pgconn.enter_pipeline_mode()
-        for sql, parameters in statements:
-            name = names.get(sql) or new.get(sql)
-            if not name and len(names) < _MOST_PREPARED and len(parameters) <= _MOST_PREPARED_PARAMETERS:
-                name = new[sql] = b"s%d" % (len(names) + len(new))
-                pgconn.send_prepare(name, dialect.statement(sql))
-                preparing.append((sql, name))
-            values, formats = _encoded(parameters)
-            if name:
-                pgconn.send_query_prepared(name, values, formats, 1)
-            else:
-                pgconn.send_query_params(dialect.statement(sql), values, None, formats, 1)
-            preparing.append(None)
-        pgconn.pipeline_sync()
-        return preparing
+        for part in parts:
+            for statement in part:
+                sql, values, formats = statement
+                name = names.get(sql) or new.get(sql)
+                if not name and len(names) < most and len(values) <= _MOST_PREPARED_PARAMETERS:
+                    name = new[sql] = b"s%d" % next(self._numbers)
+                    pgconn.send_prepare(name, dialect.statement(sql))
+                    expected.append((sql, name))
+                if name:
+                    pgconn.send_query_prepared(name, values, formats, 1)
+                else:
+                    pgconn.send_query_params(dialect.statement(sql), values, None, formats, 1)
+                expected.append(statement is not _STILL_INSIDE)
+            pgconn.pipeline_sync()
+        return expected
 
-    def _receive(self) -> list[PGresult]:
-        pgconn, socket = self.pgconn, select.poll()
+    def _receive(self, parts: int) -> list[PGresult]:
+        pgconn = self.pgconn
         results: list[PGresult] = []
         while pgconn.flush():
-            socket.register(pgconn.socket, select.POLLIN | select.POLLOUT)
-            socket.poll()
+            self.until_ready(to_write=True)
             pgconn.consume_input()
-        socket.register(pgconn.socket, select.POLLIN)
-        while True:
+        while parts:
             while pgconn.is_busy():
-                socket.poll()
+                self.until_ready()
                 pgconn.consume_input()
             if (result := pgconn.get_result()) is None:
                 if self.closed:
                     raise psycopg.OperationalError("the connection was lost")
             elif result.status == _SYNCED:
-                pgconn.exit_pipeline_mode()
-                return results
+                parts -= 1
             else:
                 results.append(result)
+                pgconn.get_result()  # the None that ends a statement's results, which is never waited for
+        pgconn.exit_pipeline_mode()
+        return results
 
 
 _wires: weakref.WeakSet[Wire] = weakref.WeakSet()

@@ -42,7 +42,7 @@ def add_unknown(store: Store) -> None:
 
 def last_and_open(store: Store, touch: Touch) -> tuple[int, list[str]]:
     """The highest number so far, and the actions with an open attempt that may bear on `touch`."""
-    rows = store.query(_LAST_AND_OPEN, touch)
+    rows = store.look_up(_LAST_AND_OPEN, touch)
     return int(rows[0][0]), (rows[0][1] or "").split()
 
 
