@@ -253,7 +253,7 @@ def test_an_undo_has_its_steps_result_and_its_closures_on_a_later_run(agent, hom
             fail()
 
     with pytest.raises(perdure.Stuck):
-        run(str)
+        run(lambda _: fail())
     with pytest.raises(perdure.Compensated):
         run(lambda path: path.unlink())
     assert not (home / "b7").exists() and (home / "a-gone").exists()
@@ -471,3 +471,78 @@ def test_steps_that_are_awaited_together_keep_their_places(agent, home):
         asyncio.run(main())
     assert [one.intent for one in agent.actions()] == ["Make a", "Make b", "Make c", "Undo: Make b", "Undo: Make a"]
     assert not any((home / name).exists() for name in "abcd")
+
+
+@pytest.mark.parametrize("happened", [True, False])
+def test_an_undo_that_the_steps_checks_cannot_see_is_not_repeated_unasked(agent, home, happened):
+    def run():
+        with agent.saga("k") as saga:
+            saga.act("Charge", Appender(home / "charges"), expect=["file charges"], undo=Appender(home / "refunds"))
+            fail()
+
+    for _ in range(3):
+        with pytest.raises(perdure.Stuck, match="undo_expect") as stuck:
+            run()
+    assert (home / "refunds").read_text() == "sent\n"
+    agent.resolve(stuck.value.action, happened)
+    for _ in range(2):
+        with pytest.raises(perdure.Compensated if happened else perdure.Stuck):
+            run()
+    assert (home / "refunds").read_text() == "sent\n" * (1 if happened else 2)
+
+
+@pytest.mark.parametrize("restocked", [0, 1, 5])
+def test_a_count_is_given_back_whatever_another_program_did_to_it(agent, home, restocked):
+    def change(by):
+        (home / "stock").write_text(str(int((home / "stock").read_text()) + by))
+
+    def run(undo):
+        with agent.saga("k") as saga:
+            saga.act("Take one", lambda: change(-1), expect=checks.File("stock", changes_by=-1, at_most=9), undo=undo)
+            if undo is fail:
+                change(restocked)
+            fail()
+
+    (home / "stock").write_text("10")
+    with pytest.raises(perdure.Stuck):
+        run(fail)
+    with pytest.raises(perdure.Compensated):
+        run(lambda: change(1))
+    assert (home / "stock").read_text() == str(10 + restocked)
+    assert [one.status for one in agent.actions()] == ["verified", "verified"]
+
+
+def test_a_count_that_was_not_there_may_be_taken_away_again(agent):
+    with pytest.raises(ValueError, match="no"), agent.saga("k") as saga:
+        saga.act("Count one", "echo 1 > n", expect=checks.File("n", changes_by=1), undo="rm n")
+        raise ValueError("no")
+    assert status(agent) == "compensated"
+
+
+def test_a_step_that_paused_has_not_failed_when_the_next_run_is_interrupted(agent, order):
+    def pause():
+        raise GraphBubbleUp
+
+    with pytest.raises(GraphBubbleUp), agent.saga("order-7") as saga:
+        reserve(saga, order)
+        saga.act("Charge", pause, expect=checks.File("done", contains="charge"))
+    with pytest.raises(KeyboardInterrupt), agent.saga("order-7"):
+        raise KeyboardInterrupt
+    assert all(order.run()) and order.done == COMPLETED
+
+
+def test_a_saga_does_not_complete_over_a_step_that_was_undone_meanwhile(agent, order):
+    stop = agent.on_verdict(lambda action: action.intent == "Reserve" and agent.undo(action, order.release))
+    with pytest.raises(perdure.KeyConflict, match="step 1 was undone"):
+        order.run()
+    assert status(agent) == "waiting"
+    stop()
+    assert all(order.run()) and order.done == ["reserve", "release", "charge", "ship", "reserve"]
+
+
+@pytest.mark.parametrize("part", ["turn", "whole"])
+def test_an_action_with_one_of_its_keys_is_neither_obeyed_nor_overwritten(agent, order, part):
+    other = agent.intend("Something else", expect=["file other"], key=f"saga:order-7:{part}", deadline="1h")
+    with pytest.raises(perdure.KeyConflict, match="has a key of the saga"):
+        order.run()
+    assert order.done == [] and agent.sagas() == [] and agent.action(other.id).intent == "Something else"

@@ -10,6 +10,7 @@ from perdure.actions import decisions, lifecycle, observation, recovery, request
 from perdure.actions.request import Expect, Request
 from perdure.actions.tools import Steps, Tool
 from perdure.authority.context import Context
+from perdure.checks import matchers
 from perdure.checks.base import Check
 from perdure.records import Action
 from perdure.sagas import record
@@ -84,7 +85,24 @@ def _undo(ctx: Context, row: ActionRow, step: Step, tool: Tool) -> tuple[Context
             Check.stored(check.spec | {"function": spec["function"]}) if "function" in spec else check
             for check, spec in zip(asked.checks, row.checks, strict=True)
         ]
+    earlier = record.undo_of(ctx, row)
+    if step.undo_expect is None and row.status == "verified" and any("changes_by" in one.spec for one in asked.checks):
+        asked.ensure = False  # another writer may have brought the number back
+        if earlier is None and row.reason != "resolved":
+            asked.checks = [*map(_counted_back, asked.checks)]
+    if step.undo_expect is None and earlier and earlier.ending == "returned" and not earlier.free:
+        asked.at_most_once = True  # nobody said that the step's checks can see it, as they would not a refund
     return home, asked
+
+
+def _counted_back(check: Check) -> Check:
+    """The opposite change, which holds whatever others did since. Zero may have been an absence, so that is kept."""
+    if not (change := matchers.number(check.spec.get("changes_by"))) or "count" in check.spec:
+        return check
+    if "where" not in check.spec and not matchers.number(check.spec["reads_as"].get("number")):
+        return check
+    kept = {name: value for name, value in check.spec.items() if name not in (*matchers.NAMES, "reads_as")}
+    return Check.stored(kept | {"changes_by": f"{-change:f}"})
 
 
 def seems_undone(ctx: Context, steps: list[ActionRow]) -> int | None:

@@ -109,6 +109,7 @@ class Progress:
             if not is_ours:
                 return False
             self._turn = self.record.get("turn")
+            self.record.require_own(row, self._turn)
             self._was_turned = self._turn is not None
             if row and row.reason == COMPENSATED:
                 raise self._compensated(row)
@@ -187,7 +188,8 @@ class Progress:
             self._require_ours()
             # The kill came between the verdict and the turn. An attempt that the kill itself ended is made again.
             has_failed = row and row.status == "refuted" and row.ending in ("returned", "failed")
-            if not (row and has_failed and self._was_killed and row.reason != "resolved"):
+            has_paused = row and record.noted(self._row, "paused") == [place, row.attempts]
+            if not (row and has_failed and not has_paused and self._was_killed and row.reason != "resolved"):
                 return key, None
         result = recover(row.result) if recover and row.terms.result_from_check else row.result
         return key, views.public(self.ctx, row, replayed=True, result=result)
@@ -207,6 +209,8 @@ class Progress:
         """What to raise for a step that is not done. A refuted one turns the saga at once."""
         raised = tool.outcome.exception if tool and tool.outcome else None
         if raised is not None and any(map(self._is_pause, _leaves(raised))):
+            assert self._row is not None
+            self._row.result = {"paused": [len(self._steps), action.attempts]}  # its verdict is then no failure
             return raised
         if action.status == "refuted":
             with self._at_work():
@@ -252,6 +256,10 @@ class Progress:
                 f"The saga {self.record.name} was not undone. It waits for a run that gets as far as before."
             )
             return self._stop("waiting", f"Nothing was undone, since {short}: {_named(raised)}", raised)
+        if raised is None and (undone := next((one for one in steps if one.undone), None)):
+            why = f"its step {steps.index(undone) + 1} was undone while it ran"
+            conflict = KeyConflict(f"the saga {self.record.name} is not complete: {why}. Run it again, or dismiss it")
+            return self._stop("waiting", f"It is not complete, since {why}", conflict)
         if raised is None:
             self._finish(steps, DONE)
             return None
@@ -336,8 +344,9 @@ class Progress:
 
 def _obstacle(place: int, action: Action, how: str) -> str:
     named = ids.short(action.id)
-    if action.undoes and action.reason == "diverged" and any("reads_as" in spec for spec in action.checks):
-        advice = "If it did its work, resolve it, and give such steps an `undo_expect`"
+    did_work = action.reason == "diverged" or (action.reason == "unchanged" and action.error is None)
+    if action.undoes and did_work and any("reads_as" in spec for spec in action.checks):
+        advice = "Resolve it, and give such steps an `undo_expect`"
         return f"The undo of step {place} ({named}) did not put back what the step's checks read. {advice}"
     if action.undoes:
         return f"The undo of step {place} ({named}) was {action.status}"

@@ -14,7 +14,7 @@ from typing import Any
 from perdure.actions import decisions, recovery, transitions, views
 from perdure.actions.request import id_for_key, undo_key
 from perdure.authority.context import Context
-from perdure.errors import WrongState
+from perdure.errors import KeyConflict, WrongState
 from perdure.records import Action, ActionStatus, SagaInfo
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow, Terms
@@ -40,6 +40,12 @@ class Record:
     def get(self, part: int | str) -> ActionRow | None:
         return actions.TABLE.get(self.ctx.store, self.id_of(part))
 
+    def require_own(self, *rows: ActionRow | None) -> None:
+        """Any caller can give an action one of these keys. It must not be overwritten, or pass for a decision."""
+        for row in filter(None, rows):
+            if row.checks or row.terms.command or row.deadline:
+                raise KeyConflict(f"the action {ids.short(row.id)} has a key of the saga {self.name}; use a new key")
+
     def steps(self) -> list[ActionRow]:
         return [*filter(None, takewhile(bool, map(self.get, count(1))))]
 
@@ -61,7 +67,7 @@ class Record:
         """Each run is an attempt, so one that has lost its lease can tell that another has begun."""
         row = self._new("whole", f"Saga {self.name}", "running")
         if earlier:
-            row.n, row.created_at = earlier.n, earlier.created_at
+            row.n, row.created_at, row.result = earlier.n, earlier.created_at, earlier.result
         row.attempts = (earlier.attempts if earlier else 0) + 1
         transitions.keep_saga(self.ctx, row, "saga.started")
         return row
@@ -89,9 +95,9 @@ def said(text: str) -> str:
     return one_line(secrets.mask(storable(text[: limits.VALUE_CHARS])), 500)
 
 
-def noted(turn: ActionRow, name: str) -> Any:
-    """None if it was erased."""
-    return turn.result.get(name) if isinstance(turn.result, dict) else None
+def noted(row: ActionRow, name: str) -> Any:
+    """From one of the saga's own rows. None if it was erased."""
+    return row.result.get(name) if isinstance(row.result, dict) else None
 
 
 def listed(ctx: Context, *, unfinished: bool, all_scopes: bool) -> list[SagaInfo]:
