@@ -77,6 +77,24 @@ def test_tools_that_wait_hold_no_thread_and_no_descriptor(home, agent, monkeypat
     assert len(waiting) == 60
 
 
+def test_undos_that_wait_hold_no_thread(home, agent, monkeypatch):
+    monkeypatch.setattr("perdure.actions.stepping._AT_ONCE", 2)
+    monkeypatch.setattr("perdure.actions.stepping._lanes", {})
+    all_wait = asyncio.Barrier(5)
+
+    async def write(name):
+        async def undo():
+            await asyncio.wait_for(all_wait.wait(), 30)
+            (home / name).unlink()
+
+        return await agent.aio.act("Write", (home / name).touch, expect=File(name, equals="text"), undo=undo)
+
+    async def main():
+        return await asyncio.gather(*map(write, "abcde"))
+
+    assert all(action.undone for action in asyncio.run(main()))
+
+
 def test_a_tool_whose_loop_is_closed_under_it_gets_a_verdict(home):
     program = """
 import asyncio, pathlib, perdure

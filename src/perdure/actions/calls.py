@@ -50,7 +50,7 @@ def steps(
     asked = request.build(ctx, intent, tool, expect, key=key, stop=stop, recover=recover, derived=derived, **options)
     action = yield from lifecycle.steps(ctx, asked)
     if undoing and action.status == "refuted":
-        decisions.undo_refuted(ctx, action, undoing)
+        yield from decisions.steps_of_undo_refuted(ctx, action, undoing)
         return replace(action, undone=decisions.is_undone(ctx, action))
     return action
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from perdure.actions import announcements, counters, lifecycle, observation, recovery, transitions, verdict, views
 from perdure.actions.request import Request, id_for_key, undo_key
-from perdure.actions.tools import Outcome, Tool
+from perdure.actions.tools import Outcome, Steps, Tool, made_blocking
 from perdure.actions.verdict import Verdict
 from perdure.authority import approvals
 from perdure.authority.context import Context
@@ -229,7 +229,7 @@ def undo(ctx: Context, action: str | Action, tool: Tool | None) -> Action:
         return lifecycle.act(*undo_request(ctx, row, tool))
 
 
-def undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Action | None:
+def steps_of_undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Steps[Action | None]:
     """The undo that follows a refutation unasked. None without proof that it has something to take back."""
     if tool is None:
         raise BadInput("an undo needs a function or a command to run")
@@ -237,7 +237,12 @@ def undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> Action | No
         if (row.status, row.attempts) != ("refuted", action.attempts) or (row.free and not row.undone):
             return None
         has_begun = actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row))) is not None
-        return lifecycle.act(*undo_request(ctx, row, tool)) if has_begun or did_something(ctx, row) else None
+        if not (has_begun or did_something(ctx, row)):
+            return None
+        return (yield from lifecycle.steps(*undo_request(ctx, row, tool)))
+
+
+undo_refuted = made_blocking(steps_of_undo_refuted)
 
 
 def did_something(ctx: Context, row: ActionRow) -> bool:
