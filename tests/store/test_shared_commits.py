@@ -9,7 +9,7 @@ import pytest
 
 import perdure
 
-from support import eventually
+from support import eventually, python
 
 pytestmark = pytest.mark.sqlite
 
@@ -98,3 +98,15 @@ def test_closing_the_store_commits_what_waits(store):
         eventually(lambda: store._turns.shared)
         store.close()
     assert writer.result() == {"waiting"}
+
+
+def test_a_forked_child_leaves_no_commit_to_its_parents_threads(home):
+    program = """
+import os, perdure
+turns = perdure.open("default", store=".perdure", embedder=None)._ctx.store._turns
+turns._waiting.add("a thread that waits for its turn")
+if not os.fork():
+    os._exit(len(turns._waiting))
+print(os.wait()[1], len(turns._waiting))
+"""
+    assert python(program, home).out.split() == ["0", "1"]

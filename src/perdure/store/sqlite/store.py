@@ -495,4 +495,10 @@ def _after_fork() -> None:
     _registry_mutex.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+def _in_child() -> None:
+    for store in _paused:
+        store._turns.forget_waiting()
+    _after_fork()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -71,6 +71,10 @@ class Turns:
         finally:
             self.owner = outer
 
+    def forget_waiting(self) -> None:
+        """In a forked child, where those threads do not exist."""
+        self._waiting.clear()
+
     def leave_open(self) -> None:
         """This turn's writes are complete, and are committed before `take` returns."""
         self.shared = self.shared or _Shared()
