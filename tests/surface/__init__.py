@@ -213,7 +213,13 @@ def mcp_tools():
 
 def mcp():
     for tool in mcp_tools():
-        yield f"{tool.name}({', '.join(tool.input_schema.get('required', []))})"
+        required = tool.input_schema.get("required", [])
+        yield f"{tool.name}({', '.join(required)})"
+        # As in Python, the line that required an argument still holds once that is optional.
+        for line in recorded("mcp"):
+            name, _, needed = line.removesuffix(")").partition("(")
+            if name == tool.name and {*required} < {*needed.split(", ")} <= {*tool.input_schema["properties"]}:
+                yield line
         for verb, schema in [("takes", tool.input_schema), ("gives", tool.output_schema)]:
             yield from (f"{tool.name} {verb} {one}" for one in _schema_fields(schema, schema.get("$defs", {})))
 

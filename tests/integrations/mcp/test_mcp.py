@@ -77,6 +77,14 @@ def test_recall_as_of_an_earlier_time(model):
     assert [one["text"] for one in model("recall", query="port", as_of=between)["memories"]] == ["The port is 1"]
 
 
+def test_a_look_by_key_leaves_it_running_and_asks_for_no_second_attempt(home, model):
+    model("intend", **PUBLISH)
+    pending = model("settle", key=PUBLISH["key"], final=False)
+    assert (pending["status"], pending["attempt"]) == ("running", False) and "Do not" in pending["next"]
+    (home / "VERSION").write_text("42")
+    assert model("settle", key=PUBLISH["key"], final=False)["status"] == "verified"
+
+
 def test_the_verdict_follows_the_world_and_a_key_is_attempted_only_while_it_left_no_effect(home, agent, model):
     first = model("intend", **PUBLISH)
     assert first["attempt"] and first["evidence"][0]["outcome"] == "failed"

@@ -201,13 +201,19 @@ def intend(
 @tool("Get an action's verdict", read_only=False, idempotent=True, open_world=True)
 def settle(
     agent: Agent,
-    id: Annotated[str, "From `intend`, or from the briefing."],
+    id: Annotated[str, "From `intend`, or from the briefing."] = "",
     result: Annotated[dict[str, Any], "What the attempt returned. It fills {result.id}."] = {},  # noqa: B006
     error: Annotated[str, "The failure, if the attempt reported one."] = "",
+    key: Annotated[str, "The key that `intend` was given, in place of `id`."] = "",
+    final: Annotated[bool, "False while the attempt may still be under way."] = True,
 ) -> results.Action:
     """Call this after an attempt that `intend` announced. Runs the checks that were fixed then, and returns the
     verdict, which follows the world and not your report. Only `verified` shows that it worked."""
-    return results.Action.of(agent.settle(id, result or None, error=error or None))
+    action = agent.settle(id or None, result or None, error=error or None, key=key or None, final=final)
+    told = results.Action.of(action)
+    if action.status == "running":  # which from `intend` would mean that the attempt is yet to be made
+        told.attempt, told.next = False, "It has not shown yet. Do not do it again: `settle` this id later."
+    return told
 
 
 @tool("Explain a record", read_only=True, idempotent=True, open_world=False)
