@@ -49,7 +49,7 @@ class Store(ABC):
         """Run one statement and return all its rows."""
 
     def look_up(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        """As `query`, for a read of a few rows by an index. It may share a round trip with other threads' reads."""
+        """As `query`, for a few rows that an index finds by text. It may travel with other threads' reads."""
         return self.query(sql, parameters)
 
     def scalar(self, sql: str, parameters: Sequence[Any] = ()) -> Any:

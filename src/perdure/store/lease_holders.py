@@ -10,8 +10,9 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import blake2b
+from time import monotonic
 
 from perdure.errors import StoreError
 from perdure.system import forks, presence
@@ -51,15 +52,24 @@ def lock(name: str, wait: float = 0) -> Lock | None:
 
 
 _signs: dict[str, presence.Signs] = {}  # by the host's name
+
+
+@lru_cache(maxsize=1)
+def _signs_for(temporary: str | None, second: int) -> tuple[str, presence.Signs]:
+    """Kept for a second. A mark from a host that is no more proves nothing to anyone, which is safe."""
+    folder, host = _here()
+    with forks.postponed:
+        signs = _signs[host] = _signs.get(host) or presence.Signs(folder)
+    return host, signs
+
+
 os.register_at_fork(after_in_child=_signs.clear)
+os.register_at_fork(after_in_child=_signs_for.cache_clear)
 
 
 def new_mark() -> tuple[str, Callable[[], None]]:
     """A mark, and what to call when its holder lets go."""
-    folder, host = _here()
-    if (signs := _signs.get(host)) is None:
-        with forks.postponed:
-            signs = _signs[host] = _signs.get(host) or presence.Signs(folder)
+    host, signs = _signs_for(os.environ.get("TMPDIR"), int(monotonic()))
     token, release = signs.new()
     return f"{host}-{token}", release
 

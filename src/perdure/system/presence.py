@@ -1,7 +1,7 @@
 """Signs of life that other processes on this host can look at. Each ends when it is released, or with its process.
 
-On Linux all those of a process are bytes of one file, locked through one descriptor. They are given out in a row, so
-the kernel keeps thousands as a few ranges. Elsewhere each is a lock with a descriptor of its own.
+On Linux all those of a process are bytes of one file, locked through one descriptor. They are locked ahead, in a row,
+so the kernel keeps thousands as a few ranges. Elsewhere each is a lock with a descriptor of its own.
 """
 
 from __future__ import annotations
@@ -12,17 +12,17 @@ import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 
 from perdure.system import forks
 from perdure.system.locks import NativeLock
 
 _FLOCK = struct.Struct("hhqqi4x")
 _BYTE = "@"  # starts a token that is a place in the file. Any other is the name of a lock
+_AT_A_TIME = 2**20
 
 
-def _ask(descriptor: int, command: int, kind: int, place: int) -> int:
-    return int(_FLOCK.unpack(fcntl.fcntl(descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, place, 1, 0)))[0])
+def _ask(descriptor: int, command: int, kind: int, place: int, size: int = 1) -> int:
+    return int(_FLOCK.unpack(fcntl.fcntl(descriptor, command, _FLOCK.pack(kind, os.SEEK_SET, place, size, 0)))[0])
 
 
 class Signs:
@@ -30,7 +30,7 @@ class Signs:
 
     def __init__(self, folder: str) -> None:
         self._folder, self._pid = folder, os.getpid()
-        self._places = count(int.from_bytes(os.urandom(8)) >> 2)
+        self._places = iter(range(0))
         self._descriptor = (
             forks.open_private(folder + "/ranges", os.O_RDWR | os.O_CREAT) if sys.platform == "linux" else None
         )
@@ -41,10 +41,16 @@ class Signs:
             while not (lock := NativeLock(self._folder, token := os.urandom(8).hex())).acquire():
                 pass
             return token, lock.release
-        while True:
+        while (place := next(self._places, None)) is None:
             with suppress(BlockingIOError):
-                _ask(descriptor, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, place := next(self._places))
-                break
+                _ask(
+                    descriptor,
+                    fcntl.F_OFD_SETLK,
+                    fcntl.F_WRLCK,
+                    first := int.from_bytes(os.urandom(8)) >> 2,
+                    _AT_A_TIME,
+                )
+                self._places = iter(range(first, first + _AT_A_TIME))
 
         def release() -> None:
             if os.getpid() == self._pid:

@@ -10,7 +10,7 @@ from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import PAGE, marks
 
 _ADD = "INSERT INTO memory_terms VALUES (?, CAST(? AS tsvector))"
-_ADD_AND_COUNT = """
+ADD_AND_COUNT = """
     WITH added AS (INSERT INTO memory_terms SELECT n, CAST(? AS tsvector) FROM memories WHERE id = ?)
     UPDATE spaces SET indexed = indexed + 1 WHERE n = ?"""
 _POSTINGS = """
@@ -24,7 +24,7 @@ def _match(spaces: Sequence[int], term: str) -> str:
 
 def added(store: Store, row: MemoryRow) -> None:
     if row.terms:
-        store.query(_ADD_AND_COUNT, (tokens(row.space, row.terms), row.id, row.space))
+        store.query(ADD_AND_COUNT, (tokens(row.space, row.terms), row.id, row.space))
 
 
 add_again = added

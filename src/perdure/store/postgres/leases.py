@@ -18,6 +18,7 @@ from perdure.system.locks import Lock, polls
 _NOT_DURABLE = "set_config('synchronous_commit', 'off', true)"
 # The holder's first commit makes a lease durable. If a crash loses it before that, the commit is refused.
 NOT_DURABLE: Statement = (f"SELECT {_NOT_DURABLE}", ())
+_TAKE = "SELECT take_lease(?, ?, CAST(? AS interval), ?)"
 _HOLDER = "SELECT holder FROM leases l WHERE name = ? AND NOT has_expired(l)"
 _RELEASE = f"DELETE FROM leases WHERE name = ? AND holder = ? RETURNING {_NOT_DURABLE}"
 # A row that is locked is being deleted. To wait for it could deadlock with a commit that ends several leases.
@@ -86,7 +87,7 @@ class Leases:
 
     def _ask(self, lease: Lease, gone: str | None, then: Sequence[Statement]) -> tuple[str | None, list[Any]]:
         parameters = (lease.name, lease.mark, f"{self._server.term} seconds", gone)
-        answers = self._run(lease.name, [("SELECT take_lease(?, ?, ?, ?)", parameters), *then], gone is not None)
+        answers = self._run(lease.name, [(_TAKE, parameters), *then], gone is not None)
         return answers[0][0][0], answers[-1]
 
     def release(self, lease: Lease) -> None:

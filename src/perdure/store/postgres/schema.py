@@ -160,6 +160,16 @@ ALTER TABLE vectors ADD part bigint NOT NULL DEFAULT 0,
     DROP CONSTRAINT vectors_memory_model_key, ADD UNIQUE (memory, model, part);
 -- So the function's own setting ends when it returns, and a transaction that takes a lease stays durable.
 ALTER FUNCTION take_lease SET synchronous_commit = off;
+-- Each entry is a list of the arguments of `append_entry`.
+CREATE PROCEDURE append_entries(entries jsonb) LANGUAGE plpgsql AS $$
+DECLARE e text[];
+BEGIN
+    FOREACH e SLICE 1 IN ARRAY (SELECT list FROM jsonb_to_record(jsonb_build_object('list', entries)) AS (list text[]))
+    LOOP
+        CALL append_entry(e[1]::bigint, e[2], e[3]::bytea, e[4]::bigint, e[5]::float8, e[6], e[7],
+            e[8]::bytea, e[9]::bytea, e[10]);
+    END LOOP;
+END $$;
 """
 _OWN_STEPS = {1: _FORMAT_1, 2: _FORMAT_2}
 # The planner's statistics keep samples of a column's values, which would outlast `forget`.

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from perdure.store.postgres import schema
+from perdure.store.postgres import merging, schema
 from perdure.store.postgres.lanes import Lanes
 from perdure.store.postgres.leases import NOT_DURABLE, Lease, Leases
 from perdure.store.postgres.server import Server
@@ -19,7 +19,7 @@ from perdure.store.postgres.transactions import Transaction, Writers, commit_tog
 from perdure.store.postgres.wire import Statement
 from perdure.system.database_url import DatabaseUrl
 
-# Statements that end at once, after the name of the lease that they ask for, or "" if they only read.
+# The name of the lease that the first statement asks for, or "" if none does; and SELECTs that end at once.
 _Errand = tuple[str, Sequence[Statement]]
 
 
@@ -65,10 +65,10 @@ class Session:
         return self._errands.call(None, ("", [statement]))[0]
 
     def _run_together(self, errands: Sequence[_Errand]) -> list[list[list[Any]]]:
-        # In the order of their leases, so that two processes cannot each wait for the other's.
-        order = sorted(range(len(errands)), key=lambda place: errands[place][0])
+        # Leases come first, so that every read follows them. They are in order, or two processes could deadlock.
+        order = sorted(range(len(errands)), key=lambda place: errands[place][0], reverse=True)
         statements = [statement for place in order for statement in errands[place][1]]
-        rows = iter(self.server.run([*statements, NOT_DURABLE] if errands[order[-1]][0] else statements))
+        rows = iter(merging.reads([*statements, NOT_DURABLE] if errands[order[0]][0] else statements, self.server.run))
         answers = {place: [*islice(rows, len(errands[place][1]))] for place in order}
         return [answers[place] for place in range(len(errands))]
 

@@ -13,7 +13,7 @@ from typing import Any
 from perdure.errors import StoreDamaged, StoreError
 from perdure.store import lease_holders
 from perdure.store.base import UNNUMBERED, Store
-from perdure.store.postgres import dialect, schema, session
+from perdure.store.postgres import dialect, merging, schema, session
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.session import Session
 from perdure.store.tables import gaps
@@ -173,7 +173,7 @@ class PostgresStore(Store):
         return lease_holders.lock(name, wait)
 
     def append_entry(self, agent: int, name: str, header: bytes, cells: Sequence[Any]) -> bool:
-        self.query("CALL append_entry(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (agent, name, header, *cells))
+        self.query(merging.APPEND_ENTRY, (agent, name, header, *cells))
         return True
 
     def similarities(self, space: int, model: int, query: Sequence[float]) -> tuple[bytes, bytes]:

@@ -20,7 +20,7 @@ import psycopg
 from psycopg import errors
 
 from perdure.errors import StoreError
-from perdure.store.postgres import schema
+from perdure.store.postgres import merging, schema
 from perdure.store.postgres.leases import Lease, names_and_marks
 from perdure.store.postgres.server import Server, Unavailable, Unreachable
 from perdure.store.postgres.wire import BEGIN, COMMIT, Statement, Wire, array
@@ -77,9 +77,8 @@ def commit_together(members: Sequence[Transaction]) -> list[None]:
     first = members[0]
     fenced = [lease for one in members for lease in one.fenced]
     shared = Transaction(first._server, first._writers, first.whose, first.table_number, fenced)
-    for one in members:
-        shared._waiting += one._waiting
-        shared.ending += one.ending
+    shared._waiting = merging.writes([one._waiting for one in members])
+    shared.ending = [lease for one in members for lease in one.ending]
     try:
         shared.commit()
     finally:

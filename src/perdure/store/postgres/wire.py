@@ -30,8 +30,6 @@ _Encoded = tuple[str, list[bytes | None], list[int] | None]  # a statement, its 
 # the server times an idle transaction only from a Sync. So statements go in parts below that size, each with a Sync.
 _PART_BYTES = 8000
 _FRAME_BYTES = 64
-# It fails outside a transaction, and so keeps a part from running by itself if the BEGIN before it failed.
-_STILL_INSIDE: _Encoded = ("LOCK TABLE perdure_format IN ACCESS SHARE MODE", [], None)
 
 _MOST_PREPARED = 400
 _MOST_PREPARED_PARAMETERS = 48  # a longer list is seldom the same length twice
@@ -117,14 +115,17 @@ class Wire(Patient):
             return self._exchange(parts)
         settings = [_encoded(self.settings, ())] if self.settings else []
         if statements[0][0].startswith("BEGIN"):
-            answers = self._exchange(self._parts([encoded[0], *settings, *encoded[1:]], _STILL_INSIDE))
-            return [[], *answers[1 + len(settings) :]]
+            return [[], *self._begin([encoded[0], *settings, *encoded[1:]])[1 + len(settings) :]]
         try:
-            whole = [_encoded(*BEGIN), *settings, *encoded, _encoded(*COMMIT)]
-            return self._exchange(self._parts(whole, _STILL_INSIDE))[1 + len(settings) : -1]
+            return self._begin([_encoded(*BEGIN), *settings, *encoded, _encoded(*COMMIT)])[1 + len(settings) : -1]
         except psycopg.Error:
             self.roll_back()
             raise
+
+    def _begin(self, statements: list[_Encoded]) -> list[list[Any]]:
+        """The first part is answered before the rest is sent, which would run by itself if the BEGIN had failed."""
+        first, *rest = self._parts(statements)
+        return self._exchange([first]) + (self._exchange(rest) if rest else [])
 
     def roll_back(self) -> None:
         """It never fails: a connection that is lost has no transaction either."""
@@ -132,7 +133,7 @@ class Wire(Patient):
             with suppress(psycopg.Error):
                 self._exchange([[_encoded("ROLLBACK", ())]])
 
-    def _parts(self, statements: list[_Encoded], *heading: _Encoded) -> list[list[_Encoded]]:
+    def _parts(self, statements: list[_Encoded]) -> list[list[_Encoded]]:
         if len(statements) == 1:
             return [statements]
         parts: list[list[_Encoded]] = [[]]
@@ -142,7 +143,7 @@ class Wire(Patient):
             size = _FRAME_BYTES + 6 * len(values) + sum(map(len, filter(None, values)))
             size += 0 if sql in names else len(sql) + 2 * len(values)
             if filled and filled + size > _PART_BYTES:
-                parts.append([*heading])
+                parts.append([])
                 filled = 0
             parts[-1].append(statement)
             filled += size
@@ -159,25 +160,24 @@ class Wire(Patient):
         for place, result in enumerate(results):
             if (status := result.status) == _FAILED:
                 raise psycopg.errors.error_from_result(result)
-            if type(what := expected[place]) is tuple:
-                self._names[what[0]] = what[1]
+            if new := expected[place]:
+                self._names[new[0]] = new[1]
             elif status == _ROWS and result.ntuples:
                 self._loader.set_pgresult(result)
                 answers.append(self._loader.load_rows(0, result.ntuples, tuple))
-            elif what:
+            else:
                 answers.append([])
         return answers
 
-    def _send(self, parts: list[list[_Encoded]]) -> list[tuple[str, bytes] | bool]:
-        """For each result to come, the statement and name that it prepares, or whether the caller asked for it."""
+    def _send(self, parts: list[list[_Encoded]]) -> list[tuple[str, bytes] | None]:
+        """For each result to come, the statement and name that it prepares, or None if it answers a statement."""
         pgconn, names = self.pgconn, self._names
-        expected: list[tuple[str, bytes] | bool] = []
+        expected: list[tuple[str, bytes] | None] = []
         new: dict[str, bytes] = {}
         most = _MOST_PREPARED if self.settings is None else 0
         pgconn.enter_pipeline_mode()
         for part in parts:
-            for statement in part:
-                sql, values, formats = statement
+            for sql, values, formats in part:
                 name = names.get(sql) or new.get(sql)
                 if not name and len(names) < most and len(values) <= _MOST_PREPARED_PARAMETERS:
                     name = new[sql] = b"s%d" % next(self._numbers)
@@ -187,7 +187,7 @@ class Wire(Patient):
                     pgconn.send_query_prepared(name, values, formats, 1)
                 else:
                     pgconn.send_query_params(dialect.statement(sql), values, None, formats, 1)
-                expected.append(statement is not _STILL_INSIDE)
+                expected.append(None)
             pgconn.pipeline_sync()
         return expected
 

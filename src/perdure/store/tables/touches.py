@@ -21,6 +21,8 @@ UNKNOWN = "*"  # as a source and as an action
 _RELATED = "source = ? AND (shape != ? OR probe = ?)"
 _LAST_AND_OPEN = f"""SELECT (SELECT coalesce(max(n), 0) FROM touches), string_agg(action, ' ')
     FROM touches WHERE open = 1 AND {_RELATED}"""
+END = """UPDATE touches SET open = 0, n = (SELECT max(n) + 1 FROM touches)
+    WHERE n = (SELECT max(n) FROM touches WHERE source = ? AND open = 1 AND probe = ? AND action = ?)"""
 
 
 def begin(store: Store, touch: Touch, action_id: str) -> None:
@@ -28,11 +30,7 @@ def begin(store: Store, touch: Touch, action_id: str) -> None:
 
 
 def end(store: Store, touch: Touch, action_id: str) -> None:
-    store.query(
-        "UPDATE touches SET open = 0, n = (SELECT max(n) + 1 FROM touches)"
-        " WHERE n = (SELECT max(n) FROM touches WHERE source = ? AND open = 1 AND probe = ? AND action = ?)",
-        (touch.source, touch.probe, action_id),
-    )
+    store.query(END, (touch.source, touch.probe, action_id))
 
 
 def add_unknown(store: Store) -> None:
