@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from perdure.store.postgres import merging, schema
-from perdure.store.postgres.lanes import Lanes
+from perdure.store.postgres.lanes import Gate, Lanes
 from perdure.store.postgres.leases import NOT_DURABLE, Lease, Leases
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.transactions import Transaction, Writers, commit_together
@@ -37,7 +37,8 @@ class Session:
     def _start_afresh(self) -> None:
         self.current, self.leases = _Current(), Leases(self.server, self._about_a_lease)
         self._writers = Writers()
-        self._commits, self._errands = Lanes(commit_together), Lanes(self._run_together)
+        gate = Gate()
+        self._commits, self._errands = Lanes(commit_together, gate), Lanes(self._run_together, gate)
         self._password_file: int | None = None
         self._for_children: str | None = None
 
