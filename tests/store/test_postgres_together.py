@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 
@@ -12,7 +13,9 @@ import psycopg
 import pytest
 
 import perdure
+from perdure import checks
 from perdure.store import health, location
+from perdure.store.postgres import merging
 
 import postgres
 from support import eventually, python
@@ -94,6 +97,74 @@ def test_callers_share_one_commit_and_one_that_fails_fails_alone(server, filler)
         failures = [type(future.exception()) for future in futures if future.exception()]
         assert failures == [perdure.StoreError, perdure.LeaseLost, UnicodeEncodeError]
         assert store.query("SELECT name FROM sent ORDER BY name") == [(name,) for name in "abcdefghijkl"]
+
+
+@pytest.mark.parametrize("words", ["Ship \\ 'the' \"crate\" {é,NULL}\n", "A NUL \0"])
+def test_actions_that_share_their_commits_store_what_they_would_alone(server, home, words):
+    def stored(agent):
+        """Every row, with what differs from one run to the next left out."""
+        store = agent._ctx.store
+        assert all(finding.ok for finding in health.records(store)) and len(agent.recall("parcel")) == 4
+        tables = {
+            "actions": "key, intent, status, changed, attempts, free, checks, ending, result, created_at <= updated_at",
+            "memories": "kind, status, live, text, terms, key",
+            "journal": "kind, replace(payload, coalesce(subject, ''), '')",
+            "touches": "source, shape, probe, open",
+            "spaces": "indexed, live",
+            "leases": "name",
+        }
+        return [sorted(store.query(f"SELECT {cells} FROM {table}"), key=repr) for table, cells in tables.items()]
+
+    def act(agent, name, then=lambda: None):
+        def tool():
+            then()
+            (home / name).write_text("sent")
+            return words
+
+        (home / name).unlink(missing_ok=True)
+        return agent.act(
+            f"Send parcel {words.rstrip(chr(0))}", tool, key=name, expect=[checks.File(name, equals="sent")]
+        )
+
+    with perdure.open("default", store=server.new_store(), workspace=home, embedder=None) as agent:
+        assert all(act(agent, name) for name in "abcd")
+        alone = stored(agent)
+    with perdure.open("default", store=server.new_store(), workspace=home, embedder=None) as agent:
+        store, attempting, go = agent._ctx.store, threading.Barrier(5), threading.Event()
+        with ThreadPoolExecutor(4) as pool:
+            start = [lambda name=name: pool.submit(act, agent, name, wait) for name in "abcd"]
+            wait = lambda: (attempting.wait(30), go.wait(30))  # noqa: E731
+            started = together(server, store, *start)
+            attempting.wait(30)
+            together(server, store, *[go.set] * 4)
+        assert all(future.result().result() for future in started) and stored(agent) == alone
+        assert store.scalar("SELECT count(DISTINCT xmin::text) FROM journal WHERE kind LIKE 'action.%'") == 2
+
+
+def test_changes_to_one_row_by_two_callers_are_not_merged():
+    def changes(*ids):
+        return [("UPDATE goals SET status = ? WHERE id = ?", ("done", one)) for one in ids]
+
+    assert len(merging.writes([changes("a", "b"), changes("c", "d")])) == 2
+    assert merging.writes([changes("a", "b"), changes("b", "a")]) == changes("a", "b", "b", "a")
+
+
+def test_of_callers_who_ask_for_a_lease_in_one_round_trip_one_gets_it_and_each_its_own_rows(server):
+    with store_at(server.new_store()) as store, ThreadPoolExecutor(7) as pool, psycopg.connect(server.url()) as gate:
+        gate.execute(f"SELECT pg_advisory_xact_lock({GATE})")
+        pool.submit(store.look_up, f"SELECT pg_advisory_xact_lock({GATE})", ())
+        eventually(lambda: server.sql(f"SELECT FROM pg_locks WHERE objid = {GATE} AND NOT granted"))
+        read = "SELECT unnest(string_to_array(?, ' ')), txid_current()"
+        asked = [("a", "x y"), ("b", ""), ("a", "z"), ("c", "w"), ("a", "v")]
+        futures = [pool.submit(store.lease_and_query, name, read, (text,)) for name, text in asked]
+        eventually(lambda: len(store._session._errands._busy[None]) == len(asked))
+        gate.rollback()
+        leases, rows = zip(*(future.result() for future in futures), strict=True)
+        assert sorted(lease.name for lease in leases if lease) == ["a", "b", "c"]
+        assert [" ".join(word for word, _ in found) for found in rows] == [text for _, text in asked]
+        assert len({transaction for found in rows for _, transaction in found}) == 1
+        for lease in filter(None, leases):
+            lease.release()
 
 
 @pytest.mark.parametrize("how", ["request", "reply", "unnoticed"])

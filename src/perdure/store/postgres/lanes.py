@@ -153,7 +153,7 @@ class Lanes(Generic[T, R]):
                 unreachable = error.cause if isinstance(error, Unreachable) else None
                 for ticket in tickets:
                     ticket.failure = str(error)
-            except Exception:  # noqa: S110
+            except Exception:
                 pass  # nothing was kept, and whoever caused it meets it again alone
             gate.admit(tickets)
             with gate.changed:

@@ -21,14 +21,15 @@ from perdure.store.tables import touches
 APPEND_ENTRY = "CALL append_entry(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 
 _Rows = Sequence[Sequence[Any]]
-_Merge = Callable[[_Rows], Statement | None]
+_Merge = Callable[[_Rows], Statement]  # whose first parameter is the rows, as JSON
 
 _GIVEN = "jsonb_array_elements(CAST(? AS jsonb)) WITH ORDINALITY AS given (cells, place)"
 _BY_HAND = {
     APPEND_ENTRY: "CALL append_entries(?)",
     touches.END: f"""
         UPDATE touches SET open = 0, n = DEFAULT WHERE n = ANY (ARRAY(SELECT (SELECT max(n) FROM touches
-            WHERE source = cells ->> 0 AND open = 1 AND probe = cells ->> 1 AND action = cells ->> 2) FROM {_GIVEN}))""",
+            WHERE source = cells ->> 0 AND open = 1 AND probe = cells ->> 1 AND action = cells ->> 2)
+        FROM {_GIVEN}))""",
     keywords.ADD_AND_COUNT: f"""
         WITH new AS (SELECT cells ->> 0 AS tokens, cells ->> 1 AS memory, (cells ->> 2)::bigint AS space FROM {_GIVEN}),
         added AS (INSERT INTO memory_terms SELECT (SELECT n FROM memories WHERE id = memory), tokens::tsvector FROM new)
@@ -38,7 +39,6 @@ _BY_HAND = {
 _INSERT = re.compile(r"INSERT INTO (\w+) \(([\w, ]+)\) VALUES \(([?\d, ]+)\)(?: RETURNING n)?")
 _UPDATE = re.compile(r"UPDATE (\w+) SET (\w+ = \?(?:, \w+ = \?)*) WHERE id = \?")
 
-# What the server refuses in JSON, such as a NUL, fails the group. Each caller then sends its own statements.
 _dumps = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, separators=(",", ":"), default=lambda data: "\\x" + bytes.hex(data)
 ).encode
@@ -68,12 +68,7 @@ def _update(table: str, columns: list[str]) -> _Merge:
     # The list of ids keeps a plan that was made for a small table from reading all of a large one.
     sql = f"""UPDATE {table} SET {", ".join(f"{column} = given.{column}" for column in columns)}
         FROM json_populate_recordset(NULL::{table}, ?) given WHERE {table}.id = given.id AND {table}.id = ANY (?)"""
-
-    def merge(rows: _Rows) -> Statement | None:
-        ids = {row[-1] for row in rows}
-        return (sql, (_records([*columns, "id"], rows), array([*ids]))) if len(ids) == len(rows) else None
-
-    return merge
+    return lambda rows: (sql, (_records([*columns, "id"], rows), array([row[-1] for row in rows])))
 
 
 @lru_cache(maxsize=2048)
@@ -88,13 +83,16 @@ def _merger(sql: str) -> _Merge | None:
 
 
 def _merged(alike: list[Sequence[Statement]]) -> list[Statement] | None:
-    merged = []
+    merged, changers = [], dict[str, int]()
     for statements in zip(*alike, strict=True):
-        merge = _merger(statements[0][0])
-        if (statement := merge and merge([parameters for _, parameters in statements])) is None:
+        sql, rows = statements[0][0], [parameters for _, parameters in statements]
+        if (merge := _merger(sql)) is None:
             return None
-        merged.append(statement)
-    return merged
+        if _UPDATE.fullmatch(sql) and any(changers.setdefault(row[-1], who) != who for who, row in enumerate(rows)):
+            return None
+        merged.append(merge(rows))
+    # The server refuses a NUL in JSON, and would put the text around it in its log.
+    return None if any("\\u0000" in parameters[0] for _, parameters in merged) else merged
 
 
 def writes(transactions: Iterable[Sequence[Statement]]) -> list[Statement]:
