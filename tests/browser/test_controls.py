@@ -86,6 +86,19 @@ def test_a_field_that_suggests_sets_the_id_that_the_form_sends(visit, site):
     assert site.received == [("/find", "Adá Example".encode()), ("/form", b"id=7")]
 
 
+def test_options_that_a_button_moves_to_a_second_list_are_sent_from_there(visit, site):
+    move = "to.append(...from.selectedOptions); to.selectedIndex = -1"
+    fields = (
+        f'<select id="from" title="On offer" multiple>{OPTIONS}</select><select id="to" name="to" multiple></select>'
+    )
+    change(visit, facts={"two": "Green;Red"})
+    visit.open(form(f'{fields}<button type="button" onclick="{move}">Choose</button>'))
+    visit("select", "On offer", fact="two")
+    visit("click", "Choose")
+    assert '= "to": "Red, Green" (two)' in visit.submit().command
+    assert site.received == [("/form", b"to=r&to=g")]
+
+
 def test_a_look_lets_out_no_form_no_other_address_and_no_sensitive_value(visit, site):
     change(visit, looks=[f"{site.origin}/find", f"POST {site.origin}/form"])
     visit.fill(form(NAME + '<label>Passport <input name="p"></label>'))

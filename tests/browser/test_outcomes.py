@@ -10,7 +10,7 @@ import perdure
 from perdure.actions import lifecycle
 from perdure.actions.functions import Function
 from perdure.actions.request import Request, id_for_key
-from perdure.browser import control, receipts, rows
+from perdure.browser import control, receipts, rows, sign_ins
 from perdure.checks import custom
 
 from forms import NAME, THANKS, change, form, receipt_of, refused, turn_on
@@ -161,6 +161,36 @@ def test_an_answer_that_is_lost_is_settled_by_the_check(visit, site):
     assert (receipt_of(visit).status, len(site.received)) == ("verified", 1)
 
 
+def test_a_check_that_cannot_be_read_sends_nothing_and_a_counter_verifies(visit, site):
+    keeping(site)
+    site.pages["/count"] = lambda handler: handler.reply("Down", 503)
+    change(visit, expect=[f"http {site.origin}/count changes_by=1"])
+    control.arm(visit.ctx, "1h")
+    visit.fill()
+    with refused("check_unreadable"):
+        visit("submit", "Send")
+    site.pages["/count"] = lambda handler: handler.reply(str(len(site.received)))
+    assert (visit.submit().status, len(site.received)) == ("verified", 1)
+
+
+def test_errors_count_after_a_redirect_back_and_from_a_script_but_a_standing_warning_does_not(visit, site):
+    _, expect = keeping(site)
+    change(visit, expect=expect)
+    site.answers["/form"] = lambda handler: handler.reply("", 303, Location="/form")
+    visit.fill()
+    site.pages["/form"] = ERROR + form()
+    assert visit.submit().status == "refuted"
+
+    site.answers["/api"] = lambda handler: handler.reply(ERROR, 422)
+    post = "fetch('/api', {method: 'POST'}).then(a => a.text()).then(t => this.insertAdjacentHTML('afterend', t))"
+    visit.fill(form(attributes=f'onsubmit="event.preventDefault(); {post}"'), "/script")
+    assert (visit.submit().status, receipts.listed(visit.ctx)[-1].errors) == ("refuted", ["That name is taken"])
+
+    site.answers["/warned"] = warned = '<p class="text-danger">This is the live system</p>' + form()
+    visit.fill(warned, "/warned")
+    assert visit.submit().status == "unknown"
+
+
 # Rows
 
 
@@ -254,3 +284,18 @@ def test_a_step_that_was_the_end_of_its_form_is_not_sent_again(visit, site):
     assert receipt_of(visit).submitted and THANKS in first.evidence[0].seen
     visit.fill()
     assert (visit("submit", "Send").duplicate_of, len(site.received)) == (first.id, 1)
+
+
+# Sessions
+
+
+def test_a_session_in_local_storage_is_loaded_masked_and_kept_up(visit, site):
+    def state(token):
+        return {"cookies": [], "origins": [{"origin": site.origin, "localStorage": [{"name": "t", "value": token}]}]}
+
+    sign_ins.save(visit.ctx, [site.origin], state("first-of-two-values"))
+    script = "<script>document.write('Has ' + localStorage.t); localStorage.t = 'second'</script>"
+    assert "Has [masked]" in visit.fill(form() + script)
+    assert visit.submit().status == "verified"
+    assert sign_ins.state_of(visit.ctx, sign_ins.of_origin(visit.ctx, site.origin)) == state("second")
+    assert site.asked == ["/form"]

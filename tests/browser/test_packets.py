@@ -213,7 +213,7 @@ def with_csv(agent, home, data, **changes):
 
 
 def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
-    text = "Stock list\r\nSKU;Unit price\r\n007;1,50\r\n8;2;3\r\n007;1,50\r\n;\r\nCrème\r\n"
+    text = "Stock list\r\nSKU;Unit price\r\n007;1,50\r\n8;2;3\r\n007;1,50\r\n;\r\nCrème\r\nTotal;\r\n"
     packet = with_csv(agent, home, text.encode("cp1252"))
     assert packet.columns == ["SKU", "Unit_price"]
     assert [(row.number, row.fault or [*row.cells.values()]) for row in packet.rows] == [
@@ -221,6 +221,7 @@ def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
         (2, "it has 3 cells, and the header has 2"),
         (3, "it repeats row 1"),
         (4, ["Crème", ""]),
+        (5, "it looks like the sum of the others"),
     ]
 
 
@@ -229,6 +230,7 @@ def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
     [
         (b"sku\n", {}, "no row that can be used"),
         (b'sku,name\n1,"open\n2,b\n', {}, "cannot be read as CSV"),
+        (b"Item,,Cost\nsku,name,price\n1,a,2\n", {}, "values and no name"),
         (b"a b,a-c,a_b\n1,2,3\n", {}, "both be named"),
         (b"sku\n1\n", {"facts": {"sku": "2"}}, "is a column"),
         (b"sku\n1\n", {"expect": ["file out"]}, "tell one row from another"),

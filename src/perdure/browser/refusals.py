@@ -28,6 +28,7 @@ Code = Literal[
     "needs_look",
     "already_there",
     "no_row",
+    "check_unreadable",
 ]
 
 

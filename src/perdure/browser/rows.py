@@ -166,14 +166,10 @@ def covering(ctx: Context, packet: DocumentRow, row: Row, layout: Layout) -> str
     return None
 
 
-def may_go_unasked(ctx: Context, packet: str, attempts: Sequence[ActionRow]) -> bool:
+def may_go_unasked(ctx: Context, batch: str, attempts: Sequence[ActionRow]) -> bool:
     """A row that left once goes again under its batch only if the checks that miss it have found another."""
     if any(one.hold.denied for one in attempts) or state(attempts) not in (OPEN, "bad"):
         return False
     if not any(one.attempts and not one.free and not keys.is_step(one) for one in attempts):
         return True
-    shape = [sorted(spec) for spec in attempts[-1].checks]
-    return any(
-        one.status == "verified" and one.reason != "resolved" and [sorted(spec) for spec in one.checks] == shape
-        for one in keys.mentioning(ctx, f"{keys.KEY}{packet}:")
-    )
+    return any(one.status == "verified" and one.reason != "resolved" for one in keys.mentioning(ctx, batch, "terms"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,11 +17,13 @@ from perdure.browser.pages import Control, Page, quoted
 from perdure.browser.refusals import Refusal
 from perdure.browser.session import Answer, Session, is_step
 from perdure.browser.submission import Subject, Submission
+from perdure.checks import runner
 from perdure.records import Action
 from perdure.store.tables import actions, blobs
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.documents import DocumentRow
 from perdure.system import clock, ids
+from perdure.system.text import one_line
 
 _STEP_SECONDS = 86_400
 _UNKNOWN = "It may or may not have been submitted. Do not try again; the operator will look."
@@ -51,12 +54,18 @@ class Sending(Session):
             raise Refusal("origin_denied", "the form goes to an origin that the packet does not name")
         return form
 
+    def _wait_out(self, attempts: Iterable[ActionRow]) -> None:
+        """Give those that were cut off their verdict, which tells whether the form may go."""
+        for row in (one for one in attempts if one.is_open):
+            if not recovery.settle_if_orphaned(self._ctx, row.id):
+                patience = self._options.in_flight + self._options.timeout
+                decisions.look_again(self._ctx, views.public(self._ctx, row), wait=patience)
+
     def _send(self, packet: DocumentRow, page: Page, button: Control) -> Answer:
         ctx, form, url = self._ctx, self._form(packet, page, button), self._filling.address or page.url
         subject, secret = self._subject(packet, self._row, url), sign_ins.private_key(ctx)
         mark, step = keys.values_mark(form, url, secret), is_step(packet, button)
-        for row in subject.actions():
-            recovery.settle_if_orphaned(ctx, row.id)
+        self._wait_out(subject.actions())
         beside = subject.actions()
         key = self._key(subject, beside, mark, step)
         if earlier := keys.earlier(ctx, key, beside, form, None if self._row else mark):
@@ -64,8 +73,11 @@ class Sending(Session):
         if form.invalid:
             refs = ", ".join(one.ref for one in form.invalid)
             raise self._unfit(page, "form_incomplete", f"the page would not take the form: fill in or mend {refs}")
-        if refusal := self._if_already_there(subject, beside):
+        if refusal := self._if_already_there(subject, beside, readings := subject.read()):
             raise refusal
+        seen = [self._mask(str(runner.public(one))) for one in readings]
+        if unread := [text for text, one in zip(seen, readings, strict=True) if one["outcome"] == "unreadable"]:
+            raise Refusal("check_unreadable", f"nothing was sent, since nothing could verify it: {unread[0]}")
         if step:
             subject = replace(subject, checks=[], intent=subject.intent.replace("Submit", "Send a step of", 1))
         layout = form.layout(addresses.canonical(url), secret) if self._row else None
@@ -75,6 +87,8 @@ class Sending(Session):
             f"This packet went to this address before, with other values: {ids.short(row.id)}"
             for row in [*filter(keys.stands, beside)][-1:]
         ]
+        notes += [f"Before it is sent: {one_line(text, 400)}" for text in seen if not is_approved]
+        notes += ["It was sent before, and its checks show nothing of that"] * any(map(_has_left, beside))
         notes += rows.left_behind(ctx, packet, url) if self._row and not batch else []
         notes += [f"Approved with the batch {batch}"] if batch else []
         notes += [rows.offer(ctx, packet, layout)] if layout and not is_approved else []
@@ -128,9 +142,8 @@ class Sending(Session):
         return subject.key if is_ours and any(row in beside for row in waiting) else own
 
     def _batch(self, packet: DocumentRow, layout: rows.Layout | None, attempts: list[ActionRow]) -> str | None:
-        if self._row is None or layout is None or not rows.may_go_unasked(self._ctx, packet.name, attempts):
-            return None
-        return rows.covering(self._ctx, packet, self._row, layout)
+        batch = rows.covering(self._ctx, packet, self._row, layout) if self._row and layout else None
+        return batch if batch and rows.may_go_unasked(self._ctx, batch, attempts) else None
 
     def _withdraw(self, beside: list[ActionRow], action: Action) -> None:
         """A request for other values than the form now has would wait for ever."""
@@ -199,7 +212,7 @@ class Sending(Session):
         if action.status == "verified":
             return "The step was sent, and the form goes on." if has_passed else f"Submitted.{next_row}"
         if action.reason == "in_flight":
-            return "The site did not answer, and may still take it. Open the form again, which waits for the verdict."
+            return "The site did not answer. Open the form again and go on; it is sent again only if it was lost."
         if not (why := result.get("turned_away")):
             return "Nothing was sent." if action.status == "refuted" and not result else _UNKNOWN + next_row
         what = "The site sent the form back with errors." if why == "errors" else "The site wants a new sign-in."
@@ -209,6 +222,10 @@ class Sending(Session):
         return (
             f"{what} No check shows that it kept nothing, so it cannot go again until the operator says so.{next_row}"
         )
+
+
+def _has_left(row: ActionRow) -> bool:
+    return row.standing == ("refuted", "unchanged") and bool(row.attempts) and not row.free
 
 
 def _approved_step(row: ActionRow, form: Form) -> bool:

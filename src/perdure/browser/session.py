@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +20,7 @@ from perdure.browser.pages import Control, Mask, Page
 from perdure.browser.refusals import Code, Refusal
 from perdure.browser.sheets import Row
 from perdure.browser.submission import Subject
+from perdure.checks.runner import Stored
 from perdure.errors import BadInput
 from perdure.records import Action
 from perdure.store.tables import documents
@@ -42,6 +43,7 @@ _TAKES = {
 _TOKEN_CHARS = 7  # a longer one would be masked as a credential
 _EVERY_HOST = Policy(allow=[{"host": "*"}])  # an approved packet is the operator's leave for its origins
 LOGIN, EXPIRED = "a login", "a login, so the saved session may have expired"
+_MOST_COOKIES = 200
 _COOKIE_CHARS = 16  # a shorter one is a setting, whose value may be any word of a page
 
 
@@ -78,7 +80,7 @@ class Session:
         self._rows_line = ""
         self._sign_in: DocumentRow | None = None  # the saved session that the page was opened with
         self._shut: Sequence[str] = ()  # origins that would be sent its cookies, and are not its own
-        self._cookies: set[str] = set()
+        self._cookies: list[str] = []
         self._passed: set[tuple[int, str]] = set()  # challenges that were handed over once
         self._sensitive: set[str] = set()
         self._mask = Mask()
@@ -173,13 +175,12 @@ class Session:
             with suppress(Refusal):
                 sign_ins.refresh(self._ctx, self._sign_in, self._chromium.storage_state())
 
-    def _learn_cookies(self) -> None:
-        """A page may show them, as a site's page of errors does."""
-        found = self._chromium.cookies() if self._sign_in else []
-        if new := {one for one in found if len(one) >= _COOKIE_CHARS} - self._cookies:
-            self._cookies |= new
+    def _learn_cookies(self, found: Iterable[str]) -> bool:
+        """A page may show them, as a site's page of errors does. True if any is new."""
+        if new := [one for one in found if len(one) >= _COOKIE_CHARS and " " not in one and one not in self._cookies]:
+            self._cookies = [*self._cookies, *new][-_MOST_COOKIES:]
             self._mask = Mask(self._sensitive, self._cookies)
-            self._keep_session()
+        return bool(new)
 
     # Actions
 
@@ -212,12 +213,14 @@ class Session:
             why += f". Row {self._row.number} is set aside unless you mend it now; open the form again for the next"
         return Refusal(code, why)
 
-    def _if_already_there(self, subject: Subject, attempts: Sequence[ActionRow]) -> Refusal | None:
+    def _if_already_there(
+        self, subject: Subject, attempts: Sequence[ActionRow], now: Sequence[Stored]
+    ) -> Refusal | None:
         """Such checks could not show what a submission did, and it might enter the record twice."""
         tried = [one for one in attempts if one.attempts and not one.free and not keys.is_step(one)]
         if any(one.ending != "returned" and one.checks == [check.spec for check in subject.checks] for one in tried):
             return None  # an attempt that was cut off may be why they hold, and its own action will tell
-        if not subject.checks or not verdict.all_held(subject.read()):
+        if not now or not verdict.all_held(now):
             return None
         subject.block("already_there", "its checks held before it was sent")
         return Refusal("already_there", "nothing was sent: the packet's checks show that the record is there already")
@@ -228,7 +231,8 @@ class Session:
         page = self._chromium.observe()
         self._get_forms.learn(page)
         self._origin = addresses.origin_of(page.url) or self._origin
-        self._learn_cookies()
+        if self._sign_in and self._learn_cookies(self._chromium.cookies()):
+            self._keep_session()
         guard = self._chromium.guard
         guard.post_targets |= {addresses.without_query(one) for one in page.post_targets if addresses.origin_of(one)}
         if page.document != self._document:

@@ -12,6 +12,8 @@ from perdure.errors import BadInput, TooLarge
 from perdure.system import limits, secrets
 from perdure.system.text import NOT_TEXT, decode
 
+_TOTAL = r"(?i)(grand |sub-?)?(totals?|sum):?"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
@@ -34,6 +36,11 @@ def read(data: bytes, name: str) -> tuple[list[str], list[Row]]:
     columns = [*filter(None, names)]
     if len(columns) != len({*columns}):
         raise BadInput(f"two columns of {name} would both be named `{max(columns, key=columns.count)}`")
+    # The first may be a table's index, which many programs write with no name.
+    if nameless := [
+        at for at in range(1, len(names)) if not names[at] and any("".join(one[at : at + 1]).strip() for one in lines)
+    ]:
+        raise BadInput(f"column {nameless[0] + 1} of {name} has values and no name; the header must be one row")
     if len(lines) > limits.PACKET_ROWS:
         raise TooLarge(f"{name} has {len(lines):,} rows; the limit is {limits.PACKET_ROWS:,}")
     rows: list[Row] = []
@@ -54,8 +61,10 @@ def _fault(header: list[str], line: list[str], cells: dict[str, str]) -> str | N
         return f"it has {len(line)} cells, and the header has {len(header)}"
     if line[: len(header)] == header:
         return "it repeats the header"
-    if not any(cell.strip("-:\x1a") for cell in cells.values()):
-        return "it has no values"
+    if not any(map(str.isalnum, "".join(cells.values()))):
+        return "it has no letter or digit"
+    if not all(cells.values()) and re.fullmatch(_TOTAL, next(filter(None, line))):
+        return "it looks like the sum of the others"
     for column, cell in cells.items():
         if len(cell) > limits.FACT_CHARS:
             return f"its `{column}` is over {limits.FACT_CHARS:,} characters"

@@ -48,6 +48,7 @@ def _folder(ctx: Context) -> Path:
 
 def _write(ctx: Context, name: str, data: bytes) -> Path:
     _folder(ctx).mkdir(mode=0o700, parents=True, exist_ok=True)
+    (_folder(ctx) / ".gitignore").write_text("*\n")
     with durable.replacing(path := _folder(ctx) / name, private=True) as file:
         file.write(data)
     return path
@@ -79,6 +80,11 @@ def of_origin(ctx: Context, origin: str | None) -> DocumentRow | None:
 
 def state_of(ctx: Context, row: DocumentRow) -> State:
     return dict(json.loads((_folder(ctx) / row.id).read_bytes()))
+
+
+def credentials(state: State) -> list[str]:
+    stored = [item for one in state["origins"] for item in one["localStorage"]]
+    return [one["value"] for one in (*state["cookies"], *stored)]
 
 
 def _goes_to(cookie: dict[str, Any], origin: str) -> bool:

@@ -67,6 +67,7 @@ class Subject:
                 checks=self.checks or [custom.Custom(keys.CONFIRMATION, args=[id_for_key(self.ctx, one)])],
                 key=one,
                 at_most_once=not self.checks,
+                deadline=None if tool else 0,  # with no tool it is only ever blocked, and is no watch
                 wait=0,
                 in_flight=0,
                 web_form=True,

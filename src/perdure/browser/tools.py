@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
-from perdure.actions import decisions, recovery, views
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
 from perdure.browser import addresses, control, keys, packets, rows, sign_ins, templates
@@ -96,6 +96,25 @@ class Browser(Sending):
             self._filling.follows |= dict.fromkeys(moved, fact)
         return answer
 
+    def _follow_click(self, before: Page) -> None:
+        """A button may move the chosen options to a second list, which is then the one that holds the fact."""
+        if (now := self._chromium.observe()).document != before.document:
+            return
+        filling, was = self._filling, {one.number: one for one in before.controls}
+        lists = [one for one in now.controls if one.kind == "select" and one.multiple and one.number in was]
+        for source in (one for one in lists if one.number in filling.entered and not one.chosen):
+            moved = {one.value for one in was[source.number].chosen}
+            for target in (one for one in lists if moved and moved == {option.value for option in one.options}):
+                labels = ", ".join(one.label for one in target.options)
+                filling.entered[target.number] = replace(
+                    filling.entered.pop(source.number), field=target.field, value=labels
+                )
+                self._chromium.choose(target.number, [*range(len(moved))])
+                break
+        for one in now.controls:
+            if one.number in was and one.value != was[one.number].value:
+                filling.follows.pop(one.number, None)
+
     def _leave(self, packet: DocumentRow, field: Control, fact: str) -> Answer:
         """For a row's empty cell."""
         if (entered := self._filling.entered.get(field.number)) and entered.source:
@@ -136,11 +155,8 @@ class Browser(Sending):
             raise Refusal("no_row", f"row {wanted} cannot be used: {fault}")
         if not every:
             return None, ""
-        recovery.settle_orphans(ctx)
         origin = addresses.origin_of(url) or ""
-        for one in keys.mentioning(ctx, f"{keys.KEY}{packet.name}:{origin} row "):
-            if one.is_in_flight:  # the next row's checks may read the same thing
-                decisions.look_again(ctx, views.public(ctx, one), wait=self._options.in_flight + self._options.timeout)
+        self._wait_out(keys.mentioning(ctx, f"{keys.KEY}{packet.name}:{origin} row "))
         attempts = rows.attempts_of(ctx, packet.name, origin, every.values())
         states = {number: rows.state(attempts[number]) if number in attempts else "bad" for number in every}
         found = None
@@ -154,7 +170,7 @@ class Browser(Sending):
                 if wanted:
                     raise Refusal("no_row", f"row {wanted} cannot be used: {why}") from None
                 continue
-            if wanted or not self._if_already_there(subject, attempts[number]):
+            if wanted or not self._if_already_there(subject, attempts[number], subject.read()):
                 found = every[number]
                 break
             states[number] = "already there"
@@ -203,6 +219,7 @@ class Browser(Sending):
         state, origins = saved and sign_ins.state_of(self._ctx, saved), self._origins(chosen)
         self._shut = sign_ins.neighbours(saved, state, origins) if saved and state else []
         self._origin = origin
+        self._learn_cookies(sign_ins.credentials(state) if state else ())
         self._chromium.open(url, [one for one in origins if one not in self._shut], saved.id if saved else None, state)
         return self._answer("opened the page")
 
@@ -212,10 +229,12 @@ class Browser(Sending):
 
     def click(self, ref: Ref, token: Token) -> Answer:
         """Click a link or a button. It cannot submit a form, but for one that only looks, such as a search."""
-        packet, _, found = self._target("click", ref, token)
+        packet, page, found = self._target("click", ref, token)
         if found.kind == "submit" and not is_look(packet, found):
             self._chromium.guard.sealed = True
         self._chromium.click(found.number)
+        if self._filling.entered:
+            self._follow_click(page)
         return self._answer(f"clicked {found.ref}")
 
     def type(self, ref: Ref, token: Token, fact: Fact) -> Answer:
