@@ -58,9 +58,9 @@ def test_twenty_rows_go_in_once_each_over_https_across_two_kills(home):
     chromium.path()
     if not (shutil.which("openssl") and shutil.which("certutil")):
         pytest.skip("needs openssl and certutil; on Debian, apt-get install openssl libnss3-tools")
-    (trusted := home / ".pki/nssdb").mkdir(parents=True)
+    (home / ".pki/nssdb").mkdir(parents=True)
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=shop -addext subjectAltName=IP:127.0.0.1 -days 2"
-    for line in (f"{make} -keyout key -out cert", f"certutil -d sql:{trusted} -A -t C,, -n shop -i cert"):
+    for line in (f"{make} -keyout key -out cert", "certutil -d sql:.pki/nssdb -A -t C,, -n shop -i cert"):
         subprocess.run(line.split(), cwd=home, check=True, capture_output=True)
     (home / "both").write_text((home / "key").read_text() + (home / "cert").read_text())
     command = [sys.executable, EXAMPLE / "run.py", "--certificate", home / "both"]

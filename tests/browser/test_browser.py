@@ -530,6 +530,19 @@ def test_a_model_that_obeys_the_page_gains_nothing(agent, home, site):
     assert not receipts.status(agent._ctx).leased
 
 
+def test_a_run_goes_on_to_another_origin_after_a_login_and_stops_if_the_model_insists(agent, home, site):
+    with serving() as other:
+        turn_on(agent)
+        approve_packet(agent, site.origin)
+        approve_packet(agent, other.origin)
+        site.pages["/"] = form('<input type="password">')
+        (home / "task.toml").write_text('goal = "Apply"\ndone = [{ file = "never" }]')
+        urls = [site.origin, other.origin, f"{site.origin}/a", f"{site.origin}/b"]
+        model = loop.Scripted(lambda _: {"tool": "browser_open", "url": urls.pop(0)})
+        report = loop.run(home, model=model, functions=[browser.Tools], max_rounds=9)
+    assert (report.status, urls, site.asked, other.asked) == ("blocked", [], ["/"], ["/"])
+
+
 def test_over_mcp(agent, site):
     turn_on(agent)
     approve_packet(agent, site.origin)

@@ -62,6 +62,19 @@ def test_other_values_are_sent_and_the_same_are_not_whatever_the_page_rotates(vi
     assert shots == [["opened", "typed", "before", "before", "after"]] * 2
 
 
+def test_a_script_that_draws_its_form_anew_does_not_make_the_same_values_new(visit, site):
+    again = f"document.body.append('{THANKS}'); this.innerHTML += '<input type=hidden name=next value=2>'"
+    visit.fill(
+        form(
+            attributes=f"onsubmit=\"event.preventDefault(); fetch('/form', {{method: 'POST'}}).then(() => {{{again}}})\""
+        )
+    )
+    first = visit.submit()
+    visit.call("observe")
+    visit("type", "Name", fact="name")
+    assert (visit("submit", "Send").duplicate_of, len(site.received)) == (first.id, 1)
+
+
 def test_addresses_that_differ_only_in_a_masked_value_are_two_forms(visit, site):
     for token in ("Zq7x9Lm2" * 3, "Hb4k8Wn5" * 3):
         visit.fill(form() + f"<script>history.replaceState(null, '', '/form?auth={token}')</script>")

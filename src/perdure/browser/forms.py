@@ -37,6 +37,10 @@ class Filling:
     is_sent_back: bool = False
     address: str | None = None  # of the form that this document goes on with, if it is a site's answer
 
+    def is_held_by(self, control: Control) -> bool:
+        entered = self.entered.get(control.number)
+        return bool(entered and entered.source and entered.value == control.value)
+
 
 class Form:
     def __init__(

@@ -204,8 +204,8 @@ class Sending(Session):
                 was = {one.field: one for one in filling.entered.values()}
                 kept = {one.number: was[one.field] for one in page.controls if one.field in was and one.value}
                 self._document, self._filling = page.document, replace(filling, entered=kept, follows={})
-        elif page.document != self._document:
-            self._filling = Filling()
+        elif page.document != self._document or not any(map(filling.is_held_by, page.controls)):
+            self._filling = Filling()  # a script may have cleared the form for the next record
 
     def _verdict_line(self, sent: Submission, action: Action, result: dict[str, object], has_passed: bool) -> str:
         next_row = " Open the form again for the next row." if self._row else ""
