@@ -142,7 +142,7 @@ def test_over_mcp_a_search_is_a_look_and_a_form_with_errors_is_mended(agent, cli
         found = model(
             "browser_submit", ref=re.search(r'(e\d+) submit "Search"', seen)[1], token=aim(seen, "Search")["token"]
         )
-        assert "?q=M-1" in found["text"] and "1 result" in found["text"] and "action" not in found
+        assert "?q=M-1" in found["text"] and 'link "Broom"' in found["text"] and "action" not in found
     finally:
         control.release(agent._ctx)
     assert django.sql("SELECT name, price FROM shop_product WHERE sku = 'M-1'") == [("Broom", 1)]

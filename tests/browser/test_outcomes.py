@@ -64,11 +64,8 @@ def test_other_values_are_sent_and_the_same_are_not_whatever_the_page_rotates(vi
 
 def test_a_script_that_draws_its_form_anew_does_not_make_the_same_values_new(visit, site):
     again = f"document.body.append('{THANKS}'); this.innerHTML += '<input type=hidden name=next value=2>'"
-    visit.fill(
-        form(
-            attributes=f"onsubmit=\"event.preventDefault(); fetch('/form', {{method: 'POST'}}).then(() => {{{again}}})\""
-        )
-    )
+    post = f"fetch('/form', {{method: 'POST'}}).then(() => {{{again}}})"
+    visit.fill(form(attributes=f'onsubmit="event.preventDefault(); {post}"'))
     first = visit.submit()
     visit.call("observe")
     visit("type", "Name", fact="name")

@@ -253,6 +253,7 @@ def test_a_cell_stays_data_in_a_check():
     assert check.spec == {"http": f"{ORIGIN}/p?sku=a%26b%2F%23", "contains": "a&b/#"}
 
 
+@pytest.mark.slow
 def test_the_console_shows_the_rows_and_all_else_that_a_draft_allows(agent, home):
     approve_packet(agent, ORIGIN, "stock", steps=["Back"])
     changes = {"looks": [ORIGIN], "steps": ["Next"], "env": {"pin": "PIN"}, "without": ["Back"]}
