@@ -149,6 +149,16 @@ def test_errors_with_no_check_are_shown_and_only_the_operator_allows_mended_valu
     assert visit.submit().status == "verified"
 
 
+def test_a_value_by_reference_that_a_check_reads_back_is_masked(visit, site, monkeypatch):
+    keeping(site)
+    monkeypatch.setenv("CLIENT_NAME", "Winifred Vane")
+    change(visit, env={"name": "CLIENT_NAME"}, expect=[f"http {site.origin}/kept contains=name fact=clients"])
+    visit.fill()
+    action = visit.submit()
+    assert (action.status, "[masked]" in action.evidence[0].seen) == ("verified", True)
+    assert b"Winifred" not in store_bytes(visit.ctx.store.folder)
+
+
 def test_a_check_that_misses_what_the_site_took_never_allows_a_repeat(visit, site):
     keeping(site)
     change(visit, expect=[f"http {site.origin}/kept where.name=Misspelt count=1"])

@@ -196,6 +196,8 @@ class Session:
         if value["expect"] and (row or not value["rows"]):
             with suppress(BadInput):  # a row whose cells make no check is set aside before it is filled in
                 checks = templates.filled(value["expect"], value["facts"] | (row.cells if row else {}))
+            if value["env"]:  # a check may read them back from the site
+                checks = [one.with_options(hides=sorted(value["env"].values())) for one in checks]
             ctx = Context(ctx.store, ctx.agent, ctx.exact_path(value["workspace"]), ctx.role, ctx.scope)
         key = self._key_of(packet.name, row, url)
         return Subject(

@@ -87,6 +87,10 @@ def _entries(value: Any, name: str) -> dict[str, Any]:
     return entries
 
 
+def _variables(value: Any, _name: str) -> list[str]:
+    return [references.Env(one)["env"] for one in (value if isinstance(value, list) else [value])]
+
+
 def data(value: Any, name: str) -> Any:
     return values.bounded(value, f"`{name}`")
 
@@ -109,10 +113,11 @@ _COMMON: dict[str, Validator] = {
     "fact": lambda value, name: required(value, f"`{name}`", limits.NAME_CHARS),
     "recheck": values.flag,
     "confined": data,  # set by perdure, on a check that a model wrote
+    "hides": _variables,  # set by perdure, on a packet's check: their values are masked in what it reads
 }
 # A stored check may also carry `reads_as`, which replaces its matchers with "the same as this earlier reading".
 _NOT_OF_THE_PROBE = {*_COMMON, "reads_as", PLUGIN} - {"at", "where"}
-_SET_BY_PERDURE = ("confined", "function", "shows", PLUGIN)
+_SET_BY_PERDURE = ("confined", "function", "hides", "shows", PLUGIN)
 # perdure acts on these in a check of any kind.
 _RESERVED = {*_COMMON, "reads_as", "pins", "allow_new", "variables", "command"}
 
@@ -271,7 +276,7 @@ class Check:
 
     @property
     def env_names(self) -> list[str]:
-        names: list[str] = []
+        names: list[str] = [*self.spec.get("hides", ())]
 
         def note(reference: dict[str, str]) -> str:
             names.append(reference["env"])

@@ -84,7 +84,7 @@ def run(
 
     An action has no use for the `value` of a check that names no fact.
     """
-    known: list[str] = []
+    known = [os.environ[name] for name in check.spec.get("hides", ()) if os.environ.get(name)]
     try:
         if is_located := check.needs_result:
             check = check.locate(result, place)
