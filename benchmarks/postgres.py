@@ -2,7 +2,7 @@
 
 One server is started on this disk, with `fsync` and `synchronous_commit` on, and both use it over TCP. Every step
 writes one small file. perdure also takes a lease, reads that file before and after, and stores the verdict as a
-searchable memory: two durable commits to DBOS's one.
+searchable memory: two durable commits to DBOS's one. `--at-once 32` gives only the table for 32 callers.
 """
 
 import argparse
@@ -116,7 +116,7 @@ def speeds(server, folder, options):
     with (
         server.pooler(20) if options.pooler else contextlib.nullcontext(server) as front,
         perdure.open("bench", store=front.url(schema="bench"), workspace=folder) as agent,
-        dbos_steps(front.url(), folder) as workflow,
+        dbos_steps(server.url(), folder) as workflow,
     ):
         works = {"perdure": perdure_steps(agent, folder), "DBOS": workflow}
         for callers in options.at_once:
@@ -158,7 +158,7 @@ def main():
     parser.add_argument("--no-model", action="store_true", help="leave the semantic extra out")
     parser.add_argument("--at-once", type=int, nargs="+", default=[1, 32], help="how many callers, for each table")
     parser.add_argument("--steps", type=int, help="of each caller in a round")
-    parser.add_argument("--pooler", action="store_true", help="put PgBouncer, in transaction mode, before the server")
+    parser.add_argument("--pooler", action="store_true", help="perdure goes through PgBouncer, in transaction mode")
     parser.add_argument("--rounds", type=int, default=11, help="0 leaves speed out")
     options = parser.parse_args()
     # Not /tmp, which may be memory.

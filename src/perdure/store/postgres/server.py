@@ -33,7 +33,7 @@ OWN_OPTIONS = ("schema", "home", "lease", "pool")
 _KEPT_FOR_LEASES = 2  # connections that transactions may not take, so that waiting for a lock never costs a lease
 # A peer that vanished is noticed in about half a minute.
 _DEFAULTS = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4, "tcp_user_timeout": 30_000}
-_STARTING = "starting up|not yet accepting|in recovery mode|shutting down"
+_STARTING = "starting up|not yet accepting|in recovery mode|shutting down|try again later"
 _FULL = "too many|connection slots|no more connections"
 _LONGEST_SECONDS = 3600  # for one round trip, since a process that was stopped in a statement is listed as at work
 _AT_WORK = """

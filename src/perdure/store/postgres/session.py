@@ -125,11 +125,14 @@ _inherited: list[object] = []
 
 def join(url: DatabaseUrl, wait: float, home: Path) -> Session:
     key = (str(url), *url.secrets.items(), wait)
-    with _mutex:
-        if key not in _sessions:
-            _sessions[key] = Session(url, wait, home)
-        _sessions[key].users += 1
-        return _sessions[key]
+    made = None
+    while True:
+        with _mutex:
+            if (session := _sessions.get(key, made)) is not None:
+                _sessions[key] = session
+                session.users += 1
+                return session
+        made = Session(url, wait, home)  # with no lock held, since the server may not answer
 
 
 def leave(session: Session) -> None:

@@ -14,6 +14,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from time import monotonic
 from typing import Any
 
 import psycopg
@@ -162,11 +163,17 @@ class Transaction:
             finally:
                 self._server.give_back(wire)
 
-    def _open(self) -> None:
-        server = self._server
-        if not server.transactions.acquire(timeout=server.wait):
-            busy = f"all connections to {server.url} were busy for {server.wait:g} seconds; raise its `pool`"
-            raise Unavailable(busy)
+    def _open(self) -> float:
+        """Returns how much longer the server may be waited for."""
+        server, wait = self._server, self._server.wait
+        if not server.transactions.acquire(blocking=False):
+            until = monotonic() + wait
+            if not server.transactions.acquire(timeout=wait):
+                raise Unavailable(
+                    f"all connections to {server.url} were busy for {wait:g} seconds; "
+                    "if the server is answering, raise its `pool`"
+                )
+            wait = max(0, until - monotonic())
         self._opening = _READING
         if self._writers is not None:
             self._writer = writer = self._writers.take()
@@ -175,15 +182,15 @@ class Transaction:
             self._opening = [begin] if self._is_committing else [BEGIN, begin, (_HEAD, (self.whose,))]
         self._waiting[:0] = self._opening
         self._inserts = [place + len(self._opening) for place in self._inserts]
+        return wait
 
     def _flush(self) -> list[Any]:
         if self._failure is not None:
             raise self._failure
         try:
-            if self._opening is None:
-                self._open()
+            wait = self._open() if self._opening is None else None
             batch, self._waiting = self._waiting, []
-            answers = self._exchange(batch)
+            answers = self._exchange(batch, wait)
         except BaseException as error:
             state = getattr(error, "sqlstate", None)
             if state == schema.ALREADY_COMMITTED and self._is_committing:
@@ -213,9 +220,9 @@ class Transaction:
             if self._bytes > _MOST_KEPT_BYTES:
                 self._sent, self._answers = None, []
 
-    def _exchange(self, batch: list[Statement]) -> list[list[Any]]:
+    def _exchange(self, batch: list[Statement], wait: float | None) -> list[list[Any]]:
         held = self._wire
-        for wire in self._server.tries(held=held):
+        for wire in self._server.tries(wait, held=held):
             self._wire = wire
             try:
                 return wire.exchange(batch) if wire is held else self._play_again(wire, batch)
