@@ -66,6 +66,9 @@ class Session:
         return self._errands.call(None, ("", [statement]))[0]
 
     def _run_together(self, errands: Sequence[_Errand]) -> list[list[list[Any]]]:
+        if len(errands) == 1:
+            ((name, alone),) = errands
+            return [self.server.run([*alone, NOT_DURABLE])[:-1] if name else self.server.run(alone)]
         # Leases come first, so that every read follows them. They are in order, or two processes could deadlock.
         order = sorted(range(len(errands)), key=lambda place: errands[place][0], reverse=True)
         statements = [statement for place in order for statement in errands[place][1]]

@@ -78,7 +78,7 @@ def commit_together(members: Sequence[Transaction]) -> list[None]:
     first = members[0]
     fenced = [lease for one in members for lease in one.fenced]
     shared = Transaction(first._server, first._writers, first.whose, first.table_number, fenced)
-    shared._waiting = merging.writes([one._waiting for one in members])
+    shared._waiting = merging.writes([one._waiting for one in members]) if members[1:] else [*first._waiting]
     shared.ending = [lease for one in members for lease in one.ending]
     try:
         shared.commit()
