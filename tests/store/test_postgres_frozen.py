@@ -8,7 +8,6 @@ import pytest
 
 import perdure
 from perdure import checks
-from perdure.authority.context import open_context
 from perdure.checks import permissions, runner
 from perdure.store import location
 
@@ -16,15 +15,6 @@ import postgres
 from support import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.any_store]
-
-
-@pytest.fixture(scope="module")
-def server():
-    """One that no other test waits for."""
-    if why := postgres.why_unavailable():
-        pytest.skip(why)
-    with postgres.Server(durable=False) as started:
-        yield started
 
 
 def impatient(url):
@@ -35,7 +25,7 @@ def note(store, name):
     store.query("INSERT INTO tied VALUES (?)", (name,))
 
 
-def test_every_kind_of_call_gets_an_error_and_the_store_works_again_afterwards(server, home):
+def test_every_kind_of_call_gets_an_error_and_the_store_works_again_afterwards(server):
     inside, frozen = threading.Event(), threading.Event()
 
     def half_way(store):
@@ -72,7 +62,7 @@ def test_every_kind_of_call_gets_an_error_and_the_store_works_again_afterwards(s
         assert not any("may not have" in str(error) for error in errors)
         for store in stores:
             with store.lease("work", 20), store.lease("held", 20):
-                note(store, 1)
+                note(store.acting_for(8), 1)
 
 
 def test_a_commit_that_was_not_answered_is_said_to_be_in_doubt_and_happens_at_most_once(server):
@@ -83,9 +73,8 @@ def test_a_commit_that_was_not_answered_is_said_to_be_in_doubt_and_happens_at_mo
         assert eventually(lambda: store.query("SELECT note FROM sent")) == [("once",)]
 
 
-def test_a_call_goes_on_when_only_its_own_connection_froze(server, home):
-    ctx = open_context("default", server.new_store(), home, "operator", None, wait=1)
-    with closing(ctx.store) as store:
+def test_a_call_goes_on_when_only_its_own_connection_froze(server):
+    with impatient(server.new_store()) as store:
         store.query("CREATE TABLE sent (note text)")
         with server.frozen(pid := store.scalar("SELECT pg_backend_pid()")):
             store.query("INSERT INTO sent VALUES ('once')")
