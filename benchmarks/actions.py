@@ -2,6 +2,7 @@
 
 Every step writes one small file. perdure also reads that file before and after, and stores the verdict as a searchable
 memory. All three commit to SQLite on the same disk with `synchronous=FULL`, which is read back from each connection.
+The ceiling is the rate at which SQLite alone plays the statements that perdure's actions sent it, with no other work.
 """
 
 import argparse
@@ -39,36 +40,56 @@ def timed(steps, work):
     return steps / (time.perf_counter() - started)
 
 
-def perdure_rate(folder, steps, *, stored=0, fact=None, threads=1):
+def open_agent(folder):
     folder.mkdir()
     agent = perdure.open("bench", store=folder / ".perdure")
     assert agent._ctx.store.scalar("PRAGMA synchronous") == FULL
+    return agent
 
-    def work(count, name="value"):
-        path = folder / name
-        for number in itertools.islice(numbers, count):
-            action = agent.act(
-                f"Write value {number}",
-                lambda number=number: effect(path, number),
-                key=f"write-{number}",
-                expect=[checks.File(name, equals=number, fact=fact)],
-            )
-            assert action.status == "verified"
-            assert not action.replayed
 
-    def together(count):
+def act(agent, path, count, fact):
+    for number in itertools.islice(numbers, count):
+        action = agent.act(
+            f"Write value {number}",
+            lambda number=number: effect(path, number),
+            key=f"write-{number}",
+            expect=[checks.File(path.name, equals=number, fact=fact)],
+        )
+        assert action.status == "verified"
+        assert not action.replayed
+
+
+def perdure_rate(folder, steps, *, stored=0, fact=None, threads=1):
+    agent = open_agent(folder)
+
+    def run(count):
+        if threads == 1:
+            return act(agent, folder / "value", count, fact)
         with ThreadPoolExecutor(threads) as pool:
-            [*pool.map(work, [count // threads] * threads, (f"value-{place}" for place in range(threads)))]
+            return [*pool.map(lambda one: act(agent, folder / f"value-{one}", count // threads, fact), range(threads))]
 
-    run = work if threads == 1 else together
     run(stored + steps)  # one untimed round first, as each peer gets
     return lambda: timed(steps, lambda: run(steps))
 
 
+def ceiling_rate(folder, steps, *, fact=None):
+    agent, rounds = open_agent(folder), []
+    agent._ctx.store._connection.exec_trace = lambda _, sql, cells: rounds[-1].append((sql, cells)) or True
+    for _ in range(2):
+        rounds.append([])
+        act(agent, folder / "value", steps, fact)
+
+    def rate():
+        with open_agent(folder / str(next(numbers))) as new:
+            execute = new._ctx.store._connection.execute
+            return [timed(steps, lambda one=one: [execute(*sent).fetchall() for sent in one]) for one in rounds][-1]
+
+    return rate
+
+
 def waiting(folder, count):
     """Run in a process of its own: its peak memory in MB, and its threads, while so many async tools wait."""
-    folder.mkdir()
-    agent, begun = perdure.open("bench", store=folder / ".perdure"), []
+    agent, begun = open_agent(folder), []
 
     async def one(number, go_on):
         async def tool():
@@ -159,6 +180,8 @@ def main():
             fact=lambda: perdure_rate(folder / f"fact-{next(numbers)}", options.steps, fact="value")(),
             together=lambda: perdure_rate(folder / f"together-{next(numbers)}", options.steps, threads=AT_ONCE)(),
             full=perdure_rate(folder / "full", options.steps, stored=options.stored),
+            ceiling=ceiling_rate(folder / "ceiling", options.steps),
+            fact_ceiling=ceiling_rate(folder / "fact-ceiling", options.steps, fact="value"),
             langgraph=langgraph_rate(folder, options.steps),
             dbos=dbos_rate(folder, options.steps),
         )
@@ -172,6 +195,8 @@ def main():
         ("perdure, each action also superseding a fact", "fact"),
         (f"perdure, {AT_ONCE} threads at once", "together"),
         (f"perdure, {options.stored:,} actions stored", "full"),
+        ("ceiling: SQLite alone", "ceiling"),
+        ("ceiling: SQLite alone, with a fact", "fact_ceiling"),
         ('LangGraph, durability="sync"', "langgraph"),
         ("DBOS on SQLite", "dbos"),
     ):
@@ -180,6 +205,8 @@ def main():
     harness.figure("perdure / LangGraph", rates["empty"] / rates["langgraph"])
     harness.figure("perdure / DBOS", rates["empty"] / rates["dbos"])
     harness.figure("with a fact / LangGraph", rates["fact"] / rates["langgraph"])
+    harness.figure("ceiling / LangGraph", rates["ceiling"] / rates["langgraph"])
+    harness.figure("ceiling with a fact / LangGraph", rates["fact_ceiling"] / rates["langgraph"])
     harness.figure(f"{AT_ONCE} at once / one at a time", rates["together"] / rates["empty"])
     harness.figure("full store / empty store", rates["full"] / rates["empty"])
     print(f"\n{options.waiting:,} async actions waiting at once: {peak:.0f} MB at the peak, {threads} threads")
