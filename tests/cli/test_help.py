@@ -11,7 +11,7 @@ import typer
 from rich.cells import cell_len
 from rich.text import Text
 
-from perdure.cli import invocation, parameters
+from perdure.cli import invocation, parameters, welcome
 from perdure.cli.app import MODULES, _groups, tree
 from perdure.cli.help import EXAMPLES
 
@@ -32,6 +32,16 @@ def test_every_command_has_examples_that_it_accepts():
             assert f"{example} ".startswith(f"perdure {name} ")
             words, _ = invocation.arrange(shlex.split(example)[1:])
             command.make_context(name, words[len(name.split()) :])
+
+
+def test_the_bare_command_fits_a_narrow_screen_and_offers_only_what_exists(cli):
+    bare, everything = cli(), cli("--help").out
+    assert bare.code == 0 and max(map(len, bare.out.splitlines())) < 80 and len(bare.out.splitlines()) <= 30
+    for line in (line for way in welcome.WAYS.values() for line in way):
+        (name, *words), _ = invocation.arrange(shlex.split(line)[1:])
+        assert line in bare.out and commands()[name].make_context(name, words)
+    assert all(f"\n  {name} " in bare.out and name in commands() for name in welcome.EVERYDAY)
+    assert "fleet" in everything and "fleet" not in bare.out
 
 
 def test_a_line_that_is_read_without_typer_means_what_it_would_with_it():

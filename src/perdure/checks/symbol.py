@@ -10,6 +10,7 @@ from perdure.checks.file import File
 from perdure.checks.reading import NotUnderstood, Place, Reading, Unreadable, missing
 from perdure.errors import BadInput
 from perdure.structs import replace
+from perdure.system import extras
 
 if TYPE_CHECKING:
     from perdure.code.symbols import Source
@@ -38,8 +39,7 @@ class Symbol(Check):
     def why_unavailable(self) -> str | None:
         from perdure.code import symbols
 
-        mend = 'a symbol check needs the `code` extra. In perdure\'s folder: pip install ".[code]"'
-        return None if symbols.has_grammars() else mend
+        return None if symbols.has_grammars() else f"a symbol check needs the `code` extra. {extras.how_to_get('code')}"
 
     def describe_part(self) -> str:
         return f" {self.spec['name']}"

@@ -60,6 +60,11 @@ def tree(command: str | None = None) -> typer.Typer:
 def _run(words: list[str], trailing: list[str]) -> int:
     first = words[0] if words else None
     try:
+        if not words and "_PERDURE_COMPLETE" not in os.environ:  # a shell asks for completions with no words
+            from perdure.cli import welcome
+
+            print(welcome.text())
+            return 0
         groups = _groups(first)
     finally:
         gc.freeze()  # all that there is so far is modules, which no collection need ever walk

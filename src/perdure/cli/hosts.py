@@ -12,7 +12,7 @@ from perdure.errors import BadInput
 from perdure.integrations import hosts
 from perdure.integrations.hosts.install import plan
 from perdure.integrations.hosts.project import HERE, around, repository_of, store_to_install
-from perdure.system import settings
+from perdure.system import extras, settings
 
 commands = Commands()
 
@@ -85,9 +85,7 @@ def install(
     if not (uninstall or is_folder):
         output.note(f"The store's URL was not written down. Set PERDURE_STORE where {chosen.title} starts.")
     if not (uninstall or no_mcp or find_spec("mcp")):
-        output.note(
-            'The hooks work as they are. The MCP server needs an extra. In perdure\'s folder: pip install ".[mcp]"'
-        )
+        output.note(f"The hooks work as they are. The MCP server needs an extra. {extras.how_to_get('mcp')}")
     if not (uninstall or dry_run or no_import):
         from perdure.cli.imports import offer  # the readers are slow to load
 

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Protocol
 from perdure.authority.context import Context
 from perdure.errors import BadInput
 from perdure.store.tables import agents
+from perdure.system import extras
 
 if TYPE_CHECKING:
     from perdure.memory.vector_search import MeaningSearch
-
-INSTALL = 'install the extra from the project\'s folder: pip install ".[semantic]"'
 
 
 class Question(Protocol):
@@ -57,5 +56,6 @@ def of(ctx: Context) -> MeaningSearch | None:
 def reindex(ctx: Context) -> dict[str, int]:
     ctx.require_operator("reindex")
     if (meaning := of(ctx)) is None:
-        raise BadInput(f"there is no embedder to make vectors with; pass `embedder=`, or {INSTALL}")
+        mend = f"pass `embedder=`, or install the `semantic` extra. {extras.how_to_get('semantic')}"
+        raise BadInput(f"there is no embedder to make vectors with; {mend}")
     return meaning.rebuild(agents.spaces_of(ctx.store, ctx.agent) if ctx.scope is None else [ctx.space])

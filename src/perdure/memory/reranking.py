@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from perdure.errors import BadInput
 from perdure.memory import embeddings, local_model
+from perdure.system import extras
 
 DEFAULT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _QUERY_TOKENS = 96
@@ -23,7 +24,7 @@ Numbers = NDArray[np.float32]
 def relevance(query: str, passages: Sequence[str]) -> list[float]:
     """The model's logit for each."""
     if not (embeddings.extra_is_installed() and find_spec("safetensors")):
-        raise BadInput(f"`rerank` needs a local model; {embeddings.INSTALL}")
+        raise BadInput(f"`rerank` needs the `semantic` extra's local model. {extras.how_to_get('semantic')}")
     name = os.environ.get("PERDURE_RERANKER") or DEFAULT
     try:
         return _model(name)(query, passages)
