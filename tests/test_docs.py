@@ -1,4 +1,4 @@
-"""The docs' examples run, and the docs leave out no command, kind of check or crash point."""
+"""The docs' examples run, their links lead somewhere, and they leave out no kind of check or crash point."""
 
 import os
 import re
@@ -6,10 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
 from perdure.checks.base import KINDS
-from perdure.cli.app import tree
 
 import forks
 from support import ROOT, libraries_in, python, run
@@ -44,19 +42,30 @@ def test_the_tutorial_prints_what_it_shows(home):
     assert (home / "VERSION").read_text() == "2\n"
 
 
-def test_every_command_kind_and_crash_point_is_documented():
+def test_every_kind_and_crash_point_is_documented():
     source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
     points = set(re.findall(r'crash[._]point[(=]"([\w.]+)"', source))
     assert "verdict.writing" in points and "job.leased" in points
-    for page, pattern, names in [
-        ("commands.md", "`perdure {}", typer.main.get_command(tree()).commands),
-        ("checks.md", "| `{}` |", KINDS),
-        ("guarantees.md", "`{}`", points),
-    ]:
+    for page, pattern, names in [("checks.md", "| `{}` |", KINDS), ("guarantees.md", "`{}`", points)]:
         assert [name for name in names if pattern.format(name) not in PAGES[page].read_text()] == []
 
 
-@pytest.mark.parametrize("page", PAGES)
+def prose(path):
+    return re.sub(r"(?ms)^```.*?^```", "", path.read_text())
+
+
+def anchors(path):
+    """As GitHub makes them, but for the numbered ones of repeated headings, which shift when a page is edited."""
+    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in re.findall(r"(?m)^#+ (.*)", prose(path))}
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES.values(), *sorted(ROOT.glob("examples/*/*.md"))], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", PAGES[page].read_text())
-    assert [link for link in links if not (PAGES[page].parent / link).exists()] == []
+    def leads_somewhere(link):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert [link for link in re.findall(r"\]\(([^):]+)\)", prose(page)) if not leads_somewhere(link)] == []

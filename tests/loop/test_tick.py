@@ -37,7 +37,7 @@ print(loop.run(".", model=loop.Scripted(reply), no_sandbox=True).status)
 def test_one_list_of_stages_gives_the_trace_and_the_docs(home):
     assert " ".join(NAMES) == "load observe drives goals recall propose arbitrate execute verify update save narrate"
     assert [*pursue(home, ONE_FILE, write("a.txt", "1")).latest[0].trace] == NAMES
-    documented = re.findall(r"^\| \d+ \| `(\w+)` \| (.*) \|$", (ROOT / "docs/loop.md").read_text(), re.MULTILINE)
+    documented = re.findall(r"^\| \d+ \| `(\w+)` \| (.*) \|$", (ROOT / "docs/tasks.md").read_text(), re.MULTILINE)
     assert documented == [(stage.__name__, stage.__doc__) for stage in STAGES]
 
 

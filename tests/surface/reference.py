@@ -9,7 +9,39 @@ from perdure.errors import Error
 
 import surface
 
-_NOTE = "Generated from the code by `make surface`. [The promises](stability.md) cover all of it."
+_NOTE = "Generated from the code by `make surface`. [The promises](upgrading.md) cover all of it."
+_COMMON = """
+An id can be shortened to any start that is unique, and a text of `-` is read from standard input.
+`perdure --install-completion` makes your shell complete commands, options, ids and agents' names, and
+`--show-completion` prints the script instead. Some commands are [only for the operator](concepts.md#authority).
+
+## Options of every command
+
+| option | variable | default |
+| --- | --- | --- |
+| `--agent` | `PERDURE_AGENT` | `default`. For `run`, the task's `agent` comes before the variable. |
+| `--store` | `PERDURE_STORE` | The nearest `.perdure` upward, or else a new one here. |
+| `--scope` | `PERDURE_SCOPE` | None. |
+
+In a linked worktree, the default store is [the repository's](coding-agents.md#branches-and-worktrees). If you name no
+agent, a command that takes an id finds the agent that has it, and `status`, `why`, `actions`, `log` and `checkpoints`
+show the store's only agent.
+
+`--json` prints one JSON document with the Python field names, and sends a child's output to standard error. An error
+is `{"error": {"code", "message"}}`. `PERDURE_DEBUG=1` prints the traceback of an internal error.
+
+## Exit codes
+
+| code | meaning |
+| --- | --- |
+| 0 | Done. |
+| 1 | Refuted, or the goal is not met. |
+| 2 | Bad input. Nothing ran. |
+| 3 | Unknown, or still running elsewhere. |
+| 4 | Blocked, or not allowed. |
+| 5 | A fault in the store. |
+| 70 | An internal error. |
+"""
 
 
 def _cell(text):
@@ -90,10 +122,7 @@ def _meaning(one):
 
 
 def command_line():
-    yield from (
-        "# Command reference",
-        f"{_NOTE} [Commands](commands.md) has the options and exit codes that all share.",
-    )
+    yield from ("# Command reference", _NOTE, _COMMON.strip())
     for name, command in surface.commands().items():
         own = [one for one in command.params if one.opts[0] not in surface.COMMON_FLAGS and one.help]
         yield from (f"## {name}", inspect.cleandoc(command.help), "\n".join(["```sh", *EXAMPLES[name], "```"]))
@@ -106,10 +135,13 @@ def served():
         required = tool.input_schema.get("required", [])
         return ", ".join(f"`{name}`{'' if name in required else '?'}" for name in tool.input_schema["properties"])
 
-    yield from ("# MCP and HTTP reference", _NOTE, "## MCP tools", "See [the MCP server](mcp.md). `?` is optional.")
+    yield from ("# MCP and HTTP reference", _NOTE, "## MCP tools", "See [the MCP server](serving.md). `?` is optional.")
     tools = [(f"`{tool.name}`", arguments(tool), tool.description) for tool in surface.mcp_tools()]
     yield _table(["tool", "arguments", "does"], tools)
-    yield from ("## HTTP routes", "See [the API](api.md). Its `openapi.json` has every parameter and field.")
+    yield from (
+        "## HTTP routes",
+        "See [the API](serving.md#the-http-api). Its `openapi.json` has every parameter and field.",
+    )
     routes = [(f"`{route}`", one.get("description") or f"{one['summary']}.") for route, one in surface.routes().items()]
     yield _table(["route", "does"], routes)
 

@@ -1,4 +1,4 @@
-"""Every stated limit. docs/limits.md lists them for users."""
+"""Every stated limit. docs/guarantees.md lists them for users."""
 
 KIB = 1024
 MIB = 1024 * KIB
