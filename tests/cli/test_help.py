@@ -34,6 +34,11 @@ def test_every_command_has_examples_that_it_accepts():
             command.make_context(name, words[len(name.split()) :])
 
 
+@pytest.mark.parametrize("name", ["run", "install", "goal add"])
+def test_a_command_without_its_argument_shows_an_example(cli, name):
+    assert cli(*name.split()).err.endswith(f"For example: {EXAMPLES[name][0]}\n")
+
+
 def test_the_bare_command_fits_a_narrow_screen_and_offers_only_what_exists(cli):
     bare, everything = cli(), cli("--help").out
     assert bare.code == 0 and max(map(len, bare.out.splitlines())) < 80 and len(bare.out.splitlines()) <= 30

@@ -48,6 +48,16 @@ def test_it_lists_the_lines_whose_code_has_gone_or_changed(home, cli, saved):
     assert "scale in app/maths.py moved to app/sums.py" in ran.out
     assert lines_of(cli("stale", "CLAUDE.md", "--json")) == [2, 4, 5, 6, 10]
     assert not (home / ".perdure").exists()
+    assert [one["gone"] for one in cli("stale", "--json").json["stale"]] == [False, True, True, True, True]
+    assert ran.out.splitlines()[-4].startswith("CLAUDE.md:2:") and "For the last, the code has changed" in ran.out
+
+
+def test_with_no_file_it_reads_the_usual_ones_once(home, cli):
+    assert "this folder has none of AGENTS.md, CLAUDE.md" in cli("stale").err
+    (home / "AGENTS.md").write_text(NOTES)
+    (home / "CLAUDE.md").symlink_to("AGENTS.md")
+    Repository(home, FILES).commit("Rework", LATER)
+    assert [one["file"] for one in cli("stale", "--json").json["stale"]] == ["AGENTS.md"] * 5
 
 
 def test_a_line_that_was_written_after_a_change_is_stale_only_for_what_is_gone(home, cli):

@@ -9,8 +9,8 @@ from typer.core import TyperCommand, TyperGroup
 
 EXAMPLES = {
     "run": [
-        "perdure run release --var tag=7",
         "perdure run PLAN.md --with claude-code",
+        "perdure run release --var tag=7",
         "perdure run fix.toml -- ./my-agent --headless",
         "perdure run fix.toml --model anthropic:claude-sonnet-5-5 --max-rounds 20",
     ],
@@ -44,7 +44,7 @@ EXAMPLES = {
     "get": ["perdure get site.version --as-of 2026-03-01"],
     "verify": ["perdure verify m8ae8d594 --check 'file db.toml at=port equals=5432'"],
     "recheck": ["perdure recheck --commands"],
-    "stale": ["perdure stale CLAUDE.md AGENTS.md"],
+    "stale": ["perdure stale", "perdure stale docs/design.md"],
     "retract": ["perdure retract m8ae8d594"],
     "forget": ["perdure forget m8ae8d594", "perdure forget --scope alice"],
     "prune": ["perdure prune --older-than 90d --all-scopes"],
@@ -93,7 +93,7 @@ EXAMPLES = {
         "perdure proxy --explain --url https://mcp.example.com/mcp",
         "perdure proxy --plan shop.toml --in-flight 30 -- python shop.py",
     ],
-    "install": ["perdure install claude-code --dry-run", "perdure install codex --portable"],
+    "install": ["perdure install claude-code", "perdure install codex --portable --dry-run"],
     "hook": ["perdure hook claude-code"],
     "serve": ["perdure serve backup reports/daily.toml --notify 'mail -s perdure me@example.com'"],
     "ps": ["perdure ps --json"],

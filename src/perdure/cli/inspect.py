@@ -149,7 +149,7 @@ def status(call: Invocation, since: Annotated[str, option("TIME", "How far back 
     ctx = call.existing(read_only=True, or_only=True)
     seen = overview.overview(ctx, start) if ctx else overview.Overview(agent=call.agent_name or DEFAULT_AGENT)
     if ctx is None:
-        call.say(seen, f"{seen.agent} has done nothing yet. Start with `perdure run` or `perdure do`.")
+        call.say(seen, f"{seen.agent} has done nothing yet. `perdure` alone shows the ways to start.")
     else:
         call.show(seen, lambda: show(call, ctx, seen, since))
         if fence := agents.fence_of(ctx.store, ctx.agent):

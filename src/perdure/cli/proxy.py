@@ -26,7 +26,7 @@ def proxy(
     plan: Annotated[str | None, option("FILE", "Your own pairings, keys and approvals.")] = None,
     name: Annotated[str | None, option("NAME", "The server's name in the store. Default: its own.")] = None,
     in_flight: Annotated[str, option("SECONDS", "How long a write that was cut off may still land.")] = "10",
-    timeout: Annotated[str, option("SECONDS", "How long the server may be silent about a request.")] = "60",
+    timeout: Annotated[str, option("SECONDS", "How long the server may take to start, or be silent.")] = "60",
     over_http: OverHttp = False,
     host: Host = None,
     port: Port = None,

@@ -41,7 +41,11 @@ def choose(app: typer.Typer, words: list[str]) -> Chosen | int:
     try:
         chosen: Chosen | int = app(args=words, prog_name="perdure", standalone_mode=False) or 0
     except typer.TyperException as error:
-        raise BadInput(error.format_message()) from None
+        message, context = error.format_message(), getattr(error, "ctx", None)
+        examples = help.EXAMPLES.get(context.command_path.partition(" ")[2]) if context else None
+        if examples and message.startswith("Missing"):
+            message += f" For example: {examples[0]}"
+        raise BadInput(message) from None
     return chosen
 
 

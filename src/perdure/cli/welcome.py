@@ -5,7 +5,7 @@ WAYS = {
         "perdure proxy -- SERVER": "check each write of an MCP server",
     },
     "Give a coding agent a memory that stays true": {
-        "perdure stale CLAUDE.md": "list the notes whose code has changed",
+        "perdure stale": "list the notes whose code has changed",
         "perdure install claude-code": "add the memory to this project",
     },
     "Work through a backlog overnight": {

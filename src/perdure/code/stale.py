@@ -16,6 +16,7 @@ from perdure.system import git, limits
 from perdure.system.text import NOT_TEXT, decode, os_faults
 
 _MOST_SEARCHES = 10  # of the whole history, which is slow
+USUAL = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class StaleLine:
     line: int
     text: str
     why: list[str]
+    gone: bool  # what it names is not where it says; otherwise that has only changed, and the line may still be true
 
 
 @dataclass
@@ -37,10 +39,17 @@ class Report:
 
 
 def of(files: list[str]) -> Report:
-    report = Report()
+    """With no files, those that coding agents read."""
+    report, files = Report(), files or [*filter(os.path.isfile, USUAL)]
+    if not files:
+        raise BadInput(f"this folder has none of {', '.join(USUAL)}; name a file of notes")
     if not symbols.has_grammars():
         report.note("Without the `code` extra, whole files are compared, not symbols.")
-    for name, lines in [(name, _lines(name)) for name in files]:
+    distinct: dict[str, tuple[str, list[str]]] = {}
+    for name in files:  # CLAUDE.md is often a link to AGENTS.md
+        lines = _lines(name)
+        distinct.setdefault(os.path.realpath(name), (name, lines))
+    for name, lines in distinct.values():
         _Notes(name, report).read(lines)
     return report
 
@@ -104,17 +113,19 @@ class _Notes:
         for number, (text, (sentence, is_a_sample)) in enumerate(zip(lines, sentences, strict=True), 1):
             then = self._then(commit := commits.get(number))
             named = [one for one in anchors.of(sentence, then, folder=self._folder) if one["path"] != self._path]
-            why = [*self._changes(named, sentence, commit, is_a_sample), *self._long_gone(sentence, then, named)]
+            why = dict(self._changes(named, sentence, commit, is_a_sample))
+            why |= dict.fromkeys(self._long_gone(sentence, then, named), True)
             self._report.compared += bool(named or why)
             if why:
-                self._report.stale.append(StaleLine(self._name, number, text.strip(), why))
+                self._report.stale.append(StaleLine(self._name, number, text.strip(), [*why], any(why.values())))
 
     def _then(self, commit: str | None) -> Tree:
         return self._now.at(commit) if commit else self._now
 
     def _changes(
         self, named: list[anchors.Anchor], sentence: str, commit: str | None, is_a_sample: bool
-    ) -> Iterator[str]:
+    ) -> Iterator[tuple[str, bool]]:
+        """Each with whether the code is gone."""
         for anchor in named if commit else ():
             try:
                 change = anchors.compare(anchor := anchor | {"commit": str(commit)}, self._now)
@@ -126,9 +137,9 @@ class _Notes:
             ):
                 continue
             if change.what in ("changed", "gone"):
-                yield anchors.described(change, anchors.cause(anchor, self._now))
+                yield anchors.described(change, anchors.cause(anchor, self._now)), change.what == "gone"
             elif change.what == "moved" and self._says_where(sentence, anchor["path"], change.anchor["path"]):
-                yield f"{anchors.label(anchor)} moved to {change.anchor['path']}"
+                yield f"{anchors.label(anchor)} moved to {change.anchor['path']}", True
 
     def _is_a_class(self, anchor: anchors.Anchor) -> bool:
         """A sample that uses a class says nothing of most of its members, and names those that it calls."""

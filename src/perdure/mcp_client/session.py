@@ -132,7 +132,7 @@ class Session:
             answers: SimpleQueue[Message] = SimpleQueue()
             # A server of the older protocol may ignore `server/discover`, and is then still there for a handshake.
             is_a_probe = stateless and not self.is_open
-            seconds = min(self.timeout, _PROBE_SECONDS if is_a_probe else limits.SERVER_START_SECONDS)
+            seconds = min(self.timeout, _PROBE_SECONDS) if is_a_probe else self.timeout
             self._ask(link, request, answers.put, seconds, must_stop=not is_a_probe)
             result = (answer := answers.get()).get("result", {})
             if not stateless and isinstance(result.get("protocolVersion"), str):
