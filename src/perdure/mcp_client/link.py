@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import select
 import threading
 from collections.abc import Callable, Mapping
@@ -160,7 +161,9 @@ class Process(Link):
                 os.write(2, data)
 
     def last_words(self) -> str:
-        said = (legible(self._said) or "(binary data)" * bool(self._said)).strip().rpartition("\n")[2]
+        log = (legible(self._said) or "(binary data)" * bool(self._said)).strip()
+        # Node.js follows an error with its stack and its own version.
+        said = (re.findall(r"(?m)^\w*Error\b.*", log) or log.split("\n"))[-1]
         return f"; it last printed: {one_line(secrets.mask(said), 200)}" if said else ""
 
     def send(self, message: Message, headers: Mapping[str, str] | None = None) -> None:

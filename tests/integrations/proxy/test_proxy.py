@@ -159,6 +159,7 @@ def test_a_write_that_the_client_gave_up_on_is_taken_over_by_its_retry(client, a
     [
         (["no-such-server"], "could not be started: No such file"),
         (["sh", "-c", "echo 'no config' >&2; exit 3"], "ended with exit 3; it last printed: no config"),
+        (["sh", "-c", "printf 'Error: no module\\n  at load\\nNode.js v20' >&2; exit 1"], "printed: Error: no module"),
         (["sh", "-c", "echo hello; sleep 60"], "gave no answer in 0.5 seconds; it last printed: hello"),
     ],
 )
