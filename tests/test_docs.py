@@ -10,7 +10,8 @@ import pytest
 from perdure.checks.base import KINDS
 
 import forks
-from support import ROOT, libraries_in, python, run
+import transcripts
+from support import ROOT, libraries_in, python
 
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 EXAMPLES = {
@@ -27,18 +28,10 @@ def test_the_example_runs(home, example):
 
 
 def test_the_tutorial_prints_what_it_shows(home):
-    """`…` stands for any text, and ID for the id that an earlier output had in its place."""
-    text, functions, known = PAGES["tutorial.md"].read_text(), [], "ID"
+    text = PAGES["tutorial.md"].read_text()
     (home / "task.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1])
-    sessions = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
-    path = {"PATH": f"{forks.perdure_folder()}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for command, _, shown in (turn.partition("\n") for turn in re.split(r"(?m)^\$ ", sessions)[1:]):
-        ran = run(["bash", "-c", "\n".join(["exec 2>&1", *functions, command.replace("ID", known), ":"])], home, path)
-        pattern = re.escape(shown).replace("…", ".*").replace("ID", r"(\w+)")
-        matched = re.fullmatch(pattern, ran.out, re.DOTALL)
-        assert matched, ran.out
-        functions += [command] * ("() {" in command)
-        known = matched[1] if matched.groups() else known
+    path = f"{forks.perdure_folder()}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    transcripts.play(text, home, {"PATH": path})
     assert (home / "VERSION").read_text() == "2\n"
 
 

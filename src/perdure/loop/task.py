@@ -155,7 +155,8 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
     items += task_items.of_checklist(source, backlog, [item.name for item in items]) if backlog else []
     task_items.require_an_order(items)
     with source.place("", "goal"):
-        usual = f"Every {'item' if items else 'step'} of {backlog or source.path.name} is done"
+        # A backlog's run ends as done with an item that is only claimed, so its goal must not say that each is done.
+        usual = f"Work through {backlog or source.path.name}" if items else f"Every step of {source.path.name} is done"
         goal = reader.text(table.get("goal", usual), "`goal`", limits.TEXT_CHARS)
 
     def setting(key: str, default: Any, read: Callable[[Any], Any]) -> Any:
