@@ -13,10 +13,11 @@ from perdure import loop
 
 import postgres
 import released
-from released import history
+from released import history, history_2
 from support import store_bytes
 
 pytestmark = pytest.mark.sqlite  # each test names its own kind of store
+RECOVERED = ("verified", "recovered")
 
 
 def lost(kept, now, path=""):
@@ -31,10 +32,19 @@ def lost(kept, now, path=""):
 def unpack(folder, home):
     with tarfile.open(folder / "project.tar.xz") as archive:
         archive.extractall(home, filter="data")
-    return json.loads((folder / "records.json").read_text())
 
 
-def the_work_goes_on(home, store, cli):
+def it_is_whole_and_goes_on(folder, home, store, cli, sent=RECOVERED):
+    kept = {name: folder / file for name, file in released.RECORDS.items() if (folder / file).exists()}
+    for name, file in kept.items():
+        with perdure.open(name, store=store, workspace=home, embedder=None) as agent:
+            assert lost(json.loads(file.read_text()), released.records(agent)) == []
+    if "newer" in kept:
+        history_2.goes_on(home, store)
+    the_work_goes_on(home, store, cli, sent)
+
+
+def the_work_goes_on(home, store, cli, sent=RECOVERED):
     with perdure.open("keeper", store=store, workspace=home, embedder=released.embed) as agent:
         assert agent.open().messages == [{"role": "user", "content": "Publish 2"}]
         assert agent.act("Publish 2", "false", key="publish-2", expect=[history.PUBLISHED]).replayed
@@ -58,7 +68,7 @@ def the_work_goes_on(home, store, cli):
         assert (home / "VERSION").read_text() == "2\n"
 
     with perdure.open("sender", store=store, workspace=home, embedder=None) as agent:
-        assert [(one.status, one.reason) for one in agent.actions()] == [("verified", "recovered")]
+        assert [(one.status, one.reason) for one in agent.actions()] == [sent]
         assert (home / "sent").read_text() == "once\n"
     assert released.ERASED.encode() not in store_bytes(store)
     assert cli("doctor", "--store", store).code == 0
@@ -66,26 +76,22 @@ def the_work_goes_on(home, store, cli):
 
 @pytest.mark.parametrize("version", released.versions())
 def test_a_released_store_opens_whole(home, cli, version):
-    kept = unpack(released.FOLDER / version, home)
-    with perdure.open("keeper", store=home / ".perdure", embedder=None) as agent:
-        assert lost(kept, released.records(agent)) == []
-    the_work_goes_on(home, home / ".perdure", cli)
+    unpack(released.FOLDER / version, home)
+    it_is_whole_and_goes_on(released.FOLDER / version, home, home / ".perdure", cli)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", released.versions())
 def test_a_released_database_opens_whole(home, cli, server, version):
     folder, store = released.FOLDER / version / "postgres", server.url(schema=released.SCHEMA, home=quote(str(home)))
-    kept = unpack(folder, home)
+    unpack(folder, home)
     server.sql(f"DROP SCHEMA IF EXISTS {released.SCHEMA} CASCADE")
     load = [postgres.PREFIX / "bin" / "psql", "-q", "-v", "ON_ERROR_STOP=1", server.url()]
     subprocess.run(load, input=gzip.decompress((folder / "store.sql.gz").read_bytes()), check=True)
-    server.sql(f"UPDATE {released.SCHEMA}.leases SET term = '0'")  # or it would run from the server's start
     # The killed sender's lease ran out long ago, but a server that has just started gives each one its term again.
     server.sql(f"UPDATE {released.SCHEMA}.leases SET term = '0'")
-    with perdure.open("keeper", store=store, workspace=home, embedder=None) as agent:
-        assert lost(kept, released.records(agent)) == []
-    the_work_goes_on(home, store, cli)
+    # From format 2 on, a restored dump knows that it may have missed another action on the sender's file.
+    it_is_whole_and_goes_on(folder, home, store, cli, RECOVERED if version == "0.1.0" else ("unknown", "overlap"))
 
 
 @pytest.mark.parametrize("version", released.versions())
@@ -111,6 +117,19 @@ def test_a_released_bundle_is_imported_whole(home, version):
 def test_the_first_releases_program_still_runs(home, cli):
     history.write(home, home / ".perdure")
     the_work_goes_on(home, home / ".perdure", cli)
+
+
+def test_the_second_releases_program_still_runs(home):
+    history_2.write(home, home / ".perdure")
+    history_2.goes_on(home, home / ".perdure")
+
+
+def test_a_bundle_keeps_what_format_2_added(home):
+    history_2.write(home, home / ".perdure")
+    for number, bundle in enumerate([home.parent / "newer.bundle", *released.FOLDER.glob("*/newer.bundle")]):
+        with perdure.open("newer", store=home / f"store-{number}", workspace=home, embedder=None) as agent:
+            assert agent.import_bundle(bundle).conflicts == []
+            history_2.its_memories_go_on(agent)
 
 
 def test_this_version_is_kept():

@@ -8,6 +8,7 @@ FOLDER = Path(__file__).parent
 SCHEMA = "released"
 SCOPES = [None, "alice"]
 ERASED = "quokka"
+RECORDS = {"keeper": "records.json", "newer": "newer.json"}  # by agent; 0.1.0 has only the first
 
 
 def versions():

@@ -13,7 +13,7 @@ import perdure
 
 import postgres
 import released
-from released import history
+from released import history, history_2
 
 
 def anonymous(member):
@@ -25,9 +25,11 @@ def keep(folder, store=None):
     with tempfile.TemporaryDirectory() as scratch:
         (project := Path(scratch, "project")).mkdir()
         history.write(project, store := store or project / ".perdure")
-        with perdure.open("keeper", store=store, workspace=project, embedder=None) as agent:
-            (folder / "records.json").write_text(json.dumps(released.records(agent), separators=(",", ":")) + "\n")
-        shutil.copy(Path(scratch, "keeper.bundle"), folder)
+        history_2.write(project, store)
+        for name, file in released.RECORDS.items():
+            with perdure.open(name, store=store, workspace=project, embedder=None) as agent:
+                (folder / file).write_text(json.dumps(released.records(agent), separators=(",", ":")) + "\n")
+            shutil.copy(Path(scratch, f"{name}.bundle"), folder)
         with tarfile.open(folder / "project.tar.xz", "w:xz") as archive:
             archive.add(project, ".", filter=anonymous)
 
@@ -37,6 +39,7 @@ home = released.FOLDER / perdure.__version__
 keep(home)
 with postgres.Server(durable=False) as server:
     keep(home / "postgres", server.url(schema=released.SCHEMA))
-    (home / "postgres" / "keeper.bundle").unlink()
+    for bundle in home.glob("postgres/*.bundle"):
+        bundle.unlink()
     dump = [postgres.PREFIX / "bin" / "pg_dump", "--no-owner", "--schema", released.SCHEMA, server.url()]
     (home / "postgres" / "store.sql.gz").write_bytes(gzip.compress(subprocess.check_output(dump)))
