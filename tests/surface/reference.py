@@ -9,7 +9,7 @@ from perdure.errors import Error
 
 import surface
 
-_NOTE = "Generated from the code by `make surface`. [The promises](upgrading.md) cover all of it."
+_NOTE = "Generated from the code by `make surface`. [The promises](upgrading.md#the-promises) cover all of it."
 _COMMON = """
 An id can be shortened to any start that is unique, and a text of `-` is read from standard input.
 `perdure --install-completion` makes your shell complete commands, options, ids and agents' names, and
