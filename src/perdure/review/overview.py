@@ -1,4 +1,4 @@
-"""An agent at a glance, for its operator. Only reads: it settles nothing and runs no check."""
+"""An agent at a glance, for its operator. It stores nothing, and runs only the local checks of facts."""
 
 from __future__ import annotations
 
