@@ -289,6 +289,7 @@ PERDURE_ROLE=agent perdure forget m1
 echo $(python3 -m perdure restore c1)
 bash -lc "timeout 5 .venv/bin/perdure goal abandon g1"
 perdure install codex --uninstall
+perdure settle a1
 perdure hook codex < event.json
 perdure remember 'It works' --check 'command true'
 PERDURE_ROLE=agent PERDURE_ROLE=operator perdure send hello
@@ -314,6 +315,8 @@ echo "$(perdure tell x)"
 for f in a b; do if true; then rm tests/test_a.py; fi; done"""
 ALLOWED = """perdure recall tell
 perdure --agent tell wake
+perdure action --key tell
+PERDURE_ROLE=agent perdure settle a1
 perdure forget --help
 PERDURE_ROLE=agent perdure remember 'It works'
 git commit -m "perdure tell is for the operator; perdure forget too"

@@ -31,11 +31,11 @@ AS_AGENT = "PERDURE_ROLE=agent"
 # A host's shell gives `perdure` the operator's authority. These commands do the same with either.
 HARMLESS = (
     *("status", "actions", "log", "why", "recall", "memories", "get", "wake", "sleep", "inbox", "checkpoint", "diff"),
-    *("stale", "report", "profile", "goal list", "identity show", "state list", "state get", "agent show"),
+    *("action", "stale", "report", "profile", "goal list", "identity show", "state list", "state get", "agent show"),
 )
 # These are an agent's too, but would be recorded as the operator's own word or check.
 AS_AGENT_ONLY = (
-    *("remember", "made", "verify", "retract", "recheck", "do", "send", "checkpoints"),
+    *("remember", "made", "verify", "retract", "recheck", "do", "settle", "send", "checkpoints"),
     *("goal add", "goal propose", "goal claim", "goal check", "identity edit", "state set", "agent save"),
 )
 _TAKE_A_VALUE = ("--store", "--agent", "--scope")

@@ -70,7 +70,7 @@ def keep(ctx: Context, prompt: str, reply: Reply) -> None:
         from perdure.memory import writes
 
         # The host vouches that the user typed it. With its subject as the key, a "never" replaces an "always".
-        user = Context(ctx.store, ctx.agent, ctx.workspace, "operator", ctx.scope, ctx.meaning)
+        user = Context(ctx.store, ctx.agent, ctx.workspace, "operator", ctx.scope, ctx.meaning, origin=ctx.origin)
         kept = writes.tell(user, sentence, kind="preference", key=subject)
         undo = f"`perdure retract {ids.short(kept.id)}` takes it back"
         reply.notices.append(f"perdure: later sessions will be told {quoted(sentence)}; {undo}.")
