@@ -205,6 +205,16 @@ class Promises:
         ((failed, text),) = self.talk(agent, sender(agent), [[("send", {"to": ""})]], expect=lambda to: checks.File(to))
         assert failed and "This call did nothing" in text and not (agent.workspace / "outbox").exists()
 
+    def test_bad_input_that_comes_after_the_effect_is_never_said_to_have_done_nothing(self, agent, home):
+        def post_letter(to: str) -> str:
+            """Post the letter."""
+            sender(agent)(to)
+            return agent.remember("").text
+
+        ((failed, text),) = self.talk_derived(agent, [post_letter], [[("post_letter", {"to": "ana"})]])
+        assert sent(agent) == ["ana"] and agent.actions()[0].id[:9] in text
+        assert failed and "did nothing" not in text and "may have happened" in text
+
     def test_a_misspelt_option_is_refused(self, agent):
         with pytest.raises(perdure.BadInput, match="no option `expects`"):
             self.talk(agent, sender(agent), [], expects=in_outbox)

@@ -13,7 +13,7 @@ from perdure.actions.tool_definition import PerCall, ToolOptions, ToolRules, act
 from perdure.briefing import memory_text
 from perdure.integrations import model_text
 from perdure.memory import display
-from perdure.toolsets.calls import call_text
+from perdure.toolsets.calls import Call, call_text
 from perdure.toolsets.open_calls import Arguments
 
 _RECALLED = 10
@@ -67,12 +67,12 @@ class Verified(ToolRules):
 
 
 @contextmanager
-def failures_as(kind: type[Exception]) -> Iterator[None]:
+def failures_as(kind: type[Exception], call: Call | None = None) -> Iterator[None]:
     """`kind` is the exception whose text the framework shows to its model."""
     try:
         yield
     except model_text.FAILURES as error:
-        raise kind(model_text.failure(error)) from error
+        raise kind(model_text.failure(error, call.action if call else None)) from error
 
 
 def remember(agent: Agent, text: str, key: str | None, quote: str | None = None) -> str:

@@ -185,7 +185,7 @@ def _wrap(
     def blocking(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
         try:
-            with failures_as(ToolException) if tool else nullcontext():
+            with failures_as(ToolException, call) if tool else nullcontext():
                 return answer(_make(call, how, lambda: function(*args, **kwargs)))
         finally:
             call.run.kept()  # from here on, a replay finds the action by its task
@@ -194,7 +194,7 @@ def _wrap(
     async def awaitable(*args: Any, **kwargs: Any) -> Any:
         call = begin(args, kwargs)
         try:
-            with failures_as(ToolException) if tool else nullcontext():
+            with failures_as(ToolException, call) if tool else nullcontext():
                 return answer(await _amake(call, how, lambda: function(*args, **kwargs)))
         finally:
             await call.run.akept()

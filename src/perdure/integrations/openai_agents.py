@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from itertools import product
 from typing import Any, Unpack
 
-from perdure import Agent, BadInput, Blocked, Entry
+from perdure import Action, Agent, BadInput, Blocked, Entry
 from perdure.actions import aio
 from perdure.actions.functions import require_no_generator
 from perdure.actions.request import Expect
@@ -255,14 +255,14 @@ def _wrap(
                     raise
             return (await call.amake(lambda: function(*args, **kwargs))).for_model
         except model_text.FAILURES as error:
-            return _failed(error)
+            return _failed(error, call.action)
 
     return checked
 
 
-def _failed(error: Any) -> str:
+def _failed(error: Any, made: Action | None = None) -> str:
     """A function's output has no field that marks a failure."""
-    return f"Error. {model_text.failure(error)}"
+    return f"Error. {model_text.failure(error, made)}"
 
 
 def memory_tools(agent: AgentSource) -> list[FunctionTool]:

@@ -122,7 +122,7 @@ class Perdure(AbstractCapability[Any]):
             return await handler(args)
         mine, pauses = agent_for(self.agent, ctx)._ctx, (ApprovalRequired, CallDeferred)
         made = Call(mine, how or Verified(), call.tool_name, args, self._run, _thread(ctx), pauses, derives)
-        with failures_as(ToolFailed):  # ModelRetry would ask for the call again
+        with failures_as(ToolFailed, made):  # ModelRetry would ask for the call again
             try:
                 return (await made.amake(lambda: handler(args))).for_model
             except Blocked:

@@ -1,12 +1,15 @@
 """`perdure proxy` in front of a server that fails in every way, with real kills."""
 
 import json
+import os
+import shutil
+import signal
 import sys
 import tomllib
 
 import pytest
 from office import Office
-from proxies import HELLO, office_server, proxy
+from proxies import HELLO, Result, office_server, proxy
 
 import perdure
 from perdure import checks
@@ -124,6 +127,17 @@ def test_a_server_that_dies_or_hangs_in_a_write_is_started_again_to_look(home, o
         if status == "refuted":
             assert client("top_up", user_id="ana", amount=50).status == "verified"
     assert len(office.effects) == 4
+
+
+@pytest.mark.sqlite
+def test_a_write_with_no_answer_and_no_verdict_on_record_is_never_said_not_to_have_been_attempted(home, client, office):
+    office.fault("hang")
+    number = client.send("tools/call", {"name": "send_mail", "arguments": {"user_id": "ana", "text": "Hello"}})
+    eventually(lambda: "fault" not in office.load())
+    shutil.rmtree(home / ".perdure")
+    os.kill(pid_in(home / "server.pid"), signal.SIGKILL)
+    told = Result(client.answer_to(number)["result"])
+    assert told.is_error and "could not record the call" in told.text and "It may have happened" in told.text
 
 
 def test_an_answer_that_is_nonsense_is_an_error_for_a_read_and_a_look_for_a_write(client, office):

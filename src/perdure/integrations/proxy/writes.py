@@ -93,11 +93,15 @@ class Writes:
     ) -> None:
         """`deliver` says whether the client was there to take the answer. Until one is, the call stays open."""
         params, answers = request["params"], list[Message]()
+        was_sent = False
 
         def attempt() -> Any:
+            nonlocal was_sent
+            was_sent = True
             try:
                 answers.append(answer := self._session.answer(request, must_stop=True))
             except Silent as error:
+                was_sent = error.sent
                 raise error if error.sent else NotAttempted(str(error)) from None
             if answer.get("result", {}).get("resultType") == "input_required":
                 raise _NeedsInput
@@ -115,11 +119,8 @@ class Writes:
             answer = _with_verdict(_error(model_text.failure(error), answers), error.action)
         except (replies.Failed, _NeedsInput):
             answer = _own_error(answers[0], call.action)
-        except BadInput as error:
-            answer = _error(model_text.failure(error))
         except Error as error:
-            done = "It may have happened: do not do it another way" if answers else "It was not attempted"
-            answer = _error(f"perdure could not record the call: {secrets.mask(str(error))}. {done}. Tell the user.")
+            answer = _error(_without_a_verdict(error, call.action, was_sent=was_sent))
         with self._delivering:
             if deliver(answer):
                 run.kept()
@@ -149,6 +150,13 @@ class Writes:
             else:
                 result = {"structuredContent": built}
         return _with_verdict({"result": result | {"content": [{"type": "text", "text": note}]}}, reply.action)
+
+
+def _without_a_verdict(error: Error, made: Action | None, *, was_sent: bool) -> str:
+    if isinstance(error, BadInput) and not was_sent:
+        return model_text.failure(error, made)
+    done = "It may have happened: do not do it another way" if was_sent or made is not None else "It was not attempted"
+    return f"perdure could not record the call: {secrets.mask(str(error))}. {done}. Tell the user."
 
 
 def _error(text: str, answers: list[Message] | None = None) -> Message:
