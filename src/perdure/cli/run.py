@@ -140,7 +140,7 @@ def run(
     var: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.")] = None,
     model: ModelName = None,
     host: Annotated[
-        str | None, option("AGENT", f"{', '.join(hosts.HOSTS)}: run it unattended, with any words after --.", "--with")
+        str | None, option("HOST", f"{', '.join(hosts.HOSTS)}: run it unattended, with any words after --.", "--with")
     ] = None,
     max_rounds: Annotated[int | None, option("N", "Stop after this many rounds; the run can be resumed.")] = None,
     no_sandbox: NoSandbox = False,

@@ -128,6 +128,12 @@ def test_goals_are_judged_by_their_checks_and_old_ones_are_left_out(home, agent,
     assert model("goals")["goals"][-1]["status"] == "done"
 
 
+def test_a_proposed_item_comes_back_as_one_goal(agent, model):
+    item = model("propose_item", text="Write the notes", done=[{"file": "NOTES"}])
+    assert (item["name"], item["status"], item["evidence"][0]["outcome"]) == ("write-the-notes", "active", "failed")
+    assert [one.id[:9] for one in agent.goals()] == [item["id"]]
+
+
 def test_a_checkpoint_is_one_that_the_operator_can_restore(home, agent, model):
     (home / "a.txt").write_text("before")
     taken = model("checkpoint", label="before the edit")

@@ -128,6 +128,11 @@ def test_a_malformed_claim_is_named_by_its_place(server, bot):
     assert server.get(f"{bot}/memories")["items"] == []
 
 
+@pytest.mark.parametrize(("path", "keep"), [("later", True), (".", False)])
+def test_a_goal_is_standing_or_not_as_it_is_asked_to_be(server, bot, path, keep):
+    assert server.post(f"{bot}/goals", {"text": "Be there", "done": [{"file": path}], "keep": keep})["keep"] == keep
+
+
 def test_a_grant_is_given_and_taken_back(server, bot):
     server.post(f"{bot}/tell", {"text": "The shop shuts at six"})
     found = []

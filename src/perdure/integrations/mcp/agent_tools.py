@@ -242,11 +242,9 @@ def propose_item(
     ],
     name: str = "",
     after: Annotated[Sequence[str], "Names of the items that it waits for."] = (),
-) -> results.Goals:
+) -> results.Goal:
     """Add work that you found to the backlog, in place of doing it now. Its checks cannot be changed later."""
-    return results.Goals(
-        goals=[results.Goal.of(agent.propose_item(text, done=done, name=name or None, after=after))], omitted=0
-    )
+    return results.Goal.of(agent.propose_item(text, done=done, name=name or None, after=after))
 
 
 @tool("Leave a handover", read_only=False, idempotent=False, open_world=False)

@@ -131,7 +131,7 @@ def _advice(action: perdure.Action) -> str:
     return model_text.ADVICE[action.status]
 
 
-class Goal(BaseModel):
+class Goal(Result):
     id: str
     text: str
     status: str = Field(description="active, suspended, done, abandoned, or claimed with no check")

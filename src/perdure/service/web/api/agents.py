@@ -58,7 +58,7 @@ def list_agents(state: TheState, caller: TheCaller, window: Paged) -> Page[Agent
 
 
 @routes.post("")
-def open_agent(state: OperatorState, caller: TheCaller, body: NewAgent) -> AgentStatus:
+def add_agent(state: OperatorState, caller: TheCaller, body: NewAgent) -> AgentStatus:
     """Create an agent. One that has the name already is left as it is."""
     agent = create_agent(state.writer, valid_name(body.name, "the agent's name"))
     return queries.agent_status(state.context(caller, agent.name, None), state.tasks())

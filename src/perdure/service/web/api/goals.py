@@ -24,6 +24,7 @@ class Aim(Body):
     premise: list[Check] = []
     because: list[str] = []
     priority: Annotated[int, Field(ge=1, le=100)] = 1
+    keep: Annotated[bool | None, Field(description="Judge it even when done. Default: if it holds now.")] = None
 
 
 class Proposal(Body):

@@ -41,18 +41,18 @@ def forget_scope(ctx: Operator, name: str) -> Receipt:
     return Agent(ctx).forget(scope=name)
 
 
-@routes.put("/grants/{name:path}")
-def grant(ctx: Operator, name: str) -> Grant:
-    """Let the agent with this name read this agent's memories in the scope."""
-    Agent(ctx).grant(name)
-    return Grant(name, ctx.scope, granted=True)
+@routes.put("/grants/{reader:path}")
+def grant(ctx: Operator, reader: str) -> Grant:
+    """Let the agent named `reader` read this agent's memories in the scope."""
+    Agent(ctx).grant(reader)
+    return Grant(reader, ctx.scope, granted=True)
 
 
-@routes.delete("/grants/{name:path}")
-def revoke_grant(ctx: Operator, name: str) -> Grant:
+@routes.delete("/grants/{reader:path}")
+def revoke_grant(ctx: Operator, reader: str) -> Grant:
     """Take a grant back."""
-    Agent(ctx).revoke(name)
-    return Grant(name, ctx.scope, granted=False)
+    Agent(ctx).revoke(reader)
+    return Grant(reader, ctx.scope, granted=False)
 
 
 @routes.post("/prune")
