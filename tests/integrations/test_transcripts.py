@@ -162,7 +162,7 @@ def test_a_folder_of_notes_is_read_as_notes_and_its_sessions_are_named(agent, ho
     save(home / "kept" / beside, claude_chat(home))
     report = import_memories(agent, home / "kept")
     assert (report.format, report.added) == (format, 1)
-    assert any("--from claude-code-transcripts" in note for note in report.notes) == beside.endswith(".jsonl")
+    assert sum("--from claude-code-transcripts" in note for note in report.notes) == beside.endswith(".jsonl")
 
 
 @pytest.mark.parametrize("chat", [claude_chat, codex_chat])

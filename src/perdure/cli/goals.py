@@ -8,7 +8,7 @@ from perdure.cli import actions, output
 from perdure.cli.arguments import Id, argument, flag, holder_of, option, parse_checks
 from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
-from perdure.goals import items
+from perdure.goals import items, order
 from perdure.goals import rules as goal_rules
 from perdure.records import Goal
 from perdure.system import ids
@@ -95,7 +95,7 @@ def check(call: Invocation) -> int:
     """Run the checks of open and standing goals. Exits with 0 only if none of them is left unmet."""
     judged = [goal for goal in Agent(call.known()).goals() if goal.status != "abandoned"]
     call.show_each(judged, _show, "No goals.")
-    return 0 if all(goal.status in ("done", "claimed") for goal in judged) else 1
+    return 0 if all(goal.status in order.FINISHED for goal in judged) else 1
 
 
 @commands.for_operator

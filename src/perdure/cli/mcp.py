@@ -45,8 +45,9 @@ class Serving:
     def serve(self, call: Invocation, what: str, application: Callable[[str, list[str]], Any]) -> None:
         """`application` is given the token, and the names that the server goes by."""
         from perdure.integrations.mcp import transports
+        from perdure.system.listening import listen
 
-        with transports.listen(self._names[0], self._port) as listener:
+        with listen(self._names[0], self._port) as listener:
             app, url = application(self._token, self._names), transports.url_of(listener)
             if not transports.is_loopback(listener):
                 output.note("Other machines can reach this, and it has no TLS: put it behind a proxy that has.")

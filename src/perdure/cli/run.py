@@ -20,7 +20,7 @@ from perdure.cli.invocation import Commands, Invocation
 from perdure.errors import BadInput
 from perdure.loop import hosts, runner, signals
 from perdure.loop import task as tasks
-from perdure.loop.reports import Progress, RunReport, StepReport, TickReport, Usage
+from perdure.loop.reports import END_OF_A_PLAN, Progress, RunReport, StepReport, TickReport, Usage, by_whom
 from perdure.loop.runner import Choices
 from perdure.records import Action
 from perdure.review import account
@@ -62,8 +62,7 @@ class ShownProgress(Progress):
         return Live(self, console=output.console(), transient=True, refresh_per_second=10, redirect_stderr=False)
 
     def run_started(self, run: RunReport) -> None:
-        by = "" if run.proposer == "steps" else f", by {'a simulated model' if run.simulated else run.proposer}"
-        about = f"  {'resuming ' * run.resumed}run {ids.short(run.id)}{by}"
+        about = f"  {'resuming ' * run.resumed}run {ids.short(run.id)}{by_whom(run)}"
         output.line((f"{run.agent}: {run.goal.text}", "bold"), (about, "dim"))
         if run.notice:
             output.line((run.notice, "yellow"))
@@ -91,7 +90,7 @@ class ShownProgress(Progress):
         if tick.said:
             output.line(output.badge("says"), (one_line(" ".join(tick.said.split()), 400), "italic"))
         show_flags(tick)
-        ends_a_plan = tick.tool == "done" and tick.intent == "Check the goal" and not tick.notes
+        ends_a_plan = tick.tool == "done" and tick.intent == END_OF_A_PLAN and not tick.notes
         if not ends_a_plan:  # which is told by the conclusion
             number = "" if tick.tool == "program" else f"{tick.step or tick.number}. "  # a round has its own
             show_outcome(tick, number)

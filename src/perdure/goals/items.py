@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from perdure.authority.context import Context
-from perdure.checks import parser, permissions, runner
+from perdure.checks import permissions, runner
 from perdure.checks.base import Check
 from perdure.errors import BadInput, WrongState
 from perdure.goals import order, rules
@@ -57,8 +57,7 @@ def current(ctx: Context) -> tuple[str | None, list[GoalRow]]:
 
 def propose(ctx: Context, text: str, done: rules.Checks, name: str | None, after: Sequence[str]) -> Goal:
     """Its checks and pins are fixed now. One of them must fail, or its passing later would show nothing."""
-    if not (checks := parser.parse_all(done, "done")):
-        raise BadInput("a proposed item needs at least one check in `done`")
+    checks = rules.parse_done(done)
     if isinstance(after, str) or len(after) > limits.LIST_ITEMS:
         raise BadInput(f"`after` must be a list of at most {limits.LIST_ITEMS} names")
     permissions.admit(ctx, checks)

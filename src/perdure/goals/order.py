@@ -10,6 +10,7 @@ from perdure.store.tables.goals import GoalRow
 from perdure.system import ids
 
 FINISHED = ("done", "claimed")
+ENDED = (*FINISHED, "abandoned")
 
 
 class Standing(NamedTuple):
@@ -27,7 +28,7 @@ def is_at_work(ctx: Context) -> bool:
 
 
 def unfinished(items: Sequence[GoalRow]) -> list[GoalRow]:
-    return [row for row in items if row.status not in (*FINISHED, "abandoned")]
+    return [row for row in items if row.status not in ENDED]
 
 
 def ready(items: Sequence[GoalRow]) -> list[GoalRow]:
@@ -42,7 +43,7 @@ def standings(items: Sequence[GoalRow]) -> dict[str, Standing]:
     found, followers = {}, dict[str | None, list[GoalRow]]()
     for row in items:
         awaited = [name for name in row.terms.after if name not in finished]
-        if row.status in (*FINISHED, "abandoned"):
+        if row.status in ENDED:
             found[row.id] = Standing(row.status, row.reason)
         elif row.terms.aside:
             found[row.id] = Standing("set_aside", row.terms.aside)

@@ -10,9 +10,8 @@ from collections import defaultdict
 
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.checks import parser, permissions, runner
+from perdure.checks import permissions, runner
 from perdure.checks.base import Check
-from perdure.errors import BadInput
 from perdure.goals import rules as goal_rules
 from perdure.goals.rules import Checks
 from perdure.records import Goal
@@ -74,8 +73,7 @@ def _aims(row: GoalRow) -> set[str]:
 def propose(ctx: Context, text: str, done: Checks, anomaly: str, priority: object = 1) -> Goal:
     """`ctx` is under a policy. The goal comes back active, suspended until it is approved, or abandoned."""
     assert ctx.policy is not None
-    if not (checks := parser.parse_all(done, "done")):
-        raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
+    checks = goal_rules.parse_done(done)
     permissions.admit(ctx, checks, approved=True)
     needs = [Need("propose_goal"), *(need for check in checks for need in permissions.needs_of(check, ctx.policy))]
     verdict, why = ctx.policy.judge_all(needs, ctx.ground)

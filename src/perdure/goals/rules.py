@@ -28,6 +28,12 @@ OPEN = ("active", "suspended")
 STATUSES = (*OPEN, "done", "abandoned", "claimed")
 
 
+def parse_done(done: Checks) -> list[Check]:
+    if not (checks := parser.parse_all(done, "done")):
+        raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
+    return checks
+
+
 def draft(
     ctx: Context, text: str, done: Sequence[Check], premise: Sequence[Check] = (), priority: object = 1
 ) -> GoalRow:
@@ -68,9 +74,7 @@ def create(
     keep: bool | None = None,
 ) -> Goal:
     """With `keep` unset, it is standing if its checks hold already: it can then only mean that they go on holding."""
-    if not (done_checks := parser.parse_all(done, "done")):
-        raise BadInput("a goal needs at least one check in `done`, since only checks can call it done")
-    premises = parser.parse_all(premise, "premise")
+    done_checks, premises = parse_done(done), parser.parse_all(premise, "premise")
     permissions.admit(ctx, [*done_checks, *premises])
     row = draft(ctx, text, done_checks, premises, priority)
     row.terms.because = doubt.premises(ctx, because)

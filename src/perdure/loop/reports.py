@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from perdure.records import Action, Goal
 from perdure.review.account import ItemReport
 
+END_OF_A_PLAN = "Check the goal"  # the intent of the tick that follows its last step
+
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
@@ -85,6 +87,11 @@ class RunReport:
     story: list[str]
     items: list[ItemReport] = field(default_factory=list)
     cost: float | None = None
+
+
+def by_whom(run: RunReport) -> str:
+    """For the line that opens a run. Empty for a written plan."""
+    return "" if run.proposer == "steps" else f", by {'a simulated model' if run.simulated else run.proposer}"
 
 
 class Progress:

@@ -1,9 +1,7 @@
 """Each coding agent itself, at a pinned version, with perdure installed and a scripted model. See real_hosts.py."""
 
 import json
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -25,18 +23,6 @@ def host(request):
     installed = Path(real_hosts.program(request.param)).parents[1] / package.rpartition("@")[0] / "package.json"
     assert json.loads(installed.read_text())["version"] == package.rpartition("@")[2]
     return request.param
-
-
-@pytest.fixture
-def folders():
-    """A user's home and a project. Not under /tmp, where Codex will not keep its helper programs."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as top:
-        project = Path(top, "mon café")
-        (project / "tests").mkdir(parents=True)
-        (project / "tests/check.sh").write_text("grep -q 43 VERSION\n")
-        (project / "VERSION").write_text("41\n")
-        subprocess.run(["git", "init", "-q"], cwd=project, check=True)
-        yield Path(top, "user"), project
 
 
 def shell(host, command):

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -25,18 +24,6 @@ ON_THE_PATH = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 def need(host):
     if not (others if host in others.PACKAGES else real_hosts).program(host):
         pytest.skip(f"needs {host}, which `source .ci/services` installs")
-
-
-@pytest.fixture
-def folders():
-    """A user's home and a project. Not under /tmp, where Codex will not keep its helper programs."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as top:
-        project = Path(top, "mon café")
-        (project / "tests").mkdir(parents=True)
-        (project / "tests/check.sh").write_text("grep -q 43 VERSION\n")
-        (project / "VERSION").write_text("41\n")
-        subprocess.run(["git", "init", "-q"], cwd=project, check=True)
-        yield Path(top, "user"), project
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import pytest
 import uvicorn
 
 from perdure.integrations.mcp import server, transports
+from perdure.system.listening import listen
 
 from mcp_clients import TOKEN
 from support import run
@@ -42,7 +43,7 @@ def url(agent):
         await app(scope, receive, send)
 
     web = uvicorn.Server(uvicorn.Config(with_token, ws="none", log_config=None, timeout_graceful_shutdown=1))
-    with transports.listen("127.0.0.1", 0) as listener:
+    with listen("127.0.0.1", 0) as listener:
         address = transports.url_of(listener)
         (thread := threading.Thread(target=web.run, args=([listener],), daemon=True)).start()
         yield address

@@ -246,8 +246,6 @@ def _is_date(heading: str) -> bool:
 def read_claude_code(source: Source) -> Rows:
     """A memory to a file, and an index in which some people keep facts as well."""
     paths = files(source)
-    if any(source.path.glob("*.jsonl")):
-        source.note("the sessions in this folder were left; --from claude-code-transcripts imports them")
     names = {source.name_of(path) for path in paths}
     return pages(source, paths, lambda page: _claude_code_page(page, names))
 

@@ -18,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from perdure import Agent, BadInput
 from perdure.actions.tool_definition import Signature
 from perdure.briefing import memory_text
+from perdure.goals import order
 from perdure.integrations.mcp import results
 from perdure.system import ids
 
@@ -227,9 +228,7 @@ def goals(agent: Agent) -> results.Goals:
     """Run the open goals' checks, and list the goals with their evidence. Only its checks make a goal `done`, so call
     this before you say that work is finished. Some checks run only for the user: see each one's `at`."""
     every = agent.goals()
-    omitted = {
-        goal.id for goal in [one for one in every if one.status in ("done", "abandoned", "claimed")][:-_ENDED_GOALS]
-    }
+    omitted = {*[one.id for one in every if one.status in order.ENDED][:-_ENDED_GOALS]}
     return results.Goals(goals=[results.Goal.of(one) for one in every if one.id not in omitted], omitted=len(omitted))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import hmac
 import ipaddress
@@ -57,17 +56,6 @@ def valid_host(name: str) -> str:
         if not re.fullmatch(r"[\w.-]{1,253}", name, re.ASCII):
             raise BadInput(f"{name!r:.80} is not a host; give a name or an address, with no scheme or port") from None
         return name
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Bound here, since uvicorn would log a failure and exit."""
-    address = valid_host(host).strip("[]")
-    try:
-        return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise BadInput(f"port {port} of {host} is in use; choose another with --port, or 0 for any") from None
-        raise BadInput(f"cannot listen on {host}, port {port}: {error.strerror}") from None
 
 
 def url_of(listener: socket.socket) -> str:

@@ -10,7 +10,7 @@ from perdure.checks import runner
 from perdure.checks.base import Check
 from perdure.loop.base import Move, Proposal, Proposer, Run, Stop, Tick
 from perdure.loop.plan import PlannedStep
-from perdure.loop.reports import StepReport
+from perdure.loop.reports import END_OF_A_PLAN, StepReport
 from perdure.store.tables import actions
 from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import crash, ids, secrets
@@ -43,7 +43,7 @@ class Steps(Proposer):
     def propose(self, tick: Tick) -> Proposal:
         row = self._run.row
         if row.position >= len(self._planned):
-            return Proposal(tool="done", intent="Check the goal", claims_done=True, trusted=True)
+            return Proposal(tool="done", intent=END_OF_A_PLAN, claims_done=True, trusted=True)
         planned = self._planned[row.position]
         stored = actions.TABLE.get(self._run.ctx.store, planned.action_id)
         is_owed = row.phase != "attempt" and stored is not None and stored.status == "refuted"

@@ -31,7 +31,7 @@ from perdure.checks.pool import Pool
 from perdure.errors import Error
 from perdure.loop import consolidation, runner
 from perdure.loop import task as tasks
-from perdure.loop.reports import Progress, RunReport, TickReport
+from perdure.loop.reports import END_OF_A_PLAN, Progress, RunReport, TickReport, by_whom
 from perdure.loop.runner import Choices
 from perdure.loop.task import Task
 from perdure.service import queries
@@ -130,9 +130,8 @@ class _Logged(Progress):
 
     def run_started(self, run: RunReport) -> None:
         self._link.started(run.id, self._mail)
-        by = "" if run.proposer == "steps" else f", by {'a simulated model' if run.simulated else run.proposer}"
         self._link.log(
-            f"Run {ids.short(run.id)} {'resumes' if run.resumed else 'begins'}{by}: {one_line(run.goal.text)}"
+            f"Run {ids.short(run.id)} {'resumes' if run.resumed else 'begins'}{by_whom(run)}: {one_line(run.goal.text)}"
         )
         self._link.log(run.notice or "")
 
@@ -148,7 +147,7 @@ class _Logged(Progress):
     def ticked(self, tick: TickReport) -> None:
         told = [f"Says: {tick.said[:400]}"] if tick.said else []
         told += [f"Flagged: {flag}" for flag in tick.flags]
-        if tick.action is None and tick.intent != "Check the goal":
+        if tick.action is None and tick.intent != END_OF_A_PLAN:
             told.append(f"{tick.status.replace('_', ' ').capitalize()}: {tick.intent}")
         done = (one for one in (tick.action, tick.undo, tick.question) if one is not None)
         told += [f"{one.message} ({ids.short(one.id)})" for one in done]

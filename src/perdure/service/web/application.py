@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import socket
 import threading
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from perdure.service.web import api, console, gate, responses
 from perdure.service.web.server_state import ServerState
 from perdure.store.location import Location
 from perdure.system import locks, values
+from perdure.system.listening import listen
 
 _START_SECONDS = 60
 _STOP_SECONDS = 5
@@ -82,19 +82,6 @@ def build(state: ServerState) -> ASGIApp:
     return gate.Gate(app, state, _refuse)
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    """Bound here, since uvicorn would log a failure and exit."""
-    port = values.whole(port, "port", 0, 65_535)
-    if not host.strip():  # it would mean every interface
-        raise BadInput("the host is empty; give an address, such as 127.0.0.1")
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, TypeError, UnicodeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise BadInput(f"port {port} of {host} is in use; choose another with --port, or 0 for any") from None
-        raise BadInput(f"cannot listen on {host:.80}, port {port}: {getattr(error, 'strerror', error)}") from None
-
-
 def _address(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -104,8 +91,8 @@ def _address(listener: socket.socket) -> str:
 @contextmanager
 def serve(place: Location, host: str, port: int, supervisor: Supervision | None) -> Iterator[tuple[str, str]]:
     """Yields its URL and the sign-in link."""
-    host = host.strip("[]")
-    with _bind(host, port) as listener, closing(ServerState(place, host, supervisor)) as state:
+    host, port = host.strip("[]"), values.whole(port, "port", 0, 65_535)
+    with listen(host, port) as listener, closing(ServerState(place, host, supervisor)) as state:
         # Accepted sockets inherit this. Without it, a body waits 40 ms for the acknowledgement of its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         config = uvicorn.Config(

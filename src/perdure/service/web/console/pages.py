@@ -18,6 +18,7 @@ from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import patches
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
+from perdure.goals import order
 from perdure.goals import rules as goal_rules
 from perdure.memory import current, embeddings
 from perdure.records import Trail
@@ -248,7 +249,7 @@ def memory(asked: ForAgent, window: Paged, q: str = "", kind: str = "", status: 
 @routes.get("/agents/{agent}/goals")
 def every_goal(asked: ForAgent, window: Paged) -> Response:
     """Open goals come first, however old they are."""
-    ended = queries.list_goals(asked.ctx, ("done", "abandoned", "claimed"), window, all_scopes=True)
+    ended = queries.list_goals(asked.ctx, order.ENDED, window, all_scopes=True)
     by_scope: dict[str | None, list[Entry]] = {}
     if not window.cursor:
         open_ones = queries.list_goals(asked.ctx, goal_rules.OPEN, Window(queries.LARGEST), all_scopes=True)
