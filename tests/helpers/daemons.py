@@ -7,8 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from perdure.service.daemon import files as daemon_files
-from perdure.service.daemon import protocol
+from perdure.service.daemon import logs, protocol
 from perdure.service.daemon.files import DaemonFiles
 from perdure.store import location
 
@@ -76,7 +75,7 @@ class Daemons:
         return eventually(reached, 60)
 
     def log(self, name=None):
-        return "\n".join(daemon_files.tail(self.files.log_of(name), 10_000))
+        return "\n".join(logs.tail(self.files.log_of(name), 10_000))
 
     def stop(self):
         self.process.terminate()

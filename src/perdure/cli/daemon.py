@@ -16,7 +16,7 @@ from perdure.cli.invocation import DEFAULT_AGENT, Commands, Invocation
 from perdure.errors import BadInput, NotFound
 from perdure.loop.options import Notify
 from perdure.service import web
-from perdure.service.daemon import files as log_files
+from perdure.service.daemon import logs as log_files
 from perdure.service.daemon import protocol, task_config
 from perdure.service.daemon.files import DaemonFiles
 from perdure.store import location

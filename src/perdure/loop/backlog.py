@@ -47,8 +47,8 @@ def drafts(ctx: Context, planner: Planner, run: RunRow, kept: list[GoalRow]) -> 
     return new, told
 
 
-def take_ticks(ctx: Context, planner: Planner, kept: list[GoalRow]) -> None:
-    """Of boxes that were ticked since the run began. Call it inside a transaction."""
+def claim_ticked_items(ctx: Context, planner: Planner, kept: list[GoalRow]) -> None:
+    """Those with no check whose box was ticked since the run began. Call it inside a transaction."""
     ticked = {item.name for item in planner.task.items if item.is_ticked}
     for row in order.unfinished(kept):
         if row.terms.name in ticked and not row.terms.done:
@@ -144,7 +144,7 @@ def judge_claim(tick: Tick, item: GoalRow) -> Judgement:
     return Judgement("claimed")
 
 
-def drop_words(run: Run, since: float) -> None:
+def drop_claims(run: Run, since: float) -> None:
     """Of a round that was taken back: its claims, and the proposals whose pinned files went with it."""
     for row in goals.items_of(run.ctx.store, run.goal) if run.goal else ():
         if row.terms.proposed and row.pins and row.created_at >= since and row.is_in_force:

@@ -131,7 +131,7 @@ def task_run(ctx: Context, task: Task, choices: Choices, progress: Progress) -> 
             ctx.journal("goal.approved", goal.id, text=goal.text)
         for item in known_items:
             goals.TABLE.save(ctx.store, item, "terms")
-        backlog.take_ticks(ctx, planner, known_items)
+        backlog.claim_ticked_items(ctx, planner, known_items)
         for item in new_items:
             goal_rules.add(ctx, item)
         goals.RUNS.save(ctx.store, row)

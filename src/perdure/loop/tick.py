@@ -263,7 +263,7 @@ def _repair(tick: Tick) -> None:
         tick.action = execution.with_undone(run, action)
     if run.items:  # a checkpoint holds no ignored file, so one may be broken still
         if action is not None and tick.inspection.is_taken_back:
-            backlog.drop_words(run, action.created_at.timestamp())
+            backlog.drop_claims(run, action.created_at.timestamp())
         judgement.judge_again(run)
     if not mended or not run.proposer.open_ended:  # a written plan would only do the same again
         tick.moves.append("fail")

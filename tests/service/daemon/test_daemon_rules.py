@@ -10,8 +10,7 @@ import pytest
 from perdure.errors import BadInput, Unbound
 from perdure.loop import task as tasks
 from perdure.loop.schedule import Schedule
-from perdure.service.daemon import files as daemon_files
-from perdure.service.daemon import protocol, task_config
+from perdure.service.daemon import logs, protocol, task_config
 from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.launcher import Launcher, Worker
 from perdure.service.daemon.protocol import Peer
@@ -101,13 +100,13 @@ def test_tasks_lead_to_the_store_that_run_would_use(home, monkeypatch):
 
 
 def test_logs_rotate_within_their_bound_and_are_read_across_files(home, monkeypatch):
-    monkeypatch.setattr(daemon_files, "FILE_BYTES", 300)
+    monkeypatch.setattr(logs, "FILE_BYTES", 300)
     for number in range(200):
-        daemon_files.write(home / "job.log", f"line {number}")
+        logs.write(home / "job.log", f"line {number}")
     sizes = [path.stat().st_size for path in home.iterdir()]
-    assert len(sizes) == daemon_files.OLDER_FILES + 1 and max(sizes) <= 300
-    assert [line.split()[-1] for line in daemon_files.tail(home / "job.log", 25)] == [*map(str, range(175, 200))]
-    assert daemon_files.tail(home / "job.log", 0) == []
+    assert len(sizes) == logs.OLDER_FILES + 1 and max(sizes) <= 300
+    assert [line.split()[-1] for line in logs.tail(home / "job.log", 25)] == [*map(str, range(175, 200))]
+    assert logs.tail(home / "job.log", 0) == []
 
 
 def test_pauses_double_up_to_five_minutes():

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from perdure.errors import BadInput, Busy, Error, Unbound
-from perdure.service.daemon import files as daemon_files
-from perdure.service.daemon import protocol
+from perdure.service.daemon import logs, protocol
 from perdure.service.daemon.protocol import Peer
 from perdure.service.daemon.supervisor import Supervisor
 from perdure.service.supervision import Counters, TaskStatus
@@ -99,7 +98,7 @@ class ThreadControl:
         return self._call(lambda: self._supervisor.stop(self._supervisor.find(name), force=force).status())
 
     def logs(self, name: str, *, lines: int = 100) -> list[str]:
-        return daemon_files.tail(self._supervisor.files.log_of(self._supervisor.find(name).name), lines)
+        return logs.tail(self._supervisor.files.log_of(self._supervisor.find(name).name), lines)
 
     def nudge(self) -> None:
         self._loop.call_soon_threadsafe(self._supervisor.nudge)

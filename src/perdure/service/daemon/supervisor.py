@@ -15,8 +15,7 @@ from typing import Any
 from perdure.errors import Error, NotFound, WrongState
 from perdure.loop.options import Notify
 from perdure.service import queries
-from perdure.service.daemon import files as daemon_files
-from perdure.service.daemon import notices
+from perdure.service.daemon import logs, notices
 from perdure.service.daemon.files import DaemonFiles
 from perdure.service.daemon.launcher import Launcher, Worker
 from perdure.service.daemon.notices import Notice, Notifier
@@ -64,19 +63,17 @@ class Supervisor:
         self.is_closing = False
 
     def log(self, text: str) -> None:
-        self._options.echo(daemon_files.write(self.files.log_of(None), text))
+        self._options.echo(logs.write(self.files.log_of(None), text))
 
     def _log_both(self, task: ServedTask, text: str) -> None:
-        daemon_files.write(self.files.log_of(task.name), text[:1].upper() + text[1:])
+        logs.write(self.files.log_of(task.name), text[:1].upper() + text[1:])
         self.log(f"{task.name}: {text}")
 
     async def run(self) -> None:
         """Until `close`, and then until every process that it started is gone."""
         self.log(f"started as process {os.getpid()}, with {count(len(self.tasks), 'task')}")
         for task in self.tasks.values():
-            daemon_files.write(
-                self.files.log_of(task.name), f"Served by the daemon {os.getpid()}: {task.status().schedule}"
-            )
+            logs.write(self.files.log_of(task.name), f"Served by the daemon {os.getpid()}: {task.status().schedule}")
             self._reported(task)
         watching = asyncio.create_task(self._watch())
         if self._options.consolidate:
@@ -128,10 +125,10 @@ class Supervisor:
         def started(run: str, mail: str | None) -> None:
             if missed := task.run_started(run, mail):
                 self._missed += missed
-                daemon_files.write(self.files.log_of(task.name), f"This run stands for {count(missed + 1, 'due time')}")
+                logs.write(self.files.log_of(task.name), f"This run stands for {count(missed + 1, 'due time')}")
 
         def log(text: str, printed: bool) -> None:
-            daemon_files.write(self.files.log_of(task.name), text, "| " * printed)
+            logs.write(self.files.log_of(task.name), text, "| " * printed)
 
         assignment = Assignment(
             store=self._store.address_for_children(),

@@ -1,12 +1,10 @@
-"""What of an agent goes into a bundle; and its memory as Markdown files that a person can read."""
+"""What of an agent goes into a bundle."""
 
 from __future__ import annotations
 
 import base64
 import dataclasses
-import json
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -15,18 +13,14 @@ from typing import Any
 
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
-from perdure.documents import versions
 from perdure.errors import BadInput
-from perdure.memory import display, reads
-from perdure.records import Memory
 from perdure.store.tables import actions, agents, blobs, documents, entries, goals, incarnations, journal, memories
 from perdure.store.tables import checkpoints as stored
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.memories import MemoryRow
 from perdure.store.tables.table import Row
-from perdure.system import clock, ids, values
-from perdure.system.text import one_line, os_faults
-from perdure.transfer.bundles import container
+from perdure.system import clock
+from perdure.transfer.bundles import container, markdown_pages
 from perdure.transfer.bundles.container import Line
 
 # Of this store alone, or made again from the rest.
@@ -41,7 +35,7 @@ def outside_the_store(ctx: Context, path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def spaces_to_export(ctx: Context) -> list[int]:
+def _spaces_to_export(ctx: Context) -> list[int]:
     ctx.require_operator("export")
     return agents.spaces_of(ctx.store, ctx.agent) if ctx.scope is None else [ctx.space]
 
@@ -51,9 +45,9 @@ def export(
 ) -> dict[str, Any]:
     if markdown and conversations:
         raise BadInput("only a bundle can hold conversations, not Markdown")
+    spaces, target, counts = _spaces_to_export(ctx), outside_the_store(ctx, path), Counter[str]()
     if markdown:
-        return export_markdown(ctx, path)
-    spaces, target, counts = spaces_to_export(ctx), outside_the_store(ctx, path), Counter[str]()
+        return markdown_pages.write(ctx, spaces, target)
 
     def counted(lines: Iterator[Line]) -> Iterator[Line]:
         for line in lines:
@@ -160,69 +154,3 @@ def _action(row: ActionRow) -> Line:
         "updated_at",
     )
     return {"type": "action", **{name: getattr(row, name) for name in names}, "status": status, "reason": reason}
-
-
-def export_markdown(ctx: Context, path: str | os.PathLike[str]) -> dict[str, Any]:
-    spaces, folder = spaces_to_export(ctx), outside_the_store(ctx, path)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(f"Markdown goes into a new or empty folder, and {path} is not one")
-    with ctx.store.transaction(write=False):
-        files = {"identity.md": identity.value + "\n"} if (identity := versions.identity(ctx, None)) else {}
-        for owner in filter(None, (agents.owner_of(ctx.store, space) for space in spaces)):
-            files[_file_name(owner[1])] = "\n".join(_page(ctx.scoped(owner[1]))) + "\n"
-    with os_faults(f"cannot write {path}"):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name, text in files.items():
-            (folder / name).write_text(text, encoding="utf-8")
-    return {"path": str(folder), "counts": {"file": len(files)}}
-
-
-def _file_name(scope: str | None) -> str:
-    """The hash keeps apart scopes that differ only in what a file name cannot have."""
-    if scope is None:
-        return "memories.md"
-    return f"scope-{re.sub(r'[^A-Za-z0-9]+', '-', scope)[:40]}-{ids.derived('', scope)[:8]}.md"
-
-
-def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>#|&~])", r"\\\1", one_line(" ".join(text.split())))
-
-
-def _page(ctx: Context) -> Iterator[str]:
-    yield f"# Memories of {_text(ctx.agent.name)}" + (f", scope {_text(ctx.scope)}" if ctx.scope else "")
-    for kind in memories.KINDS:
-        own = [
-            one
-            for one in reads.every(ctx, reads.filter_of(ctx, kind=kind))
-            if (one.agent, one.scope) == (ctx.agent.name, ctx.scope)
-        ]
-        if own:
-            yield from ("", f"## {kind.capitalize()}", "", *map(_item, own))
-
-
-def _item(one: Memory) -> str:
-    value = None if one.value is None else values.as_text(one.value)
-    shown = display.describe(one)
-    grounds = {"the agent's reading of it": shown.reading, "proof": shown.proof, "in doubt": shown.doubt}
-    grounds["outdated"] = shown.outdated
-    details = {"key": one.key, "value": value, "said by": one.speaker, **grounds}
-    below = "".join(f"\n  - {name}: {_text(detail)}" for name, detail in details.items() if detail)
-    below += _exact(one, shown.headline)
-    return f"- **{one.status}**, {one.created_at:%Y-%m-%d}: {_text(shown.headline)} (`{ids.short(one.id)}`){below}"
-
-
-def _exact(one: Memory, headline: str) -> str:
-    """What the page does not show as it is stored, in a comment that `perdure import` reads."""
-    exact = {
-        "text": None if one.text == one_line(" ".join(headline.split())) else one.text,
-        "quote": one.quote,
-        "value": one.value,
-        "occurred": one.occurred and one.occurred.isoformat(),
-        "thread": one.thread,
-        "meta": one.meta or None,
-    }
-    if not (given := {name: value for name, value in exact.items() if value is not None}):
-        return ""
-    # Escaped, so that no text can end the comment or be taken for markup.
-    spelled = re.sub(r"[<>`*]|\](?=\()", lambda mark: f"\\u{ord(mark[0]):04x}", json.dumps(given, default=dict))
-    return f"\n  <!-- {spelled} -->"

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from perdure import __version__
 from perdure.service.queries import Page
 from perdure.service.supervision import TaskStatus
-from perdure.service.web import server_state, tokens
+from perdure.service.web import metrics, tokens
 from perdure.service.web.api.routing import Body, OperatorState, Paged, Routes, TheCaller, TheState
 
 routes = Routes("service", "")
@@ -42,7 +42,7 @@ def this_token(caller: TheCaller) -> tokens.Token:
 @routes.get("/metrics", response_class=PlainTextResponse)
 def prometheus_metrics(state: OperatorState) -> Response:
     """Prometheus metrics. For the operator; a token that only reads will do."""
-    return Response(state.metrics.text(), media_type=server_state.CONTENT_TYPE)
+    return Response(state.metrics.text(), media_type=metrics.CONTENT_TYPE)
 
 
 @routes.get("/openapi.json")
