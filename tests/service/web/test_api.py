@@ -56,7 +56,9 @@ def own(shared, request):
 
 def operations(server, agent="release-bot"):
     for path, methods in server.get("/openapi.json")["paths"].items():
-        filled = path.removeprefix("/api").format(agent=agent, id="a0", name="release", kind="approval")
+        filled = path.removeprefix("/api").format(
+            agent=agent, id="a0", name="release", reader="billing", kind="approval"
+        )
         for method, operation in methods.items():
             yield operation["operationId"], method.upper(), filled
 
