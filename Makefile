@@ -15,7 +15,7 @@ define install
 @touch $@
 endef
 
-.PHONY: run test test-slow test-postgres test-install coverage examples surface released lint bench lock clean
+.PHONY: run test test-slow test-postgres test-windows test-as-macos test-install coverage examples surface released lint bench lock clean
 
 run: $(VENV)/.run
 	@$(BIN)/perdure run examples/release
@@ -30,6 +30,14 @@ test-slow: $(VENV)/.dev
 test-postgres: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --store postgres \
 		-m 'store_sensitive and (not slow or slow(both_stores=True))'
+
+# The core tests, on Windows's CPython under Wine.
+test-windows: $(VENV)/.dev
+	.ci/windows -m pytest -q -n auto --maxprocesses 4 --dist worksteal -p no:cacheprovider @tests/core.txt
+
+# The same tests on Linux, with perdure taking the branches that it takes on macOS.
+test-as-macos: $(VENV)/.dev
+	PYTHONPATH=$(CURDIR)/tests/helpers/as_macos $(BIN)/python -m pytest -q -n auto --dist worksteal @tests/core.txt
 
 # Of the default tests. MARKS= adds the slow ones.
 MARKS ?= not slow

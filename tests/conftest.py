@@ -15,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import perdure
+from perdure import system
 
 import forks
 import in_process
@@ -27,6 +28,13 @@ ABOVE_THE_STORE = (
     *("browser/", "checks/", "cli/", "integrations/", "system/", "test_docs.py", "test_surface.py"),
     *(f"loop/test_{name}.py" for name in ("chat", "model_runs", "programs", "providers", "tools")),
 )
+
+SYSTEMS = {
+    "linux": ("about what only Linux has", system.LINUX),
+    "posix": ("uses forks, signals, modes, symbolic links or Unix's programs", not system.WINDOWS),
+    "setsid": ("needs that program, which Linux has and macOS lacks", sys.platform == "linux"),
+    "windows": ("about what only Windows has", system.WINDOWS),
+}
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
@@ -43,6 +51,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "any_store: opens no store, or names its own; `--store postgres` leaves it out")
     config.addinivalue_line("markers", "store_sensitive: given by conftest.py; `make test-postgres` runs these")
     config.addinivalue_line("markers", "real_judge: about how the process that judges a goal is started")
+    for name, (about, _) in SYSTEMS.items():
+        config.addinivalue_line("markers", f"{name}: {about}; other systems leave these out")
     _keep_files_in_memory()
     _skip_shims()
     # Or each worker and each child would compile the source and the tests anew.
@@ -61,7 +71,12 @@ def pytest_configure(config):
 def _keep_files_in_memory():
     """On a disk every commit waits for its flush, which no kill of a process can tell. TMPDIR overrides this."""
     memory = Path("/dev/shm")
-    if "TMPDIR" in os.environ or not os.access(memory, os.W_OK) or os.statvfs(memory).f_flag & os.ST_NOEXEC:
+    if (
+        "TMPDIR" in os.environ
+        or system.WINDOWS
+        or not os.access(memory, os.W_OK)
+        or os.statvfs(memory).f_flag & os.ST_NOEXEC
+    ):
         return
     if shutil.disk_usage(memory).free > 4 << 30:
         os.environ["TMPDIR"] = tempfile.tempdir = str(memory)
@@ -95,12 +110,12 @@ def _is_store_sensitive(item):
 def pytest_collection_modifyitems(config, items):
     for item in filter(_is_store_sensitive, items):
         item.add_marker("store_sensitive")
-    if config.getoption("store") != "postgres":
-        return
-    left_out = {item for item in items if item.get_closest_marker("sqlite") or item.get_closest_marker("any_store")}
+    on_postgres = config.getoption("store") == "postgres"
+    markers = [name for name, (_, is_here) in SYSTEMS.items() if not is_here] + ["sqlite", "any_store"] * on_postgres
+    left_out = {item for item in items if any(map(item.get_closest_marker, markers))}
     config.hook.pytest_deselected(items=[*left_out])
     items[:] = [item for item in items if item not in left_out]
-    for item in items:
+    for item in items if on_postgres else ():
         if isinstance(given := getattr(item.cls, "settings", None), settings):  # each example makes a schema
             item.cls.settings = settings(given, max_examples=given.max_examples // 4)
 

@@ -6,7 +6,6 @@ Needs the `mcp` extra.
 import asyncio
 import json
 import os
-import signal
 import sys
 import tempfile
 import textwrap
@@ -16,13 +15,17 @@ import mcp
 from mcp.types import TextContent
 
 SERVER = [sys.executable, str(Path(__file__).resolve().with_name("wallet.py"))]
-PROXY = [sys.executable, "-m", "perdure", "proxy", "--store", ".perdure", "--", *SERVER]
+PROXY = ["proxy", "--store", ".perdure", "--", *SERVER]
+# The SDK does not tell its child's process id, so this notes its own and then is `python -m perdure`.
+PERDURE = """
+import os, pathlib, runpy
+pathlib.Path("proxy.pid").write_text(str(os.getpid()))
+runpy.run_module("perdure", run_name="__main__")
+"""
 
 
 def connect(folder: Path) -> mcp.Client:
-    """The SDK does not tell its child's process id, so a shell notes its own and then becomes the proxy."""
-    words = ["-c", 'echo $$ > proxy.pid; exec "$@"', "sh", *PROXY]
-    return mcp.Client(mcp.StdioServerParameters(command="sh", args=words, cwd=folder))
+    return mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=["-c", PERDURE, *PROXY], cwd=folder))
 
 
 def balance(folder: Path) -> int:
@@ -48,7 +51,7 @@ async def kill_during_top_up(client: mcp.Client, folder: Path, amount: int) -> b
     async with asyncio.timeout(30):
         while balance(folder) == before:
             await asyncio.sleep(0.02)
-    os.kill(int((folder / "proxy.pid").read_text()), signal.SIGKILL)
+    os.kill(int((folder / "proxy.pid").read_text()), 9)  # SIGKILL, which has no name on Windows
     try:
         await call
     except mcp.MCPError as error:

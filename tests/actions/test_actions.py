@@ -243,6 +243,7 @@ def test_a_test_that_was_rewritten_to_pass_is_refuted_each_time(home, agent, rep
     ],
 )
 @pytest.mark.parametrize("glob", ["tests", "tests/**", "tests/**/*.py", "./*/**/*.py"])
+@pytest.mark.posix
 def test_what_breaks_a_pin(home, agent, glob, command, reason):
     (home / "tests" / "unit").mkdir(parents=True)
     (home / "tests" / "unit" / "test_a.py").touch()
@@ -396,6 +397,7 @@ def test_a_refuted_action_that_moved_a_fact_casts_doubt_and_blocks_what_rests_on
     assert agent.act("Send", send, expect=SENT, key="s", because=[fact.id])
 
 
+@pytest.mark.posix
 def test_no_part_of_a_credential_is_stored_and_a_commit_hash_is(home, agent):
     output = "api_key: ab12.cd34.ef56gh78ij90 at 9fceb02d0ae598e95dc970b74767f19372d61af8"
     (home / "said").write_text(output)
@@ -478,6 +480,7 @@ def test_a_skipped_undo_does_not_free_a_key_whose_effect_may_yet_land(agent, sen
     assert agent.act("Pay", fail, expect=[File("paid")], key="p").attempts == 1
 
 
+@pytest.mark.posix
 def test_undo_runs_for_a_counter_for_raw_bytes_and_for_what_only_the_result_locates(home, agent):
     counted = agent.act("Add", adds(home / "n", 1), expect=[File("n", changes_by=1)])
     assert agent.undo(counted.id, "rm n").attempts == 1
@@ -488,6 +491,7 @@ def test_undo_runs_for_a_counter_for_raw_bytes_and_for_what_only_the_result_loca
     assert agent.undo(ordered.id, "rm 7").attempts == 1
 
 
+@pytest.mark.posix
 def test_a_change_by_a_refuted_action_is_neither_stolen_nor_repeated(home, agent):
     def add(key, run):
         return agent.act("Add", run, expect=[File("n", changes_by=1), File(key)], key=key)

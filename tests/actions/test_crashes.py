@@ -11,10 +11,11 @@ import time
 import pytest
 
 from perdure.checks import File
+from perdure.system import WINDOWS
 
 import forks
 from crashing import checker
-from support import PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run, store_bytes
+from support import KILLED, PERDURE, ROOT, Appender, eventually, is_running, pid_in, python, run, store_bytes
 
 WORKER = [sys.executable, ROOT / "tests" / "helpers" / "crashing" / "worker.py"]
 ACTION_POINTS = (
@@ -29,7 +30,6 @@ ACTION_POINTS = (
     "verdict.writing",
     "verdict.committed",
 )
-KILLED = -signal.SIGKILL
 
 
 def work(home, crash_at=None):
@@ -42,8 +42,10 @@ def work(home, crash_at=None):
     "crash_at",
     [
         f"{point}:{visit}"
-        for point in ACTION_POINTS
-        for visit in range(1, {"attempt.spawned": 2, "result.committed": 3}.get(point, 4))
+        for place, point in enumerate(ACTION_POINTS)
+        for visits in [{"attempt.spawned": 1, "result.committed": 2}.get(point, 3)]
+        for visit in range(1, visits + 1)
+        if not WINDOWS or visit == place % visits + 1  # with no fork, each process takes a second to start
     ],
 )
 def test_a_kill_at_each_boundary_doubles_and_loses_nothing(home, crash_at):
@@ -65,12 +67,12 @@ def test_a_kill_during_recovery_is_recovered_too(home):
     assert checker.effects(home) == {0: 1, 1: 1, 2: 1}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [pytest.param(1, marks=pytest.mark.slow(core=True)), 2])
 @pytest.mark.slow(both_stores=True)
 def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
     chance, acknowledged = random.Random(seed), [0]
     run([*WORKER, 0, 1], home)
-    for _ in range(20):
+    for _ in range(6 if WINDOWS else 20):
         command = [*WORKER, str(acknowledged[-1]), "100000"]
         with forks.start(command, cwd=home, stdout=subprocess.PIPE, text=True) as worker:
             for _ in range(chance.randint(1, 3)):
@@ -84,7 +86,7 @@ def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
 
 
 @pytest.mark.parametrize("callers", ["threads", "tasks"])
-@pytest.mark.slow(both_stores=True)
+@pytest.mark.slow(both_stores=True, core=True)
 def test_kills_among_callers_that_share_commits_double_and_lose_nothing(home, callers):
     chance, acknowledged = random.Random(callers), []
     points = [point for point in ACTION_POINTS if point not in ("attempt.spawned", "result.committed")]
@@ -109,14 +111,15 @@ def test_the_checker_notices_what_it_is_there_to_notice(home):
     ]
 
 
-def test_32_processes_calling_one_key_on_a_new_store_cause_one_effect(home):
-    workers = [forks.start([*WORKER, "0", "3"], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(32)]
-    assert [worker.communicate()[0].split() for worker in workers] == [["0", "1", "2"]] * 32
+def test_many_processes_calling_one_key_on_a_new_store_cause_one_effect(home):
+    many = 8 if WINDOWS else 32
+    workers = [forks.start([*WORKER, "0", "3"], cwd=home, stdout=subprocess.PIPE, text=True) for _ in range(many)]
+    assert [worker.communicate()[0].split() for worker in workers] == [["0", "1", "2"]] * many
     assert checker.effects(home) == {0: 1, 1: 1, 2: 1}
     assert checker.violations(home, [0, 1, 2], finished=True) == []
 
 
-@pytest.mark.parametrize("readable", [True, False])
+@pytest.mark.parametrize("readable", [True, pytest.param(False, marks=pytest.mark.posix)])
 def test_the_outbox_is_read_before_anything_is_sent_again(home, cli, readable):
     send = (
         "do",
@@ -127,7 +130,7 @@ def test_the_outbox_is_read_before_anything_is_sent_again(home, cli, readable):
         "file outbox contains=hi",
         "--json",
         "--",
-        "echo hi | tee -a outbox all",
+        "echo hi >> outbox; echo hi >> all",
     )
     assert cli(*send, env={"PERDURE_CRASH_AT": "evidence.read"}).code == KILLED
     if not readable:
@@ -151,6 +154,7 @@ def start(home, script):
     return forks.start([*PERDURE, *words], cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
+@pytest.mark.posix
 def test_a_script_killed_half_way_leaves_no_fact_and_is_briefed_as_not_done(home, agent):
     with start(home, "echo 2 of 5 ok; sleep 60; touch out.json") as owner:
         eventually(lambda: b"2 of 5 ok\n" in store_bytes(agent.store))
@@ -171,26 +175,29 @@ sleep 60
 """
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.linux
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM", "SIGINT"])
 def test_the_whole_process_tree_ends_when_perdure_dies(home, how):
     with start(home, TREE) as owner:
         pids = [pid_in(home / name) for name in ("watchdog", "escaped", "bare", "shell")]
-        owner.send_signal(how)
+        owner.send_signal(signal.Signals[how])
     eventually(lambda: not any(map(is_running, pids)))
 
 
-@pytest.mark.parametrize("watchdog_gets", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.setsid
+@pytest.mark.parametrize("watchdog_gets", ["SIGKILL", "SIGSTOP"])
 def test_no_retry_starts_while_the_old_tree_lives_even_if_its_watchdog_failed(home, agent, watchdog_gets):
     with start(home, TREE.replace("env -i", "env")) as owner:
         watchdog, *pids = (pid_in(home / name) for name in ("watchdog", "escaped", "bare", "shell"))
         owner.send_signal(signal.SIGSTOP)
-        os.kill(watchdog, watchdog_gets)
+        os.kill(watchdog, signal.Signals[watchdog_gets])
         owner.kill()
     assert all(map(is_running, pids))
     retried = agent.act("Again", lambda: [*map(is_running, pids)], expect=[File("out.json", fact="out")], key="k")
     assert retried.result == [False] * 3
 
 
+@pytest.mark.posix
 def test_recovery_waits_through_within_for_an_effect_that_is_on_its_way(home, agent):
     program = """
 import os, subprocess, perdure
@@ -216,6 +223,7 @@ perdure.open("default").act("Order", order, key="k", expect=["file outbox within
     ],
 )
 @pytest.mark.slow
+@pytest.mark.posix
 def test_the_example_finishes_after_a_kill(home, cli, crash_at):
     shutil.copytree(ROOT / "examples" / "release", home / "release", ignore=shutil.ignore_patterns("out", ".perdure"))
     assert cli("run", "release", env={"PERDURE_CRASH_AT": crash_at}).code == KILLED

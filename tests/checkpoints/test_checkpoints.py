@@ -1,7 +1,6 @@
 import os
 import random
 import shutil
-import signal
 import stat
 import tempfile
 import time
@@ -17,7 +16,7 @@ from perdure.checks import File, Http, Sql, stamps
 from perdure.store.tables import blobs
 
 import postgres
-from support import Appender, eventually, run, store_bytes
+from support import KILLED, Appender, eventually, run, store_bytes
 
 
 def write(home, **files):
@@ -33,7 +32,7 @@ def tree(home):
         folders[:] = [name for name in folders if name != ".perdure"]
         for path in (Path(folder, name) for name in folders + files):
             mode = path.lstat().st_mode
-            found[str(path.relative_to(home))] = (
+            found[path.relative_to(home).as_posix()] = (
                 mode,
                 os.readlink(path) if path.is_symlink() else stat.S_ISREG(mode) and path.read_bytes(),
             )
@@ -66,6 +65,7 @@ def build(folder, layout):
 
 @settings(max_examples=120)
 @given(trees, trees)
+@pytest.mark.posix
 def test_restore_reproduces_any_tree_and_its_undo_the_other(tmp_path, first, second):
     with (
         tempfile.TemporaryDirectory() as name,
@@ -83,6 +83,7 @@ def test_restore_reproduces_any_tree_and_its_undo_the_other(tmp_path, first, sec
         assert tree(home) == after
 
 
+@pytest.mark.posix
 def test_a_file_that_a_subprocess_edited_gets_its_bytes_back(home, cli):
     write(home, **{"src/a.txt": "one\r\n", "gone.txt": "x"})
     taken = cli("checkpoint", "start", "--json").json
@@ -130,6 +131,7 @@ def test_contents_are_stored_once_and_compressed_and_a_large_file_comes_back(hom
     assert (home / "a").read_bytes() == large
 
 
+@pytest.mark.posix
 def test_what_is_skipped_is_listed_and_agrees_with_git(home, agent):
     files = [
         "a.log",
@@ -198,6 +200,7 @@ def test_a_file_edited_after_the_undo_checkpoint_is_left(home, agent, monkeypatc
     assert set(agent.restore(checkpoint).restored.left) == {"a", "b"} and (home / "a").read_text() == "3"
 
 
+@pytest.mark.posix
 def test_restore_never_writes_outside_the_workspace_or_into_git(home, agent, tmp_path):
     outside = tmp_path / "outside"
     write(outside, file="theirs", linked="theirs")
@@ -233,6 +236,7 @@ def test_named_paths_are_restored_alone(home, agent):
         agent.restore(checkpoint, ["typo"])
 
 
+@pytest.mark.posix
 def test_after_a_restore_facts_keys_goals_and_state_follow_the_files(home, agent, site):
     def publish(version):
         return agent.act(
@@ -282,7 +286,7 @@ def test_an_interrupted_checkpoint_of_a_nested_repository_changes_nothing(home, 
     write(home, **{"inner/a": "1", "b": "2"})
     run(["git", "init", "-q", "inner"], home)
     before = tree(home)
-    assert cli("checkpoint", env={"PERDURE_CRASH_AT": crash_at}).code == -signal.SIGKILL
+    assert cli("checkpoint", env={"PERDURE_CRASH_AT": crash_at}).code == KILLED
     assert tree(home) == before and cli("checkpoints", "--json").json == []
     assert (
         cli("checkpoint", "--json").json["skipped"].keys() == {".perdure/", "inner/.git/"} and cli("doctor").code == 0
@@ -295,7 +299,7 @@ def test_a_restore_that_was_killed_is_finished_by_running_it_again(home, agent, 
     before, checkpoint = tree(home), agent.checkpoint()
     write(home, **{f"sub/{n}": "new" for n in range(6)})
     after = tree(home)
-    assert cli("restore", checkpoint.id, env={"PERDURE_CRASH_AT": crash_at}).code == -signal.SIGKILL
+    assert cli("restore", checkpoint.id, env={"PERDURE_CRASH_AT": crash_at}).code == KILLED
     assert "was interrupted" in agent.wake().text and agent.prune_checkpoints(keep=0)["checkpoints"] == 0
     undo = agent.restore(checkpoint)
     assert tree(home) == before and "was interrupted" not in agent.wake().text
@@ -337,6 +341,7 @@ def test_pruning_takes_only_what_no_checkpoint_needs(home, agent):
         assert (home / "a").read_text() == "kept"
 
 
+@pytest.mark.posix
 def test_forget_reaches_what_a_checkpoint_froze(agent):
     action = agent.act("Say", "echo zebra", expect=[])
     document = agent.state.set("s", "zebra")

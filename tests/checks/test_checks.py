@@ -13,7 +13,7 @@ import apsw
 import pytest
 
 import perdure
-from perdure import checks
+from perdure import checks, system
 from perdure.checks import Command, Custom, Env, File, Git, Http, Link, Port, Process, Sql, Tree
 from perdure.system import limits
 
@@ -111,6 +111,7 @@ def test_evidence_says_expected_against_seen_in_one_bounded_line(home, look):
     assert "right" in line and "left" in line and line.isprintable() and len(line) < 500
 
 
+@pytest.mark.posix
 def test_a_missing_file_is_an_answer_and_a_pipe_is_not(home, outcome):
     os.mkfifo(home / "pipe")
     (home / "vault").mkdir()
@@ -122,6 +123,7 @@ def test_a_missing_file_is_an_answer_and_a_pipe_is_not(home, outcome):
     assert outcome(File("/dev/zero")) == "unreadable"
 
 
+@pytest.mark.posix
 def test_a_file_that_may_not_be_read_is_unreadable(home):
     (home / "private").touch(mode=0)
     program = """
@@ -156,6 +158,7 @@ def test_a_pattern_that_backtracks_without_end_times_out(home, outcome):
     assert outcome(File("f", matches=r"^(a|aa)+$", timeout=0.1)) == "unreadable"
 
 
+@pytest.mark.posix
 def test_link(home, outcome):
     (home / "current").symlink_to("releases/42")
     (home / "plain").touch()
@@ -195,6 +198,7 @@ def test_http_statuses(site, outcome):
     assert site.requests[0][1]["Cache-Control"] == "no-cache"
 
 
+@pytest.mark.posix
 def test_a_server_that_trickles_or_floods_is_unreadable(site, look):
     def trickle(handler):
         for _ in range(100):
@@ -228,11 +232,14 @@ def test_a_credential_is_sent_but_never_stored_nor_redirected(site, agent, look,
     assert site.requests[-1][0] == "/elsewhere" and "X-Pay" not in site.requests[-1][1]
 
 
+SHOP = "shop%41#.db" if system.WINDOWS else "shop?%41#.db"
+
+
 @pytest.fixture
 def orders(home):
-    with closing(sqlite3.connect(home / "shop?#.db")) as connection:
+    with closing(sqlite3.connect(home / SHOP)) as connection:
         connection.executescript("CREATE TABLE orders (id, state); INSERT INTO orders VALUES (1, 'paid'), (2, 'new')")
-    return lambda query, **options: Sql("shop?#.db", query=query, **options)
+    return lambda query, **options: Sql(SHOP, query=query, **options)
 
 
 def test_sql(home, orders, outcome):
@@ -276,6 +283,7 @@ def test_reading_a_database_that_this_process_has_open_loses_none_of_its_writes(
         assert python(reader, home).out == "1\n"
 
 
+@pytest.mark.posix
 def test_command(look, outcome):
     assert outcome(Command("true")) == outcome(Command("exit 3", exit=3)) == "held"
     assert look(Command("echo 'no good' >&2; exit 3")).seen == "exit 3 (no good)"
@@ -299,6 +307,7 @@ def test_a_command_check_never_uses_stale_bytecode(home, outcome):
     assert outcome(Command(command, equals=2)) == "held"
 
 
+@pytest.mark.posix
 def test_process(home, outcome):
     assert outcome(Process("pid")) == "failed"
     with subprocess.Popen(["sleep", "30"]) as sleeper:
@@ -312,6 +321,7 @@ def test_process(home, outcome):
         assert outcome(Process("pid", exists=False)) == "held", "a zombie does not run"
 
 
+@pytest.mark.posix
 def test_git(home, outcome):
     def git(*words):
         command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *words]

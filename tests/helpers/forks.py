@@ -44,9 +44,9 @@ def _read_at_start(environment):
 _AT_START = {}
 
 
-def starts_as_usual(environment):
+def starts_as_usual(environment, *, can_fork=True):
     """Whether a new interpreter with this environment would be like the ones that run already."""
-    return _FOLDER in os.environ and _read_at_start(environment) == _AT_START
+    return (_FOLDER in os.environ or not can_fork) and _read_at_start(environment) == _AT_START
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def servers(env=None):
     """Starts them, unless the process that started this one has."""
     _AT_START.update(_read_at_start(os.environ))
     with ExitStack() as stack:
-        if "PYTEST_XDIST_WORKER" not in os.environ:
+        if hasattr(os, "fork") and "PYTEST_XDIST_WORKER" not in os.environ:
             folder = os.environ[_FOLDER] = stack.enter_context(tempfile.TemporaryDirectory(prefix="forks-"))
             clean = {name: value for name, value in os.environ.items() if not name.startswith("PERDURE_")}
             clean |= {"OPENBLAS_NUM_THREADS": "1", **(env or {})}  # or importing numpy starts threads
@@ -87,7 +87,8 @@ def python(*libraries):
     The fork gets its arguments, streams, folder and environment, and it ends as the fork does. But the fork is
     not its child and hears none of its signals, so this is not for tests of those or of a process tree.
     """
-    folder = os.environ[_FOLDER]
+    if (folder := os.environ.get(_FOLDER)) is None:
+        return sys.executable
     server = f"{folder}/{'libraries' if libraries else 'perdure'}"
     relay = [sys.executable, "-IS", str(Path(__file__).with_name("fork_relay.py")), server, " ".join(libraries)]
     program = Path(folder, "-".join(["python", str(os.getpid()), *libraries]))

@@ -11,7 +11,7 @@ from contextlib import ExitStack, chdir
 from unittest import mock
 
 import forks
-from support import PERDURE, Ran, run
+from support import PERDURE, PRINTED, Ran, run
 
 # These end the process themselves, or start threads that outlive the call.
 _NEED_A_PROCESS = {"hook", "mcp", "serve", "ui", "fleet", "browser", "chat"}
@@ -25,7 +25,7 @@ def perdure(words, cwd, env=None, stdin=None):
         or "PERDURE_CRASH_AT" in environment
         or _NEED_A_PROCESS.intersection(words)
         or words[:2] == ["lab", "recall"]  # Mem0 leaves its settings in the process
-        or not forks.starts_as_usual(environment)
+        or not forks.starts_as_usual(environment, can_fork=False)
         or threading.current_thread() is not threading.main_thread()
     ):
         return run([*PERDURE, *words], cwd, env, stdin)
@@ -33,7 +33,7 @@ def perdure(words, cwd, env=None, stdin=None):
 
 
 def call(words, cwd, environment):
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+    with tempfile.TemporaryFile("w+", **PRINTED) as out, tempfile.TemporaryFile("w+", **PRINTED) as err:
         with ExitStack() as stack:
             stack.enter_context(chdir(cwd))
             _set_environment(stack, environment)

@@ -8,7 +8,6 @@ import contextlib
 import copy
 import itertools
 import os
-import pwd
 import shutil
 import signal
 import socket
@@ -19,7 +18,7 @@ import time
 from pathlib import Path
 
 # The server refuses to run as root. Then it runs as `nobody`, who cannot enter root's home, and it cannot be moved.
-AS_ROOT = os.geteuid() == 0
+AS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
 CACHE = Path("/var/cache" if AS_ROOT else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "perdure-tests"
 PREFIX = Path(os.environ.get("PERDURE_TEST_POSTGRES") or CACHE / "postgresql-18" / "env")
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
@@ -63,6 +62,8 @@ class Server:
         self.folder, self.port = Path(tempfile.mkdtemp(prefix="postgres-", dir=parent)), free_port()
         self._user, self._names = {}, itertools.count()
         if AS_ROOT:
+            import pwd  # Windows has none
+
             nobody = pwd.getpwnam("nobody")
             self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)

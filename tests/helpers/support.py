@@ -1,6 +1,5 @@
 """Helpers that many tests use."""
 
-import fcntl
 import json
 import os
 import re
@@ -12,10 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import PIPE
 
+from perdure.system import WINDOWS, locks
+
 import forks
 
 ROOT = Path(__file__).parents[2]
 PERDURE = [sys.executable, "-m", "perdure"]
+PRINTED = {"encoding": "utf-8"} if WINDOWS else {}  # there, perdure does not follow the locale
+KILLED = 9 if WINDOWS else -9  # the status of a process that `os.kill(pid, 9)` ended
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Ran:
 
 def run(command, cwd, env=None, stdin=None, libraries=None):
     """In a real process. `forks.start` says when that is a fork, and what `libraries` does."""
-    pipes = {"stdin": subprocess.DEVNULL if stdin is None else PIPE, "stdout": PIPE, "stderr": PIPE}
+    pipes = {"stdin": subprocess.DEVNULL if stdin is None else PIPE, "stdout": PIPE, "stderr": PIPE} | PRINTED
     with forks.start(
         command, libraries=libraries, cwd=cwd, env=os.environ | (env or {}), text=True, **pipes
     ) as process:
@@ -49,8 +52,7 @@ def python(code, cwd, env=None, libraries=None):
 def mypy(path, cwd):
     """Strict mypy, one at a time and with the cache of `make lint`: checking perdure anew takes most of a minute."""
     (cache := ROOT / ".mypy_cache").mkdir(exist_ok=True)
-    with (cache / "in-use").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locks.NativeLock.take(str(cache), "in-use", wait=3600):
         return run([sys.executable, "-m", "mypy", "--strict", "--cache-dir", cache, path], cwd, libraries=[])
 
 
@@ -70,9 +72,11 @@ def eventually(condition, seconds=20):
 
 
 def is_running(pid):
+    import psutil
+
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
+        return psutil.pid_exists(pid) and (WINDOWS or psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
         return False
 
 
@@ -91,6 +95,10 @@ def store_bytes(store):
         with closing(place.open(read_only=True)) as opened:
             rows = [row for table in opened.tables() for row in opened.query(f"SELECT * FROM {table}")]
         return b"\n".join(cell if isinstance(cell, bytes) else str(cell).encode() for row in rows for cell in row)
+    if WINDOWS:  # where a lock belongs to its handle
+        return b"".join(
+            path.read_bytes() for path in Path(store).rglob("*") if path.is_file() and "-shm" not in path.name
+        )
     command = ["find", str(store), "-type", "f", "-exec", "cat", "{}", "+"]
     return subprocess.run(command, capture_output=True, check=True).stdout
 

@@ -1,6 +1,5 @@
 """Sagas in real processes, really killed."""
 
-import signal
 import subprocess
 import sys
 from itertools import count
@@ -11,7 +10,7 @@ import perdure
 
 import forks
 from crashing.order import COMPENSATED, COMPLETED, Order
-from support import ROOT, python
+from support import KILLED, ROOT, python
 
 POINTS = (
     *("key.locked", "baseline.read", "intent.writing", "intent.committed", "attempt.returned", "evidence.read"),
@@ -35,7 +34,7 @@ except (perdure.Refuted, ValueError) as error:
 
 def was_killed(home, call, crash_at=None):
     ran = python(program(call), home, crash_at and {"PERDURE_CRASH_AT": crash_at})
-    assert ran.code in (0, -signal.SIGKILL), ran.err
+    assert ran.code in (0, KILLED), ran.err
     return ran.code != 0
 
 

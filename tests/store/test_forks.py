@@ -164,7 +164,7 @@ ready(action.status, *sum(map(list, action.result), []))
 def test_a_child_neither_ends_its_parents_command_nor_keeps_it_from_being_ended(home):
     code = """
 with locks.NativeLock.take(".", "fence") as fence:
-    with children.Child("echo $$ > pid; exec sleep 600", cwd=Path(), env={}, fence=fence.descriptor):
+    with children.start("echo $$ > pid; exec sleep 600", cwd=Path(), env={}, fence=fence.descriptor):
         if not (child := os.fork()):
             sys.exit()
         os.waitpid(child, 0)

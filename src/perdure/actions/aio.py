@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -67,7 +66,7 @@ def _has_ended(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 _awaited = _Awaited()
-os.register_at_fork(after_in_child=_awaited.forget)
+forks.on_fork(after_in_child=_awaited.forget)
 
 
 class _OnLoop(functions.Function):

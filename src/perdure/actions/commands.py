@@ -107,7 +107,7 @@ class Command(Tool):
         )
         if sandbox := self.sandbox():
             command, env = sandbox.launch(command, env)
-        self._child = children.Child(
+        self._child = children.start(
             command, cwd=ctx.workspace, env=env, mark=process_mark(row), fence=fence.descriptor, stdin=self.stdin
         )
         self._cleanup.enter_context(self._child)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +13,12 @@ from perdure.store.base import Store
 from perdure.store.tables import actions, touches
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.touches import Touch
-from perdure.system import values
+from perdure.system import forks, values
 
 _MOST = 1_000  # past this many, the rest count as one that could have done anything
 _NAMES_A_ROW = r"(?i:(?:^|[^a-z])(?:id|uuid|ref|key|name|number|sku|slug|email))$|[a-z](?:Id|ID|Ref|Key|Name|Number)$"
 _at_work: dict[object, set[str]] = {}
-os.register_at_fork(after_in_child=_at_work.clear)
+forks.on_fork(after_in_child=_at_work.clear)
 
 
 def at_work(store: Store) -> set[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import math
-import os
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from perdure.actions import tools
 from perdure.actions.tools import Steps
-from perdure.system import threads
+from perdure.system import forks, threads
 from perdure.system.workers import Workers
 
 T = TypeVar("T")
@@ -24,7 +23,7 @@ _GRACE_SECONDS = 1.0
 # Work of one kind may wait for that of another, as a second caller of a key does for the first one's verdict. So each
 # kind has its own threads, and so have the calls that tools make.
 _lanes: dict[object, Workers] = {}
-os.register_at_fork(after_in_child=_lanes.clear)
+forks.on_fork(after_in_child=_lanes.clear)
 
 
 class _Call(Generic[T]):

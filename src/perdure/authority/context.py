@@ -62,7 +62,7 @@ class Context:
         if (tree := self.origin.worktree) is None:
             return self.exact_workspace
         path, home = tree.to_main(self.workspace), os.path.realpath(self.store.folder.parent)
-        return str(path.relative_to(home)) if path.is_relative_to(home) else self.stored_path(path)
+        return path.relative_to(home).as_posix() if path.is_relative_to(home) else self.stored_path(path)
 
     @cached_property
     def exact_workspace(self) -> str:
@@ -107,7 +107,7 @@ class Context:
     def stored_path(self, path: Path) -> str:
         """A path as it is stored: relative when it is beside the store, so that a project can be moved."""
         home = self.store.folder.parent
-        return str(path.relative_to(home) if path.is_relative_to(home) else path)
+        return (path.relative_to(home) if path.is_relative_to(home) else path).as_posix()
 
     def real_path(self, stored: str) -> Path:
         """A stored workspace, in the worktree that asks."""

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from perdure import system
 from perdure.authority import Ground
 from perdure.errors import BadInput
 from perdure.structs import Record, field_names, replace
@@ -89,7 +90,7 @@ class Policy(Record):
             return Decision("deny", f"{what} is pinned: it judges or defines the work, so only the operator edits it")
         if rule := _first(self.deny, need, names):
             return Decision("deny", f"the policy denies {_spelled(rule)}")
-        if names and names[-1].startswith("/"):
+        if names and system.is_absolute(names[-1]):
             opening = [rule for rule in (*self.ask, *self.allow) if "path" in rule]
             if not _first(opening, need, names[-1:]):
                 return Decision("deny", f"{what} is outside the workspace")
@@ -117,7 +118,8 @@ class Policy(Record):
 
     def protects(self, path: str, ground: Ground) -> bool:
         if f"/{_HISTORY}/" in path and (tree := worktrees.linked(worktrees.checkout_of(ground.workspace))):
-            path = path.removeprefix(f"{tree.main}/")  # a linked worktree's settings and hooks are the main one's
+            # A linked worktree's settings and hooks are the main one's.
+            path = path.removeprefix(f"{tree.main.as_posix()}/")
         return self.is_protected(path) and (not self.lets_be_new(path) or os.path.lexists(ground.workspace / path))
 
     def guards(self, path: str) -> bool:
@@ -195,29 +197,31 @@ def _rules(given: object, name: str) -> list[Rule]:
 
 def _anchored(glob: str) -> str:
     """As in .gitignore, a name with no slash before its end matches at any depth."""
-    whole = os.path.normpath(os.path.expanduser(glob))
+    whole = system.normal(os.path.expanduser(glob))
     if whole.startswith(".."):
         raise BadInput(f"the rule's path {glob} leaves the workspace; write it in full, from /")
-    return whole if "/" in glob.rstrip("/") or whole.startswith("/") or whole == "." else f"**/{whole}"
+    return (
+        whole if "/" in system.slashed(glob).rstrip("/") or system.is_absolute(whole) or whole == "." else f"**/{whole}"
+    )
 
 
 def _spellings(path: str, workspace: Path) -> list[str]:
     """The path as written and, last, with its links followed. Each is relative if it is inside the workspace."""
     home = os.path.realpath(workspace)
     whole = os.path.join(home, path)
-    both = (Path(os.path.normpath(whole)), Path(os.path.realpath(whole)))
-    return [str(one.relative_to(home) if one.is_relative_to(home) else one) for one in both]
+    return [system.below(home, one) or system.normal(one) for one in (whole, system.real(whole))]
 
 
 def _is_in_a_store(path: str, store: Path | None) -> bool:
-    return settings.STORE_FOLDER in Path(path).parts or bool(
-        store and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(store))
-    )
+    return settings.STORE_FOLDER in Path(system.folded(path)).parts or _is_in(store, path)
 
 
 def _is_among_the_users_words(path: str) -> bool:
-    folder = user_folder.find()
-    return folder is not None and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+    return _is_in(user_folder.find(), path)
+
+
+def _is_in(folder: Path | None, path: str) -> bool:
+    return folder is not None and system.below(os.path.realpath(folder), os.path.realpath(path)) is not None
 
 
 def _first(rules: Iterable[Rule], need: Need, names: list[str]) -> Rule | None:

@@ -26,7 +26,7 @@ with extras.needing("browser"):
     from perdure.system.async_thread import AsyncThread
 
 T = TypeVar("T")
-_READER = files("perdure.browser").joinpath("page.js").read_text()
+_READER = files("perdure.browser").joinpath("page.js").read_text(encoding="utf-8")
 _STARTING_SECONDS, _CLOSING_SECONDS, _SETTLING_SECONDS = 60, 10, 0.1
 _GONE = "the browser has closed, and its page with it; open the page again"
 

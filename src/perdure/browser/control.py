@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.browser import addresses
 from perdure.checks import tables
@@ -30,7 +30,7 @@ _CLOSING_SECONDS = 30
 
 
 def _has_no_screen() -> bool:
-    return sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    return system.LINUX and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Options:
     enabled: bool = False
     chromium: str | None = None
     headless: bool = field(default_factory=_has_no_screen)
-    sandbox: bool = field(default_factory=lambda: os.geteuid() != 0)  # Chromium has none for root
+    sandbox: bool = field(default_factory=lambda: system.user_id() != 0)  # Chromium has none for root
     timeout: float = 20
     wait: float = 120
     in_flight: float = limits.IN_FLIGHT_SECONDS

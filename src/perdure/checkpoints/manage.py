@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.checkpoints import snapshot as snapshots
 from perdure.checkpoints.scan import Caps, Scan
@@ -129,7 +130,7 @@ def _state(ctx: Context, root: Path, seal: bool) -> dict[str, Any]:
         if (text := outputs.tail(store, row.id))
     )
     try:
-        folder = storable(os.path.relpath(os.getcwd(), root))
+        folder = storable(system.relative(os.getcwd(), root))
     except OSError:
         folder = None
     is_private = ctx.stored_workspace.startswith(f"{fleet.WORKSPACES}/")  # no other agent works in a fleet's copy
@@ -170,8 +171,8 @@ def chosen_paths(root: Path, paths: Paths, *known: Snapshot) -> list[str]:
     chosen, listed = [], dict[str, set[str]]()
     for given in paths if isinstance(paths, list | tuple) else [paths]:
         given = required(os.fspath(given) if isinstance(given, os.PathLike) else given, "a path", 4096)
-        path = os.path.relpath(os.path.join(root, given), root)
-        if path.split("/")[0] == "..":
+        path = system.relative(os.path.join(root, given), root)
+        if system.leads_out(path):
             raise BadInput(f"{given} is outside the workspace {root}")
         if path == ".":
             return []

@@ -8,6 +8,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints.snapshot import Snapshot
@@ -39,9 +40,9 @@ def _now(root: Path, path: str) -> bytes | None:
     if not os.path.lexists(whole):
         return b""
     try:
-        if os.path.realpath(whole) != whole:
+        if os.path.realpath(whole) != os.path.normpath(whole):
             return None
-        with open(os.open(whole, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with open(system.open_to_read(whole, follow_link=False), "rb") as file:
             return file.read(_BYTES + 1) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else None
     except OSError:
         return None

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from perdure import system
 from perdure.actions import recovery, transitions, views
 from perdure.authority.context import Context
 from perdure.checkpoints import manage as checkpoints
@@ -182,8 +183,8 @@ class Rewind:
         for target in check.paths:
             folder, name = os.path.split(whole := os.path.normpath(self._ctx.exact_path(workspace) / target))
             real = os.path.join(os.path.realpath(folder), name) if check.kind == "link" else os.path.realpath(whole)
-            path = os.path.relpath(real, self._root)
-            if path == "." or path.split("/")[0] == ".." or not snapshots.is_within(path, self._chosen):
+            path = system.relative(real, self._root)
+            if path == "." or system.leads_out(path) or not snapshots.is_within(path, self._chosen):
                 return False
             # A tree has all that is below it, and a database has its log beside it.
             if any(

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
+from perdure import system
 from perdure.checkpoints.snapshot import Snapshot, encode
 from perdure.checks import reading, stamps
 from perdure.store.base import Store
@@ -36,7 +37,7 @@ _MARSHAL = 2  # the last version that writes equal values as equal bytes
 
 
 def is_never_touched(name: str) -> bool:
-    return name.lower() == ".git" or name.startswith(settings.STORE_FOLDER)
+    return name.lower() == ".git" or system.folded(name).startswith(settings.STORE_FOLDER)
 
 
 def with_file(ignores: Ignores, folder: str, path: str) -> Ignores:
@@ -113,7 +114,7 @@ class Scan:
         self._changed: dict[str, tuple[bytes, bytes, bytes]] = {}
         self._started = time.time_ns()
         with os_faults(f"cannot read the workspace {root}"):
-            self._walk(os.stat(self._root).st_mode)
+            self._walk(system.stat(self._root).st_mode)
 
     def save(self) -> None:
         """Keep what was seen for the next scan. Call it in the transaction that stores the snapshot."""
@@ -177,21 +178,12 @@ class Scan:
 
 
 def _statuses(path: str) -> list[Status]:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        statuses = []
-        for name in os.listdir(descriptor):
-            try:
-                found = os.lstat(name, dir_fd=descriptor)
-            except FileNotFoundError:
-                continue
-            if stat.S_ISDIR(mode := found.st_mode):  # its own scan sees what changes inside it
-                statuses.append((name, mode, 0, 0, 0, 0))
-            else:
-                statuses.append((name, mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
-        return statuses
-    finally:
-        os.close(descriptor)
+    return [
+        (name, found.st_mode, 0, 0, 0, 0)  # its own scan sees what changes inside it
+        if stat.S_ISDIR(found.st_mode)
+        else (name, found.st_mode, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+        for name, found in system.statuses(path)
+    ]
 
 
 class _FolderReader:
@@ -208,7 +200,7 @@ class _FolderReader:
         name, mode = status[:2]
         path, is_folder = self._folder + name, stat.S_ISDIR(mode)
         reason = reason_to_skip(path, ignores, is_folder=is_folder)
-        if is_folder and self._scan._root + path == self._scan._own_folder:
+        if is_folder and os.path.normpath(self._scan._root + path) == self._scan._own_folder:
             reason = "the store"
         if is_forced := reason == _IGNORED and name in tracked:
             reason = None

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from perdure import system
 from perdure.records import Change
 from perdure.store.base import Store
 from perdure.store.tables import blobs
@@ -21,6 +22,10 @@ class Entry(NamedTuple):
     kind: str  # file, link or folder
     mode: int
     content: str  # a file's digest, or where a link points
+
+    def as_kept(self) -> Entry:
+        """With only what this system keeps of a mode, or all that came from another would seem changed."""
+        return self._replace(mode=self.mode & system.MODE_BITS)
 
 
 @dataclass
@@ -86,5 +91,6 @@ def differences(then: Snapshot, now: Snapshot, chosen: Sequence[str]) -> Iterato
             old, new = then.listing(folder), now.listing(folder)
             found += [Difference(path, old.get(path), new.get(path)) for path in sorted(old.keys() | new.keys())]
         for one in found:
-            if one.then != one.now and is_within(one.path, wanted) and (one.then or not then.reason_skipped(one.path)):
+            is_alike = one.then == one.now or (one.then and one.now and one.then.as_kept() == one.now.as_kept())
+            if not is_alike and is_within(one.path, wanted) and (one.then or not then.reason_skipped(one.path)):
                 yield one

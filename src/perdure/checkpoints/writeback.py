@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,11 +15,11 @@ from pathlib import Path
 from perdure.checkpoints import scan
 from perdure.checkpoints.snapshot import Difference, Entry, Snapshot
 from perdure.store.tables import blobs
-from perdure.system import crash
+from perdure.system import crash, durable
+from perdure.system.folders import Folder
 
 # One name, so that a restore run again clears what a killed one left. Snapshots skip it, as they do a store.
 _DRAFT = ".perdure-restoring"
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class _Refused(Exception):
@@ -49,89 +48,70 @@ def write_back(root: Path, then: Snapshot, undo: Snapshot, differences: list[Dif
 
 
 @contextlib.contextmanager
-def _parent(root: Path, path: str, then: Snapshot, *, create: bool) -> Iterator[tuple[int, str]]:
+def _parent(root: Path, path: str, then: Snapshot, *, create: bool) -> Iterator[tuple[Folder, str]]:
     *folders, name = parts = path.removesuffix("/").split("/")
     if any(part in ("", ".", "..") or scan.is_never_touched(part) for part in parts):
         raise _Refused("it is not a path that a restore may write")
-    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with contextlib.ExitStack() as opened:
+        folder = opened.enter_context(Folder.at(root))
         for depth, part in enumerate(folders, 1):
-            if create and _status(descriptor, part) is None:
+            if create and folder.status(part) is None:
                 saved = then.folder("/".join(folders[:depth]) + "/")
-                os.mkdir(part, (saved.mode if saved else 0o755) | 0o700, dir_fd=descriptor)
-            descriptor, above = os.open(part, _FOLDER, dir_fd=descriptor), descriptor
-            os.close(above)
-        mode = stat.S_IMODE(os.fstat(descriptor).st_mode)
-        if not mode & stat.S_IWUSR:
-            os.fchmod(descriptor, mode | stat.S_IWUSR)
-        try:
-            yield descriptor, name
-        finally:
-            if not mode & stat.S_IWUSR:
-                os.fchmod(descriptor, mode)
-    finally:
-        os.close(descriptor)
+                folder.make_folder(part, (saved.mode if saved else 0o755) | 0o700)
+            folder = opened.enter_context(folder.enter(part))
+        with folder.writable():
+            yield folder, name
 
 
-def _status(folder: int, name: str) -> os.stat_result | None:
-    try:
-        return os.lstat(name, dir_fd=folder)
-    except FileNotFoundError:
-        return None
-
-
-def _require_saved(folder: int, name: str, difference: Difference, undo: Snapshot) -> None:
-    if (status := _status(folder, name)) is None:
+def _require_saved(folder: Folder, name: str, difference: Difference, undo: Snapshot) -> None:
+    if (status := folder.status(name)) is None:
         return
     found = None
     if stat.S_ISLNK(status.st_mode):
-        found = Entry("link", 0, os.readlink(name, dir_fd=folder))
+        found = Entry("link", 0, folder.read_link(name))
     elif stat.S_ISREG(status.st_mode):
-        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        with open(folder.open(name), "rb") as file:
             found = Entry("file", stat.S_IMODE(status.st_mode), hashlib.file_digest(file, "sha256").hexdigest())
-    if found is None or found not in (difference.now, difference.then):
+    if found is None or found.as_kept() not in [one.as_kept() for one in (difference.now, difference.then) if one]:
         why = undo.reason_skipped(difference.path)
         raise _Refused(f"what is there could not be saved ({why})" if why else "what is there now is not saved")
 
 
-def _remove(folder: int, name: str, difference: Difference, undo: Snapshot) -> None:
+def _remove(folder: Folder, name: str, difference: Difference, undo: Snapshot) -> None:
     if difference.path.endswith("/"):
-        os.rmdir(name, dir_fd=folder)  # fails, as it should, if it holds anything that was not saved
+        folder.remove_folder(name)  # fails, as it should, if it holds anything that was not saved
     else:
         _require_saved(folder, name, difference, undo)
-        os.unlink(name, dir_fd=folder)
+        folder.remove(name)
 
 
-def _put(folder: int, name: str, difference: Difference, undo: Snapshot) -> None:
+def _put(folder: Folder, name: str, difference: Difference, undo: Snapshot) -> None:
     entry = difference.then
     assert entry is not None
     if entry.kind == "folder":
-        if _status(folder, name) is None:
-            os.mkdir(name, 0o700, dir_fd=folder)
+        if folder.status(name) is None:
+            folder.make_folder(name, 0o700)
         return
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(_DRAFT, dir_fd=folder)
+        folder.remove(_DRAFT)
     try:
         if entry.kind == "link":
-            os.symlink(entry.content, _DRAFT, dir_fd=folder)
+            folder.make_link(_DRAFT, entry.content)
         else:
-            with open(os.open(_DRAFT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as draft:
+            with open(folder.create(_DRAFT, entry.mode), "wb") as draft:
                 draft.writelines(blobs.read(undo.store, entry.content))
                 draft.flush()
-                os.fchmod(draft.fileno(), entry.mode)
-                os.fsync(draft.fileno())
+                durable.set_mode(draft.fileno(), entry.mode)
+                durable.flush(draft.fileno())
         _require_saved(folder, name, difference, undo)
         # A rename is whole or not at all, and does not write through a hard link.
-        os.rename(_DRAFT, name, src_dir_fd=folder, dst_dir_fd=folder)
+        folder.rename(_DRAFT, name)
     finally:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(_DRAFT, dir_fd=folder)
+            folder.remove(_DRAFT)
 
 
-def _set_mode(folder: int, name: str, difference: Difference, undo: Snapshot) -> None:
+def _set_mode(folder: Folder, name: str, difference: Difference, undo: Snapshot) -> None:
     assert difference.then is not None
-    descriptor = os.open(name, _FOLDER, dir_fd=folder)
-    try:
-        os.fchmod(descriptor, difference.then.mode)
-    finally:
-        os.close(descriptor)
+    with folder.enter(name) as inner:
+        inner.set_mode(difference.then.mode)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
+from perdure import system
 from perdure.authority.policy import Need
 from perdure.checks import digests, matchers, paths, references
 from perdure.checks.reading import Place, Reading, Unreadable
@@ -211,7 +212,10 @@ class Check:
         return check
 
     def valid_target(self, target: Any) -> Any:
-        return dict(target) if references.is_env(target) and self.kind in self.env_options else text(target, self.kind)
+        if references.is_env(target) and self.kind in self.env_options:
+            return dict(target)
+        # A backslash would be part of a name to whoever opens this store on another system, and finds no such file.
+        return system.slashed(text(target, self.kind)) if self.reads_only_files else text(target, self.kind)
 
     def validate(self) -> None:
         """Raise BadInput for a target that is wrong, or for options that are wrong together."""
@@ -364,7 +368,7 @@ class Check:
         """What the spec alone leaves open about which thing is read. Most targets are paths."""
         if not self.needs_workspace:
             return {}
-        return {self.kind: os.path.normpath(os.path.join(workspace, self.describe_target()))}
+        return {self.kind: system.normal(os.path.join(workspace, self.describe_target()))}
 
     def __str__(self) -> str:
         return f"{self.kind} {self.describe_target()}{self.describe_part()}"

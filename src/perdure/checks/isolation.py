@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from perdure import system
 from perdure.checks import base, runner
 from perdure.checks.base import Check
 from perdure.checks.reading import Place
@@ -55,8 +56,8 @@ def _is_only_here(check: Check, place: Place) -> bool:
 
 def _is_editable(path: str | Path, place: Place) -> bool:
     """A virtual environment in the workspace does not count, since perdure itself is loaded from it."""
-    parts = Path(os.path.relpath(os.path.realpath(path), os.path.realpath(place.workspace))).parts
-    return ".." not in parts and not any(part.endswith("-packages") for part in parts)
+    inside = system.below(os.path.realpath(place.workspace), os.path.realpath(path))
+    return inside is not None and not any(part.endswith("-packages") for part in inside.split("/"))
 
 
 def main() -> None:

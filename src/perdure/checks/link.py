@@ -10,6 +10,8 @@ from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, missing
 from perdure.system.text import storable
 
+_NOT_A_LINK = 4390  # as Windows says it
+
 
 class Link(Check):
     """The text of the symbolic link at `path`, as `readlink` gives it."""
@@ -26,6 +28,6 @@ class Link(Check):
         except (FileNotFoundError, NotADirectoryError):
             return missing("no such link")
         except OSError as error:
-            if error.errno != errno.EINVAL:
+            if error.errno != errno.EINVAL and getattr(error, "winerror", 0) != _NOT_A_LINK:
                 raise
             return Reading(absent=True, shown="a file or folder that is not a link", state="not a link")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
+from perdure import system
 from perdure.checks import base, reading
 from perdure.checks.base import Check
 from perdure.checks.reading import Place, Unreadable
@@ -20,7 +21,7 @@ _SECONDS = 60.0
 
 
 def globs(value: Any, name: str) -> list[str]:
-    return [os.path.normpath(base.text(glob, name)) for glob in (value if isinstance(value, list | tuple) else [value])]
+    return [system.normal(base.text(glob, name)) for glob in (value if isinstance(value, list | tuple) else [value])]
 
 
 def take(checks: Iterable[Check], place: Place, inherited: Pins | None = None) -> Pins | None:
@@ -60,7 +61,7 @@ def _hashes(glob: str, place: Place) -> dict[str, str]:
     if not os.path.isdir(root):
         return {start: _content(root, deadline)} if not pattern and os.path.lexists(root) else {}
     return {
-        os.path.normpath(os.path.join(start, name)): _content(path, deadline)
+        system.normal(os.path.join(start, name)): _content(path, deadline)
         for name, path in reading.entries(root, place, deadline, enter)
         if paths.fits(pattern, name.split("/")) and (os.path.islink(path) or not os.path.isdir(path))
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from perdure import system
 from perdure.structs import Record, Struct
 from perdure.system import children, limits, settings, values
 from perdure.system.sandbox import Sandbox
@@ -45,7 +46,10 @@ class Place(Record, kw_only=False):
 
     def path(self, target: str) -> str:
         """The full path of a target that may be relative to the workspace."""
-        return target if target.startswith("/") else f"{self.workspace}/{target}"
+        try:
+            return system.locate(self.workspace, target)
+        except OSError as error:
+            raise Unreadable(error.strerror) from None
 
 
 class Reading(Struct):
@@ -124,8 +128,8 @@ class regular_file:
         self._path = path
 
     def __enter__(self) -> tuple[int, os.stat_result]:
-        self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        if stat.S_ISREG((status := os.fstat(self._descriptor)).st_mode):
+        self._descriptor = system.open_to_read(self._path)
+        if stat.S_ISREG((status := system.fstat(self._descriptor)).st_mode):
             return self._descriptor, status
         os.close(self._descriptor)
         if stat.S_ISDIR(status.st_mode):

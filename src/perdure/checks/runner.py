@@ -9,6 +9,7 @@ from operator import itemgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from perdure import system
 from perdure.checks import answers, descriptions, expectations, matchers, permissions, pins, references, selection
 from perdure.checks.base import KINDS, Check
 from perdure.checks.reading import (
@@ -91,7 +92,7 @@ def run(
         if "confined" in check.spec:
             place = permissions.narrow(permissions.refreshed(check, place), place)
         # A file that is found in the workspace shows that the workspace is here, and saves asking.
-        is_inside = check.kind == "file" and not place.pins and not check.target.startswith("/")
+        is_inside = check.kind == "file" and not place.pins and not system.is_absolute(check.target)
         if not is_inside:
             _require_workspace(check, place)
         broken = place.pins and pins.broken(check, place)

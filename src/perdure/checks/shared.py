@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from perdure import system
 from perdure.checks.base import KINDS, Check
 from perdure.system import secrets, settings
 
@@ -14,11 +15,11 @@ _PRIVATE = (".git", settings.STORE_FOLDER)  # a remote's URL may hold a token
 
 def why_not_plain(path: object, workspace: Path) -> str | None:
     """Why a teammate may not have this path read, as it is written or as its links now lead."""
-    if not isinstance(path, str) or "\0" in path or os.path.isabs(path) or path.startswith("~"):
+    if not isinstance(path, str) or "\0" in path or system.is_absolute(path) or path.startswith("~"):
         return "is not a path from the workspace"
     home = os.path.realpath(workspace)
-    real = Path(os.path.realpath(os.path.join(home, path)))
-    if os.path.normpath(path).split("/")[0] == ".." or not real.is_relative_to(home):
+    real = Path(system.real(os.path.join(home, path)))
+    if system.leads_out(system.normal(path)) or not real.is_relative_to(home):
         return "leads out of the workspace"
     names = (*Path(path).parts, *real.relative_to(home).parts)
     if any(name.lower() in _PRIVATE or secrets.is_secret_file(name) for name in names):

@@ -34,8 +34,9 @@ def query(path: str, sql: str, params: Any, seconds: float, most_rows: int, most
     """`{"columns", "rows"}`, or `{"error"}`."""
     deadline = time.monotonic() + seconds
     try:
+        # Even its slashes are escaped, so that a path with a drive or a share is one name.
         # Not `mode=ro`: that cannot roll back the journal that a killed writer left, and so could not read at all.
-        with closing(sqlite3.connect(f"file://{quote(os.fsencode(path))}?mode=rw", uri=True, timeout=seconds)) as db:
+        with closing(sqlite3.connect(f"file:{quote(os.fsencode(path), '')}?mode=rw", uri=True, timeout=seconds)) as db:
             db.isolation_level = None
             db.text_factory = lambda data: data.decode(errors="replace")
             db.execute("PRAGMA query_only = 1")

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from perdure import system
 from perdure.checks import reading
 from perdure.system import limits, settings
 
@@ -33,7 +34,7 @@ def _spelled(status: os.stat_result) -> str:
 
 def status_of(path: str) -> str | None:
     try:
-        return _spelled(os.stat(path))
+        return _spelled(system.stat(path))
     except (OSError, ValueError):
         return None
 
@@ -58,7 +59,7 @@ def renewed(path: str, stamp: Stamp, rules: str) -> Stamp | None:
     """
     is_confined = stamp.sha256.startswith(_RULES)
     try:
-        if _spelled(status := os.stat(path)) == stamp.status:
+        if _spelled(status := system.stat(path)) == stamp.status:
             return None if is_confined and stamp.sha256 != rules else stamp
         if is_confined or status.st_size > _QUICK_BYTES:
             return None

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
+from perdure import system
 from perdure.actions import calls
 from perdure.actions.commands import Command
 from perdure.agent import Agent
@@ -155,7 +156,7 @@ def approve(
         caller = callers.of(ctx, actions.TABLE.find(ctx.store, record.id, ctx.spaces))
         output.line(caller.advice)
         if caller.run and callers.can_be_run(caller.run):
-            output.line(f"  {call.spell(ctx, 'run', os.path.relpath(ctx.exact_path(caller.run.task)))}")
+            output.line(f"  {call.spell(ctx, 'run', system.relative(ctx.exact_path(caller.run.task)))}")
 
 
 @commands.for_operator

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Annotated
 
+from perdure import system
 from perdure.agent import Agent
 from perdure.cli import output, render
 from perdure.cli.arguments import Text, argument, flag, given, option, parse_json, read_text
@@ -85,10 +86,14 @@ def edit(
     if file is not None or not (editor or sys.stdin.isatty()):
         saved = agent.set_identity(read_text(file or "-"))
     else:
-        saved = _edit_with(editor or "vi", agent)
+        saved = _edit_with(editor or ("notepad" if system.WINDOWS else "vi"), agent)
     call.show(saved, lambda: render.document(saved))
     if saved.status == "pending" and not call.json:
         output.line(f"The operator can accept it:  {call.about(ctx, 'approve', saved.id)}")
+
+
+def _editing(editor: str, name: str) -> str | list[str]:
+    return f'{editor} "{name}"' if system.WINDOWS else ["sh", "-c", f'{editor} "$1"', "sh", name]
 
 
 def _edit_with(editor: str, agent: Agent) -> Document:
@@ -98,7 +103,7 @@ def _edit_with(editor: str, agent: Agent) -> Document:
         file.write(before.value + "\n" if before else _TEMPLATE)
     try:
         # Not under a watchdog: the editor is the person's own, and needs their terminal.
-        if code := subprocess.run(["sh", "-c", f'{editor} "$1"', "sh", name], check=False).returncode:
+        if code := subprocess.run(_editing(editor, name), check=False).returncode:
             raise BadInput(f"the editor ended with exit {code}, so nothing was saved")
         saved = agent.set_identity(read_text(name))
     except BadInput as error:

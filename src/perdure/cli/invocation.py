@@ -8,11 +8,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from perdure import system
 from perdure.agent import Agent
 from perdure.authority.context import Context, Meaning, open_context, valid_name
 from perdure.cli import completion, output, parameters
 from perdure.cli.parameters import Parameter, flag, option
-from perdure.errors import Forbidden, NotFound
+from perdure.errors import BadInput, Forbidden, NotFound
 from perdure.store import health, location
 from perdure.store.base import Store
 from perdure.store.location import Location
@@ -136,7 +137,7 @@ class Invocation:
         if (address := ctx.store.address) != location.find().address:
             more += [
                 "--store",
-                address if isinstance(address, str) else min(os.path.relpath(address), str(address), key=len),
+                address if isinstance(address, str) else min(system.relative(address), str(address), key=len),
             ]
         return shlex.join(["perdure", *words, *more, *(["--scope", ctx.scope] if ctx.scope else [])])
 
@@ -175,6 +176,18 @@ def on_signals(handler: Callable[[int, Any], object]) -> None:
             signal.signal(number, handler)
 
 
+_SCHEDULE = "have this system's scheduler start `perdure run TASK`, and use `perdure ui` for the console"
+_NEED_LINUX = dict.fromkeys(("serve", "ps", "start", "stop", "logs"), _SCHEDULE) | {
+    "fleet": "use `perdure run TASK` on this machine",
+    "lab": "read its published results",
+}
+
+
+def _require_system(command: str, instead: str) -> None:
+    if why := system.why_not_here(f"`perdure {command}`", macos=command == "lab"):
+        raise BadInput(f"{why}; or {instead}")
+
+
 class Command(NamedTuple):
     words: tuple[str, ...]  # its group, if it has one, and its name
     handler: Handler
@@ -191,6 +204,8 @@ class Command(NamedTuple):
         if self.for_operator and call.role != "operator":
             name = " ".join(self.words)
             raise Forbidden(f"`{name}` is for the operator, and this command has an agent's authority (PERDURE_ROLE)")
+        if instead := _NEED_LINUX.get(self.words[0]):
+            _require_system(self.words[0], instead)
         with call.closing:
             return self.handler(call, **given) or 0
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import errno
 import io
 import json
 import os
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, set_cell_size
 
+from perdure import system
 from perdure.system import values
 from perdure.system.text import one_line
 
@@ -48,6 +50,7 @@ def tolerate_any_text() -> None:
     codecs.register_error("perdure.marks", _in_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
+            system.prepare_stream(stream)
             stream.reconfigure(errors="perdure.marks")
 
 
@@ -74,7 +77,9 @@ def write(stream: TextIO, text: str) -> bool:
     try:
         stream.write(text)
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if not isinstance(error, BrokenPipeError) and not (system.WINDOWS and error.errno == errno.EINVAL):
+            raise
         _discard(stream)
         return False
     return True

@@ -39,7 +39,8 @@ def ui(
             typer.launch(serving.sign_in)
         stopped = threading.Event()
         on_signals(lambda *_: stopped.set())  # stopping is how a server ends, so it is no interruption
-        stopped.wait()
+        while not stopped.wait(0.5):  # on Windows, a wait with no limit does not hear Ctrl-C
+            pass
 
 
 def _line(one: tokens.Token) -> None:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
+from perdure import system
 from perdure.code import mentions, symbols
 from perdure.code.mentions import Name
 from perdure.code.tree import Tree, Unknown
@@ -84,7 +85,7 @@ def of(sentence: str, tree: Tree, *, near: Sequence[str] = (), folder: str = "")
 
 def locate(written: str, tree: Tree, folder: str = "") -> str | None:
     """The one path that a sentence can mean."""
-    for path in dict.fromkeys(os.path.normpath(os.path.join(start, written)) for start in (folder, "")):
+    for path in dict.fromkeys(system.normal(os.path.join(start, written)) for start in (folder, "")):
         if tree.is_file(path) or ("/" in written and tree.is_folder(path)):
             return path
     is_a_file_name = symbols.language_of(written) or ("/" in written and "." in os.path.basename(written))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from perdure import system
 from perdure.code import anchors, mentions, symbols
 from perdure.code.tree import Tree, Unknown
 from perdure.errors import BadInput, TooLarge
@@ -85,7 +86,7 @@ class _Notes:
         self._now = Tree(
             self._line.root if self._line else Path.cwd() if path.is_relative_to(Path.cwd()) else path.parent
         )
-        self._path = str(path.relative_to(self._now.root)) if path.is_relative_to(self._now.root) else ""
+        self._path = path.relative_to(self._now.root).as_posix() if path.is_relative_to(self._now.root) else ""
         self._folder = os.path.dirname(self._path)
         self._searches = 0
 
@@ -167,7 +168,7 @@ class _Notes:
                 yield f"{name.dotted} is gone"
 
     def _was_a_path(self, written: str) -> bool:
-        paths = [os.path.normpath(os.path.join(start, written)) for start in {self._folder, ""}]
+        paths = [system.normal(os.path.join(start, written)) for start in {self._folder, ""}]
         if any(path.startswith("..") or os.path.lexists(self._now.root / path) for path in paths):
             return False
         if self._line and self._line.commit and git.run(self._now.root, "log", "-1", "--format=%h", "--", *paths):

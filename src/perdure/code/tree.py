@@ -12,6 +12,7 @@ from io import BytesIO
 from itertools import islice
 from pathlib import Path
 
+from perdure import system
 from perdure.code import symbols
 from perdure.system import git, globs, limits, secrets, settings
 from perdure.system.text import legible, one_line
@@ -63,13 +64,13 @@ class Tree:
         def walk() -> Iterator[str]:
             for folder, folders, names in os.walk(self.root):
                 folders[:] = sorted(one for one in folders if one not in _NOT_THE_PROJECTS and one[0] != ".")
-                yield from (os.path.relpath(os.path.join(folder, name), self.root) for name in sorted(names))
+                yield from (system.relative(os.path.join(folder, name), self.root) for name in sorted(names))
 
         return [*islice(walk(), limits.WALKED_FILES)]
 
     def _inside(self, path: str) -> str | None:
         """A sentence, or a teammate's file, must not lead to a credential or out of the project."""
-        parts = path.split("/")
+        parts = system.slashed(path).split("/")
         if (
             "\0" in path
             or "" in parts

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.store.tables import documents
 from perdure.store.tables.documents import DocumentRow
@@ -32,7 +32,7 @@ def place(line: git.Line | None) -> dict[str, Any]:
     """What a handover records of its line. The worktree is named from the first one, so a project can be moved."""
     if line is None:
         return {}
-    found = {"worktree": os.path.relpath(line.root, line.main), "branch": line.branch, "commit": line.commit}
+    found = {"worktree": system.relative(line.root, line.main), "branch": line.branch, "commit": line.commit}
     return {"line": {name: text and secrets.mask(storable(text)) for name, text in found.items()}}
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.checks import permissions
@@ -44,17 +45,16 @@ def is_allowed_addition(ctx: Context, path: str) -> bool:
     answers = []
     for row in _operators_goals(ctx):
         home = os.path.realpath(ctx.real_path(row.terms.workspace))
-        name, hashes = os.path.relpath(os.path.realpath(path), home), goal_rules.pins_here(ctx, row) or {}
+        name, hashes = system.relative(system.real(path), home), goal_rules.pins_here(ctx, row) or {}
         for spec in (*row.terms.done, *row.terms.premise):
             if any(patterns.matches(glob, name) for glob in spec.get("pins", ())):
-                is_new = not any(name in files for files in hashes.values())
+                is_new = not any(system.folded(name) in map(system.folded, files) for files in hashes.values())
                 answers.append(is_new and any(patterns.matches(glob, name) for glob in spec.get("allow_new", ())))
     return bool(answers) and all(answers) and os.path.isfile(path)
 
 
 def _spelled(ctx: Context, path: Path) -> str:
-    whole = Path(os.path.normpath(path))
-    return str(whole.relative_to(ctx.workspace) if whole.is_relative_to(ctx.workspace) else whole)
+    return system.below(ctx.workspace, path) or system.normal(path)
 
 
 def restrict(ctx: Context, tool: str | None) -> Context:

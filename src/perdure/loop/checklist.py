@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.checks import base, parser
 from perdure.errors import BadInput
 
@@ -129,6 +130,6 @@ def _tests_in(command: Any, workspace: Path) -> Iterator[str]:
     """The test files that a command names are what judges the item, so they are pinned unasked."""
     with suppress(ValueError):
         for word in shlex.split(command) if isinstance(command, str) else command:
-            path = os.path.normpath(str(word).partition("::")[0])
-            if _A_TEST.search(path) and not path.startswith(("/", "..")) and os.path.isfile(workspace / path):
+            path = system.normal(str(word).partition("::")[0])
+            if _A_TEST.search(path) and not system.leads_out(path) and os.path.isfile(workspace / path):
                 yield path

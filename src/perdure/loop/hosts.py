@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from perdure import system
 from perdure.errors import BadInput
 from perdure.loop.options import Budget
 from perdure.system import children
@@ -51,7 +51,7 @@ def _recognised(command: children.CommandLine) -> tuple[str, Host, set[str]] | N
     with suppress(ValueError):
         words = shlex.split(command) if isinstance(command, str) else list(command)
         for name, host in HOSTS.items():
-            if words and os.path.basename(words[0]) == host.command.partition(" ")[0]:
+            if words and system.program_name(words[0]) == host.command.partition(" ")[0]:
                 return name, host, {part for word in words for part in word.split("=", 1)}
     return None
 

@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import re
-import select
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from perdure.system import children, forks, limits, secrets
+from perdure.system import children, limits, pipes, secrets
 from perdure.system.text import legible, one_line
 
 Message = dict[str, Any]
@@ -102,18 +101,15 @@ class Process(Link):
         super().__init__(hear)
         self._log, self._said, self._line = log, b"", bytearray()
         self._writing, self._stopped = threading.Lock(), threading.Event()
-        with forks.postponed:
-            theirs, ours = os.pipe()
-            forks.make_private(theirs, ours)
-        os.set_blocking(ours, False)
-        self._input: int | None = ours
+        feed = pipes.Feed()
+        self._input: pipes.Feed | None = feed
         try:
-            self._child = children.Child(command, cwd=cwd, env=env, stdin=theirs)
+            self._child = children.start(command, cwd=cwd, env=env, stdin=feed.theirs)
         except BaseException:
-            forks.close(ours)
+            feed.close()
             raise
         finally:
-            forks.close(theirs)
+            feed.close_theirs()
         self._reader = threading.Thread(target=self._read, name="perdure-mcp", daemon=True)
         self._reader.start()
 
@@ -171,18 +167,16 @@ class Process(Link):
         with self._writing, suppress(BrokenPipeError):  # the reader will say why
             deadline = monotonic() + _WRITE_SECONDS
             while data and self._input is not None and not self.ended:
-                try:
-                    data, deadline = data[os.write(self._input, data) :], monotonic() + _WRITE_SECONDS
-                except BlockingIOError:
-                    (room := select.poll()).register(self._input, select.POLLOUT)
-                    if not room.poll(100) and monotonic() > deadline:
-                        self.ended = "it stopped reading its input"
-                        self._stopped.set()
+                if taken := self._input.write(data, 0.1):
+                    data, deadline = data[taken:], monotonic() + _WRITE_SECONDS
+                elif monotonic() > deadline:
+                    self.ended = "it stopped reading its input"
+                    self._stopped.set()
 
     def _close_input(self) -> None:
         with self._writing:
             if self._input is not None:
-                forks.close(self._input)
+                self._input.close()
             self._input = None
 
     def close(self, why: str = "the connection was closed", *, gently: bool = False) -> None:

@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.errors import BadInput
 from perdure.mcp_client.link import Message, encoded, failure
 from perdure.mcp_client.session import Address
@@ -26,7 +27,10 @@ from perdure.system.locks import Lock, NativeLock
 
 _FOLDER = "servers"
 # An MCP client gives a server only these of its own variables.
-INHERITED = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+INHERITED: tuple[str, ...] = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+if system.WINDOWS:
+    INHERITED += ("APPDATA", "COMSPEC", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "PATHEXT", "PROGRAMFILES")
+    INHERITED += ("PROCESSOR_ARCHITECTURE", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE")
 _SENSITIVE = re.compile(r"(?i)key|token|secret|pass|pwd|auth|cred|cookie|session|private|sign|salt|dsn|hook|pin\b")
 _HARMLESS = re.compile(r"[\w.-]{0,15}|[a-z._-]{1,40}|https?://[\w.:-]+(?:/[a-z]+\d?)*/?")
 

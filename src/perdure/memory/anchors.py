@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.checks import reading, stamps
 from perdure.checks.base import Check
@@ -41,7 +42,7 @@ def take(ctx: Context, text: str, check: Check | None = None) -> dict[str, Any] 
 
     if check and check.kind == "symbol":
         text = f"`{check.target}::{check.spec['name']}` {text}"
-    near = [os.path.normpath(path) for path in check.paths] if check else []
+    near = [system.normal(path) for path in check.paths] if check else []
     if not (items := anchors.of(text, Tree(ctx.workspace), near=near)):
         return None
     at = {"commit": line.commit} if (line := git.line_of(ctx.workspace)) and line.commit else {}
@@ -128,8 +129,8 @@ class _Sweep:
     def _now(self, workspace: str, path: str) -> Stamp:
         if (workspace, path) not in self._stamps:
             is_inside = (
-                not os.path.isabs(path)
-                and ".." not in path.split("/")
+                not system.is_absolute(path)
+                and ".." not in system.slashed(path).split("/")
                 and not secrets.is_secret_file(os.path.basename(path))
             )
             self._stamps[workspace, path] = _stamp(f"{self._roots[workspace]}/{path}") if is_inside else _NO_FILE

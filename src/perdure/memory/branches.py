@@ -22,7 +22,7 @@ def line_for(ctx: Context, row: MemoryRow) -> git.Line | None:
     check = Check.stored(row.proof["check"])
     if not check.needs_workspace or (line := git.line_of(ctx.real_path(row.proof["workspace"]))) is None:
         return None
-    outside = [path for path in check.paths if os.path.isabs(path) and not path.startswith(f"{line.root}/")]
+    outside = [path for path in check.paths if os.path.isabs(path) and not path.startswith(f"{line.root.as_posix()}/")]
     return None if outside else line
 
 

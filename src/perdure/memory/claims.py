@@ -194,7 +194,7 @@ def of_work(ctx: Context, path: str | os.PathLike[str], text: str | None, option
     """A claim to have made a file, which its hash proves."""
     target = File(path).target
     place = permissions.place_of(ctx, ctx.stored_workspace)
-    if os.path.realpath(place.path(target)).startswith(os.path.realpath(ctx.store.folder) + os.sep):
+    if os.path.realpath(place.workspace / target).startswith(os.path.realpath(ctx.store.folder) + os.sep):
         raise BadInput(f"{target} is part of the store")
     try:
         sha256 = reading.file_sha256(place.path(target), monotonic() + limits.CHECK_COMMAND_SECONDS)

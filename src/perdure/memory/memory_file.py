@@ -9,6 +9,7 @@ import stat
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.errors import BadInput, TooLarge
 from perdure.system import limits, secrets
 from perdure.system.text import NOT_TEXT, decode, one_line
@@ -31,7 +32,7 @@ def read(path: str | Path, *, follow_link: bool = False) -> Fields:
     try:
         if not follow_link and os.path.islink(path):
             raise BadInput("it is a link")
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if follow_link else os.O_NOFOLLOW))
+        descriptor = system.open_to_read(path, follow_link=follow_link)
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise BadInput("it is not a file")

@@ -9,6 +9,7 @@ from itertools import islice
 from time import monotonic
 from typing import Self
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.checks import permissions, runner, stamps
 from perdure.checks.base import Check
@@ -166,7 +167,7 @@ class Round:
 
     def _file_of(self, stored: str) -> str | None:
         """In the worktree that asks. None where the stamp alone does not say which file the check would read."""
-        is_absolute = os.path.isabs(stored)
+        is_absolute = system.is_absolute(stored)
         if self._ctx.origin.worktree and (is_absolute or ".." in stored):
             return None
         return stored if is_absolute else self._home and self._home + stored

@@ -122,7 +122,7 @@ def _portable(ctx: Context, kept: facts.Proof) -> dict[str, Any]:
         ctx.workspace
     ):
         if home != ctx.workspace or os.path.isabs(check.target):
-            spec[check.kind] = str(path.relative_to(ctx.workspace))
+            spec[check.kind] = path.relative_to(ctx.workspace).as_posix()
     elif check.needs_workspace and home != ctx.workspace:
         raise BadInput("its check runs in another workspace")
     return spec

@@ -10,6 +10,7 @@ import os
 import time
 from typing import Any, Final, NamedTuple
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.checks import matchers, stamps
 from perdure.errors import BadInput, Forbidden
@@ -128,7 +129,7 @@ def _read(ctx: Context, slot: str, entry: os.DirEntry[str], known: Entry, branch
     """None if the index has all there is to know of it."""
     name, stamp = storable(entry.name), None
     try:
-        status, now = entry.stat(follow_symlinks=False), time.time_ns()
+        status, now = system.lstat(entry.path), time.time_ns()
         if stamps.is_settled(status.st_ctime_ns, now):
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             if stamp == known.get("stamp") and not _is_due(ctx, known, branch):

@@ -100,6 +100,6 @@ def _plan(ctx: Context, row: MemoryRow, names: dict[str, str]) -> Shared:
 
 
 def _require_not_ignored(ctx: Context, path: Path) -> None:
-    inside = str(path.relative_to(ctx.workspace))
+    inside = path.relative_to(ctx.workspace).as_posix()
     if git.line_of(ctx.workspace) and git.run(ctx.workspace, "--no-literal-pathspecs", "check-ignore", inside):
         raise BadInput(f"git ignores {inside}, so nobody would get it; add `!{files.FOLDER}/` to .gitignore")

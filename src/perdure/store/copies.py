@@ -11,6 +11,7 @@ from typing import Any
 
 import apsw
 
+from perdure import system
 from perdure.errors import BadInput, Busy, NotFound, StoreDamaged
 from perdure.store import search
 from perdure.store.base import Gap, Store
@@ -164,7 +165,7 @@ def back_up(store: Store, target: Path) -> Path:
                     gaps.add(made, gap)
         # Copied over a store's files, its own mark would hide that the log there is another database's.
         (draft / folder.MARK).unlink(missing_ok=True)
-        draft.rename(target)
+        system.replace(draft, target)
     except (apsw.Error, OSError) as error:
         raise BadInput(f"cannot write the backup {target}: {getattr(error, 'strerror', None) or error}") from None
     finally:

@@ -9,23 +9,20 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from hashlib import blake2b
-from time import monotonic
 
+from perdure import system
 from perdure.errors import StoreError
-from perdure.system import forks, presence
-from perdure.system.locks import Lock, NativeLock
+from perdure.system.locks import Lock, NativeLock, PooledLock
 
 
 @cache
 def _place(temporary: str) -> tuple[str, str]:
-    folder = os.path.join(temporary, f"perdure-{os.geteuid()}")
-    kernel = os.uname().nodename
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
-        kernel = boot.read() + os.readlink("/proc/self/ns/pid")
-    return folder, kernel
+    folder = os.path.join(temporary, f"perdure-{system.user_id()}")
+    from perdure.system import processes  # only a store in PostgreSQL comes here
+
+    return folder, processes.view()
 
 
 def _here() -> tuple[str, str]:
@@ -42,7 +39,7 @@ def _here() -> tuple[str, str]:
         home = os.lstat(folder)
     except OSError as error:
         raise StoreError(f"cannot keep locks in {folder}: {error.strerror}; set TMPDIR to another folder") from None
-    if not stat.S_ISDIR(home.st_mode) or home.st_uid != os.geteuid() or home.st_mode & 0o022:
+    if not stat.S_ISDIR(home.st_mode) or home.st_uid != system.user_id() or home.st_mode & 0o022:
         raise StoreError(f"{folder} is not this user's alone, so it cannot hold locks; set TMPDIR to another folder")
     return folder, blake2b(f"{kernel} {file.st_dev} {file.st_ino}".encode(), digest_size=8).hexdigest()
 
@@ -51,33 +48,18 @@ def lock(name: str, wait: float = 0) -> Lock | None:
     return NativeLock.take(_here()[0], name, wait)
 
 
-_signs: dict[str, presence.Signs] = {}  # by the host's name
-
-
-@lru_cache(maxsize=1)
-def _signs_for(temporary: str | None, second: int) -> tuple[str, presence.Signs]:
-    """Kept for a second. A mark from a host that is no more proves nothing to anyone, which is safe."""
-    folder, host = _here()
-    with forks.postponed:
-        signs = _signs[host] = _signs.get(host) or presence.Signs(folder)
-    return host, signs
-
-
-os.register_at_fork(after_in_child=_signs.clear)
-os.register_at_fork(after_in_child=_signs_for.cache_clear)
-
-
 def new_mark() -> tuple[str, Callable[[], None]]:
     """A mark, and what to call when its holder lets go."""
-    host, signs = _signs_for(os.environ.get("TMPDIR"), int(monotonic()))
-    token, release = signs.new()
-    return f"{host}-{token}", release
+    folder, host = _here()
+    while not (held := PooledLock(folder, token := os.urandom(8).hex())).acquire():
+        pass
+    return f"{host}-{token}", held.release
 
 
 def _is_shown(mark: str) -> bool | None:
     folder, here = _here()
     host, _, token = mark.partition("-")
-    return presence.is_shown(folder, token) if host == here else None
+    return PooledLock(folder, token).is_held() if host == here and token.isalnum() else None
 
 
 def is_here(mark: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from perdure import system
 from perdure.errors import BadInput
 from perdure.store.base import WAIT_SECONDS, Store
 from perdure.store.sqlite import folder as files
@@ -53,6 +54,8 @@ class _Database(Location):
     def __init__(self, text: str, folder: Path) -> None:
         from perdure.system.database_url import DatabaseUrl
 
+        if why := system.why_not_here("a store in PostgreSQL", macos=True):
+            raise BadInput(f"{why}; a store in a folder works here")
         self.folder, self._url = folder, DatabaseUrl.parse(text)
         self.address = str(self._url.without("passfile"))
 

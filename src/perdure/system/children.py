@@ -1,8 +1,9 @@
-"""Child processes: each under a watchdog, in a group of its own, with a time limit."""
+"""Child processes: each under a watchdog, in a group of its own, or on Windows in a job; and with a time limit."""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import marshal
 import os
 import re
@@ -11,9 +12,11 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from perdure import system
 from perdure.errors import BadInput
+from perdure.system import NotStarted as NotStarted
 from perdure.system import forks, ids, limits, settings
 from perdure.system.database_url import without_secrets
 from perdure.system.locks import polls
@@ -21,6 +24,7 @@ from perdure.system.text import legible
 
 if TYPE_CHECKING:  # each is imported where it is used, since most processes start no child
     import selectors
+    import subprocess
 
 CommandLine = str | Sequence[str]
 Sink = Callable[[bytes], None]
@@ -67,11 +71,54 @@ def exit_text(code: int) -> str:
 
     if code >= 0:
         return f"exit {code}"
+    if system.WINDOWS:
+        return f"crashed with status {code + 2**32:#x}"
     return f"killed by signal {-code} ({signal.strsignal(-code)})"
 
 
-class NotStarted(OSError):
-    """The program could not be run at all."""
+def find_program(name: str, folder: system.AnyPath = ".") -> str | None:
+    """Where the program is that a command run in `folder` would start."""
+    if sys.platform == "win32":
+        from perdure.system.windows import paths
+
+        return paths.find_shell() if name == "sh" else paths.find_program(name, folder, os.environ.get("PATH", ""))
+    import shutil
+
+    return shutil.which(os.path.join(folder, name) if "/" in name else name)
+
+
+def by_shell(line: str) -> list[str]:
+    """A string means the same on every system. cmd.exe would misread it, and often exit with 0."""
+    if (shell := find_program("sh") if system.WINDOWS else "/bin/sh") is None:
+        raise NotStarted(
+            errno.ENOEXEC, 'a string is run by sh; install Git for Windows, or give a list: ["cmd", "/c", …]'
+        )
+    return [shell, "-c", line]
+
+
+def start(
+    command: CommandLine,
+    *,
+    cwd: Path,
+    env: Mapping[str, str | None],
+    mark: str | None = None,
+    fence: int = -1,
+    stdin: int | None = None,
+) -> Child:
+    """A None in `env` removes that variable. `fence` stays locked while the tree lives."""
+    mark = mark or ids.random("c")
+    own = {name.upper(): value for name, value in env.items()} if system.WINDOWS else env
+    merged = {**os.environ, "PWD": str(cwd), **own, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
+    if settings.is_database_url(store := merged.get("PERDURE_STORE")):
+        merged["PERDURE_STORE"] = without_secrets(str(store))
+    merged[_LINEAGE] = f"{os.environ.get(_LINEAGE, '')} {mark}".strip()
+    environment = {name: value for name, value in merged.items() if value is not None}
+    argv = by_shell(command) if isinstance(command, str) else command
+    if sys.platform == "win32":
+        from perdure.system.windows.jobs import Job
+
+        return Job(argv, cwd, environment, mark, stdin)
+    return Child(argv, cwd, environment, mark, fence, stdin)
 
 
 class Child:
@@ -81,29 +128,16 @@ class Child:
     """
 
     def __init__(
-        self,
-        command: CommandLine,
-        *,
-        cwd: Path,
-        env: Mapping[str, str | None],
-        mark: str | None = None,
-        fence: int = -1,
-        stdin: int | None = None,
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], mark: str, fence: int, stdin: int | None
     ) -> None:
-        """Start `command`. A None in `env` removes that variable. `fence` stays locked while the tree lives."""
         import socket
         import subprocess
 
-        self._mark = mark or ids.random("c")
+        self._mark = mark
         self._group: int | None = None
         self._open, self._owner = True, os.getpid()
         self.left_processes = True
-        merged = {**os.environ, "PWD": str(cwd), **env, "PERDURE_ROLE": "agent", "PERDURE_CRASH_AT": None}
-        if settings.is_database_url(store := merged.get("PERDURE_STORE")):
-            merged["PERDURE_STORE"] = without_secrets(str(store))
-        merged[_LINEAGE] = f"{os.environ.get(_LINEAGE, '')} {self._mark}".strip()
-        environment = {_encoded(name): _encoded(value) for name, value in merged.items() if value is not None}
-        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        environment = {_encoded(name): _encoded(value) for name, value in env.items()}
         request = marshal.dumps(([*map(_encoded, argv)], environment))
 
         with forks.postponed:
@@ -114,7 +148,15 @@ class Child:
         inherited = (theirs.fileno(), fence, out, err)
         try:
             self._watchdog = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _WATCHDOG, os.path.dirname(__file__), *map(str, inherited)],
+                [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    "-c",
+                    _WATCHDOG,
+                    os.path.dirname(__file__),
+                    *map(str, (int(system.LINUX), *inherited)),
+                ],
                 cwd=cwd,
                 env=environment,
                 stdin=subprocess.DEVNULL if stdin is None else stdin,
@@ -184,9 +226,14 @@ class Child:
                 self.left_processes = False
                 raise NotStarted(int(number), os.strerror(int(number)))
             else:
-                self.left_processes = rest == [b"1"]
+                self.left_processes = rest == [b"1"] or (not system.LINUX and self._has_strays())
                 return int(number)
         return None
+
+    def _has_strays(self) -> bool:
+        from perdure.system import processes
+
+        return bool({*processes.marked(_LINEAGE, self._mark)} - {self._watchdog.pid})
 
     def end(self) -> None:
         """End the command and all its descendants, and wait until they are gone."""
@@ -197,6 +244,8 @@ class Child:
         self._close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             if self._watchdog.wait(_ENDING_SECONDS) == 0:
+                if not system.LINUX:  # where the watchdog does not adopt those that left its group
+                    end_marked(self._mark)
                 return
         if self._group is not None:
             with contextlib.suppress(OSError):
@@ -236,9 +285,15 @@ class Child:
 
 
 def end_marked(mark: str) -> bool:
-    """Kill every process that descends from the command with this mark. True once none is left. Linux only."""
+    """Kill every process that descends from the command with this mark. True once none is left."""
+    if sys.platform == "win32":
+        from perdure.system.windows import jobs
+
+        return jobs.end_marked(mark)
+    from perdure.system import processes
+
     for _ in polls(_ENDING_SECONDS):
-        if not (pids := _marked(mark)):
+        if not (pids := processes.marked(_LINEAGE, mark)):
             return True
         for pid in pids:
             with contextlib.suppress(OSError):
@@ -246,15 +301,16 @@ def end_marked(mark: str) -> bool:
     return False
 
 
-def _marked(mark: str) -> list[int]:
-    found = []
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
-        if name.isdigit() and int(name) != os.getpid():
-            with contextlib.suppress(OSError), open(f"/proc/{name}/environ", "rb") as environ:
-                lineage = (b"\0" + environ.read()).partition(f"\0{_LINEAGE}=".encode())[2].partition(b"\0")[0]
-                if mark.encode() in lineage.split():
-                    found.append(int(name))
-    return found
+def own_group() -> dict[str, Any]:
+    """Options of `subprocess.Popen` for a process that `end_group` is to end."""
+    return {} if system.WINDOWS else {"start_new_session": True}
+
+
+def end_group(process: subprocess.Popen[bytes]) -> None:
+    """On Windows only the process itself, whose commands end with it."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        process.kill() if system.WINDOWS else os.killpg(process.pid, _SIGKILL)
+    process.wait()
 
 
 class Captured(NamedTuple):
@@ -291,6 +347,6 @@ def capture(
         stderr.extend(data)
         del stderr[: -limits.RESULT_OUTPUT_BYTES]
 
-    with Child(command, cwd=cwd, env=env, stdin=stdin) as child:
+    with start(command, cwd=cwd, env=env, stdin=stdin) as child:
         code = child.wait(timeout, keep_start, keep_end, lambda: until_full and len(stdout) > limits.READ_BYTES)
     return Captured(code, bytes(stdout), bytes(stderr), len(stdout) > limits.READ_BYTES)

@@ -13,6 +13,8 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
+from perdure import system
+
 T = TypeVar("T")
 
 # Held from opening a descriptor until it is private, so that no other thread forks in between.
@@ -26,7 +28,7 @@ def make_private(*descriptors: int) -> None:
 
 def open_private(path: str, flags: int) -> int:
     with postponed:
-        _private.add(descriptor := os.open(path, flags, 0o600))
+        _private.add(descriptor := os.open(path, flags | system.BINARY, 0o600))
     return descriptor
 
 
@@ -92,4 +94,10 @@ def _in_child() -> None:
         postponed.release()
 
 
-os.register_at_fork(before=postponed.acquire, after_in_parent=postponed.release, after_in_child=_in_child)
+def on_fork(**handlers: Callable[[], object]) -> None:
+    """As `os.register_at_fork`. Windows has no fork."""
+    if sys.platform != "win32":
+        os.register_at_fork(**handlers)
+
+
+on_fork(before=postponed.acquire, after_in_parent=postponed.release, after_in_child=_in_child)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +53,15 @@ def _packed(common: Path, ref: str) -> str | None:
     return next((line.partition(" ")[0] for line in lines if line.endswith(f" {ref}")), None)
 
 
+def _program() -> str:
+    """Windows would run a `git.exe` that lies in the current folder, which may be a model's workspace."""
+    if sys.platform == "win32":
+        from perdure.system.windows import paths
+
+        return paths.find_program("git", "", paths.absolute_path()) or ""
+    return "git"
+
+
 def output(folder: Path, *words: str, seconds: float = _SECONDS, given: bytes = b"") -> bytes | None:
     """What a git command that only reads prints. None if it fails, takes too long, or there is no git."""
     import subprocess
@@ -62,7 +72,7 @@ def output(folder: Path, *words: str, seconds: float = _SECONDS, given: bytes = 
     }
     env |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_LITERAL_PATHSPECS": "1"}
     command = [
-        "git",
+        _program(),
         "-c",
         "core.fsmonitor=false",
         "-c",

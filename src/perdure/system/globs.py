@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from perdure import system
+
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache", ".git"})
 
 
@@ -17,13 +19,18 @@ def fits(pattern: Sequence[str], parts: Sequence[str], *, or_may_below: bool = F
         return or_may_below or all(part == "**" for part in pattern)
     if pattern[0] == "**":
         return or_may_below or any(fits(pattern[1:], parts[skip:]) for skip in range(len(parts) + 1))
-    first = parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0])
+    name, wanted = system.folded(parts[0]), system.folded(pattern[0])
+    first = name == wanted or fnmatchcase(name, wanted)
     return first and fits(pattern[1:], parts[1:], or_may_below=or_may_below)
 
 
 def matches(glob: str, path: str) -> bool:
     """A relative glob never matches an absolute path."""
-    return glob.startswith("/") == path.startswith("/") and (glob == "." or fits(glob.split("/"), path.split("/")))
+    if system.WINDOWS:
+        glob, path = system.slashed(glob), system.slashed(path)
+        path = path[2:] if glob.startswith("/") and path[1:2] == ":" else path  # with no drive, it is for any
+    is_alike = system.is_absolute(glob) == system.is_absolute(path)
+    return is_alike and (glob == "." or fits(glob.split("/"), path.split("/")))
 
 
 def split(glob: str, root: str | os.PathLike[str]) -> tuple[str, list[str]]:

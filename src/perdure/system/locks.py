@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import struct
 import sys
@@ -12,7 +11,26 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Self
 
+from perdure import system
 from perdure.system import forks
+
+if sys.platform == "win32":
+    from perdure.system.windows.files import is_byte_locked, lock_byte, unlock_byte
+else:
+    import fcntl
+
+    _FLOCK = struct.Struct("hhqqi4x")
+
+    def lock_byte(descriptor: int, offset: int) -> None:
+        """Raises BlockingIOError if another has it."""
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+
+    def unlock_byte(descriptor: int, offset: int) -> None:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, offset, 1, 0))
+
+    def is_byte_locked(descriptor: int, offset: int) -> bool:
+        found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+        return bool(_FLOCK.unpack(found)[0] != fcntl.F_UNLCK)
 
 
 def polls(seconds: float, *, first: float = 0.002, longest: float = 0.05) -> Iterator[None]:
@@ -96,22 +114,17 @@ def take_again(folder: str) -> None:
 
 
 class RangeLock(Lock):
-    """One byte of a shared file, locked through a descriptor of its own. Linux only; far cheaper than a file each."""
-
-    _FLOCK = struct.Struct("hhqqi4x")
+    """One byte of a shared file, locked through a descriptor of its own. Far cheaper than a file each."""
 
     def __init__(self, folder: str, name: str) -> None:
         super().__init__(folder, name)
         self._path = folder + "/ranges"
         self._offset = int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) >> 2
 
-    def _ask(self, command: int, kind: int) -> bytes:
-        return fcntl.fcntl(self.descriptor, command, self._FLOCK.pack(kind, os.SEEK_SET, self._offset, 1, 0))
-
     def _lock(self) -> bool:
         self.descriptor = forks.open_private(self._path, os.O_RDWR | os.O_CREAT)
         try:
-            self._ask(fcntl.F_OFD_SETLK, fcntl.F_WRLCK)
+            lock_byte(self.descriptor, self._offset)
         except OSError as error:
             forks.close(self.descriptor)
             if isinstance(error, BlockingIOError):
@@ -120,7 +133,7 @@ class RangeLock(Lock):
         return True
 
     def _unlock(self) -> None:
-        self._ask(fcntl.F_OFD_SETLK, fcntl.F_UNLCK)
+        unlock_byte(self.descriptor, self._offset)
 
     def is_held(self) -> bool:
         try:
@@ -128,7 +141,7 @@ class RangeLock(Lock):
         except FileNotFoundError:
             return False
         try:
-            return bool(self._FLOCK.unpack(self._ask(fcntl.F_OFD_GETLK, fcntl.F_WRLCK))[0] != fcntl.F_UNLCK)
+            return is_byte_locked(self.descriptor, self._offset)
         finally:
             os.close(self.descriptor)
 
@@ -164,7 +177,7 @@ class PooledRangeLock(RangeLock):
                 return False
             file.held.add(self._offset)
             try:
-                self._ask(fcntl.F_OFD_SETLK, fcntl.F_WRLCK)
+                lock_byte(self.descriptor, self._offset)
             except BaseException as error:
                 self._give_up()
                 if isinstance(error, BlockingIOError):
@@ -186,8 +199,11 @@ class PooledRangeLock(RangeLock):
         self._file, self.descriptor = new._file, new.descriptor
 
 
+_ASKING_SECONDS = 1.0
+
+
 class FileLock(Lock):
-    """A `flock` on a file of its own, for systems other than Linux."""
+    """A `flock` on a file of its own, for macOS."""
 
     def __init__(self, folder: str, name: str) -> None:
         super().__init__(folder, name)
@@ -203,6 +219,14 @@ class FileLock(Lock):
         return True
 
     def _lock(self) -> bool:
+        for _ in polls(_ASKING_SECONDS):
+            if self._lock_once():
+                return True
+            if self.is_held():  # or else it was someone who only asked, as this does
+                break
+        return False
+
+    def _lock_once(self) -> bool:
         while self._open_and_lock(os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX):
             # The last holder may have unlinked this file between our open and our lock.
             if os.fstat(self.descriptor).st_nlink:
@@ -224,5 +248,6 @@ class FileLock(Lock):
         return False
 
 
-NativeLock: type[Lock] = RangeLock if sys.platform == "linux" else FileLock
-PooledLock: type[Lock] = PooledRangeLock if sys.platform == "linux" else FileLock  # for one that no child is handed
+_HAS_RANGES = system.LINUX or system.WINDOWS
+NativeLock: type[Lock] = RangeLock if _HAS_RANGES else FileLock
+PooledLock: type[Lock] = PooledRangeLock if _HAS_RANGES else FileLock  # for one that no child is handed

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
+from perdure import system
 from perdure.structs import Record
 from perdure.system.children import CommandLine
 
@@ -40,7 +41,7 @@ _WHEN_READ_ONLY = {
 
 
 def why_unavailable() -> str | None:
-    return _probe(_program())
+    return system.why_not_here("the sandbox") or _probe(_program())
 
 
 def _program() -> str | None:

@@ -8,6 +8,7 @@ Run with no site packages, so it imports nothing from perdure. Every command pay
 
 Any other end of the socket, perdure's death included, ends the tree. The watchdog holds the attempt's fence, a lock
 that it inherited, until the tree is gone, so whoever takes that lock next knows that nothing of the attempt runs.
+On macOS it cannot adopt those that leave the command's group, so there the command inherits the fence too.
 """
 
 import marshal
@@ -26,11 +27,12 @@ RELEASE = b"r"
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(control: int, fence: int, outputs: list[int]) -> None:
+def main(is_linux: int, control: int, fence: int, outputs: list[int]) -> None:
     for descriptor in (control, fence, *outputs):
         if descriptor >= 0:
-            os.set_inheritable(descriptor, False)
-    adopt_orphans()
+            os.set_inheritable(descriptor, descriptor == fence and not is_linux)
+    if is_linux:
+        adopt_orphans()
     wakeups = signals_as_bytes()
     argv, env = marshal.loads(_read(control, int.from_bytes(_read(control, 4))))
     try:
@@ -44,10 +46,10 @@ def main(control: int, fence: int, outputs: list[int]) -> None:
     released = False
     try:
         _tell(control, f"pid {child}")
-        released = _watch(control, wakeups, child)
+        released = _watch(control, wakeups, child, is_linux)
     finally:
         if not released:
-            _end_tree(child)
+            _end_tree(child, is_linux)
     if released:
         if fence >= 0:
             os.close(fence)
@@ -110,7 +112,7 @@ def reap() -> tuple[dict[int, int], bool]:
         ended[pid] = os.waitstatus_to_exitcode(status)
 
 
-def _watch(control: int, wakeups: int, child: int) -> bool:
+def _watch(control: int, wakeups: int, child: int, is_linux: int) -> bool:
     """Report the child's exit, and wait for perdure's word. True if survivors are to live."""
     while True:
         if control in ready([control, wakeups]):
@@ -119,12 +121,22 @@ def _watch(control: int, wakeups: int, child: int) -> bool:
             return False
         ended, any_left = reap()
         if child in ended:
-            _tell(control, f"exit {ended[child]} {int(any_left or sys.platform != 'linux')}")
+            _tell(control, f"exit {ended[child]} {int(any_left or (not is_linux and _has_members(child)))}")
 
 
-def _end_tree(child: int) -> None:
-    if sys.platform != "linux" or reap()[1]:
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:  # macOS gives EPERM for a group of zombies
+        return False
+    return True
+
+
+def _end_tree(child: int, is_linux: int) -> None:
+    if not is_linux or reap()[1]:
         _kill(-child)
+    if not is_linux and reap()[1]:
+        _kill(child)  # it may have left its own group
     end_descendants()
 
 
@@ -172,6 +184,6 @@ def _drain(outputs: list[int], wakeups: int) -> None:
 
 
 def start(descriptors: list[str]) -> None:
-    control, fence, *outputs = map(int, descriptors)
-    main(control, fence, outputs)
+    is_linux, control, fence, *outputs = map(int, descriptors)
+    main(is_linux, control, fence, outputs)
     os._exit(0)  # perdure waits for this, and nothing is left to flush

@@ -6,6 +6,8 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
+from perdure import system
+
 
 class Checkout:
     """Where git keeps what it knows of a worktree. Unlike its branch, that does not change."""
@@ -49,7 +51,7 @@ def _real(path: Path) -> Path:
 
 def _text(path: str) -> str:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(system.open_to_read(path), "rb") as file:
             return os.fsdecode(file.read() or b"").strip()
     except (OSError, ValueError):
         return ""
@@ -99,7 +101,7 @@ def seen_from(asker: str | Path | None, workspace: Path) -> Path:
 def status_of(path: str) -> tuple[int, int] | None:
     """Git replaces its files by renaming, so this differs after each change."""
     try:
-        status = os.stat(path)
+        status = system.stat(path)
     except (OSError, ValueError):
         return None
     return status.st_ino, status.st_ctime_ns
@@ -107,7 +109,7 @@ def status_of(path: str) -> tuple[int, int] | None:
 
 def tracked(folder: str) -> dict[str, tuple[str, ...]]:
     """For this folder and each below it, the names in it that git tracks or that hold a tracked file."""
-    checkout = checkout_of(folder.rstrip("/") or "/")
+    checkout = checkout_of(os.path.normpath(folder))
     index = checkout and status_of(f"{checkout.own}/index")
     return _tracked(folder, index) if index else {}
 

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from perdure.errors import BadInput
-from perdure.system import clock
+from perdure.system import children, clock
 from perdure.testing import isolation
 
 Program = Callable[[], object] | str | Sequence[str | os.PathLike[str]]
@@ -93,7 +92,7 @@ def _command(program: Program) -> list[str]:
 
         return child.command_for(program)
     if isinstance(program, str):
-        return ["/bin/sh", "-c", program]
+        return children.by_shell(program)
     if not isinstance(program, list | tuple) or not program:
         raise BadInput(f"the program must be a function or a command, not {program!r:.80}")
     return [*map(os.fspath, program)]
@@ -165,11 +164,11 @@ class _Trials:
                     stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=file,
-                    start_new_session=True,
+                    **children.own_group(),
                 )
             except OSError as error:
                 raise _Failed(f"{self.command[0]} did not start: {error.strerror}") from None
-        leftovers.callback(_end_group, process)
+        leftovers.callback(children.end_group, process)
         try:
             code = process.wait(self.seconds)
         except subprocess.TimeoutExpired:
@@ -195,9 +194,3 @@ class _Trials:
         if isinstance(error, _Failed):
             raise AssertionError("\n".join([*lines, *str(error).splitlines()[1:]]))
         raise AssertionError("\n".join(lines)) from error
-
-
-def _end_group(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()

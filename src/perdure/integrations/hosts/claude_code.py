@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 
+from perdure import system
 from perdure.integrations.hosts.events import Edit, Ending, Event, Host, Table, text_of
 
 # A call that the user broke off may have begun, so its wording is not among these.
@@ -29,12 +30,12 @@ class ClaudeCode(Host):
         "Stop": "stop",
         "SessionEnd": "end",
     }
-    tools = ("Bash", "Monitor", "Write", "Edit", "MultiEdit", "NotebookEdit")
+    tools = ("Bash", "Monitor", "Write", "Edit", "MultiEdit", "NotebookEdit", *["PowerShell"] * system.WINDOWS)
     hooks_file, servers_file = ".claude/settings.local.json", ".mcp.json"
     next_step = "Start `claude` in this folder, and accept the perdure server when it asks."
 
     def read_call(self, event: Event, given: Table) -> None:
-        if event.tool == "Bash":
+        if event.tool in ("Bash", "PowerShell"):
             event.command = text_of(given, "command")
         elif event.tool == "Monitor":  # it may watch a socket instead
             event.command = text_of(given, "command") if given.get("command") else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 
+from perdure import system
 from perdure.integrations.hosts.events import Edit, Ending, Event, Host, Reply, Table, text_of
 
 
@@ -29,7 +30,8 @@ class Cursor(Host):
         roots = payload.get("workspace_roots")
         usual = {
             "session_id": payload.get("conversation_id") or payload.get("session_id"),
-            "cwd": payload.get("cwd") or (roots[0] if isinstance(roots, list) and roots else None),
+            "cwd": payload.get("cwd")
+            or (system.from_shell(roots[0]) if isinstance(roots, list) and roots and type(roots[0]) is str else None),
         }
         if payload.get("hook_event_name") == "stop" and payload.get("status") in ("aborted", "error"):
             usual["hook_event_name"] = ""  # a turn that the user stopped is not sent back to work

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, ClassVar
 
+from perdure import system
 from perdure.errors import BadInput
 from perdure.system import ids, limits, values
 from perdure.system.text import choice, storable
@@ -76,7 +77,7 @@ class Event:
     def transcript_tail(self, start: int = 0) -> tuple[bytes, int]:
         """The end of the host's own transcript, from `start` at the earliest, and its size."""
         try:
-            with open(os.open(self.optional("transcript_path"), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            with open(system.open_to_read(self.optional("transcript_path")), "rb") as file:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(max(start if start <= size else 0, size - _TRANSCRIPT_TAIL))
                 return file.read(_TRANSCRIPT_TAIL), size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
 from perdure.goals import protection
@@ -30,7 +31,7 @@ def protected_file(ctx: Context, event: Event) -> str | None:
             ]
             paths += [one for one in kept if os.path.realpath(one).startswith(folders)]
     for path in paths:
-        relative = os.path.relpath(path, ctx.workspace)
+        relative = system.relative(path, ctx.workspace)
         need = Need("write", path if relative[:2] == ".." else relative, True)
         verdict, why = policy.judge(need, ctx.ground)
         if verdict == "deny" and protection.is_allowed_addition(ctx, path):

@@ -7,13 +7,13 @@ import difflib
 import json
 import os
 import re
-import shlex
 import stat
 import sys
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.errors import BadInput, TooLarge
 from perdure.integrations.hosts import entries
 from perdure.integrations.hosts.events import Host, Table
@@ -104,7 +104,7 @@ class SettingsFile:
 
 def program() -> list[str]:
     """This very perdure, since a host's PATH may lack it. `-P` keeps a project's own modules out of its imports."""
-    script = Path(sys.executable).with_name("perdure")
+    script = Path(sys.executable).with_name("perdure.exe" if system.WINDOWS else "perdure")
     return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", "perdure"]
 
 
@@ -145,11 +145,10 @@ def plan(
 def hook_groups(host: Host, words: list[str]) -> dict[str, Table]:
     """The entry that runs `words` for each of the host's events."""
     spelling = entries.of(host)
-    command = shlex.join(words) + spelling.if_missing
     matcher = {"matcher": f"^({'|'.join(map(re.escape, host.tools))})$"}
     return {
         event: spelling.hook(
-            command, _TIMEOUTS[moment] * host.timeout_unit, matcher if moment in ("before", "after") else {}
+            words, _TIMEOUTS[moment] * host.timeout_unit, matcher if moment in ("before", "after") else {}
         )
         for event, moment in host.moments.items()
     }
@@ -157,7 +156,7 @@ def hook_groups(host: Host, words: list[str]) -> dict[str, Table]:
 
 def _script(text: str, host: Host, words: list[str] | None) -> str:
     """For a host whose hooks are a plugin. The whole file is perdure's."""
-    template = Path(__file__).with_name(f"{host.name}.js").read_text()
+    template = Path(__file__).with_name(f"{host.name}.js").read_text(encoding="utf-8")
     if text.strip() and f"`perdure install {host.name}`" not in text.partition("\n")[0]:
         if words:
             raise ValueError("perdure did not write it; rename it")
@@ -196,7 +195,7 @@ def _take_out(document: Document, keys: list[str | int]) -> None:
 
 def _set_hooks(text: str, host: Host, wanted: dict[str, Table]) -> str:
     document = Document(text)
-    untouched, ours = document.text, re.compile(rf"perdure'? hook {host.name}(?: |$)")
+    untouched, ours = document.text, re.compile(rf"perdure(?:\.exe)?'? hook {host.name}(?: |$)")
     events, version = dict.fromkeys([*wanted, *_section(document, "hooks")]), entries.of(host).version
     if wanted and version and "version" not in document.value:
         document.add([], "version", version)

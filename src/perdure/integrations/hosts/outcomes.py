@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.integrations.hosts import purposes, runner_output, session
 from perdure.integrations.hosts.events import Ending
@@ -148,7 +149,7 @@ def _is_comparable(old: Failure, task: purposes.Task, outcome: Outcome) -> bool:
 
 
 def _place(name: str, old: Failure) -> str:
-    return os.path.normpath(os.path.join(old["folder"], name.partition(" > ")[0]))
+    return system.normal(os.path.join(old["folder"], name.partition(" > ")[0]))
 
 
 def _is_under(path: str, targets: list[str]) -> bool:

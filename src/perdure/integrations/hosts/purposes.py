@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from perdure import system
 from perdure.integrations.hosts.shell_syntax import Simple
 
 _PROGRAMS = {
@@ -57,14 +58,14 @@ class Task:
             elif word in _TAKE_A_VALUE:
                 next(words, None)
             elif word[:1] != "-" and word not in ("run", "discover", "check", "watch"):
-                path = os.path.normpath(simple.path(word.removesuffix("...") or "."))
+                path = system.normal(simple.path(word.removesuffix("...") or "."))
                 if not self.filters and os.path.exists(path.partition("::")[0]):
                     self.targets.append(path)
                 else:
                     self.filters.append(word)
         if tool == "go test" and not any(word.endswith("...") for word in rest):
             self.filters += ["one package", *self.targets]
-        self.targets = self.targets or [os.path.normpath(simple.cwd)]
+        self.targets = self.targets or [system.normal(simple.cwd)]
 
     @property
     def is_whole(self) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Final
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.integrations.hosts.events import Ending, Event
 from perdure.store.tables import documents
@@ -82,8 +83,8 @@ def inside(ctx: Context, path: str) -> str | None:
     """The path from the workspace, with its links followed; None if it is outside."""
     if "\0" in path:
         return None
-    relative = os.path.relpath(os.path.realpath(path), os.path.realpath(ctx.workspace))
-    return None if relative.split("/")[0] == ".." else relative
+    relative = system.relative(os.path.realpath(path), os.path.realpath(ctx.workspace))
+    return None if system.leads_out(relative) else relative
 
 
 def open_calls(ctx: Context, name: str) -> dict[str, State]:

@@ -11,6 +11,8 @@ from importlib import machinery
 from itertools import count, pairwise
 from typing import TYPE_CHECKING, Any
 
+from perdure import system
+
 if TYPE_CHECKING:
     from tree_sitter import Node, Parser
 
@@ -47,7 +49,7 @@ class Simple:
         valued: tuple[str, ...] | None = None
         at = 0
         while at < len(words):
-            first, following = os.path.basename(words[at]), words[at + 1 : at + 3]
+            first, following = system.program_name(words[at]), words[at + 1 : at + 3]
             if "=" in words[at] and words[at].partition("=")[0].isidentifier():
                 self.variables.append(words[at])
             elif first in _RUNNERS and following[:1] == ["exec" if first in _RUNNERS[-4:] else "run"]:
@@ -61,10 +63,10 @@ class Simple:
             else:
                 break
             at += 1
-        self.program, self.arguments = os.path.basename(words[at]) if at < len(words) else "", words[at + 1 :]
+        self.program, self.arguments = system.program_name(words[at]) if at < len(words) else "", words[at + 1 :]
 
     def path(self, word: str) -> str:
-        return os.path.join(self.cwd, os.path.expanduser(word))
+        return os.path.join(self.cwd, system.from_shell(os.path.expanduser(word)))
 
 
 @lru_cache(2)

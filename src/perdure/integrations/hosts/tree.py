@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.system import git
 
@@ -40,7 +41,7 @@ def changed(ctx: Context, before: Baseline, began: float) -> list[str] | None:
             paths = [path for path in paths if _touched(home / path) >= began]
         else:
             paths = [path for path in (*paths, *stamps) if path not in stamps or stamps[path] != _stamp(home / path)]
-    store = os.path.join(os.path.relpath(ctx.store.folder, home), "")
+    store = system.relative(ctx.store.folder, home) + "/"
     return sorted({path for path in paths if not path.startswith(store) and "__pycache__/" not in path})
 
 
@@ -72,7 +73,7 @@ def _touched(path: Path) -> float:
     """For a file that is gone, when its folder last changed."""
     for one in (path, *path.parents):
         try:
-            return one.lstat().st_ctime
+            return system.lstat(one).st_ctime
         except OSError:
             continue
     return 0
@@ -83,7 +84,7 @@ def _files(ctx: Context) -> list[str]:
     seen = 0
     for folder, folders, names in os.walk(ctx.workspace):
         folders[:] = [name for name in folders if name[0] != "." and name not in _NOT_WORK]
-        prefix = os.path.join(os.path.relpath(folder, ctx.workspace), "").removeprefix("./")
+        prefix = f"{system.relative(folder, ctx.workspace)}/".removeprefix("./")
         paths += [prefix + name for name in names[:_MOST_ENTRIES]]
         if (seen := seen + 1 + len(names)) > _MOST_ENTRIES:
             break

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import select
 import sys
 import threading
 
 from perdure.integrations.proxy.relay import Client, Relay
 from perdure.mcp_client.link import Message, encoded, failure
-from perdure.system import limits
+from perdure.system import limits, pipes
 from perdure.system.locks import polls
 
 _LEAVING_SECONDS = 5.0
@@ -38,13 +37,13 @@ class _Pipes(Client):
 
 def serve(relay: Relay) -> None:
     """Until the client leaves. Raises `Silent` if the server does not start."""
-    client = _Pipes()
+    client, given = _Pipes(), pipes.take_input()
     relay.listeners.append(client)
     relay.session.start()
-    while not select.select([sys.stdin], [], [], 0.5)[0]:
+    while not pipes.has_input(given, 0.5):
         relay.session.require_running()
     has_spoken = False
-    while line := sys.stdin.buffer.readline(limits.MESSAGE_BYTES):
+    while line := given.readline(limits.MESSAGE_BYTES):
         if not line.strip():
             continue
         has_spoken = True
@@ -53,7 +52,7 @@ def serve(relay: Relay) -> None:
         except (ValueError, RecursionError):
             is_cut = len(line) == limits.MESSAGE_BYTES
             while is_cut and line and not line.endswith(b"\n"):
-                line = sys.stdin.buffer.readline(limits.MIB)
+                line = given.readline(limits.MIB)
             why = f"A message may have {limits.MESSAGE_BYTES // limits.MIB} MiB" if is_cut else "Parse error"
             client.send(failure(None, _NOT_JSON, why))
         else:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.actions import transitions, views
 from perdure.actions.commands import Command
 from perdure.actions.request import Request
@@ -52,10 +52,11 @@ class Program(Proposer):
         self._run, self._command, self._briefing = run, children.command_line(command, "the program"), ""
         self.name = one_line(children.shown(command), 120)
         program = "sh" if isinstance(command, str) else command[0]
-        if not shutil.which(str(run.ctx.workspace / program) if "/" in program else program):
+        if not children.find_program(program, run.ctx.workspace):
             raise BadInput(f"{program} is not a program that can be run from the workspace {run.ctx.workspace}")
         if run.policy.sandbox and (why := sandbox.why_unavailable()):
-            raise BadInput(f"the task asks for a sandbox, and {why}; install it, or pass --no-sandbox")
+            mend = "install it" if system.LINUX else "run it there"
+            raise BadInput(f"the task asks for a sandbox, and {why}; {mend}, or pass --no-sandbox")
         hosts.require_measurable(self._command, run.budget)
 
     def _key(self, back: int = 0) -> str:

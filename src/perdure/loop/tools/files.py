@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
+from perdure import system
 from perdure.authority.policy import Need
 from perdure.checkpoints import scan
 from perdure.checks import File, Link, reading
@@ -61,14 +62,14 @@ def _is_only_copy(call: Call, full: str) -> bool:
         is_older = os.stat(real).st_mtime < call.run.row.created_at
     except OSError:
         return False
-    return is_older and real.startswith(root + "/") and scan.skips(root, os.path.relpath(real, root))
+    return is_older and real.startswith(root + os.sep) and scan.skips(root, system.relative(real, root))
 
 
 def _put(call: Call, tool: str, path: str, data: bytes, arguments: dict[str, str]) -> Proposal:
     full = _full_path(call, path)
 
     def attempt() -> None:
-        target = Path(os.path.realpath(full))
+        target = Path(system.real(full))
         with os_faults(path, raising=NotAttempted):
             durable.make_folders(target.parent)
             with durable.replacing(target, tag=ids.derived("", call.key)) as file:
@@ -127,7 +128,7 @@ def delete(call: Call, path: str) -> Proposal:
 
     def attempt() -> None:
         with os_faults(path, raising=NotAttempted):
-            os.unlink(full)
+            system.remove(full)
         durable.sync_folder(Path(full).parent)
 
     gone = [File(path, exists=False), Link(path, exists=False)]

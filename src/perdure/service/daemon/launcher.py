@@ -55,7 +55,7 @@ class ForkServer:
         command = [sys.executable, "-P", "-m", "perdure.service.daemon.forkserver", str(files.socket)]
         try:
             with theirs:
-                child = children.Child(
+                child = children.start(
                     command, cwd=Path.cwd(), env={}, mark=files.mark, fence=fence, stdin=theirs.fileno()
                 )
         except OSError:

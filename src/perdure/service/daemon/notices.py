@@ -233,7 +233,7 @@ def _run(
     with tempfile.TemporaryFile() as notice:
         notice.write(json.dumps(fields).encode() + b"\n")
         notice.seek(0)
-        with children.Child(command, cwd=folder, env=env, stdin=notice.fileno()) as child:
+        with children.start(command, cwd=folder, env=env, stdin=notice.fileno()) as child:
             code = child.wait(_COMMAND_SECONDS, keep, keep, stop)
     return f"{children.exit_text(code)} {' '.join(printed.decode(errors='replace').split())}" if code else None
 

@@ -17,6 +17,7 @@ from perdure.store.postgres.leases import NOT_DURABLE, Lease, Leases
 from perdure.store.postgres.server import Server
 from perdure.store.postgres.transactions import Transaction, Writers, commit_together
 from perdure.store.postgres.wire import Statement
+from perdure.system import forks
 from perdure.system.database_url import DatabaseUrl
 
 # The name of the lease that the first statement asks for, or "" if none does; and SELECTs that end at once.
@@ -162,4 +163,4 @@ def _after_fork() -> None:
         session._start_afresh()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.on_fork(after_in_child=_after_fork)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -222,4 +221,4 @@ def _after_fork() -> None:
     _wires.clear()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.on_fork(after_in_child=_after_fork)

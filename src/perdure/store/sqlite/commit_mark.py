@@ -13,9 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from perdure import system
 from perdure.errors import StoreError
 from perdure.store.base import Store
 from perdure.store.sqlite.folder import DATABASE, LOG, MARK
+from perdure.system import durable
 
 _FIELDS = struct.Struct(">IQQ")
 
@@ -46,14 +48,14 @@ class MarkFile:
     def __init__(self, folder: Path) -> None:
         self._descriptor = -1
         with suppress(OSError):
-            self._descriptor = os.open(folder / MARK, os.O_WRONLY | os.O_CREAT, 0o600)
+            self._descriptor = os.open(folder / MARK, os.O_WRONLY | os.O_CREAT | system.BINARY, 0o600)
 
     def write(self, serial: int, agent: int = 0, seq: int = 0, *, flush: bool = False) -> None:
         fields = _FIELDS.pack(serial, agent, seq)
         try:
-            os.pwrite(self._descriptor, fields + zlib.crc32(fields).to_bytes(4), 0)
+            system.write_at(self._descriptor, fields + zlib.crc32(fields).to_bytes(4), 0)
             if flush:
-                os.fsync(self._descriptor)
+                durable.flush(self._descriptor)
         except OSError:
             return
 

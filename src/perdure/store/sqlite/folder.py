@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from perdure import system
 from perdure.errors import StoreDamaged, StoreError
 from perdure.system import durable, settings
 from perdure.system.locks import NativeLock
@@ -74,7 +75,7 @@ def _create(folder: Path, build: Callable[[Path], None]) -> None:
     _write_new(folder / ".gitignore", "*\n")
     _write_new(draft, "")  # SQLite gives its own files the mode of this one
     build(draft)
-    draft.rename(folder / DATABASE)
+    system.replace(draft, folder / DATABASE)
     durable.sync_folder(folder)
     durable.sync_folder(folder.parent)
     _write_new(folder / _MARKER, _MARKER_TEXT)
@@ -82,5 +83,5 @@ def _create(folder: Path, build: Callable[[Path], None]) -> None:
 
 def _write_new(path: Path, text: str) -> None:
     if not path.exists() or not path.stat().st_size:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
-            file.write(text)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(text.encode())

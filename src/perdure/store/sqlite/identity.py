@@ -12,6 +12,7 @@ from pathlib import Path
 
 import apsw
 
+from perdure import system
 from perdure.errors import StoreError
 from perdure.store import migrations
 from perdure.store.sqlite.folder import DATABASE, LOG
@@ -60,7 +61,7 @@ class Identity:
     def state(self) -> tuple[int, int, int] | None:
         """It changes with any swap, but also whenever the log is folded into the file."""
         try:
-            status = os.stat(self._path)
+            status = system.stat(self._path)
         except OSError:
             return None
         return status.st_ino, status.st_size, status.st_ctime_ns

@@ -12,6 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from perdure import system
+
 _TABLE_LEAF = 0x0D
 _LOG_MAGIC = {0x377F0682: "<", 0x377F0683: ">"}  # and the byte order of the log's checksums
 _INTEGER_SIZES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
@@ -66,8 +68,12 @@ class _Pages:
 
     def read(self, number: int) -> bytes:
         if number in self._logged:
-            return os.pread(self._log.fileno(), self._size, self._logged[number])
-        return os.pread(self._main.fileno(), self._size, (number - 1) * self._size) if 0 < number <= self.count else b""
+            return system.read_at(self._log.fileno(), self._size, self._logged[number])
+        return (
+            system.read_at(self._main.fileno(), self._size, (number - 1) * self._size)
+            if 0 < number <= self.count
+            else b""
+        )
 
     def cell(self, page: bytes, offset: int) -> tuple[int, list[Any]]:
         length, offset = _varint(page, offset)

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import apsw
 
+from perdure import system
 from perdure.errors import StoreError
 from perdure.store.sqlite.folder import DATABASE, INDEX, LOG
 
+_WITHOUT_LOCKS = "win32-none" if system.WINDOWS else "unix-none"
 State = tuple[tuple[int, int, int] | None, ...]
 
 
@@ -38,7 +40,7 @@ def state(folder: Path) -> State:
 def connect(folder: Path) -> tuple[apsw.Connection, State | None]:
     """With the state that the files must keep for it to be right, if it takes no locks."""
     _, log, index = found = state(folder)
-    how = "readonly_shm=1" if log and index else "vfs=unix-none" if log else "immutable=1"
+    how = "readonly_shm=1" if log and index else f"vfs={_WITHOUT_LOCKS}" if log else "immutable=1"
     uri = f"{(folder / DATABASE).absolute().as_uri()}?{how}"
     connection = apsw.Connection(uri, flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI)
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)

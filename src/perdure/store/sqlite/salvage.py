@@ -12,6 +12,7 @@ from typing import Any
 
 import apsw
 
+from perdure import system
 from perdure.store import erasure, health, migrations, search
 from perdure.store.base import Gap, Store
 from perdure.store.sqlite import folder, raw_pages
@@ -104,7 +105,7 @@ def salvage(damaged: Path) -> Salvage:
         store.close()
         (draft / folder.MARK).unlink(missing_ok=True)
         folder.copy_companions(damaged, draft)
-        draft.rename(target)
+        system.replace(draft, target)
     finally:
         store.close()
         shutil.rmtree(draft, ignore_errors=True)

@@ -15,6 +15,7 @@ from typing import Any
 
 import apsw
 
+from perdure import system
 from perdure.errors import StoreError, StoreFull
 from perdure.store import migrations
 from perdure.store.base import WAIT_SECONDS, NotWritable, Store
@@ -23,7 +24,7 @@ from perdure.store.sqlite import folder as files
 from perdure.store.sqlite import read_only as reading
 from perdure.store.sqlite.turns import Turns
 from perdure.store.tables import gaps
-from perdure.system import crash, locks
+from perdure.system import crash, durable, forks, locks
 
 _INTEGRITY = "PRAGMA integrity_check(3)"
 _DENIED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -285,7 +286,7 @@ class SqliteStore(Store):
 
     def output(self, action_id: str, size: int) -> bytes:
         try:
-            with open(self._output(action_id), "rb") as file:
+            with open(system.open_to_read(self._output(action_id)), "rb") as file:
                 file.seek(max(0, os.fstat(file.fileno()).st_size - size))
                 return file.read()
         except OSError:
@@ -299,7 +300,7 @@ class SqliteStore(Store):
 
     def erase_output(self, action_id: str) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            self._output(action_id).unlink()
+            system.remove(self._output(action_id))
 
     def outputs_with(self, texts: Sequence[str]) -> list[str]:
         printed = ((path.stem, self.output(path.stem, sys.maxsize)) for path in self.folder.glob("output/*.log"))
@@ -320,6 +321,8 @@ class SqliteStore(Store):
         _require_whole(self.query(_INTEGRITY), self.folder)
 
     def exposure(self) -> str | None:
+        if system.WINDOWS:  # where modes say nothing of who can read
+            return None
         shared = self.folder.stat().st_mode & 0o077 and (self.folder / files.DATABASE).stat().st_mode & 0o077
         return f"others can read the store; mend that with chmod -R go= '{self.folder}'" if shared else None
 
@@ -388,10 +391,9 @@ class SqliteStore(Store):
 
     def is_nearly_full(self, free_bytes: int = 50 * 1024 * 1024) -> bool:
         try:
-            disk = os.statvfs(self.folder)
+            return durable.free_bytes(self.folder) < free_bytes
         except OSError:
             return False
-        return disk.f_bavail * disk.f_frsize < free_bytes
 
     def _settle_for_others(self) -> None:
         """Not from inside a transaction, whose half-made writes would be committed with theirs."""
@@ -501,4 +503,4 @@ def _in_child() -> None:
     _after_fork()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
+forks.on_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)

@@ -14,6 +14,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from perdure import system
 from perdure.checks import reading
 from perdure.errors import BadInput, TooLarge
 from perdure.system import crash, durable, limits
@@ -74,7 +75,7 @@ def _raw_lines(path: Path, key: bytes | None) -> Iterator[bytes]:
     ):
         if status.st_size > limits.BUNDLE_BYTES:
             raise TooLarge(reading.too_large(str(path), limits.BUNDLE_BYTES))
-        if os.pread(descriptor, len(OPENING), 0) != OPENING:
+        if system.read_at(descriptor, len(OPENING), 0) != OPENING:
             raise BadInput(f"{path} is not a perdure bundle, or was saved in another encoding")
         digest, line = sha256(), b""
         while following := file.readline(limits.BUNDLE_LINE_BYTES + 1):

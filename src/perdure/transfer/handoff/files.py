@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from perdure import system
 from perdure.authority.context import Context
 from perdure.checkpoints.scan import Caps, Scan
 from perdure.checkpoints.snapshot import Entry, Snapshot, encode, is_within
@@ -35,6 +36,7 @@ _OVERLAP_BYTES = 4096  # so that nothing hides across two parts of a large file
 
 def _spellings(*folders: str | os.PathLike[str]) -> str:
     found = {spell(folder) for folder in folders for spell in (os.path.abspath, os.path.realpath)} - {"/"}
+    found |= {*map(system.slashed, found)}
     # `/app` is also the end of many a URL, and `/home/ada/app` is not.
     each = (_START * (one.count("/") < 2) + re.escape(one) + _END for one in sorted(found, key=len, reverse=True))
     return "|".join(each) or "(?!)"
@@ -56,7 +58,9 @@ class LocalPaths:
         self._any = re.compile(f"(?:{own}|{_HOMES}|{_ELSEWHERE}){_REST}")
 
     def portable(self, value: Any) -> Any:
-        return in_strings(value, lambda text: self._workspace.sub(WORKSPACE, text) if "/" in text else text)
+        return in_strings(
+            value, lambda text: self._workspace.sub(WORKSPACE, text) if "/" in system.slashed(text) else text
+        )
 
     def masked(self, value: Any) -> Any:
         return in_strings(value, lambda text: self._any.sub(MASK, text) if "/" in text or "\\" in text else text)
@@ -103,8 +107,8 @@ def _is_in(path: str, chosen: Sequence[str]) -> bool:
 def _screen(ctx: Context, local: LocalPaths, path: str, entry: Entry, *, vouched: bool) -> tuple[int, str | None]:
     """Its size, and why it stays if it does."""
     if entry.kind == "link":
-        target = os.path.normpath(os.path.join(os.path.dirname(path), entry.content))
-        return 0, "a link out of the workspace" if target.split("/")[0] in ("", "..") and not vouched else None
+        target = system.normal(os.path.join(os.path.dirname(path), entry.content))
+        return 0, "a link out of the workspace" if system.leads_out(target) and not vouched else None
     size, before = 0, b""
     for part in blobs.read(ctx.store, entry.content):
         if not size and part.startswith((container.OPENING, history.OPENING)):

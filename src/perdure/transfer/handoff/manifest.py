@@ -116,7 +116,7 @@ class Selection:
 
     def _relative(self, stored: str) -> str | None:
         path, workspace = self._ctx.real_path(stored), self._ctx.workspace
-        return str(path.relative_to(workspace)) if path.is_relative_to(workspace) else None
+        return path.relative_to(workspace).as_posix() if path.is_relative_to(workspace) else None
 
     def _space(self, line: Line) -> Line:
         self._local_only = local_only(self._ctx, line["space"])

@@ -1,0 +1,1 @@
+"""Windows's side of `perdure.system`. No other system loads it."""

@@ -1,0 +1,265 @@
+"""What each system does in its own way, with the same result. The commands are Python, which all of them have."""
+
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import perdure
+from perdure import system
+from perdure.checks import Command, File, Process
+from perdure.system import children, durable, locks
+
+import forks
+from support import PERDURE, eventually, is_running, pid_in
+
+pytestmark = pytest.mark.any_store
+
+
+def python(code, *words):
+    return [sys.executable, "-IS", "-c", code, *words]
+
+
+def holds(agent, check):
+    return agent.act("Look", int, expect=check).status == "verified"
+
+
+HOLD = """
+import sys, time
+from perdure.system import locks
+held = getattr(locks, sys.argv[1]).take(sys.argv[2], "a", wait=600)
+print(flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("kind", ["NativeLock", "PooledLock"])
+def test_a_lock_has_one_holder_and_dies_with_it(home, kind):
+    lock, folder = getattr(locks, kind), str(home)
+    with lock.take(folder, "a"), lock.take(folder, "b"):
+        assert lock(folder, "a").is_held() and lock.take(folder, "a") is None and not lock(folder, "c").is_held()
+    with forks.start([sys.executable, "-c", HOLD, kind, folder], stdout=subprocess.PIPE) as holder:
+        try:
+            holder.stdout.readline()
+            assert lock(folder, "a").is_held() and lock.take(folder, "a") is None
+        finally:
+            holder.kill()
+    lock.take(folder, "a", wait=60).release()
+
+
+# It leaves its parent, its session and its group, and then the command that started it ends.
+STRAY = """
+import os, subprocess, sys, time
+stray = '''
+import os, time
+with open("pid", "w") as file:
+    file.write(str(os.getpid()))
+for _ in range(3000):
+    print("tick", flush=True)
+    with open("ticks", "a") as file:
+        file.write(".")
+    time.sleep(0.2)
+'''
+subprocess.Popen([sys.executable, "-IS", "-c", stray], start_new_session=True)
+while not os.path.exists("ticks"):
+    time.sleep(0.01)
+time.sleep(int(sys.argv[1]))
+"""
+
+
+def test_what_a_refuted_action_left_running_is_ended(home, agent):
+    assert agent.act("Start", python(STRAY, "0"), expect=File("never")).status == "refuted"
+    assert not is_running(pid_in(home / "pid"))
+
+
+def test_what_a_verified_action_left_running_lives_on_and_can_print(home, agent):
+    assert agent.act("Start", python(STRAY, "0"), expect=Process("pid"))
+    stray = psutil.Process(pid_in(home / "pid"))
+    try:
+        ticks = (home / "ticks").stat().st_size
+        eventually(lambda: (home / "ticks").stat().st_size > ticks + 1, 60)
+    finally:
+        stray.kill()
+    eventually(lambda: holds(agent, Process("pid", exists=False)), 60)
+
+
+def test_no_retry_starts_while_the_tree_of_a_killed_owner_lives(home, agent):
+    words = ["do", "Work", "--key", "k", "--expect", "file out", "--", *python(STRAY, "600")]
+    with forks.start([*PERDURE, *words], cwd=home, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as owner:
+        try:
+            eventually((home / "ticks").exists, 120)
+        finally:
+            owner.kill()
+    stray = pid_in(home / "pid")
+    if system.WINDOWS:  # which has told the tree to end, and does not say when it has
+        eventually(lambda: not is_running(stray), 60)
+    assert agent.act("Work", lambda: {"alive": is_running(stray)}, expect=File("out"), key="k").result == {
+        "alive": False
+    }
+
+
+def test_a_timeout_ends_the_command(agent):
+    hung = agent.act("Hang", python("import time; time.sleep(600)"), expect=File("done"), timeout=0.2, in_flight=0)
+    assert (hung.status, hung.error) == ("refuted", "timed out after 0.2 seconds")
+
+
+def test_a_command_gets_its_words_as_they_are(agent):
+    words = ["", "a b", 'say "hi"', "it's", "*", "C:\\dir\\", '\\"', "%PATH%", "$HOME", "a&b", "né 語", "two\nlines"]
+    action = agent.act("Echo", python("import sys; print(ascii(sys.argv[1:]))", *words), expect=[])
+    assert action.result["stdout"].strip() == ascii(words)
+
+
+def test_a_string_is_run_by_sh_and_a_missing_program_frees_the_key(home, agent):
+    assert agent.act("Write", "echo \"$PERDURE_ACTION_KEY\" > 'a b'", expect=File("a b", equals="k"), key="k")
+    assert "No such file" in agent.act("Run", ["no-such-program"], expect=File("c"), key="c").error
+    assert agent.act("Run", (home / "c").touch, expect=File("c"), key="c")
+
+
+def test_looking_at_a_process_does_it_no_harm_and_one_that_has_ended_does_not_run(home, agent):
+    with subprocess.Popen(python("input()"), stdin=subprocess.PIPE) as process:
+        (home / "pid").write_text(str(process.pid))
+        assert holds(agent, Process("pid")) and process.poll() is None
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+        eventually(lambda: holds(agent, Process("pid", exists=False)), 60)  # a zombie, or an open handle
+    assert process.returncode == 0
+
+
+def test_files_are_read_and_restored_byte_for_byte(home, agent):
+    data = b"one\r\ntwo\n\x1a after the end-of-file mark\r"
+    (folder := home / "Deep" / "er").mkdir(parents=True)
+    (folder / "data").write_bytes(data)
+    assert holds(agent, File(folder / "data", contains="after the end"))
+    checkpoint = agent.checkpoint("before")
+    (folder / "data").write_bytes(data.replace(b"\r\n", b"\n"))
+    (folder / "new").touch()
+    assert [(one.path, one.change) for one in agent.diff(checkpoint)] == [
+        ("Deep/er/data", "modified"),
+        ("Deep/er/new", "added"),
+    ]
+    assert not agent.restore(checkpoint).restored.left
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"data": data}
+
+
+def test_a_change_that_keeps_the_size_and_the_time_is_seen(home, agent):
+    (path := home / "VERSION").write_text("1")
+    os.utime(path, (1e9, 1e9))
+    assert agent.remember("It is 1", check=File("VERSION", equals=1)).status == "verified"
+    checkpoint = agent.checkpoint("before")
+    path.write_text("2")
+    os.utime(path, (1e9, 1e9))
+    assert [one.path for one in agent.diff(checkpoint)] == ["VERSION"]
+
+
+def test_a_restore_gives_a_name_its_case_back(home, agent):
+    (home / "Readme").write_text("first")
+    checkpoint = agent.checkpoint("before")
+    (home / "Readme").unlink()
+    (home / "README").write_text("second")
+    assert not agent.restore(checkpoint).restored.left
+    assert {path.name: path.read_text() for path in home.glob("[Rr]*")} == {"Readme": "first"}
+
+
+def test_a_read_only_file_is_replaced_whole(home):
+    (path := home / "kept").write_text("old")
+    path.chmod(0o444)
+    with durable.replacing(path) as file:
+        file.write(b"new\n")
+    assert [one.read_bytes() for one in home.iterdir()] == [b"new\n"]
+
+
+@pytest.mark.posix
+def test_a_path_on_a_windows_drive_is_not_taken_for_a_missing_file(agent):
+    assert agent.act("Delete", int, expect=File("C:\\data\\old.txt", exists=False)).status == "unknown"
+
+
+@pytest.mark.posix
+def test_off_linux_a_flush_reaches_the_drive(home, monkeypatch):
+    import fcntl
+
+    asked = []
+    monkeypatch.setattr(system, "LINUX", False)
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda _, command: asked.append(command))
+    with durable.replacing(home / "file") as file:
+        file.write(b"data")
+    assert asked == [51, 51]  # the file, and its folder
+
+
+@pytest.mark.parametrize(
+    ("words", "instead"),
+    [(["serve"], "perdure run TASK"), (["start", "task"], "perdure ui"), (["fleet", "worker"], "on this machine")],
+)
+def test_what_needs_linux_says_so_in_one_line(home, monkeypatch, words, instead):
+    from in_process import call
+
+    monkeypatch.setattr(system, "LINUX", False)
+    ran = call(words, home, dict(os.environ))
+    assert ran.code == 2 and len(ran.err.splitlines()) == 1 and "needs Linux" in ran.err and instead in ran.err
+    assert not [*home.iterdir()]
+
+
+def test_off_linux_a_task_that_asks_for_the_sandbox_does_not_run(home, cli, monkeypatch):
+    monkeypatch.setattr(system, "LINUX", False)
+    (home / "task.toml").write_text('goal = "Write"\ndone = [{ file = "out" }]\n[policy]\nsandbox = true\n')
+    ran = cli("run", "task.toml", "--", *python("open('out', 'w').close()"))
+    assert ran.code == 2 and "needs Linux" in ran.err and "--no-sandbox" in ran.err and not (home / "out").exists()
+
+
+@pytest.mark.windows
+class TestOnWindows:
+    def test_every_name_of_a_file_finds_it(self, home, agent):
+        (folder := home / "Sub").mkdir()
+        (path := folder / "Old.txt").write_text("here")
+        for name in (str(path), path.as_posix(), str(path).upper(), f"\\\\?\\{path}", "sub\\old.TXT", "Sub/Old.txt"):
+            assert holds(agent, File(name, equals="here")) and not holds(agent, File(name, exists=False)), name
+        assert holds(agent, f"file '{path}' equals=here")
+
+    @pytest.mark.parametrize("name", ["C:old.txt", "/old.txt", "old.txt.", "old.txt:stream", "NUL", "a?", "Q:/old.txt"])
+    def test_a_name_that_may_mean_another_file_proves_no_absence(self, agent, name):
+        assert agent.act("Delete", int, expect=File(name, exists=False)).status == "unknown"
+
+    def test_a_long_path_is_read(self, home, agent):
+        inside = "/".join(["d" * 60] * 5)
+        os.makedirs(folder := system.locate(home, inside))
+        with open(f"{folder}\\file", "w") as file:
+            file.write("deep")
+        assert holds(agent, File(f"{inside}/file", equals="deep"))
+
+    def test_a_restore_leaves_a_file_that_is_held_open_and_says_so(self, home, agent):
+        for name in ("held", "free"):
+            (home / name).write_text("first")
+        checkpoint = agent.checkpoint("before")
+        for name in ("held", "free"):
+            (home / name).write_text("second")
+        with (home / "held").open():
+            left = agent.restore(checkpoint).restored.left
+        assert [*left] == ["held"] and "has it open" in left["held"] and (home / "free").read_text() == "first"
+        assert not agent.restore(checkpoint).restored.left and (home / "held").read_text() == "first"
+
+    def test_a_batch_file_is_found_on_the_path_and_gets_its_words_as_text(self, home, agent, monkeypatch):
+        (folder := home / "bin").mkdir()
+        (folder / "tool.cmd").write_text("@echo %1> out\n")
+        monkeypatch.setenv("PATH", f"{folder};{os.environ['PATH']}")
+        assert agent.act("Run", ["tool", "a&b"], expect=File("out", equals='"a&b"'))
+        assert "cannot be given" in agent.act("Run", ["tool", "%PATH%"], expect=File("other")).error
+
+    def test_a_program_in_the_workspace_does_not_stand_in_for_one_on_the_path(self, home, monkeypatch):
+        (home / "python.cmd").write_text("@exit 1\n")
+        monkeypatch.chdir(home)
+        assert children.find_program("python", home).endswith("python.exe")
+
+    def test_with_no_sh_a_string_is_not_run(self, agent, monkeypatch):
+        monkeypatch.setenv("PATH", "")
+        assert "Git for Windows" in agent.act("Write", "echo hi > out", expect=File("out")).error
+        assert agent.act("Check", int, expect=Command("exit 0")).status == "unknown"
+
+    def test_a_crash_is_no_answer(self, agent):
+        crash = Command(python("import os; os._exit(-1073741819)"))
+        assert agent.act("Check", int, expect=crash).status == "unknown"
+
+    def test_postgresql_is_refused(self):
+        with pytest.raises(perdure.BadInput, match="needs Linux or macOS"):
+            perdure.open("default", store="postgresql://localhost/perdure")
