@@ -50,8 +50,8 @@ with perdure.open("default", store=os.environ["URL"], embedder=None) as agent, T
 
 
 @contextmanager
-def store_at(url):
-    with closing(location.find(url).open()) as store:
+def store_at(url, **options):
+    with closing(location.find(url).open(**options)) as store:
         store.query("CREATE TABLE sent (name text PRIMARY KEY, filler text)")
         yield store.acting_for(1)
 
@@ -199,6 +199,37 @@ with store.transaction():
             assert paused.wait(60) == 0 and store.scalar("SELECT count(*) FROM sent") == 22
         finally:
             paused.kill()
+
+
+@pytest.mark.parametrize(("wanted", "pooled"), [("lease", False), ("turn", bool(postgres.PGBOUNCER))])
+def test_a_process_that_is_paused_in_the_middle_of_a_large_statement_holds_nobody_up(server, home, wanted, pooled):
+    pausing = """import os, signal, sys, perdure
+from perdure.store import location
+from perdure.store.postgres.wire import Wire
+store, send = location.find(sys.argv[1]).open(), Wire._send
+def pausing_before_its_sync(part):
+    yield from part
+    if "INTO sent" in part[-1][0]:
+        Wire._send = send
+        os.kill(os.getpid(), signal.SIGSTOP)
+Wire._send = lambda wire, parts: send(wire, map(pausing_before_its_sync, parts))
+with store.lease("work") if sys.argv[2] == "lease" else store.fence("work"):
+    try:
+        store.query("INSERT INTO sent VALUES ('paused', ?)", ("x" * 100_000,))
+    except perdure.LeaseLost:
+        pass"""
+    with server.pooler(4) if pooled else nullcontext(server) as front:
+        command = [sys.executable, "-c", pausing, url := front.new_store(lease=2), wanted]
+        with store_at(url, wait=8) as store, subprocess.Popen(command, cwd=home) as paused:
+            try:
+                os.waitid(os.P_PID, paused.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+                with store.lease("work", 60) if wanted == "lease" else nullcontext():
+                    assert send(store, "other") and store.scalar("SELECT count(*) FROM sent") == 1
+                paused.send_signal(signal.SIGCONT)
+                assert paused.wait(60) == 0
+                assert store.scalar("SELECT count(*) FROM sent") == (1 if wanted == "lease" else 2)
+            finally:
+                paused.kill()
 
 
 @pytest.mark.parametrize("pooled", [False, *[True] * bool(postgres.PGBOUNCER)])

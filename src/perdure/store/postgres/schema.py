@@ -158,8 +158,32 @@ UPDATE perdure_format SET table_number = table_number();
 CREATE FUNCTION refuse_as_replaced() RETURNS void LANGUAGE plpgsql AS $$ BEGIN RAISE SQLSTATE 'PD005'; END $$;
 ALTER TABLE vectors ADD part bigint NOT NULL DEFAULT 0,
     DROP CONSTRAINT vectors_memory_model_key, ADD UNIQUE (memory, model, part);
--- So the function's own setting ends when it returns, and a transaction that takes a lease stays durable.
-ALTER FUNCTION take_lease SET synchronous_commit = off;
+-- The server times an idle transaction, but not one whose client was paused half-way through a statement.
+CREATE FUNCTION end_stalled(store bigint, term interval) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT coalesce(bool_or(pg_terminate_backend(pid, 1000)), false) FROM pg_stat_activity
+        WHERE datname = current_database() AND usename = current_user AND starts_with(application_name, 'perdure ')
+        AND backend_xid IS NOT NULL AND state = 'active' AND wait_event_type = 'Client'
+        AND query_start < clock_timestamp() - term
+        AND pid IN (SELECT pid FROM pg_locks JOIN pg_class locked ON locked.oid = relation
+            WHERE relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = store::oid)));
+END $$;
+-- Its own setting ends when it returns, so a transaction that takes a lease stays durable.
+CREATE OR REPLACE FUNCTION take_lease(wanted text, taker text, term interval, gone text) RETURNS text
+LANGUAGE plpgsql SET synchronous_commit = off AS $$
+DECLARE held leases;
+BEGIN
+    LOOP
+        INSERT INTO leases VALUES (wanted, taker, term, clock_timestamp()) ON CONFLICT DO NOTHING;
+        IF FOUND THEN RETURN taker; END IF;
+        DELETE FROM leases WHERE name = wanted AND (holder = gone OR name IN (
+            SELECT name FROM leases l WHERE name = wanted AND has_expired(l) FOR UPDATE SKIP LOCKED));
+        CONTINUE WHEN FOUND;
+        SELECT * INTO held FROM leases WHERE name = wanted;
+        IF NOT FOUND OR NOT has_expired(held) THEN RETURN held.holder; END IF;
+        IF NOT end_stalled(table_number(), held.term) THEN RETURN held.holder; END IF;
+    END LOOP;
+END $$;
 -- Each entry is a list of the arguments of `append_entry`.
 CREATE PROCEDURE append_entries(entries jsonb) LANGUAGE plpgsql AS $$
 DECLARE e text[];

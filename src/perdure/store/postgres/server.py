@@ -33,12 +33,18 @@ OWN_OPTIONS = ("schema", "home", "lease", "pool")
 _KEPT_FOR_LEASES = 2  # connections that transactions may not take, so that waiting for a lock never costs a lease
 # A peer that vanished is noticed in about half a minute.
 _DEFAULTS = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4, "tcp_user_timeout": 30_000}
+# libpq gives no code for a connection that failed, only words.
 _STARTING = "starting up|not yet accepting|in recovery mode|shutting down|try again later"
+_REFUSED = (
+    "authentication failed|no password supplied|pg_hba|does not exist|not permitted to|permission denied"
+    r"|no such user|no such database|unsupported startup|invalid \w+ value"
+)
 _FULL = "too many|connection slots|no more connections"
 _LONGEST_SECONDS = 3600  # for one round trip, since a process that was stopped in a statement is listed as at work
 _AT_WORK = """
     SELECT 1 FROM pg_stat_activity WHERE application_name = %s
     AND state NOT LIKE 'idle%%' AND wait_event_type IS DISTINCT FROM 'Client'"""
+_END_STALLED = 'SELECT "{0}".end_stalled("{0}".table_number(), CAST(%s AS interval))'  # which it may be waiting for
 _DURABLE = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', {}) END"
 
 # The pool reports each lost connection. They are mended here, or raised.
@@ -53,6 +59,10 @@ class Unreachable(Unavailable):
     def __init__(self, cause: str, consequence: str = "") -> None:
         super().__init__(cause + consequence)
         self.cause = cause
+
+
+class TurnedAway(Unreachable):
+    """By a server that is up, as for a wrong password. Waiting will not mend it."""
 
 
 class Server:
@@ -101,7 +111,7 @@ class Server:
                 why += ", or its pooler has no connection free"
             elif not re.search(_STARTING, why):
                 break
-        raise Unreachable(f"cannot reach the store {self.url}: {why}")
+        raise (TurnedAway if re.search(_REFUSED, why) else Unreachable)(f"cannot reach the store {self.url}: {why}")
 
     def _configure(self, wire: Wire) -> None:
         wire.name, wire.patience = f"perdure {os.urandom(8).hex()}", self._brief
@@ -139,6 +149,8 @@ class Server:
         try:
             with closing(Wire.connect(**self._parameters)) as wire:
                 wire.patience = self._brief
+                with suppress(psycopg.ProgrammingError):  # the store may not be made yet
+                    wire.execute(_END_STALLED.format(self.schema), (f"{self.term} seconds",))
                 return bool(wire.execute(_AT_WORK, (name,)).rowcount)
         except psycopg.Error as error:
             return re.search(_FULL, str(error)) is not None  # then it is alive, and can say no more

@@ -27,6 +27,7 @@ _Encoded = tuple[str, list[bytes | None], list[int] | None]  # a statement, its 
 
 # libpq writes whenever it has 8 kB. A process that was paused after such a write would keep its locks for ever, since
 # the server times an idle transaction only from a Sync. So statements go in parts below that size, each with a Sync.
+# For one statement that is larger by itself, the schema has `end_stalled`.
 _PART_BYTES = 8000
 _FRAME_BYTES = 64
 
