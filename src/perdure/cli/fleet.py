@@ -27,9 +27,9 @@ Queue = Annotated[str, option("NAME", "Tasks go to the workers that name the sam
 
 
 def _config(call: Invocation, temporal: str | None, namespace: str | None, queue: str = "default") -> FleetConfig:
-
     config = FleetConfig.of(call.location(), temporal, namespace, queue)
     with needing("fleet"):
+        import psycopg_pool  # noqa: F401
         import temporalio  # noqa: F401
     return config
 

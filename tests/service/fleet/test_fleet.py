@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 import perdure
 import perdure.loop
 from perdure.loop.schedule import Schedule
-from perdure.service.fleet import workflows
+from perdure.service.fleet import activities, workflows
 from perdure.service.fleet.temporal import spec_of
 from perdure.store.tables import agents, checkpoints
 
@@ -192,8 +192,14 @@ def test_a_worker_that_comes_back_to_its_own_folder_loses_nothing(fleet):
 def test_an_attempt_whose_only_trace_went_with_its_folder_is_not_made_again(fleet, ledger):
     post = f'curl -fsS --noproxy "*" -X POST {ledger.url}/pay > receipt'
     fleet.submit("bot", f"[[step]]\nintent = 'Pay'\nrun = '{post}'\nexpect = [{{ file = 'receipt' }}]")
-    fleet.start("--folder", "other", like=dies(fleet, "attempt.returned"))  # so it knows that the attempt has ended
-    fleet.reaches("bot", "waiting", "unknown")
+    worker = fleet.start("--folder", "other", like=dies(fleet, "attempt.returned"))  # so it knows that it has ended
+    job = fleet.reaches("bot", "waiting", "unknown").id
+    worker.terminate()
+    assert worker.wait(60) == 0
+    # The next look comes soon, however many pauses the takeover took.
+    (fleet.folder / "perdure-workspaces").mkdir()
+    host = activities.Host(store=fleet.store, name="test", turn=60, log=print)
+    assert 5 <= activities.take(host, workflows.Order(job, 3, pauses=12), activities.Pulse(), lambda: False).wait < 200
     assert ledger.counts == {"pay": 1}
 
 
@@ -226,8 +232,8 @@ def test_an_effect_in_an_ignored_file_is_made_again_only_if_it_is_repeatable(fle
 def test_a_paused_worker_that_wakes_after_a_takeover_commits_nothing(fleet, ledger):
     gate = fleet.folder / "gate"
     slowly = f'touch "{gate}.reached"; until test -e "{gate}"; do sleep 0.1; done; '
-    fleet.submit("bot", ledger.step("first", before=slowly) + ledger.step("second"))
-    paused = fleet.start()
+    fleet.submit("bot", ledger.step("first", "in_flight = 1", before=slowly) + ledger.step("second"))
+    paused = fleet.start("--slots", 1)  # so that it has no request for a turn open, which would hold the takeover up
     fleet.until(gate.with_suffix(".reached").exists)
     paused.send_signal(signal.SIGSTOP)
     fleet.start()
@@ -507,7 +513,7 @@ run = 'echo $$ >> "{pids}"; test -e "{gate}2" || sleep 600; touch done'
 expect = [{{ file = "done" }}]
 repeatable = true
 """
-    fleet.submit("bot", f'hung_after = "1s"\n{notify}{hang}')
+    fleet.submit("bot", f'hung_after = "4s"\n{notify}{hang}')
     fleet.until(lambda: "bot: hung: no tick and no output" in worker.log())
     gate.touch()
     told = fleet.until(heard)[0]
@@ -524,6 +530,7 @@ def test_a_worker_that_starts_while_the_store_is_down_waits_unless_it_is_turned_
         fleet.submit("bot", WRITE, **SOURCE)
         stranger = fleet.url.replace("perdure", "stranger", 1)
         assert "authentication failed" in one_line(fleet.cli("fleet", "worker", "--store", stranger), 5)
+        assert "sslmode" in one_line(fleet.cli("fleet", "worker", "--store", f"{fleet.url}&sslmode=on"), 5)
         own.stop()
         worker = fleet.start()
         eventually(lambda: "Waiting for the store" in worker.log() or worker.poll(), 120)

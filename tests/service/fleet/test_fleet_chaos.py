@@ -45,7 +45,6 @@ def test_nothing_is_doubled_and_what_is_not_done_is_honestly_unknown(home):
         after(8)
         kill(0)
         after(20)
-        fleet.ready(*workers)  # one that starts while the store is down says so, and exits
         database.restart()
         after(32)
         kill(1)

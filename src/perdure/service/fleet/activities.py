@@ -152,8 +152,9 @@ class _Turn(Progress):
         ctx, waits = self._ctx, []
         job.seen, job.back_at = jobs.head(ctx), None
         if job.waits_on and not job.stopped:
-            look = min(_FIRST_LOOK_SECONDS * 2 ** min(order.pauses, 20), _LONGEST_LOOK_SECONDS)
-            waits.append(look if job.last and job.last[0] == "unknown" else _LONGEST_WAIT_SECONDS)
+            status, _, since = job.last or ("", None, 0)
+            look = min(max(_FIRST_LOOK_SECONDS, clock.now() - since), _LONGEST_LOOK_SECONDS)  # so each is twice as late
+            waits.append(look if status == "unknown" else _LONGEST_WAIT_SECONDS)
         if (due := upkeep.due_at(ctx, job)) < math.inf:
             left = due - clock.now()  # what is still due after a turn cannot be done yet
             waits.append(min(left, _LONGEST_WAIT_SECONDS) if left > 0 else pause_after(order.pauses + 1))

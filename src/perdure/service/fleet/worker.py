@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import os
-import re
 import signal
 import socket
 import sys
@@ -19,7 +18,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from temporalio import activity
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from perdure.errors import BadInput, Busy, StoreError
 from perdure.service.daemon.served_task import pause_after
@@ -31,12 +30,13 @@ from perdure.service.fleet.temporal import Temporal
 from perdure.service.fleet.workflows import Next, Order
 from perdure.store.base import Store
 from perdure.store.location import Location
+from perdure.store.postgres.server import TurnedAway, Unavailable
 from perdure.store.tables.fleet import WORKSPACES
 
 _BEATS = 4  # at least, before a turn counts as hung
 _LONGEST_PAUSE_SECONDS = 5.0
-_OUTAGE = "cannot reach the store|no working connection"
-_REFUSED_FOR_GOOD = "authentication failed|no password supplied|pg_hba|does not exist|not permitted|permission denied"
+# A paused worker's open requests for work still get some, and each holds a task up until it times out.
+_POLLS = PollerBehaviorSimpleMaximum(2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +72,11 @@ def _open_when_up(place: Location, log: Callable[[str], None]) -> Store:
     while True:
         try:
             return place.open()
-        except StoreError as error:
-            if not re.search(_OUTAGE, why := str(error)) or re.search(_REFUSED_FOR_GOOD, why):
-                raise
-        if told != (told := why):
-            log(f"Waiting for the store: {why}")
+        except TurnedAway:
+            raise
+        except Unavailable as error:
+            if told != (told := str(error)):
+                log(f"Waiting for the store: {error}")
         time.sleep(min(pause_after(tries := tries + 1), _LONGEST_PAUSE_SECONDS))
 
 
@@ -120,6 +120,8 @@ class _Worker:
             max_concurrent_workflow_tasks=8,
             max_concurrent_local_activities=4,
             max_concurrent_activities=self._options.slots,
+            workflow_task_poller_behavior=_POLLS,
+            activity_task_poller_behavior=_POLLS,
             graceful_shutdown_timeout=timedelta(days=365),
         )
         signals = (signal.SIGINT, signal.SIGTERM)
