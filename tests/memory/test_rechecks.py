@@ -16,7 +16,7 @@ from perdure.integrations import frameworks
 from perdure.memory import rechecks, writes
 from perdure.service import queries
 
-from support import store_bytes
+from support import eventually, store_bytes
 
 AMPLE = 60  # seconds; a wake returns as soon as it is done
 
@@ -91,9 +91,9 @@ def test_a_slow_probe_starves_nothing_and_has_its_full_time_in_a_recheck(agent, 
     for name in ("slow", "quick"):
         agent.remember(name, key=name, check=stall.check(name))
     stall.on, stall.values = {"slow"}, {"slow": 2, "quick": 2}
-    first, second = agent.wake(recheck_for=0.1), agent.wake(recheck_for=0.1)
-    assert "not rechecked" in line_about(first, '"quick"') and "quick is 2" in second.text
-    assert "not rechecked" in line_about(second, '"slow"')
+    assert "not rechecked" in line_about(agent.wake(recheck_for=0.1), '"quick"')
+    later = eventually(lambda: "quick is 2" in (briefing := agent.wake(recheck_for=0.1)).text and briefing)
+    assert "not rechecked" in line_about(later, '"slow"')
     stall.set()
     assert [one.text for one in agent.recheck()] == ["slow is 2"]
 

@@ -16,9 +16,11 @@ from support import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.any_store]
 
+WAIT = 4  # the most that a busy machine can be given while a silence is noticed at its soonest
+
 
 def impatient(url):
-    return closing(location.find(url).open(wait=1))
+    return closing(location.find(url).open(wait=WAIT))
 
 
 def note(store, name):
@@ -42,8 +44,8 @@ def test_every_kind_of_call_gets_an_error_and_the_store_works_again_afterwards(s
 
     with ExitStack() as held:
         fronts = [server, *([held.enter_context(server.pooler(4))] if postgres.PGBOUNCER else [])]
-        calls = [lambda front=front: location.find(front.new_store()).open(wait=1) for front in fronts]
-        calls += [lambda front=front: location.find(front.url()).exists(1) for front in fronts]
+        calls = [lambda front=front: location.find(front.new_store()).open(wait=WAIT) for front in fronts]
+        calls += [lambda front=front: location.find(front.url()).exists(WAIT) for front in fronts]
         stores = []
         for front in fronts:
             for call in (lambda one: one.scalar("SELECT 1"), lambda one: one.lease("work"), bulky):

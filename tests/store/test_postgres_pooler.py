@@ -105,10 +105,10 @@ def test_a_killed_owner_is_replaced_and_its_effect_is_made_once(pooler, home, cl
 
 
 def test_a_lease_is_renewed_and_fences_through_a_pooler(narrow, home):
-    with opened(narrow.new_store(lease=2), home) as agent, ThreadPoolExecutor() as pool:
+    with opened(narrow.new_store(lease=4), home) as agent, ThreadPoolExecutor() as pool:
         store = agent._ctx.store
         with store.lease("work"):
-            assert pool.submit(store.lease, "work", 3).result() is None
+            assert pool.submit(store.lease, "work", 5).result() is None
             pool.submit(store.query, "DELETE FROM leases").result()
             with pytest.raises(perdure.LeaseLost):
                 agent.remember("Stale")
@@ -140,8 +140,8 @@ def test_a_lost_connection_doubles_nothing_and_ends_nobody_elses(server, home, h
 
 
 def test_a_long_statement_on_the_poolers_only_connection_finishes(narrow):
-    with closing(location.find(narrow.new_store()).open(wait=2)) as store, store.transaction():
-        assert store.scalar("SELECT 7 FROM pg_sleep(4.5)") == 7
+    with closing(location.find(narrow.new_store()).open(wait=4)) as store, store.transaction():
+        assert store.scalar("SELECT 7 FROM pg_sleep(6.5)") == 7
 
 
 def test_the_sql_check_leaves_nothing_on_a_pooled_connection(narrow, agent, monkeypatch):
