@@ -442,6 +442,7 @@ EVERYTHING = {"Ours", "Tests need a display", ASKED, ANSWER, "Do a"}
 def test_install_without_a_terminal_only_says_what_there_is(history, cli):
     ran = cli("install", "codex", cwd=history)
     assert "1 Claude Code session, 1 Codex session" in ran.err and brought(history) == set()
+    assert "only one of" in cli("install", "codex", "--import", "--no-import", cwd=history).err
     assert cli("install", "codex", "--import", "--json", cwd=history).json["host"] == "codex"
     assert brought(history) == EVERYTHING
 

@@ -1,6 +1,5 @@
 """`perdure handoff`."""
 
-import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -58,11 +57,10 @@ def _existing(call: Invocation, workspace: str | None = None) -> Context:
 def _agreed(call: Invocation, question: str, token: str) -> bool:
     if call.json:
         return False
-    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+    if not call.can_ask():
         output.line(f"Nothing has changed. To go on, run the same command with:  --confirm {token}")
         return False
-    output.write(sys.stdout, f"{question} [y/N] ")
-    if not (agreed := sys.stdin.readline().strip().lower() in ("y", "yes")):
+    if not (agreed := call.agrees(question)):
         output.line("Nothing has changed.")
     return agreed
 

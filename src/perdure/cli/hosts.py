@@ -42,6 +42,8 @@ def install(
     no_import: Annotated[bool, flag("--no-import", "Do not look for those.")] = False,
 ) -> None:
     """Add perdure's hooks and MCP server to a coding agent's settings for this project."""
+    if bring_in and no_import:
+        raise BadInput("give only one of --import and --no-import")
     chosen, project = hosts.named(host), settings.folder_path(workspace or ".", "the workspace")
     if not project.is_dir():
         raise BadInput(f"the workspace {project} does not exist")

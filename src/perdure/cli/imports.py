@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -64,12 +64,11 @@ def offer(call: Invocation, project: Path, *, agreed: bool) -> None:
         return
     listed = ", ".join(one.what for one in found)
     if not agreed:
-        if call.json or not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        if not call.can_ask():
             output.note(f"This project has {listed}. Add --import to this command to bring them in.")
             return
         output.line(f"This project has {listed}.")
-        with suppress(EOFError):
-            agreed = input("Bring them in? [y/N] ").strip().lower() in ("y", "yes")
+        agreed = call.agrees("Bring them in?")
     ctx = call.context(workspace=project, start=project)
     for one in found if agreed else ():
         try:

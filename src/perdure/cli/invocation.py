@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -143,6 +144,13 @@ class Invocation:
 
     def about(self, ctx: Context, verb: str, record_id: str, *words: str) -> str:
         return self.spell(ctx, verb, ids.short(record_id), *words)
+
+    def can_ask(self) -> bool:
+        return not self.json and bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+
+    def agrees(self, question: str) -> bool:
+        output.write(sys.stdout, f"{question} [y/N] ")
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def show(self, document: object, render: Callable[[], object]) -> None:
         if self.json:

@@ -24,6 +24,7 @@ from perdure.system.text import count, required
 Checks = parser.CheckLike | Sequence[parser.CheckLike]
 
 _PREMISE = "a premise does not hold"
+CHAT = "(chat)"  # the task of a chat's run, which has no goal
 OPEN = ("active", "suspended")
 STATUSES = (*OPEN, "done", "abandoned", "claimed")
 

@@ -40,7 +40,6 @@ _KEPT_GOAL = (
     "The task's `done` has changed, but an unfinished run keeps its goal. --fresh starts a run with the new one."
 )
 _UNUSED_STEPS = "The task's steps are left out, since it has another proposer."
-_CHAT = "(chat)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +153,7 @@ def _program(task: Task, choices: Choices) -> children.CommandLine | None:
 def chat_run(ctx: Context, task: Task | None, choices: Choices, progress: Progress) -> tuple[Run, Conversation]:
     """An agent has one chat in each scope, which never ends. A task lends it tools, a policy and invariants."""
     ctx.require_unfenced()
-    row = goals.unfinished_run(ctx.store, ctx.space, _CHAT) or _new_row(ctx, _CHAT)
+    row = goals.unfinished_run(ctx.store, ctx.space, goal_rules.CHAT) or _new_row(ctx, goal_rules.CHAT)
     planner = Planner(ctx, task, {}) if task else None
     run = _new_run(ctx, row, planner, _policy(ctx, task, has_model=True, may_sandbox=not choices.no_sandbox), progress)
     run.budget = options.Budget(timeout=run.budget.timeout, patience=run.budget.patience)

@@ -10,7 +10,7 @@ import pytest
 from office import Office
 from proxies import HELLO, office_server, proxy
 
-from real_hosts import converse
+import real_hosts
 from support import PERDURE, run
 
 pytestmark = pytest.mark.slow
@@ -131,6 +131,9 @@ def test_notifications_and_the_servers_own_requests_reach_the_client(home):
         assert "(scripted) Hi" in client.answer_to(number)["result"]["content"][0]["text"]
 
 
+@pytest.mark.skipif(
+    not real_hosts.program("claude-code"), reason="needs Claude Code; `source .ci/services` installs it"
+)
 def test_claude_code_calls_through_it_and_its_scripted_model_is_told_of_a_silent_failure(home, agent, tmp_path):
     office = Office(home)
     with proxy(home, office_server(home)) as client:
@@ -141,7 +144,7 @@ def test_claude_code_calls_through_it_and_its_scripted_model_is_told_of_a_silent
     (home / "servers.json").write_text(json.dumps({"mcpServers": {"office": {"command": program, "args": words}}}))
     calls = [("mcp__office__ship", {"order_id": "o9"})] * 2 + [("mcp__office__get_order", {"order_id": "o9"})]
     options = ["--mcp-config", "servers.json", "--allowedTools", "mcp__office"]
-    requests, _ = converse("claude-code", tmp_path / "user", home, "Ship o9", calls, *options)
+    requests, _ = real_hosts.converse("claude-code", tmp_path / "user", home, "Ship o9", calls, *options)
     told = json.dumps(requests[-1])
     assert "It did not take effect" in told
     assert "on the road" in told

@@ -29,13 +29,15 @@ from perdure.mcp_client.session import (
     meta_of,
     request_for,
 )
-from perdure.system import secrets
+from perdure.system import limits, secrets
 from perdure.toolsets.plan import Plan
 
 _HANDSHAKES = ("2024-11-05", "2025-03-26", "2025-06-18", HANDSHAKE)
 _SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 _CHANGES = {f"notifications/{kind}/list_changed": f"{kind}ListChanged" for kind in ("tools", "prompts", "resources")}
 _CACHEABLE = ("/list", "resources/read", "server/discover")
+NOT_JSON = -32700
+TOO_LONG = f"A message may have {limits.MESSAGE_BYTES // limits.MIB} MiB"
 _INVALID, _BAD_PARAMETERS, _INTERNAL = -32600, -32602, -32603
 
 

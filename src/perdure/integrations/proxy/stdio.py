@@ -6,13 +6,12 @@ import json
 import sys
 import threading
 
-from perdure.integrations.proxy.relay import Client, Relay
+from perdure.integrations.proxy.relay import NOT_JSON, TOO_LONG, Client, Relay
 from perdure.mcp_client.link import Message, encoded, failure
 from perdure.system import limits, pipes
 from perdure.system.locks import polls
 
 _LEAVING_SECONDS = 5.0
-_NOT_JSON = -32700
 
 
 class _Pipes(Client):
@@ -53,8 +52,8 @@ def serve(relay: Relay) -> None:
             is_cut = len(line) == limits.MESSAGE_BYTES
             while is_cut and line and not line.endswith(b"\n"):
                 line = given.readline(limits.MIB)
-            why = f"A message may have {limits.MESSAGE_BYTES // limits.MIB} MiB" if is_cut else "Parse error"
-            client.send(failure(None, _NOT_JSON, why))
+            why = TOO_LONG if is_cut else "Parse error"
+            client.send(failure(None, NOT_JSON, why))
         else:
             relay.take(message, client)
     client.has_left = True

@@ -17,13 +17,12 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from perdure.integrations.mcp import transports
-from perdure.integrations.proxy.relay import Client, Relay
+from perdure.integrations.proxy.relay import NOT_JSON, TOO_LONG, Client, Relay
 from perdure.mcp_client.link import Message, encoded, failure
 from perdure.mcp_client.session import STATELESS, VERSION, meta_of
 from perdure.system import limits
 
 _SESSION = "mcp-session-id"
-_NOT_JSON = -32700
 _DELIVERY_SECONDS = 5.0
 _MOST_WAITING = 1_000  # notifications for a client that does not read them
 
@@ -130,12 +129,12 @@ async def _message(request: Request) -> Message | Response:
     async for chunk in request.stream():
         body += chunk
         if len(body) > limits.MESSAGE_BYTES:
-            return Response(f"A message may have {limits.MESSAGE_BYTES // limits.MIB} MiB", 413)
+            return Response(TOO_LONG, 413)
     message: Any = None
     with suppress(ValueError, RecursionError):
         message = json.loads(body)
     if not isinstance(message, dict):
-        return JSONResponse(failure(None, _NOT_JSON, "The body must be one JSON-RPC message"), 400)
+        return JSONResponse(failure(None, NOT_JSON, "The body must be one JSON-RPC message"), 400)
     is_stateless = VERSION in meta_of(message) or request.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER) == STATELESS
     if is_stateless and "id" in message and message.get("method") != "initialize":
         route = inbound.classify_inbound_request(message, headers=request.headers)

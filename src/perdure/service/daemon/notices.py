@@ -68,7 +68,7 @@ def in_space(ctx: Context) -> Iterator[Notice]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class TaskEnding:
     """How a task's last worker or turn ended."""
 
     name: str
@@ -85,7 +85,7 @@ class Standing:
     problem: str | None = None  # why it cannot be started at all
 
 
-def about(task: Standing) -> Notice | None:
+def about(task: TaskEnding) -> Notice | None:
     """A task that goes on failing is told of once an hour."""
     streak: object = (task.failing_since, (task.at - (task.failing_since or 0)) // _REPEAT_SECONDS)
     if task.problem:
@@ -111,7 +111,7 @@ def about(task: Standing) -> Notice | None:
 def about_task(task: ServedTask, scope: str | None) -> Notice | None:
     status, run, at, _ = task.record.last or ("", None, 0, 0)
     return about(
-        Standing(
+        TaskEnding(
             name=task.name,
             agent=task.agent,
             scope=scope,

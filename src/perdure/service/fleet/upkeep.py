@@ -40,7 +40,7 @@ def _notices(ctx: Context, job: Job, reason: str | None = None) -> dict[str, Not
     if job.notify is None or not _is_kept(ctx, job):
         return {}
     status, follows, at = job.last or ("", None, 0)
-    standing = notices.Standing(
+    ending = notices.TaskEnding(
         name=job.name,
         agent=ctx.agent.name,
         scope=ctx.scope,
@@ -53,7 +53,7 @@ def _notices(ctx: Context, job: Job, reason: str | None = None) -> dict[str, Not
         failures=job.failures if follows == "retry" else 0,
         failing_since=job.failing_since,
     )
-    found = filter(None, [notices.about(standing), *notices.in_space(ctx)])
+    found = filter(None, [notices.about(ending), *notices.in_space(ctx)])
     return {notices.key_of(one, job.notify): one for one in found}
 
 

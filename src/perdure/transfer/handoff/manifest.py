@@ -76,7 +76,7 @@ def local_only(ctx: Context, space: int) -> set[str]:
 
 def is_chat(task: str) -> bool:
     """A chat's run is only its conversation, which is a transcript."""
-    return task == "(chat)"
+    return task == goal_rules.CHAT
 
 
 class Selection:
