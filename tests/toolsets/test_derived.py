@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import sqlite3
 import time
 from dataclasses import dataclass
@@ -321,6 +322,23 @@ def test_after_a_kill_the_same_call_has_its_effect_once(home, agent, tools, offi
     assert python(code, home).code == -9
     assert tools.create_ticket("Printer")["id"] == 4
     assert (tools.last, len(office.effects)) == (("verified", reason), 4)
+
+
+def test_a_call_that_spells_out_a_default_takes_over_the_one_that_did_not(agent):
+    sent = []
+
+    def send_mail(text: str, speed: str = "by air", postage: float = 1.5):
+        sent.append(text)
+        raise TimeoutError
+
+    (send,) = agent.tools([send_mail], in_flight=0)
+    for spelled in ("{}", '{"speed": "by air"}', '{"postage": 1.5}'):
+        with pytest.raises(perdure.Unknown):
+            send("Hello", **json.loads(spelled))
+    assert sent == ["Hello"]
+    with pytest.raises(perdure.Unknown):
+        send("Hello", speed="by sea")
+    assert sent == ["Hello"] * 2
 
 
 def test_async_tools_run_on_the_callers_loop_and_parallel_calls_are_each_made(agent):

@@ -172,8 +172,16 @@ class Call:
             checks = made.checks if self.derives.looks else []
             self._options |= {"expect": checks, "derived": made.derived, "key": made.key, "approve": made.approve}
         if not (self.how.has_key or self._options["key"]):
-            self._claim = self.run.claim(self.ctx, self.thread, self.name, self.arguments)
+            self._claim = self.run.claim(self.ctx, self.thread, self.name, self._without_defaults())
             self._options["key"] = self._claim.key
+
+    def _without_defaults(self) -> Arguments:
+        """A model that calls again after a crash may spell out a default that it had left out, or the reverse."""
+        tool = self.derives.toolset.tools.get(self.name) if self.derives else None
+        defaults = tool.defaults if tool else {}
+        return {
+            name: one for name, one in self.arguments.items() if name not in defaults or plain(one) != defaults[name]
+        }
 
     def _reading(self) -> AbstractContextManager[None]:
         if not (self.derives and self._derivation):

@@ -73,7 +73,7 @@ def _schema(member: Member) -> dict[str, Any]:
             own |= {"type": "object", "properties": {name: {} for name in inner}}  # type: ignore[dict-item]
         elif (typing.get_origin(hint) or hint) in (list, tuple, set):
             own["type"] = "array"
-        if type(one.default) in (str, int, bool):
+        if type(one.default) in (str, int, float, bool):
             own["default"] = one.default
     return {"properties": properties, "required": [one.name for one in given if one.default is one.empty]}
 
@@ -100,7 +100,7 @@ class Functions:
             given |= value if bound.signature.parameters[label].kind.name == "VAR_KEYWORD" else {label: value}
         defaults = {one.name: one.default for one in self._parameters[name][0] if one.default is not one.empty}
         injected = {one.name: given.pop(one.name) for one in self._parameters[name][1] if one.name in given}
-        # So that a call is the same whether or not it spells out a default.
+        # A default that is passed on was not asked for, and may be an object that no schema spells.
         is_default = {label for label, value in given.items() if label in defaults and value is defaults[label]}
         return {label: value for label, value in given.items() if label not in is_default}, injected
 

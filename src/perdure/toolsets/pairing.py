@@ -38,6 +38,10 @@ class ToolInfo:
         return [name for name in named if name in self.parameters] if isinstance(named, list) else []
 
     @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: one["default"] for name, one in self.parameters.items() if "default" in one}
+
+    @cached_property
     def paths(self) -> list[str]:
         """Of its arguments, and of the fields of those that are tables."""
         inner = [f"{name}.{part}" for name, one in self.parameters.items() for part in self._properties(one)]

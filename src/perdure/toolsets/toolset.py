@@ -140,7 +140,7 @@ class Toolset:
         made = Derivation(Derived(toolset=self.name, tool=name, keyed=entry.key is not None), approve=entry.approve)
         if name not in self.tools:
             return made
-        defaults = {label: one["default"] for label, one in self.tools[name].parameters.items() if "default" in one}
+        defaults = self.tools[name].defaults
         if entry.key is not None:
             made.key = _key(entry.key, defaults | dict(arguments))
         if any(value is True and words(label) in _REHEARSALS for label, value in arguments.items()):
