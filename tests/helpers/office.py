@@ -194,7 +194,7 @@ def result_of(office, method, params):
     if method != "tools/call":
         return None
     try:
-        value = getattr(office, params["name"])(**params["arguments"])
+        value = office.load().get("reply") or getattr(office, params["name"])(**params["arguments"])
     except Exception as error:
         text = f"{error} was not found" if isinstance(error, KeyError) else str(error)
         return {"content": [{"type": "text", "text": text}], "isError": True}

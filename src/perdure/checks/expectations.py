@@ -9,13 +9,8 @@ from typing import Any
 from perdure.checks import answers, descriptions, matchers
 from perdure.checks.base import Check
 from perdure.checks.paths import Matches
-from perdure.checks.reading import (
-    NotUnderstood,
-    Reading,
-    Unreadable,
-    too_large,
-    value_digest,
-)
+from perdure.checks.reading import NotUnderstood, Reading, Unreadable, too_large, value_digest
+from perdure.system import values
 from perdure.system.text import NOT_TEXT, garbled_word
 
 _ZERO = Decimal(0)
@@ -67,6 +62,8 @@ def _is_nothing(check: Check, reading: Reading) -> bool:
         return False
     if check.kind == "custom":
         return reading.value in ([], {}, "")
+    if check.kind in ("mcp", "tools"):  # a reply is often text
+        return values.as_text(reading.value).strip().lower() in ("", "[]", "{}", "null", "none", "false")
     return check.kind == "http" and "?" in check.target and reading.value in ("[]", "null")
 
 

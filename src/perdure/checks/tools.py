@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from perdure.authority.policy import Need
-from perdure.checks import answers, base, reading, references
+from perdure.checks import answers, base, matchers, reading, references
 from perdure.checks.base import Check, Options
 from perdure.checks.reading import Place, Reader, Reading, Unreadable, missing
 from perdure.errors import BadInput
@@ -95,7 +95,8 @@ class ToolRead(Check):
         return [Need("mcp" if self.kind == "mcp" else "custom")]
 
     def source(self) -> dict[str, Any]:
-        return {name: self.spec.get(name) for name in (self.kind, "tool", "args", "confined")}
+        call = {name: self.spec.get(name) for name in (self.kind, "tool", "args", "confined")}
+        return call | {"taken_as_it_is": [self._whole_reply, self.spec.get("shows", {}).get("text")]}
 
     def __str__(self) -> str:
         given = ", ".join(f"{name}={values.as_text(_shown(one))}" for name, one in self.spec.get("args", {}).items())
@@ -129,15 +130,13 @@ class ToolRead(Check):
         except Exception as error:
             is_the_tools = type(error).__name__ == "Failed"
             return self._of_an_error(str(error) if is_the_tools else f"{type(error).__name__}: {error}", arguments)
-        if (error_text := answers.error_in(value) or self._in_place_of_a_record(value)) and not self._was_written(
-            value
-        ):
-            return self._of_an_error(error_text, arguments)
+        if (said := answers.error_in(value) or self._in_place_of_a_record(value)) and not self._is_expected(value):
+            return self._of_an_error(said, arguments)
         return missing("nothing") if value is None else Reading(value=value)
 
     def _in_place_of_a_record(self, value: Any) -> str | None:
-        """A derived check has no matchers, and would take "No order found" or "Service unavailable" for a change."""
-        if self.shows is None or self.shows.get("text"):
+        """A check would take "No order found for Ana" or "Service unavailable" for the record, or for a change."""
+        if self.shows is not None and self.shows.get("text"):
             return None
         is_absent = isinstance(value, str) and len(value) < 200 and re.fullmatch(_SAYS_NOT_THERE, value)
         return value if is_absent else answers.refusal_in(value)
@@ -159,13 +158,17 @@ class ToolRead(Check):
             return missing("not found")
         raise Unreadable(text)
 
-    def _was_written(self, value: Any) -> bool:
+    def _is_expected(self, value: Any) -> bool:
         """A note or a file may itself read like an error."""
-        if self.shows is None or not isinstance(value, str):
-            return False
+        if self.shows is None:
+            return self._whole_reply is not None and matchers.same(value, self._whole_reply)
         from perdure.checks import asked
 
-        return any(asked.is_equal(one, value) for one in self.shows.get("asked", ()))
+        return isinstance(value, str) and any(asked.is_equal(one, value) for one in self.shows.get("asked", ()))
+
+    @property
+    def _whole_reply(self) -> Any:
+        return None if self.reads_a_document else self.spec.get("equals")
 
 
 def _is_held(value: Any) -> bool:

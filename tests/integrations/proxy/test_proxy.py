@@ -293,6 +293,20 @@ def test_a_written_check_calls_a_read_of_a_server_in_the_settings(home, agent, o
     assert office.effects == ["create_ticket"]
 
 
+def test_a_written_check_takes_no_empty_reply_and_no_refusal_for_the_record(home, agent, office):
+    (home / ".perdure" / "settings.toml").write_text(f"[mcp.office]\ncommand = {json.dumps(office_server(home))}")
+
+    def outcome(reply, **options):
+        office.set(reply=reply)
+        return agent.act("Look", None, expect=checks.Mcp("office", tool="list_tickets", **options)).evidence[0].outcome
+
+    assert [outcome(reply) for reply in ("[]", " ", "null", "false", "No tickets found.")] == ["failed"] * 5
+    assert outcome("No tickets found for Printer", contains="Printer") == "failed"
+    assert outcome("Service unavailable") == outcome("Access denied", contains="Printer") == "unreadable"
+    assert outcome('["Printer"]') == outcome("0") == outcome("[]", count=0) == "held"
+    assert outcome("Ticket not found", exists=False) == outcome("Access denied", equals="Access denied") == "held"
+
+
 @pytest.mark.parametrize("words", [[], ["--url", "ftp://a"], ["--url", "http://a", "--", sys.executable]])
 def test_it_takes_one_server(cli, words):
     assert cli("proxy", *words).code == 2
