@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from perdure.actions import announcements, counters, lifecycle, observation, recovery, transitions, verdict, views
-from perdure.actions.request import Request, id_for_key, undo_key
+from perdure.actions.request import Request, id_for_key, undo_key, undo_of
 from perdure.actions.tools import Outcome, Steps, Tool, made_blocking
 from perdure.actions.verdict import Verdict
 from perdure.authority import approvals
@@ -236,7 +236,7 @@ def steps_of_undo_refuted(ctx: Context, action: Action, tool: Tool | None) -> St
     with owned(ctx, action) as row:
         if (row.status, row.attempts) != ("refuted", action.attempts) or (row.free and not row.undone):
             return None
-        has_begun = actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row))) is not None
+        has_begun = undo_of(ctx, row) is not None
         if not (has_begun or did_something(ctx, row)):
             return None
         return (yield from lifecycle.steps(*undo_request(ctx, row, tool)))
@@ -271,7 +271,7 @@ def undo_request(ctx: Context, row: ActionRow, tool: Tool) -> tuple[Context, Req
 
 
 def _back_to_baseline(ctx: Context, row: ActionRow) -> list[Check]:
-    if earlier := actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row))):
+    if earlier := undo_of(ctx, row):
         return [Check.stored(spec) for spec in earlier.checks]
     checks = []
     # An action that was never attempted has no baseline, and the world that it found is the one to be in.

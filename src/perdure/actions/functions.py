@@ -6,7 +6,6 @@ import contextlib
 import functools
 import inspect
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import Any
@@ -17,6 +16,7 @@ from perdure.checks import tool_names
 from perdure.errors import BadInput, NotAttempted
 from perdure.store.tables.actions import ActionRow
 from perdure.system import forks, secrets, values
+from perdure.system.text import error_text, without_addresses
 
 
 def require_no_generator(function: object) -> None:
@@ -28,10 +28,7 @@ def outcome_of(call: Callable[[], Any]) -> Outcome:
     try:
         return Outcome("returned", forks.call_alone(call))
     except Exception as error:
-        text = type(error).__name__
-        with contextlib.suppress(Exception):  # its own `__str__` may raise
-            text = f"{text}: {error}".removesuffix(": ")
-        return Outcome("declined" if isinstance(error, NotAttempted) else "failed", None, text, error)
+        return Outcome("declined" if isinstance(error, NotAttempted) else "failed", None, error_text(error), error)
 
 
 class Function(Tool):
@@ -88,7 +85,7 @@ def _stable(value: Any) -> str:
         text = values.dumps(values.plain(_opened(value), "it"))
     except Exception:
         text = type(value).__name__
-    return re.sub(r" at 0x[0-9a-f]+", "", text)
+    return without_addresses(text)
 
 
 def _shown(name: str, value: Any) -> str:

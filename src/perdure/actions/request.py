@@ -13,6 +13,7 @@ from perdure.checks.base import Check
 from perdure.checks.pins import Pins
 from perdure.errors import BadInput, KeyConflict
 from perdure.memory import doubt
+from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow, Derived, Terms
 from perdure.structs import Struct
 from perdure.system import clock, ids, limits, secrets, values
@@ -210,3 +211,8 @@ def undo_key(row: ActionRow) -> str:
 def id_for_key(ctx: Context, key: str) -> str:
     """A key's action id. Being derived, it can be locked before the action exists, and it outlasts the key's text."""
     return ids.derived("a", ctx.space, key)
+
+
+def undo_of(ctx: Context, row: ActionRow) -> ActionRow | None:
+    """The undo of its last attempt, if one was begun."""
+    return actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(row)))

@@ -7,8 +7,19 @@ import re
 from perdure.memory.echo import HEADINGS, LEFT_OUT
 from perdure.records import Briefing
 from perdure.structs import Struct
+from perdure.system import values
 
 _WIDE = "[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U000323af]"
+_SHORTEST_LINE_TOKENS = 12
+_MOST_TOKENS = 10_000_000
+
+
+def valid(budget: int) -> int:
+    return values.whole(budget, "budget", 1, _MOST_TOKENS)
+
+
+def most_lines(budget: int) -> int:
+    return budget // _SHORTEST_LINE_TOKENS + 1
 
 
 def quarters(text: str) -> int:

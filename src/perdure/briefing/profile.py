@@ -9,19 +9,15 @@ from perdure.memory import current, echo, user_words, views
 from perdure.records import Briefing
 from perdure.store.tables import memories, turns
 from perdure.store.tables.memories import MemoryRow
-from perdure.system import values
 from perdure.system.text import quoted
 
 BUDGET = 2000
-_MOST_TOKENS = 10_000_000
-_SHORTEST_LINE_TOKENS = 12
 
 
 def known(ctx: Context) -> list[MemoryRow]:
     """What `get` gives for each key, and readings that have none. The user's word comes first, and the newest."""
     spaces = ctx.readable()
-    # The spaces that `get` tries first come last, and so win.
-    keyed = {row.key: row for space in spaces[::-1] for row in memories.live_under(ctx.store, space, "")}
+    keyed = memories.each_key(ctx.store, spaces)
     keyed |= {word.key: word for word in user_words.rows(ctx) if word.key and word.key not in keyed}
     rows = [*keyed.values(), *(row for row in turns.readings(ctx.store, spaces, 10_000) if row.key is None)]
     standing = ("stated", "verified", "unverified")
@@ -29,9 +25,9 @@ def known(ctx: Context) -> list[MemoryRow]:
 
 
 def profile(ctx: Context, budget: int = BUDGET) -> Briefing:
-    budget = values.whole(budget, "budget", 1, _MOST_TOKENS)
+    budget = fitting.valid(budget)
     rows = known(ctx)
-    wanted = rows[: budget // _SHORTEST_LINE_TOKENS + 1]
+    wanted = rows[: fitting.most_lines(budget)]
     shown = [views.public(ctx, row) for row in wanted if not row.n]
     shown += current.each_of(ctx, [row for row in wanted if row.n], memories.Filter(spaces=ctx.readable()), writes=True)
     by_key = sorted(range(len(shown)), key=lambda at: (shown[at].key is None, shown[at].key or ""))

@@ -37,7 +37,7 @@ from perdure.store.tables.goals import RunRow
 from perdure.store.tables.memories import Filter, MemoryRow
 from perdure.store.tables.messages import MessageRow
 from perdure.structs import replace
-from perdure.system import clock, ids, tracing, values
+from perdure.system import clock, ids, tracing
 from perdure.system.text import count, quoted
 
 _OPEN = ("unknown", "blocked", "running")
@@ -45,8 +45,6 @@ _REFUSED = ("denied", "policy", "withdrawn")
 _DONE_SHOWN = _FAILED_SHOWN = 8
 _RECENT_ACTIONS = 50
 _CHANGES_SECONDS = 7 * 86_400  # how far back changes go for an agent that never sleeps
-_SHORTEST_LINE_TOKENS = 12
-_MOST_TOKENS = 10_000_000
 _MOST_LINES = 2_000
 _PRIORITY = [
     "identity",
@@ -267,7 +265,7 @@ def wake(
     ctx: Context, *, budget: int, about: str | None, recheck_for: clock.Duration, deliver: bool = True
 ) -> Briefing:
     """Without `deliver` the inbox is left alone, for a caller that records its delivery itself."""
-    budget = values.whole(budget, "budget", 1, _MOST_TOKENS)
+    budget = fitting.valid(budget)
     seconds = clock.seconds(recheck_for, "recheck_for")
     most = _most_lines(budget)
     ctx.require_unfenced()
@@ -290,7 +288,7 @@ def wake(
 
 def preview(ctx: Context, budget: int, *, about: str | None = None, with_mail: bool = False) -> Briefing:
     """The briefing with nothing written. A fact whose cheap check shows a change is told of as in doubt."""
-    most = _most_lines(budget := values.whole(budget, "budget", 1, _MOST_TOKENS))
+    most = _most_lines(budget := fitting.valid(budget))
     mail = messages.waiting(ctx.store, ctx.space, most) if with_mail else []
     found = _bearing_on(ctx, about, most)
     facts = current.look(ctx, _to_be_shown(ctx, budget, found), writes=False)
@@ -315,7 +313,7 @@ def _bearing_on(ctx: Context, about: str | None, most: int) -> list[MemoryRow] |
 
 
 def _most_lines(budget: int) -> int:
-    return min(budget // _SHORTEST_LINE_TOKENS + 1, _MOST_LINES)
+    return min(fitting.most_lines(budget), _MOST_LINES)
 
 
 def _render(

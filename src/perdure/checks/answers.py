@@ -72,6 +72,10 @@ def _reports_an_error(table: dict[str, Any]) -> bool:
     return failed or any(table.get(name) for name in _ERRORS)
 
 
+def _is_only_a_notice(table: dict[str, Any]) -> bool:
+    return table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
+
+
 def error_in(reply: Any) -> str | None:
     """Many tools report an error as if it were their result: as one line that says so, or as a table of little else."""
     root = _glanced(reply)
@@ -80,7 +84,7 @@ def error_in(reply: Any) -> str | None:
     if not isinstance(root, dict) or len(root) > 50:
         return None
     table = _plain(root)
-    is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
+    is_bare = _is_only_a_notice(table)
     return storable(values.as_text(root))[:_ERROR_CHARS] if is_bare and _reports_an_error(table) else None
 
 
@@ -125,7 +129,7 @@ def screened(check: Check, reading: Reading) -> Reading:
         re.search(r"(?i)error|false", values.as_text(one)) or (isinstance(one, dict) and one.keys() <= root.keys())
         for one in wanted
     )
-    is_bare = table.keys() <= _ERRORS | _WORDS | _BESIDE_AN_ERROR and not table.get("data")
+    is_bare = _is_only_a_notice(table)
     if is_bare and _reports_an_error(table) and not asks_for_it:
         raise Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
     words = " ".join(str(table[name]) for name in table.keys() & _WORDS)

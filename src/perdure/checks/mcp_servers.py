@@ -70,8 +70,7 @@ def _require_a_read(session: Session, name: str, read_only: Collection[str]) -> 
     listed = {one["name"]: one for one in session.tools()}
     if name not in listed:
         raise BadInput(f"the server has no tool `{name:.80}`; {suggest(name, listed):.300}")
-    marked = marked_read_only(listed[name])
-    if name not in read_only and not (tool_names.Names(listed).reads(name) if marked is None else marked):
+    if name not in read_only and not tool_names.Names(listed).reads(name, marked_read_only(listed[name])):
         raise BadInput(f"`{name:.80}` may write, so no check calls it; if it only reads, list it in `read_only`")
 
 

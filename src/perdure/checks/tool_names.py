@@ -100,7 +100,10 @@ class Names:
         verbs = READING if is_read else {self.verb(name)}
         return {_singular(word) for word in written(name) if word not in verbs} - _FILLING
 
-    def reads(self, name: str) -> bool:
+    def reads(self, name: str, marked: bool | None = None) -> bool:
+        """A tool that is `marked` as read-only, or as not, is taken at its word."""
+        if marked is not None:
+            return marked
         own = self._own(name)
         if own[:1] == ["log"] and (own[1:] or len(written(name)) == 1):  # `git_log` reads, and `log_call` does not
             return False

@@ -16,6 +16,7 @@ from perdure.checks.reading import Place, Reader, Reading, Unreadable, missing
 from perdure.errors import BadInput
 from perdure.structs import replace
 from perdure.system import values
+from perdure.system.text import error_text
 
 if TYPE_CHECKING:
     from perdure.checks.habits import Shows
@@ -128,8 +129,8 @@ class ToolRead(Check):
         except (Unreadable, TimeoutError, ConnectionError, BadInput):
             raise
         except Exception as error:
-            is_the_tools = type(error).__name__ == "Failed"
-            return self._of_an_error(str(error) if is_the_tools else f"{type(error).__name__}: {error}", arguments)
+            is_a_servers = type(error).__name__ == "Failed"  # by name, so that no hook loads the MCP client
+            return self._of_an_error(str(error) if is_a_servers else error_text(error), arguments)
         if (said := answers.error_in(value) or self._in_place_of_a_record(value)) and not self._is_expected(value):
             return self._of_an_error(said, arguments)
         return missing("nothing") if value is None else Reading(value=value)

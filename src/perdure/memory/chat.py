@@ -14,7 +14,9 @@ from perdure.memory.messages import Said
 from perdure.records import Memory
 from perdure.store.base import Store
 from perdure.store.tables import memories
-from perdure.store.tables.memories import MemoryRow, Turn
+from perdure.store.tables import turns as stored_turns
+from perdure.store.tables.memories import MemoryRow
+from perdure.store.tables.turns import Turn
 from perdure.system import clock, limits, secrets, values
 from perdure.system.text import required
 
@@ -50,13 +52,13 @@ class _Placing:
     def __init__(self, store: Store, strand: int, turns: Mapping[int, MemoryRow], said: Sequence[Said]) -> None:
         self._store, self._strand, self._turns, self._is_lone = store, strand, turns, len(said) == 1
         self._asking = [place for place in turns if said[place].source == "user"]
-        self._end = memories.next_position(store, strand)
+        self._end = stored_turns.next_position(store, strand)
 
     def positions(self) -> list[int]:
         """It never chooses a position that holds another turn."""
         places = [*self._turns]
         # People say "yes" more than once, so one message alone is not compared with the thread's start.
-        stored = {} if self._is_lone else memories.turns(self._store, self._strand, 0, places[-1])
+        stored = {} if self._is_lone else stored_turns.between(self._store, self._strand, 0, places[-1])
         head = [*takewhile(lambda place: self._is_there(place, stored.get(place)), places)]
         if len(head) == len(places) or places[len(head)] >= self._end:
             return places
@@ -70,13 +72,13 @@ class _Placing:
         """Where a window on the thread may start. A short one with no date must reach the thread's end."""
         first, reaching = self._turns[rest[0]], self._end - (rest[-1] - rest[0] + 1)
         if len(rest) > 2 or (first.occurred is not None and not self._is_lone):
-            yield from memories.positions_of(self._store, self._strand, first.content, reaching)
-        last = memories.turns(self._store, self._strand, reaching, self._end)
+            yield from stored_turns.positions_of(self._store, self._strand, first.content, reaching)
+        last = stored_turns.between(self._store, self._strand, reaching, self._end)
         yield from (at for at in sorted(last) if self._is_there(rest[0], last[at]))
 
     def _fits(self, places: list[int], start: int) -> bool:
         shift = start - places[0]
-        stored = memories.turns(self._store, self._strand, start, places[-1] + shift)
+        stored = stored_turns.between(self._store, self._strand, start, places[-1] + shift)
         return all(place + shift >= self._end or self._is_there(place, stored.get(place + shift)) for place in places)
 
     def _is_there(self, place: int, turn: Turn | None) -> bool:
@@ -115,8 +117,8 @@ def add_past(ctx: Context, turns: Sequence[MemoryRow], copies: Container[str] = 
     rows = []
     with ctx.store.transaction():
         for turn in turns:
-            known = memories.said_then(ctx.store, turn)
-            known = known or (memories.said_elsewhere(ctx.store, turn) if turn.id in copies else None)
+            known = stored_turns.said_then(ctx.store, turn)
+            known = known or (stored_turns.said_elsewhere(ctx.store, turn) if turn.id in copies else None)
             known = known or next(iter(memories.withdrawn(ctx.store, turn.content or "")), None)
             rows.append(known or ledger.add(ctx, turn))
     if meaning := embeddings.of(ctx):
@@ -125,7 +127,7 @@ def add_past(ctx: Context, turns: Sequence[MemoryRow], copies: Container[str] = 
 
 
 def _place(ctx: Context, row: MemoryRow, strand: int, position: int) -> MemoryRow:
-    there = memories.turns(ctx.store, strand, position, position).get(position)
+    there = stored_turns.between(ctx.store, strand, position, position).get(position)
     earlier = memories.TABLE.numbered(ctx.store, [there.n])[0] if there else None
     if earlier and _says_the_same(row, there):
         return earlier

@@ -40,7 +40,7 @@ def _lost_its_symbol(row: MemoryRow, finding: Finding) -> bool:
 
 def is_overtaken(row: MemoryRow, finding: Finding) -> bool:
     """Whether another process has a newer reading."""
-    return bool(finding.evidence["at"] < (row.checked_at or 0) <= clock.now())
+    return row.was_checked_after(finding.evidence["at"])
 
 
 def follow(ctx: Context, memory_id: str, finding: Finding) -> list[MemoryRow]:

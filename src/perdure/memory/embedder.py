@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from perdure.store.tables.vectors import Model
 from perdure.system import secrets
+from perdure.system.text import error_text
 
 Vectors = NDArray[np.float32]
 log = logging.getLogger("perdure")
@@ -96,7 +97,7 @@ class Embedder:
                 return self._one_by_one(texts)
             if not self._warned:
                 self._warned = True
-                why = secrets.mask(f"{type(error).__name__}: {error}")[:200]
+                why = secrets.mask(error_text(error))[:200]
                 log.warning(
                     "The embedder %s failed (%s). Keyword search still works; `reindex` tries again.", self.name, why
                 )

@@ -183,7 +183,7 @@ def keep(
                 refresh(ctx, live, _renewed(live, kept), evidence)
                 stamp(ctx, live, finding)
                 return live, False
-            if evidence["at"] < (live.checked_at or 0) <= clock.now():  # another process has read the world since
+            if live.was_checked_after(evidence["at"]):  # another process has read the world since
                 return None, False
     shown = evidence["seen"] if finding.value is None else descriptions.excerpt(finding.value)
     row = MemoryRow(

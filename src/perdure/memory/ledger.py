@@ -40,7 +40,7 @@ def add(ctx: Context, row: MemoryRow, *, replacing: MemoryRow | None = None) -> 
     row.terms = row.terms or terms.of_memory(row)
     row.content = row.content or (None if is_verdict else content_hash(ctx, row.text))
     if row.strand is not None and row.position is None:
-        row.position = memories.next_position(ctx.store, row.strand)
+        row.position = turns.next_position(ctx.store, row.strand)
     memories.TABLE.save(ctx.store, row, numbered=not is_verdict)
     if not is_verdict:  # the action's own entry says the same
         text = f"“{row.quote['text'][:200]}”, read as: {row.text[:200]}" if row.quote else row.text[:200]

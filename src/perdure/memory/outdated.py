@@ -19,7 +19,7 @@ def _live_values(store: Store, rows: Sequence[MemoryRow]) -> _Live:
     for row in rows:
         if row.drawn:
             keys.setdefault(row.space, set()).update(row.drawn)
-    return {(space, one.key): one for space in keys for one in turns.live_for_keys(store, space, [*keys[space]])}
+    return {(space, one.key): one for space in keys for one in memories.live_for_keys(store, space, [*keys[space]])}
 
 
 def _replaces(live: MemoryRow, turn: MemoryRow) -> bool:

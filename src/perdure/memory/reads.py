@@ -67,8 +67,7 @@ def get(ctx: Context, key: str, as_of: clock.Moment | None, *, recheck: bool = F
 def keyed(ctx: Context, prefix: str) -> list[Memory]:
     if prefix != "":
         required(prefix, "the prefix", limits.NAME_CHARS)
-    # The spaces that `get` tries first come last, and so win.
-    rows = {row.key: row for space in ctx.readable()[::-1] for row in memories.live_under(ctx.store, space, prefix)}
+    rows = memories.each_key(ctx.store, ctx.readable(), prefix)
     return [views.public(ctx, rows[key]) for key in sorted(rows, key=str)]
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from perdure.errors import BadInput
 from perdure.memory import embeddings, local_model
 from perdure.system import extras
+from perdure.system.text import error_text
 
 DEFAULT = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _QUERY_TOKENS = 96
@@ -29,7 +30,7 @@ def relevance(query: str, passages: Sequence[str]) -> list[float]:
     try:
         return _model(name)(query, passages)
     except Exception as error:
-        raise BadInput(f"`rerank` cannot use the model {name}: {type(error).__name__}: {error}") from error
+        raise BadInput(f"`rerank` cannot use the model {name}: {error_text(error)}") from error
 
 
 @cache

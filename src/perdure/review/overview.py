@@ -10,7 +10,6 @@ from perdure.memory import current
 from perdure.records import Action, Document, Goal, Memory
 from perdure.review import pending
 from perdure.review.shortfalls import FailedRun
-from perdure.store import pagination
 from perdure.store.tables import actions, agents, goals, memories
 from perdure.structs import Record
 
@@ -61,7 +60,7 @@ def _did(ctx: Context, since: float) -> list[actions.ActionRow]:
     for row in reversed(actions.newest(ctx.store, ctx.spaces, None, limit=_MOST, since=since)):
         if not row.attempts:
             looks[row.intent, row.status] = row
-    attempts = pagination.last_attempts(ctx.store, ctx.spaces, since, _MOST)
+    attempts = actions.newest(ctx.store, ctx.spaces, None, limit=_MOST, since=since, attempted=True)
     return sorted([*looks.values(), *attempts], key=lambda row: (row.updated_at, row.n), reverse=True)[:_MOST]
 
 

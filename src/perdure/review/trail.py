@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from perdure.actions import request
 from perdure.actions import views as action_views
 from perdure.authority import origin
 from perdure.authority.context import Context
@@ -148,7 +149,7 @@ class _Walk:
         store = self._ctx.store
         if (key := action_views.saga_of(row)) is not None:
             steps = sagas.Record(self._ctx.owning(row.space), key).steps()
-            undos = [one.id for step in steps[::-1] if (one := sagas.undo_of(self._ctx.owning(row.space), step))]
+            undos = [one.id for step in steps[::-1] if (one := request.undo_of(self._ctx.owning(row.space), step))]
             made = self._branches("step", [step.id for step in steps], depth)
             return [*_notes(note=row.detail), *made, *self._branches("undo", undos, depth)]
         unread = [] if row.evidence or row.baseline else [Check.stored(spec) for spec in row.checks]

@@ -13,7 +13,6 @@ from perdure.authority.context import Context
 from perdure.checks import matchers
 from perdure.checks.base import Check
 from perdure.records import Action
-from perdure.sagas import record
 from perdure.store.tables.actions import CLOSED, ActionRow
 
 UndoExpect = Expect | Callable[[Action], Expect]
@@ -45,7 +44,7 @@ def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool
     with decisions.owned(ctx, action_id) as row:
         if step:
             step.asked.lend_functions(row)
-        has_begun = record.undo_of(ctx, row) is not None
+        has_begun = request.undo_of(ctx, row) is not None
         if row.status in ("refuted", "unknown") and not (row.free or has_begun):
             recovery.look_again(ctx, row)  # its effect may have landed since
         if has_no_effect(row):
@@ -85,7 +84,7 @@ def _undo(ctx: Context, row: ActionRow, step: Step, tool: Tool) -> tuple[Context
             Check.stored(check.spec | {"function": spec["function"]}) if "function" in spec else check
             for check, spec in zip(asked.checks, row.checks, strict=True)
         ]
-    earlier = record.undo_of(ctx, row)
+    earlier = request.undo_of(ctx, row)
     if step.undo_expect is None and row.status == "verified" and any("changes_by" in one.spec for one in asked.checks):
         asked.ensure = False  # another writer may have brought the number back
         if earlier is None and row.reason != "resolved":

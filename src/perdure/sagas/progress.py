@@ -23,7 +23,7 @@ from perdure.sagas.record import COMPENSATED, DONE, Record
 from perdure.store.tables import actions, gaps
 from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import clock, crash, ids, secrets
-from perdure.system.text import suggest
+from perdure.system.text import error_text, suggest
 
 Pauses = tuple[type[BaseException], ...]
 
@@ -45,9 +45,7 @@ def _named(error: BaseException) -> str:
     """Not the words of a failed action, which would outlast its erasure."""
     if isinstance(action := getattr(error, "action", None), Action):
         return f"the action {ids.short(action.id)} is {action.status}"
-    with suppress(Exception):  # its own `__str__` may raise
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
-    return type(error).__name__
+    return error_text(error)
 
 
 class Progress:

@@ -12,7 +12,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from perdure.actions import decisions, recovery, transitions, views
-from perdure.actions.request import id_for_key, undo_key
+from perdure.actions.request import id_for_key
 from perdure.authority.context import Context
 from perdure.errors import KeyConflict, WrongState
 from perdure.records import Action, ActionStatus, SagaInfo
@@ -85,10 +85,6 @@ class Record:
         row.status, row.reason, row.detail = ended.get(reason, "blocked"), reason, why and said(why)
         transitions.keep_saga(self.ctx, row, f"saga.{reason}")
         return views.public(self.ctx, row)
-
-
-def undo_of(ctx: Context, step: ActionRow) -> ActionRow | None:
-    return actions.TABLE.get(ctx.store, id_for_key(ctx, undo_key(step)))
 
 
 def said(text: str) -> str:

@@ -11,14 +11,13 @@ from perdure.store.base import Store
 from perdure.store.tables import actions, agents, anchors, edges, entries, journal, memories, touches, watches
 from perdure.store.tables.agents import CREATED
 from perdure.store.tables.memories import MemoryRow
-from perdure.store.tables.table import R, Reader
+from perdure.store.tables.table import NUMBERS, R, Reader
 from perdure.system import clock
 
 _OF_A_SPACE = (
     *("goals", "runs", "checkpoints", "incarnations", "jobs"),
     *("documents", "messages", "edges", "vectors", "watches", "grants", "access_tokens", "writing_tools", "anchors"),
 )
-_NUMBERS = "SELECT CAST(value AS BIGINT) FROM json_each(?)"
 
 
 def _unindex(store: Store, row: MemoryRow) -> None:
@@ -60,7 +59,7 @@ def erase_failures_of(store: Store, action_ids: Iterable[str]) -> None:
 
 def _mentions(spaces: Sequence[int], columns: str, needles: Collection[str]) -> tuple[str, list[Any]]:
     has_one = " OR ".join([f"instr(concat({columns}), ?) > 0"] * len(needles)) or "1 = 0"
-    return f"space IN ({_NUMBERS}) AND ({has_one})", [json.dumps(spaces), *needles]
+    return f"space IN ({NUMBERS}) AND ({has_one})", [json.dumps(spaces), *needles]
 
 
 def mentioning(
@@ -77,7 +76,7 @@ def erase_entries_with(
     sql = f"SELECT n, subject, payload FROM journal WHERE {condition} AND kind NOT IN (?, ?)"
     rows = store.query(sql, (*parameters, CREATED, journal.SALVAGED))
     numbers = [n for n, subject, payload in rows if is_a_copy(subject, json.loads(payload))]
-    store.query(f"UPDATE journal SET salt = NULL, payload = NULL WHERE n IN ({_NUMBERS})", (json.dumps(numbers),))
+    store.query(f"UPDATE journal SET salt = NULL, payload = NULL WHERE n IN ({NUMBERS})", (json.dumps(numbers),))
 
 
 def delete_agent(store: Store, agent: agents.AgentRow) -> None:
@@ -162,7 +161,7 @@ def prune_entries(store: Store, spaces: Iterable[int], before: float) -> int:
     needed = [one for space in spaces for (one,) in store.query(_NEEDED_ACTIONS, (space, space))]
     rows = store.query(
         f"""UPDATE journal SET salt = NULL, payload = NULL
-        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?) AND space IN ({_NUMBERS})
+        WHERE at < ? AND payload IS NOT NULL AND kind NOT IN (?, ?) AND space IN ({NUMBERS})
         AND coalesce(subject, '') NOT IN (SELECT value FROM json_each(?))
         AND NOT EXISTS (SELECT 1 FROM memories WHERE id = journal.subject AND live = 1) RETURNING kind, subject""",
         (before, CREATED, journal.SALVAGED, json.dumps(spaces), json.dumps(needed)),

@@ -181,11 +181,3 @@ def newest_ids(store: Store, table: Reader[Any], prefix: str, limit: int) -> lis
     """Of any agent's records, the ids that start with `prefix`."""
     sql = f"SELECT id FROM {table.name} WHERE id >= ? AND id < ? ORDER BY n DESC LIMIT ?"
     return [record_id for (record_id,) in store.query(sql, (prefix, prefix + "z", limit))]
-
-
-def last_attempts(store: Store, spaces: Sequence[int], since: float, limit: int) -> list[ActionRow]:
-    """The actions that ran something, leaving out those that only looked."""
-    sql = "SELECT updated_at, n FROM actions WHERE space = ? AND status = ? AND updated_at >= ?"
-    sql += f" AND attempts > 0 AND intent != '' ORDER BY updated_at DESC LIMIT {limit:d}"
-    found = [row for space in spaces for one in actions.STATUSES for row in store.query(sql, (space, one, since))]
-    return actions.TABLE.numbered(store, [n for _, n in sorted(found, reverse=True)[:limit]])

@@ -143,6 +143,18 @@ def os_faults(lead: str, *others: type[Exception], raising: type[Exception] = Ba
         raise raising(f"{lead}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def without_addresses(text: str) -> str:
+    """An object's text as it would be in any process."""
+    return re.sub(r" at 0x[0-9a-f]+", "", text)
+
+
+def error_text(error: BaseException) -> str:
+    """Its class and its words."""
+    with suppress(Exception):  # its own `__str__` may raise
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    return type(error).__name__
+
+
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

@@ -23,6 +23,7 @@ from perdure.checks import tools as tool_checks
 from perdure.checks.reading import Unreadable
 from perdure.errors import BadInput
 from perdure.system import clock, threads
+from perdure.system.text import without_addresses
 from perdure.toolsets import plan as plans
 from perdure.toolsets.calls import Call, Derives, Reply
 from perdure.toolsets.open_calls import Run
@@ -65,7 +66,7 @@ def _schema(member: Member) -> dict[str, Any]:
     properties: dict[str, Any] = {}
     for one in (given := _parameters(member)[0]):
         hint = hints.get(one.name, one.annotation)
-        properties[one.name] = own = {"python": re.sub(r" at 0x[0-9a-f]+", "", str(hint))}
+        properties[one.name] = own = {"python": without_addresses(str(hint))}
         inner = getattr(hint, "model_fields", None) or (
             (dataclasses.is_dataclass(hint) or typing.is_typeddict(hint)) and hint.__annotations__
         )

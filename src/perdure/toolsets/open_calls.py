@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import re
 import threading
 import uuid
 from collections import OrderedDict
@@ -21,6 +20,7 @@ from typing import Any
 
 from perdure.authority.context import Context
 from perdure.documents.transcripts import Conversation
+from perdure.system.text import without_addresses
 
 Arguments = Mapping[str, Any]
 
@@ -43,7 +43,7 @@ def plain(value: Any) -> Any:
         return sorted(map(plain, value), key=repr)
     if isinstance(value, Iterator):  # reading it would leave nothing for the tool
         return type(value).__name__
-    return to_jsonable_python(value, fallback=lambda item: re.sub(r" at 0x[0-9a-f]+", "", str(item)), bytes_mode="hex")
+    return to_jsonable_python(value, fallback=lambda item: without_addresses(str(item)), bytes_mode="hex")
 
 
 def _digest(*parts: Any) -> str:

@@ -92,8 +92,7 @@ class Toolset:
     def is_write(self, name: str) -> bool:
         if kind := self.plan.get(name, Entry()).kind:
             return kind == "write"
-        marked = self.tools[name].read_only if name in self.tools else None
-        return not (self._names.reads(name) if marked is None else marked)
+        return not self._names.reads(name, self.tools[name].read_only if name in self.tools else None)
 
     def validate_plan(self) -> None:
         plans.validate(self.plan, self.tools, self.reads)

@@ -151,11 +151,18 @@ def of_agent(store: Store, agent: int, statuses: Sequence[str] | None) -> Iterat
 
 
 def newest(
-    store: Store, spaces: Sequence[int], statuses: Sequence[str] | None, *, limit: int, since: float = 0
+    store: Store,
+    spaces: Sequence[int],
+    statuses: Sequence[str] | None,
+    *,
+    limit: int,
+    since: float = 0,
+    attempted: bool = False,
 ) -> list[ActionRow]:
+    """With `attempted`, not those that only looked."""
     # One walk down the index for each space and status, where one query for all would sort every row.
     sql = "SELECT updated_at, n FROM actions WHERE space = ? AND status = ? AND updated_at >= ? AND intent != ''"
-    sql += f" ORDER BY updated_at DESC LIMIT {limit:d}"
+    sql += " AND attempts > 0" * attempted + f" ORDER BY updated_at DESC LIMIT {limit:d}"
     found = [row for space in spaces for one in statuses or STATUSES for row in store.query(sql, (space, one, since))]
     return TABLE.numbered(store, [n for _, n in sorted(found, reverse=True)[:limit]])
 

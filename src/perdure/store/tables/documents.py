@@ -19,14 +19,7 @@ class DocumentRow(Row):
     created_at: float
 
 
-TABLE = Table(
-    "documents",
-    "document",
-    DocumentRow,
-    as_json=plain(
-        "value",
-    ),
-)
+TABLE = Table("documents", "document", DocumentRow, as_json=plain("value"))
 PACKET, QUESTION, SCREENSHOT, DOWNLOAD, CONTROL = "packet", "question", "screenshot", "download", "browser"
 # These give authority or hold personal data, so no bundle carries one in or out. Each may list blobs as its `contents`.
 OF_THE_BROWSER = (PACKET, QUESTION, SCREENSHOT, DOWNLOAD, CONTROL)

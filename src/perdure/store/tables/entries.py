@@ -13,10 +13,10 @@ from typing import Any
 from perdure.store.base import Store
 from perdure.store.tables import blobs
 from perdure.store.tables.incarnations import ENTRIES, EntryRow
+from perdure.store.tables.table import NUMBERS
 from perdure.system import limits, values
 
 _INLINE_CHARS = 64 * limits.KIB
-_LISTED = "SELECT CAST(value AS BIGINT) FROM json_each(?)"
 _IN_A_BLOB = ""  # in the row, where null would say that it was erased
 
 
@@ -65,7 +65,7 @@ def _each(store: Store, condition: str, parameters: Sequence[Any]) -> Iterator[E
 
 def large(store: Store, spaces: Sequence[int]) -> Iterator[EntryRow]:
     """Those whose words no search of the table finds."""
-    return _each(store, f"space IN ({_LISTED}) AND content IS NOT NULL", (json.dumps([*spaces]),))
+    return _each(store, f"space IN ({NUMBERS}) AND content IS NOT NULL", (json.dumps([*spaces]),))
 
 
 def of_conversations(store: Store, space: int) -> Iterator[EntryRow]:

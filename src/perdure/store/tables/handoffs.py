@@ -34,14 +34,7 @@ class HandoffRow(Row):
     moved_at: float  # later than every move that led to it, whatever the two clocks say
 
 
-TABLE = Table(
-    "handoffs",
-    "handoff",
-    HandoffRow,
-    as_json=plain(
-        "terms",
-    ),
-)
+TABLE = Table("handoffs", "handoff", HandoffRow, as_json=plain("terms"))
 
 
 def history(store: Store, space: int) -> list[HandoffRow]:

@@ -33,22 +33,8 @@ class JobRow(Row):
 
 
 TABLE = Table("incarnations", "incarnation", IncarnationRow, as_json=plain())
-ENTRIES = Table(
-    "entries",
-    "transcript entry",
-    EntryRow,
-    as_json=plain(
-        "message",
-    ),
-)
-JOBS = Table(
-    "jobs",
-    "job",
-    JobRow,
-    as_json=plain(
-        "outcome",
-    ),
-)
+ENTRIES = Table("entries", "transcript entry", EntryRow, as_json=plain("message"))
+JOBS = Table("jobs", "job", JobRow, as_json=plain("outcome"))
 
 
 def current(store: Store, space: int) -> IncarnationRow | None:

@@ -22,7 +22,7 @@ STATUSES = ("verified", "stated", "unverified", "pending", "refuted", "supersede
 # In each of these, the parameter is the time now.
 UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
 OVERDUE = "ended_at IS NULL AND expires_at <= ?"
-_TIME = "coalesce(occurred, created_at)"
+TIME = "coalesce(occurred, created_at)"
 _FEW = 2_000
 
 
@@ -78,6 +78,10 @@ class MemoryRow(Row):
         """It has expired, and no writer has ended it yet."""
         return self.expires_at is not None and self.ended_at is None and self.expires_at <= clock.now()
 
+    def was_checked_after(self, at: float) -> bool:
+        """A time in the future is from before the clock was set back, and says nothing."""
+        return at < (self.checked_at or 0) <= clock.now()
+
 
 KINDS_BUT_EVENTS = tuple(kind for kind in KINDS if kind != "event")
 _AS_JSON = plain("value", "proof", "evidence", "because", "meta", "origin", "anchors", "quote", "drawn")
@@ -121,7 +125,7 @@ class Filter(Record):
 
     def _period(self) -> list[Sql]:
         ends = ((">=", self.since), ("<=", self.until))
-        return [Sql(f"{_TIME} {sign} ?", (at,)) for sign, at in ends if at is not None]
+        return [Sql(f"{TIME} {sign} ?", (at,)) for sign, at in ends if at is not None]
 
     def in_trouble(self) -> Filter:
         """Only those that are in doubt or disputed."""
@@ -206,6 +210,11 @@ def live_for_key(store: Store, space: int, key: str) -> MemoryRow | None:
     return TABLE.first(store, "space = ? AND key = ? AND live = 1", (space, key))
 
 
+def live_for_keys(store: Store, space: int, keys: Sequence[str]) -> list[MemoryRow]:
+    condition = f"space = ? AND live = 1 AND key IS NOT NULL AND key IN ({marks(keys)}) AND {UNEXPIRED}"
+    return TABLE.where(store, condition, (space, *keys, clock.now()))
+
+
 def with_key(store: Store, space: int, key: str) -> list[MemoryRow]:
     return TABLE.where(store, "space = ? AND key = ?", (space, key))
 
@@ -217,6 +226,11 @@ def under(prefix: str) -> Sql:
 
 def live_under(store: Store, space: int, prefix: str) -> list[MemoryRow]:
     return by_key(store, Filter(spaces=[space], also=under(prefix)))
+
+
+def each_key(store: Store, spaces: Sequence[int], prefix: str = "") -> dict[str | None, MemoryRow]:
+    """The live memory for each key that starts so. Where several spaces have a key, the first one's."""
+    return {row.key: row for space in spaces[::-1] for row in live_under(store, space, prefix)}
 
 
 def by_key(store: Store, allowed: Filter, limit: int = -1, offset: int = 0) -> list[MemoryRow]:
@@ -291,7 +305,7 @@ def troubled_numbers(store: Store, space: int) -> set[int]:
     return {n for (n,) in store.query(f"SELECT n FROM memories WHERE space = ? AND {_TROUBLED}", (space,))}
 
 
-def _newest_where(store: Store, spaces: Sequence[int], condition: str, limit: int) -> list[MemoryRow]:
+def newest_where(store: Store, spaces: Sequence[int], condition: str, limit: int) -> list[MemoryRow]:
     """`condition` repeats that of a partial index, so the cost does not grow with the other memories."""
     sql = f"space = ? AND {condition} AND {UNEXPIRED} ORDER BY n DESC LIMIT ?"
     rows = [row for space in spaces for row in TABLE.where(store, sql, (space, clock.now(), limit))]
@@ -300,12 +314,12 @@ def _newest_where(store: Store, spaces: Sequence[int], condition: str, limit: in
 
 def troubled(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
     """Live memories that are in doubt or disputed."""
-    return _newest_where(store, spaces, _TROUBLED, limit)
+    return newest_where(store, spaces, _TROUBLED, limit)
 
 
 def told(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
     """What the operator has stated, but for the turns of chats and a model's readings of them."""
-    return _newest_where(store, spaces, _TOLD, limit)
+    return newest_where(store, spaces, _TOLD, limit)
 
 
 def count_told(store: Store, spaces: Sequence[int]) -> int:
@@ -344,51 +358,12 @@ def like(store: Store, row: MemoryRow, *, any_key: bool) -> list[MemoryRow]:
     return TABLE.where(store, condition, [*(getattr(row, column) for column in columns), row.id])
 
 
-def said_then(store: Store, row: MemoryRow) -> MemoryRow | None:
-    """The same words at the same moment. They may be in another thread, since a forked session copies its past."""
-    if row.occurred is None:
-        return next(iter(like(store, row, any_key=False)), None)
-    condition = "content = ? AND occurred = ? AND speaker IS NOT DISTINCT FROM ? ORDER BY live DESC, n DESC"
-    return TABLE.first(store, condition, (row.content, row.occurred, row.speaker))
-
-
-def said_elsewhere(store: Store, row: MemoryRow) -> MemoryRow | None:
-    """The same words, earlier and in another thread."""
-    condition = "content = ? AND occurred <= ? AND speaker = ? AND thread != ? ORDER BY live DESC, n DESC"
-    return TABLE.first(store, condition, (row.content, row.occurred, row.speaker, row.thread))
-
-
 def withdrawn(store: Store, content: str) -> list[MemoryRow]:
     return TABLE.where(store, "content = ? AND status IN ('refuted', 'forgotten') ORDER BY n DESC", (content,))
 
 
 def live_work(store: Store, space: int, path: object) -> MemoryRow | None:
     return TABLE.first(store, "space = ? AND live = 1 AND kind = 'work' AND meta ->> 'path' = ?", (space, str(path)))
-
-
-class Turn(NamedTuple):
-    n: int
-    content: str
-    text: str  # empty once it is forgotten
-    speaker: str | None
-    occurred: float | None
-
-
-def turns(store: Store, strand: int, first: int, last: int) -> dict[int, Turn]:
-    """The newest memory at each of these positions of a thread."""
-    columns = "position, n, content, text, speaker, occurred"
-    sql = f"SELECT {columns} FROM memories WHERE strand = ? AND position BETWEEN ? AND ? ORDER BY position, n"
-    return {position: Turn(*turn) for position, *turn in store.query(sql, (strand, first, last))}
-
-
-def positions_of(store: Store, strand: int, content: str | None, before: int) -> list[int]:
-    """Where a thread has this text. `+ 0` keeps the planner from walking the thread."""
-    sql = "SELECT DISTINCT position FROM memories WHERE content = ? AND strand + 0 = ? AND position < ?"
-    return sorted(position for (position,) in store.query(sql, (content, strand, before)))
-
-
-def next_position(store: Store, strand: int) -> int:
-    return int(store.scalar("SELECT coalesce(max(position) + 1, 0) FROM memories WHERE strand = ?", (strand,)))
 
 
 def count_live(store: Store, spaces: Sequence[int]) -> int:

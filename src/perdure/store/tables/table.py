@@ -16,6 +16,7 @@ from perdure.system import values
 from perdure.system.text import one_line
 
 PAGE = 500
+NUMBERS = "SELECT CAST(value AS BIGINT) FROM json_each(?)"  # for more than `marks` could hold, given as a JSON list
 
 
 class Row(Struct):

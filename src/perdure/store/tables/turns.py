@@ -1,19 +1,18 @@
-"""The user's turns among the memories, and the readings that were drawn from them."""
+"""The turns of threads among the memories, and the readings that were drawn from the user's."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from perdure.store.base import Store
-from perdure.store.tables.memories import TABLE, UNEXPIRED, MemoryRow
+from perdure.store.tables import memories
+from perdure.store.tables.memories import TABLE, TIME, MemoryRow
 from perdure.store.tables.table import marks
-from perdure.system import clock
 
 # These repeat the conditions of partial indexes.
 _USERS = "live = 1 AND source = 'user' AND kind = 'observation' AND strand IS NOT NULL"
 _READINGS = "live = 1 AND quote IS NOT NULL"
-_SAID_AT = "coalesce(occurred, created_at)"
 _PAGE = 200
 ONLY_QUOTED = "kept_for_a_quote"  # in the `meta` of a turn that is stored only because it was quoted
 
@@ -35,7 +34,7 @@ def latest_with(
 ) -> Iterator[MemoryRow]:
     """The user's turns that have all these lower-case words, and whose text passes the test, the last said first."""
     condition = " AND instr(lower(text), ?) > 0" * len(words) + " AND thread = ?" * (thread is not None)
-    sql = f"SELECT n FROM memories WHERE space = ? AND {_USERS}{condition} ORDER BY {_SAID_AT} DESC, n DESC"
+    sql = f"SELECT n FROM memories WHERE space = ? AND {_USERS}{condition} ORDER BY {TIME} DESC, n DESC"
     numbers = [n for (n,) in store.query(sql, [space, *words, *filter(None, [thread])])]
     for start in range(0, len(numbers), _PAGE):
         page = numbers[start : start + _PAGE]
@@ -60,7 +59,7 @@ def before(store: Store, turn: MemoryRow) -> MemoryRow | None:
 def unread(store: Store, spaces: Sequence[int], *, failed_too: bool) -> list[int]:
     """The numbers of those that wait for consolidation, as they were said. Any that a model failed on come last."""
     waiting = "coalesce(consolidated, 0) = 0" if failed_too else "consolidated IS NULL"
-    sql = f"SELECT n, consolidated IS NOT NULL, {_SAID_AT} FROM memories WHERE space = ? AND {_USERS} AND {waiting}"
+    sql = f"SELECT n, consolidated IS NOT NULL, {TIME} FROM memories WHERE space = ? AND {_USERS} AND {waiting}"
     found = [(failed, at, n) for space in spaces for n, failed, at in store.query(sql, (space,))]
     return [n for _, _, n in sorted(found)]
 
@@ -83,14 +82,7 @@ def was_superseded(store: Store, turn: MemoryRow, key: str) -> bool:
 
 def readings(store: Store, spaces: Sequence[int], limit: int) -> list[MemoryRow]:
     """The live ones, newest first."""
-    sql = f"space = ? AND {_READINGS} AND {UNEXPIRED} ORDER BY n DESC LIMIT ?"
-    rows = [row for space in spaces for row in TABLE.where(store, sql, (space, clock.now(), limit))]
-    return sorted(rows, key=lambda row: row.n, reverse=True)[:limit]
-
-
-def live_for_keys(store: Store, space: int, keys: Sequence[str]) -> list[MemoryRow]:
-    condition = f"space = ? AND live = 1 AND key IS NOT NULL AND key IN ({marks(keys)}) AND {UNEXPIRED}"
-    return TABLE.where(store, condition, (space, *keys, clock.now()))
+    return memories.newest_where(store, spaces, _READINGS, limit)
 
 
 def order_of(reading: MemoryRow) -> list[Any]:
@@ -110,3 +102,42 @@ def note(store: Store, reading: MemoryRow) -> None:
         del drawn[reading.key]
     turn.drawn = drawn or None
     TABLE.save(store, turn, "drawn")
+
+
+class Turn(NamedTuple):
+    n: int
+    content: str
+    text: str  # empty once it is forgotten
+    speaker: str | None
+    occurred: float | None
+
+
+def between(store: Store, strand: int, first: int, last: int) -> dict[int, Turn]:
+    """The newest memory at each of these positions of a thread."""
+    columns = "position, n, content, text, speaker, occurred"
+    sql = f"SELECT {columns} FROM memories WHERE strand = ? AND position BETWEEN ? AND ? ORDER BY position, n"
+    return {position: Turn(*turn) for position, *turn in store.query(sql, (strand, first, last))}
+
+
+def positions_of(store: Store, strand: int, content: str | None, before: int) -> list[int]:
+    """Where a thread has this text. `+ 0` keeps the planner from walking the thread."""
+    sql = "SELECT DISTINCT position FROM memories WHERE content = ? AND strand + 0 = ? AND position < ?"
+    return sorted(position for (position,) in store.query(sql, (content, strand, before)))
+
+
+def next_position(store: Store, strand: int) -> int:
+    return int(store.scalar("SELECT coalesce(max(position) + 1, 0) FROM memories WHERE strand = ?", (strand,)))
+
+
+def said_then(store: Store, row: MemoryRow) -> MemoryRow | None:
+    """The same words at the same moment. They may be in another thread, since a forked session copies its past."""
+    if row.occurred is None:
+        return next(iter(memories.like(store, row, any_key=False)), None)
+    condition = "content = ? AND occurred = ? AND speaker IS NOT DISTINCT FROM ? ORDER BY live DESC, n DESC"
+    return TABLE.first(store, condition, (row.content, row.occurred, row.speaker))
+
+
+def said_elsewhere(store: Store, row: MemoryRow) -> MemoryRow | None:
+    """The same words, earlier and in another thread."""
+    condition = "content = ? AND occurred <= ? AND speaker = ? AND thread != ? ORDER BY live DESC, n DESC"
+    return TABLE.first(store, condition, (row.content, row.occurred, row.speaker, row.thread))

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perdure.store.base import Store
-from perdure.store.tables.table import marks
+from perdure.store.tables.table import NUMBERS, marks
 
 _TURNS = """SELECT m.n, m.tried_at, path, w.status, sha256, cut_at FROM memories m
     LEFT JOIN watches w ON w.n = m.n AND w.tried_at = m.tried_at WHERE """
 _WATCHED = "m.space = ? AND m.live = 1 AND m.tried_at IS NOT NULL"
-_AMONG = "n IN (SELECT CAST(value AS BIGINT) FROM json_each(?))"
+_AMONG = f"n IN ({NUMBERS})"
 # In place of the column of that name, for every read of `memories`.
 CHECKED_AT = """CASE WHEN tried_at IS NULL THEN checked_at ELSE coalesce((
     SELECT swept_at FROM watches w JOIN spaces s ON s.n = w.space
