@@ -85,8 +85,13 @@ def parameters(function):
     return [one for one in inspect.signature(function).parameters.values() if one.name not in ("self", "cls")]
 
 
+def own_options(cls):
+    """Those that perdure sets are refused from a caller, or of no use to one, and are not promised."""
+    return [name for name in cls.own_options if name not in base._SET_BY_PERDURE]
+
+
 def check_options(cls):
-    return [*base.Options.__annotations__, *cls.own_options]
+    return [*base.Options.__annotations__, *own_options(cls)]
 
 
 @cache

@@ -80,7 +80,7 @@ def _class(name, cls):
     yield f"### {name}"
     yield _call(name, cls) if surface.is_made_by_users(cls) else _own_words(cls)
     if cls in base.KINDS.values() and cls.own_options:
-        yield f"Its own options: {', '.join(f'`{option}`' for option in cls.own_options)}."
+        yield f"Its own options: {', '.join(f'`{option}`' for option in surface.own_options(cls))}."
     if names := surface.fields(cls):
         yield f"Fields: {', '.join(f'`{field}`' for field in names)}."
     for member, item in surface.members(cls).items() if name != "AsyncAgent" else ():  # it mirrors Agent
