@@ -12,7 +12,7 @@ import numpy as np
 
 import perdure
 from perdure.memory import candidates, ranking, recall
-from perdure.memory.signals import Reading
+from perdure.memory.signals import Comparison
 from perdure.store.tables import memories
 
 SHRINK = 0.004  # towards no weight, so that a signal must earn its own
@@ -38,7 +38,7 @@ def samples(histories, embedder):
                     ctx, question.text, *recall.prepared(ctx, question.text, allowed), allowed, 10
                 )
                 found.gather()
-                own, context = ranking.signals_of(found, Reading(found))
+                own, context = ranking.signals_of(found, Comparison(found))
                 is_evidence = np.array([names[n] in question.turns for n in own], bool)
                 signals = [own[n] | context.get(n, {}) for n in own]
                 yield Sample(history.dataset, history.fold, signals, is_evidence, len(question.turns))

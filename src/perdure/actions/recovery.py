@@ -199,13 +199,13 @@ def look_for_effects(ctx: Context, *, until: float) -> None:
     for found in actions.newest(ctx.store, ctx.spaces, ["refuted", "unknown"], limit=_MOST):
         if monotonic() >= until:
             return
-        if _may_land(found) and not _overtaken(ctx, found) and (lease := ctx.store.lease(found.id)):
+        if _is_worth_another_look(found) and not _overtaken(ctx, found) and (lease := ctx.store.lease(found.id)):
             with announcements.Collecting(), lease:
-                if (row := actions.TABLE.get(ctx.store, found.id)) and _may_land(row):
+                if (row := actions.TABLE.get(ctx.store, found.id)) and _is_worth_another_look(row):
                     look_again(ctx.owning(row.space), row)
 
 
-def _may_land(row: ActionRow) -> bool:
+def _is_worth_another_look(row: ActionRow) -> bool:
     """Only with `recheck=True` written out: a check that holds a week later may well be someone else's doing.
 
     Nobody can write that for a derived check, which is looked at for a day, and holds only for the write's own values.

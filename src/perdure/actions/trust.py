@@ -20,10 +20,10 @@ _DECIDED = ("verified", "refuted")
 
 # Of one pairing: `seen` times running, `missed` times in all, `looks` for noise, `noise`, its `habit`, the `schemas`
 # that it is about, and whether it is `lost`.
-Record = dict[str, Any]
+PairingRecord = dict[str, Any]
 
 
-def is_proven(record: Record, *, confirmed: bool = False) -> bool:
+def is_proven(record: PairingRecord, *, confirmed: bool = False) -> bool:
     return record.get("seen", 0) >= PROOFS or (confirmed and not record.get("lost"))
 
 
@@ -69,7 +69,7 @@ def _landed_unseen(row: ActionRow, earlier: tuple[str, str | None], found: Findi
     return is_done and (earlier[0] == "refuted" or row.terms.traceless or says_no)
 
 
-def _taught(record: Record, lesson: Any, *, is_verified: bool, was_proven: bool) -> Record:
+def _taught(record: PairingRecord, lesson: Any, *, is_verified: bool, was_proven: bool) -> PairingRecord:
     from perdure.checks import habits
 
     if lesson and is_verified:

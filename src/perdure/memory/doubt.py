@@ -34,26 +34,27 @@ def premises(ctx: Context, because: Premises) -> list[str]:
     return list(dict.fromkeys(memories.TABLE.find(ctx.store, name, ctx.readable()).id for name in named))
 
 
-def anchor(row: MemoryRow) -> str:
+def edge_anchor(row: MemoryRow) -> str:
+    """What the edges that rest on it hang on. It has nothing to do with a memory's anchors in code."""
     return row.id if row.key is None else ids.derived("k", row.space, row.key)
 
 
 def rest(ctx: Context, dependent: str, premise_ids: Sequence[str]) -> None:
     for premise_id in premise_ids:
         if premise := memories.TABLE.get(ctx.store, premise_id):
-            edges.add(ctx.store, ctx.space, dependent, premise_id, anchor(premise))
+            edges.add(ctx.store, ctx.space, dependent, premise_id, edge_anchor(premise))
 
 
 def require_no_cycle(store: Store, row: MemoryRow, twin: MemoryRow | None) -> None:
     """Refuse a memory that would rest, by any path, on itself or on its own key."""
-    own = {anchor(one) for one in (row, twin) if one}
+    own = {edge_anchor(one) for one in (row, twin) if one}
     # With nothing resting on it, only a premise of its own can close a cycle.
     deep = row.because and any(edges.has_any(store, one) for one in own)
     pending, seen = list(row.because or ()), set()
     while pending:
         if (premise_id := pending.pop()) not in seen and (premise := memories.TABLE.get(store, premise_id)):
             seen.add(premise_id)
-            if anchor(premise) in own:
+            if edge_anchor(premise) in own:
                 raise BadInput(
                     f"`because` makes a cycle: this memory would rest on itself, through {ids.short(premise_id)}"
                 )
@@ -86,9 +87,9 @@ def _shelf(row: MemoryRow) -> int:
 
 def _edges_of(store: Store, row: MemoryRow) -> list[tuple[int, str, str, int]]:
     """Those whose premise may stand differently for a change to this memory."""
-    if not edges.has_any(store, anchor(row)):  # as for most, whose value then needs no shelf worked out
+    if not edges.has_any(store, edge_anchor(row)):  # as for most, whose value then needs no shelf worked out
         return []
-    return edges.on_shelves(store, anchor(row), [edges.STANDING, *([] if row.key is None else [_shelf(row)])])
+    return edges.on_shelves(store, edge_anchor(row), [edges.STANDING, *([] if row.key is None else [_shelf(row)])])
 
 
 def _reshelve(store: Store, n: int, premise_id: str, shelf: int) -> None:

@@ -94,7 +94,7 @@ def _is_about_a_part(row: MemoryRow, finding: Finding) -> bool:
     return row.key is not None and looks_for_a_part(finding.check) and not names_the_whole
 
 
-def bears_out(row: MemoryRow, finding: Finding) -> bool:
+def _proves_the_claim(row: MemoryRow, finding: Finding) -> bool:
     """Whether a claim's check held, and did not read a value other than the one claimed."""
     if not finding.held or row.value is None or matchers.same(row.value, finding.value):
         return finding.held
@@ -109,7 +109,7 @@ def apply(row: MemoryRow, kept: Proof, finding: Finding) -> None:
     evidence = finding.evidence
     if finding.readable and _is_about_a_part(row, finding):
         kept = kept | {"partial": True}
-    if bears_out(row, finding):
+    if _proves_the_claim(row, finding):
         row.status, row.source, row.doubt = "verified", "check", None
         if "partial" in kept:  # a value is kept only if the check found it
             is_found = values.as_text(row.value) in values.as_text(finding.check.spec.get("contains", ""))

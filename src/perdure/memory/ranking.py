@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from perdure.memory.candidates import Search
-from perdure.memory.signals import Reading, Signals
+from perdure.memory.signals import Comparison, Signals
 
 # Each signal's weight with no embedder, and with one.
 WEIGHTS: Mapping[str, tuple[float, float]] = {
@@ -47,24 +47,24 @@ _BEARS_ON_IT = ("words", "meaning", "on the day", "spells the day")
 _NEIGHBOURS = ("turn before", "turn after", "two before", "two after")
 
 
-def signals_of(found: Search, reading: Reading) -> tuple[dict[int, Signals], dict[int, Signals]]:
+def signals_of(found: Search, comparison: Comparison) -> tuple[dict[int, Signals], dict[int, Signals]]:
     """The own signals of each candidate that bears on the query, and the context of those that are turns."""
-    own = reading.own()
+    own = comparison.own()
     if any(one.strand is not None for one in found.found.values()):
         found.add_neighbours(
             {n: one["words"] + one.get("meaning", 0) + one.get("on the day", 0) for n, one in own.items()}
         )
-        own = reading.own()
-    context = reading.context(own)
+        own = comparison.own()
+    context = comparison.context(own)
     bearing = [n for n in own if any(map(own[n].get, _BEARS_ON_IT)) or any(map(context.get(n, {}).get, _NEIGHBOURS))]
     return {n: own[n] for n in bearing}, {n: context[n] for n in bearing if n in context}
 
 
-def scores(found: Search, reading: Reading) -> dict[int, float]:
+def scores(found: Search, comparison: Comparison) -> dict[int, float]:
     column = {name: pair[found.question is not None] for name, pair in WEIGHTS.items()} | _CHOSEN
     alone, around = (
         {n: sum(column.get(name, 0) * value for name, value in one.items()) for n, one in some.items()}
-        for some in signals_of(found, reading)
+        for some in signals_of(found, comparison)
     )
     # What is no turn has no context. It is given the best turn's, as far as it matches as well, so no chat buries it.
     lowest, highest, lift = min(around.values(), default=0), max(around.values(), default=0), 0.0

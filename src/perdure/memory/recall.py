@@ -8,7 +8,7 @@ import math
 from perdure.authority.context import Context
 from perdure.errors import BadInput
 from perdure.memory import candidates, embeddings, outdated, passages, ranking, reindexing, terms
-from perdure.memory.signals import Reading
+from perdure.memory.signals import Comparison
 from perdure.store import search
 from perdure.store.tables import memories
 from perdure.store.tables.memories import Filter, Match, MemoryRow
@@ -62,7 +62,7 @@ def _ranked(ctx: Context, query: str, allowed: Filter, limit: int, *, rerank: bo
     with ctx.store.transaction(write=False):
         found = candidates.Search(ctx, query, names, question, allowed, limit)
         found.gather()
-        scores = ranking.scores(found, reading := Reading(found))
+        scores = ranking.scores(found, comparison := Comparison(found))
         rows = memories.TABLE.numbered(ctx.store, heapq.nlargest(limit, scores, key=lambda n: (scores[n], n)))
         for row in rows:
             row.match = Match(0, _passage(found, row))
@@ -74,17 +74,18 @@ def _ranked(ctx: Context, query: str, allowed: Filter, limit: int, *, rerank: bo
             scores[row.n] += _RELEVANCE * (logit - min(logits))  # none falls below those that were not read
         rows.sort(key=lambda row: -scores[row.n])
     # The best is as sure as any is: by the share of the query that it has, by its meaning, or by its day.
-    sure = max((_sureness(found, reading, row.n) for row in rows), default=0)
+    sure = max((_sureness(found, comparison, row.n) for row in rows), default=0)
     for row in rows:
         behind = scores[rows[0].n] - scores[row.n]
         row.match = row.match and row.match._replace(score=max(round(sure * math.exp2(-behind / _HALVING), 4), 0.0001))
     return rows
 
 
-def _sureness(found: candidates.Search, reading: Reading, n: int) -> float:
+def _sureness(found: candidates.Search, comparison: Comparison, n: int) -> float:
     if not found.asked:
         return 1.0
-    return min(1, max(reading.coverage(found.found[n]), found.question.similarities.get(n, 0) if found.question else 0))
+    similarity = found.question.similarities.get(n, 0) if found.question else 0
+    return min(1, max(comparison.coverage(found.found[n]), similarity))
 
 
 def _passage(found: candidates.Search, row: MemoryRow) -> str:

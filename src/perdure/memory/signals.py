@@ -77,7 +77,7 @@ def _share(values: dict[int, float]) -> dict[int, float]:
     return {n: value / most for n, value in values.items()}
 
 
-class Reading:
+class Comparison:
     """The candidates beside the query."""
 
     def __init__(self, found: Search) -> None:

@@ -123,7 +123,7 @@ class _Walk:
         successor = memories.successor(store, row) if row.status == "superseded" and row.key else None
         users = [
             dependent
-            for dependent, premise, space in edges.hanging_on(store, doubt.anchor(row))
+            for dependent, premise, space in edges.hanging_on(store, doubt.edge_anchor(row))
             if premise == row.id and space in self._ctx.spaces and dependent not in self._opened
         ]
         return [
@@ -148,7 +148,7 @@ class _Walk:
     def _action(self, row: ActionRow, depth: int) -> list[Trail]:
         store = self._ctx.store
         if (key := action_views.saga_of(row)) is not None:
-            steps = sagas.Record(self._ctx.owning(row.space), key).steps()
+            steps = sagas.SagaRecord(self._ctx.owning(row.space), key).steps()
             undos = [one.id for step in steps[::-1] if (one := request.undo_of(self._ctx.owning(row.space), step))]
             made = self._branches("step", [step.id for step in steps], depth)
             return [*_notes(note=row.detail), *made, *self._branches("undo", undos, depth)]

@@ -27,7 +27,7 @@ class Step:
     undo_expect: UndoExpect
 
 
-class Outcome(NamedTuple):
+class TakenBack(NamedTuple):
     """A step is `left` as it is on purpose. An `unproven` one may have left something. `stuck` holds up the rest."""
 
     how: Literal["gone", "left", "unproven", "stuck"]
@@ -39,7 +39,7 @@ def has_no_effect(row: ActionRow) -> bool:
     return row.free or not row.attempts or row.standing == ("refuted", "unchanged")
 
 
-def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool) -> Steps[Outcome]:
+def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool) -> Steps[TakenBack]:
     """With no `step`, this run did not get as far."""
     with decisions.owned(ctx, action_id) as row:
         if step:
@@ -48,17 +48,17 @@ def take_back(ctx: Context, action_id: str, step: Step | None, *, had_undo: bool
         if row.status in ("refuted", "unknown") and not (row.free or has_begun):
             recovery.look_again(ctx, row)  # its effect may have landed since
         if has_no_effect(row):
-            return Outcome("gone")
+            return TakenBack("gone")
         if row.status not in (*CLOSED, "refuted"):
-            return Outcome("stuck", views.public(ctx, row))
+            return TakenBack("stuck", views.public(ctx, row))
         if not has_begun and row.reason == "already_held" and not _moved(row):
-            return Outcome("left")  # an undo would take away what was there before the saga
+            return TakenBack("left")  # an undo would take away what was there before the saga
         if step is None or step.undo is None:
-            return Outcome("stuck", views.public(ctx, row)) if had_undo else Outcome("left")
+            return TakenBack("stuck", views.public(ctx, row)) if had_undo else TakenBack("left")
         if row.status == "refuted" and not (has_begun or decisions.did_something(ctx, row)):
-            return Outcome("unproven", views.public(ctx, row))
+            return TakenBack("unproven", views.public(ctx, row))
         undone = yield from lifecycle.steps(*_undo(ctx, row, step, step.undo))
-        return Outcome("gone" if undone.status in CLOSED else "stuck", undone)
+        return TakenBack("gone" if undone.status in CLOSED else "stuck", undone)
 
 
 def _moved(row: ActionRow) -> bool:

@@ -19,7 +19,7 @@ from perdure.errors import BadInput, Busy, Error, Fenced, KeyConflict, LeaseLost
 from perdure.records import Action, Blocked, Compensated, Stuck, Unknown
 from perdure.sagas import compensation, record
 from perdure.sagas.compensation import Step, UndoExpect, has_no_effect
-from perdure.sagas.record import COMPENSATED, DONE, Record
+from perdure.sagas.record import COMPENSATED, DONE, SagaRecord
 from perdure.store.tables import actions, gaps
 from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import clock, crash, ids, secrets
@@ -53,7 +53,7 @@ class Progress:
         kinds = pause_on if isinstance(pause_on, tuple) else (pause_on,)
         if not all(isinstance(one, type) and issubclass(one, BaseException) for one in kinds):
             raise BadInput(f"`pause_on` must be a tuple of exception classes, not {pause_on!r:.80}")
-        self.ctx, self.record, self.wait, self._pause_on = ctx, Record(ctx, key), clock.seconds(wait, "wait"), kinds
+        self.ctx, self.record, self.wait, self._pause_on = ctx, SagaRecord(ctx, key), clock.seconds(wait, "wait"), kinds
         self._held, self._working, self._pid = ExitStack(), threading.Lock(), os.getpid()
         self._row: ActionRow | None = None
         self._turn: ActionRow | None = None

@@ -25,7 +25,7 @@ DONE, COMPENSATED = "completed", "compensated"
 _KEY_CHARS = limits.NAME_CHARS - 32  # with room for what a step's key adds
 
 
-class Record:
+class SagaRecord:
     def __init__(self, ctx: Context, key: str) -> None:
         self.ctx, self.key = ctx, required(key, "the saga's key", _KEY_CHARS)
         self.name = one_line(secrets.mask(key), 200)

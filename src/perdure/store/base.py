@@ -107,7 +107,7 @@ class Store(ABC):
     def is_leased(self, name: str) -> bool: ...
 
     def holder(self, name: str) -> str | None:
-        """A mark of this thread's lease, for `hosts.has_ended`. None where only death can take a lease away."""
+        """A mark of this thread's lease, for `lease_holders.has_ended`. None if only death takes a lease away."""
         return None
 
     @abstractmethod

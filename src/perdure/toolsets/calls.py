@@ -85,7 +85,7 @@ class Call:
     """
 
     ctx: Context
-    how: ToolRules
+    rules: ToolRules
     name: str
     arguments: Arguments
     run: Run
@@ -165,13 +165,13 @@ class Call:
             raise
 
     def _prepare(self) -> None:
-        given = act_arguments(self.how, (), self.arguments, lambda: call_text(self.name, self.arguments))
+        given = act_arguments(self.rules, (), self.arguments, lambda: call_text(self.name, self.arguments))
         self._options: dict[str, Any] = {**given}
         if self.derives:
             made = self._derivation = self.derives.toolset.derive(self.ctx, self.name, self.arguments)
             checks = made.checks if self.derives.looks else []
             self._options |= {"expect": checks, "derived": made.derived, "key": made.key, "approve": made.approve}
-        if not (self.how.has_key or self._options["key"]):
+        if not (self.rules.has_key or self._options["key"]):
             self._claim = self.run.claim(self.ctx, self.thread, self.name, self._without_defaults())
             self._options["key"] = self._claim.key
 

@@ -26,7 +26,7 @@ _HEAD = """\
 """
 
 
-def _records(ctx: Context | None, toolset: Toolset, name: str) -> dict[str, trust.Record]:
+def _records(ctx: Context | None, toolset: Toolset, name: str) -> dict[str, trust.PairingRecord]:
     return trust.row_of(ctx, toolset.name, name).pairings if ctx else {}
 
 

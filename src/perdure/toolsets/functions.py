@@ -178,21 +178,20 @@ def wrap_all(
     ctx: Context, functions: Iterable[Function], name: str | None, plan: PlanSource, in_flight: clock.Duration
 ) -> list[Function]:
     named = by_name(functions)
-    toolset = Functions({label: Member(one) for label, one in named.items()}, name, plan)
+    given = Functions({label: Member(one) for label, one in named.items()}, name, plan)
     rules, runs = ToolRules(in_flight=clock.seconds(in_flight, "in_flight")), _Runs()
-    toolset.offer(ctx)
+    given.offer(ctx)
     return [
-        _wrap(ctx, toolset, label, rules, runs) if toolset.needs_wrapping(label) else one
-        for label, one in named.items()
+        _wrap(ctx, given, label, rules, runs) if given.needs_wrapping(label) else one for label, one in named.items()
     ]
 
 
-def _wrap(ctx: Context, toolset: Functions, name: str, rules: ToolRules, runs: _Runs) -> Function:
-    require_no_generator(function := toolset.members[name].function)
+def _wrap(ctx: Context, given: Functions, name: str, rules: ToolRules, runs: _Runs) -> Function:
+    require_no_generator(function := given.members[name].function)
 
     def begin(run: Run, args: Any, kwargs: dict[str, Any]) -> Call:
-        arguments, injected = toolset.split(name, args, kwargs)
-        return Call(ctx, rules, name, arguments, run, toolset.toolset.name, derives=toolset.derives(ctx, injected))
+        arguments, injected = given.split(name, args, kwargs)
+        return Call(ctx, rules, name, arguments, run, given.toolset.name, derives=given.derives(ctx, injected))
 
     def value_of(reply: Reply) -> Any:
         return results.typed(reply.action, function) if reply.is_stored else reply.value

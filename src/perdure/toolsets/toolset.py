@@ -36,7 +36,7 @@ class Trial(NamedTuple):
     pairing: Pairing
     id: str
     schemas: str
-    record: trust.Record
+    record: trust.PairingRecord
 
     @property
     def is_proven(self) -> bool:
@@ -123,7 +123,9 @@ class Toolset:
             self._pairings[name] = pairing.candidates(self.tools[name], [*self.reads.values()], self._names)
         return self._pairings[name]
 
-    def trials(self, name: str, records: Mapping[str, trust.Record], subject: _Subject | None = None) -> list[Trial]:
+    def trials(
+        self, name: str, records: Mapping[str, trust.PairingRecord], subject: _Subject | None = None
+    ) -> list[Trial]:
         """The one that has come furthest first."""
         found = []
         for one in subject.pairings if subject else self.pairings(name):

@@ -87,7 +87,7 @@ class ActionRow(Row):
     baseline: list[dict[str, Any] | None] | None = None
     counters: dict[str, dict[str, Any]] | None = None  # each counter at the baseline, and this action's part since
     evidence: list[dict[str, Any]] | None = None
-    ending: str | None = None  # how the tool ended: returned, failed, declined; None while it runs, or if it died
+    ending: str | None = None  # returned, failed, cut_off or declined; None while its tool runs, or if that died
     result: Any = None
     error: str | None = None
     memories: list[str] | None = None
