@@ -233,6 +233,7 @@ def test_a_search_that_finds_nothing_has_not_found_it(home, site, outcome):
         Sql("d", query="-- any?\nWITH own AS (SELECT ref FROM orders GROUP BY ref) SELECT count(*) FROM own"),
     ]
     assert [*map(outcome, nothing)] == ["failed"] * 5
+    assert [outcome(one.with_options(exists=True)) for one in nothing] == ["failed"] * 5
     held = [
         Http(site.url + "/orders"),
         Http(site.url + "/q", at="data.order", exists=False),
@@ -241,6 +242,20 @@ def test_a_search_that_finds_nothing_has_not_found_it(home, site, outcome):
     assert [*map(outcome, held)] == ["held"] * 3
     with pytest.raises(perdure.BadInput, match="counts rows"):
         Sql("d", count=1, **counting)
+
+
+def test_a_fact_about_a_count_follows_it_to_zero_beside_one_that_needs_a_row(home, agent):
+    counting = {"query": "SELECT count(*) FROM orders"}
+    with closing(sqlite3.connect(home / "d", isolation_level=None)) as database:
+        database.execute("CREATE TABLE orders AS SELECT 7 AS ref UNION SELECT 8")
+        there = agent.remember("There are orders", check=Sql("d", exists=True, **counting))
+        few = agent.remember("There are few", check=Sql("d", at_most=5, **counting))
+        agent.remember("There are two", key="orders", check=Sql("d", equals=2, **counting))
+        for left in (1, 0, 0):
+            database.execute("DELETE FROM orders WHERE rowid > ?", (left,))
+            agent.recheck()
+            assert (agent.get("orders").value, agent.get("orders").status) == (left, "verified")
+    assert [agent.memory(one.id).status for one in (there, few)] == ["refuted", "verified"]
 
 
 def test_a_post_reads_an_api_and_a_model_needs_leave_for_it(home, site, agent, outcome):

@@ -58,7 +58,7 @@ def _is_nothing(check: Check, reading: Reading) -> bool:
         return False
     if "at" in check.spec:
         return reading.value is None
-    if check.matchers:
+    if not matchers.only_asks_if_it_is_there(check.spec):
         return False
     if check.kind == "custom":
         return reading.value in ([], {}, "")

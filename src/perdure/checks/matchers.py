@@ -33,6 +33,11 @@ class Numeral(str):
         return self.amount if str(self.amount) == self else str(self)
 
 
+def only_asks_if_it_is_there(spec: dict[str, Any]) -> bool:
+    """A check with no matcher does, and `exists=True` spells that out."""
+    return all(name == "exists" and spec[name] for name in spec.keys() & NAMES)
+
+
 def number(value: Any) -> Decimal | None:
     """The number that `value` is or spells. A boolean is none."""
     if type(value) is int:

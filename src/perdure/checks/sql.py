@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 import apsw
 
 from perdure.authority.policy import Need
-from perdure.checks import base, custom, references
+from perdure.checks import base, custom, matchers, references
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import NotUnderstood, Place, Reading, Unreadable, missing
 from perdure.errors import BadInput, SecretRefused
@@ -88,15 +88,20 @@ class Sql(Check):
             depth += (piece == "(") - (piece == ")")
         return bool(re.match(_AGGREGATE, outer)) and not re.search(r"(?i)\bgroup\s+by\b", outer)
 
+    @property
+    def _wants_more_than_zero(self) -> bool:
+        return matchers.only_asks_if_it_is_there(self.spec) and self._is_an_aggregate
+
     def __str__(self) -> str:
         params = f" with {values.as_text(self.spec['params'])}" if "params" in self.spec else ""
         return f"sql {self.describe_target()} ({' '.join(self.spec['query'].split())}{params}){self.describe_part()}"
 
     def source(self) -> dict[str, Any]:
-        return super().source() | {name: self.spec.get(name) for name in ("at", "where", "count")}
+        part = {name: self.spec.get(name) for name in ("at", "where", "count")}
+        return super().source() | part | {"presence": matchers.only_asks_if_it_is_there(self.spec)}
 
     def own_expectations(self) -> list[str]:
-        return [] if self.matchers else ["more than 0" if self._is_an_aggregate else "a row"]
+        return ["more than 0"] if self._wants_more_than_zero else [] if self.matchers else ["a row"]
 
     def locate(self, result: Any, place: Place) -> Self:
         return self.with_options(params=references.fill_each(self.spec["params"], result))
@@ -139,7 +144,7 @@ class Sql(Check):
         if len(rows) > 1 or len(columns) > 1:
             return Reading(value=rows)
         # A count gives a row even when it counted nothing, and that row is no sign of what was looked for.
-        return Reading(value=rows[0][0], flawed=self._is_an_aggregate and not (rows[0][0] or self.matchers))
+        return Reading(value=rows[0][0], flawed=not rows[0][0] and self._wants_more_than_zero)
 
     def _ask_server(self) -> Any:
         with extras.needing("fleet"):

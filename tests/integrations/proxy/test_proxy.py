@@ -301,7 +301,7 @@ def test_a_written_check_takes_no_empty_reply_and_no_refusal_for_the_record(home
         return agent.act("Look", None, expect=checks.Mcp("office", tool="list_tickets", **options)).evidence[0].outcome
 
     assert [outcome(reply) for reply in ("[]", " ", "null", "false", "No tickets found.")] == ["failed"] * 5
-    assert outcome("No tickets found for Printer", contains="Printer") == "failed"
+    assert outcome("No tickets found for Printer", contains="Printer") == outcome("[]", exists=True) == "failed"
     assert outcome("Service unavailable") == outcome("Access denied", contains="Printer") == "unreadable"
     assert outcome('["Printer"]') == outcome("0") == outcome("[]", count=0) == "held"
     assert outcome("Ticket not found", exists=False) == outcome("Access denied", equals="Access denied") == "held"
