@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from perdure.actions.tools import Outcome, Tool, credentials
 from perdure.authority.context import Context
-from perdure.errors import BadInput
 from perdure.store.tables.actions import ActionRow
 from perdure.store.tables.outputs import OutputLog
 from perdure.system import children, clock, crash, durable, limits, secrets
@@ -44,9 +43,7 @@ class Command(Tool):
         self.translate: Callable[[bytes], bytes] = bytes  # its standard output; it is given b"" at the end
         self.environment: dict[str, str] = {}  # no part of what an approval is for
         self.command = children.command_line(command, "the command")
-        self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.seconds(timeout, "timeout")
-        if not self._timeout:
-            raise BadInput("`timeout` must be more than 0")
+        self._timeout = limits.COMMAND_SECONDS if timeout is None else clock.time_limit(timeout, "timeout")
         self._variables = dict(variables or {})
         self._hidden = dict(hidden or {})
         self._echo = echo

@@ -48,7 +48,7 @@ class Options:
     def of_store(cls, folder: Path) -> Options:
         with settings.section(folder, "browser") as table:
             flags = dict.fromkeys(("enabled", "headless", "sandbox"), values.flag)
-            others = {"chromium": tables.text, "timeout": tables.duration, "wait": clock.seconds}
+            others = {"chromium": tables.text, "timeout": clock.time_limit, "wait": clock.seconds}
             others["in_flight"] = clock.seconds
             return cls(**tables.read(table, "browser", {**flags, **others, "volatile": tables.names}))
 

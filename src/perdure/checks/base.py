@@ -70,12 +70,6 @@ def _sha256(value: Any, name: str) -> str:
     return value.strip().lower()
 
 
-def _timeout(value: Any, name: str) -> float:
-    if not (seconds := clock.seconds(value, name)):
-        raise BadInput(f"`{name}` must be more than 0")
-    return seconds
-
-
 def _path_inside(value: Any, name: str) -> str:
     path = required(str(value) if type(value) is int else value, f"`{name}`", limits.NAME_CHARS)
     paths.validate(path)
@@ -110,7 +104,7 @@ _COMMON: dict[str, Validator] = {
     "exists": values.flag,
     "changes_by": _number,
     "within": clock.seconds,
-    "timeout": _timeout,
+    "timeout": clock.time_limit,
     "fact": lambda value, name: required(value, f"`{name}`", limits.NAME_CHARS),
     "recheck": values.flag,
     "confined": data,  # set by perdure, on a check that a model wrote

@@ -12,7 +12,6 @@ from urllib.parse import quote, urljoin, urlsplit
 from perdure.authority.policy import Need
 from perdure.checks import answers, base, connections, paths, reading, references
 from perdure.checks.base import Check, Options
-from perdure.checks.connections import client_for as client_for
 from perdure.checks.reading import Place, Reading, Unreadable
 from perdure.errors import BadInput
 from perdure.system import limits, threads, values
@@ -135,7 +134,7 @@ class Http(Check):
 
     @classmethod
     def load_libraries(cls) -> None:
-        client_for("http://localhost", cls.default_timeout).close()
+        connections.client_for("http://localhost", cls.default_timeout).close()
 
     def read(self, place: Place) -> Reading:
         import httpx2
@@ -156,7 +155,7 @@ class Http(Check):
     def _client(self, place: Place, *, as_stranger: bool = False) -> httpx2.Client:
         files = (self.spec.get(name) for name in ("ca_file", *("client_cert", "client_key") * (not as_stranger)))
         route = connections.Route(self.spec.get("proxy"), *(file and place.path(file) for file in files))
-        return client_for(self.target, self.timeout, route)
+        return connections.client_for(self.target, self.timeout, route)
 
     def _get(self, place: Place) -> Reading:
         deadline = monotonic() + self.timeout

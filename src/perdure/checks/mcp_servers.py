@@ -14,12 +14,12 @@ from typing import Any
 
 from perdure.checks import references, tool_names
 from perdure.checks.reading import Place, Reader
-from perdure.checks.tables import credential, duration, names, read, text, texts
+from perdure.checks.tables import credential, names, read, text, texts
 from perdure.errors import BadInput
 from perdure.mcp_client import replies, servers
 from perdure.mcp_client.link import Message
 from perdure.mcp_client.session import Address, Session, opened
-from perdure.system import children, limits, settings
+from perdure.system import children, clock, limits, settings
 from perdure.system.text import suggest
 
 _IDLE_SECONDS = 30.0
@@ -40,7 +40,7 @@ class McpServer:
     @classmethod
     def parse(cls, name: str, table: object) -> McpServer:
         readers: dict[str, Any] = {"command": lambda value, _: children.command_line(value, "`command`")}
-        readers |= {"url": text, "env": texts, "token": credential, "read_only": names, "timeout": duration}
+        readers |= {"url": text, "env": texts, "token": credential, "read_only": names, "timeout": clock.time_limit}
         server = cls(name=name, **read(table, f"mcp.{name}", readers))
         if (server.command is None) == (server.url is None):
             raise BadInput(f"[mcp.{name}] needs either `command` or `url`")

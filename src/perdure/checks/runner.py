@@ -26,6 +26,7 @@ from perdure.records import Evidence
 from perdure.structs import Struct, from_fields, replace
 from perdure.system import clock, secrets, threads, tracing, values
 from perdure.system.locks import polls
+from perdure.system.text import error_text
 
 if TYPE_CHECKING:
     from perdure.checks.effects import Effect
@@ -128,7 +129,7 @@ def run(
     except Unreadable as error:
         why = str(error)
     except Exception as error:
-        why = error.strerror if isinstance(error, OSError) and error.strerror else f"{type(error).__name__}: {error}"
+        why = error.strerror if isinstance(error, OSError) and error.strerror else error_text(error)
     return not_run(check, descriptions.excerpt(why, known))
 
 

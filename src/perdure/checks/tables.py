@@ -7,7 +7,7 @@ from typing import Any
 
 from perdure.checks import references
 from perdure.errors import BadInput
-from perdure.system import clock, limits, secrets, values
+from perdure.system import limits, secrets, values
 from perdure.system.text import required, suggest
 
 Reader = Callable[[Any, str], Any]
@@ -19,12 +19,6 @@ def read(table: object, owner: str, readers: Mapping[str, Reader]) -> dict[str, 
     if unknown := next((name for name in table if name not in readers), None):
         raise BadInput(f"[{owner}] has no setting `{unknown:.80}`; {suggest(unknown, readers)}")
     return {name: readers[name](value, name) for name, value in table.items()}
-
-
-def duration(value: Any, name: str) -> float:
-    if not (seconds := clock.seconds(value, name)):
-        raise BadInput(f"`{name}` must be more than 0")
-    return seconds
 
 
 def text(value: Any, name: str) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from perdure.checks import references
-from perdure.checks.tables import Reader, credential, duration, read, text
+from perdure.checks.tables import Reader, credential, read, text
 from perdure.errors import BadInput
-from perdure.system import children, values
+from perdure.system import children, clock, values
 
 
 def _whole(least: int = 1, most: int = 10**12) -> Reader:
@@ -57,7 +57,7 @@ class Budget:
 
     @classmethod
     def parse(cls, table: object) -> Budget:
-        readers = {"rounds": _whole(), "tokens": _whole(), "time": duration, "timeout": duration}
+        readers = {"rounds": _whole(), "tokens": _whole(), "time": clock.time_limit, "timeout": clock.time_limit}
         return cls(**read(table, "budget", readers | {"patience": _whole(1, 20), "cost": _dollars, "prices": _prices}))
 
     def priced(self, usage: Mapping[str, float]) -> dict[str, float]:
@@ -77,7 +77,7 @@ def model_settings(given: object) -> dict[str, Any]:
         "max_tokens": _whole(),
         "temperature": _temperature,
         "seed": _whole(0, 2**31),
-        "timeout": duration,
+        "timeout": clock.time_limit,
         "tool_calls": values.flag,
         "save_cache": values.flag,
     }

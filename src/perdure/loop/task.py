@@ -192,7 +192,7 @@ def load(path: str | os.PathLike[str], overrides: Mapping[str, str] | None = Non
             on_message=setting("on_message", True, lambda value: values.flag(value, "on_message")),
         ),
         notify=setting("notify", None, Notify.parse),
-        hung_after=setting("hung_after", None, lambda value: tables.duration(value, "hung_after")),
+        hung_after=setting("hung_after", None, lambda value: clock.time_limit(value, "hung_after")),
     )
 
 

@@ -1,4 +1,4 @@
-"""Servers by name: as a table of the settings or of a task, and as a proxy has left word of them.
+"""Reaching a server by the name that a proxy has served it under.
 
 A proxy keeps a *card* in the store's folder. While it runs, other processes read through it, so they see the very
 world that it does. Afterwards they start the server as the card says.

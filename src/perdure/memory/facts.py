@@ -134,7 +134,7 @@ def refresh(ctx: Context, row: MemoryRow, kept: Proof, evidence: Stored) -> list
     return doubt.mark(ctx, row, None)
 
 
-def turn_after(ctx: Context, row: MemoryRow, finding: Finding, tried_at: float) -> watches.Turn | None:
+def watch_after(ctx: Context, row: MemoryRow, finding: Finding, tried_at: float) -> watches.Watch | None:
     """The stamp of a verified fact's file, if this reading of it bears the fact out."""
     if not (finding.file and row.proof and row.status == "verified" and may_rerun(row.proof)):
         return None
@@ -147,13 +147,13 @@ def turn_after(ctx: Context, row: MemoryRow, finding: Finding, tried_at: float) 
         return None
     opened, sha256 = finding.file
     made = stamps.of(opened, stamps.rules_of(ctx.store.folder) if "confined" in check.spec else sha256)
-    return watches.Turn(row.n, tried_at, os.path.join(row.proof["workspace"], check.target), *made)
+    return watches.Watch(row.n, tried_at, os.path.join(row.proof["workspace"], check.target), *made)
 
 
 def stamp(ctx: Context, row: MemoryRow, finding: Finding) -> None:
     """After a finding was attached to a memory, and that was stored."""
-    if row.tried_at == finding.evidence["at"] and (turn := turn_after(ctx, row, finding, finding.evidence["at"])):
-        watches.put(ctx.store, turn)
+    if row.tried_at == finding.evidence["at"] and (watch := watch_after(ctx, row, finding, finding.evidence["at"])):
+        watches.put(ctx.store, watch)
 
 
 def keep(

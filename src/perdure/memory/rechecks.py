@@ -22,7 +22,7 @@ from perdure.memory import doubt, drift, facts, views
 from perdure.records import Memory
 from perdure.store.tables import agents, memories, watches
 from perdure.store.tables.memories import MemoryRow
-from perdure.store.tables.watches import Turn
+from perdure.store.tables.watches import Watch
 from perdure.structs import replace
 from perdure.system import clock
 
@@ -76,12 +76,12 @@ class Round:
         pending = (row for row in rows if row.live and row.proof and row.n not in self._taken)
         while not self.pool.is_over and (batch := {row.n: row for row in islice(pending, _BATCH)}):
             self._taken.update(batch)
-            turns, due = watches.of_memories(self._ctx.store, [*batch]), []
-            for turn in sorted(turns.values(), key=_place_in_queue(clock.now())):
-                row = batch[turn.n]
-                if by_stamp and not (row.doubt or row.conflict) and self._compare(turn):
+            watched, due = watches.of_memories(self._ctx.store, [*batch]), []
+            for watch in sorted(watched.values(), key=_place_in_queue(clock.now())):
+                row = batch[watch.n]
+                if by_stamp and not (row.doubt or row.conflict) and self._compare(watch):
                     self._read[row.n] = clock.now()
-                elif turn.cut_at is None or not by_stamp:
+                elif watch.cut_at is None or not by_stamp:
                     due.append(row)
                 elif slow_too or facts.is_past_freshness(row):
                     self._slow.append(row)
@@ -93,17 +93,17 @@ class Round:
             return
         order = _place_in_queue(clock.now())
         with self.pool.uncounted():
-            turns = {space: watches.of_space(self._ctx.store, space) for space in self._ctx.spaces}
-            others = sorted((turn for some in turns.values() for turn in some if turn.path is None), key=order)
-            others = [turn for turn in others if clock.since(turn.tried_at) >= unless_within or not unless_within]
+            watched = {space: watches.of_space(self._ctx.store, space) for space in self._ctx.spaces}
+            others = sorted((watch for some in watched.values() for watch in some if watch.path is None), key=order)
+            others = [watch for watch in others if clock.since(watch.tried_at) >= unless_within or not unless_within]
             # Other systems can be answering meanwhile.
-            first = [turn.n for turn in others[:_BATCH] if turn.cut_at is None and turn.n not in self._taken]
+            first = [watch.n for watch in others[:_BATCH] if watch.cut_at is None and watch.n not in self._taken]
             rows = memories.TABLE.numbered(self._ctx.store, first)
             self._start([row for row in rows if row.proof and Check.stored(row.proof["check"]).is_remote])
-            differing = [turn for space, some in turns.items() for turn in self._sweep(space, some)]
-        queue = [turn for turn in (*sorted(differing, key=order), *others) if turn.n not in self._taken]
-        self._take_numbered([turn.n for turn in queue if turn.cut_at is None])
-        self._take_numbered([turn.n for turn in queue if turn.cut_at is not None], into=self._slow)
+            differing = [watch for space, some in watched.items() for watch in self._sweep(space, some)]
+        queue = [watch for watch in (*sorted(differing, key=order), *others) if watch.n not in self._taken]
+        self._take_numbered([watch.n for watch in queue if watch.cut_at is None])
+        self._take_numbered([watch.n for watch in queue if watch.cut_at is not None], into=self._slow)
 
     def __enter__(self) -> Self:
         return self
@@ -135,7 +135,7 @@ class Round:
         elif finding and not drift.bears_out(row, finding):
             if not drift.is_overtaken(row, finding):
                 row = replace(row, doubt=f"its check now shows {finding.evidence['seen']}")
-        elif not at < (row.checked_at or 0) <= clock.now():
+        elif not row.was_checked_after(at):
             row = replace(row, checked_at=at, evidence=[facts.observed(finding)] if finding else row.evidence)
         row.match = match
         return views.public(self._ctx, row, rechecked=at is not None)
@@ -151,11 +151,11 @@ class Round:
     def _rules(self) -> str:
         return stamps.rules_of(self._ctx.store.folder)
 
-    def _compare(self, turn: Turn) -> Stamp | None:
-        if turn.path is None or turn.sha256 is None:
+    def _compare(self, watch: Watch) -> Stamp | None:
+        if watch.path is None or watch.sha256 is None:
             return None
-        if (known := (turn.path, Stamp(turn.status, turn.sha256))) not in self._stamps:
-            path = self._file_of(turn.path)
+        if (known := (watch.path, Stamp(watch.status, watch.sha256))) not in self._stamps:
+            path = self._file_of(watch.path)
             self._stamps[known] = stamps.renewed(path, known[1], self._rules) if path else None
         return self._stamps[known]
 
@@ -172,24 +172,24 @@ class Round:
             return None
         return stored if is_absolute else self._home and self._home + stored
 
-    def _sweep(self, space: int, turns: list[Turn]) -> list[Turn]:
+    def _sweep(self, space: int, watched: list[Watch]) -> list[Watch]:
         """Returns those whose checks must run. A check that holds lifts doubt, so one in doubt always does."""
-        if not (turns := [turn for turn in turns if turn.path is not None]):
+        if not (watched := [watch for watch in watched if watch.path is not None]):
             return []
         store, began, differing, renewed = self._ctx.store, clock.now(), [], []
         troubled = memories.troubled_numbers(store, space)
         self._stamps.clear()  # so that none was compared before `began`
-        for turn in turns:
-            if turn.n in troubled or (stamp := self._compare(turn)) is None:
-                differing.append(turn)
+        for watch in watched:
+            if watch.n in troubled or (stamp := self._compare(watch)) is None:
+                differing.append(watch)
                 continue
-            self._read[turn.n] = began
-            if stamp.status != turn.status:
-                renewed.append(turn._replace(status=stamp.status))
+            self._read[watch.n] = began
+            if stamp.status != watch.status:
+                renewed.append(watch._replace(status=stamp.status))
         with store.transaction():
-            for turn in renewed:
-                watches.put(store, turn)
-            watches.end_sweep(store, space, began, [turn.n for turn in differing])
+            for watch in renewed:
+                watches.put(store, watch)
+            watches.end_sweep(store, space, began, [watch.n for watch in differing])
         return differing
 
     def _take_numbered(self, numbers: Sequence[int], *, into: list[MemoryRow] | None = None) -> None:
@@ -256,8 +256,8 @@ class Round:
         if same:
             checked_at = min(finding.evidence["at"] for _, finding in same)
             watches.note_unchanged(store, [row.n for row, _ in same], checked_at, at)
-            for turn in filter(None, (facts.turn_after(self._ctx, row, finding, at) for row, finding in same)):
-                watches.put(store, turn)
+            for watch in filter(None, (facts.watch_after(self._ctx, row, finding, at) for row, finding in same)):
+                watches.put(store, watch)
         settled = {row.n for row, _ in same}
         others = [(row, job) for row, job in pairs if row.n not in settled]
         # One that was cut off keeps its turn, so the daemon still gives it its full time.
@@ -266,7 +266,7 @@ class Round:
         changed = []
         for row, job in others:
             if job.is_slow and row.tried_at is not None:
-                watches.put(store, Turn(row.n, row.tried_at, cut_at=at))
+                watches.put(store, Watch(row.n, row.tried_at, cut_at=at))
             assert job.finding
             changed += [(row.n, one) for one in drift.follow(self._ctx, row.id, job.finding)]
             if row.key is not None and row.n in self._differing:  # its successor may be another process's
@@ -282,12 +282,12 @@ class Round:
         return max(now, *(round((last or 0) + 1e-6, 6) for last in lasts))
 
 
-def _place_in_queue(now: float) -> Callable[[Turn], tuple[float, int]]:
+def _place_in_queue(now: float) -> Callable[[Watch], tuple[float, int]]:
     """The longest wait first. A time in the future is from before the clock was set back, so it is the longest."""
 
-    def place(turn: Turn) -> tuple[float, int]:
-        at = turn.cut_at or turn.tried_at or 0
-        return -at if at > now + clock.SKEW_SECONDS else at, turn.n
+    def place(watch: Watch) -> tuple[float, int]:
+        at = watch.cut_at or watch.tried_at or 0
+        return -at if at > now + clock.SKEW_SECONDS else at, watch.n
 
     return place
 

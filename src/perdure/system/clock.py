@@ -85,6 +85,13 @@ def seconds(value: object, name: str) -> float:
     return amount
 
 
+def time_limit(value: object, name: str) -> float:
+    """As `seconds`, for what could never be done in none."""
+    if not (amount := seconds(value, name)):
+        raise BadInput(f"`{name}` must be more than 0")
+    return amount
+
+
 def span(length: float) -> str:
     """A length of time in its largest whole unit: `42s`, `3h`, `12d`."""
     unit = next((unit for unit in "dhm" if length >= _UNITS[unit]), "s")

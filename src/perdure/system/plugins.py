@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from perdure.errors import BadInput, Error
 from perdure.system import secrets
-from perdure.system.text import one_line
+from perdure.system.text import error_text, one_line
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -102,7 +102,7 @@ def _entry_points(group: str) -> Iterator[tuple[str, EntryPoint]]:
 
 
 def _cause(error: BaseException) -> str:
-    said = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    said = str(error) if isinstance(error, Error) else error_text(error)
     return one_line(secrets.mask(said), 300)
 
 

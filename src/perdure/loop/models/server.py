@@ -8,7 +8,8 @@ from typing import Any
 
 import httpx2
 
-from perdure.checks.http import Http, client_for
+from perdure.checks.connections import client_for
+from perdure.checks.http import Http
 from perdure.checks.reading import Unreadable
 from perdure.errors import BadInput, ModelError
 from perdure.system.text import suggest

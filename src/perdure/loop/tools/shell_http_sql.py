@@ -20,7 +20,7 @@ from perdure.authority.policy import Need
 from perdure.checkpoints import manage as checkpoints
 from perdure.checkpoints import scan
 from perdure.checkpoints.snapshot import Snapshot
-from perdure.checks import Http, sql_sqlite
+from perdure.checks import Http, connections, sql_sqlite
 from perdure.checks import http as client
 from perdure.checks.reading import Unreadable
 from perdure.errors import BadInput, NotAttempted
@@ -145,7 +145,7 @@ class _HttpRequest:
         def exchange() -> tuple[int, str]:
             data, deadline = bytearray(), monotonic() + _HTTP_SECONDS
             with (
-                client.client_for(self.url, _HTTP_SECONDS) as own,
+                connections.client_for(self.url, _HTTP_SECONDS) as own,
                 own.stream(self.method, self.url, content=self.body, headers=headers) as response,
             ):
                 for chunk in response.iter_bytes():

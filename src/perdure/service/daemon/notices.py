@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 from perdure.authority.context import Context
-from perdure.checks import http, references
+from perdure.checks import connections, references
 from perdure.checks.reading import Unreadable
 from perdure.errors import StoreError
 from perdure.loop.options import Notify
@@ -248,7 +248,7 @@ def _post(notify: Notify, fields: dict[str, str | None], known: list[str]) -> st
     # Slack shows `text`, and reads <!channel> in it as markup. The message may quote what came from outside.
     body = fields | {"text": html.escape(str(fields["message"]), quote=False)}
     with (
-        http.client_for(url, _WEBHOOK_SECONDS) as client,
+        connections.client_for(url, _WEBHOOK_SECONDS) as client,
         client.stream("POST", url, json=body, headers=headers) as reply,
     ):
         return None if reply.is_success else f"the webhook answered HTTP {reply.status_code}"

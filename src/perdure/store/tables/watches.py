@@ -14,7 +14,7 @@ from typing import NamedTuple
 from perdure.store.base import Store
 from perdure.store.tables.table import NUMBERS, marks
 
-_TURNS = """SELECT m.n, m.tried_at, path, w.status, sha256, cut_at FROM memories m
+_WATCHES = """SELECT m.n, m.tried_at, path, w.status, sha256, cut_at FROM memories m
     LEFT JOIN watches w ON w.n = m.n AND w.tried_at = m.tried_at WHERE """
 _WATCHED = "m.space = ? AND m.live = 1 AND m.tried_at IS NOT NULL"
 _AMONG = f"n IN ({NUMBERS})"
@@ -25,7 +25,7 @@ CHECKED_AT = """CASE WHEN tried_at IS NULL THEN checked_at ELSE coalesce((
 ), checked_at) END"""
 
 
-class Turn(NamedTuple):
+class Watch(NamedTuple):
     """A fact that is rechecked unasked."""
 
     n: int
@@ -36,13 +36,13 @@ class Turn(NamedTuple):
     cut_at: float | None = None  # when its probe last outlasted a recheck that had a time limit
 
 
-def of_space(store: Store, space: int) -> list[Turn]:
-    return [*map(Turn._make, store.query(_TURNS + _WATCHED, (space,)))]
+def of_space(store: Store, space: int) -> list[Watch]:
+    return [*map(Watch._make, store.query(_WATCHES + _WATCHED, (space,)))]
 
 
-def of_memories(store: Store, numbers: Sequence[int]) -> dict[int, Turn]:
-    rows = store.query(f"{_TURNS}m.n IN ({marks(numbers)})", numbers) if numbers else ()
-    return {row[0]: Turn._make(row) for row in rows}
+def of_memories(store: Store, numbers: Sequence[int]) -> dict[int, Watch]:
+    rows = store.query(f"{_WATCHES}m.n IN ({marks(numbers)})", numbers) if numbers else ()
+    return {row[0]: Watch._make(row) for row in rows}
 
 
 def numbers(store: Store, space: int) -> list[int]:
@@ -61,14 +61,14 @@ def latest(store: Store, space: int, before: float) -> float | None:
 
 def waiting_since(store: Store, space: int) -> list[float]:
     """When the stalest fact with no stamp had its turn, and when those with one did."""
-    first = f"{_TURNS}{_WATCHED} AND path IS NULL ORDER BY m.tried_at LIMIT 1"
+    first = f"{_WATCHES}{_WATCHED} AND path IS NULL ORDER BY m.tried_at LIMIT 1"
     stamped = """SELECT coalesce(swept_at, w.tried_at) FROM watches w JOIN spaces s ON s.n = w.space
         CROSS JOIN memories m ON m.n = w.n AND m.tried_at = w.tried_at AND m.live = 1
         WHERE w.space = ? AND path IS NOT NULL LIMIT 1"""
     return [row[1] for row in store.query(first, (space,))] + [at for (at,) in store.query(stamped, (space,))]
 
 
-def put(store: Store, turn: Turn) -> None:
+def put(store: Store, watch: Watch) -> None:
     """Does nothing if the memory has ended meanwhile, or has had another turn."""
     store.query(
         """INSERT INTO watches (n, space, tried_at, path, status, sha256, cut_at)
@@ -76,7 +76,7 @@ def put(store: Store, turn: Turn) -> None:
         WHERE n = ? AND live = 1 AND tried_at = ?
         ON CONFLICT (n) DO UPDATE SET tried_at = excluded.tried_at, path = excluded.path, status = excluded.status,
         sha256 = excluded.sha256, cut_at = excluded.cut_at""",
-        (*turn[2:], turn.n, turn.tried_at),
+        (*watch[2:], watch.n, watch.tried_at),
     )
 
 
