@@ -244,6 +244,23 @@ def test_a_search_that_finds_nothing_has_not_found_it(home, site, outcome):
         Sql("d", count=1, **counting)
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ({"count": 0, "next": None, "previous": None, "results": []}, "failed"),
+        ({"object": "list", "url": "/v1/charges", "has_more": False, "data": []}, "failed"),
+        ({"took": 3, "hits": {"total": 0, "hits": []}}, "failed"),
+        ({"data": {"tickets": []}}, "failed"),
+        ({"count": 1, "results": [{"ref": 7}]}, "held"),
+        ({"id": 7, "count": 0, "tags": []}, "held"),
+        ({"ref": 7, "tags": []}, "held"),
+    ],
+)
+def test_an_envelope_with_no_row_has_not_found_it(site, outcome, body, expected):
+    site.pages["/orders?ref=7"] = page(body)
+    assert outcome(Http(site.url + "/orders?ref=7")) == expected
+
+
 def test_a_fact_about_a_count_follows_it_to_zero_beside_one_that_needs_a_row(home, agent):
     counting = {"query": "SELECT count(*) FROM orders"}
     with closing(sqlite3.connect(home / "d", isolation_level=None)) as database:

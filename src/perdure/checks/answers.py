@@ -164,6 +164,17 @@ def longest_list(root: Any) -> int | None:
     return max((len(one) for table in _tables(root) for one in table.values() if isinstance(one, list)), default=None)
 
 
+def lists_nothing(reply: Any) -> bool:
+    """Whether it is a list with no row, bare or in a page's envelope. A record that has an empty list in it is not."""
+    root = as_json(reply) if isinstance(reply, str) else reply
+    if longest_list(root) != 0 or "id" in _plain(root):
+        return isinstance(root, list) and not root
+    totals = _TOTALS | {"total", "count"}
+    envelope = totals | _PAGING | _MORE | _TOKENS | _LINKS | {"previous", "object", "url", "ok", "success", "status"}
+    plain = {name: one for table in _tables(root) for name, one in table.items() if not isinstance(one, list | dict)}
+    return plain.keys() <= envelope or any(plain.get(name) == 0 for name in totals)
+
+
 def next_link(root: Any) -> str | None:
     """The address of the next page, where a page of a list gives one in its body."""
     for table in _tables(root, 2) if longest_list(root) is not None else ():

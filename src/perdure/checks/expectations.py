@@ -61,10 +61,14 @@ def _is_nothing(check: Check, reading: Reading) -> bool:
     if not matchers.only_asks_if_it_is_there(check.spec):
         return False
     if check.kind == "custom":
-        return reading.value in ([], {}, "")
-    if check.kind in ("mcp", "tools"):  # a reply is often text
-        return values.as_text(reading.value).strip().lower() in ("", "[]", "{}", "null", "none", "false")
-    return check.kind == "http" and "?" in check.target and reading.value in ("[]", "null")
+        is_blank = reading.value in ({}, "")
+    elif check.kind in ("mcp", "tools"):  # a reply is often text
+        is_blank = values.as_text(reading.value).strip().lower() in ("", "{}", "null", "none", "false")
+    elif check.kind == "http" and "?" in check.target:
+        is_blank = reading.value == "null"
+    else:
+        return False
+    return is_blank or answers.lists_nothing(reading.value)
 
 
 def holds_when_absent(check: Check, reading: Reading) -> bool:
