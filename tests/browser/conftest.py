@@ -37,7 +37,7 @@ def visit(shared, site, tmp_path_factory):
     agent = shared["agent"]
     turn_on(agent)
     visitor = Visitor(agent, site, shared["browser"])
-    visitor.packet = approve_packet(agent, site.origin, f"ada{next(_numbers)}").name
+    visitor.packet = approve_packet(agent, site.origin, f"ada{next(_numbers)}", sensitive={}).name
     yield visitor
     control.disarm(agent._ctx)
     if control.handover(agent._ctx):

@@ -1,5 +1,7 @@
 """Real Django's admin, behind its login: the site of `examples/backoffice`."""
 
+import base64
+import hashlib
 import json
 import os
 import re
@@ -149,12 +151,33 @@ def test_over_mcp_a_search_is_a_look_and_a_form_with_errors_is_mended(agent, cli
     assert [one.status for one in receipts.listed(agent._ctx)] == ["refuted", "verified"]
 
 
+def test_a_user_is_added_with_a_password_from_a_sensitive_column(agent, home, cli, django):
+    turn_on(agent)
+    sign_in(cli, django)
+    (home / "users.csv").write_text("user,password\nada,vK8-qr2-Lm9x\n")
+    finds = django.finds.replace("shop_product WHERE sku", "auth_user WHERE username").replace("sku", "user")
+    words = ["--origin", django.origin, "--rows", "users.csv", "--sensitive", "password", "--expect", finds]
+    cli("approve", cli("packet", "set", "users", *words, "--json").json["id"])
+    visit = Visitor(agent, None)
+    try:
+        visit.call("open", url=f"{django.origin}/admin/auth/user/add/")
+        for label, fact in {"Username:": "user", "Password:": "password", "Password confirmation:": "password"}.items():
+            visit("type", label, fact=fact)
+        action = visit.submit("Save")
+    finally:
+        visit.browser.close()
+    assert action.status == "verified" and "Lm9x" not in f"{visit.told} {action.command}"
+    ((stored,),) = django.sql("SELECT password FROM auth_user WHERE username = 'ada'")
+    _, rounds, salt, digest = stored.split("$")
+    assert hashlib.pbkdf2_hmac("sha256", b"vK8-qr2-Lm9x", salt.encode(), int(rounds)) == base64.b64decode(digest)
+
+
 @pytest.mark.sqlite
 def test_a_session_stays_in_its_file_and_at_its_origin_until_it_is_revoked(agent, home, cli, django, tmp_path):
     turn_on(agent)
-    approve_packet(agent, django.origin)
+    approve_packet(agent, django.origin, sensitive={})
     with serving() as other:  # on the same host, so a browser would send it the same cookies
-        approve_packet(agent, other.origin)
+        approve_packet(agent, other.origin, sensitive={})
         other.pages["/"] = lambda handler: handler.reply(f"Cookies: {handler.headers['Cookie']}")
         visit = Visitor(agent, other)
         try:

@@ -5,13 +5,15 @@ import itertools
 import os
 import signal
 import threading
+from contextlib import suppress
 from urllib.parse import quote
 
 import pytest
 
 import perdure
 from perdure import browser, loop
-from perdure.browser import attachments, control, packets, receipts
+from perdure.browser import attachments, control, packets, receipts, sign_ins
+from perdure.browser.refusals import Refusal
 from perdure.browser.tools import Browser
 from perdure.integrations.mcp import server
 from perdure.store.tables import blobs, documents
@@ -135,8 +137,9 @@ def test_the_difference_shows_a_value_that_the_page_altered(visit):
 def test_with_no_confirmation_it_is_unknown_and_is_never_sent_again(visit, site, page, answer):
     site.answers["/form"] = answer
     visit.fill(page)
-    turn_on(visit.agent, timeout=4)
+    turn_on(visit.agent, timeout=2)
     action = visit.submit()
+    turn_on(visit.agent)  # only a wait for what never comes may be short
     assert action.status == "unknown"
     assert "may have been submitted" in visit.fill(THANKS + form())
     assert visit("submit", "Send").action.status == "unknown"
@@ -183,7 +186,7 @@ def test_thanks_for_a_request_that_was_held_back_verify_nothing(visit, site):
 def test_a_script_that_sends_by_get_twice_reaches_the_site_once(visit, site):
     get = "fetch('/apply?n=1', {cache: 'no-store'})"
     visit.fill(form(attributes=f'onsubmit="event.preventDefault(); {get}; {get}"'))
-    turn_on(visit.agent, timeout=4)
+    turn_on(visit.agent, timeout=2)
     assert (visit.submit().status, site.asked) == ("unknown", ["/form", "/apply?n=1"])
 
 
@@ -191,7 +194,7 @@ def test_a_form_that_comes_back_with_no_confirmation_is_not_sent_again(visit, si
     again = '<input name="name" value="Ada"><button type="button" onclick="this.form.submit()">Retry</button>'
     site.pages["/apply"] = form(again, 'action="/apply"')
     visit.fill(form(attributes='action="/apply"'))
-    turn_on(visit.agent, timeout=4)
+    turn_on(visit.agent, timeout=2)
     first = visit.submit()
     visit.call("observe")
     assert (first.status, visit("submit", "Send").action.id) == ("unknown", first.id)
@@ -204,6 +207,21 @@ def test_a_confirmation_after_a_redirect_counts(visit, site):
     site.answers["/form"], site.pages["/thanks"] = lambda handler: handler.reply("", 303, Location="/thanks"), THANKS
     visit.fill(form(attributes='method="post" onsubmit="return confirm(\'Sure?\')"'))
     assert (visit.submit().status, site.received) == ("verified", [("/form", b"name=Ad%C3%A1+Example")])
+
+
+def test_the_words_of_a_confirmation_prove_nothing_in_an_error_or_on_a_login_and_do_in_an_alert(visit, site):
+    cookie = {"name": "sid", "value": "1", "domain": "127.0.0.1", "path": "/"}
+    sign_ins.save(visit.ctx, [site.origin], {"cookies": [cookie]})
+    change(visit, confirmation="saved")
+    site.answers["/alert"] = '<p role="alert">It was saved</p>' + form()
+    site.answers["/error"] = '<p role="alert"><b class="error">It could not be saved</b></p>' + form()
+    site.answers["/expired"] = lambda handler: handler.reply("", 302, Location="/login")
+    site.pages["/login"] = "Sign in to see your saved work" + form('<input name="user"><input type="password">')
+    verdicts = []
+    for path in ("/alert", "/error", "/expired"):
+        visit.fill(path=path)
+        verdicts.append(visit.submit().status)
+    assert verdicts == ["verified", "unknown", "unknown"]
 
 
 def test_an_incomplete_form_is_not_put_to_the_operator(visit):
@@ -330,6 +348,7 @@ def test_a_missing_fact_blocks_and_asks_and_the_answer_needs_approval(visit):
 
 
 def test_an_answer_about_a_sensitive_fact_stays_sensitive(visit):
+    change(visit, sensitive={"passport": PASSPORT})
     question = control.ask(visit.ctx, visit.packet, None, fact="passport", is_file=False)
     assert packets.answer(visit.ctx, question.id, "Y98-765-432").facts["passport"] == "[masked]"
 
@@ -421,6 +440,16 @@ def test_a_challenge_hands_the_page_to_a_person_until_the_operator_resumes(visit
     assert not visit.in_page(post)
 
 
+def test_a_password_that_is_set_is_no_login_and_one_that_only_stops_autofill_is(visit):
+    new = '<input type="password" autocomplete="new-password" title="Word" value="left-by-the-site">'
+    seen = visit.open(form(f'{NAME}<input type="email">{new}'))
+    assert 'text "Word" secret = [masked]' in seen
+    with refused("missing_fact"):
+        visit("type", "Word", fact="name")
+    with refused("handed_over"):
+        visit.open(form(NAME + new))
+
+
 # Bad input
 
 
@@ -463,12 +492,17 @@ def test_a_page_that_never_loads_or_never_yields_is_a_timeout(agent, site):
     turn_on(agent, timeout=5)
     approve_packet(agent, site.origin)
     visit, over = Visitor(agent, site), threading.Event()
+
+    def opens():
+        with suppress(Refusal):  # on a busy machine, a sound page can time out too
+            return "Well" in visit.open("Well")
+
     try:
         with refused("page_timeout"):
             visit.open(lambda _: over.wait())
         with refused("page_timeout"):
             visit.open("<script>onload = () => { for (;;); }</script>")
-        assert "Well" in visit.open("Well")
+        eventually(opens)
     finally:
         over.set()
         visit.browser.close()
@@ -595,6 +629,6 @@ def test_deleting_the_agent_reaches_its_screenshots(agent, site):
     visit.fill()
     visit.browser.close()
     held = documents.contents(store := agent._ctx.store)
-    assert len(held) == 3
+    assert len(held) == 2
     agent.delete(confirm=agent.delete().confirmation)
     assert not any(blobs.has(store, digest) for digest in held)

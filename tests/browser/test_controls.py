@@ -2,12 +2,15 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 from urllib.parse import parse_qs
 
 import pytest
 
-from forms import NAME, PASSPORT, change, form, refused
+from perdure.browser import control, rows
+
+from forms import NAME, PASSPORT, change, form, receipt_of, refused
 from support import eventually
 
 pytestmark = pytest.mark.slow
@@ -39,9 +42,46 @@ WIDGETS = f"""
 </script>"""
 
 
-def test_tom_select_choices_and_flatpickr(visit, site):
-    if not (folder := os.environ.get("WIDGETS")):
+REACT = """
+import React from "react"; import {createRoot} from "react-dom/client"; import Select from "react-select";
+const options = [{value: "r", label: "Red"}, {value: "d", label: "Dark red"}, {value: "g", label: "Green"}];
+createRoot(document.getElementById("root")).render(<form method="post">
+  <label htmlFor="a">One</label><Select inputId="a" name="a" options={options} required/>
+  <label htmlFor="b">Many</label><Select inputId="b" name="b" options={options} isMulti/>
+  <label htmlFor="c">Fixed</label><Select inputId="c" name="c" options={options} isSearchable={false}/>
+  <button>Send</button>
+</form>);"""
+
+
+@pytest.fixture
+def folder():
+    if not os.environ.get("WIDGETS"):
         pytest.skip("needs WIDGETS=FOLDER, the node_modules that .ci/services installs")
+    return Path(os.environ["WIDGETS"])
+
+
+def test_rows_go_through_react_select_under_one_approval(visit, site, folder, tmp_path):
+    bundle = [folder / ".bin/esbuild", "--bundle", "--minify", "--loader=jsx"]
+    script = subprocess.run(bundle, cwd=folder, input=REACT, capture_output=True, text=True, check=True).stdout
+    site.pages["/app.js"] = lambda handler: handler.reply(script, Content_Type="text/javascript")
+    (tmp_path / "rows.csv").write_text("One,Many,Fixed\nred,Green;Red,green\nGreen,Dark red,red\n")
+    change(visit, rows=tmp_path / "rows.csv")
+    control.arm(visit.ctx, "1h")
+
+    def send():
+        visit.open('<div id="root"></div><script src="/app.js"></script>')
+        eventually(lambda: "Send" in visit.call("observe").text)
+        for label in ("One", "Many", "Fixed"):
+            visit("select", label, fact=label)
+        return visit("submit", "Send").action
+
+    assert '= "Many": "Green, Red" (Many)' in send().command
+    rows.approve(visit.ctx, receipt_of(visit).batch, "1h")
+    assert [visit("submit", "Send").action.status, send().status] == ["verified"] * 2
+    assert [body for _, body in site.received] == [b"a=r&b=g&b=r&c=g", b"a=g&b=d&c=r"]
+
+
+def test_tom_select_choices_and_flatpickr(visit, site, folder):
     head = "<!doctype html>"
     for name in FILES:
         tag = "script" if name.endswith(".js") else "style"
@@ -100,7 +140,7 @@ def test_options_that_a_button_moves_to_a_second_list_are_sent_from_there(visit,
 
 
 def test_a_look_lets_out_no_form_no_other_address_and_no_sensitive_value(visit, site):
-    change(visit, looks=[f"{site.origin}/find", f"POST {site.origin}/form"])
+    change(visit, sensitive={"passport": PASSPORT}, looks=[f"{site.origin}/find", f"POST {site.origin}/form"])
     visit.fill(form(NAME + '<label>Passport <input name="p"></label>'))
     visit("type", "Passport", fact="passport")
     tries = ["'/findings'", "'/find/..%2Fsave'", f"'/find?p={PASSPORT}'", "'/form', {method: 'POST'}"]

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import re
+import shutil
 from urllib.parse import parse_qs
 
 import pytest
@@ -12,6 +14,7 @@ from perdure.actions.functions import Function
 from perdure.actions.request import Request, id_for_key
 from perdure.browser import control, receipts, rows, sign_ins
 from perdure.checks import custom
+from perdure.store import behind
 
 from forms import NAME, THANKS, change, form, receipt_of, refused, turn_on
 from support import store_bytes
@@ -273,6 +276,89 @@ def test_a_row_that_was_denied_or_does_not_fit_is_passed_over(visit, site, tmp_p
     assert names(site) == ["Cy"]
 
 
+def test_a_sensitive_cell_reaches_only_the_site_and_no_change_to_the_file_sends_a_row_again(visit, site, tmp_path):
+    def send(text=""):
+        if text:
+            with_rows(visit, tmp_path, text, again=True)
+        fields = f'{NAME}<label>IBAN <input name="iban"></label><input type="hidden" name="n" value="{len(text)}">'
+        visit.fill(f"Others have DE22 0202 {form(fields)}")
+        visit("type", "IBAN", fact="iban")
+        return visit("submit", "Send")
+
+    with_rows(visit, tmp_path, "name,iban\nAl,DE11-0101\nAl,DE22-0202\n", sensitive_columns=["iban"])
+    assert '= "IBAN": [masked] (iban)' in send().action.command
+    rows.approve(visit.ctx, receipt_of(visit).batch, "1h")
+    sent = [visit("submit", "Send").action, send().action]
+    assert [parse_qs(body.decode())["iban"] for _, body in site.received] == [["DE11-0101"], ["DE22-0202"]]
+    visit.agent.backup(tmp_path / "backup")
+    held = store_bytes(tmp_path / "backup") + str(visit.told).encode()
+    assert not re.search(rb"DE11.0101|DE22.0202", held)
+
+    shots = set()
+    for other in ("DE11 0101", "DE22 0202"):
+        visit.open(f"<p>{other}</p>")
+        shots.add(receipts.status(visit.ctx).last_screenshot.sha256)
+    assert len(shots) == 1  # no pixel depends on the value
+
+    assert send("done,name,iban\nyes,Al,DE22-0202\n").duplicate_of == sent[1].id
+    shutil.rmtree(visit.ctx.store.folder / "private")  # as in a restored store
+    assert "Nothing was sent. This packet went" in send("name,iban\nAl,DE11-0101\n").text
+    assert len(site.received) == 2
+
+
+def searching(visit, site, tmp_path, text, finds):
+    """Rows under an approved batch, whose check searches by `finds`. The site loses Al, and the first is sent."""
+
+    def drop(handler):
+        handler.close_connection = True
+
+    def find(handler):
+        handler.reply(str(sum(finds(handler.path.partition("=")[2], one["name"]) for one in kept)))
+
+    kept, _ = keeping(site, {"Al": drop}.get)
+    site.pages["/find"] = find
+    turn_on(visit.agent, in_flight=0)
+    with_rows(visit, tmp_path, text, expect=[f"http {site.origin}/find?q={{fact.name}} equals=1"])
+    visit.fill()
+    visit("submit", "Send")
+    rows.approve(visit.ctx, receipt_of(visit).batch, "1h")
+    return visit("submit", "Send").action
+
+
+def test_a_row_that_was_lost_is_not_verified_by_the_record_of_another(visit, site, tmp_path):
+    assert searching(visit, site, tmp_path, "name\nAl\nAlan\n", lambda asked, name: asked in name).status == "refuted"
+    for row in (2, 1):
+        visit.call("open", url=f"{site.origin}/form", row=row)
+        visit("type", "Name", fact="name")
+        if row == 2:
+            assert visit("submit", "Send").action.status == "verified"
+    with refused("already_there") as caught:
+        visit("submit", "Send")
+    assert "may be finding row 2" in str(caught.value) and states(visit) == {1: "bad", 2: "submitted"}
+
+
+def test_a_lost_row_asks_again_once_the_check_has_missed_one_that_the_site_took(visit, site, tmp_path):
+    first = searching(visit, site, tmp_path, "name\nBo\ncy\nAl\n", lambda asked, name: asked == name.title())
+    outcomes = [first]
+    for _ in range(3):
+        visit.fill()
+        outcomes.append(visit("submit", "Send").action)
+    assert [one.status for one in outcomes] == ["verified", "unknown", "refuted", "blocked"]
+    assert names(site) == ["Bo", "cy", "Al"]
+
+
+def test_an_approval_from_before_a_restore_sends_nothing(visit, site):
+    control.arm(visit.ctx, "1h")
+    visit.fill()
+    visit.agent.approve(visit("submit", "Send").action.id)
+    behind.declare(visit.ctx.store)
+    try:
+        asked = visit("submit", "Send").action
+    finally:
+        behind.catch_up(visit.ctx.store)
+    assert (asked.reason, site.received) == ("approval", []) and "This store is a copy" in asked.command
+
+
 # Steps
 
 
@@ -280,7 +366,6 @@ def test_each_step_is_approved_and_the_last_is_known_by_the_values_of_all(visit,
     first = f'<form method="post">{NAME}<button>Next</button></form>'
     site.answers["/form"] = form('<input type="hidden" name="name" value="-">', 'method="post" action="/last"')
     change(visit, steps=["next"])
-    turn_on(visit.agent, timeout=10)
     visit.fill(first)
     assert visit.submit("Next").status == "verified"
     assert not receipt_of(visit).submitted

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import shutil
+import stat
 
 import pytest
 
 import perdure
 from perdure import browser, loop
-from perdure.browser import addresses, attachments, control, packets, receipts, sign_ins, templates
+from perdure.browser import addresses, attachments, control, packets, receipts, rows, sensitive, sign_ins, templates
 from perdure.browser.pages import Mask
+from perdure.documents import versions
 from perdure.integrations.mcp import server
+from perdure.store import behind
 from perdure.store.tables import blobs, documents
 
 from forms import PASSPORT, approve_packet, turn_on
@@ -25,6 +29,14 @@ AS_AGENT = {"PERDURE_ROLE": "agent"}
 
 def of_the_browser(names):
     return [name.removeprefix("browser_") for name in names if name.startswith("browser_")]
+
+
+def values_of(agent, name="ada", row=None):
+    return sensitive.values(agent._ctx, packets.approved(agent._ctx, name), row)
+
+
+def holders(folder, text):
+    return [one for one in folder.rglob("*") if one.is_file() and text.encode() in one.read_bytes()]
 
 
 def furnish(agent, home):
@@ -43,8 +55,45 @@ def test_a_packet_is_a_draft_until_approved_and_never_shows_a_sensitive_value(cl
     assert (draft["status"], draft["origins"], draft["facts"]["passport"]) == ("draft", [ORIGIN], "[masked]")
     assert packets.every_approved(agent._ctx) == []
     shown = [cli("approve", draft["id"], "--json").out, cli("packet", "show", "ada").out, str(agent.why(draft["id"]))]
-    assert packets.sensitive_values(agent._ctx, packets.approved(agent._ctx, "ada")) == {"passport": PASSPORT}
+    assert values_of(agent) == {"passport": PASSPORT}
     assert not any(PASSPORT in text or hashlib.sha256(PASSPORT.encode()).hexdigest() in text for text in shown)
+
+
+def test_a_sensitive_value_is_only_in_a_private_file_which_goes_with_its_draft(agent, home):
+    approve_packet(agent, ORIGIN)
+    (file,) = holders(home, PASSPORT)
+    assert (file.parent.name, stat.S_IMODE(file.stat().st_mode)) == ("private", 0o600)
+    for visa in ("first-visa", "second-visa"):
+        draft = packets.draft(agent._ctx, "ada", packets.Changes(sensitive={"visa": visa}))
+    assert holders(home, "first-visa") == []
+    agent.approve(draft.id)
+    assert values_of(agent) == {"passport": PASSPORT, "visa": "second-visa"}
+    packets.draft(agent._ctx, "ada", packets.Changes(sensitive={"visa": "third-visa"}))
+    packets.revoke(agent._ctx, "ada")
+    assert holders(home, "third-visa") == []
+
+
+@pytest.mark.sqlite
+def test_a_restored_store_says_which_values_it_lacks_and_takes_them_again(agent, home, cli, tmp_path):
+    approve_packet(agent, ORIGIN)
+    copy = agent.backup(tmp_path / "copy")
+    assert holders(copy, PASSPORT) == []
+    assert "give them again: passport" in cli("packet", "show", "ada", "--store", str(copy)).out
+    with perdure.open("default", store=copy) as restored:
+        assert approve_packet(restored, ORIGIN, sensitive={}).absent == ["passport"]
+        assert (approve_packet(restored, ORIGIN).absent, values_of(restored)) == ([], {"passport": PASSPORT})
+
+
+def test_a_value_that_the_first_release_stored_is_still_used(agent):
+    ctx = agent._ctx
+    with attachments.adding(ctx):
+        digest = attachments.add(ctx, bytes(16) + PASSPORT.encode())
+        value = {"origins": [ORIGIN], "facts": {}, "sensitive": {"passport": digest}, "files": {}, "confirmation": None}
+        versions.publish(ctx, versions.draft(ctx, documents.PACKET, "ada", value | {"contents": [digest]}))
+    assert values_of(agent) == {"passport": PASSPORT}
+    changed = approve_packet(agent, ORIGIN, sensitive={"visa": "V-77"})
+    assert (changed.in_database, values_of(agent)) == (["passport"], {"passport": PASSPORT, "visa": "V-77"})
+    assert approve_packet(agent, ORIGIN).in_database == []
 
 
 def test_only_the_last_draft_can_be_approved_and_none_after_a_revocation(agent):
@@ -155,7 +204,7 @@ def test_erasure_reaches_packets_and_screenshots_and_pruning_does_not(agent, hom
     store = agent._ctx.store
     held = furnish(agent.scoped("ada") if way == "scope" else agent, home)
     agent.prune_checkpoints(keep=0, older_than=0)
-    assert len(held) == 3 and all(blobs.has(store, digest) for digest in held)
+    assert len(held) == 2 and all(blobs.has(store, digest) for digest in held)
     if way == "packet":
         packets.forget(agent._ctx, "ada")
     elif way == "scope":
@@ -164,6 +213,7 @@ def test_erasure_reaches_packets_and_screenshots_and_pruning_does_not(agent, hom
         agent.delete(confirm=agent.delete().confirmation)
     assert not any(blobs.has(store, digest) for digest in held)
     assert not any(word.encode() in store_bytes(home / ".perdure") for word in (PASSPORT, "Example", "my life", "Pay"))
+    assert holders(home, PASSPORT) == []
 
 
 def test_the_console_asks_takes_the_answer_and_approves_the_draft(agent, home):
@@ -181,7 +231,7 @@ def test_the_console_asks_takes_the_answer_and_approves_the_draft(agent, home):
         assert "A change to the packet ada" in shown and "54321" not in shown and PASSPORT not in shown
         console.post(f"/agents/default/records/{draft['id']}/approve")
         assert not any(console.get("/needs").values())
-    assert packets.sensitive_values(agent._ctx, packets.approved(agent._ctx, "ada"))["salary"] == "54321"
+    assert values_of(agent)["salary"] == "54321"
 
 
 def test_a_model_cannot_make_a_receipt_with_checks_of_its_own(agent, home):
@@ -198,8 +248,10 @@ def test_links_to_one_page_have_one_address():
     assert [len({*map(addresses.canonical, urls)}) for urls in (same, [*same, *others])] == [1, 4]
 
 
-def test_a_sensitive_value_is_masked_in_its_usual_spellings():
-    mask = Mask(["Zoé 12-34", "no"])
+@pytest.mark.parametrize("kind", ["values", "cells"])
+def test_a_sensitive_value_is_masked_in_its_usual_spellings(kind):
+    mask = Mask(**{kind: ["Zoé 12-34", "no"]})
+    assert mask.finds("Zoé1234") and mask.is_carried_by("q=Zo%C3%A9+12-34") and not mask.is_carried_by("no")
     assert mask("ZOÉ 1234, Zo%C3%A9+12-34, no, note") == "[masked], [masked], [masked], note"
     assert mask.address("https://no.example/no?id=zoé1234") == "https://no.example/no?id=[masked]"
 
@@ -237,6 +289,10 @@ def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
         (b"sku\n1\n", {"expect": ["sql db query='SELECT {fact.sku}'"]}, "cannot be used in `query`"),
         (b"sku\n1\n", {"expect": ["http https://{fact.sku}.example/"]}, "host"),
         (b"sku\n1\n", {"expect": ["file out contains={fact.pin}"], "env": {"pin": "PIN"}}, "not sensitive"),
+        (b"sku,pin\n1,2\n", {"expect": ["file a equals={fact.pin}"], "sensitive_columns": ["pin"]}, "not sensitive"),
+        (b"sku,pin\n1,2\n", {"expect": ["file a contains={fact.sku}"], "sensitive_columns": ["pin"]}, "whole records"),
+        (b"sku\n1\n", {"expect": ["file a contains={fact.sku}"], "sensitive": {"pin": "2"}}, "whole records"),
+        (b"sku\n1\n", {"sensitive_columns": ["pin"]}, "lacks a column"),
         (b"sku\n1\n", {"env": {"pin": "12-34"}}, "name of an environment variable"),
         (b"sku\n1\n", {"looks": ["https://other.example"]}, "none of the packet's origins"),
         (b"sku\n1\n", {"looks": [f"DELETE {ORIGIN}"]}, "a look is"),
@@ -248,6 +304,49 @@ def test_rows_checks_and_looks_that_cannot_work_are_refused(agent, home, data, c
     assert packets.listed(agent._ctx) == []
 
 
+def test_a_sensitive_column_stays_so_when_its_file_is_set_again(agent, home, cli):
+    assert "has no =" in cli("packet", "set", "stock", "--origin", ORIGIN, "--sensitive", "Card no").err
+    with_csv(agent, home, b"name,Card no\nAl,4111-22\n", sensitive_columns=["Card no"])
+    with pytest.raises(perdure.BadInput, match="lacks a column"):
+        with_csv(agent, home, b"name,card\nAl,4111-22\n")
+    with_csv(agent, home, b"name,Card no\nBo,\nAl,4111-22\n")
+    draft = packets.draft(agent._ctx, "stock", packets.Changes(confirmation="Saved"))
+    agent.approve(draft.id)
+    assert [row.cells["Card_no"] for row in draft.rows] == ["", "[masked]"]
+    assert values_of(agent, "stock", 2) == {"Card_no": "4111-22"}
+    assert {one.parent.name for one in holders(home / ".perdure", "4111-22")} == {"private"}
+
+
+def test_a_row_is_known_by_no_plain_hash_of_a_sensitive_cell_and_stays_itself_when_one_is_marked(agent, home):
+    agent.approve((plain := with_csv(agent, home, b"name,pin\nAl,1\n")).id)
+    assert with_csv(agent, home, b"name,pin\nAl,1\n", sensitive_columns=["pin"]).rows[0].digest == plain.rows[0].digest
+    packets.forget(agent._ctx, "stock")
+    assert with_csv(agent, home, b"name,pin\nAl,1\n", sensitive_columns=["pin"]).rows[0].digest != plain.rows[0].digest
+
+
+@pytest.mark.sqlite
+def test_a_batch_holds_in_no_copy_of_the_store_that_it_was_approved_in(agent, home, tmp_path):
+    agent.approve((draft := with_csv(agent, home, b"sku\n1\n")).id)
+    packet, layout = packets.approved(agent._ctx, "stock"), {"where": "", "fields": {}, "earlier": []}
+    batch = rows.offer(agent._ctx, packet, layout).split()[-1]
+
+    def is_covered(one):
+        return rows.covering(one._ctx, packet, draft.rows[0], layout) == batch
+
+    rows.approve(agent._ctx, batch, "1h")
+    with perdure.open("default", store=agent.backup(tmp_path / "first")) as first:
+        assert is_covered(agent) and not is_covered(first)
+        rows.approve(first._ctx, batch, "1h")
+        assert is_covered(first)
+        second = first.backup(tmp_path / "second")
+    shutil.copytree(home / ".perdure/private", second / "private")  # as when it is restored in place
+    with perdure.open("default", store=second) as again:
+        assert not is_covered(again)
+    with perdure.open("default", store=agent.backup(tmp_path / "third")) as third:
+        behind.catch_up(third._ctx.store)
+        assert not is_covered(third)
+
+
 def test_a_cell_stays_data_in_a_check():
     (check,) = templates.filled([{"http": ORIGIN + "/p?sku={fact.sku}", "contains": "{fact.sku}"}], {"sku": "a&b/#"})
     assert check.spec == {"http": f"{ORIGIN}/p?sku=a%26b%2F%23", "contains": "a&b/#"}
@@ -255,7 +354,7 @@ def test_a_cell_stays_data_in_a_check():
 
 @pytest.mark.slow
 def test_the_console_shows_the_rows_and_all_else_that_a_draft_allows(agent, home):
-    approve_packet(agent, ORIGIN, "stock", steps=["Back"])
+    approve_packet(agent, ORIGIN, "stock", steps=["Back"], sensitive={})
     changes = {"looks": [ORIGIN], "steps": ["Next"], "env": {"pin": "PIN"}, "without": ["Back"]}
     with_csv(agent, home, b"sku\n<b>7\n", expect=["file out contains={fact.sku}"], **changes)
     with served(home) as console:

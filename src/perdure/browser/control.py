@@ -19,7 +19,8 @@ from perdure.browser import addresses
 from perdure.checks import tables
 from perdure.documents import versions
 from perdure.errors import BadInput, Busy, WrongState
-from perdure.store.tables import documents
+from perdure.store import pagination
+from perdure.store.tables import documents, gaps, journal
 from perdure.store.tables.documents import CONTROL, QUESTION, DocumentRow
 from perdure.system import clock, ids, limits, settings, values
 from perdure.system.locks import polls
@@ -109,6 +110,13 @@ def arm(ctx: Context, expires_in: clock.Duration) -> None:
 def disarm(ctx: Context) -> None:
     ctx.require_operator("browser disarm")
     _switch(ctx, "disarmed", armed_until=0)
+
+
+def copy_mark(ctx: Context) -> str | None:
+    """Another for each restore. A copy does not know which forms went since its backup, so no older approval holds."""
+    ended = sum(pagination.times_journaled(ctx.store, ctx.agent, journal.CAUGHT_UP).values())
+    present = [[*gap] for gap in gaps.every(ctx.store)]
+    return values.digest([ended, present])[:8] if ended or present else None
 
 
 def questions(ctx: Context) -> list[DocumentRow]:

@@ -88,7 +88,9 @@ class Form:
         for control in self.controls:
             if (one := self._entered.get(control.number)) and one.source and one.is_sensitive == sensitive:
                 chosen = "\n".join(option.value for option in control.chosen)
-                found.append((one.field, one.source if control.kind == "file" else chosen or control.value))
+                found.append(
+                    (one.field, one.source if control.kind == "file" else chosen or control.value or one.source)
+                )
         if not (sensitive or self.earlier or self.entries):  # then only its button tells it from the page's others
             found.append((self._button, self.mask(urlsplit(self.target).path)))
         return sorted(found)
@@ -99,13 +101,17 @@ class Form:
             return None
         fields: dict[str, list[str]] = {}
         seen: Counter[str] = Counter()
+        last = None
         for one in (one for one in self.controls if not self._is_volatile(one.name)):
-            seen[one.field] += 1
+            follows = self._follows.get(one.number)
+            if follows and one.kind == "hidden" and (one.field, follows) == last:
+                continue  # a widget may add a field for each option that is chosen
+            seen[one.field], last = seen[one.field] + 1, (one.field, follows)
             if entered := self._entered.get(one.number):
                 how = ["fact" if entered.source else "empty", entered.fact]
             else:
                 how = ["page", values.digest([secret, one.value, [option.value for option in one.chosen]])]
-                how += [self._follows[one.number]] if one.number in self._follows else []
+                how += [follows] if follows else []
             fields[f"{seen[one.field]} {self.mask(one.field)}"] = how
         earlier = sorted([one.field, one.fact] for one in self.earlier if one.source)
         where = [secret, address, self.method, self.target, self._button, self._others(), self._steps]
@@ -126,7 +132,11 @@ class Form:
 
     def _line(self, control: Control) -> str:
         entered, name = self._entered.get(control.number), quoted(control.label or control.name, self.mask, 60)
-        hides = bool(entered and entered.is_sensitive) or secrets.is_named_credential(control.name, control.value)
+        hides = (
+            control.secret
+            or bool(entered and entered.is_sensitive)
+            or secrets.is_named_credential(control.name, control.value)
+        )
         value = secrets.MASK if hides else quoted(control.value, self.mask, 1000)
         if entered is None:
             if control.kind == "password":

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from perdure.actions.request import id_for_key
@@ -20,6 +20,7 @@ from perdure.authority.context import Context
 from perdure.browser import addresses
 from perdure.browser.forms import Form
 from perdure.browser.pages import Mask
+from perdure.browser.sheets import Row
 from perdure.store.tables import actions
 from perdure.store.tables.actions import ActionRow
 from perdure.system import limits, secrets, values
@@ -44,9 +45,13 @@ def of_address(packet: str, url: str, mask: Mask) -> str:
     return key if len(key) <= _LONGEST else f"{KEY}{packet}:{addresses.origin_of(url)}/…{values.digest(key)[:20]}"
 
 
-def of_row(packet: str, url: str, cells: Mapping[str, str]) -> str:
-    filled = {name: cell for name, cell in cells.items() if cell}
-    return f"{KEY}{packet}:{addresses.origin_of(url)} row {values.digest(filled)[:16]}"
+def of_row(packet: str, url: str, row: Row) -> str:
+    return f"{KEY}{packet}:{addresses.origin_of(url)} row {row.digest}"
+
+
+def row_digests(ctx: Context, packet: str) -> set[str]:
+    """Of the rows that have an action."""
+    return {start_of(one).partition(" row ")[2] for one in mentioning(ctx, f"{KEY}{packet}:")}
 
 
 def released(packet: str, url: str, mask: Mask) -> str:
@@ -145,16 +150,23 @@ def _shown(difference: str) -> dict[str, list[str]]:
     return {label: texts for label, texts in found.items() if secrets.MASK not in str(texts)}
 
 
-def earlier(ctx: Context, key: str, beside: Sequence[ActionRow], form: Form, mark: str | None) -> Earlier | None:
-    """The attempt for which this form must not be sent. `beside` are those at its address; a row has no `mark`."""
+def earlier(
+    ctx: Context, key: str, beside: Sequence[ActionRow], form: Form, mark: str, *, is_row: bool
+) -> Earlier | None:
+    """The attempt for which this form must not be sent. `beside` are those of its address, or of its row."""
     exact = [row for _, row in chain(ctx, key) if row] if " step " not in key else []
     if same := next(filter(stands, [*exact, *mentioning(ctx, state_mark(form), "terms")]), None):
         return Earlier(same)
     for row in filter(stands, beside):
-        if why := "same" if mark is None else _compare(row, mark, form):
+        if why := "same" if is_row else _compare(row, mark, form):
             return Earlier(row, why)
         if row.status != "verified":  # these may be its values, mended
             return Earlier(row, "unsettled")
+    # A row has another key once its file gains a column, though the form gets the same values.
+    packet = ":".join(key.split(":")[:2]) + ":"
+    for row in filter(stands, mentioning(ctx, mark.partition("-")[0], "terms") if " step " not in key else ()):
+        if (row.key or "").startswith(packet) and (why := _compare(row, mark, form)):
+            return Earlier(row, why)
     return None
 
 

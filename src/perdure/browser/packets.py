@@ -1,7 +1,6 @@
 """Packets: facts and files that the operator approved for named origins. Each is a versioned document.
 
-A sensitive value is not in its document, which names a salted content in its place. So no view of a record shows it.
-One that is given by reference is not in the store at all.
+A sensitive value is not in its document, so no view of a record shows it. `sensitive.py` says where it is.
 """
 
 from __future__ import annotations
@@ -10,13 +9,13 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.browser import addresses, attachments, sheets, templates
+from perdure.browser import addresses, attachments, keys, private, sensitive, sheets, templates
 from perdure.browser.sheets import Row
 from perdure.checks import parser, permissions, reading
 from perdure.checks.references import Env
@@ -26,10 +25,9 @@ from perdure.records import Receipt
 from perdure.saved_agents import manage as saved_agents
 from perdure.store.tables import blobs, documents
 from perdure.store.tables.documents import PACKET, QUESTION, DocumentRow
-from perdure.system import clock, ids, limits, secrets
+from perdure.system import clock, ids, limits, secrets, values
 from perdure.system.text import os_faults, required, unix_lines
 
-_SALT_BYTES = 16
 _PARTS = ("facts", "sensitive", "env", "files")
 _LISTS = ("origins", "looks", "steps")
 _LATER: dict[str, Any] = {"env": {}, "looks": [], "steps": [], "expect": [], "rows": None}  # not in an older packet
@@ -38,7 +36,10 @@ _STATUSES = {"pending": "draft", "current": "approved", "earlier": "revoked", "d
 
 @dataclass(frozen=True, kw_only=True)
 class Packet:
-    """`facts` has a mask in place of each `sensitive` value. `env` has the variable of each that is a reference."""
+    """`facts` and `rows` have a mask in place of each `sensitive` value. `env` has the variable of each that is one.
+
+    Of the others, release 0.1.0 stored those `in_database`, and this machine lacks those that are `absent`.
+    """
 
     id: str
     name: str
@@ -55,6 +56,8 @@ class Packet:
     expect: list[dict[str, Any]]
     columns: list[str]
     rows: list[Row]
+    in_database: list[str]
+    absent: list[str]
     created_at: datetime
 
 
@@ -71,6 +74,7 @@ class Changes:
     steps: Sequence[str] = ()
     expect: Sequence[str | Mapping[str, Any]] = ()  # these replace the packet's checks
     rows: str | Path | None = None
+    sensitive_columns: Sequence[str] = ()  # of `rows`, beside those that are marked already
 
 
 def _whole(row: DocumentRow) -> DocumentRow:
@@ -89,20 +93,21 @@ def columns_of(value: dict[str, Any]) -> list[str]:
 
 def public(ctx: Context, row: DocumentRow) -> Packet:
     value = _whole(row).value
-    sensitive = [*value["sensitive"], *value["env"]]
     return Packet(
         id=row.id,
         name=row.name,
         version=row.version,
         status=_STATUSES[row.status],
         origins=value["origins"],
-        facts=value["facts"] | dict.fromkeys(sensitive, secrets.MASK),
-        sensitive=sensitive,
+        facts=value["facts"] | dict.fromkeys([*value["sensitive"], *value["env"]], secrets.MASK),
+        sensitive=sensitive.names_in(value),
         files=value["files"],
         confirmation=value["confirmation"],
         **{part: value[part] for part in ("env", "looks", "steps", "expect")},
         columns=columns_of(value),
         rows=rows_of(ctx, value),
+        in_database=[*sensitive.in_database(value)],
+        absent=sensitive.absent(ctx, row),
         created_at=clock.moment(row.created_at),
     )
 
@@ -142,13 +147,6 @@ def listed(ctx: Context) -> list[Packet]:
     return [public(ctx, latest[key]) for key in sorted(latest)]
 
 
-def sensitive_values(ctx: Context, row: DocumentRow) -> dict[str, str]:
-    """A reference whose variable is not set here has none."""
-    kept, named = row.value["sensitive"], row.value["env"]
-    stored = {name: blobs.whole(ctx.store, digest)[_SALT_BYTES:].decode() for name, digest in kept.items()}
-    return stored | {name: unix_lines(os.environ[one]) for name, one in named.items() if os.environ.get(one)}
-
-
 def draft(ctx: Context, name: str, changes: Changes) -> Packet:
     """The packet's draft, or else its approved version, with these changes. It replaces the draft."""
     ctx.require_operator("packet")
@@ -158,9 +156,11 @@ def draft(ctx: Context, name: str, changes: Changes) -> Packet:
     if len(named) != len(set(named)):
         raise BadInput(f"`{max(named, key=named.count)}` is given twice")
     facts = {fact: _value(fact, text) for fact, text in changes.facts.items()}
-    sensitive = {fact: _value(fact, text) for fact, text in changes.sensitive.items()}
+    hidden = {fact: _value(fact, text) for fact, text in changes.sensitive.items()}
     files = {file: (Path(path).name, _read(path)) for file, path in changes.files.items()}
-    sheet = None if changes.rows is None else sheets.read(_read(changes.rows), str(changes.rows))
+    sheet = None if changes.rows is None else _read(changes.rows)
+    if changes.sensitive_columns and sheet is None:
+        raise BadInput("--sensitive takes NAME=VALUE, or with --rows the name of a column, and one has no =")
     added = {
         "origins": [*map(addresses.valid_origin, changes.origins)],
         "looks": [*map(addresses.valid_look, changes.looks)],
@@ -173,13 +173,14 @@ def draft(ctx: Context, name: str, changes: Changes) -> Packet:
         value |= {part: sorted({*value[part], *added[part]}) for part in _LISTS}
         value["facts"] |= facts
         value["env"] |= {fact: Env(variable)["env"] for fact, variable in changes.env.items()}
-        for fact, text in sensitive.items():
-            value["sensitive"][fact] = attachments.add(ctx, os.urandom(_SALT_BYTES) + text.encode())
+        value["sensitive"] |= {fact: sensitive.new_reference() for fact in hidden}
+        kept = private.read(ctx, base) if base else {}
+        hidden = {fact: text for fact, text in kept.get("facts", {}).items() if fact in value["sensitive"]} | hidden
+        cells = kept.get("cells", {}) if value["rows"] else {}
         for file, (filename, data) in files.items():
             value["files"][file] = {"filename": filename, "sha256": attachments.add(ctx, data), "bytes": len(data)}
-        if sheet:
-            data = json.dumps([*map(asdict, sheet[1])]).encode()
-            value["rows"] = {"columns": sheet[0], "sha256": attachments.add(ctx, data)}
+        if sheet is not None:
+            value["rows"], cells = _keep_rows(ctx, name, sheet, changes, sensitive.columns_of(value))
         if changes.confirmation is not None:
             value["confirmation"] = " ".join(required(changes.confirmation, "the confirmation", 200).split())
         if changes.expect:  # their paths start from here, whichever task uses the packet
@@ -187,14 +188,39 @@ def draft(ctx: Context, name: str, changes: Changes) -> Packet:
             value["workspace"] = ctx.exact_workspace
         _require_usable(ctx, value)
         held = [*value["files"].values(), *filter(None, [value["rows"]])]
-        value["contents"] = [*value["sensitive"].values(), *(one["sha256"] for one in held)]
+        value["contents"] = [*sensitive.in_database(value).values(), *(one["sha256"] for one in held)]
         answers = (*named, *columns_of(value))
         answered = [row for row in _pending(ctx, QUESTION, name) if row.value.get("fact") in answers]
         for row in (*drafts, *answered):
             documents.TABLE.delete(ctx.store, row)
         documents.TABLE.save(ctx.store, row := versions.draft(ctx, PACKET, name, value))
         ctx.journal("packet.drafted", row.id, text=name, answers=[one.id for one in answered] or None)
+    if hidden or cells:
+        private.write(ctx, row, {"facts": hidden, "cells": cells})
+    else:
+        private.sweep(ctx)
     return public(ctx, row)
+
+
+def _keep_rows(
+    ctx: Context, name: str, data: bytes, changes: Changes, marked: Sequence[str]
+) -> tuple[dict[str, Any], dict[int, dict[str, str]]]:
+    """Store the rows without their sensitive cells. Returns what the document has of them, and those cells."""
+    marked = sorted({*marked, *map(sheets.column_name, changes.sensitive_columns)})
+    columns, rows = sheets.read(data, str(changes.rows), marked)
+    current, secret = approved(ctx, name), private.key(ctx)
+    known = keys.row_digests(ctx, name) | {row.digest for row in (rows_of(ctx, current.value) if current else ())}
+
+    def stored(row: Row) -> Row:
+        filled = {column: cell for column, cell in row.cells.items() if cell}
+        plain, keyed = values.digest(filled)[:16], values.digest([secret, filled])[:16]
+        # A row stays the same row when a column is marked, or its mark is cleared.
+        digest = next((one for one in (plain, keyed) if one in known), keyed if marked else plain)
+        return replace(row, cells=row.cells | dict.fromkeys(filled.keys() & marked, secrets.MASK), digest=digest)
+
+    shown = json.dumps([asdict(row if row.fault else stored(row)) for row in rows]).encode()
+    cells = {row.number: {column: row.cells[column] for column in marked} for row in rows if marked and not row.fault}
+    return {"columns": columns, "sensitive": marked, "sha256": attachments.add(ctx, shown)}, cells
 
 
 def _value(fact: str, text: str) -> str:
@@ -250,8 +276,11 @@ def _require_usable(ctx: Context, value: dict[str, Any]) -> None:
     for column in columns_of(value):
         if any(column in value[part] for part in _PARTS):
             raise BadInput(f"`{column}` is a column of the packet's rows, and cannot be a fact or a file too")
+    marked = sensitive.columns_of(value)
     for template in value["expect"]:
-        templates.validate(template, value["facts"], columns_of(value))
+        templates.validate(template, value["facts"], [one for one in columns_of(value) if one not in marked])
+        if value["sensitive"] or marked:
+            templates.require_one_value(template)
     # Any value will do to see that they are checks. A cell that does not fit one makes only its own row a bad one.
     sample = value["facts"] | dict.fromkeys(columns_of(value), "1")
     permissions.admit(ctx, templates.filled(value["expect"], sample), for_action=True)
@@ -284,6 +313,7 @@ def revoke(ctx: Context, name: str) -> Packet:
         for one in (*_pending(ctx, PACKET, name), *(q for q in _pending(ctx, QUESTION, name) if "fact" in q.value)):
             documents.TABLE.delete(ctx.store, one)
         ctx.journal("packet.revoked", row.id, text=name)
+    private.sweep(ctx)
     return public(ctx, row)
 
 

@@ -4,7 +4,8 @@
     "[role=combobox]";
   const FIELDS = "input, select, textarea, [role=combobox]";
   const POPS_UP = "[role=combobox], [role=listbox], [aria-haspopup=listbox], [aria-haspopup=true]";
-  const ERRORS = "[class*=error i], [class*=invalid i], [class*=danger i], [role=alert]:not([class*=success i], [class*=info i])";
+  const FAULTS = "[class*=error i], [class*=invalid i], [class*=danger i]";
+  const ERRORS = `${FAULTS}, [role=alert]:not([class*=success i], [class*=info i])`;
   const CAPTCHA = ["iframe[src*=captcha i]", "iframe[src*=turnstile i]", "[class*=captcha i]", "[id*=captcha i]",
     "[name*=captcha i]", ".cf-turnstile"].join();
   const CODE = /\b(one[- ]time|verification|authenticator|authentication|2fa|two[- ]factor) (pass)?code\b|\b(t?otp|mfa)\b/i;
@@ -12,7 +13,7 @@
   const numbers = new Map();
   let shownAnyway = new Set();
   const number = (element) => numbers.get(element) ?? numbers.set(element, elements.push(element)).get(element);
-  const squeezed = (text) => (text ?? "").replace(/\s+/g, " ").trim();
+  const squeezed = (text) => (text ?? "").replace(/[\s\u200b]+/g, " ").trim();
   // A field named `action` or `elements` hides the form's own property of that name.
   const own = (form, name) => Reflect.get(HTMLFormElement.prototype, name, form);
 
@@ -42,9 +43,24 @@
   const shownFor = (element) =>
     element.nextElementSibling && sentFor(element.nextElementSibling) === element ? element.nextElementSibling : widgetOf(element);
 
-  // A styled checkbox is often hidden behind its label.
+  // React's widgets have no list behind them. They empty their field, and show what was chosen before it, in one box.
+  function besideField(element) {
+    if (!element.matches("input[role=combobox]") || element.value || !element.checkVisibility()) return [];
+    const isBox = (one) => one && !one.matches("form, body, label") && one.querySelectorAll("input, select, textarea, label").length === 1;
+    const box = [element.parentElement.parentElement, element.parentElement].find(isBox);
+    const isBefore = ([, parent]) => element.compareDocumentPosition(parent) === Node.DOCUMENT_POSITION_PRECEDING;
+    return box ? [...texts(box, "[role=option], [aria-live], legend")].filter(isBefore) : [];
+  }
+
+  function chosenIn(element) {
+    const about = `${element.getAttribute("aria-labelledby")} ${element.getAttribute("aria-describedby")}`.split(" ");
+    const isChosen = ([, parent]) => !about.includes(parent.id) && !parent.matches("[class*=placeholder i]");
+    return besideField(element).filter(isChosen).map(([text]) => squeezed(text));
+  }
+
+  // A styled checkbox is often hidden behind its label, and a widget's field behind what was chosen.
   const isOffered = (element) =>
-    isVisible(shownFor(element) ?? element) || (isChoice(element) && [...element.labels].some(isVisible));
+    isVisible(shownFor(element) ?? element) || besideField(element).length > 0 || (isChoice(element) && [...element.labels].some(isVisible));
 
   function* texts(root, skipped) {
     const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
@@ -76,6 +92,16 @@
 
   const isCode = (element) => element.autocomplete === "one-time-code" || (!isChoice(element) && CODE.test(label(element)));
 
+  // A form that sets a password asks for it twice, or says that it is new. Some logins say so too, to stop autofill.
+  function setsPassword(element) {
+    if (element.type !== "password" || !element.form) return false;
+    const fields = [...own(element.form, "elements")].filter((one) => one.matches("input") && isVisible(one));
+    const passwords = fields.filter((one) => one.type === "password");
+    if (passwords.some((one) => one.autocomplete.includes("current-password"))) return false;
+    const others = fields.filter((one) => ["text", "email", "tel"].includes(one.type));
+    return passwords.length === 2 || (others.length > 1 && passwords.every((one) => one.autocomplete.includes("new-password")));
+  }
+
   function kindOfTag(element) {
     if (widgetOf(element) || element.matches("[role=combobox]:not(input, textarea, select)")) return "combobox";
     return { SELECT: "select", TEXTAREA: "text", A: "link" }[element.tagName] ?? "button";
@@ -87,6 +113,7 @@
       if (["submit", "image"].includes(element.type)) return element.form ? "submit" : "button";
       if (["button", "reset"].includes(element.type)) return "button";
       if (element.type !== "hidden" && isCode(element)) return "password";
+      if (setsPassword(element)) return "text";
       return ["radio", "checkbox", "file", "password", "hidden"].includes(element.type) ? element.type : "text";
     }
     return kindOfTag(element);
@@ -109,6 +136,8 @@
       told.options = group.map((one) => ({ label: label(one), value: one.value, number: number(one), chosen: one.checked }));
     } else if (element.tagName === "SELECT") {
       told.options = [...element.options].map((one) => ({ label: one.label, value: one.value, number: 0, chosen: one.selected }));
+    } else if (told.kind === "text" && chosenIn(element).length) {
+      told.options = chosenIn(element).map((text) => ({ label: text, value: text, number: 0, chosen: true }));
     } else if (told.kind === "checkbox") told.value = element.checked ? "yes" : "no";
     else if (told.kind === "file") told.value = [...element.files].map((file) => file.name).join(", ");
     else if (told.kind === "combobox") told.value = squeezed(element.innerText);
@@ -124,6 +153,7 @@
       disabled: element.matches(":disabled") || (Boolean(element.readOnly) && !isPicker(element) && element.role !== "combobox"),
       multiple: element.tagName === "SELECT" && element.multiple,
       suggests: told.kind === "text" && element.matches("[role=combobox], [aria-autocomplete=list], [aria-autocomplete=both]"),
+      secret: told.kind === "text" && element.type === "password",
       queries: queries(element),
       invalid: Boolean(element.willValidate) && !element.validity.valid,
     };
@@ -137,16 +167,16 @@
   }
 
   // Each message with the field that it is about, if the page says which.
-  function errors() {
+  function errors(isWanted = () => true) {
     const fields = [...document.querySelectorAll("[aria-invalid=true]")];
     const about = (field) => `${field.getAttribute("aria-errormessage") ?? ""} ${field.getAttribute("aria-describedby") ?? ""}`.split(" ");
     const isMessage = (one) => isVisible(one) && squeezed(one.innerText) && !one.matches(CONTROLS) && !one.querySelector("input, select, textarea, label");
     const found = [...document.querySelectorAll(ERRORS)].filter(isMessage);
-    const messages = found.filter((one) => !found.some((other) => other !== one && other.contains(one))).map((one) => {
+    const messages = found.filter((one) => !found.some((other) => other !== one && other.contains(one))).filter(isWanted).map((one) => {
       const field = fields.find((field) => one.id && about(field).includes(one.id));
       return squeezed(`${field ? label(field).replace(/:?$/, ":") : ""} ${one.innerText}`);
     });
-    return messages.length ? messages : fields.map((field) => `${label(field)} is marked as invalid`);
+    return found.length ? messages : fields.filter(isWanted).map((field) => `${label(field)} is marked as invalid`);
   }
 
   const forms = () => [...document.querySelectorAll("form")];
@@ -156,7 +186,7 @@
     const shown = (selector) => [...document.querySelectorAll(selector)].filter(isVisible);
     if (shown(CAPTCHA).some((one) => !one.closest(".grecaptcha-badge"))) return "a CAPTCHA";
     if (shown("input").some(isCode)) return "a second factor";
-    return shown("input[type=password], input[autocomplete*=webauthn]").length ? "a login" : null;
+    return shown("input[type=password], input[autocomplete*=webauthn]").some((one) => !setsPassword(one)) ? "a login" : null;
   }
 
   async function base64(file) {
@@ -171,7 +201,10 @@
 
   return {
     element: (wanted) => elements[wanted - 1],
-    widget: (wanted) => widgetOf(elements[wanted - 1]) ?? elements[wanted - 1],
+    widget(wanted) {
+      const element = elements[wanted - 1];
+      return widgetOf(element) ?? (isVisible(element) ? element : element.parentElement);
+    },
     // Options that show while it is closed are what widgets hold, or belong to other lists.
     beforeOpening() {
       shownAnyway = new Set([...document.querySelectorAll("[role=option]")].filter(isVisible));
@@ -184,8 +217,8 @@
       const secret = pattern && new RegExp(pattern, "i");
       const holds = (one) => one.matches("input, textarea, select") && secret && secret.test(one.selectedOptions?.[0]?.label ?? one.value);
       const fields = [...document.querySelectorAll("input, textarea, select")];
-      const covered = fields.filter((one) => marked.has(one) || kind(one) === "password" || holds(one));
-      const all = new Set([...covered, ...covered.map(shownFor), ...marked]);
+      const covered = fields.filter((one) => marked.has(one) || kind(one) === "password" || one.type === "password" || holds(one));
+      const all = new Set([...covered, ...covered.map(shownFor), ...covered.flatMap(besideField).map(([, parent]) => parent), ...marked]);
       return [...document.querySelectorAll("*")].flatMap((one, at) => (all.has(one) ? at : []));
     },
     observe: () => ({
@@ -198,6 +231,7 @@
       ]),
       controls: described(document.querySelectorAll(CONTROLS)),
       errors: errors(),
+      alerts: errors((one) => one.role === "alert" && !one.matches(FAULTS) && !one.querySelector(FAULTS)),
       forms: forms().map(namesIn),
       post_targets: forms().filter((form) => own(form, "method") === "post").map((form) => own(form, "action")),
       query_forms: forms().filter((form) => own(form, "method") === "get").map((form) => [

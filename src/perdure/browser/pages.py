@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from perdure.browser import addresses
 from perdure.system import secrets
@@ -33,31 +33,46 @@ def folded(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).split()).casefold()
 
 
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text).casefold()
+
+
 class Mask:
-    def __init__(self, values: Iterable[str] = (), cookies: Iterable[str] = ()) -> None:
+    """A pattern for thousands of `cells` would take many seconds to compile, so each text gets one for those it has."""
+
+    def __init__(self, values: Collection[str] = (), cookies: Collection[str] = (), cells: Iterable[str] = ()) -> None:
+        self._always, self._cookies, self._cells = values, cookies, [(_letters(one), one) for one in cells]
         spellings = {one for value in values for one in (value, quote(value), quote_plus(value))}
         sources = dict.fromkeys(map(_pattern, sorted(spellings, key=lambda one: (-len(one), one))))
         self._values = re.compile("|".join(sources), re.IGNORECASE) if sources else None
         every = [*map(re.escape, sorted(cookies, key=len, reverse=True)), *sources]
         self.pattern = re.compile("|".join(every), re.IGNORECASE) if every else None
 
+    def within(self, text: str) -> Mask:
+        """One whose `pattern` is enough for this text."""
+        letters = f"{_letters(text)} {_letters(unquote(text))}" if self._cells else ""
+        found = [cell for key, cell in self._cells if key in letters]
+        return Mask([*self._always, *found], self._cookies) if found else self
+
     def finds(self, text: str) -> bool:
-        return bool(self._values and self._values.search(text))
+        return bool((pattern := self.within(text)._values) and pattern.search(text))
 
     def is_carried_by(self, request: str) -> bool:
         """A short value turns up in a request by chance."""
-        return any(len(found) >= _SHORT for found in (self._values.findall(request) if self._values else ()))
+        pattern = self.within(request)._values
+        return any(len(found) >= _SHORT for found in (pattern.findall(request) if pattern else ()))
 
     def address(self, url: str, *, screened: bool = True) -> str:
         """An address also names a form, so a short value, which turns up in one by chance, is left in it."""
         origin = re.match(r"[^/]*(//[^/]*)?", url)[0]  # type: ignore[index]
         rest = url.removeprefix(origin)
-        if self.pattern:
-            rest = self.pattern.sub(lambda found: secrets.MASK if len(found[0]) >= _SHORT else found[0], rest)
+        if pattern := self.within(rest).pattern:
+            rest = pattern.sub(lambda found: secrets.MASK if len(found[0]) >= _SHORT else found[0], rest)
         return origin + (secrets.mask(rest) if screened else rest)
 
     def __call__(self, text: str) -> str:
-        return secrets.mask(self.pattern.sub(secrets.MASK, text) if self.pattern else text)
+        pattern = self.within(text).pattern
+        return secrets.mask(pattern.sub(secrets.MASK, text) if pattern else text)
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,7 @@ class Control:
     invalid: bool
     multiple: bool
     suggests: bool  # a text field that offers options as one types
+    secret: bool  # a text field in which a password is set
     queries: str | None  # where a button sends its form by GET
 
     @classmethod
@@ -126,6 +142,7 @@ class Page:
     texts: list[tuple[str, bool]]
     controls: list[Control]
     errors: list[str]
+    alerts: list[str]  # those errors that only their role marks, which good news has too
     forms: list[list[str]]  # the names of each form's fields
     post_targets: list[str]
     query_forms: list[tuple[str, list[str]]]  # each GET form's target, and the names of the fields to fill in
@@ -152,16 +169,16 @@ def quoted(text: str, mask: Mask, limit: int = 200) -> str:
 
 def _line(control: Control, entered: Entered | None, mask: Mask, looks: Sequence[str]) -> str:
     parts = [control.ref, control.kind, quoted(control.label, mask, 100)]
-    parts += [word for word in ("required", "disabled", "multiple", "suggests") if getattr(control, word)]
+    parts += [word for word in ("required", "disabled", "multiple", "suggests", "secret") if getattr(control, word)]
     if control.queries and addresses.is_look(looks, "GET", control.queries):
         parts.append("only looks, so click it")
-    hides = entered.is_sensitive if entered else False
+    hides = control.secret or bool(entered and entered.is_sensitive)
     if entered:
         parts.append(f"holds {entered.fact}")
     if control.value:
         parts.append(f"= {secrets.MASK if hides else quoted(control.value, mask)}")
     # With only the sensitive option masked, the others would give it away.
-    if control.kind == "combobox" and len(control.options) <= len(control.chosen) + 1:
+    if control.suggests or (control.kind == "combobox" and len(control.options) <= len(control.chosen) + 1):
         return " ".join(parts)  # its options come as one types
     if control.options and not hides and not any(mask.finds(one.label) for one in control.options):
         shown = ", ".join(quoted(one.label, mask, 40) for one in control.options[:_MOST_OPTIONS])

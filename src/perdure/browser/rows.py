@@ -15,7 +15,7 @@ from typing import Any
 
 from perdure.actions import decisions
 from perdure.authority.context import Context
-from perdure.browser import keys, packets, sign_ins
+from perdure.browser import addresses, control, keys, packets, templates
 from perdure.browser.sheets import Row
 from perdure.documents import versions
 from perdure.errors import NotFound, WrongState
@@ -50,7 +50,7 @@ def attempts_of(ctx: Context, packet: str, origin: str, rows: Iterable[Row]) -> 
     stored = defaultdict(list)
     for one in keys.mentioning(ctx, f"{keys.KEY}{packet}:{origin} row "):
         stored[keys.start_of(one)].append(one)
-    named = {row.number: keys.of_row(packet, origin, row.cells) for row in rows if not row.fault}
+    named = {row.number: keys.of_row(packet, origin, row) for row in rows if not row.fault}
     return {
         number: stored[key] or [one for _, one in keys.chain(ctx, key) if one and keys.is_of_a_form(one)]
         for number, key in named.items()
@@ -59,7 +59,7 @@ def attempts_of(ctx: Context, packet: str, origin: str, rows: Iterable[Row]) -> 
 
 def left_behind(ctx: Context, packet: DocumentRow, url: str) -> list[str]:
     """A row that was mended has a new key, so the operator must know of those that have no verdict under the old."""
-    present = {keys.of_row(packet.name, url, row.cells) for row in packets.rows_of(ctx, packet.value)}
+    present = {keys.of_row(packet.name, url, row) for row in packets.rows_of(ctx, packet.value)}
     return [
         f"A row that has since been changed may have been submitted: {ids.short(one.id)}"
         for one in keys.mentioning(ctx, f"{keys.KEY}{packet.name}:")
@@ -68,6 +68,20 @@ def left_behind(ctx: Context, packet: DocumentRow, url: str) -> list[str]:
         and one.status != "verified"
         and keys.start_of(one) not in present
     ][:5]
+
+
+def lookalike(ctx: Context, packet: DocumentRow, row: Row, url: str) -> Row | None:
+    """Another row that was sent, and that this row's checks may be finding: a search for P-1 finds P-10 too."""
+    named = {
+        name: row.cells[name].casefold() for name in templates.named_in(packet.value["expect"]) if name in row.cells
+    }
+    alike = [
+        one
+        for one in packets.rows_of(ctx, packet.value)
+        if one != row and not one.fault and all(cell in one.cells[name].casefold() for name, cell in named.items())
+    ]
+    attempts = attempts_of(ctx, packet.name, addresses.origin_of(url) or "", alike)
+    return next((one for one in alike if any(map(keys.stands, attempts[one.number]))), None)
 
 
 def summary(states: Mapping[int, str]) -> str:
@@ -101,11 +115,6 @@ def _of_packet(ctx: Context, packet: DocumentRow | None = None) -> list[Document
     return [one for one in found if one.name.startswith(_NAME) and (not packet or one.value["version"] == packet.id)]
 
 
-def _copy(ctx: Context) -> str | None:
-    """A restored store does not know which rows went since its backup, so it must not go on under an old approval."""
-    return values.digest(sign_ins.private_key(ctx))[:8] if ctx.store.is_behind() else None
-
-
 def offer(ctx: Context, packet: DocumentRow, layout: Layout) -> str:
     """Keep a batch for the operator to approve. Returns the line that tells of it."""
     batch = ids.derived("b", packet.id, values.digest(layout))[:13]
@@ -132,7 +141,7 @@ def approve(ctx: Context, batch: str, expires_in: clock.Duration) -> Batch:
             raise NotFound(f"no batch has the id {batch:.40}; `perdure browser receipts` shows those that wait")
         if (packet := packets.approved(ctx, row.value["packet"])) is None or packet.id != row.value["version"]:
             raise WrongState(f"the packet {row.value['packet']} has changed or was revoked since that batch was shown")
-        row.value |= {"until": until, "copy": _copy(ctx)}
+        row.value |= {"until": until, "copy": control.copy_mark(ctx)}
         documents.TABLE.save(ctx.store, row, "value")
         ctx.journal("browser.rows_approved", row.id, text=f"{batch} of {packet.name}, version {packet.version}")
     for one in [*actions.listed(ctx.store, [ctx.space], ["blocked"])]:  # so that a run that waits for it goes on
@@ -145,7 +154,8 @@ def approve(ctx: Context, batch: str, expires_in: clock.Duration) -> Batch:
 def _fits(approved: Layout, layout: Layout, row: Row) -> bool:
     def is_alike(then: list[str], now: list[str]) -> bool:
         if then[0] == "page":  # what the page works out from a fact may differ as that fact does
-            return now[0] == "page" and (then[1] == now[1] or then[2:] == now[2:] != [])
+            is_left = any(row.cells.get(fact) == "" for fact in then[2:])
+            return now[0] == "page" and (then[1] == now[1] or then[2:] == now[2:] != [] or is_left)
         return now == ["fact", then[1]] or (now[0] != "fact" and row.cells.get(then[1]) == "")
 
     earlier = [pair for pair in approved["earlier"] if row.cells.get(pair[1]) != ""]
@@ -160,16 +170,17 @@ def _fits(approved: Layout, layout: Layout, row: Row) -> bool:
 def covering(ctx: Context, packet: DocumentRow, row: Row, layout: Layout) -> str | None:
     """The approved batch that this form belongs to."""
     for one in _of_packet(ctx, packet):
-        is_live = one.value.get("until", 0) > clock.now() and one.value["copy"] == _copy(ctx)
+        is_live = one.value.get("until", 0) > clock.now() and one.value["copy"] == control.copy_mark(ctx)
         if is_live and _fits(one.value["layout"], layout, row):
             return one.name.split()[1]
     return None
 
 
 def may_go_unasked(ctx: Context, batch: str, attempts: Sequence[ActionRow]) -> bool:
-    """A row that left once goes again under its batch only if the checks that miss it have found another."""
+    """A row that left once goes again under its batch only if the checks have found another, and have missed none."""
     if any(one.hold.denied for one in attempts) or state(attempts) not in (OPEN, "bad"):
         return False
     if not any(one.attempts and not one.free and not keys.is_step(one) for one in attempts):
         return True
-    return any(one.status == "verified" and one.reason != "resolved" for one in keys.mentioning(ctx, batch, "terms"))
+    taken = [*filter(keys.stands, keys.mentioning(ctx, batch, "terms"))]
+    return bool(taken) and all(one.status == "verified" and one.reason != "resolved" for one in taken)

@@ -11,7 +11,7 @@ from perdure.actions import decisions, recovery, transitions, views
 from perdure.actions.request import id_for_key
 from perdure.authority import approvals
 from perdure.authority.context import Context
-from perdure.browser import addresses, control, keys, receipts, rows, sign_ins
+from perdure.browser import addresses, control, keys, private, receipts, rows, sensitive
 from perdure.browser.forms import Filling, Form
 from perdure.browser.pages import Control, Page, quoted
 from perdure.browser.refusals import Refusal
@@ -27,6 +27,7 @@ from perdure.system.text import one_line
 
 _STEP_SECONDS = 86_400
 _UNKNOWN = "It may or may not have been submitted. Do not try again; the operator will look."
+_BEHIND = "This store is a copy, and does not know what was sent since it was made"
 _NOT_SENT = {
     "same": "Skipped as a duplicate: nothing was sent. These values went to this form before",
     "unsettled": "Nothing was sent. The operator must first say what became of other values that went to this form",
@@ -45,9 +46,12 @@ class Sending(Session):
         now = self._values(packet) | {name: file["sha256"] for name, file in packet.value["files"].items()}
         if old := [one.fact for one in entries if now.get(one.fact) != one.source]:
             raise Refusal("no_packet", f"`{old[0]}` is no longer in the packet as it was entered; enter it again")
-        used = sorted({packet.value["sensitive"].get(one.fact, "") for one in entries})
+        stored = sensitive.in_database(packet.value)
+        used = sorted({stored.get(one.fact, "") for one in entries})
         salt = [blobs.whole(self._ctx.store, digest).hex() for digest in used if digest]
-        salt += [sign_ins.private_key(self._ctx)] if packet.value["env"] else []
+        is_private = any(one.is_sensitive and one.fact not in stored for one in entries)
+        if is_private or any(one.secret for one in page.controls):  # a person may have typed in that
+            salt.append(private.key(self._ctx))
         told, present = self._chromium.form(button.number), {one.number for one in page.controls}
         form = Form(told, self._filling, present, self._mask, self._options.volatile, salt)
         if re.match("https?:", form.target) and addresses.origin_of(form.target) not in self._origins(packet):
@@ -63,17 +67,17 @@ class Sending(Session):
 
     def _send(self, packet: DocumentRow, page: Page, button: Control) -> Answer:
         ctx, form, url = self._ctx, self._form(packet, page, button), self._filling.address or page.url
-        subject, secret = self._subject(packet, self._row, url), sign_ins.private_key(ctx)
+        subject, secret = self._subject(packet, self._row, url), private.key(ctx)
         mark, step = keys.values_mark(form, url, secret), is_step(packet, button)
         self._wait_out(subject.actions())
         beside = subject.actions()
         key = self._key(subject, beside, mark, step)
-        if earlier := keys.earlier(ctx, key, beside, form, None if self._row else mark):
+        if earlier := keys.earlier(ctx, key, beside, form, mark, is_row=bool(self._row)):
             return self._skip(subject, earlier)
         if form.invalid:
             refs = ", ".join(one.ref for one in form.invalid)
             raise self._unfit(page, "form_incomplete", f"the page would not take the form: fill in or mend {refs}")
-        if refusal := self._if_already_there(subject, beside, readings := subject.read()):
+        if refusal := self._if_already_there(packet, self._row, url, beside, readings := subject.read()):
             raise refusal
         seen = [self._mask(str(runner.public(one))) for one in readings]
         if unread := [text for text, one in zip(seen, readings, strict=True) if one["outcome"] == "unreadable"]:
@@ -89,6 +93,7 @@ class Sending(Session):
         ]
         notes += [f"Before it is sent: {one_line(text, 400)}" for text in seen if not is_approved]
         notes += ["It was sent before, and its checks show nothing of that"] * any(map(_has_left, beside))
+        notes += [_BEHIND] * ctx.store.is_behind()
         notes += rows.left_behind(ctx, packet, url) if self._row and not batch else []
         notes += [f"Approved with the batch {batch}"] if batch else []
         notes += [rows.offer(ctx, packet, layout)] if layout and not is_approved else []
@@ -109,6 +114,7 @@ class Sending(Session):
             mark=mark,
             wanted=packet.value["confirmation"],
             is_step=step,
+            is_signed_in=bool(self._sign_in),
             options=self._options,
             last_look=last_look,
             notes=notes,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from perdure.actions import verdict
 from perdure.authority.context import Context
 from perdure.authority.policy import Need, Policy
-from perdure.browser import addresses, attachments, control, keys, packets, pages, sign_ins, templates
+from perdure.browser import addresses, attachments, control, keys, packets, pages, rows, sensitive, sign_ins, templates
 from perdure.browser.control import Options
 from perdure.browser.forms import Filling, GetForms
 from perdure.browser.lease import LeasedChromium
@@ -83,6 +83,7 @@ class Session:
         self._cookies: list[str] = []
         self._passed: set[tuple[int, str]] = set()  # challenges that were handed over once
         self._sensitive: set[str] = set()
+        self._cells: set[str] = set()  # that are sensitive
         self._mask = Mask()
         self._get_forms = GetForms()
         self.has_shown_a_page = False
@@ -154,8 +155,9 @@ class Session:
         return row
 
     def _values(self, packet: DocumentRow) -> dict[str, str]:
-        cells = self._row.cells if self._row else {}
-        return {**packet.value["facts"], **packets.sensitive_values(self._ctx, packet), **cells}
+        number, cells = (self._row.number, self._row.cells) if self._row else (None, {})
+        plain = {name: cell for name, cell in cells.items() if name not in sensitive.columns_of(packet.value)}
+        return {**packet.value["facts"], **plain, **sensitive.values(self._ctx, packet, number)}
 
     def _origins(self, packet: DocumentRow) -> list[str]:
         needs = {
@@ -166,9 +168,10 @@ class Session:
 
     def _learn(self, packet: DocumentRow) -> None:
         """A value stays masked after it has left the packet, since a page may still show it."""
-        if new := {*packets.sensitive_values(self._ctx, packet).values()} - self._sensitive:
-            self._sensitive |= new
-            self._mask = Mask(self._sensitive, self._cookies)
+        facts, cells = {*sensitive.values(self._ctx, packet).values()}, sensitive.every_cell(self._ctx, packet)
+        if not (facts <= self._sensitive and cells <= self._cells):
+            self._sensitive, self._cells = self._sensitive | facts, self._cells | cells
+            self._mask = Mask(self._sensitive, self._cookies, self._cells)
 
     def _keep_session(self) -> None:
         if self._sign_in and not control.is_taken(self._ctx):
@@ -179,13 +182,13 @@ class Session:
         """A page may show them, as a site's page of errors does. True if any is new."""
         if new := [one for one in found if len(one) >= _COOKIE_CHARS and " " not in one and one not in self._cookies]:
             self._cookies = [*self._cookies, *new][-_MOST_COOKIES:]
-            self._mask = Mask(self._sensitive, self._cookies)
+            self._mask = Mask(self._sensitive, self._cookies, self._cells)
         return bool(new)
 
     # Actions
 
     def _key_of(self, packet: str, row: Row | None, url: str) -> str:
-        return keys.of_row(packet, url, row.cells) if row else keys.of_address(packet, url, self._mask)
+        return keys.of_row(packet, url, row) if row else keys.of_address(packet, url, self._mask)
 
     def _subject(self, packet: DocumentRow, row: Row | None, url: str) -> Subject:
         ctx, value, address = self._ctx, packet.value, addresses.canonical(url)
@@ -216,14 +219,18 @@ class Session:
         return Refusal(code, why)
 
     def _if_already_there(
-        self, subject: Subject, attempts: Sequence[ActionRow], now: Sequence[Stored]
+        self, packet: DocumentRow, row: Row | None, url: str, attempts: Sequence[ActionRow], now: Sequence[Stored]
     ) -> Refusal | None:
         """Such checks could not show what a submission did, and it might enter the record twice."""
+        if not now or not verdict.all_held(now):
+            return None
+        subject = self._subject(packet, row, url)
+        if other := row and rows.lookalike(self._ctx, packet, row, url):
+            subject.block("bad_row", why := f"its checks hold, and may be finding row {other.number}, which was sent")
+            return Refusal("already_there", f"nothing was sent: {why}")
         tried = [one for one in attempts if one.attempts and not one.free and not keys.is_step(one)]
         if any(one.ending != "returned" and one.checks == [check.spec for check in subject.checks] for one in tried):
             return None  # an attempt that was cut off may be why they hold, and its own action will tell
-        if not now or not verdict.all_held(now):
-            return None
         subject.block("already_there", "its checks held before it was sent")
         return Refusal("already_there", "nothing was sent: the packet's checks show that the record is there already")
 
@@ -256,7 +263,11 @@ class Session:
 
     def _screenshot(self, page: Page, what: str, *, address: str | None = None, **more: str) -> str:
         hidden = [number for number, entered in self._filling.entered.items() if entered.is_sensitive]
-        image = self._chromium.screenshot(hidden, self._mask.pattern)
+        shown = ""
+        if self._cells:
+            now = self._chromium.observe()
+            shown = " ".join([now.text, *(f"{one.label} {one.value}" for one in now.controls)])
+        image = self._chromium.screenshot(hidden, self._mask.within(shown).pattern)
         about = {"packet": self._packet_name, "url": self._mask(page.url), "what": what, **more}
         name = secrets.mask(self._key_of(self._packet_name, self._row, address or self._filling.address or page.url))
         return ids.short(attachments.keep(self._ctx, documents.SCREENSHOT, name, image, **about).id)

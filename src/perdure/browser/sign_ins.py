@@ -1,28 +1,19 @@
-"""Saved sessions of sites, and the store's private key.
-
-Both are files in a folder that only their owner can read, and that no backup, bundle, checkpoint or handoff takes. The
-database has a document for each session, with its origins. A session counts only while both are there.
-"""
+"""Saved sessions of sites. Each is a private file, and a document with its origins; it counts while both are there."""
 
 from __future__ import annotations
 
-import json
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from perdure.authority.context import Context
-from perdure.browser import addresses
+from perdure.browser import addresses, private
 from perdure.documents import versions
 from perdure.errors import BadInput, NotFound
-from perdure.saved_agents import manage as saved_agents
 from perdure.store.tables import documents
 from perdure.store.tables.documents import CONTROL, DocumentRow
-from perdure.system import clock, durable, ids, settings
+from perdure.system import clock
 
 _NAME = "sign-in"
 _COOKIE = {"name": str, "value": str, "domain": str, "path": str}
@@ -42,28 +33,6 @@ def public(row: DocumentRow) -> SignIn:
     return SignIn(id=row.id, origins=row.value["origins"], created_at=clock.moment(row.created_at))
 
 
-def _folder(ctx: Context) -> Path:
-    return ctx.store.folder / settings.PRIVATE_FOLDER
-
-
-def _write(ctx: Context, name: str, data: bytes) -> Path:
-    _folder(ctx).mkdir(mode=0o700, parents=True, exist_ok=True)
-    (_folder(ctx) / ".gitignore").write_text("*\n")
-    with durable.replacing(path := _folder(ctx) / name, private=True) as file:
-        file.write(data)
-    return path
-
-
-def private_key(ctx: Context) -> str:
-    """A digest made with it gives nothing away to one who has only the database."""
-    if not (path := _folder(ctx) / "key").exists():
-        draft = _write(ctx, ids.random("k"), os.urandom(32).hex().encode())
-        with suppress(FileExistsError):  # another process was first
-            os.link(draft, path)
-        draft.unlink()
-    return path.read_text()
-
-
 def _rows(ctx: Context) -> list[DocumentRow]:
     return [
         row for row in documents.with_status(ctx.store, [ctx.space], CONTROL, "current") if row.name.startswith(_NAME)
@@ -71,7 +40,7 @@ def _rows(ctx: Context) -> list[DocumentRow]:
 
 
 def listed(ctx: Context) -> list[DocumentRow]:
-    return [row for row in _rows(ctx) if (_folder(ctx) / row.id).exists()]
+    return [row for row in _rows(ctx) if private.has(ctx, row)]
 
 
 def of_origin(ctx: Context, origin: str | None) -> DocumentRow | None:
@@ -79,7 +48,7 @@ def of_origin(ctx: Context, origin: str | None) -> DocumentRow | None:
 
 
 def state_of(ctx: Context, row: DocumentRow) -> State:
-    return dict(json.loads((_folder(ctx) / row.id).read_bytes()))
+    return private.read(ctx, row)
 
 
 def credentials(state: State) -> list[str]:
@@ -137,17 +106,14 @@ def save(ctx: Context, origins: Sequence[str], state: Any) -> SignIn:
                 documents.TABLE.delete(ctx.store, old)
         documents.TABLE.save(ctx.store, row)
         ctx.journal("browser.signed_in", row.id, text=", ".join(origins))
-    _write(ctx, row.id, json.dumps(kept).encode())
-    saved_agents.drop_ended_sign_ins(ctx)
+    private.write(ctx, row, kept)
     return public(row)
 
 
 def refresh(ctx: Context, row: DocumentRow, state: State) -> None:
     """A site may replace its cookies as they are used, and refuse the old ones."""
-    with suppress(FileNotFoundError):  # it was revoked
-        if (kept := _bound(state, row.value["origins"])) != state_of(ctx, row):
-            _write(ctx, row.id, json.dumps(kept).encode())
-            saved_agents.drop_ended_sign_ins(ctx)
+    if (saved := state_of(ctx, row)) and (kept := _bound(state, row.value["origins"])) != saved:
+        private.write(ctx, row, kept)
 
 
 def revoke(ctx: Context, origin: str) -> SignIn:
@@ -158,5 +124,5 @@ def revoke(ctx: Context, origin: str) -> SignIn:
             raise NotFound(f"no session is saved for {origin}")
         documents.TABLE.delete(ctx.store, row)
         ctx.journal("browser.signed_out", row.id, text=", ".join(row.value["origins"]))
-    saved_agents.drop_ended_sign_ins(ctx)
+    private.sweep(ctx)
     return public(row)

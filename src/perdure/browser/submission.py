@@ -13,7 +13,7 @@ from perdure.actions.functions import Function
 from perdure.actions.request import Request, id_for_key
 from perdure.actions.tools import attempting
 from perdure.authority.context import Context
-from perdure.browser import addresses, keys, pages
+from perdure.browser import addresses, control, keys, pages
 from perdure.browser.control import Options
 from perdure.browser.forms import Form
 from perdure.browser.pages import Page
@@ -115,6 +115,7 @@ class Submission(Function):
     mark: str
     wanted: str | None
     is_step: bool
+    is_signed_in: bool
     options: Options
     last_look: Callable[[], None]
     notes: list[str]
@@ -133,7 +134,7 @@ class Submission(Function):
         return "\n".join([*self.form.difference(), *self.notes, f"{keys.state_mark(self.form)}; {self.mark}; {proof}"])
 
     def identity(self) -> Any:
-        return [self.form.state, self.wanted]
+        return [self.form.state, self.wanted, *filter(None, [control.copy_mark(self.subject.ctx)])]
 
     def act(self, key: str, *, approve: bool) -> Action:
         if len(self.describe()) > limits.VALUE_CHARS:
@@ -196,7 +197,8 @@ class Submission(Function):
             try:
                 page = self.chromium.observe()
                 is_new = page.document != before.document
-                if status < 400 and not self.subject.checks and self._times_shown() > shown_before:
+                is_shown = status < 400 and not self.subject.checks and self._times_shown() > shown_before
+                if is_shown and not self._is_refusal(before, page, status):
                     self.seen = f'the page shows "{self.wanted}"'
                     return {"confirmed": True} if self.is_step else {}
             except Refusal as refusal:
@@ -204,7 +206,7 @@ class Submission(Function):
                     raise
                 continue
             has_had_time = is_new or monotonic() - began > _ERRORS_SECONDS
-            if status < 500 and has_had_time and (errors := self._errors(before, page, status)):
+            if status < 500 and has_had_time and (errors := self._errors(before, page, status, page.errors)):
                 # A site that redirects elsewhere has usually taken the form, whatever the next page complains of.
                 has_moved = 300 <= status < 400 and addresses.without_query(page.url) != addresses.without_query(
                     before.url
@@ -221,10 +223,16 @@ class Submission(Function):
                 return {}
         return {}
 
-    def _errors(self, before: Page, page: Page, status: int) -> list[str]:
+    def _is_refusal(self, before: Page, page: Page, status: int) -> bool:
+        """Such a page can have the confirmation's words too, as in "It could not be saved"."""
+        is_signed_out = self.is_signed_in and page.challenge == "a login"
+        faults = [one for one in page.errors if one not in page.alerts]
+        return is_signed_out or bool(self._errors(before, page, status, faults))
+
+    def _errors(self, before: Page, page: Page, status: int, shown: list[str]) -> list[str]:
         """If the form is back. A warning that the page had before anything was sent is not about this form."""
         fields = {one.field for one in self.form.entries}
         if not any(2 * len(fields & {*names}) >= len(fields) for names in page.forms):
             return []
         usual = [] if self.form.is_sent_back or status >= 400 else before.errors
-        return [one_line(self.form.mask(one), 200) for one in page.errors if one not in usual][: pages.MOST_ERRORS]
+        return [one_line(self.form.mask(one), 200) for one in shown if one not in usual][: pages.MOST_ERRORS]

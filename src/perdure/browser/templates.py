@@ -13,6 +13,7 @@ from perdure.errors import BadInput
 
 _FACT = re.compile(r"\{fact\.([\w.-]+)\}")
 _DATA = ("params", "args", "where", "json", "equals", "contains", "at_least", "at_most", "changes_by", "count", "fact")
+_OF_ONE_VALUE = ("equals", "changes_by", "at_least", "at_most")
 _ESCAPES: dict[str, Callable[[str], str]] = {"http": lambda text: quote(text, safe=""), "matches": re.escape}
 
 Template = dict[str, Any]
@@ -35,6 +36,15 @@ def named_in(value: object) -> list[str]:
     return _FACT.findall(str(value))
 
 
+def require_one_value(template: Template) -> None:
+    """A check's evidence keeps a part of what it read, in which only values from the environment can be masked."""
+    if not any(isinstance(template.get(name), str | int | float) for name in _OF_ONE_VALUE):
+        raise BadInput(
+            "a check that reads whole records would store their sensitive values. Have it read one value, with "
+            f"{', '.join(_OF_ONE_VALUE)}, as in `at=0.sku equals={{fact.sku}}`; or give the values with --env"
+        )
+
+
 def validate(template: Template, facts: Collection[str], columns: Collection[str]) -> None:
     """A value is only ever data: never a part of a query, a command or a path."""
     for option, value in template.items():
@@ -43,9 +53,7 @@ def validate(template: Template, facts: Collection[str], columns: Collection[str
                 f"`{{fact.…}}` cannot be used in `{option}`; use it in an http address, {', '.join(_DATA[:6])}"
             )
     if unknown := [name for name in named_in(template) if name not in (*facts, *columns)]:
-        raise BadInput(
-            f"a check names `{unknown[0]}`, which is no column of the packet and no fact that is not sensitive"
-        )
+        raise BadInput(f"a check names `{unknown[0]}`, and the packet has no such fact or column that is not sensitive")
     if "{result" in str(template):
         raise BadInput("a form has no result for `{result.…}`; name the record by `{fact.NAME}`")
     if re.match(r"[^/]*//[^/]*\{fact\.", str(template.get("http"))):

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from perdure.authority.context import Context
 from perdure.authority.policy import Need
-from perdure.browser import addresses, control, keys, packets, rows, sign_ins, templates
+from perdure.browser import addresses, control, keys, packets, rows, sensitive, sign_ins, templates
 from perdure.browser.control import Options
 from perdure.browser.lease import LeasedChromium
 from perdure.browser.pages import Control, Entered, Page, folded, quoted
@@ -75,24 +75,33 @@ class Browser(Sending):
     def _value(self, packet: DocumentRow, page: Page, field: Control, fact: str) -> str:
         if (value := self._values(packet).get(fact)) is not None:
             return value
-        if fact in packets.columns_of(packet.value):
+        if fact in packets.columns_of(packet.value) and self._row is None:
             raise Refusal("no_row", f"`{fact}` is a column, and no row is left to send")
         if variable := packet.value["env"].get(fact):
             why = f"the fact `{fact}` is in the environment variable {variable}, which this process does not have"
-            raise Refusal("missing_fact", why, self._subject(packet, self._row, page.url).block("missing_fact", why))
-        raise self._ask(page, field, fact, f"The packet has no fact `{fact}`")
+        elif fact in sensitive.columns_of(packet.value):
+            why = f"the sensitive column `{fact}` is not on this machine; the operator must give --rows again"
+        elif fact in packet.value["sensitive"]:
+            raise self._ask(page, field, fact, f"The sensitive fact `{fact}` is not on this machine")
+        else:
+            raise self._ask(page, field, fact, f"The packet has no fact `{fact}`")
+        raise Refusal("missing_fact", why, self._subject(packet, self._row, page.url).block("missing_fact", why))
 
     def _note(self, packet: DocumentRow, field: Control, fact: str, reads: str, source: str) -> None:
         """Before the act, so that the page is sealed by the time that its scripts see the value."""
         self._chromium.guard.sealed = True
-        is_sensitive = fact in packet.value["sensitive"] or fact in packet.value["env"]
+        is_sensitive = fact in sensitive.names_in(packet.value)
         self._filling.entered[field.number] = Entered(fact, reads, is_sensitive, source, field.field)
 
     def _entered(self, before: Page, field: Control, fact: str, did: str) -> Answer:
         """A page may work out other fields from the one that was filled in, such as an option's hidden id."""
         was, answer = {one.number: one.value for one in before.controls}, self._answer(f"{did} {fact} in {field.ref}")
         if self._seen and self._seen.page.document == before.document:
-            moved = [one.number for one in self._seen.page.controls if was.get(one.number, one.value) != one.value]
+            moved = [
+                one.number
+                for one in self._seen.page.controls
+                if was.get(one.number, one.value if one.visible else None) != one.value
+            ]
             self._filling.follows |= dict.fromkeys(moved, fact)
         return answer
 
@@ -135,6 +144,9 @@ class Browser(Sending):
         held = {folded(one.label) for one in field.chosen}
         try:
             counts = self._chromium.pick(field.number, [one for one in labels if folded(one) not in held])
+            if counts == [0] and field.suggests and len(_split(value)) > 1:  # it does not say that it takes several
+                labels = _split(value)
+                counts = self._chromium.pick(field.number, [one for one in labels if folded(one) not in held])
             if counts and counts[-1] != 1:
                 raise self._no_option(page, field, fact, counts[-1])
         except Refusal:
@@ -170,10 +182,10 @@ class Browser(Sending):
                 if wanted:
                     raise Refusal("no_row", f"row {wanted} cannot be used: {why}") from None
                 continue
-            if wanted or not self._if_already_there(subject, attempts[number], subject.read()):
+            if wanted or not self._if_already_there(packet, every[number], url, attempts[number], subject.read()):
                 found = every[number]
                 break
-            states[number] = "already there"
+            states[number] = rows.state(subject.actions())
         lead = f"The facts are those of row {found.number}." if found else "No row is left to send."
         return found, f"{lead} Rows {rows.summary(states)}."
 
@@ -240,6 +252,9 @@ class Browser(Sending):
     def type(self, ref: Ref, token: Token, fact: Fact) -> Answer:
         """Put a fact from the packet in a text field. You give the fact's name, never a value."""
         packet, page, field = self._target("type", ref, token)
+        if field.secret and fact not in sensitive.names_in(packet.value):
+            why = f"{field.ref} sets a password, so it takes only a sensitive fact; the operator gives one with --env"
+            raise Refusal("missing_fact", why, self._subject(packet, self._row, page.url).block("missing_fact", why))
         if not (value := self._value(packet, page, field, fact)):
             return self._leave(packet, field, fact)
         self._note(packet, field, fact, value, value)

@@ -14,6 +14,7 @@ from perdure.browser.refusals import Refusal
 _POLL_SECONDS = 0.05
 _STEADY_SECONDS = 0.15  # for which a match must stand
 _QUIET_SECONDS = 1.5  # with no request and no change, after which no match will come; widgets delay by up to a second
+_FADING_POLLS = 20
 _IS_TYPED_IN = "() => document.activeElement?.matches('input:read-write, textarea:read-write')"
 _IS_OPEN = "widget => widget.matches('[aria-expanded=true], :has([aria-expanded=true])')"
 _SET = """(element, value) => {
@@ -67,7 +68,7 @@ async def pick(page: playwright.Page, reader: playwright.JSHandle, number: int, 
             await widget.press("Escape")
         await reader.evaluate("reader => reader.beforeOpening()")
         # Its middle may be an option that it already holds.
-        fields = [one for one in await widget.query_selector_all("input, textarea") if await one.is_visible()]
+        fields = [one for one in await widget.query_selector_all("input, textarea") if await _takes_a_click(one)]
         await (fields[0] if fields else widget).click()
         await asyncio.sleep(_POLL_SECONDS)
         if is_typed := await page.evaluate(_IS_TYPED_IN):
@@ -86,6 +87,10 @@ async def pick(page: playwright.Page, reader: playwright.JSHandle, number: int, 
         if await widget.evaluate(_IS_OPEN):  # otherwise the key could close a dialog round the form
             await page.keyboard.press("Escape")
         await page.evaluate("document.activeElement?.blur()")
+        for _ in range(_FADING_POLLS):  # a list that is still fading would outdate the next observation
+            if not await reader.evaluate("reader => reader.offered().length"):
+                break
+            await asyncio.sleep(_POLL_SECONDS)
     finally:
         for event, handler in lookups.handlers.items():
             page.remove_listener(event, handler)
@@ -98,6 +103,12 @@ async def pick(page: playwright.Page, reader: playwright.JSHandle, number: int, 
     if not places and lookups.has_failed:
         raise Refusal("page_unreachable", "the site gave no options, as when a session expires; open the page again")
     return len(places)
+
+
+async def _takes_a_click(field: playwright.ElementHandle) -> bool:
+    """A widget that cannot be typed in may keep a speck of a field, for the focus."""
+    box = await field.bounding_box()
+    return bool(box and box["height"] > 1) and await field.is_visible()
 
 
 async def _matches(reader: playwright.JSHandle, label: str, lookups: _Lookups) -> list[int]:

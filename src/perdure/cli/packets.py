@@ -27,8 +27,10 @@ def _headline(packet: Packet) -> None:
 def _whole(call: Invocation, ctx: Context, packet: Packet) -> None:
     _headline(packet)
     for name, value in packet.facts.items():
-        kept = f"  from ${packet.env[name]}" if name in packet.env else "  kept in the store; --env keeps it out"
-        output.line(output.UNDER, f"{name} = {value}", (kept * (name in packet.sensitive), "dim"))
+        kept = "  kept in the database; give it again to keep it out" * (name in packet.in_database)
+        output.line(
+            output.UNDER, f"{name} = {value}", (f"  from ${packet.env[name]}" if name in packet.env else kept, "dim")
+        )
     for name, file in packet.files.items():
         output.line(
             output.UNDER,
@@ -38,6 +40,8 @@ def _whole(call: Invocation, ctx: Context, packet: Packet) -> None:
     for row in packet.rows:
         cells = ", ".join(f"{name} = {json.dumps(cell, ensure_ascii=False)}" for name, cell in row.cells.items())
         output.line(output.UNDER, f"row {row.number}", f" is left out: {row.fault}" if row.fault else f": {cells}")
+    if packet.absent:
+        output.line(output.UNDER, f"Not on this machine, so give them again: {', '.join(packet.absent)}")
     for look in packet.looks:
         output.line(output.UNDER, f"only looks: {look}")
     for step in packet.steps:
@@ -70,7 +74,12 @@ def set_(
     origin: Annotated[list[str] | None, option("ORIGIN", "A site that it is for, like https://example.com.")] = None,
     fact: Annotated[list[str] | None, option("NAME=VALUE", "A value for forms.")] = None,
     sensitive: Annotated[
-        list[str] | None, option("NAME=VALUE", "One that is always masked. The value - reads standard input.")
+        list[str] | None,
+        option(
+            "NAME=VALUE",
+            "One that is masked, and kept out of the database. The value - reads standard input. "
+            "A NAME alone marks a column of --rows.",
+        ),
     ] = None,
     file: Annotated[list[str] | None, option("NAME=PATH", "A file to upload, copied as it is now.")] = None,
     confirmation: Annotated[str | None, option("TEXT", "What a page shows once it has taken a form.")] = None,
@@ -92,10 +101,13 @@ def set_(
     ] = None,
 ) -> None:
     """Draft a packet, or a change to one. The draft does nothing until you approve it."""
+    columns = [one for one in sensitive or () if "=" not in one]
+    pairs = _pairs([one for one in sensitive or () if "=" in one], "--sensitive")
     changes = packets.Changes(
         origins=origin or (),
         facts=_pairs(fact, "--fact"),
-        sensitive={one: given(value) for one, value in _pairs(sensitive, "--sensitive").items()},
+        sensitive={one: given(value) for one, value in pairs.items()},
+        sensitive_columns=columns,
         files=_pairs(file, "--file"),
         confirmation=confirmation,
         without=without or (),
