@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import shutil
+import time
 from urllib.parse import parse_qs
 
 import pytest
@@ -212,6 +213,18 @@ def test_errors_count_after_a_redirect_back_and_from_a_script_but_a_standing_war
     site.answers["/warned"] = warned = '<p class="text-danger">This is the live system</p>' + form()
     visit.fill(warned, "/warned")
     assert visit.submit().status == "unknown"
+
+
+def test_an_answer_is_judged_only_once_all_of_it_has_come(visit, site):
+    def in_two_parts(handler):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<p>Shop</p>".ljust(2000))
+        time.sleep(2)  # a slow site; the verdict does not depend on how slow
+        handler.wfile.write((ERROR + form()).encode())
+        handler.close_connection = True
+
+    change(visit, expect=keeping(site, lambda _: in_two_parts)[1])
+    visit.fill()
+    assert (visit.submit().status, receipt_of(visit).errors) == ("refuted", ["That name is taken"])
 
 
 # Rows

@@ -1,5 +1,7 @@
 // What perdure reads from a page. Evaluated once for each document; the page's own scripts have no name for the result.
-() => {
+async () => {
+  // A page that has only half arrived may lack its errors, and the driver can still report the last page's state.
+  if (document.readyState === "loading") await new Promise((done) => document.addEventListener("readystatechange", done));
   const CONTROLS = "a[href], button, input, select, textarea, summary, [role=button], [role=link], [role=tab], " +
     "[role=combobox]";
   const FIELDS = "input, select, textarea, [role=combobox]";
