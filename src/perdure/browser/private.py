@@ -62,4 +62,4 @@ def write(ctx: Context, row: DocumentRow, content: dict[str, Any]) -> None:
 
 def sweep(ctx: Context) -> None:
     """Erase the files whose documents are gone."""
-    saved_agents.drop_ended_sign_ins(ctx)
+    saved_agents.drop_ended_private_files(ctx)

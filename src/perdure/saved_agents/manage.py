@@ -90,15 +90,15 @@ def _contents(ctx: Context) -> set[str]:
 
 def _drop_contents(ctx: Context, before: set[str]) -> bool:
     """The contents that only an erased checkpoint or document held go with it. True if there were any."""
-    drop_ended_sign_ins(ctx)
+    drop_ended_private_files(ctx)
     if orphaned := before - _contents(ctx):
         with checkpoints.turn(ctx.store), ctx.store.transaction():
             checkpoints.drop_unused_contents(ctx.store)
     return bool(orphaned)
 
 
-def drop_ended_sign_ins(ctx: Context) -> None:
-    """A site's cookies are in a file beside the database, which has the id of the document that stands for them."""
+def drop_ended_private_files(ctx: Context) -> None:
+    """Cookies and sensitive values are in files beside the database, each named by its document's id."""
     for path in (ctx.store.folder / settings.PRIVATE_FOLDER).glob("d*"):
         if documents.TABLE.get(ctx.store, path.name) is None:
             path.unlink(missing_ok=True)
@@ -121,6 +121,6 @@ def delete(ctx: Context, confirm: str | None) -> Deletion:
     with checkpoints.turn(store), store.transaction(whole=True):
         forgetting.delete_agent(ctx)
         checkpoints.drop_unused_contents(ctx.store)
-    drop_ended_sign_ins(ctx)
+    drop_ended_private_files(ctx)
     store.purge()
     return Deletion(agent=ctx.agent.name, deleted=True, confirmation=None)
