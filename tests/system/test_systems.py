@@ -10,7 +10,7 @@ import pytest
 import perdure
 from perdure import system
 from perdure.checks import Command, File, Process
-from perdure.system import children, durable, locks
+from perdure.system import children, durable, locks, processes
 
 import forks
 from support import PERDURE, eventually, is_running, pid_in
@@ -186,6 +186,35 @@ def test_off_linux_a_flush_reaches_the_drive(home, monkeypatch):
     with durable.replacing(home / "file") as file:
         file.write(b"data")
     assert asked == [51, 51]  # the file, and its folder
+
+
+@pytest.fixture
+def marked_and_other(monkeypatch):
+    """Two processes as macOS is asked about them, of which the first has the mark."""
+    monkeypatch.setattr(system, "LINUX", False)
+    options = {"args": python("import sys; print(flush=True); sys.stdin.read()"), "stdin": -1, "stdout": -1}
+    with subprocess.Popen(**options, env=os.environ | {"MARK": "m"}) as marked, subprocess.Popen(**options) as other:
+        assert marked.stdout.readline()
+        monkeypatch.setattr(psutil, "pids", lambda: [other.pid, marked.pid])
+        yield marked.pid, other.pid
+        marked.stdin.close()
+
+
+@pytest.mark.posix
+def test_an_application_that_a_command_opened_does_not_take_the_users_others_with_it(marked_and_other, monkeypatch):
+    monkeypatch.setattr(os, "getsid", lambda pid: 1 if pid else 2)
+    assert processes.marked("MARK", "m") == [marked_and_other[0]]
+
+
+@pytest.mark.posix
+def test_a_process_whose_environment_psutil_fails_on_does_not_end_the_search(marked_and_other, monkeypatch):
+    def environ(process, read=psutil.Process.environ):
+        if process.pid == marked_and_other[1]:
+            raise SystemError("<built-in function proc_environ> returned a result with an exception set")
+        return read(process)
+
+    monkeypatch.setattr(psutil.Process, "environ", environ)
+    assert processes.marked("MARK", "m") == [marked_and_other[0]]
 
 
 @pytest.mark.parametrize(

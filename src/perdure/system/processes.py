@@ -15,6 +15,7 @@ from perdure import system
 # within this long, a step of that clock is far more likely than the same number again. The others use a number again
 # much sooner, and keep the time of a start as the clock read then.
 CLOCK_SLACK_SECONDS = 1800 if system.LINUX else 2
+_LAUNCHD = 1
 
 
 def view() -> str:
@@ -79,10 +80,11 @@ def _marked_by_psutil(variable: str, mark: str) -> list[int]:
 
     sessions, found = {}, set()
     for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
+        with suppress(psutil.Error, OSError, SystemError):  # the last is how psutil 7.2.2 can say that it was denied
             if pid and pid != os.getpid() and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
                 sessions[pid] = os.getsid(pid)
                 if mark in process.environ().get(variable, "").split():
                     found.add(pid)
-    theirs = {sessions[pid] for pid in found} - {os.getsid(0)}
+    # An application that `open` starts has the mark too, but is in launchd's session with all the user's others.
+    theirs = {sessions[pid] for pid in found} - {os.getsid(0), _LAUNCHD}
     return [pid for pid, session in sessions.items() if pid in found or session in theirs]
