@@ -9,7 +9,7 @@ import pytest
 
 import perdure
 from perdure import system
-from perdure.checks import Command, File, Process
+from perdure.checks import Command, File, Process, Tree
 from perdure.system import children, durable, locks, processes
 
 import forks
@@ -256,6 +256,18 @@ class TestOnWindows:
         with open(f"{folder}\\file", "w") as file:
             file.write("deep")
         assert holds(agent, File(f"{inside}/file", equals="deep"))
+
+    @pytest.mark.parametrize("name", ["nul", "x.", "x" * 250], ids=["device", "dot", "long"])
+    def test_a_tree_is_read_whatever_its_files_are_named(self, home, agent, name):
+        for folder, text in (("a", "1"), ("b", "2"), ("c", "1")):
+            (home / folder).mkdir()
+            with open(f"\\\\?\\{home / folder}\\{name}", "w") as file:
+                file.write(text)
+        try:
+            assert holds(agent, Tree("a", same_as="c")) and not holds(agent, Tree("a", same_as="b"))
+        finally:
+            for folder in "abc":
+                os.unlink(f"\\\\?\\{home / folder}\\{name}")
 
     def test_a_restore_leaves_a_file_that_is_held_open_and_says_so(self, home, agent):
         for name in ("held", "free"):

@@ -160,8 +160,8 @@ def file_sha256(path: str, deadline: float) -> str:
 
 def entries(root: str, place: Place, deadline: float, enter: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
     """The name under `root` and the path of everything there, but for stores and folders not to `enter`."""
-    pending, seen = [("", root)], 0
-    store = place.store and os.path.realpath(place.store)
+    pending, seen = [("", system.for_listing(root))], 0
+    store = place.store and system.for_listing(os.path.realpath(place.store))
     while pending:
         prefix, folder = pending.pop()
         with os.scandir(folder) as listing:

@@ -27,13 +27,14 @@ if sys.platform == "win32":
     BINARY, MODE_BITS = os.O_BINARY, 0o200
     slashed, normal, relative, is_absolute = _paths.slashed, _paths.normal, _paths.relative, _paths.is_absolute
     real, locate, from_shell, program_name = _paths.real, _paths.locate, _paths.from_shell, _paths.program_name
+    for_listing = _paths.for_listing
     open_to_read, read_at, write_at = _files.open_to_read, _files.read_at, _files.write_at
     stat, lstat, fstat, replace = _files.stat, _files.lstat, _files.fstat, _files.replace
     remove, statuses, prepare_stream = _files.remove, _files.statuses, _files.prepare_stream
 else:
     BINARY = 0  # for `os.open`, or Windows would translate line ends
     MODE_BITS = 0o7777  # those that a file keeps
-    slashed = os.fspath
+    slashed = for_listing = os.fspath
     normal = os.path.normpath
     relative = os.path.relpath  # on Windows, the whole path if it is on another drive
     is_absolute = os.path.isabs

@@ -54,7 +54,14 @@ def why_not_a_name(name: str) -> str | None:
 
 def verbatim(path: AnyPath) -> str:
     """Windows says of a long path that nothing is there, unless it is written so."""
-    if len(whole := os.path.abspath(path)) <= _LONGEST or whole.startswith(_VERBATIM):
+    if (text := os.fspath(path)).startswith(_VERBATIM) and not re.search(r"/|\\\.\.?(\\|$)", text):
+        return text
+    return whole if len(whole := os.path.abspath(text)) <= _LONGEST else for_listing(whole)
+
+
+def for_listing(folder: AnyPath) -> str:
+    """Joined to this, a name means the file that was listed, even `nul`, `x.` or one that makes a long path."""
+    if (whole := os.path.abspath(folder)).startswith(_VERBATIM):
         return whole
     return _VERBATIM + ("UNC" + whole[1:] if whole.startswith("\\\\") else whole)
 
