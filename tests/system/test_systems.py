@@ -287,6 +287,17 @@ class TestOnWindows:
         assert agent.act("Run", ["tool", "a&b"], expect=File("out", equals='"a&b"'))
         assert "cannot be given" in agent.act("Run", ["tool", "%PATH%"], expect=File("other")).error
 
+    def test_a_batch_file_hands_on_a_word_that_ends_in_a_backslash(self, home, agent):
+        (home / "tool.cmd").write_text(f'@"{sys.executable}" -IS -c "import sys; print(sys.argv[1:])" %*\n')
+        words = ["C:\\my dir\\", "next one"]
+        assert agent.act("Run", ["./tool", *words], expect=[]).result["stdout"].strip() == str(words)
+
+    def test_sh_gets_a_string_as_it_is(self, agent):
+        text = r"""\\host\share a\\\b \" \\" "q" end\\"""
+        assert agent.act("Print", f"printf %s '{text}'", expect=[]).result["stdout"] == text
+        line = f'{system.slashed(sys.executable)} -IS -c "print(6 * 7)"'
+        assert agent.act("Print", line, expect=[]).result["stdout"].strip() == "42"
+
     def test_a_program_in_the_workspace_does_not_stand_in_for_one_on_the_path(self, home, monkeypatch):
         (home / "python.cmd").write_text("@exit 1\n")
         monkeypatch.chdir(home)

@@ -93,6 +93,10 @@ def by_shell(line: str) -> list[str]:
         raise NotStarted(
             errno.ENOEXEC, 'a string is run by sh; install Git for Windows, or give a list: ["cmd", "/c", …]'
         )
+    if system.WINDOWS:
+        # Git's sh halves a row of backslashes, though only one before a quote or at the end will have been doubled for
+        # it. In an argument that starts with a drive it would not even understand that.
+        line = " " + re.sub(r'\\{2,}(?![\\"]|\Z)', r"\g<0>\g<0>", line)
     return [shell, "-c", line]
 
 

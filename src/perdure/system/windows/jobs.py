@@ -75,12 +75,14 @@ def _command_line(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str
     if program.lower().endswith((".cmd", ".bat")):  # cmd.exe reads its arguments, and has no way to quote these
         if any(re.search('["%\r\n]', word) for word in argv[1:]):
             raise NotStarted(errno.EINVAL, "a batch file cannot be given a quote, a % or a line break")
-        words = " ".join(word if re.fullmatch(r"[\w./:@+-]+", word) else f'"{word}"' for word in argv[1:])
+        # The program that it hands them to would take a last backslash for an escape of the closing quote.
+        doubled = (re.sub(r"\\+$", r"\g<0>\g<0>", word) for word in argv[1:])
+        words = " ".join(word if re.fullmatch(r"[\w./:@+-]+", word) else f'"{word}"' for word in doubled)
         return f'"{os.environ["SYSTEMROOT"]}\\System32\\cmd.exe" /d /v:off /s /c ""{program}" {words}"'
-    # Git's programs expand globs and single quotes in an argument that has no double quotes round it.
+    # Git's programs expand globs, single quotes and `@file` in an argument that has no double quotes round it.
     quoted = ((subprocess.list2cmdline([word]), word) for word in (program, *argv[1:]))
     return " ".join(
-        subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1) if re.search(r"""[*?\[{'"~\n]""", word) else plain
+        subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1) if re.search(r"""[*?\[{'"~@\n]""", word) else plain
         for plain, word in quoted
     )
 
