@@ -308,6 +308,11 @@ class TestOnWindows:
         assert "Git for Windows" in agent.act("Write", "echo hi > out", expect=File("out")).error
         assert agent.act("Check", int, expect=Command("exit 0")).status == "unknown"
 
+    def test_a_process_is_not_gone_because_sh_numbers_it_otherwise(self, home, agent):
+        with subprocess.Popen(children.by_shell("echo $$; read line"), stdin=-1, stdout=-1) as shell:
+            (home / "pid").write_bytes(shell.stdout.readline())
+            assert not holds(agent, Process("pid", exists=False))
+
     def test_a_crash_is_no_answer(self, agent):
         crash = Command(python("import os; os._exit(-1073741819)"))
         assert agent.act("Check", int, expect=crash).status == "unknown"

@@ -36,6 +36,8 @@ class Process(Check):
             return reading.missing("a file with no process id in it", value="false")
         pid = int(words[0])
         if (started_at := processes.started_at(pid)) is None:
+            if processes.is_the_shells(pid, self.timeout):
+                raise Unreadable(f"{pid} is sh's own number for a process; write that of Windows, /proc/$!/winpid")
             return reading.missing(f"no process {pid}", value="false")
         if started_at > status.st_mtime + processes.CLOCK_SLACK_SECONDS:
             why = f"a process {pid} that seems younger than the file"
