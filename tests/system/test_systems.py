@@ -162,6 +162,17 @@ def test_a_restore_gives_a_name_its_case_back(home, agent):
     assert {path.name: path.read_text() for path in home.glob("[Rr]*")} == {"Readme": "first"}
 
 
+@pytest.mark.parametrize("expected", [{"equals": 1}, {"changes_by": 1}], ids=["equals", "changes_by"])
+def test_a_change_under_a_name_in_another_case_is_not_taken_for_ones_own(home, agent, monkeypatch, expected):
+    monkeypatch.setattr(system, "LINUX", False)
+    (home / "count").write_text("0")
+    if not (home / "Count").exists():
+        (home / "Count").symlink_to("count")
+    assert agent.act("Mine", int, expect=File("count", **expected), key="k").status == "refuted"
+    assert agent.act("Another", lambda: (home / "Count").write_text("1"), expect=File("Count", **expected))
+    assert agent.act("Mine", int, expect=File("count", **expected), key="k").reason == "overlap"
+
+
 def test_a_read_only_file_is_replaced_whole(home):
     (path := home / "kept").write_text("old")
     path.chmod(0o444)

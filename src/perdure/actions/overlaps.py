@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from perdure import system
 from perdure.actions.verdict import Other, Spec
 from perdure.checks import matchers
 from perdure.checks.base import Check
@@ -34,18 +35,21 @@ def _row_of(spec: Spec) -> dict[str, Any]:
 
 def _touches(row: ActionRow) -> Iterator[tuple[int, Touch]]:
     """A check that the result locates reads what its own attempt made, so it has none."""
+    workspace = system.folded(row.terms.workspace)
     for place, spec in enumerate(row.checks):
         if (check := Check.stored(spec)).needs_result:
             continue
-        probe = check.probe(row.terms.workspace)
+        if not system.LINUX and check.target in check.paths:  # names that differ in case may be one file
+            check = Check.stored(spec := spec | {check.kind: system.folded(check.target)})
+        probe = check.probe(workspace)
         if "at" not in spec and "where" not in spec:
             yield place, Touch(probe, "", probe)
             continue
         whole = Check.stored({name: value for name, value in spec.items() if name not in ("at", "where")})
         shape = values.digest([spec.get("at"), sorted(spec.get("where", ()))])[:16]
         if "where" in spec:
-            probe = check.with_options(where=_row_of(spec)).probe(row.terms.workspace)
-        yield place, Touch(whole.probe(row.terms.workspace), shape, probe)
+            probe = check.with_options(where=_row_of(spec)).probe(workspace)
+        yield place, Touch(whole.probe(workspace), shape, probe)
 
 
 def of(row: ActionRow) -> set[Touch]:
@@ -64,7 +68,7 @@ def open_beside(store: Store, row: ActionRow, own: set[Touch]) -> tuple[int | No
         ids.update(open_ids)
     for action_id in sorted(ids - {row.id} - at_work(store)):
         other = actions.TABLE.get(store, action_id)
-        if other and other.is_open and any(_bearing(row.checks[place], touch, other) for place, touch in _touches(row)):
+        if other and other.is_open and any(_bearing(row, place, touch, other) for place, touch in _touches(row)):
             related.append(other)
     return min(lasts, default=None), related
 
@@ -77,7 +81,7 @@ def since_baseline(store: Store, row: ActionRow) -> list[list[Other]]:
         for action_id, is_open in dict(listed).items():
             other = actions.TABLE.get(store, action_id) if action_id != row.id else None
             if other and (other.is_open or not is_open) and not _is_harmless(other, row):
-                found[place] += [Other()] if other.terms.lost else _bearing(row.checks[place], touch, other)
+                found[place] += [Other()] if other.terms.lost else _bearing(row, place, touch, other)
         found[place] += [Other()] * (len(listed) == _MOST or (touches.UNKNOWN, False) in listed)
     return found
 
@@ -89,20 +93,25 @@ def _is_harmless(other: ActionRow, row: ActionRow) -> bool:
     return is_traceless or (undoes is not None and undoes[0] == row.id)
 
 
-def _bearing(spec: Spec, touch: Touch, other: ActionRow) -> list[Other]:
-    """Those of the other action's checks that read any of what `spec` reads."""
-    found = []
+def _bearing(row: ActionRow, ours: int, touch: Touch, other: ActionRow) -> list[Other]:
+    """Those of the other action's checks that read any of what one of `row`'s reads."""
+    spec, found = row.checks[ours], []
     for place, theirs in _touches(other):
         their_spec = other.checks[place]
         is_same = theirs.probe == touch.probe and their_spec.get("where") == spec.get("where")
         if theirs.source != touch.source or _are_apart(spec, their_spec):
             continue
-        if is_same and "changes_by" in spec and "changes_by" in their_spec and not other.is_open:
+        are_counted = is_same and "changes_by" in spec and "changes_by" in their_spec and not other.is_open
+        if are_counted and _probe(spec, row) == _probe(their_spec, other):
             continue  # they take turns, and `counters` sets the other's change aside
         before = other.baseline[place] if other.baseline else None
         after = other.evidence[place] if other.evidence and not other.is_open else None
         found.append(Other(their_spec, before, after, is_same))
     return found
+
+
+def _probe(spec: Spec, row: ActionRow) -> str:
+    return Check.stored(spec).probe(row.terms.workspace)
 
 
 def _are_apart(first: Spec, second: Spec) -> bool:
