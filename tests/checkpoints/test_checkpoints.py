@@ -65,7 +65,7 @@ def build(folder, layout):
 
 @settings(max_examples=120)
 @given(trees, trees)
-@pytest.mark.posix
+@pytest.mark.linux  # the others refuse some of its names
 def test_restore_reproduces_any_tree_and_its_undo_the_other(tmp_path, first, second):
     with (
         tempfile.TemporaryDirectory() as name,
@@ -282,6 +282,7 @@ def test_a_task_runs_its_restored_steps_again(home, cli):
 
 @pytest.mark.parametrize("crash_at", ["checkpoint.scanned", "checkpoint.writing"])
 @pytest.mark.slow
+@pytest.mark.posix
 def test_an_interrupted_checkpoint_of_a_nested_repository_changes_nothing(home, cli, crash_at):
     write(home, **{"inner/a": "1", "b": "2"})
     run(["git", "init", "-q", "inner"], home)

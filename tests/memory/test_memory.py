@@ -152,6 +152,7 @@ def test_one_sentence_under_many_keys_is_many_things(agent):
     assert agent.remember("The host is up", key="another", source="import").status == "unverified"
 
 
+@pytest.mark.posix
 def test_if_the_old_probe_cannot_run_the_fact_stays_and_the_briefing_shows_the_conflict(agent, port):
     port.unlink()
     port.symlink_to("port")
@@ -266,6 +267,7 @@ def test_why_goes_from_a_belief_to_its_evidence_and_to_what_used_it(agent, port)
     )
 
 
+@pytest.mark.posix
 def test_a_pending_memory_waits_for_the_operator(home, agent, limited):
     page, spam = (agent.remember(text, source="external", check=Command("touch ran")) for text in ("Docs say X", "Buy"))
     assert agent.remember("Docs say X").status == "pending", "repeating it is no way round the review"

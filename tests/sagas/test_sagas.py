@@ -69,7 +69,6 @@ def test_a_completed_saga_only_replays_and_is_never_undone(agent, order):
         order.run()
 
 
-@pytest.mark.posix
 def test_catching_a_refuted_step_does_not_let_it_go_on(agent, home):
     with pytest.raises(perdure.Refuted, match="Make b"), agent.saga("k") as saga:
         touch(saga, "a")
@@ -187,7 +186,6 @@ def test_an_unknown_undo_is_not_repeated(agent, order):
     assert order.done == ["charge", "refund"]
 
 
-@pytest.mark.posix
 def test_what_the_saga_did_not_make_and_what_has_no_undo_are_left(agent, home):
     for name in "ab":
         (home / name).touch()
@@ -201,7 +199,6 @@ def test_what_the_saga_did_not_make_and_what_has_no_undo_are_left(agent, home):
     assert agent.sagas()[0].message.endswith("Left as it is: step 1, 3")
 
 
-@pytest.mark.posix
 def test_a_refuted_step_is_undone_only_with_proof_that_it_did_something(agent, home, order):
     with pytest.raises(perdure.Refuted), agent.saga("wrong") as saga:
         saga.act("Write", "echo 41 > v", expect=["file v equals=42"], undo="rm v")
@@ -239,7 +236,6 @@ def test_a_step_that_only_the_operator_saw_is_undone_all_the_same(agent, order):
     assert order.done == ["charge", "refund"]
 
 
-@pytest.mark.posix
 def test_an_undo_has_its_steps_result_and_its_closures_on_a_later_run(agent, home):
     def run(cancel):
         def is_booked():
@@ -278,7 +274,6 @@ def test_a_run_whose_steps_differ_changes_nothing(agent, order):
     assert order.done == ["reserve", "charge"] and status(agent) == "waiting"
 
 
-@pytest.mark.posix
 def test_a_run_that_has_lost_an_undo_does_not_call_it_undone(agent, home):
     for undo in ("false", None):
         with pytest.raises(perdure.Stuck) as stuck, agent.saga("k") as saga:
