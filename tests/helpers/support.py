@@ -17,7 +17,7 @@ import forks
 
 ROOT = Path(__file__).parents[2]
 PERDURE = [sys.executable, "-m", "perdure"]
-PRINTED = {"encoding": "utf-8"} if WINDOWS else {}  # there, perdure does not follow the locale
+PRINTED = {"encoding": "utf-8", "errors": "replace"} if WINDOWS else {}  # there, perdure ignores the locale
 KILLED = 9 if WINDOWS else -9  # the status of a process that `os.kill(pid, 9)` ended
 
 
