@@ -66,7 +66,7 @@ class SqliteStore(Store):
         else:
             connection = apsw.Connection(str(self.folder / files.DATABASE), flags=apsw.SQLITE_OPEN_READWRITE)
             as_of = None
-        connection.set_busy_timeout(int(self._wait * 1000))
+        _wait_for_locks(connection, self._wait)
         return connection, as_of
 
     def _connect(self) -> apsw.Connection:
@@ -247,7 +247,7 @@ class SqliteStore(Store):
                 try:
                     ((is_busy, _, folded),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
                 finally:
-                    self.query(f"PRAGMA busy_timeout = {int(self._wait * 1000)}")
+                    _wait_for_locks(self._connection, self._wait)
             if not is_busy:
                 return True
             if folded not in (reached, -1):  # it gets further, so no one read is in its way
@@ -475,6 +475,13 @@ def _migrate(connection: apsw.Connection, folder: Path) -> None:
         for step in migrations.STEPS[found() :]:
             connection.execute(step).fetchall()
         connection.execute(f"PRAGMA user_version = {newest}; COMMIT").fetchall()
+
+
+def _wait_for_locks(connection: apsw.Connection | None, seconds: float) -> None:
+    if connection is not None:
+        connection.set_busy_timeout(int(seconds * 1000))
+        if system.WINDOWS:  # by asking again and again: under Wine, a wait inside the system misses the release
+            connection.setlk_timeout(0, 0)
 
 
 # SQLite's locks do not survive a fork, but its belief that it holds them does. So no connection crosses one.
