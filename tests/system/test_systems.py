@@ -328,6 +328,10 @@ class TestOnWindows:
         crash = Command(python("import os; os._exit(-1073741819)"))
         assert agent.act("Check", int, expect=crash).status == "unknown"
 
+    def test_doctor_does_not_vouch_for_what_it_cannot_see(self, agent, cli):
+        ran = cli("doctor")
+        assert ran.code == 0 and "not checked on Windows" in ran.out
+
     def test_postgresql_is_refused(self):
         with pytest.raises(perdure.BadInput, match="needs Linux or macOS"):
             perdure.open("default", store="postgresql://localhost/perdure")

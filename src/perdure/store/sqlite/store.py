@@ -322,7 +322,7 @@ class SqliteStore(Store):
 
     def exposure(self) -> str | None:
         if system.WINDOWS:  # where modes say nothing of who can read
-            return None
+            return f"not checked on Windows; `icacls` shows who can read {self.folder}"
         shared = self.folder.stat().st_mode & 0o077 and (self.folder / files.DATABASE).stat().st_mode & 0o077
         return f"others can read the store; mend that with chmod -R go= '{self.folder}'" if shared else None
 
