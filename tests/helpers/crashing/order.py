@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 
 from perdure import checks
 
@@ -24,7 +23,7 @@ class Order:
 
     def _may_die(self, what):
         if what == self.dies_after:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
 
     def reserve(self):
         (self.home / "held").touch()
