@@ -71,7 +71,7 @@ def test_a_kill_during_recovery_is_recovered_too(home):
 @pytest.mark.slow(both_stores=True)
 def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
     chance, acknowledged = random.Random(seed), [0]
-    run([*WORKER, 0, 1], home)
+    run([*WORKER, 0, 3], home)  # the first effect of each kind takes two steps
     for _ in range(6 if WINDOWS else 20):
         command = [*WORKER, str(acknowledged[-1]), "100000"]
         with forks.start(command, cwd=home, stdout=subprocess.PIPE, text=True) as worker:
@@ -90,6 +90,8 @@ def test_kills_at_random_moments_double_and_lose_nothing(home, seed):
 def test_kills_among_callers_that_share_commits_double_and_lose_nothing(home, callers):
     chance, acknowledged = random.Random(callers), []
     points = [point for point in ACTION_POINTS if point not in ("attempt.spawned", "result.committed")]
+    for number in range(40 * len(points)):  # or a kill could leave one made and not written, which is half an effect
+        (home / f"outbox-{number}").touch()
     for life, point in enumerate(points):
         crash_at = {"PERDURE_CRASH_AT": f"{point}:{chance.randint(10, 38)}"}
         ran = run([*WORKER, 0, 40 * (life + 1), callers], home, crash_at)
