@@ -40,7 +40,6 @@ def test_a_mark_wins_over_a_name():
         ("cancel_order order_id", "get_order id", {"id": "{order_id}"}),
         ("cancelOrder id", "getOrder orderId", {"orderId": "{id}"}),
         ("refund order amount", "get_order_details order_id", {"order_id": "{order}"}),
-        ("transfer from_account to_account", "get_account account_id", {"account_id": "{to_account}"}),
         ("move_file source destination", "read_file path", {"path": "{destination}"}),
         ("create_issue repo title", "get_issue repo number", {"repo": "{repo}", "number": "{result.number}"}),
         ("create_task project_id status", "list_tasks project_id? status?", {"project_id": "{project_id}"}),
@@ -56,6 +55,11 @@ def test_a_mark_wins_over_a_name():
 def test_a_read_is_a_candidate_if_the_write_supplies_what_it_requires(write, read, args):
     toolset = Toolset("t", "mcp", [tool(write), tool(read)])
     assert [one.args for one in toolset.pairings(write.split()[0])] == ([] if args is None else [args])
+
+
+def test_both_ends_of_a_transfer_are_candidates():
+    toolset = Toolset("t", "mcp", [tool("transfer from_account to_account"), tool("get_account account_id")])
+    assert [one.args["account_id"] for one in toolset.pairings("transfer")] == ["{to_account}", "{from_account}"]
 
 
 @pytest.mark.parametrize(

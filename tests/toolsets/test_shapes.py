@@ -113,6 +113,28 @@ def cut_off(*steps):
     return broken
 
 
+@pytest.mark.parametrize("then", [str, cut_off()], ids=["returns", "cut off"])
+@pytest.mark.parametrize("ends", [(), ("ann",), ("bob",)], ids=str)
+def test_half_a_transfer_is_neither_verified_nor_made_again(agent, ends, then):
+    balances, faults = {"ann": 100, "bob": 200}, []
+
+    def get_account(account_id: str):
+        return {"balance": balances[account_id]}
+
+    def transfer(from_account: str, to_account: str, amount: int):
+        for name, change in ((from_account, -amount), (to_account, amount)):
+            balances[name] += change * (not faults or name in ends)
+        return faults.pop()() if faults else "ok"
+
+    _, write = agent.tools([get_account, transfer], in_flight=0)
+    assert [tried(agent, write, "ann", "bob", 5) for _ in range(4)] == [("verified", None)] * 4
+    faults.append(then)
+    assert tried(agent, write, "ann", "bob", 5)[0] == ("unknown" if ends else "refuted")
+    assert tried(agent, write, "ann", "bob", 5)[0] == ("unknown" if ends else "verified")
+    made = ends or ("ann", "bob")
+    assert balances == {"ann": 80 - 5 * ("ann" in made), "bob": 220 + 5 * ("bob" in made)}
+
+
 def test_a_removal_that_did_nothing_is_refuted_though_its_reason_is_not_in_the_record(agent, shop, proven):
     delete = proven(shop.delete_order, "a duplicate")
     shop.broken = str

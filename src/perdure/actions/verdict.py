@@ -139,7 +139,13 @@ def judge(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
 def _judge_derived(attempt: Attempt, proven: Sequence[bool], evidence: Sequence[Stored]) -> Verdict:
     """Any one of the reads can show the effect. `checks/effects.py` says what each sight is."""
     sights = [one.get("sight") for one in evidence]
-    if any(_shows_its_effect(attempt, place, evidence) for place in range(len(evidence))):
+    showing = [place for place in range(len(evidence)) if _shows_its_effect(attempt, place, evidence)]
+    # One read of two records, as of both ends of a transfer, shows two parts of the effect. Neither speaks for both.
+    reads = [spec.get("tool") for spec in attempt.checks]
+    lacking = {reads[place] for place, sight in enumerate(sights) if proven[place] and sight in ("none", "elsewhere")}
+    if any(proven[place] and reads[place] in lacking for place in showing):
+        return Verdict("unknown", "in_flight" if attempt.may_land else "cannot_tell", True, may_land=attempt.may_land)
+    if showing:
         was_cut_off = attempt.ending in (None, "cut_off") and not attempt.traceless
         return Verdict("verified", "recovered" if was_cut_off else _how_found(attempt), changed=True)
     if attempt.may_land and any(attempt.baseline):
@@ -147,7 +153,10 @@ def _judge_derived(attempt: Attempt, proven: Sequence[bool], evidence: Sequence[
     has_ended, has_others = attempt.ending in ("returned", "failed"), any(attempt.others)
     may_be_its_own = any(sight in ("own", "usual", "some") for sight in sights)
     trusted = {sight for sight, is_proven in zip(sights, proven, strict=True) if is_proven}
-    if not may_be_its_own:
+    is_half_read = any(
+        proven[place] and reads[place] in lacking and sight in (None, "mute") for place, sight in enumerate(sights)
+    )
+    if not (may_be_its_own or is_half_read):
         if attempt.traceless and trusted & {"none", "elsewhere"}:
             return Verdict("refuted", "unchanged")
         if "none" in trusted and not has_others and not {"other", "elsewhere"} & {*sights}:

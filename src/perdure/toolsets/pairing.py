@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from perdure.checks import tool_names
@@ -83,11 +84,11 @@ def candidates(write: ToolInfo, reads: Sequence[ToolInfo], names: Names) -> list
     may_create = names.verb(write.name) in tool_names.CREATING | tool_names.ADDING
     made = {names.subject(write.name)} - {""} or nouns
     scored = []
-    for read in reads:
+    for read, is_other_end in product(reads, (False, True)):
         about = names.nouns(read.name, is_read=True)
         shared = about & nouns
         is_made = may_create and bool(made & about)
-        args = {name: _supply(name, read, about, write, nouns, is_made) for name in read.required}
+        args = {name: _supply(name, read, about, write, nouns, is_made, is_other_end) for name in read.required}
         if None in args.values():
             continue
         locating = [name for name, one in args.items() if one != "all"]
@@ -99,12 +100,15 @@ def candidates(write: ToolInfo, reads: Sequence[ToolInfo], names: Names) -> list
             score += 3 if any(is_id(name) or about.intersection(words(name)) for name in locating) else 1
         elif score <= 0:
             score -= 10  # it may be a read of all that there is
-        scored.append((score, Pairing(read.name, args)))
+        if (one := (score, Pairing(read.name, args))) not in scored:
+            scored.append(one)
     return [pairing for _, pairing in sorted(scored, key=lambda pair: -pair[0])[:_MOST]]
 
 
-def _supply(name: str, read: ToolInfo, about: set[str], write: ToolInfo, nouns: set[str], is_made: bool) -> str | None:
-    """What the write gives for an argument that the read requires."""
+def _supply(
+    name: str, read: ToolInfo, about: set[str], write: ToolInfo, nouns: set[str], is_made: bool, is_other_end: bool
+) -> str | None:
+    """What the write gives for an argument that the read requires. A transfer has two ends, and each is read."""
     if STATEMENTS.intersection(words(name)):
         return None
     schema = read.parameters[name]
@@ -114,7 +118,8 @@ def _supply(name: str, read: ToolInfo, about: set[str], write: ToolInfo, nouns: 
     if same and not is_of_another_thing:
         return f"{{{same[0]}}}"
     if akin := [path for path in given if _name_one_thing(path, nouns, name, about)]:
-        return f"{{{akin[-1]}}}"
+        ends = [path for path in akin if _DIRECTIONS.intersection(words(path)) and {*words(name)} not in _PATHS]
+        return f"{{{ends[0] if is_other_end and len(ends) > 1 else akin[-1]}}}"
     if is_made and is_id(name) and {*words(name)[:-1]} <= nouns:
         return f"{{result.{name}}}"
     offered = schema.get("enum") or ["all"] * ("'all'" in str(schema.get("description")))

@@ -220,15 +220,18 @@ class Toolset:
 
 def _chosen(trials: list[Trial]) -> list[Trial]:
     """The best, and beside it those that are still on trial. Once the best shows the write's own values it is enough,
-    but for one of the other sort: a record that the result names is lost in a crash, and a listing may have pages."""
+    but for one of the other sort: a record that the result names is lost in a crash, and a listing may have pages.
+    The same read of another record always stays, since it shows another part of the effect."""
     if not trials:
         return []
     best, *rest = trials
+    ends = [one for one in rest if one.pairing.read == best.pairing.read]
+    rest = [one for one in rest if one.pairing.read != best.pairing.read]
     if best.is_proven and (best.is_by_value or best.pairing.confirmed):
         rest = [one for one in rest if one.pairing.needs_result != best.pairing.needs_result or one.pairing.confirmed]
     else:
         rest = [one for one in rest if not one.is_proven]
-    return [best, *[one for one in rest if one.seen or one.is_proven or one.missed < _TRIES][: _LOOKS - 1]]
+    return [best, *[one for one in ends + rest if one.seen or one.is_proven or one.missed < _TRIES][: _LOOKS - 1]]
 
 
 def _at(arguments: Any, path: str) -> Any:
