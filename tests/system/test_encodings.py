@@ -72,6 +72,22 @@ def test_damage_after_a_mark_is_not_taken_for_another_encoding():
     assert decode(b"\xef\xbb\xbfcaf\xe9 au lait") is None and decode("café".encode("utf-16")[:-1]) is None
 
 
+@pytest.mark.parametrize("line", [b"ERROR failed\r\n", b"ERROR: failed\n", b"ERROR failed\n"])
+def test_a_line_of_bytes_appended_to_utf16_gives_no_verdict(agent, home, line):
+    (home / "a.log").write_bytes("started\r\nall is well\r\n".encode("utf-16") + line)
+    for check in (File("a.log", contains="ERROR"), File("a.log", matches=r"(?s)\A(?!.*ERROR)")):
+        assert agent.remember("The log is read", check=check).evidence[0].outcome == "unreadable"
+
+
+def test_utf16_whose_bytes_look_like_line_ends_is_read():
+    for text in ("你好上海\n我在楼上\n", "ਸਤ ਸ੍ਰੀ ਅਕਾਲ…ਜੀ\n", "કેમ છો"):
+        assert decode(text.encode("utf-16")) == text
+
+
+def test_a_short_compressed_file_is_not_taken_for_utf16():
+    assert decode(bytes.fromhex("789c730d0af20f52484bcccc494d010018980410")) is None
+
+
 def test_the_ascii_of_another_encoding_stays_legible():
     assert legible("# Привет\r\n*.log".encode("cp1251")) == "# ������\n*.log"
     assert legible(b"ab\0cd\0") is None
@@ -94,7 +110,9 @@ def test_a_few_characters_are_read_or_named_and_never_garbled(encoding):
         assert decode(text.encode(encoding)) in ((text, None) if encoding[-2:] in ("le", "be", "52") else (text,))
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Нет", "cp1251"), ("Değişiklik", "cp1254"), ("Größe", "cp850")])
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("Нет", "cp1251"), ("Değişiklik", "cp1254"), ("Größe", "cp850"), ("5€", "l9")]
+)
 def test_a_word_that_passes_for_western_gives_no_verdict(agent, home, word, encoding):
     (home / "a.txt").write_bytes(f"answer: {word}".encode(encoding))
     for check in (File("a.txt", contains=word), File("a.txt", matches=rf"\A(?!.*\b{word})")):

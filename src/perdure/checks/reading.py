@@ -14,7 +14,7 @@ from perdure import system
 from perdure.structs import Record, Struct
 from perdure.system import children, limits, settings, values
 from perdure.system.sandbox import Sandbox
-from perdure.system.text import comparable, decode, storable
+from perdure.system.text import MARKS, comparable, decode, storable
 
 Opened = tuple[os.stat_result, int]  # a file's status as it was read, and the time just before, in nanoseconds
 Reader = Callable[[str, dict[str, Any], float], Any]  # from a tool's name, its arguments and a time limit to its value
@@ -109,9 +109,8 @@ def of_bytes(data: bytes, encoding: str | None = None) -> Reading:
     sha256 = hashlib.sha256(data).hexdigest()
     text = decode(data, encoding)
     if text is None:
-        return Reading(
-            value=f"{len(data):,} bytes, sha256 {sha256}", sha256=sha256, binary=True, is_foreign=b"\0" not in data
-        )
+        is_foreign = b"\0" not in data or data.startswith(MARKS)
+        return Reading(value=f"{len(data):,} bytes, sha256 {sha256}", sha256=sha256, binary=True, is_foreign=is_foreign)
     is_western = not text.isascii() and len(text) + data.count(b"\r\n") == len(data)
     return Reading(value=comparable(text), sha256=sha256, is_western=is_western)
 

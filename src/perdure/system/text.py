@@ -15,8 +15,11 @@ _READ = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp
 _RIVALS = ["cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r", "cp932", "cp949", "gb18030"]
 _CLOSE_ENOUGH = 0.5  # of the best fit's confidence
 _OTHERS = """utf_8 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 cp850 cp866 iso8859_2 koi8_r mac_roman
-    shift_jis gbk big5 euc_kr"""
+    iso8859_15 shift_jis gbk big5 euc_kr"""
 MARKS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff")  # these outrank a declared encoding
+# How the end of a line of single bytes reads in UTF-16: another shell's `>>` on a file that PowerShell's `>` made.
+_APPENDED_BYTES = re.compile("\u0a0d|[\u2020-\u7e7e]{2}[\u0a20-\u0a7e]")
+_WIDE_ASCII = re.compile(rb"[ \n]\0|\0[ \n]|\0[!-~]\0")
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Joiners spell words in Persian and Hindi, and build emoji.
 _INVISIBLE_BUT_HARMLESS = "\u200c\u200d\u00a0\u3000"
@@ -32,6 +35,8 @@ def encoding_of(data: bytes) -> str | None:
         with suppress(UnicodeError):  # there is nothing to detect, and a hook cannot wait for the library to load
             data.decode()
             return "utf-8"
+    elif not (data.startswith(MARKS) or _WIDE_ASCII.search(data)):
+        return None  # a short key or a compressed file often passes for Chinese in UTF-16
     from chardet import detect_all
 
     offered = _READ[:-1] if data.startswith(MARKS) else _READ + _RIVALS
@@ -53,6 +58,8 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
     if text is None and (encoding := encoding_of(data)):
         with suppress(UnicodeError):  # a mark may stand before damaged text
             text = data.decode(encoding)
+        if text and encoding.startswith("utf-16") and _APPENDED_BYTES.search(text):
+            return None
     return None if text is None or "\0" in text else unix_lines(text.removeprefix("\ufeff"))
 
 
