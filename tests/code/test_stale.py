@@ -52,6 +52,16 @@ def test_it_lists_the_lines_whose_code_has_gone_or_changed(home, cli, saved):
     assert ran.out.splitlines()[-4].startswith("CLAUDE.md:2:") and "For the last, the code has changed" in ran.out
 
 
+def test_a_function_that_changed_in_a_renamed_file_is_not_called_gone(home, cli):
+    (home / "CLAUDE.md").write_text("- `parse()` is pure.\n- `render()` is in core.py.\n- Use `old_helper()`.\n")
+    twin = "def old_helper():\n    return 0\n"
+    repo = Repository(home, {"core.py": CODE, "tests/test_core.py": twin})
+    repo.commit("Rename", {"core.py": None, "kernel.py": CODE.replace("return", "yield").partition("def old")[0]})
+    parse, render, helper = cli("stale", "--json").json["stale"]
+    assert parse["why"][0].startswith("parse in core.py changed, and moved to kernel.py, in commit ")
+    assert (parse["gone"], render["gone"], helper["gone"]) == (False, True, True) and "is gone" in helper["why"][0]
+
+
 def test_with_no_file_it_reads_the_usual_ones_once(home, cli):
     assert "this folder has none of AGENTS.md, CLAUDE.md" in cli("stale").err
     (home / "AGENTS.md").write_text(NOTES)

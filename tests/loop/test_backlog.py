@@ -40,7 +40,7 @@ def test_an_item_that_holds_already_takes_no_round_and_a_long_backlog_has_no_lim
     assert (report.status, report.usage.rounds, outcomes(report)["i0"]) == ("done", 12, ("done", 0))
 
 
-def test_a_round_that_breaks_a_passed_item_is_taken_back_and_the_next_is_told_all(home, agent):
+def test_a_round_that_breaks_a_passed_item_is_taken_back_and_the_next_is_told_all(home, agent, cli):
     script = f"""case $PERDURE_ROUND in
         2) {PERDURE} sleep "Tried the cache"; {PERDURE} remember "The cache is shared"; echo "No luck" ;;
         3) echo spoiled > a; echo ok > b; echo junk > junk; echo "Rewrote a" ;;
@@ -62,6 +62,8 @@ def test_a_round_that_breaks_a_passed_item_is_taken_back_and_the_next_is_told_al
     assert "Rewrote a" not in (home.parent / "briefing5").read_text().partition("# Briefing")[0]
     assert "Verified: Round 3" not in (home.parent / "briefing4").read_text()
     assert agent.actions()[2].undone and "was taken back" in agent.actions()[2].message
+    (shown,) = [line for line in cli("status").out.splitlines() if agent.actions()[2].intent in line]
+    assert shown.split()[1] == "undone"
 
 
 def test_the_commits_of_such_a_round_leave_the_branch_and_are_kept(home):

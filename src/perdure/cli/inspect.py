@@ -43,6 +43,7 @@ def _row(pieces: list[Piece], at: datetime, record_id: str) -> Line:
 
 
 def _action_line(one: Action, status: str | None = None) -> Line:
+    status = "undone" if one.undone else status  # a cropped line may lose the remark that says so
     return _row([output.badge(status or one.status), *render.headline(one)[1:]], one.updated_at, one.id)
 
 

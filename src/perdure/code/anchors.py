@@ -261,6 +261,21 @@ def _elsewhere(anchor: Anchor, tree: Tree) -> Iterator[Anchor]:
                     yield anchor | {"path": other, "first": anchor.get("first", path)}
 
 
+def successor(anchor: Anchor, tree: Tree) -> str | None:
+    """For a symbol whose file is gone: the one file that has come to define that name since, however differently."""
+    if "symbol" not in anchor or tree.is_file(anchor["path"]) or not (commit := commit_of(anchor)):
+        return None
+
+    def has_it(path: str, when: Tree) -> bool:
+        return _in_place(anchor | {"path": path}, when) != "gone"
+
+    with suppress(Unknown):
+        defining = _defining(Name(anchor["symbol"], True, False), tree)
+        if len(new := [one for one in defining if has_it(one, tree) and not has_it(one, tree.at(commit))]) == 1:
+            return new[0]
+    return None
+
+
 def commit_of(anchor: Anchor) -> str | None:
     """The commit at which it was made. It may be a teammate's text, and goes into a command."""
     return commit if re.fullmatch(r"[0-9a-f]{7,64}", commit := anchor.get("commit", "")) else None

@@ -14,7 +14,7 @@ from perdure.code import anchors, mentions, symbols
 from perdure.code.tree import Tree, Unknown
 from perdure.errors import BadInput, TooLarge
 from perdure.system import git, limits
-from perdure.system.text import NOT_TEXT, decode, os_faults
+from perdure.system.text import NOT_TEXT, decode, one_line, os_faults
 
 _MOST_SEARCHES = 10  # of the whole history, which is slow
 USUAL = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", ".claude/CLAUDE.md", ".github/copilot-instructions.md")
@@ -137,7 +137,10 @@ class _Notes:
                 (is_a_sample and self._is_a_class(anchor)) or self._now.is_as_committed(anchor["path"], str(commit))
             ):
                 continue
-            if change.what in ("changed", "gone"):
+            if change.what == "gone" and (path := anchors.successor(anchor, self._now)):
+                said = f"{anchors.label(anchor)} changed, and moved to {path}, {anchors.cause(anchor, self._now)}"
+                yield one_line(said.rstrip(", ")), self._says_where(sentence, anchor["path"], path)
+            elif change.what in ("changed", "gone"):
                 yield anchors.described(change, anchors.cause(anchor, self._now)), change.what == "gone"
             elif change.what == "moved" and self._says_where(sentence, anchor["path"], change.anchor["path"]):
                 yield f"{anchors.label(anchor)} moved to {change.anchor['path']}", True
