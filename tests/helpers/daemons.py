@@ -86,7 +86,8 @@ class Daemons:
         found = {}
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
-                if self._tag.encode() in (folder / "environ").read_bytes().split(b"\0") and is_running(folder.name):
+                is_ours = self._tag.encode() in (folder / "environ").read_bytes().split(b"\0")
+                if is_ours and is_running(int(folder.name)):
                     found[int(folder.name)] = (folder / "comm").read_text().strip()
         return found
 
