@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -157,5 +158,5 @@ class LifeCycle(RuleBasedStateMachine):
             assert [evidence.outcome for evidence in fact.evidence] == ["held"] and fact.value != "unreadable"
 
 
-TestLifeCycle = LifeCycle.TestCase
+TestLifeCycle = pytest.mark.slow(both_stores=True)(LifeCycle.TestCase)
 TestLifeCycle.settings = settings(max_examples=200, stateful_step_count=20)

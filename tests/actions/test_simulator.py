@@ -16,6 +16,7 @@ pytestmark = pytest.mark.any_store
 SEEDS = range(200)
 
 
+@pytest.mark.slow(both_stores=True)
 def test_nothing_is_doubled_misjudged_or_wrongly_undone_inside_the_promise():
     tally = runs.run(SEEDS)
     assert not tally.inside(), runs.replay([tally.inside()[0][0]], shrink=True)

@@ -99,6 +99,7 @@ def test_a_check_that_an_agent_wrote_is_briefed_as_its_proof(home, agent, cli):
     assert "the agent's reading of it: All tests pass" in cli("recall", "tests").out
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_briefing_fed_back_50_times_adds_nothing(busy):
     busy.wake()
     before = [(one.id, one.status) for one in busy.memories()]

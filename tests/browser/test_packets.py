@@ -216,6 +216,7 @@ def test_erasure_reaches_packets_and_screenshots_and_pruning_does_not(agent, hom
     assert holders(home, PASSPORT) == []
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_console_asks_takes_the_answer_and_approves_the_draft(agent, home):
     approve_packet(agent, ORIGIN)
     question = control.ask(agent._ctx, "ada", ORIGIN, fact="salary", label="<b>Pay</b>", is_file=False)

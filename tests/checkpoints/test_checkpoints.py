@@ -66,6 +66,7 @@ def build(folder, layout):
 @settings(max_examples=120)
 @given(trees, trees)
 @pytest.mark.linux  # the others refuse some of its names
+@pytest.mark.slow(both_stores=True)
 def test_restore_reproduces_any_tree_and_its_undo_the_other(tmp_path, first, second):
     with (
         tempfile.TemporaryDirectory() as name,

@@ -17,6 +17,7 @@ needs_sandbox = pytest.mark.skipif(bool(sandbox.why_unavailable()), reason="need
 
 @needs_sandbox
 @pytest.mark.parametrize(("claim", "status"), [("True", "verified"), ("False", "refuted")])
+@pytest.mark.slow(both_stores=True)
 def test_pytest_is_judged_by_its_tests_and_not_by_its_cache(home, agent, claim, status):
     (home / "pytest.ini").write_text("[pytest]\nfilterwarnings = error\n")
     (home / "test_a.py").write_text(f"def test_a():\n    assert {claim}\n")

@@ -300,6 +300,7 @@ POINTS += ["attempt.spawned:2", "attempt.returned:2", "round.damaged", "restore.
 
 
 @pytest.mark.parametrize("point", POINTS)
+@pytest.mark.slow(both_stores=True)
 def test_a_kill_at_any_moment_loses_no_passed_item(home, agent, point):
     (home / "task.toml").write_text(items(a=[], b=[], c=[]))
     script = f"from perdure import loop; loop.run('.', command=['sh', '-c', {BREAKS_ONCE!r}])"

@@ -202,6 +202,7 @@ def test_the_budget_of_rounds_spans_resumptions(home):
     assert len([*home.glob("f?")]) == 3 and pursue(home, task, *busy).usage.rounds == 3
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_budget_of_time_ends_a_command_that_hangs(home):
     report = pursue(home, ONE_FILE + "[budget]\ntime = 3", shell("sleep 600", {"file": "a.txt"}), no_sandbox=True)
     assert report.status == "not_met" and "seconds of the run's budget" in report.reason

@@ -51,6 +51,7 @@ def test_tool_calls_are_answered_in_order_behind_a_stable_prefix(home):
         ("server_errors", refuses(503, "Overloaded", AT_ONCE)),
     ],
 )
+@pytest.mark.slow(both_stores=True)
 def test_a_troubled_reply_is_counted_and_nothing_is_done_on_it(home, trouble, reply):
     report, _ = served(home, reply, WRITES)
     assert report.status == "done" and getattr(report.usage, trouble) == 1
@@ -132,6 +133,7 @@ def test_the_limit_on_a_reply_fits_the_servers_context_and_leaves_room_to_think(
     assert [request["max_completion_tokens"] for request in server.requests] == limits
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_timeout_is_counted_and_retried(home):
     report, _ = served(home, lambda _: time.sleep(30), WRITES, more="[model]\ntimeout = 1")
     assert report.status == "done" and report.usage.timeouts >= 1

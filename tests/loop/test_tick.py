@@ -68,6 +68,7 @@ sys.exit(sum(os.wait()[1] for _ in range(32)))
 
 
 @pytest.mark.parametrize("point", [*(f"tick.{name}:2" for name in NAMES), "intent.committed:2", "attempt.returned:2"])
+@pytest.mark.slow(both_stores=True)
 def test_a_kill_repeats_no_recorded_model_call_and_no_effect(home, agent, monkeypatch, capsys, point):
     (home / "task.toml").write_text(SENT_TWICE)
     assert run([sys.executable, "-c", ASKED], home, {"PERDURE_CRASH_AT": point}).code == -9

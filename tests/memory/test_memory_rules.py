@@ -6,6 +6,7 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -131,5 +132,5 @@ class Rules(RuleBasedStateMachine):
         return bool(premise.doubt) or premise.id not in [one.id for one in view.memories()]
 
 
-TestRules = Rules.TestCase
+TestRules = pytest.mark.slow(both_stores=True)(Rules.TestCase)
 TestRules.settings = settings(max_examples=100, stateful_step_count=20)

@@ -64,6 +64,7 @@ def assert_all_show(expected, agent, cli, server):
 
 
 @pytest.mark.parametrize("verb", ["approve", "deny"])
+@pytest.mark.slow(both_stores=True)
 def test_all_agree_on_what_waits_before_and_after_a_decision(home, agent, cli, waiting, verb, monkeypatch):
     monkeypatch.setenv("PERDURE_API_RATE", "10000")
     decided = [kind for kind in waiting if verb in pending.KINDS[kind].commands]

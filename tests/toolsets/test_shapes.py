@@ -27,6 +27,7 @@ def tried(agent, write, *args):
 @pytest.mark.parametrize(
     ("world", "style"), [*zip(WORLDS, [*STYLES] * 3, strict=False)], ids=lambda one: getattr(one, "__name__", one)
 )
+@pytest.mark.slow(both_stores=True)
 def test_a_seeded_sweep_has_no_false_verdict_and_settles_most_faults(agent, world, style):
     sweep = Sweep(agent, world, style, seed=1).run(20 * len(world.writes.split()))
     assert sweep.wrong == []

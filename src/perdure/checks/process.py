@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from perdure.checks import reading
 from perdure.checks.base import Check, Options, PathLike
 from perdure.checks.reading import Place, Reading, Unreadable
-from perdure.system import processes
+from perdure.system import children, processes
 from perdure.system.text import decode
 
 
@@ -36,7 +36,7 @@ class Process(Check):
             return reading.missing("a file with no process id in it", value="false")
         pid = int(words[0])
         if (started_at := processes.started_at(pid)) is None:
-            if processes.is_the_shells(pid, self.timeout):
+            if children.is_the_shells(pid, self.timeout):
                 raise Unreadable(f"{pid} is sh's own number for a process; write that of Windows, /proc/$!/winpid")
             return reading.missing(f"no process {pid}", value="false")
         if started_at > status.st_mtime + processes.CLOCK_SLACK_SECONDS:

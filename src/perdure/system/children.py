@@ -354,3 +354,11 @@ def capture(
     with start(command, cwd=cwd, env=env, stdin=stdin) as child:
         code = child.wait(timeout, keep_start, keep_end, lambda: until_full and len(stdout) > limits.READ_BYTES)
     return Captured(code, bytes(stdout), bytes(stderr), len(stdout) > limits.READ_BYTES)
+
+
+def is_the_shells(pid: int, seconds: float) -> bool:
+    """On Windows, Git's sh has numbers of its own for `$!` and `$$`. Whether this is that of a process that runs."""
+    if not (system.WINDOWS and find_program("sh")):
+        return False
+    line = f"test {pid} != $$ && test -e /proc/{pid}"
+    return capture(line, cwd=Path(os.environ["SYSTEMROOT"]), env={}, timeout=seconds).code == 0

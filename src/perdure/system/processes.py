@@ -60,18 +60,6 @@ def _started_by_psutil(pid: int) -> float | None:
         return 0
 
 
-def is_the_shells(pid: int, seconds: float) -> bool:
-    """On Windows, Git's sh has numbers of its own for `$!` and `$$`. Whether this is that of a process that runs."""
-    from pathlib import Path
-
-    from perdure.system import children
-
-    if not (system.WINDOWS and children.find_program("sh")):
-        return False
-    line = f"test {pid} != $$ && test -e /proc/{pid}"
-    return children.capture(line, cwd=Path(os.environ["SYSTEMROOT"]), env={}, timeout=seconds).code == 0
-
-
 def marked(variable: str, mark: str) -> list[int]:
     """The other processes that have `mark` among the words of an environment variable."""
     if not system.LINUX:

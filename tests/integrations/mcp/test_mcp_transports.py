@@ -105,6 +105,7 @@ def test_after_a_kill_an_intended_action_is_settled_and_not_repeated(home):
         assert call(process, "settle", id=again["id"])["status"] == "verified"
 
 
+@pytest.mark.slow(both_stores=True)
 def test_over_http_only_the_token_a_known_host_and_a_bounded_body_get_in(home):
     (home / "token").write_text(TOKEN + "\r\n", encoding="utf-8-sig")
     with started(home, "--http", "--port", "0", "--token-file", "token", "--allow-host", "memory.test") as process:

@@ -117,6 +117,7 @@ def test_a_killed_write_that_no_read_shows_is_unknown_until_the_operator_says(ho
 @pytest.mark.parametrize(
     ("fault", "status"), [("kill_after", "verified"), ("kill_before", "refuted"), ("hang", "refuted")]
 )
+@pytest.mark.slow(both_stores=True)
 def test_a_server_that_dies_or_hangs_in_a_write_is_started_again_to_look(home, office, fault, status):
     with proxy(home, office_server(home), *QUICK, "--timeout", "2") as client:
         prove(client)
