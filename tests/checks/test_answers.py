@@ -234,6 +234,8 @@ def test_a_search_that_finds_nothing_has_not_found_it(home, site, outcome):
     ]
     assert [*map(outcome, nothing)] == ["failed"] * 5
     assert [outcome(one.with_options(exists=True)) for one in nothing] == ["failed"] * 5
+    assert [outcome(one.with_options(exists=False)) for one in nothing[:4]] == ["held"] * 4
+    assert outcome(Sql("d", query="SELECT count(*) > 5 FROM orders", exists=False)) == "failed"
     held = [
         Http(site.url + "/orders"),
         Http(site.url + "/q", at="data.order", exists=False),
@@ -244,21 +246,34 @@ def test_a_search_that_finds_nothing_has_not_found_it(home, site, outcome):
         Sql("d", count=1, **counting)
 
 
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ({"count": 0, "next": None, "previous": None, "results": []}, "failed"),
-        ({"object": "list", "url": "/v1/charges", "has_more": False, "data": []}, "failed"),
-        ({"took": 3, "hits": {"total": 0, "hits": []}}, "failed"),
-        ({"data": {"tickets": []}}, "failed"),
-        ({"count": 1, "results": [{"ref": 7}]}, "held"),
-        ({"id": 7, "count": 0, "tags": []}, "held"),
-        ({"ref": 7, "tags": []}, "held"),
-    ],
-)
-def test_an_envelope_with_no_row_has_not_found_it(site, outcome, body, expected):
-    site.pages["/orders?ref=7"] = page(body)
-    assert outcome(Http(site.url + "/orders?ref=7")) == expected
+def test_an_envelope_with_no_row_has_not_found_it(site, outcome):
+    gone, there, doubtful = ("failed", "held"), ("held", "failed"), ("unreadable", "unreadable")
+    answers = [
+        ({"count": 0, "next": None, "previous": None, "results": []}, gone),
+        ({"object": "list", "url": "/v1/charges", "has_more": False, "data": []}, gone),
+        ({"took": 3, "hits": {"total": 0, "hits": []}}, gone),
+        ({"data": {"tickets": []}}, gone),
+        ({"data": {"ticket": None}}, gone),
+        ({"query": "7", "results": []}, gone),
+        ({"count": 1, "results": [{"ref": 7}]}, there),
+        ({"data": {"id": 7, "count": 0, "tags": []}}, there),
+        ({"ref": 7, "tags": []}, there),
+        ({"status": "active", "tags": []}, there),
+        ({"status": "ok", "errors": []}, there),
+        ({"cart": 7, "total": 0, "lines": []}, doubtful),
+        ({"@odata.context": "orders", "value": []}, doubtful),
+        ({"count": 5, "results": []}, doubtful),
+        ({"error": "timed out", "count": 0, "results": []}, doubtful),
+        ({"errors": [{"message": "timed out"}], "data": {"tickets": []}}, doubtful),
+        ({}, ("failed", "failed")),
+    ]
+    for body, expected in answers:
+        assert tuple(outcome(Custom(body.copy, exists=one)) for one in (True, False)) == expected, body
+    assert outcome(Custom(answers[-2][0].copy, at="data", exists=False)) == "unreadable"
+    site.pages["/orders?ref=7"] = page({"count": 0, "results": []})
+    search = Http(site.url + "/orders?ref=7")
+    for check in (search, search.with_options(at="results")):
+        assert (outcome(check), outcome(check.with_options(exists=False))) == gone
 
 
 def test_a_fact_about_a_count_follows_it_to_zero_beside_one_that_needs_a_row(home, agent):
@@ -286,6 +301,7 @@ def test_a_post_reads_an_api_and_a_model_needs_leave_for_it(home, site, agent, o
     options = {"method": "POST", "at": "data", "equals": {"method": "POST", "id": 7}}
     check = Http(site.url + "/graphql", json={"query": "{ order }", "variables": {"id": 7}}, **options)
     assert outcome(check) == "held"
+    assert outcome(Http(site.url + "/graphql", method="POST", json={"variables": {"method": None}})) == "failed"
     with pytest.raises(perdure.BadInput, match="mutation"):
         Http(site.url, json={"query": "mutation { pay }"}, **options)
     with pytest.raises(perdure.BadInput, match="POST"):

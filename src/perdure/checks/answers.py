@@ -29,6 +29,12 @@ _TOKENS |= {"lastevaluatedkey", "nextoffset", "nextmarker"}
 _LINKS = {"next", "nextlink", "odatanextlink", "nexturl", "nextpageurl", "nextpageuri", "nextpage", "nextrecordsurl"}
 _PAGING = {"page", "perpage", "pagesize", "limit", "offset", "skip", "startat", "maxresults", "currentpage"}
 _TOTALS = {"totalcount", "totalresults", "totalitems", "totalelements"}
+_COUNTS = _TOTALS | {"total", "count", "totalsize", "resultcount"}
+_ENVELOPE = _PAGING | _MORE | _TOKENS | _LINKS | {"previous", "totalpages", "took", "query", "q", "requestid", "meta"}
+_ALL_WELL = {"true", "200", "ok", "success", "list"}
+_ROWS = {"results", "result", "data", "items", "records", "rows", "hits", "matches", "value", "entries", "edges"}
+_ROWS |= {"nodes", "docs", "content"}
+_REMARKS = {"errors", "warnings"}
 _NOTICE = {"message", "detail", "code", "status", "statuscode", "retryafter", "documentationurl", "requestid"}
 _QUEUED = r"(?i)\W*(?:\w+ ){0,3}(?:(?:en)?queued|accepted|pending|processing|in[ _]progress)\b"
 _DEPTH = 4
@@ -164,15 +170,44 @@ def longest_list(root: Any) -> int | None:
     return max((len(one) for table in _tables(root) for one in table.values() if isinstance(one, list)), default=None)
 
 
+def _entries(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """All that is in it, at any depth, but for its errors and what is inside its lists."""
+    for name, one in table.items():
+        if _letters(name) not in _REMARKS:
+            yield from _entries(one) if isinstance(one, dict) and one else [(_letters(name), one)]
+
+
+def _is_of_an_envelope(name: str, value: Any) -> bool:
+    if name in _COUNTS:
+        return not value
+    return str(value).lower() in _ALL_WELL if name in ("status", "ok", "success", "object") else name in _ENVELOPE
+
+
 def lists_nothing(reply: Any) -> bool:
-    """Whether it is a list with no row, bare or in a page's envelope. A record that has an empty list in it is not."""
+    """Whether it is a list with no row, bare or in a page's envelope. A record that has an empty list in it is not.
+
+    Where it could be either it is unreadable, since one check would be verified by each mistake.
+    """
     root = as_json(reply) if isinstance(reply, str) else reply
-    if longest_list(root) != 0 or "id" in _plain(root):
+    if not isinstance(root, dict) or longest_list({name: root[name] for name in root.keys() - _REMARKS}):
         return isinstance(root, list) and not root
-    totals = _TOTALS | {"total", "count"}
-    envelope = totals | _PAGING | _MORE | _TOKENS | _LINKS | {"previous", "object", "url", "ok", "success", "status"}
-    plain = {name: one for table in _tables(root) for name, one in table.items() if not isinstance(one, list | dict)}
-    return plain.keys() <= envelope or any(plain.get(name) == 0 for name in totals)
+    if any(table.get("id") is not None for table in _tables(root, 2)):
+        return False
+    entries = [*_entries(root)]
+    lists = {name for name, one in entries if one == []}
+    beside = [(name, one) for name, one in entries if one not in ([], None)]
+    is_null = "data" in root and not beside  # as GraphQL says it
+    if not (lists or is_null):
+        return False
+    is_bare = all(_is_of_an_envelope(*one) or (one[0] == "url" and ("object", "list") in beside) for one in beside)
+    if not (is_bare or lists & _ROWS or any(name in _COUNTS and one == 0 for name, one in beside)):
+        return False
+    refuse_an_error(root, None, lacks_the_path=False)
+    if not is_bare:
+        raise Unreadable(
+            f"it may be an empty search, or a record; name its list or a field with `at`: {values.as_text(root):.200}"
+        )
+    return True
 
 
 def next_link(root: Any) -> str | None:

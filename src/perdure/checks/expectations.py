@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +15,8 @@ from perdure.system import values
 from perdure.system.text import NOT_TEXT, garbled_word
 
 _ZERO = Decimal(0)
+# Only a plain count: the 0 of `min(stock)` or of `count(*) = 0` does not say that there is no row.
+_COUNT = r"(?is)\s*select\s+count\s*\(\s*[*1]\s*\)\s*(?:as\s+\w+\s+)?from\b.*"
 
 
 def amount_of(check: Check, reading: Reading, before: dict[str, Any] | None) -> Decimal | None:
@@ -52,23 +55,35 @@ def _sole(reading: Reading) -> Any:
     return value[0] if isinstance(value, Matches) and len(value) == 1 else value
 
 
+def _is_a_search(check: Check) -> bool:
+    """A plain address may be checked only to see that it answers, and so may a command."""
+    if check.kind == "http":
+        return "?" in check.target or "json" in check.spec
+    return check.kind in ("custom", "mcp", "tools") or (check.kind == "command" and "at" in check.spec)
+
+
 def _is_nothing(check: Check, reading: Reading) -> bool:
     """A service that is asked for a thing and answers `null`, or with an empty list, has not got it."""
     if check.kind == "file":
         return False
-    if "at" in check.spec:
-        return reading.value is None
-    if not matchers.only_asks_if_it_is_there(check.spec):
+    value, has_path = reading.value, "at" in check.spec
+    if has_path and value is None:
+        return True
+    if set(check.matchers) - {"exists"}:
         return False
-    if check.kind == "custom":
-        is_blank = reading.value in ({}, "")
-    elif check.kind in ("mcp", "tools"):  # a reply is often text
-        is_blank = values.as_text(reading.value).strip().lower() in ("", "{}", "null", "none", "false")
-    elif check.kind == "http" and "?" in check.target:
-        is_blank = reading.value == "null"
-    else:
+    if check.kind == "sql":
+        return value == 0 and re.fullmatch(_COUNT, check.spec["query"]) is not None
+    if not _is_a_search(check):
         return False
-    return is_blank or answers.lists_nothing(reading.value)
+    if has_path:
+        return isinstance(value, list | dict) and answers.lists_nothing(value)
+    if (check.kind == "http" and value == "null") or answers.lists_nothing(value):
+        return True
+    if check.spec.get("exists") is False:  # a blank is no sign of the thing, nor that it is gone: a file may be empty
+        return False
+    if check.kind in ("mcp", "tools"):  # a reply is often text
+        return values.as_text(value).strip().lower() in ("", "{}", "null", "none", "false")
+    return value in (({}, "") if check.kind == "custom" else ("{}",))
 
 
 def holds_when_absent(check: Check, reading: Reading) -> bool:

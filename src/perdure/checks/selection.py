@@ -49,7 +49,7 @@ def _narrow(check: Check, reading: Reading) -> Reading:
         raise NotUnderstood(
             "every value in this format is text, which a filter never finds equal to a number; use `where`"
         )
-    if not is_file and (found is ABSENT or found in (None, [], {}) or path is None):
+    if not is_file and (found is ABSENT or found in (None, [], {}) or path is None or answers.longest_list(found) == 0):
         answers.refuse_an_error(document.root, path, lacks_the_path=found is ABSENT)
     # A value that is there is whole, unless it is the last of a list, or is or holds a list that goes on.
     goes_on = found is ABSENT or isinstance(found, list | dict) or "-1" in (path or "")
