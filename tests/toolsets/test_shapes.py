@@ -136,6 +136,24 @@ def test_half_a_transfer_is_neither_verified_nor_made_again(agent, ends, then):
     assert balances == {"ann": 80 - 5 * ("ann" in made), "bob": 220 + 5 * ("bob" in made)}
 
 
+@pytest.mark.parametrize("bob", [None, 777], ids=["unreadable", "changed by another"])
+def test_a_transfer_that_was_cut_off_must_show_at_both_ends(agent, bob):
+    balances, faults = {"ann": 100, "bob": 200}, []
+
+    def get_account(account_id: str):
+        return {"balance": balances[account_id] + 0}
+
+    def transfer(from_account: str, to_account: str, amount: int):
+        balances[from_account] -= amount
+        balances[to_account] = bob if faults else balances[to_account] + amount
+        return faults.pop()() if faults else "ok"
+
+    _, write = agent.tools([get_account, transfer], in_flight=0)
+    assert [tried(agent, write, "ann", "bob", 5) for _ in range(3)] == [("verified", None)] * 3
+    faults.append(cut_off())
+    assert [tried(agent, write, "ann", "bob", 5)[0] for _ in range(2)] == ["unknown"] * 2 and balances["ann"] == 80
+
+
 def test_a_removal_that_did_nothing_is_refuted_though_its_reason_is_not_in_the_record(agent, shop, proven):
     delete = proven(shop.delete_order, "a duplicate")
     shop.broken = str

@@ -143,7 +143,11 @@ def _judge_derived(attempt: Attempt, proven: Sequence[bool], evidence: Sequence[
     # One read of two records, as of both ends of a transfer, shows two parts of the effect. Neither speaks for both.
     reads = [spec.get("tool") for spec in attempt.checks]
     lacking = {reads[place] for place, sight in enumerate(sights) if proven[place] and sight in ("none", "elsewhere")}
-    if any(proven[place] and reads[place] in lacking for place in showing):
+    unseen = set(lacking)
+    if attempt.ending != "returned":  # it may have stopped half way, so an end that does not tell counts against it
+        ends = (place for place, sight in enumerate(sights) if proven[place] and sight != "held")
+        unseen |= {reads[place] for place in ends if attempt.baseline[place] and place not in showing}
+    if any(proven[place] and reads[place] in unseen for place in showing):
         return Verdict("unknown", "in_flight" if attempt.may_land else "cannot_tell", True, may_land=attempt.may_land)
     if showing:
         was_cut_off = attempt.ending in (None, "cut_off") and not attempt.traceless
