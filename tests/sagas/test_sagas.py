@@ -168,6 +168,7 @@ def test_an_undo_that_fails_holds_up_the_earlier_ones(agent, order, cli, mend):
     with pytest.raises(perdure.Compensated):
         order.run()
     assert order.done == (COMPENSATED if mend == "rerun" else ["reserve", "charge", "release"])
+    assert "undone     Reserve" in cli("actions").out and ": 2 verified, 2 refuted" in cli("status").out
 
 
 def test_an_unknown_undo_is_not_repeated(agent, order):

@@ -59,6 +59,8 @@ class Entry:
     def status(self) -> str:
         if self.noun == "action" and is_interrupted(self.ctx, self.row):
             return "interrupted"
+        if self.noun == "action" and self.row.undone and self.row.status in ("verified", "unchecked"):
+            return "undone"
         if self.noun == "run":
             return str(self.goal.status if self.goal else "active")
         return str(self.row.source if self.noun == "message" else self.row.status)
