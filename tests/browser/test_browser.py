@@ -12,7 +12,7 @@ import pytest
 
 import perdure
 from perdure import browser, loop
-from perdure.browser import attachments, control, packets, receipts, sign_ins
+from perdure.browser import attachments, control, packets, receipts
 from perdure.browser.refusals import Refusal
 from perdure.browser.tools import Browser
 from perdure.integrations.mcp import server
@@ -210,18 +210,19 @@ def test_a_confirmation_after_a_redirect_counts(visit, site):
 
 
 def test_the_words_of_a_confirmation_prove_nothing_in_an_error_or_on_a_login_and_do_in_an_alert(visit, site):
-    cookie = {"name": "sid", "value": "1", "domain": "127.0.0.1", "path": "/"}
-    sign_ins.save(visit.ctx, [site.origin], {"cookies": [cookie]})
     change(visit, confirmation="saved")
     site.answers["/alert"] = '<p role="alert">It was saved</p>' + form()
     site.answers["/error"] = '<p role="alert"><b class="error">It could not be saved</b></p>' + form()
     site.answers["/expired"] = lambda handler: handler.reply("", 302, Location="/login")
     site.pages["/login"] = "Sign in to see your saved work" + form('<input name="user"><input type="password">')
+    site.answers["/code"] = "It is saved once you confirm" + form('<input autocomplete="one-time-code">')
     verdicts = []
-    for path in ("/alert", "/error", "/expired"):
+    for path in ("/alert", "/error", "/code", "/expired"):
         visit.fill(path=path)
+        turn_on(visit.agent, timeout=2 if path == "/code" else 20)  # there it waits for the page to go on by itself
         verdicts.append(visit.submit().status)
-    assert verdicts == ["verified", "unknown", "unknown"]
+        turn_on(visit.agent)
+    assert verdicts == ["verified", "unknown", "unknown", "unknown"]
 
 
 def test_an_incomplete_form_is_not_put_to_the_operator(visit):

@@ -114,7 +114,6 @@ class Sending(Session):
             mark=mark,
             wanted=packet.value["confirmation"],
             is_step=step,
-            is_signed_in=bool(self._sign_in),
             options=self._options,
             last_look=last_look,
             notes=notes,

@@ -115,7 +115,6 @@ class Submission(Function):
     mark: str
     wanted: str | None
     is_step: bool
-    is_signed_in: bool
     options: Options
     last_look: Callable[[], None]
     notes: list[str]
@@ -216,7 +215,8 @@ class Submission(Function):
                 return {"turned_away": "login"}
             if status >= 400 and has_had_time:
                 return {"turned_away": "errors", "errors": [f"HTTP {status}"]} if status in (400, 422) else {}
-            if self.is_step and status < 400 and any(names not in before.forms for names in page.forms):
+            has_new_form = page.challenge != "a login" and any(names not in before.forms for names in page.forms)
+            if self.is_step and status < 400 and has_new_form:
                 self.seen = "the page shows the form's next step"
                 return {}
             if (is_new or holds()) if self.subject.checks else not (self.wanted or self.is_step) and has_had_time:
@@ -225,9 +225,10 @@ class Submission(Function):
 
     def _is_refusal(self, before: Page, page: Page, status: int) -> bool:
         """Such a page can have the confirmation's words too, as in "It could not be saved"."""
-        is_signed_out = self.is_signed_in and page.challenge == "a login"
+        # A form may have a CAPTCHA or a code of its own, and show that again beside its thanks.
+        is_stopped = page.challenge == "a login" or page.challenge not in (None, before.challenge)
         faults = [one for one in page.errors if one not in page.alerts]
-        return is_signed_out or bool(self._errors(before, page, status, faults))
+        return is_stopped or bool(self._errors(before, page, status, faults))
 
     def _errors(self, before: Page, page: Page, status: int, shown: list[str]) -> list[str]:
         """If the form is back. A warning that the page had before anything was sent is not about this form."""
