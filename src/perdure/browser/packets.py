@@ -280,7 +280,7 @@ def _require_usable(ctx: Context, value: dict[str, Any]) -> None:
     for template in value["expect"]:
         templates.validate(template, value["facts"], [one for one in columns_of(value) if one not in marked])
         if value["sensitive"] or marked:
-            templates.require_one_value(template)
+            templates.require_one_value(template, [*value["sensitive"], *marked])
     # Any value will do to see that they are checks. A cell that does not fit one makes only its own row a bad one.
     sample = value["facts"] | dict.fromkeys(columns_of(value), "1")
     permissions.admit(ctx, templates.filled(value["expect"], sample), for_action=True)

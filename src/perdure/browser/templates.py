@@ -36,8 +36,20 @@ def named_in(value: object) -> list[str]:
     return _FACT.findall(str(value))
 
 
-def require_one_value(template: Template) -> None:
+def _letters(name: str) -> str:
+    """So that `tax_id`, `tax-id` and `taxId` are one name."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def require_one_value(template: Template, sensitive: Collection[str]) -> None:
     """A check's evidence keeps a part of what it read, in which only values from the environment can be masked."""
+    selected = re.split(r"(?i)\bfrom\b", str(template.get("query", "")))[0]
+    read = {_letters(name) for name in re.findall(r"[\w-]+", f"{template.get('at', '')} {selected}")}
+    if aimed_at := [name for name in sensitive if _letters(name) in read]:
+        raise BadInput(
+            f"a check that reads `{aimed_at[0]}` would store that sensitive value. Have it read another field, or a "
+            "count; or give the value with --env"
+        )
     if not any(isinstance(template.get(name), str | int | float) for name in _OF_ONE_VALUE):
         raise BadInput(
             "a check that reads whole records would store their sensitive values. Have it read one value, with "
