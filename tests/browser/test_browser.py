@@ -213,16 +213,17 @@ def test_the_words_of_a_confirmation_prove_nothing_in_an_error_or_on_a_login_and
     change(visit, confirmation="saved")
     site.answers["/alert"] = '<p role="alert">It was saved</p>' + form()
     site.answers["/error"] = '<p role="alert"><b class="error">It could not be saved</b></p>' + form()
+    site.answers["/bare"] = '<p class="error">It could not be saved</p>'
     site.answers["/expired"] = lambda handler: handler.reply("", 302, Location="/login")
     site.pages["/login"] = "Sign in to see your saved work" + form('<input name="user"><input type="password">')
     site.answers["/code"] = "It is saved once you confirm" + form('<input autocomplete="one-time-code">')
     verdicts = []
-    for path in ("/alert", "/error", "/code", "/expired"):
+    for path in ("/alert", "/error", "/bare", "/code", "/expired"):
         visit.fill(path=path)
-        turn_on(visit.agent, timeout=2 if path == "/code" else 20)  # there it waits for the page to go on by itself
+        turn_on(visit.agent, timeout=2 if path in ("/bare", "/code") else 20)  # there it waits for a confirmation
         verdicts.append(visit.submit().status)
         turn_on(visit.agent)
-    assert verdicts == ["verified", "unknown", "unknown", "unknown"]
+    assert verdicts == ["verified", *["unknown"] * 4]
 
 
 def test_an_incomplete_form_is_not_put_to_the_operator(visit):

@@ -228,7 +228,8 @@ class Submission(Function):
         # A form may have a CAPTCHA or a code of its own, and show that again beside its thanks.
         is_stopped = page.challenge == "a login" or page.challenge not in (None, before.challenge)
         faults = [one for one in page.errors if one not in page.alerts]
-        return is_stopped or bool(self._errors(before, page, status, faults))
+        is_in_a_fault = any(self.wanted in one for one in faults if self.wanted and one not in before.errors)
+        return is_stopped or is_in_a_fault or bool(self._errors(before, page, status, faults))
 
     def _errors(self, before: Page, page: Page, status: int, shown: list[str]) -> list[str]:
         """If the form is back. A warning that the page had before anything was sent is not about this form."""
