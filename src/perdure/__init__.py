@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from perdure.sagas.blocking import Saga
     from perdure.transfer.handoff.calls import Handoffs
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Action",
