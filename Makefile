@@ -20,12 +20,14 @@ endef
 run: $(VENV)/.run
 	@$(BIN)/perdure run examples/release
 
-test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto --dist worksteal -m 'not slow'
+# One worker more than there are cores, since many tests wait for a process, a lease or a server.
+TESTS := $(BIN)/python -m pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --dist worksteal
 
-# One worker more than there are cores, since many of these wait for a lease, a schedule or a server.
+test: $(VENV)/.dev
+	$(TESTS) -m 'not slow'
+
 test-slow: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal -m slow
+	$(TESTS) --maxprocesses 6 -m slow
 
 test-postgres: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n auto --dist worksteal --store postgres \
