@@ -13,6 +13,7 @@ from office import Office
 
 import perdure
 from perdure import checks
+from perdure.store.tables import actions
 
 from support import ROOT, libraries_in, python
 
@@ -103,6 +104,7 @@ class Promises:
         ((failed, text),) = self.talk_derived(agent, office.tools, [[("create_ticket", {"title": "Printer"})]])
         assert not failed and '"id": 1' in text
         assert [one.status for one in agent.actions()] == ["verified"] * 7
+        assert actions.TABLE.get(agent._ctx.store, agent.actions()[-1].id).terms.in_flight == 0  # as it was asked
         assert [one.checks for one in agent.actions() if one.intent.startswith("send")] == [[in_outbox("ana").spec]]
 
     def test_a_tool_that_did_nothing_where_its_check_held_already_is_said_to_have_changed_nothing(self, agent, home):

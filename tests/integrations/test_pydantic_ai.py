@@ -37,7 +37,7 @@ def talk(agent, function, script, user=None, conversation=None, **how):
 
 
 def talk_derived(agent, functions, script):
-    capability = Perdure(agent, verified={"send": Verified(expect=in_outbox)}, derive=True)
+    capability = Perdure(agent, verified={"send": Verified(expect=in_outbox)}, derive=True, in_flight=0)
     bot = Agent(scripted(script), tools=[*functions, sender(agent)], capabilities=[capability])
     return results(asyncio.run(bot.run("Go")))
 

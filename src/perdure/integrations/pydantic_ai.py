@@ -15,7 +15,8 @@ from perdure.actions.tool_definition import is_marked
 from perdure.integrations import approvals, frameworks
 from perdure.integrations.approvals import Asked
 from perdure.integrations.frameworks import Verified, agent_for, failures_as
-from perdure.system import threads
+from perdure.system import limits, threads
+from perdure.system.clock import Duration
 from perdure.system.extras import needing
 from perdure.toolsets.calls import Call, Derives
 from perdure.toolsets.functions import PlanSource, plan_from
@@ -47,9 +48,9 @@ _UUID7 = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{
 class Perdure(AbstractCapability[Any]):
     """`agent` may be a function from the `RunContext` to an agent. `verified` has an entry for each tool to check.
 
-    With `derive`, every other write is checked by the run's own reads; `plan` is as `Agent.tools` takes it.
-    `budget` is the briefing's, in tokens; None leaves the briefing out. With `pause`, any call that needs approval is
-    deferred, as one is whose `Verified` has it.
+    With `derive`, every other write is checked by the run's own reads; `plan` and `in_flight` are as `Agent.tools`
+    takes them. `budget` is the briefing's, in tokens; None leaves the briefing out. With `pause`, any call that needs
+    approval is deferred, as one is whose `Verified` has it.
     """
 
     agent: Agent | Callable[[RunContext[Any]], Agent]
@@ -59,6 +60,7 @@ class Perdure(AbstractCapability[Any]):
     memory_tools: bool = True
     derive: bool = False
     plan: PlanSource = None
+    in_flight: Duration = limits.IN_FLIGHT_SECONDS
     pause: bool = False
 
     def __post_init__(self) -> None:
@@ -66,6 +68,7 @@ class Perdure(AbstractCapability[Any]):
         if not isinstance(self.verified, Mapping) or not all(isinstance(x, Verified) for x in self.verified.values()):
             raise BadInput('`verified` maps the names of tools to their checks, like {"send": Verified(expect=...)}')
         self._may_pause = frameworks.require_flag(self.pause) or any(one.pause for one in self.verified.values())
+        self._derived = Verified(in_flight=self.in_flight)
         self._briefing: str | None = None
         self._run = Run()
         self._offered: set[str] = set()
@@ -121,7 +124,7 @@ class Perdure(AbstractCapability[Any]):
         if how is None and derives is None:
             return await handler(args)
         mine, pauses = agent_for(self.agent, ctx)._ctx, (ApprovalRequired, CallDeferred)
-        made = Call(mine, how or Verified(), call.tool_name, args, self._run, _thread(ctx), pauses, derives)
+        made = Call(mine, how or self._derived, call.tool_name, args, self._run, _thread(ctx), pauses, derives)
         with failures_as(ToolFailed, made):  # ModelRetry would ask for the call again
             try:
                 return (await made.amake(lambda: handler(args))).for_model
