@@ -7,6 +7,7 @@ import apsw
 import pytest
 
 import perdure
+from perdure.checks import File
 from perdure.store import copies, health, location, migrations
 from perdure.store.sqlite import salvage
 
@@ -100,3 +101,17 @@ def test_copies_keep_touches_but_for_those_of_lost_actions(home, agent):
     for folder, left in ((salvaged, [kept, "*"]), (home / "moved", [kept, "lost", "*"])):
         with closing(location.find(folder).open()) as store:
             assert touched(store) == left
+
+
+@pytest.mark.any_store
+def test_another_reading_of_a_first_baseline_is_no_change(home, agent):
+    def bump():
+        return agent.act("Bump", lambda: None, key="k", expect=[File("app.yaml", at="python")], must_change=True)
+
+    (home / "app.yaml").write_text("python: 3.1\n")  # as 0.1.0 read the line below
+    assert bump().status == "refuted"
+    with agent._ctx.store.transaction():
+        agent._ctx.store.query("UPDATE actions SET terms = json_remove(terms, '$.since')")
+    (home / "app.yaml").write_text("python: 3.10\n")
+    again = bump()
+    assert (again.status, again.attempts) == ("refuted", 1)

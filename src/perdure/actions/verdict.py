@@ -62,6 +62,7 @@ class Attempt(NamedTuple):
     others: Sequence[Sequence[Other]] = ()  # for each check; may be left out unless `depends_on_others`
     proven: Sequence[bool] | None = None  # for each check, if they are derived
     keyed: bool = False  # they are, and the key is the operator's: `unchecked` would close it for good
+    is_of_format_1: bool = False  # whose baseline may be another reading of the same thing, such as 3.1 for `3.10`
 
     def others_of(self, place: int) -> Sequence[Other]:
         return self.others[place] if self.others else ()
@@ -223,6 +224,8 @@ def _all_hold(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
     moved = moved_places(baseline, evidence) if attempt.must_change and attempt.ending == "returned" else []
     if any(_could_meet(other.spec, attempt.checks[place]) for place in gained for other in attempt.others_of(place)):
         return Verdict("unknown", "overlap")
+    if moved and not gained and attempt.is_of_format_1:
+        return Verdict("unknown", "cannot_tell")
     if gained or any(not attempt.others_of(place) for place in moved):
         return Verdict("verified", _how_found(attempt), changed=True)
     if moved:
