@@ -119,6 +119,7 @@ def test_the_first_releases_program_still_runs(home, cli):
     the_work_goes_on(home, home / ".perdure", cli)
 
 
+@pytest.mark.slow
 def test_the_second_releases_program_still_runs(home):
     history_2.write(home, home / ".perdure")
     history_2.goes_on(home, home / ".perdure")

@@ -23,6 +23,7 @@ def test_the_surface_is_as_recorded(part):
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_the_commands_print_the_recorded_json_fields():
     compare("json", set(documents.documents()))
 

@@ -221,6 +221,7 @@ class Promises:
         with pytest.raises(perdure.BadInput, match="no option `expects`"):
             self.talk(agent, sender(agent), [], expects=in_outbox)
 
+    @pytest.mark.slow(both_stores=True)
     def test_a_missing_extra_names_the_install_command(self, home):
         name = self.__module__.removeprefix("test_")
         ran = python(f"import sys; sys.modules[{self.package!r}] = None; import perdure.integrations.{name}", home)

@@ -363,6 +363,7 @@ def test_a_dry_run_foretells_the_report_and_writes_nothing(agent, home, monkeypa
         rehearsed.added = 0
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_killed_import_is_finished_by_running_it_again(agent, home, cli):
     path = save(home, "notes.csv", "\n".join(["text", *(f"Note {number}" for number in range(2_100))]))
     code = """import os, perdure

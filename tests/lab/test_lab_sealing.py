@@ -42,6 +42,7 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_the_seal_names_all_that_the_result_depends_on(sealed):
     seal, manifest = (json.loads((sealed / name).read_text()) for name in ("seal.json", "manifest.json"))
     assert seal["hashes"].keys() == {"configuration", "prompts", "plan", "model", "evaluator"}

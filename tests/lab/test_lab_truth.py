@@ -106,6 +106,7 @@ def test_the_scorer_is_symmetric_and_unknown_is_not_false():
     assert scoring.falsified({"done": True, "zone": "z2"}, {"done": False, "zone": "Z2"}) == ["done"]
 
 
+@pytest.mark.slow
 def test_the_added_faults_beat_a_guard_at_write_time(guarded):
     assert outcomes(guarded, "false_verified", policy="M4", fault="lagging_read") == {True}
     assert outcomes(guarded, "coverage", policy="M4", fault="unreadable") == {0}

@@ -16,6 +16,7 @@ def test_a_round_short_of_its_goal_says_what_it_changed_and_how_many_checks_hold
     assert all(said in text for text in (ran.out, agent.actions()[0].message, agent.wake().text, cli("report").out))
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_morning_fits_one_screen(home, cli):
     task = items(**{f"item{n}": [] for n in range(8)}, hard=[], later=["hard"])
     script = "[ $PERDURE_ROUND = 3 ] && rm item0; [ $PERDURE_ITEM = hard ] || echo ok > $PERDURE_ITEM"

@@ -34,6 +34,7 @@ def test_a_flawless_night_is_a_verified_round_for_each_item_in_order(home, agent
     assert not any(goal.keep for goal in agent.goals())
 
 
+@pytest.mark.slow(both_stores=True)
 def test_an_item_that_holds_already_takes_no_round_and_a_long_backlog_has_no_limit_of_ten(home):
     (home / "i0").write_text("ok")
     report = night(home, items(**{f"i{n}": [] for n in range(13)}), WORK)
@@ -100,6 +101,7 @@ def test_what_broke_between_two_calls_is_not_blamed_on_a_round(home):
     assert outcomes(night(home, None, WORK)) == {"a": ("done", 2), "b": ("done", 1)}
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_stuck_item_is_set_aside_with_those_that_wait_for_it(home, cli):
     task = items(hard=[], next=["hard"], last=["next"], other=[]) + "[budget]\npatience = 2\n"
     report = night(home, task, f"test $PERDURE_ITEM = hard && echo $PERDURE_ROUND > hard || {WORK}")

@@ -129,6 +129,7 @@ def test_ctrl_c_stops_a_turn_and_the_chat_goes_on(home, agent):
         assert "Here." in chat.say("Hello?")
 
 
+@pytest.mark.slow(both_stores=True)
 def test_only_a_plain_answer_resolves_an_unknown_action(home, agent):
     (home / "tools.py").write_text(
         'from perdure import loop\n@loop.tool\ndef mail():\n    "Send it."\n    raise OSError'

@@ -139,6 +139,7 @@ def test_bad_input_is_refused_before_any_round(home):
         loop.run(home, command=["true"])
 
 
+@pytest.mark.slow(both_stores=True)
 def test_rounds_that_fail_start_ever_further_apart(home, agent, monkeypatch):
     monkeypatch.setattr(program, "_FIRST_PAUSE_SECONDS", 0.4)
     assert night(home, ONE_FILE, "exit 3").reason.startswith("no progress")

@@ -86,6 +86,7 @@ def test_a_refuted_command_with_an_undo_is_undone(home):
 
 
 @needs_sandbox
+@pytest.mark.slow(both_stores=True)
 def test_the_sandbox_has_no_network_no_secrets_and_nothing_outside_the_workspace(home, site, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "hunter2")
     (home.parent / "private").write_text("diary")
@@ -277,6 +278,7 @@ def test_a_request_whose_outcome_stays_unknown_is_left_to_a_person(home, shop):
     assert pursue(home, ONE_FILE + HOST, order(shop)).status == "unknown" and len(shop.orders) == 1
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_request_that_never_connected_is_retried(home, shop):
     (tick,) = tried(home, order(shop, url="http://127.0.0.1:1/"), more=HOST)
     assert (tick.status, tick.moves, tick.action.attempts) == ("refuted", ["retry", "replan"], 3)
@@ -392,6 +394,7 @@ server.run()
 '''
 
 
+@pytest.mark.slow(both_stores=True)
 def test_an_mcp_call_with_no_expect_gets_derived_checks(home):
     office = Office(home)
     server = f"[mcp.office]\ncommand = {json.dumps(office_server(home))}"

@@ -115,6 +115,7 @@ def test_a_models_cost_needs_a_price(home):
         assert loop.run(home, model=server.url).reason == "used $0.22 of $0.20 of the run's budget"
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_usage_limit_is_waited_out_and_is_no_setback(home, agent, monkeypatch):
     monkeypatch.setattr(program, "_FIRST_PAUSE_SECONDS", 0)
     limited = """[ $PERDURE_ROUND = 4 ] && until=$(($(date +%s) + 1)) && echo $until > ../until

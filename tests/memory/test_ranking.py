@@ -151,6 +151,7 @@ def test_every_signal_has_a_weight(agent, monkeypatch):
     assert seen | {"meaning"} == {*ranking.WEIGHTS, "spells the day"}
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_cross_encoder_prefers_the_answer_to_the_echo(agent, monkeypatch):
     pytest.importorskip("safetensors", reason="the semantic extra is not installed")
     from perdure.memory import reranking

@@ -227,6 +227,7 @@ def test_a_large_space_is_searched_by_bits_and_sees_other_writers_and_erasures(r
     assert late.id not in [one.id for one in reader.recall("q999", status=["unverified", "forgotten"])]
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_semantic_extra_joins_in_by_itself(reopen, monkeypatch):
     pytest.importorskip("onnxruntime", reason="the semantic extra is not installed")
     from perdure.memory import local_model

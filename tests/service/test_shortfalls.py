@@ -10,6 +10,7 @@ from perdure.system import clock, ids
 from looping import DONE, ONE_FILE, pursue, shell, write
 from serving import served
 
+pytestmark = pytest.mark.slow(both_stores=True)  # each serves a console, and runs tasks beside it
 WATCH = '[[step]]\nintent = "Find the backup"\nexpect = [{ file = "backup" }]\n'
 MAKE = '[[step]]\nintent = "Make a.txt"\nrun = "echo 1 > a.txt"\nexpect = [{ file = "a.txt" }]\n'
 ASKS = MAKE + "approve = true\n"

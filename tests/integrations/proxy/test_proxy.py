@@ -199,6 +199,7 @@ def explain(home, *options):
     return ran.out
 
 
+@pytest.mark.slow(both_stores=True)
 def test_explain_prints_a_plan_that_can_be_edited_and_passed_back(home, office):
     text = explain(home)
     assert not (home / ".perdure").exists()

@@ -75,6 +75,7 @@ def test_tasks_run_on_their_schedules_and_a_broken_one_stops_no_other(home, daem
     assert daemon.processes() == {} and daemon.process.wait() == 0
 
 
+@pytest.mark.slow(both_stores=True)
 def test_a_run_that_waits_for_a_person_tells_them_once_and_goes_on_after_the_decision(home, daemon):
     step = APPEND.replace("Append", "Pay $(touch pwned)") + "approve = true\n"
     notify = """notify = 'cat >> ../told; echo "$PERDURE_NOTICE_KIND" >> ../kinds'\n"""

@@ -65,6 +65,7 @@ def shared(tmp_path_factory, request):
             yield server
 
 
+@pytest.mark.slow(both_stores=True)
 def test_stored_text_stays_text_and_nothing_is_loaded_from_elsewhere(shared):
     assert sum(MARKUP in page.text for page in shared.pages.values()) > 20
     for path, page in shared.pages.items():
@@ -180,6 +181,7 @@ def test_a_fact_whose_file_has_changed_is_shown_in_doubt(home, agent):
         assert "not rechecked" in server.page(f"/records/{unrun.id}").text
 
 
+@pytest.mark.slow(both_stores=True)
 def test_the_operator_sees_and_searches_every_scope(home, agent, cli):
     for scope in ("alice", "bob"):
         view = agent.scoped(scope)
