@@ -111,9 +111,7 @@ def main():
         firsts = {size: lambda tree=tree: seconds(ours(folder, tree)) for size, tree in trees.items()}
         report("the first: 100,000 / 10,000 files", 3, **firsts)
         again = {size: ours(folder, tree) for size, tree in trees.items()}
-        report(
-            "no change: 100,000 / 10,000 files", 7, 12, **{size: partial(seconds, call) for size, call in again.items()}
-        )
+        report("no change: 100,000 / 10,000 files", 7, **{size: partial(seconds, call) for size, call in again.items()})
         shutil.rmtree(folder / "larger")
 
         (folder / "one").mkdir()

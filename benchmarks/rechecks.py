@@ -15,8 +15,6 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import previous
-
 import perdure
 from perdure.checks import File, Http
 
@@ -80,6 +78,8 @@ def in_a_new_process(source, home, *words):
 
 
 def main():
+    import previous  # not at the top: the steps also run on 0.1.0, which lacks what this imports
+
     harness.heading("Rechecks")
     ThreadingHTTPServer.request_queue_size = 64
     server = ThreadingHTTPServer(("127.0.0.1", 0), Service)
