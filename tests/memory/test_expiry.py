@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import perdure
+from perdure.review import pending
 from perdure.system import clock
 
 from serving import served
@@ -127,3 +128,13 @@ def test_a_reading_that_arrives_expired_replaces_nothing(agent):
     lisbon = agent.remember("Lives in Lisbon", key="city", quote="I live in Lisbon")
     rome = agent.remember("Is in Rome", key="city", quote="I am staying in Rome", expires="2020-01-01")
     assert rome.status == "expired" and agent.get("city") == lisbon
+
+
+def test_a_doubt_stops_waiting_once_its_memory_has_expired(agent, later):
+    premise = agent.remember("The old mirror is the fastest")
+    agent.remember("Use it today", because=[premise], expires="1h")
+    agent.remember("Use it for ever", because=[premise])
+    agent.retract(premise)
+    assert pending.counts(agent._ctx.store, None)["doubt"] == 2
+    later()
+    assert pending.counts(agent._ctx.store, None)["doubt"] == 1

@@ -187,7 +187,7 @@ KINDS = {
     "doubt": Kind(
         "Doubts",
         MEMORY,
-        f"live = 1 AND coalesce(doubt, conflict) IS NOT NULL AND {memories.UNEXPIRED}",
+        waiting.IN_DOUBT,
         _doubt_line,
         commands=(),
         blocks=False,

@@ -1,4 +1,4 @@
-"""Conditions for the actions and runs that wait for a person. Each `?` is the time now."""
+"""Conditions for the actions, runs and memories that wait for a person. Each `?` is the time now."""
 
 from __future__ import annotations
 
@@ -6,6 +6,11 @@ _TO_GO_ON_SECONDS = 30
 _UNREAD = "SELECT 1 FROM messages m WHERE m.space = actions.space AND m.delivered_at IS NULL AND m.source = 'user'"
 TO_RESOLVE = "status = 'unknown' AND free = 0 AND intent != ''"
 STOPPED_SAGA = "status = 'blocked' AND reason IN ('waiting', 'paused', 'interrupted', 'stuck') AND intent != ''"
+# With `expires_at` in the outer query, SQLite would walk every live memory in place of the index of those in doubt.
+IN_DOUBT = (
+    "live = 1 AND coalesce(doubt, conflict) IS NOT NULL"
+    " AND NOT EXISTS (SELECT 1 FROM memories m WHERE m.n = memories.n AND m.expires_at <= ?)"
+)
 
 
 def to_approve(question: str) -> str:
