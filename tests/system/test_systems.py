@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -248,8 +249,45 @@ def test_off_linux_a_task_that_asks_for_the_sandbox_does_not_run(home, cli, monk
     assert ran.code == 2 and "needs Linux" in ran.err and "--no-sandbox" in ran.err and not (home / "out").exists()
 
 
+# Several threads, so that at most moments one of them is in the middle of a start. Each command inherits the input.
+KEEP_STARTING = """
+import pathlib, sys, threading
+from perdure.system import children
+def keep_starting():
+    while True:
+        children.capture([sys.executable, "-IS", "-c", ""], cwd=pathlib.Path.cwd(), env={}, timeout=600, stdin=0)
+for _ in range(4):
+    threading.Thread(target=keep_starting).start()
+print(flush=True)
+"""
+
+
+def has_reader(pipe):
+    try:
+        return bool(pipe.write(b"."))
+    except OSError:
+        return False
+
+
 @pytest.mark.windows
 class TestOnWindows:
+    @pytest.mark.parametrize("seconds", [0.02, 0.04, 0.06, 0.3])
+    def test_an_owner_killed_as_it_starts_a_command_leaves_no_process(self, home, seconds):
+        with subprocess.Popen([sys.executable, "-c", KEEP_STARTING], cwd=home, stdin=-1, stdout=-1, bufsize=0) as owner:
+            owner.stdout.readline()
+            time.sleep(seconds)
+            assert has_reader(owner.stdin) and owner.poll() is None
+            owner.kill()
+            eventually(lambda: not has_reader(owner.stdin), 30)
+
+    def test_a_variable_reaches_a_command_whole_or_is_refused(self, home):
+        env = {"z": "né 語 🙂 a=b", "A": "two\nlines"}
+        code = "import os; print(ascii({name: os.environ[name] for name in 'zA'}))"
+        assert children.capture(python(code), cwd=home, env=env, timeout=60).stdout.decode().strip() == ascii(env)
+        for env in ({"A": "1\0B=2"}, {"A=1": "2"}):
+            with pytest.raises(ValueError, match="environment"):
+                children.capture(python(""), cwd=home, env=env, timeout=60)
+
     def test_every_name_of_a_file_finds_it(self, home, agent):
         (folder := home / "Sub").mkdir()
         (path := folder / "Old.txt").write_text("here")

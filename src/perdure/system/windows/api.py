@@ -35,13 +35,11 @@ create_job = _bind("CreateJobObjectW", "ps", wintypes.HANDLE)
 open_job = _bind("OpenJobObjectW", "dds", wintypes.HANDLE)
 set_job = _bind("SetInformationJobObject", "hdpd")
 query_job = _bind("QueryInformationJobObject", "hdpdp")
-assign_to_job = _bind("AssignProcessToJobObject", "hh")
 end_job = _bind("TerminateJobObject", "hd")
+begin_attributes = _bind("InitializeProcThreadAttributeList", "pddp")
+set_attribute = _bind("UpdateProcThreadAttribute", "pdppppp")  # its key and size are as wide as a pointer
+end_attributes = _kernel["DeleteProcThreadAttributeList"]  # which has no result
+create_process = _bind("CreateProcessW", "spppddpspp")
 console_mode = _bind("GetConsoleMode", "hp")
 set_console_mode = _bind("SetConsoleMode", "hd")
 set_standard_handle = _bind("SetStdHandle", "dh")
-
-
-def resume(process: int) -> None:
-    if status := ctypes.WinDLL("ntdll").NtResumeProcess(wintypes.HANDLE(process)):
-        raise OSError(f"Windows did not let it run (status {status & 0xFFFFFFFF:#x})")

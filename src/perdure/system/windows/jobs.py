@@ -12,19 +12,18 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from perdure.system import NotStarted
 from perdure.system.locks import polls
-from perdure.system.windows import api, paths, pipes
+from perdure.system.windows import api, paths, pipes, processes
 
 assert sys.platform == "win32"
 
 Sink = Callable[[bytes], None]
 _ACCOUNTING, _LIMITS, _KILL_ON_CLOSE, _QUERY_AND_END = 1, 9, 0x2000, 0x4 | 0x8
 _LIMITS_WORDS = 36 if sys.maxsize > 2**32 else 28
-_SUSPENDED = 0x4
 _KILLED, _CRASHED = 9, 0xC0000000
 _ENDING_SECONDS = 10.0
 # With no reader, the next write of a released process would fail. This one outlives perdure, and ends with the pipes.
@@ -56,6 +55,11 @@ def _is_empty(job: int, seconds: float) -> bool:
     return False
 
 
+def _end(job: int) -> bool:
+    api.end_job(job, _KILLED)
+    return _is_empty(job, _ENDING_SECONDS)
+
+
 def end_marked(mark: str) -> bool:
     """A job loses its name with its last handle, by when Windows has told all its processes to end."""
     try:
@@ -63,8 +67,7 @@ def end_marked(mark: str) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     try:
-        api.end_job(job, _KILLED)
-        return _is_empty(job, _ENDING_SECONDS)
+        return _end(job)
     finally:
         _winapi.CloseHandle(job)
 
@@ -88,12 +91,12 @@ def _command_line(argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str
 
 
 class Job:
-    """As `children.Child`. The command is in the job before it runs any code, so it needs no watchdog and no fence."""
+    """As `children.Child`. The command is never outside the job, so it needs no watchdog and no fence."""
 
     def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], mark: str, stdin: int | None) -> None:
         self.left_processes = True
         self._failure: OSError | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: processes.Process | None = None
         self._closing = ExitStack()
         self._job = api.create_job(None, _name(mark))
         self._closing.callback(_winapi.CloseHandle, self._job)
@@ -102,22 +105,14 @@ class Job:
             self._closing.callback(output.close)
         try:
             _end_on_close(self._job, True)
-            self._process = process = subprocess.Popen(
-                _command_line(argv, cwd, env),
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL if stdin is None else stdin,
-                stdout=out.theirs,
-                stderr=err.theirs,
-                creationflags=_SUSPENDED | subprocess.CREATE_NEW_PROCESS_GROUP,
-                startupinfo=subprocess.STARTUPINFO(dwFlags=subprocess.STARTF_USESHOWWINDOW),  # no console pops up
-            )
-            api.assign_to_job(self._job, int(process._handle))
-            api.resume(int(process._handle))
+            with open(os.devnull, "rb") as nothing:
+                streams = (nothing.fileno() if stdin is None else stdin, out.theirs, err.theirs)
+                self._process = processes.Process(_command_line(argv, cwd, env), cwd, env, streams, self._job)
         except OSError as error:
             self._failure, self.left_processes = NotStarted(error.errno, error.strerror or str(error)), False
             self.end()
         except BaseException:
+            _end(self._job)  # an interrupt can come between the start and our hearing of it
             self.end()
             raise
         finally:
@@ -128,13 +123,13 @@ class Job:
         if self._failure or (process := self._process) is None:
             raise self._failure or InterruptedError
         deadline = time.monotonic() + timeout
-        while (code := process.poll()) is None:
+        while (code := process.wait(0)) is None:
             if stop():
                 raise InterruptedError
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
             events = [output.pending.event for output in self._outputs if output.pending]
-            _winapi.WaitForMultipleObjects([int(process._handle), *events], False, int(min(left, 0.1) * 1000))
+            _winapi.WaitForMultipleObjects([process.handle, *events], False, int(min(left, 0.1) * 1000))
             self._pump(stdout, stderr)
         # What the command printed before it exited is in the pipes already. A survivor may never stop.
         for _ in range(32):
@@ -151,11 +146,8 @@ class Job:
         process, self._process = self._process, None
         with self._closing:
             if process is not None:
-                api.end_job(self._job, _KILLED)
-                with suppress(OSError):
-                    process.kill()  # it may not have got into the job
-                _is_empty(self._job, _ENDING_SECONDS)
-                process.wait()
+                _end(self._job)
+                process.wait(_ENDING_SECONDS)
 
     def release(self) -> None:
         if self.left_processes and self._process is not None:
