@@ -8,7 +8,7 @@ from perdure.authority import origin
 from perdure.authority.context import Context
 from perdure.checks import runner
 from perdure.records import Action
-from perdure.store.tables.actions import ActionRow
+from perdure.store.tables.actions import CLOSED, ActionRow
 from perdure.system import clock
 from perdure.system.text import one_line
 
@@ -73,6 +73,11 @@ def saga_of(row: ActionRow) -> str | None:
 def is_of_a_saga(row: ActionRow) -> bool:
     """Whether it is one of a saga's own two rows, which have no tool and no checks."""
     return row.reason == "turned" or saga_of(row) is not None
+
+
+def shown_status(action: Action | ActionRow) -> str:
+    """The verdict of one that was done and then taken back would read as if its effect stood."""
+    return "undone" if action.undone and action.status in CLOSED else action.status
 
 
 def meaning(row: ActionRow) -> str | None:

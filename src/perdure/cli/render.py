@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from perdure.actions.views import shown_status
 from perdure.authority.context import Context
 from perdure.checks import descriptions
 from perdure.checks.base import Check
@@ -19,22 +20,16 @@ def exit_code(status: str) -> int:
     return _EXIT_CODES.get(status, 0)
 
 
-def _is_taken_back(action: Action) -> bool:
-    """Its verdict alone would read as if its effect stood."""
-    return action.undone and action.status in ("verified", "unchecked")
-
-
 def remark(action: Action) -> str:
     why = "approved; it runs when it is next called" if action.reason == "approval" and action.approved_until else None
-    notes = [why or action.meaning, "undone" if action.undone and not _is_taken_back(action) else None]
+    notes = [why or action.meaning, "undone" if action.undone and shown_status(action) != "undone" else None]
     if action.replayed and action.status != "running" and action.reason not in ("recovered", "late"):
         notes.append("from before, not run again")
     return "; ".join(filter(None, notes))
 
 
 def headline(action: Action, number: str = "") -> list[Piece]:
-    status = "undone" if _is_taken_back(action) else action.status
-    return [output.badge(status), number + action.intent, (f"  {remark(action)}".rstrip(), "dim")]
+    return [output.badge(shown_status(action)), number + action.intent, (f"  {remark(action)}".rstrip(), "dim")]
 
 
 def action(one: Action, number: str = "", *, all_evidence: bool = False) -> None:

@@ -170,6 +170,18 @@ def test_every_page_of_an_empty_store_says_how_to_begin(home):
     assert "All clear" in pages["/"].text and "perdure serve" in pages["/tasks"].text
 
 
+def test_an_action_that_was_taken_back_does_not_look_verified(home, agent):
+    def badges():
+        return re.findall(r'class="badge.*?(\w+)</span>', server.page(f"/records/{action.id}").text, re.DOTALL)
+
+    checkpoint = agent.checkpoint("Before")
+    action = agent.act("Write", (home / "out").touch, expect="file out")
+    with served(home) as server:
+        assert "verified" in badges() and "undone" not in badges()
+        agent.restore(checkpoint)
+        assert "undone" in badges() and "verified" not in badges()
+
+
 def test_a_fact_whose_file_has_changed_is_shown_in_doubt(home, agent):
     (home / "port").write_text("5432")
     fact = agent.remember("The port", key="port", check={"file": "port"})

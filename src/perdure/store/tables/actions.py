@@ -192,9 +192,9 @@ def count_verified(store: Store, space: int, since: float, until: float | None) 
 def tally(store: Store, spaces: Sequence[int], since: float) -> dict[str, int]:
     """By status, without those that were done and then taken back."""
     condition, parameters = _with_status(spaces, None)
-    condition += " AND (undone = 0 OR status NOT IN ('verified', 'unchecked'))"
+    condition += f" AND (undone = 0 OR status NOT IN ({marks(CLOSED)}))"
     sql = f"SELECT status, count(*) FROM actions WHERE {condition} AND updated_at >= ? GROUP BY status"
-    return dict(store.query(sql, (*parameters, since)))
+    return dict(store.query(sql, (*parameters, *CLOSED, since)))
 
 
 class Counter(NamedTuple):

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from perdure.actions import trust
+from perdure.actions.views import shown_status
 from perdure.authority import approvals
 from perdure.authority.context import Context
 from perdure.briefing import wake as briefing
@@ -57,10 +58,8 @@ class Entry:
 
     @property
     def status(self) -> str:
-        if self.noun == "action" and is_interrupted(self.ctx, self.row):
-            return "interrupted"
-        if self.noun == "action" and self.row.undone and self.row.status in ("verified", "unchecked"):
-            return "undone"
+        if self.noun == "action":
+            return "interrupted" if is_interrupted(self.ctx, self.row) else shown_status(self.row)
         if self.noun == "run":
             return str(self.goal.status if self.goal else "active")
         return str(self.row.source if self.noun == "message" else self.row.status)
