@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -249,36 +248,42 @@ def test_off_linux_a_task_that_asks_for_the_sandbox_does_not_run(home, cli, monk
     assert ran.code == 2 and "needs Linux" in ran.err and "--no-sandbox" in ran.err and not (home / "out").exists()
 
 
-# Several threads, so that at most moments one of them is in the middle of a start. Each command inherits the input.
-KEEP_STARTING = """
-import pathlib, sys, threading
+# It dies once Windows has made the process, before any more of perdure's code can run.
+DIE_AT_THE_START = """
+import os, pathlib, sys, time
 from perdure.system import children
-def keep_starting():
-    while True:
-        children.capture([sys.executable, "-IS", "-c", ""], cwd=pathlib.Path.cwd(), env={}, timeout=600, stdin=0)
-for _ in range(4):
-    threading.Thread(target=keep_starting).start()
-print(flush=True)
+from perdure.system.windows import api
+def create_and_die(*arguments, create=api.create_process):
+    create(*arguments)
+    for _ in range(6000):
+        if os.path.exists("ready"):
+            os._exit(9)
+        time.sleep(0.01)
+api.create_process = create_and_die
+children.start(sys.argv[1:], cwd=pathlib.Path.cwd(), env={})
 """
-
-
-def has_reader(pipe):
-    try:
-        return bool(pipe.write(b"."))
-    except OSError:
-        return False
 
 
 @pytest.mark.windows
 class TestOnWindows:
-    @pytest.mark.parametrize("seconds", [0.02, 0.04, 0.06, 0.3])
-    def test_an_owner_killed_as_it_starts_a_command_leaves_no_process(self, home, seconds):
-        with subprocess.Popen([sys.executable, "-c", KEEP_STARTING], cwd=home, stdin=-1, stdout=-1, bufsize=0) as owner:
-            owner.stdout.readline()
-            time.sleep(seconds)
-            assert has_reader(owner.stdin) and owner.poll() is None
-            owner.kill()
-            eventually(lambda: not has_reader(owner.stdin), 30)
+    def test_an_owner_killed_as_it_starts_a_command_leaves_no_process(self, home):
+        stay = "import os, time; open('pid', 'w').write(str(os.getpid())); open('ready', 'w'); time.sleep(600)"
+        assert subprocess.run([sys.executable, "-c", DIE_AT_THE_START, *python(stay)], cwd=home).returncode == 9
+        eventually(lambda: not is_running(pid_in(home / "pid")), 60)
+
+    def test_an_error_just_after_the_start_does_not_free_the_key(self, home, agent, monkeypatch):
+        from perdure.system.windows import api
+
+        def interrupted(*arguments, create=api.create_process):
+            create(*arguments)
+            eventually(lambda: (home / "log").exists() and (home / "log").read_text(), 60)
+            raise TimeoutError  # as from a signal's handler
+
+        monkeypatch.setattr(api, "create_process", interrupted)
+        for _ in range(2):
+            append = python("open('log', 'a').write('x')")
+            assert agent.act("Append", append, key="k", expect=File("log", contains="x"), at_most_once=True)
+        assert (home / "log").read_text() == "x"
 
     def test_a_variable_reaches_a_command_whole_or_is_refused(self, home):
         env = {"z": "né 語 🙂 a=b", "A": "two\nlines"}

@@ -70,6 +70,8 @@ class Command(Tool):
             child = self._start(ctx, row)
         except OSError as cause:
             return self._not_started(cause)
+        self._cleanup.enter_context(child)
+        crash.point("attempt.spawned")
         try:
             code = child.wait(self._timeout, lambda data: out.write(self.translate(data)), err.write, stop)
         except TimeoutError:
@@ -107,8 +109,6 @@ class Command(Tool):
         self._child = children.start(
             command, cwd=ctx.workspace, env=env, mark=process_mark(row), fence=fence.descriptor, stdin=self.stdin
         )
-        self._cleanup.enter_context(self._child)
-        crash.point("attempt.spawned")
         return self._child
 
     def _not_started(self, cause: OSError) -> Outcome:

@@ -24,6 +24,7 @@ assert sys.platform == "win32"
 Sink = Callable[[bytes], None]
 _ACCOUNTING, _LIMITS, _KILL_ON_CLOSE, _QUERY_AND_END = 1, 9, 0x2000, 0x4 | 0x8
 _LIMITS_WORDS = 36 if sys.maxsize > 2**32 else 28
+_EVER, _ACTIVE = 9, 10  # places in its accounting, of the processes that it has had and has
 _KILLED, _CRASHED = 9, 0xC0000000
 _ENDING_SECONDS = 10.0
 # With no reader, the next write of a released process would fail. This one outlives perdure, and ends with the pipes.
@@ -46,13 +47,14 @@ def _end_on_close(job: int, wanted: bool) -> None:
     api.set_job(job, _LIMITS, limits, ctypes.sizeof(limits))
 
 
-def _is_empty(job: int, seconds: float) -> bool:
+def _count(job: int, which: int) -> int:
     counts = (ctypes.c_uint32 * 12)()
-    for _ in polls(seconds):
-        api.query_job(job, _ACCOUNTING, counts, ctypes.sizeof(counts), None)
-        if not counts[10]:
-            return True
-    return False
+    api.query_job(job, _ACCOUNTING, counts, ctypes.sizeof(counts), None)
+    return int(counts[which])
+
+
+def _is_empty(job: int, seconds: float) -> bool:
+    return any(not _count(job, _ACTIVE) for _ in polls(seconds))
 
 
 def _end(job: int) -> bool:
@@ -108,13 +110,13 @@ class Job:
             with open(os.devnull, "rb") as nothing:
                 streams = (nothing.fileno() if stdin is None else stdin, out.theirs, err.theirs)
                 self._process = processes.Process(_command_line(argv, cwd, env), cwd, env, streams, self._job)
-        except OSError as error:
-            self._failure, self.left_processes = NotStarted(error.errno, error.strerror or str(error)), False
+        except BaseException as error:
+            # A signal's handler can raise anything, even after the start. So the job says whether there was one.
+            has_started, self.left_processes = _count(self._job, _EVER), not _end(self._job)
             self.end()
-        except BaseException:
-            _end(self._job)  # an interrupt can come between the start and our hearing of it
-            self.end()
-            raise
+            if not isinstance(error, OSError):
+                raise
+            self._failure = error if has_started else NotStarted(error.errno, error.strerror or str(error))
         finally:
             out.close_theirs()
             err.close_theirs()
