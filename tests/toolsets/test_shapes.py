@@ -154,6 +154,30 @@ def test_a_transfer_that_was_cut_off_must_show_at_both_ends(agent, bob):
     assert [tried(agent, write, "ann", "bob", 5)[0] for _ in range(2)] == ["unknown"] * 2 and balances["ann"] == 80
 
 
+@pytest.mark.parametrize("name", ["list_accounts", "get_balances"])
+@pytest.mark.parametrize("shape", ["rows", "table", "lines"])
+def test_one_read_of_both_ends_does_not_verify_half_a_transfer(agent, name, shape):
+    balances, faults = {"ann": 100, "bob": 200, "cy": 7}, []
+
+    def read():
+        rows = [{"id": who, "balance": balance} for who, balance in balances.items()]
+        lines = "\n".join(f"{who}: {balance}" for who, balance in balances.items())
+        return {"rows": rows, "table": dict(balances), "lines": lines}[shape]
+
+    def transfer(from_account: str, to_account: str, amount: int):
+        balances[from_account] -= amount
+        if faults:
+            faults.pop()()
+        balances[to_account] += amount
+        return "ok"
+
+    read.__name__ = name
+    _, write = agent.tools([read, transfer], in_flight=0)
+    assert [tried(agent, write, "ann", "bob", 5)[0] for _ in range(4)] == ["verified"] * 4
+    faults.append(cut_off())
+    assert [tried(agent, write, "ann", "bob", 5)[0] for _ in range(2)] == ["unknown"] * 2 and balances["ann"] == 75
+
+
 def test_a_removal_that_did_nothing_is_refuted_though_its_reason_is_not_in_the_record(agent, shop, proven):
     delete = proven(shop.delete_order, "a duplicate")
     shop.broken = str

@@ -320,13 +320,15 @@ class _Call:
         expected = {*habit.get("shown", ())} & {*habit.get("gained", ())}
         is_whole = not wrong and self.missing.isdisjoint(expected) and (not self._marks or self._is_named())
         is_bare = not self.asked or (bool(habit) and not habit["gained"])
+        # With both ends of a transfer in view, one number that moves may be half of it. So may a field of both rows.
+        has_two_ends = tool_names.has_two_ends(self.names)
         if is_whole and not self.removes and (gained or says_it or (appeared and is_bare)):
-            return "own"
+            return "some" if has_two_ends and len(self.steps) == 1 else "own"
         is_usual = bool(usual) and all(
             field in moved and new in (None, self.hashes.get(field, "")) for field, new in usual.items()
         )
         if is_whole and is_usual and not habit["by_value"]:
-            return "usual"
+            return "some" if has_two_ends else "usual"
         if gained or appeared or any(leaf.field in moved for _, leaves in wrong for leaf in leaves):
             return "some" if not self.removes and (not self._marks or self._is_named() or bool(wrong)) else "other"
         is_the_record = not self.hashes.keys().isdisjoint(old["fields"])

@@ -28,6 +28,7 @@ _ALWAYS_WRITING = REMOVING | _set(
 )
 VERBS = READING | ADDING | GENERAL | _ALWAYS_WRITING | _set("merge commit checkout archive return exchange start stop")
 # These are as often what a tool is about, as in `reopen_issue` and `file_delete`.
+SOURCES, TARGETS = _set("from source src"), _set("to destination dest dst target")
 _ALSO_NOUNS = _set("book charge commit deposit file issue place post refund run schedule transfer upload")
 _JOINING = _set("and or then")
 _FILLING = _JOINING | _set("all by for of from to in with the my detail info data record")
@@ -49,6 +50,12 @@ def written(name: str) -> list[str]:
 
 def _singular(word: str) -> str:
     return re.sub(r"(?<=ss)es$|(?<=..[^sui])s$|(?<=^id)s$", "", re.sub(r"(?<=..)ies$", "y", word))
+
+
+def has_two_ends(names: Iterable[str]) -> bool:
+    """Whether these arguments say both where something comes from and where it goes."""
+    said = {word for name in names for word in words(name)}
+    return bool(said & SOURCES and said & TARGETS)
 
 
 def is_id(name: str) -> bool:

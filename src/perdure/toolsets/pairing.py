@@ -14,7 +14,7 @@ from perdure.system import values
 
 # A read is never given one of these: a server that does not guard its read tool would carry it out again.
 STATEMENTS = {"query", "sql", "statement", "command", "cmd", "script", "expression"}
-_DIRECTIONS = {"from", "to", "source", "src", "destination", "dest", "dst", "target", "new"}
+_DIRECTIONS = tool_names.SOURCES | tool_names.TARGETS | {"new"}
 _PATHS = ({"path"}, {"file"}, {"filename"}, {"filepath"}, {"file", "path"}, {"file", "name"})
 _SCOPES = {"project", "repo", "repository", "owner", "namespace", "workspace", "org", "team", "account", "tenant"}
 _FILTERS = {("status",), ("state",), ("type",), ("kind",), ("category",), ("folder",)}
