@@ -1,5 +1,6 @@
 """Stores of format 1 under this release, and the tables that format 2 added."""
 
+import sys
 import tarfile
 from contextlib import closing
 
@@ -12,6 +13,7 @@ from perdure.store import copies, health, location, migrations
 from perdure.store.sqlite import salvage
 
 import released
+from support import run
 
 
 @pytest.fixture
@@ -103,15 +105,32 @@ def test_copies_keep_touches_but_for_those_of_lost_actions(home, agent):
             assert touched(store) == left
 
 
-@pytest.mark.any_store
-def test_another_reading_of_a_first_baseline_is_no_change(home, agent):
-    def bump():
-        return agent.act("Bump", lambda: None, key="k", expect=[File("app.yaml", at="python")], must_change=True)
-
-    (home / "app.yaml").write_text("python: 3.1\n")  # as 0.1.0 read the line below
-    assert bump().status == "refuted"
+def as_of_format_1(agent):
     with agent._ctx.store.transaction():
         agent._ctx.store.query("UPDATE actions SET terms = json_remove(terms, '$.since')")
-    (home / "app.yaml").write_text("python: 3.10\n")
+
+
+@pytest.mark.any_store
+@pytest.mark.parametrize("matcher", [{}, {"contains": "3.10"}], ids=["held then", "failed then"])
+def test_another_reading_of_a_first_baseline_is_no_change(home, agent, matcher):
+    def bump():
+        return agent.act("Bump", lambda: None, key="k", expect=File("version", **matcher), must_change=True)
+
+    (home / "version").write_text("3.1")  # as 0.1.0 read the number below in YAML
+    assert bump().status == "refuted"
+    as_of_format_1(agent)
+    (home / "version").write_text("3.10")
     again = bump()
     assert (again.status, again.attempts) == ("refuted", 1)
+
+
+@pytest.mark.any_store
+def test_another_reading_of_a_first_baseline_is_not_undone(home, agent):
+    terms = {"key": "k", "expect": File("version", equals="3.12"), "in_flight": 0}
+    (home / "version").write_text("3.1")
+    code = "import os, perdure; perdure.open('default', store='.perdure').act('Bump', lambda: os._exit(9), key='k', "
+    run([sys.executable, "-c", code + "expect=perdure.checks.File('version', equals='3.12'), in_flight=0)"], home)
+    as_of_format_1(agent)
+    (home / "version").write_text("3.10")
+    again = agent.act("Bump", lambda: None, **terms, undo=(home / "undone").touch)
+    assert (again.reason, again.attempts) == ("diverged", 1) and not (home / "undone").exists()

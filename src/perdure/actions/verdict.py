@@ -224,7 +224,7 @@ def _all_hold(attempt: Attempt, evidence: Sequence[Stored]) -> Verdict:
     moved = moved_places(baseline, evidence) if attempt.must_change and attempt.ending == "returned" else []
     if any(_could_meet(other.spec, attempt.checks[place]) for place in gained for other in attempt.others_of(place)):
         return Verdict("unknown", "overlap")
-    if moved and not gained and attempt.is_of_format_1:
+    if attempt.must_change and attempt.is_of_format_1:
         return Verdict("unknown", "cannot_tell")
     if gained or any(not attempt.others_of(place) for place in moved):
         return Verdict("verified", _how_found(attempt), changed=True)
@@ -312,7 +312,7 @@ def may_repeat(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
 
 def may_undo(attempt: Attempt, evidence: Sequence[Stored]) -> bool:
     """Whether a refuted attempt is known to have done something, which an undo may take back unasked."""
-    if attempt.ending == "declined" or attempt.traceless or any(attempt.others):
+    if attempt.ending == "declined" or attempt.traceless or attempt.is_of_format_1 or any(attempt.others):
         return False
     if any("pin" in one for one in evidence):
         return True
