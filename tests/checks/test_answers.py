@@ -264,6 +264,9 @@ def test_an_envelope_with_no_row_has_not_found_it(site, outcome):
         ({"@odata.context": "orders", "value": []}, doubtful),
         ({"count": 5, "results": []}, doubtful),
         ({"error": "timed out", "count": 0, "results": []}, doubtful),
+        ({"Errors": [{"message": "timed out"}], "Results": []}, doubtful),
+        ({"data": {"search": {"errors": "timed out", "items": []}}}, doubtful),
+        ({"data": {"search": {"errors": [{"message": "timed out"}], "items": []}}}, doubtful),
         ({"errors": [{"message": "timed out"}], "data": {"tickets": []}}, doubtful),
         ({}, ("failed", "failed")),
     ]

@@ -111,6 +111,10 @@ def says_it_is_queued(reply: Any) -> bool:
     return isinstance(said, str) and re.match(_QUEUED, said[:100]) is not None
 
 
+def _no_answer(root: Any) -> Unreadable:
+    return Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
+
+
 def refuse_an_error(root: Any, path: str | None, *, lacks_the_path: bool) -> None:
     """For an answer in which nothing was found. One whose error is what the path asks about is an answer."""
     if not isinstance(root, dict) or len(root) > 50 or re.match(r"(?i)\W*(error|fault|exception)", path or ""):
@@ -118,7 +122,7 @@ def refuse_an_error(root: Any, path: str | None, *, lacks_the_path: bool) -> Non
     table = _plain(root)
     is_only_words = lacks_the_path and table.keys() & _WORDS and table.keys() <= _WORDS | _BESIDE_AN_ERROR - {"data"}
     if _reports_an_error(table) or is_only_words:
-        raise Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
+        raise _no_answer(root)
 
 
 def screened(check: Check, reading: Reading) -> Reading:
@@ -137,7 +141,7 @@ def screened(check: Check, reading: Reading) -> Reading:
     )
     is_bare = _is_only_a_notice(table)
     if is_bare and _reports_an_error(table) and not asks_for_it:
-        raise Unreadable(f"an error in place of an answer: {values.as_text(root):.300}")
+        raise _no_answer(root)
     words = " ".join(str(table[name]) for name in table.keys() & _WORDS)
     may_refuse = is_bare and wanted and check.kind != "http" and not asks_for_it and re.search(_REFUSAL, words)
     if may_refuse and not matchers.same(reading.value, check.spec.get("equals")):
@@ -189,8 +193,11 @@ def lists_nothing(reply: Any) -> bool:
     Where it could be either it is unreadable, since one check would be verified by each mistake.
     """
     root = as_json(reply) if isinstance(reply, str) else reply
-    if not isinstance(root, dict) or longest_list({name: root[name] for name in root.keys() - _REMARKS}):
+    if not isinstance(root, dict):
         return isinstance(root, list) and not root
+    rows = (one for table in _tables(root) for name, one in table.items() if name not in _REMARKS)
+    if any(isinstance(one, list) and one for one in rows):
+        return False
     if any(table.get("id") is not None for table in _tables(root, 2)):
         return False
     entries = [*_entries(root)]
@@ -202,7 +209,8 @@ def lists_nothing(reply: Any) -> bool:
     is_bare = all(_is_of_an_envelope(*one) or (one[0] == "url" and ("object", "list") in beside) for one in beside)
     if not (is_bare or lists & _ROWS or any(name in _COUNTS and one == 0 for name, one in beside)):
         return False
-    refuse_an_error(root, None, lacks_the_path=False)
+    if any(map(_reports_an_error, _tables(root))):
+        raise _no_answer(root)
     if not is_bare:
         raise Unreadable(
             f"it may be an empty search, or a record; name its list or a field with `at`: {values.as_text(root):.200}"
