@@ -295,6 +295,19 @@ def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
         (b"sku\n1\n", {"expect": ["file a contains={fact.sku}"], "sensitive": {"pin": "2"}}, "whole records"),
         (b"sku,a_b\n1,2\n", {"expect": ["file a at=0.aB equals={fact.sku}"], "sensitive_columns": ["a_b"]}, "`a_b`"),
         (b"sku\n1\n", {"expect": ["sql db query='SELECT id FROM t' changes_by=1"], "sensitive": {"id": "2"}}, "`id`"),
+        (
+            b"sku\n1\n",
+            {
+                "expect": ["sql d query='WITH l AS (SELECT * FROM t) SELECT id FROM l' changes_by=1"],
+                "sensitive": {"id": "2"},
+            },
+            "`id`",
+        ),
+        (
+            b"sku,Tax ID\n1,2\n",
+            {"expect": ["file a at='0.Tax ID' changes_by=1"], "sensitive_columns": ["Tax ID"]},
+            "`Tax_ID`",
+        ),
         (b"sku\n1\n", {"sensitive_columns": ["pin"]}, "lacks a column"),
         (b"sku\n1\n", {"env": {"pin": "12-34"}}, "name of an environment variable"),
         (b"sku\n1\n", {"looks": ["https://other.example"]}, "none of the packet's origins"),

@@ -36,16 +36,16 @@ def named_in(value: object) -> list[str]:
     return _FACT.findall(str(value))
 
 
-def _letters(name: str) -> str:
-    """So that `tax_id`, `tax-id` and `taxId` are one name."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+def _is_named(name: str, text: str) -> bool:
+    """`tax_id`, `tax-id`, `Tax ID` and `taxId` are one name."""
+    letters = re.findall(r"[^\W_]", name.casefold())
+    return bool(letters and re.search(rf"(?<![\w-]){'[ _-]*'.join(letters)}(?![\w-])", text.casefold()))
 
 
 def require_one_value(template: Template, sensitive: Collection[str]) -> None:
     """A check's evidence keeps a part of what it read, in which only values from the environment can be masked."""
-    selected = re.split(r"(?i)\bfrom\b", str(template.get("query", "")))[0]
-    read = {_letters(name) for name in re.findall(r"[\w-]+", f"{template.get('at', '')} {selected}")}
-    if aimed_at := [name for name in sensitive if _letters(name) in read]:
+    selected = " ".join(re.findall(r"(?is)\bselect\b(.*?)(?:\bfrom\b|$)", str(template.get("query", ""))))
+    if aimed_at := [name for name in sensitive if _is_named(name, f"{template.get('at', '')},{selected}")]:
         raise BadInput(
             f"a check that reads `{aimed_at[0]}` would store that sensitive value. Have it read another field, or a "
             "count; or give the value with --env"
