@@ -14,6 +14,7 @@ from perdure.actions import lifecycle
 from perdure.actions.functions import Function
 from perdure.actions.request import Request, id_for_key
 from perdure.browser import control, receipts, rows, sign_ins
+from perdure.browser.chromium import Chromium
 from perdure.checks import custom
 from perdure.store import behind
 
@@ -393,6 +394,40 @@ def test_each_step_is_approved_and_the_last_is_known_by_the_values_of_all(visit,
     visit.fill(first)
     assert (visit.submit("Next").status, visit.submit().status) == ("verified", "verified")
     assert [path for path, _ in site.received].count("/last") == 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        ('<div class="captcha">Prove it</div>' + form('<input name="user"><input type="password">'), "unknown"),
+        ('<p class="error">It went wrong</p>' + form('<input name="q">', ""), "unknown"),
+        (form('<input name="city"><span class="text-danger">*</span>'), "verified"),
+    ],
+    ids=["login with a CAPTCHA", "error with a search box", "required field"],
+)
+def test_not_every_new_form_is_the_next_step(visit, site, answer, status):
+    site.answers["/form"] = answer
+    change(visit, steps=["Send"])
+    visit.fill()
+    turn_on(visit.agent, timeout=3 if "error" in answer else 20)  # there it waits for the step
+    assert visit.submit().status == status
+
+
+def test_an_error_that_comes_just_after_a_look_at_the_page_confirms_nothing(visit, site, monkeypatch):
+    def then_the_error(browser, observe=Chromium.observe):
+        page = observe(browser)
+        if site.received:
+            browser.call(
+                lambda: browser.page.evaluate("document.body.innerHTML = '<p class=error>It was not saved</p>'")
+            )
+        return page
+
+    change(visit, confirmation="saved")
+    site.answers["/form"] = "One moment"
+    visit.fill()
+    monkeypatch.setattr(Chromium, "observe", then_the_error)
+    turn_on(visit.agent, timeout=3)
+    assert visit.submit().status == "unknown"
 
 
 def test_a_step_that_was_the_end_of_its_form_is_not_sent_again(visit, site):

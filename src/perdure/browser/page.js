@@ -186,9 +186,9 @@ async () => {
 
   function challenge() {
     const shown = (selector) => [...document.querySelectorAll(selector)].filter(isVisible);
-    if (shown(CAPTCHA).some((one) => !one.closest(".grecaptcha-badge"))) return "a CAPTCHA";
     if (shown("input").some(isCode)) return "a second factor";
-    return shown("input[type=password], input[autocomplete*=webauthn]").some((one) => !setsPassword(one)) ? "a login" : null;
+    if (shown("input[type=password], input[autocomplete*=webauthn]").some((one) => !setsPassword(one))) return "a login";
+    return shown(CAPTCHA).some((one) => !one.closest(".grecaptcha-badge")) ? "a CAPTCHA" : null; // last, since a login can have one
   }
 
   async function base64(file) {

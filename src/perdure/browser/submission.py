@@ -37,6 +37,12 @@ _ERRORS_SECONDS = 2  # that a script has to show why its form was refused
 _under_way: dict[str, Submission] = {}
 
 
+def _is_next_step(before: Page, page: Page) -> bool:
+    """A login or an error page can have a new form too. The red star of a required field is no error."""
+    faults = [one for one in page.errors if one not in (*page.alerts, *before.errors) and any(map(str.isalpha, one))]
+    return page.challenge != "a login" and not faults and any(names not in before.forms for names in page.forms)
+
+
 @custom.register(keys.CONFIRMATION)
 def confirmation(action_id: str) -> str | None:
     """Only the call that submits can tell: any page that is open later may be about another form."""
@@ -194,9 +200,10 @@ class Submission(Function):
         status, began = permit.status or 0, monotonic()
         for _ in polls(self.options.timeout, first=0.05, longest=0.25):
             try:
+                # The words come first, so that the page which is read afterwards has any error that they stand in.
+                is_shown = status < 400 and not self.subject.checks and self._times_shown() > shown_before
                 page = self.chromium.observe()
                 is_new = page.document != before.document
-                is_shown = status < 400 and not self.subject.checks and self._times_shown() > shown_before
                 if is_shown and not self._is_refusal(before, page, status):
                     self.seen = f'the page shows "{self.wanted}"'
                     return {"confirmed": True} if self.is_step else {}
@@ -215,8 +222,7 @@ class Submission(Function):
                 return {"turned_away": "login"}
             if status >= 400 and has_had_time:
                 return {"turned_away": "errors", "errors": [f"HTTP {status}"]} if status in (400, 422) else {}
-            has_new_form = page.challenge != "a login" and any(names not in before.forms for names in page.forms)
-            if self.is_step and status < 400 and has_new_form:
+            if self.is_step and status < 400 and _is_next_step(before, page):
                 self.seen = "the page shows the form's next step"
                 return {}
             if (is_new or holds()) if self.subject.checks else not (self.wanted or self.is_step) and has_had_time:
