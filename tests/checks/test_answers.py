@@ -264,6 +264,8 @@ def test_an_envelope_with_no_row_has_not_found_it(site, outcome):
         ({"@odata.context": "orders", "value": []}, doubtful),
         ({"count": 5, "results": []}, doubtful),
         ({"error": "timed out", "count": 0, "results": []}, doubtful),
+        ({"warnings": {"q": ["is short"]}, "results": []}, gone),
+        ({"errors": {"q": ["is invalid"]}, "results": []}, doubtful),
         ({"Errors": [{"message": "timed out"}], "Results": []}, doubtful),
         ({"data": {"search": {"errors": "timed out", "items": []}}}, doubtful),
         ({"data": {"search": {"errors": [{"message": "timed out"}], "items": []}}}, doubtful),

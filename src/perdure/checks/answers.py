@@ -195,12 +195,11 @@ def lists_nothing(reply: Any) -> bool:
     root = as_json(reply) if isinstance(reply, str) else reply
     if not isinstance(root, dict):
         return isinstance(root, list) and not root
-    rows = (one for table in _tables(root) for name, one in table.items() if name not in _REMARKS)
-    if any(isinstance(one, list) and one for one in rows):
+    entries = [*_entries(root)]
+    if any(isinstance(one, list) and one for _, one in entries):
         return False
     if any(table.get("id") is not None for table in _tables(root, 2)):
         return False
-    entries = [*_entries(root)]
     lists = {name for name, one in entries if one == []}
     beside = [(name, one) for name, one in entries if one not in ([], None)]
     is_null = "data" in root and not beside  # as GraphQL says it
