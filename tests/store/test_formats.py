@@ -134,3 +134,15 @@ def test_another_reading_of_a_first_baseline_is_not_undone(home, agent):
     (home / "version").write_text("3.10")
     again = agent.act("Bump", lambda: None, **terms, undo=(home / "undone").touch)
     assert (again.reason, again.attempts) == ("diverged", 1) and not (home / "undone").exists()
+
+
+@pytest.mark.any_store
+@pytest.mark.parametrize(("wanted", "ends"), [("made", ("verified", False)), ("another", ("refuted", True))])
+def test_a_new_action_with_no_baseline_is_not_taken_for_one_of_the_first_format(home, agent, wanted, ends):
+    def create():
+        (home / "7").write_text("made")
+        return {"id": 7}
+
+    check = File("{result.id}", equals=wanted)
+    action = agent.act("Create", create, expect=check, must_change=True, undo=(home / "7").unlink)
+    assert (action.status, not (home / "7").exists()) == ends

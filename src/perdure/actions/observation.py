@@ -117,7 +117,7 @@ def attempt_of(
         may_land,
         None if row.status == "running" else (row.status, row.reason),
         row.terms.traceless or (row.status, row.reason) == ("refuted", "unchanged"),
-        is_of_format_1=row.terms.since is None,
+        is_of_format_1=overlaps.is_of_format_1(row),
     )
     if derived := row.terms.derived:
         attempt = attempt._replace(proven=trust.still_proven(ctx, row, derived), keyed=derived["keyed"])

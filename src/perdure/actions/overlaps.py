@@ -56,6 +56,11 @@ def of(row: ActionRow) -> set[Touch]:
     return {touch for _, touch in _touches(row)}
 
 
+def is_of_format_1(row: ActionRow) -> bool:
+    """Whether it has a baseline from before touches were listed. One that touches nothing has no place in that list."""
+    return row.terms.since is None and bool(of(row))
+
+
 def open_beside(store: Store, row: ActionRow, own: set[Touch]) -> tuple[int | None, list[ActionRow]]:
     """Where the list of touches stands, and the other actions whose attempts may still change what `row` reads.
 

@@ -232,4 +232,4 @@ def wait_for_a_lag(ctx: Context, row: ActionRow, until: float, stop: Stop) -> No
 
 def _overtaken(ctx: Context, row: ActionRow) -> bool:
     """Whether a later action may have made the checks hold. Of one from format 1 there is no telling."""
-    return (row.terms.since is None and bool(overlaps.of(row))) or any(overlaps.since_baseline(ctx.store, row))
+    return overlaps.is_of_format_1(row) or any(overlaps.since_baseline(ctx.store, row))
