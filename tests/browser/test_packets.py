@@ -308,6 +308,7 @@ def test_a_bad_row_is_reported_and_keeps_its_number(agent, home):
             {"expect": ["file a at='0.Tax ID' changes_by=1"], "sensitive_columns": ["Tax ID"]},
             "`Tax_ID`",
         ),
+        (b"sku\n1\n", {"expect": ["file a at=0._pin_ changes_by=1"], "sensitive": {"pin": "2"}}, "`pin`"),
         (b"sku\n1\n", {"sensitive_columns": ["pin"]}, "lacks a column"),
         (b"sku\n1\n", {"env": {"pin": "12-34"}}, "name of an environment variable"),
         (b"sku\n1\n", {"looks": ["https://other.example"]}, "none of the packet's origins"),

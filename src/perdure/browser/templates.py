@@ -39,7 +39,7 @@ def named_in(value: object) -> list[str]:
 def _is_named(name: str, text: str) -> bool:
     """`tax_id`, `tax-id`, `Tax ID` and `taxId` are one name."""
     letters = re.findall(r"[^\W_]", name.casefold())
-    return bool(letters and re.search(rf"(?<![\w-]){'[ _-]*'.join(letters)}(?![\w-])", text.casefold()))
+    return bool(letters and re.search(rf"(?<![\w-])[_-]*{'[ _-]*'.join(letters)}[_-]*(?![\w-])", text.casefold()))
 
 
 def require_one_value(template: Template, sensitive: Collection[str]) -> None:
