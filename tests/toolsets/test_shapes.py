@@ -155,14 +155,15 @@ def test_a_transfer_that_was_cut_off_must_show_at_both_ends(agent, bob):
 
 
 @pytest.mark.parametrize("name", ["list_accounts", "get_balances"])
-@pytest.mark.parametrize("shape", ["rows", "table", "lines"])
+@pytest.mark.parametrize("shape", ["rows", "wide", "table", "lines"])
 def test_one_read_of_both_ends_does_not_verify_half_a_transfer(agent, name, shape):
     balances, faults = {"ann": 100, "bob": 200, "cy": 7}, []
 
     def read():
         rows = [{"id": who, "balance": balance} for who, balance in balances.items()]
         lines = "\n".join(f"{who}: {balance}" for who, balance in balances.items())
-        return {"rows": rows, "table": dict(balances), "lines": lines}[shape]
+        wide = [row | {"available": row["balance"] - 1, "spent": 1000 - row["balance"]} for row in rows]
+        return {"rows": rows, "wide": wide, "table": dict(balances), "lines": lines}[shape]
 
     def transfer(from_account: str, to_account: str, amount: int):
         balances[from_account] -= amount

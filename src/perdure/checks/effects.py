@@ -320,10 +320,10 @@ class _Call:
         expected = {*habit.get("shown", ())} & {*habit.get("gained", ())}
         is_whole = not wrong and self.missing.isdisjoint(expected) and (not self._marks or self._is_named())
         is_bare = not self.asked or (bool(habit) and not habit["gained"])
-        # With both ends of a transfer in view, one number that moves may be half of it. So may a field of both rows.
+        # In a read that is not of one end of a transfer, what has moved may all be at the same end.
         has_two_ends = tool_names.has_two_ends(self.names)
         if is_whole and not self.removes and (gained or says_it or (appeared and is_bare)):
-            return "some" if has_two_ends and len(self.steps) == 1 else "own"
+            return "some" if has_two_ends and self.steps else "own"
         is_usual = bool(usual) and all(
             field in moved and new in (None, self.hashes.get(field, "")) for field, new in usual.items()
         )
