@@ -400,17 +400,31 @@ def test_each_step_is_approved_and_the_last_is_known_by_the_values_of_all(visit,
     ("answer", "status"),
     [
         ('<div class="captcha">Prove it</div>' + form('<input name="user"><input type="password">'), "unknown"),
+        (form('<input name="user"><input type="password"><input autocomplete="one-time-code">'), "unknown"),
         ('<p class="error">It went wrong</p>' + form('<input name="q">', ""), "unknown"),
-        (form('<input name="city"><span class="text-danger">*</span>'), "verified"),
+        (form('<input name="city"><span class="text-danger">* Required</span>'), "verified"),
     ],
-    ids=["login with a CAPTCHA", "error with a search box", "required field"],
+    ids=["login with a CAPTCHA", "login with a code", "error with a search box", "required field"],
 )
 def test_not_every_new_form_is_the_next_step(visit, site, answer, status):
     site.answers["/form"] = answer
     change(visit, steps=["Send"])
     visit.fill()
-    turn_on(visit.agent, timeout=3 if "error" in answer else 20)  # there it waits for the step
+    turn_on(visit.agent, timeout=3 if status == "unknown" else 20)  # there it waits for the step
     assert visit.submit().status == status
+
+
+def test_a_captcha_that_is_new_beside_the_forms_own_code_confirms_nothing(visit, site):
+    asking = form(NAME + '<input autocomplete="one-time-code">')
+    site.answers["/form"] = 'It is saved once you solve this<div class="captcha">Prove it</div>' + asking
+    change(visit, confirmation="saved")
+    with refused("handed_over"):
+        visit.open(asking)
+    control.resume(visit.ctx)
+    visit.call("observe")
+    visit("type", "Name", fact="name")
+    turn_on(visit.agent, timeout=3)
+    assert visit.submit().status == "unknown"
 
 
 def test_an_error_that_comes_just_after_a_look_at_the_page_confirms_nothing(visit, site, monkeypatch):

@@ -184,11 +184,13 @@ async () => {
   const forms = () => [...document.querySelectorAll("form")];
   const namesIn = (form) => [...new Set([...own(form, "elements")].filter((one) => one.type !== "hidden").map((one) => one.name || label(one)))];
 
-  function challenge() {
+  function challenges() {
     const shown = (selector) => [...document.querySelectorAll(selector)].filter(isVisible);
-    if (shown("input").some(isCode)) return "a second factor";
-    if (shown("input[type=password], input[autocomplete*=webauthn]").some((one) => !setsPassword(one))) return "a login";
-    return shown(CAPTCHA).some((one) => !one.closest(".grecaptcha-badge")) ? "a CAPTCHA" : null; // last, since a login can have one
+    return [
+      shown(CAPTCHA).some((one) => !one.closest(".grecaptcha-badge")) && "a CAPTCHA",
+      shown("input").some(isCode) && "a second factor",
+      shown("input[type=password], input[autocomplete*=webauthn]").some((one) => !setsPassword(one) && !isCode(one)) && "a login",
+    ].filter(Boolean);
   }
 
   async function base64(file) {
@@ -226,7 +228,7 @@ async () => {
     observe: () => ({
       url: location.href,
       title: document.title,
-      challenge: challenge(),
+      challenges: challenges(),
       texts: [...texts(document.body ?? document.documentElement, `${CONTROLS}, label`)].map(([text, parent]) => [
         squeezed(text),
         parent.getBoundingClientRect().bottom < 0,

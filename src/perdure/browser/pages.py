@@ -138,7 +138,7 @@ class Page:
     document: int  # another for each document that the browser loads
     url: str
     title: str
-    challenge: str | None
+    challenges: list[str]  # what it asks of a person
     texts: list[tuple[str, bool]]
     controls: list[Control]
     errors: list[str]
@@ -146,6 +146,11 @@ class Page:
     forms: list[list[str]]  # the names of each form's fields
     post_targets: list[str]
     query_forms: list[tuple[str, list[str]]]  # each GET form's target, and the names of the fields to fill in
+
+    @property
+    def challenge(self) -> str | None:
+        """The one to tell of. It is a login only if a login is all that stands in the way."""
+        return next(iter(self.challenges), None)
 
     @classmethod
     def read(cls, document: int, told: dict[str, Any]) -> Page:

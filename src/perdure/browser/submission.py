@@ -38,9 +38,9 @@ _under_way: dict[str, Submission] = {}
 
 
 def _is_next_step(before: Page, page: Page) -> bool:
-    """A login or an error page can have a new form too. The red star of a required field is no error."""
-    faults = [one for one in page.errors if one not in (*page.alerts, *before.errors) and any(map(str.isalpha, one))]
-    return page.challenge != "a login" and not faults and any(names not in before.forms for names in page.forms)
+    """A login or an error page can have a new form too. A red "* Required" is no error."""
+    faults = [one for one in page.errors if one not in (*page.alerts, *before.errors) and not one.startswith("*")]
+    return "a login" not in page.challenges and not faults and any(names not in before.forms for names in page.forms)
 
 
 @custom.register(keys.CONFIRMATION)
@@ -232,7 +232,7 @@ class Submission(Function):
     def _is_refusal(self, before: Page, page: Page, status: int) -> bool:
         """Such a page can have the confirmation's words too, as in "It could not be saved"."""
         # A form may have a CAPTCHA or a code of its own, and show that again beside its thanks.
-        is_stopped = page.challenge == "a login" or page.challenge not in (None, before.challenge)
+        is_stopped = any(one == "a login" or one not in before.challenges for one in page.challenges)
         faults = [one for one in page.errors if one not in page.alerts]
         is_in_a_fault = any(self.wanted in one for one in faults if self.wanted and one not in before.errors)
         return is_stopped or is_in_a_fault or bool(self._errors(before, page, status, faults))
